@@ -144,6 +144,8 @@ class TestAnEnding:
             ("import os; os.killpg(0, 15)", Ending.CRASHED, ""),
             ("raise ValueError('\\udc80\\x1b[2J')", Ending.RAISED, "\ufffd"),
             ("import sys\ntry: sys.exit(125)\nfinally: raise SystemExit(2)", Ending.RAISED, ""),
+            ("import atexit, os; atexit.register(os._exit, 3)", Ending.RAISED, ""),
+            ("import os, pickle, sys; pickle.dumps([sys.exit, os._exit])", Ending.PASSED, ""),
             ("input()", Ending.RAISED, "EOF when reading a line"),
             ("def f(): f()\nf()", Ending.RAISED, "maximum recursion depth exceeded"),
         ],
@@ -179,7 +181,21 @@ class TestOutput:
     def test_without_end_keeps_its_head_and_tail(self, run):
         outcome = run("print('first')\nwhile True: print('x' * 9999)", timeout=1.5).outcome
         assert (outcome.ending, outcome.truncated, outcome.stdout[:6]) == (Ending.TIMED_OUT, True, "first\n")
-        assert len(outcome.stdout) < 140_000
+        assert 128 << 10 < len(outcome.stdout) < 129 << 10
+
+    def test_on_standard_error_is_bounded_too_and_keeps_the_warnings_of_its_middle(self, run):
+        code = """
+            import sys, warnings
+            for step in range(20_000):
+                print(f"\\rstep {step}", "." * 50, end="", file=sys.stderr)
+                if 5000 < step < 6000:
+                    print(f"\\n[W{step} reducer.cpp] slow", file=sys.stderr)
+                if step == 10_000:
+                    warnings.warn("the bug")
+        """
+        stderr = run(code).outcome.stderr
+        assert (stderr.count("UserWarning: the bug"), stderr.count("reducer.cpp")) == (1, 1)
+        assert 32 << 10 < len(stderr) < 33 << 10
 
     def test_loses_escapes_and_survives_any_bytes(self, run):
         code = r"import os; os.write(1, b'\x1b[31mred\x1b[0m \xff\x00 \x1b]0;title\x07\xc2\x9b2Jend')"

@@ -138,6 +138,9 @@ def _watch_endings() -> None:
         _attest_ending()
         exit_now(status)
 
+    # pickle finds a function by these, as when one is the target of a spawned process.
+    exit.__module__, exit.__qualname__ = "sys", "exit"
+    _exit.__module__, _exit.__qualname__ = "os", "_exit"
     sys.excepthook = excepthook
     sys.exit = exit  # type: ignore[assignment]
     os._exit = _exit  # type: ignore[assignment]
@@ -147,7 +150,8 @@ def _watch_endings() -> None:
 def _note_exit(status: "Any") -> None:
     if status is None or status == 0:
         return
-    caller = sys._getframe(2)
+    caller = sys._getframe(1)
+    caller = caller.f_back or caller  # An exit handler has no caller.
     if _exits and caller.f_globals.get("__name__", "").startswith("multiprocessing."):
         return  # It only passes on the exit that its worker asked for.
     _exits.append(caller.f_lineno)

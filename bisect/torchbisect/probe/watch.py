@@ -28,7 +28,7 @@ def wake_on_child() -> int:
 
 class Watch:
     def __init__(self, wakeup: int) -> None:
-        self.stdout, self.stderr = Output(_STDOUT), Output(_STDERR)
+        self.stdout, self.stderr = Output(_STDOUT), Output(_STDERR, warnings=True)
         pipes = [os.pipe(), os.pipe()]
         self.streams = [writer for _, writer in pipes]
         self._outputs = {pipes[0][0]: self.stdout, pipes[1][0]: self.stderr}
