@@ -29,6 +29,10 @@ BYTECODE = PurePosixPath("/opt/bisect/bytecode")
 _OWN_LAYER_BYTES = 32 << 20
 _MOST_LAYERS = 80  # Docker allows 125, and the base has its own.
 _OFTEN_MOVING = ("nccl", "nvjitlink", "nvshmem")
+_SETTINGS = {
+    *("pip.conf", "uv.toml", ".pypirc", ".condarc", "condarc", "condarc.d", ".mambarc"),
+    *(".git", ".git-credentials", ".netrc", ".envrc", ".ssh", ".aws", ".docker"),
+}
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ def layers_of(environment: Environment, in_base: Callable[[Path], PurePosixPath]
     `in_base` follows the base image's links to a folder. A layer that named /lib would replace such a link.
     """
     prefix = environment.prefix
-    left = {member.path: member for member in _tree(prefix, PREFIX, skip=environment.bytecode)}
+    left = {member.path: member for member in _tree(prefix, PREFIX, lambda path: path == environment.bytecode)}
     files = dict(_wheel_files(prefix)) | dict(_conda_files(prefix))
     layers: list[Layer] = []
     for package in sorted(environment.lock.packages, key=_steadiest_first):
@@ -99,18 +103,26 @@ def _bytecode(environment: Environment) -> Iterator[Member]:
     if of_prefix.is_dir():
         yield from _tree(of_prefix, BYTECODE / PREFIX.relative_to("/"))
     if environment.bytecode.is_dir():
-        yield from _tree(environment.bytecode, BYTECODE, skip=of_prefix)
+        yield from _tree(environment.bytecode, BYTECODE, lambda path: path == of_prefix)
 
 
 def _surroundings(environment: Environment, in_base: Callable[[Path], PurePosixPath]) -> Iterator[Member]:
     """What lies outside the prefix, and a link for the packages that know the prefix by its path in the store."""
     for mount in environment.mounts:
-        yield from _tree(mount.resolve(), in_base(mount.parent) / mount.name)
+        yield from _tree(mount.resolve(), in_base(mount.parent) / mount.name, _holds_credentials)
     yield link_member(in_base(environment.prefix.parent) / environment.prefix.name, PREFIX)
 
 
-def _tree(source: Path, path: PurePosixPath, skip: Path | None = None) -> Iterator[Member]:
-    if source == skip:
+def _holds_credentials(path: Path) -> bool:
+    """Where installers and git keep addresses and tokens in a venv, a conda prefix or an editable checkout."""
+    if path.name == ".env":  # Some name their venv so.
+        return not path.is_dir()
+    of_conda = path.parent.name == "conda-meta" or (path.name == "pkgs" and (path.parent / "conda-meta").is_dir())
+    return of_conda or path.name in _SETTINGS
+
+
+def _tree(source: Path, path: PurePosixPath, skip: Callable[[Path], bool] = lambda _: False) -> Iterator[Member]:
+    if skip(source):
         return
     status = source.lstat()
     if stat.S_ISREG(status.st_mode):
