@@ -1,11 +1,15 @@
+import resource
+
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torchbisect.driver.log import Log, read_log
+from torchbisect.driver.log import MAX_LOG_BYTES, Log, read_log
 from torchbisect.model.combination import Combination
-from torchbisect.model.errors import InputError
+from torchbisect.model.errors import InputError, MachineryError
+from torchbisect.model.outcome import Attestation, Ending, Outcome
 from torchbisect.model.records import Unbuildable
+from torchbisect.model.trial import Observation, Trial
 
 
 def record(reason):
@@ -19,6 +23,7 @@ def written(folder, *records, fresh=False):
     return log.path
 
 
+@settings(deadline=None)
 @given(st.lists(st.text(), min_size=1, max_size=4), st.data())
 def test_a_log_cut_anywhere_keeps_its_whole_lines_and_takes_more(tmp_path_factory, reasons, data):
     folder = tmp_path_factory.mktemp("log")
@@ -31,6 +36,62 @@ def test_a_log_cut_anywhere_keeps_its_whole_lines_and_takes_more(tmp_path_factor
     assert list(read_log(written(folder, record("later")))) == [*kept, record("later")]
 
 
+METRICS = st.lists(st.tuples(st.text(), st.floats(allow_nan=False, allow_infinity=False)), max_size=2).map(tuple)
+
+
+@settings(deadline=None)
+@given(st.sampled_from(Ending), st.text(), METRICS)
+def test_an_observation_is_read_as_it_was_written(tmp_path_factory, ending, text, metrics):
+    trial = Trial("scenario", Combination("2.5.1", packages=((text, text),)))
+    seen = Observation("1", trial, "lock", Outcome(ending, message=text, stdout=text), Attestation(), metrics=metrics)
+    assert list(read_log(written(tmp_path_factory.mktemp("log"), seen, seen))) == [seen, seen]
+
+
+@settings(deadline=None)
+@given(st.data(), st.binary(max_size=4) | st.sampled_from([b"\n", b"\xef\xbb\xbf", b'"x":' + b"[" * 10**5]))
+def test_any_damage_is_refused_or_leaves_a_log_that_takes_more(tmp_path_factory, data, junk):
+    folder = tmp_path_factory.mktemp("log")
+    path = written(folder, record("a"), record("b"))
+    whole = path.read_bytes()
+    start, end = sorted(data.draw(st.sampled_from([0, 1, len(whole)]) | st.integers(0, len(whole))) for _ in "se")
+    path.write_bytes(damaged := whole[:start] + junk + whole[end:])
+    try:
+        before = list(read_log(path))
+    except InputError:
+        with pytest.raises(InputError):
+            Log(folder)
+        assert path.read_bytes() == damaged
+    else:
+        assert list(read_log(written(folder, record("later")))) == [*before, record("later")]
+
+
+def test_a_write_that_fails_halfway_leaves_no_torn_line(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with Log(tmp_path) as log:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+        try:
+            with pytest.raises(MachineryError, match="the same command resumes"):
+                log.append(record("x" * 2**21))
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        log.append(record("later"))
+    assert list(read_log(tmp_path)) == [record("later")]
+
+
+def test_a_log_past_the_limit_is_refused_unread(tmp_path):
+    with written(tmp_path).open("ab") as file:
+        file.truncate(MAX_LOG_BYTES + 1)
+    with pytest.raises(InputError, match="larger than 4 GiB, the limit"):
+        Log(tmp_path)
+
+
+def test_a_log_is_never_written_past_the_size_that_can_be_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("torchbisect.driver.log.MAX_LOG_BYTES", 1000)
+    with pytest.raises(MachineryError, match="the limit for a log"):
+        written(tmp_path, record("a"), record("x" * 1000))
+    assert list(read_log(tmp_path)) == [record("a")]
+
+
 def test_damage_in_the_middle_names_its_line(tmp_path):
     path = written(tmp_path, record("a"), record("b"))
     path.write_bytes(path.read_bytes().replace(b'"a"', b'"a'))
@@ -39,9 +100,11 @@ def test_damage_in_the_middle_names_its_line(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "log.jsonl").write_text('{"record":"header","format":2}\n')
-    with pytest.raises(InputError, match="has format 2"):
+    newer = '{"record":"header","format":2,"novel":1}\n{"record":"novel"}'
+    (tmp_path / "log.jsonl").write_text(newer)
+    with pytest.raises(InputError, match=r"has format 2; this bisect reads up to 1\. Upgrade"):
         Log(tmp_path)
+    assert (tmp_path / "log.jsonl").read_text() == newer
 
 
 def test_starting_fresh_keeps_the_old_log(tmp_path):

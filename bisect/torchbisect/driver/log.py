@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 
@@ -15,6 +16,8 @@ LOG_NAME = "log.jsonl"
 MAX_LOG_BYTES = 4 * 2**30
 
 _DECODER = msgspec.json.Decoder(Record)
+_UNDECODABLE = (ValueError, RecursionError)
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
 def read_log(path: Path) -> Iterator[Record]:
@@ -32,12 +35,12 @@ def read_log(path: Path) -> Iterator[Record]:
 def _records(path: Path, lines: Iterable[bytes]) -> Iterator[Record]:
     started = False
     for number, raw in enumerate(lines, start=1):
-        line = raw.removeprefix(b"\xef\xbb\xbf")
+        line = raw.removeprefix(_BYTE_ORDER_MARK)
         if not line.strip():
             continue
         try:
             record = _DECODER.decode(line)
-        except ValueError as error:
+        except _UNDECODABLE as error:
             if started and not line.endswith(b"\n"):
                 return
             raise InputError(f"{path}, line {number}, is not a record of a bisect log: {error}.") from error
@@ -84,7 +87,7 @@ class Log:
     def _start(self) -> None:
         """Leave the file with a header and whole lines only."""
         try:
-            if not self.path.exists() or not self.path.stat().st_size:
+            if not self.earlier:
                 new = self.path.with_suffix(".new")
                 new.write_bytes(msgspec.json.encode(Header(FORMAT)) + b"\n")
                 new.replace(self.path)
@@ -94,22 +97,33 @@ class Log:
                     pass
                 if not last.endswith(b"\n"):
                     try:
-                        _DECODER.decode(last)
-                    except ValueError:
+                        _DECODER.decode(last.removeprefix(_BYTE_ORDER_MARK))
+                    except _UNDECODABLE:
                         file.truncate(file.tell() - len(last))
                     else:
                         file.write(b"\n")
             self._descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND)
+            self._size = os.fstat(self._descriptor).st_size
         except OSError as error:
             raise self._unwritable(error) from error
 
     def append(self, record: Record) -> None:
+        """Writes the whole record or none of it."""
         line = memoryview(msgspec.json.encode(record) + b"\n")
+        size = self._size + len(line)
+        if size > MAX_LOG_BYTES:
+            raise MachineryError(
+                f"{self.path} has reached {MAX_LOG_BYTES // 2**30} GiB, the limit for a log. "
+                "Run the rest with another --results; `bisect analyze` and `bisect table` merge logs."
+            )
         try:
             while line:
                 line = line[os.write(self._descriptor, line) :]
         except OSError as error:
+            with suppress(OSError):
+                os.ftruncate(self._descriptor, self._size)
             raise self._unwritable(error) from error
+        self._size = size
 
     def _unwritable(self, error: OSError) -> MachineryError:
         return MachineryError(f"Cannot write {self.path}: {error.strerror}. Mend that; the same command resumes.")

@@ -31,8 +31,9 @@ class Journal:
         """Whether it was news."""
         if isinstance(record, Locked | Unbuildable) and self._latest.get(_slot(record)) == record:
             return False
-        self._log.append(record)
+        # If the disk refused a first plan and it were forgotten, the answer would be to an earlier question.
         self._remember(record)
+        self._log.append(record)
         return True
 
     def _remember(self, record: Record) -> None:
