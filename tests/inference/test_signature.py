@@ -1,6 +1,7 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from simulation import PASS, raised
 from torchbisect.inference.signature import same_bug, signature_of
@@ -10,6 +11,11 @@ from torchbisect.model.outcome import Ending, Frame, Outcome
 def crashed(signal, source="step()"):
     frames = (Frame("a.py", 1, "<module>", source, own=True),) if source else ()
     return Outcome(Ending.CRASHED, signal=signal, frames=frames)
+
+
+def raised_in(function, exception, message):
+    outcome = raised(exception, message)
+    return replace(outcome, frames=(*outcome.frames, Frame("torch/inner.py", 1, function)))
 
 
 def same(one, other):
@@ -35,6 +41,7 @@ def test_addresses_sizes_and_paths_are_noise():
         ),
         (raised("RuntimeError", "the matrix is singular"), raised("LinAlgError", "the matrix is singular")),
         (raised("AssertionError", "got 3"), raised("AssertionError", "NaN")),
+        (raised_in("assert_close", "AssertionError", "Scalars"), raised_in("assert_close", "AssertionError", "dtype")),
         (crashed("SIGSEGV"), crashed("SIGABRT")),
         (crashed("SIGBUS"), crashed("SIGABRT", source="")),
         (
@@ -57,6 +64,8 @@ def test_one_bug_is_known_in_its_other_forms(one, other):
         ),
         (raised("RuntimeError", "Half result is wrong"), raised("RuntimeError", "\"add\" not implemented for 'Half'")),
         (raised("RuntimeError", "the matrix is singular"), raised("RuntimeError", "invalid device ordinal")),
+        (raised("AssertionError", ""), raised_in("compile_frame", "AssertionError", "")),
+        (raised_in("assert_close", "AssertionError", "Scalars differ"), raised_in("attend", "AssertionError", "mask")),
         (crashed("SIGSEGV", "first()"), crashed("SIGSEGV", "second()")),
         (crashed("SIGSEGV"), crashed("SIGKILL")),
         (Outcome(Ending.TIMED_OUT), Outcome(Ending.OUT_OF_MEMORY)),
@@ -67,11 +76,32 @@ def test_other_failures_are_not_the_bug(one, other):
     assert not same(one, other)
 
 
-failures = st.builds(raised, st.sampled_from(["", "RuntimeError", "AttributeError"]), st.text(), st.text(max_size=2))
+KINDS = st.sampled_from(["", "RuntimeError", "AttributeError", "AssertionError"])
+PHRASES = ["has no attribute 'x'", "illegal memory access", "CUDA out of memory", "bad shape", "wrong dtype", ""]
+MESSAGES = st.text() | st.lists(st.sampled_from(PHRASES), max_size=2).map(" ".join)
+failures = st.one_of(
+    st.builds(raised, KINDS, MESSAGES, st.sampled_from(["", "step()", "other()"])),
+    st.builds(raised_in, st.sampled_from(["check", "backward"]), KINDS, MESSAGES),
+    st.builds(crashed, st.sampled_from(["SIGSEGV", "SIGABRT", "SIGKILL", ""]), st.sampled_from(["", "step()"])),
+    st.builds(Outcome, st.sampled_from([Ending.TIMED_OUT, Ending.OUT_OF_MEMORY])),
+)
 
 
+@settings(deadline=None)
 @given(failures, failures)
 def test_sameness_is_reflexive_and_symmetric(one, other):
     assert same(one, one)
     assert same(one, other) == same(other, one)
     assert "\n" not in signature_of(one).message
+
+
+@settings(deadline=None)
+@given(
+    st.integers(0, 2**64),
+    st.floats(0, allow_infinity=False).map(abs),
+    st.lists(st.from_regex(r"[a-zA-Z0-9_.-]{1,12}", fullmatch=True), min_size=2, max_size=6),
+    st.text(),
+)
+def test_no_address_number_path_or_later_line_changes_a_signature(count, number, folders, more):
+    message = f"{count} bytes of /{'/'.join(folders)} at {count:#x}, off by {number}\n{more}"
+    assert str(signature_of(raised("RuntimeError", message))) == "RuntimeError: N bytes of … at …, off by N"

@@ -89,8 +89,11 @@ def same_bug(one: Signature, other: Signature) -> bool:
         return bool(one.line and one.message and other.message) and shared >= 0.8
     if not one.line:
         return shared >= 0.5
+    if one.kind == "AssertionError" and not (one.raiser and other.raiser):
+        # The scenario's own assertion may say anything. One inside a library is another check, even on that line.
+        return one.raiser == other.raiser
     same_check = one.raiser == other.raiser != "" and not _THOROUGHFARES.fullmatch(one.raiser)
-    return shared > 0 or same_check or one.kind == "AssertionError"
+    return shared > 0 or same_check
 
 
 def _shared_wording(one: str, other: str) -> float:
