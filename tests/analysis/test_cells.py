@@ -7,7 +7,7 @@ from torchbisect.analysis.cells.frame import frame_of
 from torchbisect.analysis.cells.merge import cells_of
 from torchbisect.model.combination import Combination
 from torchbisect.model.hardware import Hardware
-from torchbisect.model.outcome import Attestation, Ending
+from torchbisect.model.outcome import Attestation, Check, Ending
 from torchbisect.model.question import Line, Stage
 
 
@@ -161,3 +161,9 @@ def test_metrics_are_medians_of_one_machine_and_one_kind_of_process():
 def test_an_own_environments_path_is_not_its_name():
     log = Simulated().plan(replace(Combination("2.0.0"), torch="env:/home/ada/venv"))
     assert "ada" not in frame(log).to_csv()
+
+
+def test_a_failing_test_gives_its_own_message_as_the_reason():
+    checks = (Check("a", Ending.RAISED, "ValueError: 3 rows"), Check("b", Ending.RAISED), Check("c", Ending.CRASHED))
+    reasons = frame(Simulated().run("2.0.0", replace(raised(), checks=checks))).set_index("test")["reason"]
+    assert reasons[["a", "b", "c"]].tolist() == ["ValueError: N rows", "failed", "killed by a signal"]

@@ -43,7 +43,10 @@ def judge_check(check: Check, whole: Result) -> Result:
         return whole
     if check.ending is Ending.PASSED:
         return Result(Status.PASS, "", whole.observation)
-    return Result(Status.FAIL, str(signature_of(Outcome(check.ending, message=check.message))), whole.observation)
+    signature = signature_of(Outcome(check.ending, message=check.message))
+    # A test has no exit status, and its message names the exception.
+    reason = signature.message if signature and check.ending is Ending.RAISED else str(signature)
+    return Result(Status.FAIL, reason or "failed", whole.observation)
 
 
 def tally(cell: Cell, results: Sequence[Result]) -> Cell:
