@@ -86,7 +86,7 @@ class Worker:
         scenario, opened = self._scenarios[trial.scenario], self._session(lock)
         switches = [switch(name) for name in trial.switches]
         started = time.monotonic()
-        with self._progress.doing(f"running {scenario.name} on {' '.join((label(lock), *trial.switches))}"):
+        with self._progress.doing(f"running {scenario.name} on {' '.join((lock.label, *trial.switches))}"):
             execution = opened.session.run(
                 scenario, switches, forked=trial.forked, given=self._assignment.given, keep=keep
             )
@@ -142,8 +142,3 @@ class Worker:
     def close(self) -> None:
         self._closed.set()
         self._close_sessions(keep=0)
-
-
-def label(lock: Lock) -> str:
-    """A lock in a few words, for progress."""
-    return f"torch {lock.torch} ({lock.source}{', lean' if lock.lean else ''})"

@@ -60,6 +60,12 @@ class Lock(Struct, frozen=True, omit_defaults=True):
         files = sorted((package.name, package.version, package.build, package.sha256) for package in self.packages)
         return digest(files, self.existing, self.lean)
 
+    @property
+    def label(self) -> str:
+        """A few words for progress. They tell apart one torch under two CUDA runtimes or cuDNNs."""
+        libraries = [f"{name} {value}" for name, value in (("CUDA", self.cuda), ("cuDNN", self.cudnn)) if value]
+        return f"torch {self.torch} ({', '.join([self.source, *(['lean'] if self.lean else libraries)])})"
+
     def version(self, name: str) -> str | None:
         """The version of a package, leaving out those that only serve the interpreter."""
         return next((p.version for p in self.packages if p.name == name and p.axis != "python"), None)

@@ -15,7 +15,6 @@ from torchbisect.driver.costs import seconds_to_build, seconds_to_open, seconds_
 from torchbisect.driver.executor import Assignment, not_running
 from torchbisect.driver.forms import lean_form
 from torchbisect.driver.locker import Locker
-from torchbisect.driver.worker import label
 from torchbisect.model.combination import Combination
 from torchbisect.model.errors import BisectError, InputError, MachineryError
 from torchbisect.model.progress import Progress
@@ -182,7 +181,7 @@ class ClusterExecutor:
         locked = self._locker.lock(trial.combination)
         if isinstance(locked, Unbuildable):
             return locked
-        activity = " ".join(("running", label(locked.lock), *trial.switches))
+        activity = " ".join(("running", locked.lock.label, *trial.switches))
         return self._await(slot, activity, lambda: slot.worker.attempt(trial, locked))
 
     def _await(self, slot: _Slot, activity: str, call: Callable[[], Reply]) -> _Done:
