@@ -1,13 +1,17 @@
 """Simulated ends with planted culprits."""
 
 import pytest
+from msgspec.structs import replace
 
-from simulation import BUG, PASS, SCENARIO, TOO_OLD, Machine
+from simulation import BUG, PASS, SCENARIO, TOO_OLD, Machine, line_of, search
 from torchbisect.analysis.attribution import attribute
 from torchbisect.analysis.evidence import Evidence
+from torchbisect.analysis.findings import conclude
+from torchbisect.analysis.inquest import replay
 from torchbisect.analysis.track import Track
 from torchbisect.model.combination import Combination
-from torchbisect.model.question import Line, Pair, Question, Stage, Suspect
+from torchbisect.model.question import Line, Pair, Question, Remedies, Stage, Suspect
+from torchbisect.model.trial import Trial
 from torchbisect.search.explanation import ExplanationSearch
 from torchbisect.search.line import LineSearch
 
@@ -48,3 +52,16 @@ def test_nothing_is_convicted_when_no_mixture_runs():
     found, _ = attributed(lambda applied: PASS if not applied else BUG if len(applied) == 16 else TOO_OLD)
     assert found.culprits == ()
     assert len(found.inseparable) == 16
+
+
+def test_a_boundary_that_has_moved_does_not_keep_its_old_explanation():
+    line = line_of(["2.0.0", "2.1.0", "2.2.0"], good=0, bad=2)
+    _, good, bad = line.candidates
+    here = Machine(lambda trial: BUG if trial.combination == bad else PASS)
+    search(line, here, command=True)
+    here.log += [Pair(good, bad, (Suspect("torch", good.torch, bad.torch),)), Remedies(bad, ())]
+    assert conclude(replay([here.log])).culprits == ("torch",)
+
+    *locks, failure = Machine(lambda trial: BUG).run(Trial(SCENARIO.id, good))
+    merged = conclude(replay([here.log, [*locks, replace(failure, id="elsewhere")]]))
+    assert (merged.inquest.pair, merged.culprits, merged.workarounds) == (None, None, None)

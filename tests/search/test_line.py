@@ -12,7 +12,7 @@ from torchbisect.analysis.findings import conclude
 from torchbisect.analysis.inquest import replay
 from torchbisect.analysis.track import Track
 from torchbisect.model.combination import Combination, Source
-from torchbisect.model.outcome import Check, Ending
+from torchbisect.model.outcome import Attestation, Check, Ending, Outcome
 from torchbisect.model.question import Criterion, Line, Question, Stage
 from torchbisect.search.line import LineSearch
 
@@ -171,6 +171,34 @@ def test_an_untestable_release_at_the_boundary_is_tried_with_its_fallback():
     assert (step.good, step.bad.torch, step.gap) == (fallback, "2.3.0", ())
 
 
+@pytest.mark.parametrize("match", [None, "^RuntimeError"])
+def test_a_fallback_that_fails_counts_toward_the_rate(match):
+    def behave(trial):
+        minor, older = int(trial.combination.torch[2]), trial.combination.python
+        return OTHER if minor == 2 and not older else BUG if minor >= 2 else PASS
+
+    fallback, machine = Combination("2.2.0", python="3.10"), Machine(behave)
+    line = line_of(minors(4), good=1, bad=3, fallbacks=((2, fallback),))
+    assert search(line, machine, command=True, criterion=Criterion(match)).boundary_step().bad == fallback
+    assert len(machine.observations) < 30
+
+
+def test_a_named_prerelease_does_not_stand_in_for_its_release():
+    findings, _ = drawn("..X.", ["2.0.0", "2.1.0rc1", "2.1.0", "2.1.1"], good=1)
+    assert findings.boundary.bad.torch == "2.1.0"
+
+
+def test_a_hang_in_the_import_is_not_the_scenarios_hang():
+    class SlowToImport(Machine):
+        def run(self, trial):
+            *locks, seen = super().run(trial)
+            return [*locks, replace(seen, attestation=Attestation(import_failed=trial.combination.torch == "2.1.0"))]
+
+    machine = SlowToImport(lambda trial: PASS if trial.combination.torch == "2.0.0" else Outcome(Ending.TIMED_OUT))
+    step = search(line_of(minors(3), good=0, bad=2), machine).boundary_step()
+    assert (step.bad.torch, step.gap) == ("2.2.0", (Combination("2.1.0"),))
+
+
 def test_what_is_already_built_is_preferred():
     machine = Machine(lambda trial: BUG if trial.combination.torch >= "2.5" else PASS)
     machine.setup = lambda trial: 0 if trial.combination.torch == "2.6.0" else 40
@@ -227,14 +255,36 @@ def test_the_slower_source_is_the_bad_one_wherever_it_stands():
     assert (step.bad, step.good) == SOURCES
 
 
-def test_a_release_that_skips_the_failing_test_has_not_passed_it():
+@pytest.mark.parametrize("criterion", [Criterion(compare=True), Criterion(metric="wall")])
+def test_a_bad_hint_that_stands_first_is_not_measured_against_itself(criterion):
+    machine = Machine(
+        lambda t: replace(PASS, stdout=t.combination.source),
+        metrics=lambda t: (("wall", 10.0 if t.combination == SOURCES[0] else 1.0),),
+    )
+    step = search(Line(Stage.BOUNDARY, "source", SOURCES, bad=0), machine, criterion=criterion).boundary_step()
+    assert (step.bad, step.good) == SOURCES
+
+
+@pytest.mark.parametrize("match", [None, "planted"])
+def test_a_release_that_skips_the_failing_test_has_not_passed_it(match):
     def suite(trial):
         ending = Ending.RAISED if trial.combination.torch >= "2.2" else Ending.SKIPPED
         checks = (Check("t.py::other", Ending.PASSED), Check("t.py::planted", ending))
         return replace(BUG if ending is Ending.RAISED else PASS, checks=checks)
 
-    step = search(line_of(minors(4)), Machine(suite), command=True).boundary_step()
+    step = search(line_of(minors(4)), Machine(suite), command=True, criterion=Criterion(match)).boundary_step()
     assert (step.good, step.bad.torch) == (None, "2.2.0")
+
+
+def test_the_test_that_must_have_run_is_the_one_that_match_fits():
+    def suite(trial):
+        broken = trial.combination.torch >= "2.2"
+        other = Check("t.py::other", Ending.RAISED if broken else Ending.SKIPPED, "another fault")
+        planted = Check("t.py::planted", Ending.RAISED, "wanted") if broken else Check("t.py::planted", Ending.PASSED)
+        return replace(OTHER if broken else PASS, checks=(other, planted))
+
+    step = search(line_of(minors(4)), Machine(suite), command=True, criterion=Criterion("wanted")).boundary_step()
+    assert (step.good.torch, step.bad.torch) == ("2.1.0", "2.2.0")
 
 
 def test_match_does_not_look_at_source_that_a_traceback_quotes():

@@ -120,9 +120,15 @@ class Evidence:
             outcome.stdout if self.question.criterion.compare else "",
             observation.parent,
             observation.trial.lean,
-            next((check.name for check in outcome.checks if check.ending not in {Ending.PASSED, Ending.SKIPPED}), ""),
+            self._failed_test(outcome),
             frozenset(check.name for check in outcome.checks if check.ending is Ending.PASSED),
         )
+
+    def _failed_test(self, outcome: Outcome) -> str:
+        """The first that `--match` fits, else the first."""
+        failed = [check for check in outcome.checks if check.ending not in {Ending.PASSED, Ending.SKIPPED}]
+        fitting = [check for check in failed if self._pattern and self._pattern.search(check.message)]
+        return next((check.name for check in fitting or failed), "")
 
     def switches(self, extra: tuple[str, ...] = ()) -> tuple[str, ...]:
         return tuple(sorted({*self.question.switches, *extra}))

@@ -54,9 +54,13 @@ def replay(logs: Sequence[Iterable[Record]]) -> Inquest:
     others = (Track(line) for line in dict.fromkeys(lines[:-1]) if line != track.line)
     later = plans[len(plans) - plans[::-1].index(track.line) :]
     pair = next((plan for plan in later if isinstance(plan, Pair)), None)
+    main = read_line(track, scale)
+    if pair and main.boundary_sides() != (pair.good, pair.bad):
+        # Later trials, or another machine's, have moved the boundary that these stages explain.
+        later, pair = [], None
     return Inquest(
         scale=scale,
-        main=read_line(track, scale),
+        main=main,
         others=tuple(read_line(other, scale_for(other, evidence)) for other in others),
         pair=pair,
         attribution=attribute(pair, scale) if pair else None,

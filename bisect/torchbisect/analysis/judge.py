@@ -24,9 +24,13 @@ class Judge:
     reference: Reference | None = None
     test: str = ""
     """The test of a suite, or the file of tests, in which the bug shows."""
+    in_import: bool = False
+    """Whether the bug shows before `import torch` has finished."""
 
     def reason(self, sight: Sight) -> str:
         """Why a trial is untestable, if it is."""
+        if not sight.untestable and self._looks_like_the_bug(sight):
+            return f"{sight.signature}, while importing torch"
         return sight.untestable or str(sight.signature or f"{self.test} did not run")
 
     def verdict(self, sight: Sight) -> Verdict:
@@ -35,10 +39,15 @@ class Judge:
         if sight.matched:
             return Verdict.BAD
         if sight.signature:
-            return Verdict.BAD if self.bug and same_bug(self.bug, sight.signature) else Verdict.UNTESTABLE
+            # One hang or crash looks like another, but this one may have come before the scenario did anything.
+            too_soon = sight.import_failed and not self.in_import
+            return Verdict.BAD if self._looks_like_the_bug(sight) and not too_soon else Verdict.UNTESTABLE
         if self.test and not any(f"{name}::".startswith(f"{self.test}::") for name in sight.passed_tests):
             return Verdict.UNTESTABLE
         return Verdict.BAD if self.reference and self.reference.difference(sight.stdout) else Verdict.GOOD
+
+    def _looks_like_the_bug(self, sight: Sight) -> bool:
+        return self.bug is not None and sight.signature is not None and same_bug(self.bug, sight.signature)
 
 
 def find_judge(track: Track, evidence: Evidence, admitted: Callable[[Sight], bool]) -> Judge:
@@ -47,10 +56,13 @@ def find_judge(track: Track, evidence: Evidence, admitted: Callable[[Sight], boo
         outputs = reference_outputs(track, evidence)
         rtol = _DEFAULT_RTOL if criterion.rtol is None else criterion.rtol
         return Judge(criterion, reference=Reference(outputs, rtol) if outputs else None)
-    if criterion.match or criterion.metric:
+    if criterion.metric:
         return Judge(criterion)
-    shown = _bug(track, evidence, admitted)
-    return Judge(criterion, bug=shown.signature, test=shown.failed_test) if shown else Judge(criterion)
+    shown = _bug(track, evidence, lambda sight: admitted(sight) and (sight.matched or not criterion.match))
+    if shown is None:
+        return Judge(criterion)
+    bug = None if criterion.match else shown.signature
+    return Judge(criterion, bug=bug, test=shown.failed_test, in_import=shown.import_failed)
 
 
 def testable_end(track: Track, evidence: Evidence, start: int, toward: int) -> int | None:
@@ -68,8 +80,9 @@ def testable_end(track: Track, evidence: Evidence, start: int, toward: int) -> i
 
 
 def good_end(track: Track, evidence: Evidence) -> int | None:
-    """The end that outputs and metrics are compared with."""
-    return testable_end(track, evidence, track.line.good or 0, track.bad_end)
+    """The end that outputs and metrics are compared with: the hint, else the oldest unless that is the bad end."""
+    unhinted = track.last if track.bad_end == 0 else 0
+    return testable_end(track, evidence, unhinted if track.line.good is None else track.line.good, track.bad_end)
 
 
 def reference_outputs(track: Track, evidence: Evidence) -> list[str]:

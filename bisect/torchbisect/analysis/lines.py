@@ -68,6 +68,11 @@ class Reading:
             return self._step(self.fix)
         return self._step(self.boundary)
 
+    def boundary_sides(self) -> tuple[Combination | None, Combination] | None:
+        """The last good combination and the first bad one."""
+        step = self.boundary_step()
+        return (step.good, step.bad) if step else None
+
     def fix_step(self) -> Step | None:
         step = self._step(self.fix) if self.survey.track.ordered else None
         return step if step and step.good else None

@@ -82,8 +82,10 @@ class Scale:
 
     @cached_property
     def failing(self) -> list[Tally]:
-        """The bad candidates of the line that defines the bug."""
-        candidates = (self.track.line.candidates[position] for position in self.track.touched(self.evidence))
+        """The bad candidates of the line that defines the bug, and their bad fallbacks."""
+        touched, fallbacks = self.track.touched(self.evidence), self.track.fallbacks
+        candidates = [self.track.line.candidates[position] for position in touched]
+        candidates += [fallbacks[position] for position in touched if position in fallbacks]
         tallies = {id(tally): tally for tally in map(self.tally, candidates) if tally.verdict is Verdict.BAD}
         return list(tallies.values())
 

@@ -10,6 +10,7 @@ from torchbisect.inference.rates import Floats, Rates, log_likelihood
 from torchbisect.inference.tally import Tally, Verdict
 
 _MINOR = re.compile(r"\d+\.\d+")
+_FIRST_OF_A_MINOR = re.compile(r"\d+\.\d+\.0(?:\+\w+)?")
 # 39 of the 40 breaks in a sample of public reports came with an x.y.0. A fix tends to come soon, often with a
 # patch of the same minor.
 _IN_A_PATCH = 0.05
@@ -23,7 +24,9 @@ _NEVER = 0.1
 def landmarks(values: Sequence[str]) -> NDArray[np.bool_]:
     """Which values open a minor release. A value that is no version is a minor of its own."""
     minors = [found[0] if (found := _MINOR.match(value)) else value for value in values]
-    return np.array([index == 0 or minor != minors[index - 1] for index, minor in enumerate(minors)])
+    first_seen = [index == 0 or minor != minors[index - 1] for index, minor in enumerate(minors)]
+    # A pre-release or a nightly may come before its x.y.0.
+    return np.logical_or(first_seen, [bool(_FIRST_OF_A_MINOR.fullmatch(value)) for value in values])
 
 
 def prior(opens: NDArray[np.bool_], positions: range, hint: int | None) -> Floats:
