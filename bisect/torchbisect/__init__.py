@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from torchbisect.api.table import table
     from torchbisect.model.errors import BisectError, InputError, MachineryError
     from torchbisect.model.progress import Progress
+    from torchbisect.reports.tables.gate import MatrixResult
     from torchbisect.reports.tables.table import Table
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "BisectError",
     "InputError",
     "MachineryError",
+    "MatrixResult",
     "Progress",
     "Table",
     "analyze",
@@ -36,6 +38,7 @@ _HOMES = {
     "BisectError": "model.errors",
     "InputError": "model.errors",
     "MachineryError": "model.errors",
+    "MatrixResult": "reports.tables.gate",
     "Progress": "model.progress",
     "Table": "reports.tables.table",
 }

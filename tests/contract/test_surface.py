@@ -38,6 +38,19 @@ def test_the_command_line_is_the_pinned_one():
     assert {name: flags(name) for name in main.list_commands(click.Context(main))} == PINNED["commands"]
 
 
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda: torchbisect.run("repro.py", packages="six"), "packages"),
+        (lambda: torchbisect.run(None, "pytest -q"), "arguments"),
+        (lambda: torchbisect.matrix(baseline=HERE), "baseline"),
+    ],
+)
+def test_one_string_is_not_taken_for_a_list_of_letters(call, name):
+    with pytest.raises(torchbisect.InputError, match=f"`{name}` takes a list"):
+        call()
+
+
 def test_a_stored_log_of_format_1_gives_its_stored_answer():
     stored = json.loads((HERE / "answer-1.json").read_text())
     answer = torchbisect.analyze(HERE / "log-1.jsonl").json

@@ -6,10 +6,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from torchbisect.api.options import indexes_of
 from torchbisect.api.workbench import Workbench
 from torchbisect.model.errors import InputError
 from torchbisect.model.lock import Kind, Lock, Package
 from torchbisect.model.progress import Progress
+from torchbisect.model.scenario import Sandbox
 from torchbisect.readers.requirements import read_packages
 from torchbisect.runtimes.baking import bake, write_context
 from torchbisect.runtimes.baking.pushing import name_image, push_image, split_name
@@ -46,9 +48,8 @@ def build(
         split_name(tag)
     progress = progress or Progress()
     wanted = read_packages(packages, requirements)
-    with Workbench(
-        progress, wanted, index, channel, find_links, offline, base_image=base_image, device=device
-    ) as bench:
+    indexes = indexes_of(index, channel, find_links, offline)
+    with Workbench(progress, wanted, indexes, Sandbox(base_image=base_image), device=device) as bench:
         if wanted.checkout:
             progress.say("The image gets your project's dependencies, but not the project.")
         if dockerfile is not None:
@@ -63,7 +64,7 @@ def build(
 def _image(bench: Workbench, spec: str, tag: str | None, push: bool) -> str:
     engine = connect()
     _, lock = bench.lock(spec)
-    base = find_base(engine.client, bench.store, bench.resolver, bench.progress, bench.base_image)
+    base = find_base(engine.client, bench.store, bench.resolver, bench.progress, bench.sandbox.base_image)
     with (
         closing(DockerRuntime(engine, bench.sandbox, bench.store, bench.resolver, bench.progress)) as runtime,
         bench.store.use(lock, runtime.finish) as environment,

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from packaging.version import Version
 
+from torchbisect.api.options import indexes_of
 from torchbisect.catalog.catalog import Catalog, Release
 from torchbisect.catalog.listing import Build, describe
 from torchbisect.environments.store import store_root
 from torchbisect.facts.gpus import capability_of
 from torchbisect.model.combination import ENV_PREFIX, Source
 from torchbisect.model.errors import InputError
-from torchbisect.model.lock import Indexes
 from torchbisect.model.progress import Progress
 
 
@@ -35,9 +35,7 @@ def list_builds(
     if torch.startswith(ENV_PREFIX):
         raise InputError("--torch takes a release or a range here, not an environment.")
     progress = progress or Progress()
-    catalog = Catalog(
-        Indexes(tuple(index), tuple(channel), tuple(find_links), offline), store_root() / "catalog", progress
-    )
+    catalog = Catalog(indexes_of(index, channel, find_links, offline), store_root() / "catalog", progress)
     conda_kinds = (True,) if gpu or driver else (False, True)
     kinds = [(one, nvidia) for one in sources for nvidia in (conda_kinds if one is Source.CONDA else (bool(gpu),))]
     with progress.doing("Reading what each release ships with"):

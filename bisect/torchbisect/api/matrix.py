@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from torchbisect.analysis.rules import summarize
+from torchbisect.api.options import indexes_of, lists_checked, sandbox_of
 from torchbisect.api.workbench import Workbench
 from torchbisect.driver.executor import Assignment
 from torchbisect.driver.log import LOG_NAME, Log, read_log
@@ -28,6 +29,7 @@ from torchbisect.reports.tables.plan import plan_totals
 from torchbisect.search.grid import GridSearch
 
 
+@lists_checked
 def matrix(
     file: str | os.PathLike[str] | None = None,
     command: Sequence[str] = (),
@@ -73,11 +75,9 @@ def matrix(
     wanted = read_packages([*listed.dependencies, *asked.packages, *packages], [*asked.requirements, *requirements])
     axes = {"torch": torch, "source": source, "python": python, "cuda": cuda, "cudnn": cudnn}
     asked = _overruled(asked, axes, wanted.axes, switch, repeats)
-    with Workbench(
-        progress,
-        wanted,
-        *(index, channel, find_links, offline, variables, mount, network, base_image, bake, backend, device, ray, gpu),
-    ) as bench:
+    indexes = indexes_of(index, channel, find_links, offline)
+    sandbox = sandbox_of(variables, mount, network, base_image, bake)
+    with Workbench(progress, wanted, indexes, sandbox, backend, device, ray, gpu) as bench:
         scenarios = tuple(
             bench.settle(one, own or (asked.timeout if timeout is None else timeout), timed=asked.timed)
             for one, own in listed.timed

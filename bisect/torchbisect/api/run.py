@@ -14,6 +14,7 @@ from torchbisect.analysis.findings import conclude
 from torchbisect.analysis.inquest import replay
 from torchbisect.api.answer import Answer, answer_of
 from torchbisect.api.asking import Asking
+from torchbisect.api.options import indexes_of, lists_checked, sandbox_of
 from torchbisect.api.workbench import Workbench
 from torchbisect.driver.executor import Assignment
 from torchbisect.driver.investigation import Investigation
@@ -34,6 +35,7 @@ from torchbisect.readers.script import read_scenario
 from torchbisect.reports.answer.folder import write_report
 
 
+@lists_checked
 def run(
     scenario: str | os.PathLike[str] | None,
     arguments: Sequence[str] = (),
@@ -95,23 +97,9 @@ def run(
     for note in inline.notes:
         progress.say(note)
     folder = Path(results or Path("results", "runs", re.sub(r"[^\w.-]", "_", read.name)))
-    with Workbench(
-        progress,
-        wanted,
-        index=index,
-        channel=channel,
-        find_links=find_links,
-        offline=offline,
-        variables=variables,
-        mount=mount,
-        network=network,
-        base_image=base_image,
-        bake=bake,
-        backend=backend,
-        device=device,
-        ray=ray,
-        gpu=gpu,
-    ) as bench:
+    indexes = indexes_of(index, channel, find_links, offline)
+    sandbox = sandbox_of(variables, mount, network, base_image, bake)
+    with Workbench(progress, wanted, indexes, sandbox, backend, device, ray, gpu) as bench:
         scope = asking.scope(wanted, bench.gpu_axis, inline.python)
         needs = scope.completed(bench.needs(nvidia=any(map(scope.typed, NVIDIA_AXES))))
         planner = Planner(scope, bench.catalog, bench.resolver, needs, fix=explain)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from torchbisect.api.options import indexes_of, sandbox_of
 from torchbisect.api.workbench import Workbench
 from torchbisect.facts.switches import switch as read_switch
 from torchbisect.model.progress import Progress
@@ -31,21 +32,10 @@ def shell(
 ) -> int:
     """Run a command, or a shell, inside one combination, beside the working folder's files. Returns its exit status."""
     switches = [read_switch(name) for name in switch]
-    with Workbench(
-        progress or Progress(),
-        read_packages(packages, requirements),
-        index=index,
-        channel=channel,
-        find_links=find_links,
-        offline=offline,
-        variables=variables,
-        mount=mount,
-        network=network,
-        base_image=base_image,
-        bake=bake,
-        backend=backend,
-        device=device,
-    ) as bench:
+    wanted = read_packages(packages, requirements)
+    indexes = indexes_of(index, channel, find_links, offline)
+    sandbox = sandbox_of(variables, mount, network, base_image, bake)
+    with Workbench(progress or Progress(), wanted, indexes, sandbox, backend, device) as bench:
         _, lock = bench.lock(spec)
         with bench.store.use(lock, bench.runtime.finish) as environment:
             bench.progress.pause()

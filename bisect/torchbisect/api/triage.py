@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from torchbisect.api.options import indexes_of
 from torchbisect.catalog.catalog import Catalog, Release
 from torchbisect.environments.store import store_root
 from torchbisect.model.combination import Source
@@ -46,7 +47,7 @@ def triage(
     read = read_report(_text(report))
     if run and not read.code:
         raise InputError("--run needs a script, and the report has no block of valid Python that imports torch.")
-    indexes = Indexes(tuple(index), tuple(channel), tuple(find_links), offline)
+    indexes = indexes_of(index, channel, find_links, offline)
     catalog = Catalog(indexes, store_root() / "catalog", progress)
     case = Case(read, fingerprint(read.frames, catalog))
     releases = _releases(catalog) if case.torches or read.working.fact(Field.TORCH) else ()

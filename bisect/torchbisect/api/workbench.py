@@ -1,8 +1,6 @@
 """The parts that the commands share, made from the options that they share. Not public."""
 
-import os
 import re
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -48,15 +46,8 @@ class Workbench:
 
     progress: Progress
     wanted: Wanted = field(default_factory=Wanted)
-    index: Sequence[str] = ()
-    channel: Sequence[str] = ()
-    find_links: Sequence[str] = ()
-    offline: bool = False
-    variables: Sequence[str] = ()
-    mount: Sequence[str] = ()
-    network: bool = False
-    base_image: str | None = None
-    bake: bool = False
+    indexes: Indexes = field(default_factory=Indexes)
+    sandbox: Sandbox = field(default_factory=Sandbox)
     backend: str = "auto"
     device: str = "auto"
     ray: str | None = None
@@ -65,11 +56,8 @@ class Workbench:
     def __post_init__(self) -> None:
         if problem := platform_problem():
             raise InputError(problem)
-        variables, mounts = tuple(map(_variable, self.variables)), tuple(map(_mount, self.mount))
-        self.sandbox = Sandbox(variables, mounts, self.network, self.base_image, self.bake)
         self._resources = ExitStack()
-        self._indexes = Indexes(tuple(self.index), tuple(self.channel), tuple(self.find_links), self.offline)
-        self.catalog = Catalog(self._indexes, store_root() / "catalog", self.progress)
+        self.catalog = Catalog(self.indexes, store_root() / "catalog", self.progress)
         self.resolver = Resolver(self.catalog, store_root() / "catalog")
         self.store = Store(store_root(), self.catalog, self.progress)
         for note in self.wanted.notes:
@@ -85,7 +73,7 @@ class Workbench:
         from torchbisect.driver.cluster.actor import Outfit
         from torchbisect.driver.cluster.cluster import Cluster
 
-        outfit = Outfit(self._indexes, self.sandbox, self.backend)
+        outfit = Outfit(self.indexes, self.sandbox, self.backend)
         return Cluster(outfit, self.wanted.checkout, self.device, self.gpu, self.progress)
 
     @cached_property
@@ -145,14 +133,15 @@ class Workbench:
 
     def words(self) -> list[str]:
         """The options that shape a trial, as they would be typed, less every address, path and secret."""
+        indexes, sandbox = self.indexes, self.sandbox
         options = [
-            *(("--index", index if index == "pytorch" else "URL") for index in self.index),
-            *(("--channel", "URL" if "/" in channel else channel) for channel in self.channel),
-            *(("--find-links", "DIR") for _ in self.find_links),
-            *(("-e", key) for key, _ in self.sandbox.variables),
-            *(("--mount", "PATH") for _ in self.mount),
-            *[("--network",)] * self.network,
-            *[("--base-image", _without_registry(self.base_image or ""))] * bool(self.base_image),
+            *(("--index", index if index == "pytorch" else "URL") for index in indexes.indexes),
+            *(("--channel", "URL" if "/" in channel else channel) for channel in indexes.channels),
+            *(("--find-links", "DIR") for _ in indexes.find_links),
+            *(("-e", key) for key, _ in sandbox.variables),
+            *(("--mount", "PATH") for _ in sandbox.mounts),
+            *[("--network",)] * sandbox.network,
+            *[("--base-image", _without_registry(sandbox.base_image or ""))] * bool(sandbox.base_image),
             *[("--device", self.device)] * (self.device != "auto"),
         ]
         return [word for option in options for word in option]
@@ -194,22 +183,6 @@ def _held(requirement: Requirement, version: str | None) -> str:
     if version:
         requirement.specifier = SpecifierSet(f"=={version}")
     return str(requirement)
-
-
-def _variable(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) or "\0" in value:
-        raise InputError(f"-e takes KEY=VALUE, and {key!r} is not a variable's name.")
-    if not equals and key not in os.environ:
-        raise InputError(f"-e {key} passes this shell's {key} on, but it is not set.")
-    return key, value if equals else os.environ[key]
-
-
-def _mount(text: str) -> str:
-    path = os.path.abspath(os.path.expanduser(text))
-    if not os.path.exists(path):
-        raise InputError(f"--mount {text} does not exist.")
-    return path
 
 
 def _without_registry(image: str) -> str:
