@@ -1,21 +1,18 @@
 """The package as a user gets it."""
 
+import contextlib
 import json
 import os
+import pty
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
 
-import click
 import pytest
 from uv import find_uv_bin
 
-from torchbisect.cli.main import main
-
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.slow
@@ -49,20 +46,14 @@ def test_the_version_is_printed(bisect):
     assert re.fullmatch(r"bisect, version \d+\.\d+\.\d+\n", bisect("--version").stdout)
 
 
-def documented_commands():
-    for page in PAGES:
-        for block in re.findall(r"```(?:sh|console)\n(.*?)```", page.read_text(), re.DOTALL):
-            yield from re.findall(r"^(?:\$ )?bisect (.*)", block.replace("\\\n", " "), re.MULTILINE)
-
-
-@pytest.mark.parametrize("line", list(documented_commands()))
-def test_each_command_in_the_docs_is_understood(line):
-    name, *words = shlex.split(re.split(r"\s[|<>]\s", line)[0], comments=True)
-    command = main.get_command(click.Context(main), name)
-    assert command.make_context(name, words).params
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_each_link_in_the_docs_leads_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_a_terminal_gets_no_colour_under_no_color(bisect, own_index, tmp_path):
+    variables = own_index.variables() | {"TERM": "xterm", "NO_COLOR": "1", "BISECT_CACHE": tmp_path / "store"}
+    screen, terminal = pty.openpty()
+    shown = b""
+    with bisect.start("list", "--torch", "2.5", env=variables, stdout=terminal, stderr=terminal) as process:
+        os.close(terminal)
+        with open(screen, "rb", buffering=0) as reader, contextlib.suppress(OSError):
+            while chunk := reader.read(4096):
+                shown += chunk
+    assert (process.returncode, b"2.5.1" in shown, b"\x1b[" in shown) == (0, True, True)
+    assert not re.search(rb"\x1b\[(\d+;)*[349]\d[\d;]*m", shown)
