@@ -1,5 +1,6 @@
 """`bisect run` on stand-in wheels, whose faults are all planted."""
 
+import os
 import shlex
 
 import pytest
@@ -81,6 +82,12 @@ def test_starting_afresh_runs_the_setup_again_and_resuming_does_not(bisect, scen
     assert stamp() == stamp() != stamp("--fresh")
 
 
+def test_a_setup_runs_where_the_good_hint_is_the_only_combination(bisect, scenario):
+    options = ("--torch", "2.5.0", "--good", "2.5.0", "--setup", "touch made")
+    done = bisect("run", scenario("assert open('made').read()"), *options, *QUICK)
+    assert (done.json["status"], done.json["signature"].split()[0]) == ("always-fails", "AssertionError"), done.stderr
+
+
 def test_a_metric_counts_no_trial_of_a_search_that_was_not_timed(bisect, scenario, tmp_path):
     def scenarios(*more):
         bisect("run", script, "--torch", "2.4.1..2.5.0", "--results", "log", *QUICK, *more)
@@ -141,6 +148,18 @@ def test_the_guilty_axis_is_named_and_narrowed(
         last_good,
         first_bad,
     ]
+
+
+def test_another_axis_on_which_nothing_passes_has_no_boundary(bisect, scenario):
+    script = scenario("import numpy\nif numpy.__version__ < '2':\n    raise SystemExit(125)\ntorch.broken()")
+    done = bisect("run", script, "--torch", "2.4.1,2.5.0", "--with", "numpy==1.26.4,2.0.0", *QUICK)
+    assert (done.json["status"], done.json["first_bad"]) == ("always-fails", None), done.stderr
+
+
+def test_another_axis_is_searched_for_the_same_bug(bisect, scenario):
+    script = scenario("import numpy\nassert numpy.__version__ < '2.2'\nif numpy.__version__ > '2':\n    torch.broken()")
+    done = bisect("run", script, "--torch", "2.4.0,2.4.1", "--with", "numpy==all", *QUICK)
+    assert (done.json["last_good"]["numpy"], done.json["first_bad"]["numpy"]) == ("1.26.4", "2.0.0"), done.stderr
 
 
 def test_two_freeze_files_give_the_guilty_package(bisect, scenario, tmp_path):
@@ -217,3 +236,17 @@ def test_bad_input_gets_one_sentence_before_any_download(bisect, scenario, own_i
     assert sentence in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
     assert "building" not in done.stderr
+
+
+@pytest.mark.parametrize("backend", [pytest.param("docker", marks=pytest.mark.docker), "local"])
+def test_fifty_gigabytes_beside_a_scenario_at_home_are_neither_copied_nor_read(bisect, scenario, tmp_path, backend):
+    data, size = tmp_path / "data.bin", 50 * 10**9
+    with data.open("wb") as file:
+        file.truncate(size)
+    # Reading a file that was last read before it was written moves that time, even under relatime.
+    os.utime(data, (1, 2))
+    script = scenario(f"import os\nassert os.path.getsize('data.bin') == {size}\ntorch.regressed()")
+    done = bisect("run", script, "--torch", "2.4.1,2.5.0", "--backend", backend, *QUICK, env={"HOME": tmp_path})
+    assert torches(done.json) == ("2.4.1", "2.5.0", None), done.stderr
+    assert data.stat().st_atime == 1
+    assert list(tmp_path.rglob("data.bin")) == [data]

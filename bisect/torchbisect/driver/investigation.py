@@ -60,7 +60,9 @@ class Investigation:
         origin = reading.failing() or track.line.candidates[track.bad_end]
         further = self.planner.further(track.line, origin, fails=reading.status is Status.ALWAYS_FAILS)
         for line in further:
-            if (other := self._search(line)).status is Status.FOUND:
+            other = self._search(line)
+            # Values that are only untestable are no boundary, and would hide the axes that come after.
+            if other.status is Status.FOUND and other.survey.having(Verdict.GOOD):
                 return other
         return self._search(track.line) if further else reading
 
@@ -95,7 +97,9 @@ class Investigation:
         self.journal.append(plan)
         self._explain("trying workarounds", lambda scale: untried(plan, scale), track)
         # What these stages saw can shake the trust in forks or lean trials, and with it the boundary.
-        self._run(LineSearch(track, Evidence(self.question)))
+        self._run(again := LineSearch(track, Evidence(self.question)))
+        if again.read().boundary_sides() != reading.boundary_sides():
+            self.explain(self._search(track.line))
 
     def _attribute(self, step: Step, track: Track) -> tuple[Combination, tuple[str, ...]]:
         """The first failing combination, once narrowed, and the culprits."""

@@ -111,7 +111,7 @@ class Planner:
         hinted = [axis for axis in named if axis not in {"torch", *UNORDERED} and end and not end.spec.from_file]
         axis = next(iter([*hinted, *(axis for axis in scope.open_axes() if axis != "torch")]), "torch")
         if axis == "torch" and not may_move:
-            return Line(Stage.BOUNDARY, "torch", (self._with_python(origin, None),), bad=0)
+            return Line(Stage.BOUNDARY, "torch", (self._with_python(origin, None),), good=0 if good else None, bad=0)
         return self.along(axis, origin, good, bad)
 
     def along(
@@ -192,7 +192,8 @@ class Planner:
     def further(self, searched: Line, origin: Combination, *, fails: bool) -> list[Line]:
         """The other open axes, for when a line had no boundary. `origin` is its bad end."""
         axes = [axis for axis in self._scope.open_axes() if axis not in {searched.axis, "torch"}]
-        lines = [self.along(axis, origin) for axis in axes]
+        # The failure that was seen stays the bug: without a hint, a newer value's own failure would take its place.
+        lines = [self.along(axis, origin, bad=origin if fails else None) for axis in axes]
         if not fails and searched.axis not in {"", *UNORDERED} and len(searched.candidates) > 1:
             others = [(a, v) for a in axes if a in UNORDERED for v in self._scope.choices(a) if v != origin.value(a)]
             lines += [self.along(searched.axis, origin.at(a, v).at("python", None)) for a, v in others]
