@@ -11,7 +11,7 @@ def test_a_length_of_time_is_read(text, seconds):
     assert read_seconds(text, "--budget") == seconds
 
 
-@pytest.mark.parametrize("text", ["", "0", "-5", "10 ms", "1,5h", "soon", "1:30"])
+@pytest.mark.parametrize("text", ["", "0", "-5", "10 ms", "1,5h", "soon", "1:30", "1h30"])
 def test_anything_else_is_refused(text):
     with pytest.raises(InputError, match="--budget takes"):
         read_seconds(text, "--budget")

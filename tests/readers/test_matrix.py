@@ -1,11 +1,13 @@
 import contextlib
+import json
+import time
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from torchbisect.model.errors import InputError
-from torchbisect.readers.matrix import Axis, Listed, Matrix, read_matrix
+from torchbisect.readers.matrix import FILE_LIMIT, Axis, Listed, Matrix, read_matrix
 
 WHOLE = """\
 title = "Café"
@@ -86,6 +88,8 @@ def test_a_file_from_windows_reads_the_same(read, encoding):
         ('\n[axes]\ntorch = "2"', "line 2: there is no key 'axes'. Keys stand at the top"),
         ("torch = 2.4.1", "Put a release or a range in quotes"),
         ("torch = \u201c2.4\u201d", "curly quotes"),
+        ('torch =\xa0"2.4"', "no-break spaces"),
+        ('```toml\ntorch = "2.4"\n```', "Remove the lines of backticks"),
         ("torch = []", "line 1: torch is an empty list"),
         ("torch = true", "line 1: torch takes text"),
         ('source = "pypi"', "line 1: source is pip or conda, not 'pypi'"),
@@ -98,7 +102,13 @@ def test_a_file_from_windows_reads_the_same(read, encoding):
         ('scenarios = [{ command = "make && pytest" }]', "does not go through a shell"),
         ('scenarios = [{ command = "echo \'" }]', "no closing quotation"),
         ("a = " + "[" * 5000, "nested too deeply"),
-        ("#" * 2**19, "larger than the limit"),
+        ("#" * (FILE_LIMIT + 1), "larger than the limit of 256 KiB"),
+        ("\n" + "a . 'b'." * 500 + "c = 1", "line 2: a key cannot have more than 32 parts"),
+        ("torch = 0x" + "f" * 5000, "line 1: torch takes text"),
+        ("timeout = 0x" + "f" * 5000, "line 1: timeout takes a number"),
+        ('["line 99"]\n["line 99"]', "not valid TOML"),
+        (f'scenarios = ["{"a" * 300}.py"]', "line 1: no file fits"),
+        (r'scenarios = ["cases\b.py"]', r"line 1: scenarios holds the control character '\x08'"),
     ],
     ids=lambda value: value[:24],
 )
@@ -123,3 +133,44 @@ def test_a_mistake_is_named_with_its_line(read, text, message):
 def test_any_value_is_read_or_refused(read, key, value):
     with contextlib.suppress(InputError):
         assert isinstance(read(f"{key} = {value}"), Matrix)
+
+
+WORDS = st.text(st.characters(exclude_categories=["Cc", "Cs"], exclude_characters="\ufeff"), min_size=1).filter(
+    str.strip
+)
+
+
+@settings(max_examples=60, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(WORDS, st.lists(WORDS, min_size=1, max_size=3), st.integers(1, 1000), st.integers(7, 20), st.randoms())
+def test_values_are_read_back_in_any_order_and_a_stray_key_is_found(read, title, command, repeats, minor, chance):
+    lines = [
+        f"title = {json.dumps(title, ensure_ascii=False)}",
+        f"scenarios = [{{ command = {json.dumps(command, ensure_ascii=False)} }}]",
+        f"repeats = {repeats}",
+        f"python = 3.{minor}",
+        "# command = 1",
+    ]
+    chance.shuffle(lines)
+    axes = (Axis("python", f"3.{minor}"),)
+    assert read("\n".join(lines)) == Matrix(title, (Listed(None, tuple(command)),), axes, repeats=repeats)
+    lines.insert(at := chance.randrange(len(lines) + 1), "command = 1")
+    with pytest.raises(InputError, match=f"line {at + 1}: there is no key 'command'"):
+        read("\n".join(lines))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "exclude = [\n" + '{ torch = "2" },\n' * 15_000 + "{ torch = true }]",
+        "a" + ".a" * 5000 + " = 1\n" + "# ." * 80_000,
+        "a" * 250_000 + " = 1",
+        "torch = " + " " * 250_000 + "?",
+    ],
+    ids=["many-keys", "deep-key", "long-key", "spaces"],
+)
+def test_a_mistake_in_a_file_near_the_limit_is_refused_quickly(read, text):
+    started = time.process_time()
+    with pytest.raises(InputError) as refusal:
+        read(text)
+    assert time.process_time() - started < 5
+    assert "larger than" not in str(refusal.value)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchbisect.model.errors import InputError
-from torchbisect.readers.ranges import is_single, select
+from torchbisect.readers.ranges import holds, is_single, select
 
 TORCH = ("1.0.1", "1.0.1.post2", "2.0.0", "2.0.1", "2.1.0", "2.4.0", "2.4.1", "2.5.0rc1", "2.5.0", "2.5.1", "2.10.0")
 FINAL = tuple(version for version in TORCH if "rc" not in version)
@@ -65,7 +65,9 @@ def test_nightlies_span_days():
         ("2.1-2.6", "is not a torch version"),
         ("1-2", "is not a torch version"),
         (" , ", "range is empty"),
+        ("2.4," * 1001, "longer than 4,000 characters"),
     ],
+    ids=lambda value: value[:24],
 )
 def test_a_wrong_range_says_what_there_is(text, message):
     with pytest.raises(InputError, match=re.escape(message)):
@@ -91,3 +93,19 @@ def test_any_text_gives_releases_or_a_refusal(text):
     assert chosen
     assert set(chosen) <= set(TORCH)
     assert len(chosen) == 1 or not is_single(text)
+
+
+RELEASES = st.sampled_from(FINAL[2:])
+
+
+@given(
+    st.lists(RELEASES | RELEASES.map("{}..".format) | RELEASES.map("..{}".format), max_size=3),
+    st.lists(st.builds(str.__add__, st.sampled_from(["<", "<=", ">", ">=", "!="]), RELEASES), max_size=2),
+)
+def test_a_range_holds_exactly_the_releases_that_it_selects(named, comparisons):
+    text = ",".join([*named, *comparisons])
+    try:
+        chosen = select(text, FINAL, "torch")
+    except InputError:
+        chosen = ()
+    assert tuple(version for version in FINAL if holds(text, version, "torch")) == chosen

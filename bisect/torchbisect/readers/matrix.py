@@ -177,14 +177,14 @@ def _scenarios(entry: Entry, folder: Path) -> list[Listed]:
 
 def _scripts(entry: Entry, folder: Path) -> list[str]:
     text = entry.text()
-    if (folder / text).is_file():
+    if os.path.isfile(folder / text):
         return [str(folder / text)]
     if not set(text) & set("./*"):
         return [text]
     anchor = Path(text).anchor
     try:
         found = sorted(path for path in (folder / anchor).glob(text.removeprefix(anchor)) if path.is_file())
-    except (ValueError, IndexError):
+    except (ValueError, IndexError, OSError, RecursionError):
         found = []
     if not found:
         raise entry.error(f"no file fits {text}, looking from the folder of {Path(entry.file).name}.")

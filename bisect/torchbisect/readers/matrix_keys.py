@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchbisect.model.errors import InputError
+from torchbisect.readers.toml import refuse_deep_keys
 
 _MARK = "bisect-mark"
-_MOST_TRIES = 200
+_MOST_PARSED = 2**20
+"""How many characters may be parsed again to find a key's line."""
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Entry:
 
     @classmethod
     def parse(cls, file: str, document: str) -> "Entry":
+        refuse_deep_keys(document, file)
         try:
             return cls(file, document, tomllib.loads(document, parse_float=str))
         except tomllib.TOMLDecodeError as error:
@@ -57,16 +61,18 @@ class Entry:
         return [self._child(index) for index in range(len(self.value))] if isinstance(self.value, list) else [self]
 
     def text(self) -> str:
-        if type(self.value) not in (str, int) or not str(self.value).strip():
+        if not (text := self._scalar()).strip():
             raise self.error(f"{self.key} takes text in quotes, and not empty text.")
-        return str(self.value)
+        if found := _CONTROL.search(text):
+            raise self.error(f"{self.key} holds the control character {found[0]!r}. Write a backslash twice.")
+        return text
 
     def texts(self) -> tuple[str, ...]:
         return tuple(member.text() for member in self.each())
 
     def number(self, most: int, whole: bool = False) -> float:
         pattern = r"[0-9]{1,9}" if whole else r"[0-9]{1,9}(\.[0-9]+)?"
-        if not re.fullmatch(pattern, str(self.value)) or not 0 < float(self.value) <= most:
+        if not re.fullmatch(pattern, self._scalar()) or not 0 < float(self.value) <= most:
             raise self.error(f"{self.key} takes a {'whole ' * whole}number above 0 and up to {most:,}.")
         return float(self.value)
 
@@ -74,6 +80,11 @@ class Entry:
         if not isinstance(self.value, bool):
             raise self.error(f"{self.key} takes true or false, without quotes.")
         return self.value
+
+    def _scalar(self) -> str:
+        """Empty unless the value is text or a number. TOML's hexadecimal numbers can be too long for `str`."""
+        is_number = type(self.value) is int and self.value.bit_length() <= 64
+        return str(self.value) if is_number or isinstance(self.value, str) else ""
 
     def _child(self, step: str | int) -> "Entry":
         return Entry(self.file, self.document, self.value[step], (*self.path, step))
@@ -83,7 +94,8 @@ class Entry:
         if not self.key:
             return None
         above = self.path[: len(self.path) - 1 - self.path[::-1].index(self.key)]
-        for found in itertools.islice(re.finditer(re.escape(self.key), self.document), _MOST_TRIES):
+        spellings = re.finditer(rf"(?<![\w-]){re.escape(self.key[:100])}(?=[\"']?[ \t]*[=.\]])", self.document)
+        for found in itertools.islice(spellings, _MOST_PARSED // len(self.document)):
             try:
                 table: Any = tomllib.loads(self.document[: found.end()] + _MARK + self.document[found.end() :])
                 for step in above:
@@ -96,10 +108,14 @@ class Entry:
 
 
 def _advice(document: str, error: str) -> str:
-    found = re.search(r"line (\d+)", error)
+    found = re.search(r"\(at line (\d+), column \d+\)$", error)
     line = document.split("\n")[int(found[1]) - 1] if found else ""
     if re.search("[\u201c\u201d\u2018\u2019]", line):
         return " Replace its curly quotes with straight ones."
+    if "\xa0" in line:
+        return " Replace its no-break spaces with plain ones."
+    if line.startswith("```"):
+        return " Remove the lines of backticks."
     return (
         ' Put a release or a range in quotes: torch = "2.4.1".' if re.search(r"[=\[,]\s*(\d+\.\d+\.|all)", line) else ""
     )

@@ -5,7 +5,6 @@ In a comma list, releases and `..` ranges add up, and every comparison then narr
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from packaging.specifiers import InvalidSpecifier, Specifier
 from packaging.version import InvalidVersion, Version
@@ -16,6 +15,7 @@ ALL = "all"
 _COMPARISON = re.compile(r"(<=|>=|==|!=|~=|<|>)\s*(.*)", re.DOTALL)
 _WILDCARD = re.compile(r"\.[*xX]$")
 _LONGEST = 64
+_LONGEST_RANGE = 4000
 _FORMS = "Write a release (2.5.1), a range (2.1..2.6 or '>=2.1,<2.7'), a comma list, or all."
 
 _Releases = Mapping[str, Version]
@@ -33,8 +33,7 @@ def select(text: str, versions: Sequence[str], what: str) -> tuple[str, ...]:
     if not terms:
         raise InputError(f"The {what} range is empty. {_FORMS}")
     releases = {name: version for name in versions if (version := _parse(name)) is not None}
-    comparisons = [term for term in terms if _COMPARISON.fullmatch(term)]
-    named = [term for term in terms if term not in comparisons]
+    named, comparisons = _split(terms)
     if named:
         # A value such as `nightly` is no version, and is chosen by its name alone.
         chosen = {term for term in named if term in versions and term not in releases}
@@ -51,14 +50,26 @@ def select(text: str, versions: Sequence[str], what: str) -> tuple[str, ...]:
 
 def holds(text: str, value: str, what: str) -> bool:
     """Whether the range covers this value. A minor alone means all its patches here."""
-    comparisons = [term for term in _terms(text) if _COMPARISON.fullmatch(term)]
-    for term in [term for term in _terms(text) if term not in comparisons] or [""]:
-        with suppress(InputError):
-            return bool(select(",".join([term, *comparisons]), [value], what))
-    return False
+    named, comparisons = _split(_terms(text))
+
+    def covers(terms: Sequence[str]) -> bool:
+        try:
+            return bool(select(",".join(terms), [value], what))
+        except InputError:
+            return False
+
+    return next((covers([term, *comparisons]) for term in named if covers([term])), not named and covers(comparisons))
+
+
+def _split(terms: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The terms that name releases, and the comparisons."""
+    comparisons = [term for term in terms if _COMPARISON.fullmatch(term)]
+    return [term for term in terms if not _COMPARISON.fullmatch(term)], comparisons
 
 
 def _terms(text: str) -> list[str]:
+    if len(text) > _LONGEST_RANGE:
+        raise InputError(f"A range cannot be longer than {_LONGEST_RANGE:,} characters. {_FORMS}")
     terms = (re.sub(r"^==\s*(?=[^*]+$)", "", term.strip()) for term in text.split(","))
     return [term for term in terms if term]
 

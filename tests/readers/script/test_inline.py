@@ -106,3 +106,8 @@ def test_no_accepted_value_names_a_path_or_another_index(key, value):
         return
     forbidden = ("env:", "/", "+") if key == "with" else ("env:", "/", "+", "nightly")
     assert not any(word in str(options) for word in forbidden)
+
+
+def test_a_key_that_would_exhaust_the_toml_parser_is_refused():
+    with pytest.raises(InputError, match="line 3: a key cannot have more than 32 parts"):
+        read("a" + ".a" * 1000 + " = 1")

@@ -15,6 +15,7 @@ from torchbisect.model.combination import ENV_PREFIX
 from torchbisect.model.errors import InputError
 from torchbisect.readers.requirements import read_dependencies, read_packages
 from torchbisect.readers.specs import is_spec, names_file, read_spec
+from torchbisect.readers.toml import refuse_deep_keys
 
 _Value = TypeVar("_Value")
 
@@ -71,9 +72,11 @@ def _block(text: str, name: str) -> dict[str, object]:
     if not blocks:
         return {}
     first, end = blocks[0]
+    # The blank lines make TOML's line numbers those of the script.
+    document = "\n" * first + "\n".join(line[1:].removeprefix(" ") for line in lines[first:end])
+    refuse_deep_keys(document, name)
     try:
-        # The blank lines make TOML's line numbers those of the script.
-        return tomllib.loads("\n" * first + "\n".join(line[1:].removeprefix(" ") for line in lines[first:end]))
+        return tomllib.loads(document)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name}: the script block is not valid TOML: {error}.") from None
 
