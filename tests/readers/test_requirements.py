@@ -1,7 +1,8 @@
+import time
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
@@ -60,7 +61,7 @@ def test_a_file_is_read_as_pip_reads_it(listed):
 
 def test_a_file_cannot_pin_torch_or_what_comes_with_it(listed):
     wanted = listed(
-        "--extra-index-url https://index.invalid/whl/cu118\ntorch==2.1.0+cu118\ntorchvision==0.16.0+cu118\n"
+        "--extra-index-url https://pytorch.invalid/whl/cu118\ntorch==2.1.0+cu118\ntorchvision==0.16.0+cu118\n"
         "triton==2.1.0\nnvidia-cudnn-cu12==8.9.2.26\nnvidia_cuda_runtime_cu12==12.1.105\nnvidia-ml-py==12.535.77\n"
     )
     assert wanted.requirements == ("torchvision", "nvidia-ml-py==12.535.77")
@@ -72,6 +73,8 @@ def test_a_file_cannot_pin_torch_or_what_comes_with_it(listed):
     ("line", "cause"),
     [
         ("--index-url https://me:secret@index.invalid/simple", "Move this line to --index"),
+        ("--extra-index-url https://me:secret@index.invalid/whl/cu121", "Move this line to --index"),
+        ("a; " + "(" * 900, "not a requirement"),
         ("-f wheels", "Move this line to --find-links"),
         ("tool @ https://me:secret@index.invalid/tool.whl", "cannot come from a URL"),
         ("-e git+https://me:secret@index.invalid/tool#egg=tool", "cannot come from a URL"),
@@ -83,6 +86,7 @@ def test_a_file_cannot_pin_torch_or_what_comes_with_it(listed):
         ("python==3.11", "Use --python"),
         ("--upgrade", "not an option"),
     ],
+    ids=lambda value: value[:40],
 )
 def test_a_line_that_cannot_be_honoured_is_refused_by_number(listed, line, cause):
     with pytest.raises(InputError, match=rf"requirements.txt, line 3: .*{cause}") as refusal:
@@ -117,3 +121,37 @@ def test_any_text_gives_valid_requirements_or_a_refusal(tmp_path_factory, text, 
     except InputError:
         return
     assert not any(parsed.url or parsed.name == "torch" for parsed in map(Requirement, wanted.requirements))
+
+
+SPECIFIERS = st.sampled_from(["", "==1.26.4", ">=1,<2", "~=0.4", "!=2.*"])
+MARKERS = st.sampled_from(["", "; python_version < '3.11'", ' ; sys_platform == "linux"'])
+REQUIREMENTS = st.builds("{}{}{}".format, st.sampled_from(["numpy", "A_b", "jax[cpu]"]), SPECIFIERS, MARKERS)
+LAYOUTS = st.sampled_from(["{}", "\t{}  # why", "# -r absent\n\n{}", "{} \\\n  --hash=sha256:aa", "--pre\n{}"])
+
+
+@settings(deadline=None)
+@given(
+    st.lists(st.tuples(REQUIREMENTS, LAYOUTS)), st.sampled_from(["\n", "\r\n"]), st.sampled_from(["utf-8", "utf-16"])
+)
+def test_requirements_are_read_back_however_a_file_lays_them_out(tmp_path_factory, lines, ending, encoding):
+    path = tmp_path_factory.getbasetemp() / "laid-out.txt"
+    path.write_text("\n".join(layout.format(text) for text, layout in lines), encoding, newline=ending)
+    assert read_packages([], [path]).requirements == tuple(dict.fromkeys(str(Requirement(text)) for text, _ in lines))
+
+
+def test_a_constraint_with_a_marker_binds_where_that_holds(listed):
+    Path("pins.txt").write_text("numpy<2; python_version < '3.13'\nsix<2; os_name == 'posix'\n")
+    assert listed("-c pins.txt\nnumpy\nsix; python_version > '3.9'").requirements == (
+        "numpy",
+        'numpy<2; python_version < "3.13"',
+        'six; python_version > "3.9"',
+        'six<2; os_name == "posix" and python_version > "3.9"',
+    )
+
+
+def test_long_lists_and_a_file_that_keeps_including_itself_take_little_time(listed):
+    Path("pins.txt").write_text("".join(f"p{n}<2\n" for n in range(4000)))
+    started = time.process_time()
+    wanted = listed("-c pins.txt\n" + "".join(f"p{n}\n-r requirements.txt\n" for n in range(4000)))
+    assert time.process_time() - started < 4
+    assert wanted.requirements == tuple(f"p{n}<2" for n in range(4000))

@@ -35,7 +35,7 @@ _PATH = re.compile(r"(?P<path>[.~].*?|[^@<>=;]*/.*?)(?P<extras>\[[\w.,\s-]*\])?"
 _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
 _INDEX_OPTIONS = {"-i": "--index", "--index-url": "--index", "--extra-index-url": "--index"}
 _INDEX_OPTIONS |= {"-f": "--find-links", "--find-links": "--find-links", "--no-index": "--offline"}
-_TORCH_INDEX = re.compile(r"\S+/whl(/nightly|/test)?(/cpu|/cu\d+|/rocm[\d.]+)?(/torch_\w+\.html)?/?")
+_TORCH_INDEX = re.compile(r"(?=\S*pytorch)\S+/whl(/nightly|/test)?(/cpu|/cu\d+|/rocm[\d.]+)?(/torch_\w+\.html)?/?")
 _WITHOUT_EFFECT = re.compile(r"--(pre|prefer-binary|only-binary|no-binary|require-hashes|trusted-host|use-feature)")
 _ADDRESS = re.compile(r"://|^git[+@]")
 
@@ -79,17 +79,19 @@ class _Reading:
         self._files: set[tuple[str, bool]] = set()
 
     def wanted(self) -> Wanted:
-        for requirement in self._requirements:
+        constraints: dict[str, list[Requirement]] = {}
+        for constraint in self._constraints:
+            constraints.setdefault(canonicalize_name(constraint.name), []).append(constraint)
+        bound: list[Requirement] = []
+        for requirement in {str(one): one for one in self._requirements}.values():
             name = canonicalize_name(requirement.name)
-            for constraint in self._constraints:
-                if canonicalize_name(constraint.name) == name and constraint.marker in (None, requirement.marker):
-                    requirement.specifier &= constraint.specifier
             if name in self._axes:
                 requirement.specifier = SpecifierSet()
+            bound += [requirement] if name in self._axes else _constrained(requirement, constraints.get(name, []))
         if names := list(dict.fromkeys(self._left_out)):
             shown = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
             self._notes.append(f"Ignored the listed versions of {shown}: each torch release brings its own.")
-        requirements = tuple(dict.fromkeys(map(str, self._requirements)))
+        requirements = tuple(dict.fromkeys(map(str, bound)))
         return Wanted(requirements, tuple(self._axes.items()), self._checkout, tuple(dict.fromkeys(self._notes)))
 
     def option(self, text: str) -> None:
@@ -120,9 +122,9 @@ class _Reading:
             (self._constraints if constraint else self._requirements).append(_without_address(requirement, where))
 
     def file(self, path: Path, constraints: bool = False) -> None:
-        text = read_text(path, FILE_LIMIT)
-        if (key := (os.path.realpath(path), constraints)) in self._files:
+        if (key := (os.path.realpath(path) if os.path.exists(path) else str(path), constraints)) in self._files:
             return
+        text = read_text(path, FILE_LIMIT)
         self._files.add(key)
         if len(self._files) > _MOST_FILES:
             raise InputError(f"{path} is past the limit of {_MOST_FILES} requirements files.")
@@ -177,6 +179,18 @@ class _Reading:
         return True
 
 
+def _constrained(requirement: Requirement, constraints: Sequence[Requirement]) -> list[Requirement]:
+    """A constraint with a marker of its own becomes a further requirement, since only the resolver knows the Python."""
+    further = []
+    for constraint in constraints:
+        if constraint.marker in (None, requirement.marker):
+            requirement.specifier &= constraint.specifier
+        else:
+            marker = f"({constraint.marker}) and ({requirement.marker})" if requirement.marker else constraint.marker
+            further.append(Requirement(f"{requirement.name}{constraint.specifier}; {marker}"))
+    return [requirement, *further]
+
+
 def _axis_of(text: str) -> tuple[str, str] | None:
     """The package and the range, if this `--with` value opens an axis."""
     found = _AXIS.fullmatch(text.strip())
@@ -205,7 +219,7 @@ def _parse(text: str, where: str) -> Requirement:
     text = text.strip()
     try:
         return Requirement(text)
-    except InvalidRequirement:
+    except (InvalidRequirement, RecursionError):
         if _ADDRESS.search(text):
             raise _address_error(where) from None
         if _axis_of(text):
