@@ -20,6 +20,12 @@ def test_one_bad_byte_does_not_spoil_the_rest():
     assert decode("环境 ".encode() + b"\xff", "file") == "环境 \ufffd"
 
 
+def test_a_stray_nul_does_not_make_a_log_binary_but_half_a_file_in_utf_16_does():
+    assert decode(b"loss \0\n" + TEXT.encode(), "file") == f"loss \ufffd\n{TEXT}"
+    with pytest.raises(InputError, match="not a text file"):
+        decode(TEXT.encode() * 200 + TEXT.encode("utf-16"), "file")
+
+
 @pytest.mark.parametrize("data", [gzip.compress(TEXT.encode() * 9), b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", bytes(100)])
 def test_binary_data_is_refused(data):
     with pytest.raises(InputError, match="picture is not a text file"):

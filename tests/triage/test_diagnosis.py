@@ -5,6 +5,9 @@ import shlex
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 
 from torchbisect.catalog.catalog import Release
 from torchbisect.facts.causes import CAUSES
@@ -164,3 +167,51 @@ def test_the_reports_words_stay_text():
     assert not re.search("[\x1b\x07\u202e]|u001b|secret", json.dumps(diagnosis.json, ensure_ascii=False))
     assert {row.count("|") for row in diagnosis.reply.splitlines() if row.startswith("|")} == {3}
     assert diagnosis.command == "bisect run repro.py --bad 2.3.0"
+
+
+ROWS = [
+    *(
+        "torch: 1.8.1+cu111",
+        "torch==2.3.0",
+        "torch: 0.4",
+        "torch: 2.9.0a0+git1234567",
+        "cuda=9",
+        "CUDA: 14",
+        "cuDNN: 7",
+    ),
+    *("GPU 0: NVIDIA GeForce RTX 5090", "GPU: Jetson Orin", "GPU 1: AMD ", "driver: 390", "Python: 3.12", "nvcc: 11.2"),
+    *("torchvision==0.9.1", "numpy==2.0", "nvidia-cudnn-cu11==8.5", "nvidia-cudnn-cu12==9", "It works with:", ""),
+    *(FAILED.strip(), "KeyError: ", "I get ValueError: ", "PyTorch install supports CUDA capabilities sm_37 "),
+]
+MARKUP = st.lists(
+    st.sampled_from([*"`|\\ \x9b\u202e", "<img src=x>", "![a](b)", "&#10;# a", "&#27;[2J", "\x1b]0;", "@a"])
+)
+
+
+@settings(max_examples=150, deadline=None)
+@given(st.lists(st.builds(str.__add__, st.sampled_from(ROWS), st.just("") | MARKUP.map("".join)), max_size=8))
+def test_any_report_gets_a_reply_in_which_its_words_stay_text(rows):
+    diagnosis = diagnosis_of("\n".join([*rows, ""]))
+    assert diagnosis.reply.replace("\n", "").isprintable()
+    tokens = MarkdownIt().enable("table").parse(diagnosis.reply)
+    running = [child for token in tokens for child in token.children or () if child.type != "code_inline"]
+    assert {child.type for child in running} <= {"text", "strong_open", "strong_close"}
+    assert not any("@" in child.content for child in running)
+    assert not any(token.type == "html_block" or token.tag == "h1" for token in tokens)
+    assert shlex.split(diagnosis.command)[:3] == ["bisect", "run", "repro.py"]
+
+
+@pytest.mark.parametrize(
+    "posted",
+    [
+        "https://bob:p@s3cr3t@wheels.example/simple",
+        "https://wheels.example/a.whl?token=s3cr3t-s3cr3t",
+        "hf_" + "s3cr3t" * 6,
+        "--api-key " + "s3cr3t" * 3,
+        "WANDB_API_KEY=" + "s3cr3t" * 3,
+    ],
+)
+def test_a_credential_in_a_report_is_not_repeated(posted):
+    document = json.dumps(diagnosis_of(f"{FAILED.strip()} after {posted}\n").json)
+    assert "FAILED after" in document
+    assert "s3cr3t" not in document

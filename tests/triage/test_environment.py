@@ -84,6 +84,13 @@ def test_a_labelled_report_is_read_exactly(path, saved):
         ("After upgrading from torch 2.2.2 to torch 2.3.0 it hangs.", {"torch": "2.3.0"}),
         ("I solved this by downgrading pytorch to 1.5.", {"works_on": {"torch": "1.5"}}),
         ("This does not happen with torch 2.2.2.", {"works_on": {"torch": "2.2.2"}}),
+        ("It no longer crashes on torch 2.4.0.", {"works_on": {"torch": "2.4.0"}}),
+        ("It never fails on torch 2.2.2.", {"works_on": {"torch": "2.2.2"}}),
+        ("It never worked on torch 2.0.1.", {"torch": "2.0.1"}),
+        ("Last known good\ntorch: 2.2.2", {"works_on": {"torch": "2.2.2"}}),
+        ("torch: ~~2.1.0~~ 2.2.0", {"torch": "2.2.0"}),
+        ("torch 2.2.2 \u2705\ntorch 2.3.0 \u274c", {"torch": "2.3.0"}),
+        ("Before:\ntorch==2.2.2\n\nAfter:\ntorch==2.3.0", {"torch": "2.3.0"}),
     ],
 )
 def test_prose_gives_what_it_ties_to_the_failure_or_to_what_works(text, expected):
@@ -137,6 +144,13 @@ def test_prose_gives_what_it_ties_to_the_failure_or_to_what_works(text, expected
         "I fixed it by removing a hook that torch 1.8 calls twice.",
         "I have an RTX 3090 and sometimes borrow a GTX 1080.",
         "I am using Windows Subsystem for Linux.",
+        "I am on ~~torch 2.1.0~~ (edit: wrong venv)",
+        "torch: 2.1.0 (worked), now 2.2.0 fails",
+        "torch: 2.1.0 - 2.3.0",
+        "torch: 2.2.2 \u2705",
+        "# torch==1.13.1\nnumpy==1.24.0",
+        '[project]\ndependencies = [\n  "torch==2.1.0",\n]',
+        "xFormers was built for:\n    PyTorch 2.0.1+cu118\n    Python  3.10.11 (you have 3.11.2)",
     ],
 )
 def test_advice_questions_examples_and_lookalikes_give_nothing(text):

@@ -15,6 +15,8 @@ _MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
 _SAMPLE = 4096
+_STRAY_NULS = 8
+"""A pasted log may hold a few. More mean binary data, or UTF-16 that was appended to UTF-8."""
 _CONTROLS = frozenset(range(32)) - frozenset(b"\a\b\t\n\v\f\r\x1a\x1b")
 
 
@@ -46,10 +48,11 @@ def decode(data: bytes, name: str) -> str:
     encoding = _encoding(data)
     text = data.decode(encoding, errors="replace")
     sample = text[:_SAMPLE]
-    if "\0" in text or sum(ord(character) in _CONTROLS for character in sample) > len(sample) // 50 + 1:
+    controls = sum(ord(character) in _CONTROLS for character in sample)
+    if text.count("\0") > _STRAY_NULS or controls > len(sample) // 50 + 1:
         raise InputError(f"{name} is not a text file.")
     # Files that were joined with `cat` have a byte order mark in the middle too.
-    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\ufeff", "").replace("\0", "\ufffd").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _encoding(data: bytes) -> str:
@@ -63,7 +66,7 @@ def _encoding(data: bytes) -> str:
     # A few bad bytes in a pasted log do not make the rest of it Windows-1252.
     text = data.decode(errors="replace")
     broken = text.count("\ufffd")
-    return "cp1252" if broken > sum(not character.isascii() for character in text) - broken else "utf-8"
+    return "cp1252" if broken > len(text) - len(text.encode("ascii", "ignore")) - broken else "utf-8"
 
 
 def _size(count: int) -> str:

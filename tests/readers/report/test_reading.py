@@ -152,10 +152,9 @@ def random_words(size):
         lambda size: "".join(f"step {n} on cuda:0 loss 0.{n} torch.Size([8])\n" for n in range(size // 45)),
         random_words,
         lambda size: "a" * size,
-        lambda size: "\n" * (size // 10),
         repeated_pieces,
     ],
-    ids=["training", "words", "one-line", "blank", "repeats"],
+    ids=["training", "words", "one-line", "repeats"],
 )
 def test_a_10_mb_log_takes_seconds_and_its_ends_are_read(make):
     text = f"{DUMP}\n{make(10**7)}\nRuntimeError: it broke\n"
@@ -163,6 +162,21 @@ def test_a_10_mb_log_takes_seconds_and_its_ends_are_read(make):
     report = read_report(text)
     assert time.process_time() - started < 15
     assert (report.failing.value(Field.TORCH), report.failing.value(Field.ERROR)) == ("2.5.1", "it broke")
+
+
+@pytest.mark.parametrize("piece", ["torch 1.7 ", "A100/", "wsl ", "works on torch 1.7 "])
+def test_lines_full_of_versions_take_little_time(piece):
+    text = (f"It works on {piece * 500}"[:2000] + "\n") * 20
+    started = time.process_time()
+    assert not read_report(text).failing.facts
+    assert time.process_time() - started < 4
+
+
+def test_50_mb_of_line_breaks_take_seconds_and_keep_the_line_numbers():
+    started = time.process_time()
+    report = read_report("\n" * 49_000_000 + DUMP)
+    assert time.process_time() - started < 15
+    assert (report.failing.fact(Field.TORCH).line.number, report.unread) == (49_000_001, 48_000_005)
 
 
 def test_a_dump_in_the_middle_of_a_long_log_is_read():

@@ -10,7 +10,7 @@ from itertools import groupby
 from torchbisect.readers.report.statements import Line
 
 _IMPORT = re.compile(r"\s*(?:import [\w.]+(?:(?: as|,) [\w.]+)*|from [\w.]+ import .*)\s*(?:#.*)?$")
-_IMPORTS_TORCH = re.compile(r"^\s*(?:import (?:[\w.]+, *){0,20}|from )torch\b", re.MULTILINE)
+_IMPORTS_TORCH = re.compile(r"^[ \t]*(?:import (?:[\w.]+, *){0,20}|from )torch\b", re.MULTILINE)
 _ONLY_VERSIONS = re.compile(r"\s*(?:import|from|#|$)|.*(?:__version__|\.version\b|is_available)")
 _STATEMENT = re.compile(r"(?:def|class|for|while|if|with|try)\b.*:$|[\w.]+(?: = |\()|@\w+[.(]|\s+\S")
 _LONGEST = 1000

@@ -22,12 +22,14 @@ WORKS = _words(
     r"|works|worked"
     r"|(?:(?:runs?|ran|is|was|are|trains?) )?(?:fine(?![ -]?tun)|ok(?:ay)?)"
     r"|(?:runs?|ran) (?:well|smoothly|correctly|normally)"
-    r"|succe(?:eds|eded|ssful(?:ly)?(?! installed))|passes|passed(?! to)|finishes|last good"
+    r"|succe(?:eds|eded|ssful(?:ly)?(?! installed))|passes|passed(?! to)|finishes|(?:last|known) good"
     rf"|(?:fix(?:es|ed)|(?:re)?solve[sd]|silences|cure[sd])(?: (?:it|(?:the|this|my) {_TROUBLE}))?"
     rf"|(?:{_TROUBLE} (?:is |was |has )?)?(?:go(?:es)? away|went away|gone|disappear(?:s|ed)?)"
     rf"|(?:no|without(?: any)?) (?:such )?{_TROUBLE}"
     r"|(?:\w{2,6}n'?t|not|unable to|cannot) (?:happen|occur|reproduce|repro|fail|crash|appear|see|have this|get this)"
-    rf"(?: (?:it|(?:the|this) {_TROUBLE}))?|funciona|funktioniert|fonctionne",
+    rf"(?: (?:it|(?:the|this) {_TROUBLE}))?"
+    r"|(?:never|no longer) (?:fail(?:s|ed)|crash(?:es|ed)|hangs|breaks|segfaults|happen(?:s|ed)|occurs)"
+    r"|funciona|funktioniert|fonctionne",
     r"正常|解决了|已解决|没有?问题|可以(?:运行|跑|了)|就好了|成功|動きま(?:す|した)|работает|정상",
 )
 FAILS = _words(
@@ -35,6 +37,8 @@ FAILS = _words(
     r"|wrong|nan|bad|regress\w+|happens?|occurs?|ends in|fehler|erreur|erro|falla",
     r"_STATUS_|报错|错误|失败|出错|エラー|ошибк|오류",
 )
+TICKED = re.compile(r"\((?:works|worked|working|ok|good|fine|passes)\)|[\u2705\u2713\u2714]", FLAGS)
+"""A row's value is marked as one that works."""
 SWITCHED = _words(
     r"cpu|cudnn\.\w+|torch\.backends\S*|disabl\w+|batch|smaller|single|fp32|float32|eager|tensorflow|keras|jax|sometimes"
 )
@@ -65,7 +69,7 @@ ADVICE = _words(
     r"|before|previous(?:ly)?|earlier|old(?:er)?|until|not (?:on|in|with|using|use|have)"
     r"|(?:don't|can't|cannot) (?:have|use|install)"
     r"|had to|have to|will|plan\w*|expects?|expected|another|other|also|same (?:\w+ )?(?:here|with|on|for)",
-    r"应该|建议|需要|要求|尝试|试|支持|请|你|您|作者|如果|是否|是不是|之前",
+    r"应该|建议|需要|要求|尝试|试|支持|请|你|您|作者|如果|是否|是不是|之前|[\u2705\u2713\u2714]",
 )
 """A value near these is not of the reporter's failing environment, whatever leads up to it."""
 DEMANDED = re.compile(
@@ -114,7 +118,8 @@ OTHER_MACHINE = _words(
 ELSEWHERE = _words(
     r"tr(?:y|ied)(?! to)|should|needs?|recommend\w*|suggest\w*|requir\w+|dependencies are|prerequisites?|readme|tested"
     r"|another|other|previous|old|had to|solution|workaround|(?:up|down)graded|(?:switched|changed) to|install"
-    r"|colleague\w*|friend\w*|authors?|their|saved|trained|exported",
+    r"|colleague\w*|friend\w*|authors?|their|saved|trained|exported|built for"
+    r"|^(?:#+ )?(?:before|good|expected environment):?$",
     "建议|要求",
 )
 """The listing that these announce is not of the failing environment."""

@@ -12,7 +12,9 @@ _ROW = re.compile(
 _NOISE = re.compile(r"[(\[][^()\[\]]*[)\]]|\bversions?\b|\bver\b|版本号?|\b(?:my|your|the)\b|[^\w/]|_")
 _NUMBERED_GPU = re.compile(r"GPU ?\[?(?P<indexes>\d{1,2}(?:,\d{1,2}){0,15})\]?(?::|  ) *(?P<name>\S.*)")
 _CUDNN_FILE = re.compile(r"(?:cuDNN version *: )?/\S{0,300}libcudnn\w{0,40}\.(?:so\.(?P<version>\d[\d.]*)|so|a)$")
-_SEVERAL = re.compile(r"(?:\bor|\band|\bto|[,/&~]|->)[ (]{0,2}v?\d{1,3}\.\d|^[\d.]+(?:\+(?!\w)| or )|^\[?e\.g", FLAGS)
+_SEVERAL = re.compile(
+    r"(?:\bor|\band|\bto|[,/&~]|->)[ (]{0,2}v?\d{1,3}\.\d|^[\d.]+(?:\+(?!\w)| or | ?- ?\d{1,2}\.\d)|^\[?e\.g", FLAGS
+)
 
 
 def _cuda_and_cudnn(text: str) -> Values:
@@ -39,7 +41,7 @@ def _gpus(text: str) -> Values:
 
 
 def _nvcc(text: str) -> Values:
-    return values.system_cuda(re.sub(r".*(?:release |cuda_)", "", text))
+    return values.system_cuda(re.sub(r"^.*(?:release |cuda_)", "", text))
 
 
 # Labels are compared in lower case, without brackets, punctuation, spaces or the word "version".

@@ -5,12 +5,14 @@ import re
 import unicodedata
 from collections import Counter
 
+from torchbisect.readers.credentials import without_credentials
 from torchbisect.readers.report.statements import Line
 
 # These two bound the work of every pattern in this package.
 _WIDTH = 2000
 _BUDGET = 100_000
 _REPEATS = 32
+_ROWS_AT_EACH_END = 500_000
 
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _TYPOGRAPHY = str.maketrans(
@@ -23,12 +25,11 @@ _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\
 _QUOTING = re.compile(r"^ {0,3}(?:>(?!>> ) ?)+")
 _FENCE = re.compile(r"\s*(?:`{3,}|~{3,})[\w+ -]{0,20}$")
 _LOG_PREFIX = re.compile(r"^(?:\[(?:rank|default)\d+\]:|\([\w ]{1,30} pid=\d+\)|\d{4}-\d\d-\d\dT[\d:.]{8,20}Z) ?")
-_LOGIN = re.compile(r"://[^/@ ]{1,300}@")
 _BULLET = re.compile(r"^(?:[-*+\u2022](?: +|(?=[A-Za-z]))|\d{1,2}[.)] +)(?:\[[ xX]\] )?")
 _LINK = re.compile(r"\[([^\[\]]{1,300})\]\((?:https?|vscode|file)[^()\s]{0,600}\)")
 _EXAMPLE = re.compile(r"[(\[]e\.?g\b[^()\[\]]{0,80}[)\]]", re.IGNORECASE)
 _MARKUP = re.compile(
-    r"\*\*|`|</?(?:details|summary|b|i|p|br|pre|code|strong|em|li|ul|h\d)\b[^<>]{0,40}>|\\(?=[_*\[\]]\W)"
+    r"~~[^~]{1,200}~~|\*\*|`|</?(?:details|summary|b|i|p|br|pre|code|strong|em|li|ul|h\d)\b[^<>]{0,40}>|\\(?=[_*\[\]]\W)"
 )
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _KEYWORD = re.compile("torch|cud|error|version|nvidia|gpu|python|^os")
@@ -36,17 +37,16 @@ _KEYWORD = re.compile("torch|cud|error|version|nvidia|gpu|python|^os")
 
 def read_lines(text: str) -> tuple[list[Line], int]:
     """The lines to read, and how many others were passed over."""
-    rows = list(enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1))
-    unread = 0
+    rows, unread = _rows(text.replace("\r\n", "\n").replace("\r", "\n"))
     if _size(rows) > 3 * _BUDGET:
         distinct = _without_repeats(rows)
         rows = _within_budget(distinct)
-        unread = len(distinct) - len(rows)
+        unread += len(distinct) - len(rows)
     lines = []
     fenced = commented = False
     for number, row in rows:
         raw = _INVISIBLE.sub("", _ESCAPE.sub("", row[:_WIDTH])).translate(_TYPOGRAPHY)
-        raw = _LOGIN.sub("://", _LOG_PREFIX.sub("", _QUOTING.sub("", raw)))
+        raw = without_credentials(_LOG_PREFIX.sub("", _QUOTING.sub("", raw)))
         unread += len(row) > _WIDTH
         if _FENCE.match(raw):
             fenced = not fenced
@@ -57,6 +57,15 @@ def read_lines(text: str) -> tuple[list[Line], int]:
         fenced ^= raw.count("```") == 1 and not commented
         lines.append(Line(number, _plain(shown), raw, fenced))
     return lines, unread
+
+
+def _rows(text: str) -> tuple[list[tuple[int, str]], int]:
+    """The numbered rows, and how many in the middle were left out: each costs far more memory than its text."""
+    count = text.count("\n") + 1
+    if count <= 2 * _ROWS_AT_EACH_END:
+        return list(enumerate(text.split("\n"), 1)), 0
+    head, tail = text.split("\n", _ROWS_AT_EACH_END)[:-1], text.rsplit("\n", _ROWS_AT_EACH_END)[1:]
+    return [*enumerate(head, 1), *enumerate(tail, count - len(tail) + 1)], count - len(head) - len(tail)
 
 
 def _without_comments(text: str, commented: bool) -> tuple[str, bool]:

@@ -17,6 +17,8 @@ _BARE = re.compile(
     r"(?:^ ?|(?:works|worked|fine|back|graded?|grading|reverting|not happen) )(?:on|in|with|under|to) v?(\d\.\d[\d.]*)",
     values.FLAGS,
 )
+_MOST_MENTIONS = 16
+"""A clause with more is a catalogue. Weighing each against the whole clause would also take quadratic time."""
 
 
 def sentences(text: str) -> list[str]:
@@ -45,7 +47,11 @@ def read_prose(line: Line, topic: Statement | None) -> Iterator[Statement]:
             mentions = find_mentions(clause) or _bare(clause, topic)
             blanked = _blanked(clause, mentions)
             for mention in mentions:
-                side = Side.ASIDE if is_aside else _side(clause, blanked, mention, listed)
+                side = (
+                    Side.ASIDE
+                    if is_aside or len(mentions) > _MOST_MENTIONS
+                    else _side(clause, blanked, mention, listed)
+                )
                 if side is None and _is_cure(said, at):
                     side = Side.ASIDE
                 for field, value in mention.stated:

@@ -25,6 +25,7 @@ _DUMP_MARK = re.compile(r"Is debug build|CUDA used to build PyTorch")
 _DUMP_BODY = re.compile(r"$|[^:]{1,45}:(?: |$)|[/\[=]|[A-Z]:\\|\w+=|(?:\S+ ?){1,4}$")
 _NEUTRAL = re.compile(
     r"[\W_]*$|Collecting environment|Traceback|(?:#+ )?(?:Name +Version|Package +Version|packages in)"
+    r"|(?:#+ ?|[\"'])[\w.-]+ ?==[\w.+ ]+[\"',]*$"  # A pin that is commented out, or stands in a project's list.
 )
 
 
@@ -101,8 +102,8 @@ class Scan:
 
     def _row(self, line: Line, stated: list[Statement]) -> list[Statement]:
         """A typed row may go on to other fields, or say that its value is the one that works."""
-        if prose.works(cues.NOT_WORKING.sub("fails", re.split(r"[(,;]", line.text)[0])) or re.search(
-            r"\((?:works|ok)\)", line.text
+        if prose.works(cues.NOT_WORKING.sub("fails", re.split(r"[(,;]", line.text)[0])) or cues.TICKED.search(
+            line.text
         ):
             return [replace(one, side=Side.ASIDE) for one in stated]
         fields = {one.field for one in stated}
