@@ -21,6 +21,10 @@ from torchbisect.reports.tables.scrub import scrub_command, scrubber
         ("Authorization: Bearer abc.def", "Authorization: Bearer <hidden>"),
         ("train.py --hf-token hf_abc --api-key=sk-1", "train.py --hf-token <hidden> --api-key=<hidden>"),
         ("Command ['up', '--password', 'hunter2'] failed", "Command ['up', '--password', '<hidden>'] failed"),
+        ("SECRET_KEY = abc, password='two words'", "SECRET_KEY = <hidden>, password='<hidden>'"),
+        ("Authorization: token abc", "Authorization: token <hidden>"),
+        (f"Invalid user hf_{'a' * 34}.", "Invalid user <hidden>."),
+        ("no answer from ada:hunter2@wheels.corp.example", "no answer from <address>"),
         ("g++ -I/home/ada/proj/include -L/mnt/team/lib", "g++ -I…/include -L…/lib"),
         ("\x1b[31mred\x1b[0m\x00", "red"),
     ],
@@ -39,7 +43,8 @@ def test_what_describes_a_machine_is_taken_out(text, left):
     ],
 )
 def test_what_explains_a_failure_stays(text, monkeypatch):
-    monkeypatch.setenv("TORCH_VERSION", "2.5.1+cu124")
+    monkeypatch.setenv("TORCH", "2.5.1+cu124")
+    monkeypatch.setenv("CUDNN_VERSION", "9.1.0.70")
     assert scrubber()(text) == text
 
 
@@ -49,10 +54,16 @@ def test_this_machines_name_and_variables_are_taken_out(monkeypatch):
     assert scrubber()("gpu-box: gpu-box.lab.example sent s3cr3t-value") == "<hidden>: <hidden> sent <hidden>"
 
 
-@pytest.mark.parametrize("unit", ["/a", '"/', "a://", "token=", "a"])
+@pytest.mark.parametrize("value", ["hunter2", "swordfish", "wJalr+/K7MDENG/bPxRfiCY"])
+def test_a_secret_variable_is_taken_out_whatever_it_looks_like(value, monkeypatch):
+    monkeypatch.setenv("INDEX_PASSWORD", value)
+    assert scrubber()(f"login%3A{value} refused") == "login%3A<hidden> refused"
+
+
+@pytest.mark.parametrize("unit", ["/a", '"/', "a://", "token=", "a", "a:", "a.", "sk-", "--", "?"])
 def test_long_output_takes_little_time(unit):
     start = time.process_time()
-    scrubber()(unit * 50_000)
+    scrubber()("'" + unit * 50_000)
     assert time.process_time() - start < 2
 
 

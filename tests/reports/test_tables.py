@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from markdown_it import MarkdownIt
 
 from simulated_logs import P6000, PASSED, V100, Simulated, every_status, raised, suite
+from simulation import BUG, PASS, Machine, line_of, search
 from torchbisect.analysis.rules import summarize
 from torchbisect.api.table import table
 from torchbisect.cli.main import main
@@ -17,6 +18,7 @@ from torchbisect.model.combination import Combination
 from torchbisect.model.errors import InputError
 from torchbisect.model.outcome import Ending
 from torchbisect.reports.tables import render_summary
+from torchbisect.reports.tables.table import Table
 
 
 @pytest.fixture
@@ -49,6 +51,20 @@ def test_markdown_tells_every_status_apart_without_colour(tmp_path):
         "4. `no such build`\n"
         "5. `mylib asks for torch<2.9`\n"
     )
+
+
+def test_an_inferred_cell_never_looks_like_a_measured_one():
+    versions = [f"2.{minor}.0" for minor in range(16)]
+    machine = Machine(lambda trial: BUG if trial.combination.torch in versions[8:] else PASS)
+    search(line_of(versions, good=0, bad=15), machine)
+    results = Table(summarize(machine.log))
+    measured = {seen.trial.combination.torch for seen in machine.observations}
+    marks = dict(line.replace("|", " ").split()[:2] for line in results.render().splitlines() if line[:4] == "| 2.")
+    assert {version: mark for version, mark in marks.items() if version not in measured} == {
+        version: "(fail)" if version in versions[8:] else "(pass)" for version in set(versions) - measured
+    }
+    skipped = ElementTree.fromstring(results.render("junit")).get("skipped")
+    assert int(skipped) == len(versions) - len(measured) > 0
 
 
 def test_an_axis_that_only_follows_torch_is_left_out_unless_asked_for(by_cudnn):

@@ -78,7 +78,7 @@ class _Live(_Plain):
             Text.assemble(self._spinner.render(now), f" {printable(activity)}  ", (f"{now - began:.0f} s", "dim"))  # type: ignore[arg-type]
             for activity, began in list(self._activities.values())
         ]
-        return Group(*lines, Text(self._outlook, style="bold"))
+        return Group(*lines, Text(printable(self._outlook), style="bold"))
 
     def _print(self, line: str) -> None:
         self._console.print(printable(line), style="dim", no_wrap=": " in line and line.startswith("torch "))

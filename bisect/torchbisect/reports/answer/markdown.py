@@ -8,11 +8,12 @@ from tabulate import tabulate
 from torchbisect.analysis.findings import Findings
 from torchbisect.model.counting import counted
 from torchbisect.model.trial import Observation
+from torchbisect.readers.credentials import without_credentials
 from torchbisect.reports.answer import verdict
 from torchbisect.reports.answer.changes import compare_link, function_diff
 from torchbisect.reports.answer.notes import notes
 from torchbisect.reports.answer.rows import experiments, searched
-from torchbisect.reports.tables.scrub import scrubber
+from torchbisect.reports.tables.scrub import Scrub, scrub_command, scrubber
 from torchbisect.reports.text import code, escaped, fenced
 
 _LONGEST_TEXT = 8000
@@ -24,34 +25,35 @@ def render_markdown(findings: Findings, dockerfiles: Mapping[str, str], source: 
 
 
 def _blocks(findings: Findings, dockerfiles: Mapping[str, str], source: str) -> Iterator[str]:
-    yield f"### {escaped(verdict.headline(findings))}"
+    scrub = scrubber()
+    yield f"### {escaped(scrub(verdict.headline(findings)))}"
     if findings.signature:
-        yield code(findings.signature)
+        yield code(scrub(findings.signature))
     if cause := verdict.cause(findings):
-        yield f"**Cause:** {escaped(cause)}"
+        yield f"**Cause:** {escaped(scrub(cause))}"
     headings, rows = searched(findings)
     if rows:
-        yield _table(headings, rows)
+        yield _table(headings, rows, scrub)
     if advice := verdict.advice(findings):
         yield "**Workarounds**, narrowest first:"
-        yield fenced("\n".join(advice))
+        yield fenced(scrub("\n".join(advice)))
     if remarks := notes(findings):
-        yield "\n".join(f"- {escaped(note)}" for note in remarks)
+        yield "\n".join(f"- {escaped(scrub(note))}" for note in remarks)
     if link := compare_link(findings):
         yield f"[What changed in torch]({link})"
     yield from _folded("The functions in the traceback that changed", function_diff(findings), "diff")
-    yield from _folded("The scenario", source, "python")
+    yield from _folded("The scenario", without_credentials(source), "python")
     if findings.example:
-        yield from _failure(findings.example)
+        yield from _failure(findings.example, scrub)
     if tried := experiments(findings):
         yield "<details><summary>Other changes that were tried</summary>"
-        yield _table(["change", "result", "", ""], tried)
+        yield _table(["change", "result", "", ""], tried, scrub)
         yield "</details>"
-    yield from _reproduction(findings, dockerfiles)
+    yield from _reproduction(findings, dockerfiles, scrub)
 
 
-def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    cells = [[escaped(cell) for cell in row] for row in rows]
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]], scrub: Scrub) -> str:
+    cells = [[escaped(scrub(cell)) for cell in row] for row in rows]
     return tabulate(cells, [escaped(heading) for heading in headings], tablefmt="github", disable_numparse=True)
 
 
@@ -63,8 +65,8 @@ def _folded(title: str, text: str, language: str = "text") -> Iterator[str]:
         yield "</details>"
 
 
-def _failure(example: Observation) -> Iterator[str]:
-    outcome, attested, scrub = example.outcome, example.attestation, scrubber()
+def _failure(example: Observation, scrub: Scrub) -> Iterator[str]:
+    outcome, attested = example.outcome, example.attestation
     yield from _folded("The failure", scrub(outcome.traceback or outcome.stderr or outcome.stdout))
     gpu = example.hardware.gpu
     facts = {
@@ -80,13 +82,14 @@ def _failure(example: Observation) -> Iterator[str]:
         "backend": example.backend,
         "image": example.image,
     }
-    yield from _folded("What that trial loaded", "\n".join(f"{key}: {value}" for key, value in facts.items() if value))
+    loaded = "\n".join(f"{key}: {value}" for key, value in facts.items() if value)
+    yield from _folded("What that trial loaded", scrub(loaded))
 
 
-def _reproduction(findings: Findings, dockerfiles: Mapping[str, str]) -> Iterator[str]:
-    commands = (verdict.reproduce(findings), shlex.join(findings.inquest.scale.question.command))
+def _reproduction(findings: Findings, dockerfiles: Mapping[str, str], scrub: Scrub) -> Iterator[str]:
+    commands = (verdict.reproduce(findings), findings.inquest.scale.question.command)
     yield "**Reproduce**"
-    yield fenced("\n".join(filter(None, commands)), "sh")
+    yield fenced("\n".join(shlex.join(scrub_command(words, scrub)) for words in commands if words), "sh")
     if dockerfiles:
         yield "With Docker alone: " + ", ".join(f"[{side}]({path})" for side, path in dockerfiles.items()) + "."
     cost = findings.cost

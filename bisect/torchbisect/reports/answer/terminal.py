@@ -1,5 +1,6 @@
 """The answer as a colleague's note."""
 
+import shlex
 import textwrap
 from pathlib import Path
 
@@ -25,7 +26,7 @@ def render_terminal(findings: Findings, report: Path | None) -> str:
         ("Workaround", verdict.advice(findings)),
         ("Note", notes(findings)),
         ("Changes", [compare_link(findings)]),
-        ("Reproduce", [verdict.reproduce(findings)]),
+        ("Reproduce", [shlex.join(verdict.reproduce(findings))]),
         ("Report", [report and str(report)]),
     ):
         lines += [f"{'' if index else label:<12}{text}" for index, text in enumerate(filter(None, texts))]

@@ -1,7 +1,5 @@
 """The answer in sentences."""
 
-import shlex
-
 from torchbisect.analysis.findings import Findings
 from torchbisect.analysis.lines import Status, Step
 from torchbisect.facts.failures import Nature
@@ -112,11 +110,11 @@ def advice(findings: Findings) -> list[str]:
     return lines
 
 
-def reproduce(findings: Findings) -> str | None:
+def reproduce(findings: Findings) -> list[str]:
+    """The words of the command that shows the failure, or none."""
     question = findings.inquest.scale.question
     if findings.failing is None:
-        return None
+        return []
     scenario = question.scenarios[0]
     command = ["python", scenario.script] if scenario.script else []
-    words = ["bisect", "shell", findings.failing.spec(), *question.options, "--", *command, *scenario.arguments]
-    return shlex.join(words)
+    return ["bisect", "shell", findings.failing.spec(), *question.options, "--", *command, *scenario.arguments]

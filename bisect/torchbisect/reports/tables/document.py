@@ -14,6 +14,7 @@ from torchbisect.model.lock import Lock
 from torchbisect.model.trial import Observation
 from torchbisect.reports.tables.scrub import Scrub, scrub_command, scrubber
 from torchbisect.reports.tables.words import confounded_words
+from torchbisect.reports.text import printable
 
 FORMAT = 1
 _LONGEST_TRACEBACK = 6000
@@ -24,7 +25,7 @@ def summary_json(summary: MatrixSummary) -> dict[str, Any]:
     scrub = scrubber()
     return {
         "format": FORMAT,
-        "title": summary.cells.title,
+        "title": printable(summary.cells.title),
         "status": summary.status,
         "counts": {status.value: count for status, count in summary.counts},
         "findings": [_finding(finding, scrub) for finding in summary.findings],
@@ -99,7 +100,7 @@ class _Document:
             "reason": self._scrub(cell.reason),
             "note": self._scrub(cell.note),
             "traceback": traceback_of(cell, self._scrub),
-            "metrics": dict(cell.metrics),
+            "metrics": {self._scrub(name): value for name, value in cell.metrics},
             "series": cell.metrics and self._series_name(*cell.series),
             "lock": cell.lock and self._lock(cell.lock),
             "attestation": cell.sample and self._attestation(cell.sample),
@@ -129,8 +130,11 @@ class _Document:
             machine = {"cpu": observation.hardware.cpu, "backend": observation.backend}
             machine |= {"gpu": gpu.name, "driver": gpu.driver} if gpu else {}
             loaded = msgspec.to_builtins(observation.attestation)
-            for name in loaded.keys() & {"libraries", "strays"}:
-                loaded[name] = [self._scrub(path) for path in loaded[name]]
+            for name, value in loaded.items():
+                if isinstance(value, str):
+                    loaded[name] = self._scrub(value)
+                elif not isinstance(value, bool):
+                    loaded[name] = list(map(self._scrub, value))
             self.attestations[key] = loaded | {name: value for name, value in machine.items() if value}
         return key
 

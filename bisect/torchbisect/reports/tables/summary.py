@@ -28,7 +28,7 @@ def render_objections(cells: Sequence[Cell], naming: Sequence[str], fail_on: str
     if not cells:
         return f"No {fail_on}."
     lines = [
-        f"  {cell.row} at {place_words(cell, naming)}: {result_words(cell)}; {_one_line(cell.reason)}".removesuffix(
+        f"  {_name(cell)} at {place_words(cell, naming)}: {result_words(cell)}; {_one_line(cell.reason)}".removesuffix(
             "; "
         )
         for cell in cells[:_SHOWN_FINDINGS]
@@ -46,7 +46,7 @@ def _finding(finding: Finding, summary: MatrixSummary) -> str:
         lines.append(("Also from" if index else "First", f"{where}   {_one_line(failure.first.reason)}"))
     if (more := len(finding.failures) - _SHOWN_FAILURES) > 0:
         lines.append(("", f"and {more} more signatures"))
-    return "\n".join([finding.first_failing.row, *(f"  {label:<10} {text}" for label, text in lines)])
+    return "\n".join([_name(finding.first_failing), *(f"  {label:<10} {text}" for label, text in lines)])
 
 
 def _doubts(summary: MatrixSummary) -> list[str]:
@@ -55,7 +55,7 @@ def _doubts(summary: MatrixSummary) -> list[str]:
     for cell in summary.cells.cells:
         text = cell.note or ("" if cell.trials or cell.status.startswith("inferred") else cell.reason)
         if text and not cell.test:
-            doubts.setdefault((cell.status, text), []).append(f"{cell.row} at {place_words(cell, summary.naming)}")
+            doubts.setdefault((cell.status, text), []).append(f"{_name(cell)} at {place_words(cell, summary.naming)}")
     lines = [
         f"{cells[0]}{f' and {len(cells) - 1} more' * (len(cells) > 1)}: {status.replace('-', ' ')}; {_one_line(text)}"
         for (status, text), cells in doubts.items()
@@ -63,6 +63,11 @@ def _doubts(summary: MatrixSummary) -> list[str]:
     if (more := len(lines) - 2 * _SHOWN_FAILURES) > 0:
         lines[2 * _SHOWN_FAILURES :] = [f"{more} more reasons are in `bisect table`."]
     return ["\n".join(lines)] if lines else []
+
+
+def _name(cell: Cell) -> str:
+    """A suite names its own tests, and must not be able to start a line of the summary."""
+    return " ".join(cell.row.split())
 
 
 def _one_line(text: str) -> str:
