@@ -1,12 +1,16 @@
+import os
 import threading
+from pathlib import Path
 
 import pytest
 
 from locking import age, whole_channel
+from standins.channel import Channel
 from standins.packages import conda_package
 from torchbisect.catalog import conda
 from torchbisect.catalog.libraries import cuda_of_build
 from torchbisect.model.errors import InputError, MachineryError, UnbuildableError
+from torchbisect.model.lock import Kind, Package
 
 
 @pytest.fixture
@@ -107,3 +111,35 @@ def test_a_channels_token_is_sent_and_never_stored(open_catalog, served, tmp_pat
     address = catalog.locate(packages[0])
     assert ("s3cret" in address, catalog.http().get(address).ok) == (False, True)
     assert [path for path in tmp_path.rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()] == []
+
+
+def test_a_refusal_and_a_cut_that_pass_are_retried(open_catalog, served, tmp_path):
+    catalog = open_catalog(channels=(served.url,))
+    packages = conda.solve(catalog, ["tool"])
+    served.fail(429, "bz2$", times=1)
+    served.cut("bz2$", times=1)
+    conda.install(catalog, packages, tmp_path / "prefix", tmp_path / "packages")
+    assert (tmp_path / "prefix/share/tool").read_text() == "hello"
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_cached_repodata_that_is_damaged_is_fetched_again(open_catalog, served, tmp_path, sharded):
+    served.sharded = sharded
+    catalog = open_catalog(cache=tmp_path, channels=(served.url,))
+    packages = conda.solve(catalog, ["tool"])
+    assert bool(list(tmp_path.rglob("*.msgpack"))) == sharded
+    for file in filter(Path.is_file, (tmp_path / "repodata").rglob("*")):
+        os.truncate(file, file.stat().st_size // 2)
+    assert conda.solve(catalog, ["tool"]) == packages
+
+
+def test_an_earlier_channel_wins_however_the_later_is_spelt(open_catalog, served):
+    with Channel([conda_package("tool", "2.0", {})]) as later:
+        catalog = open_catalog(channels=(served.url, later.url.replace("/standins", "/./standins")))
+        assert [record.version for record in conda.records(catalog, "tool")] == ["1.0"]
+
+
+def test_a_file_that_was_withdrawn_is_not_blamed_on_the_network(open_catalog, served, tmp_path):
+    withdrawn = Package("tool", "0.9", Kind.CONDA, "tool-0.9-0.tar.bz2")
+    with pytest.raises(MachineryError, match=r"^No channel has the locked file tool-0\.9.* --fresh"):
+        conda.install(open_catalog(channels=(served.url,)), [withdrawn], tmp_path / "prefix", tmp_path / "packages")

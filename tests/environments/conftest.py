@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from standins.packages import wheel
+from standins.packages import conda_package, wheel
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.libraries import labelled
 from torchbisect.environments.store import Store
@@ -66,3 +66,21 @@ def bench(tmp_path, own_index, standins, monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.delenv("BISECT_CACHE_LIMIT", raising=False)
     return Bench(root, own_index)
+
+
+@pytest.fixture
+def conda_lock(bench, own_channel):
+    # A channel with a Python of its own needs no other beside it.
+    own_channel.add(conda_package("python", "3.11.0", {}))
+    bench.store = bench.open(channels=(own_channel.url,))
+
+    def lock(*built):
+        own_channel.add(*built)
+        records = [(package.filename, package.record) for package in built]
+        packages = [
+            Package(r["name"], r["version"], Kind.CONDA, file, r["sha256"], r["size"], r["build"], r["subdir"])
+            for file, r in records
+        ]
+        return Lock("", Source.CONDA, "", tuple(packages))
+
+    return lock

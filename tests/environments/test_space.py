@@ -5,7 +5,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from standins.packages import wheel
+from standins.packages import conda_package, wheel
 from torchbisect.api.cache import cache
 from torchbisect.environments.sizes import read_size
 from torchbisect.environments.space import Space
@@ -80,6 +80,24 @@ def test_a_disk_that_fills_during_a_build_is_explained_and_left_clean(bench, sma
     with pytest.raises(MachineryError, match="is full"):
         bench.build(bench.lock(wheel("one", "1.0", {"zeros": bytes(20_000_000)})))
     assert os.listdir(small_disk / "environments") + os.listdir(small_disk / "wheels") == []
+
+
+def test_a_disk_that_fills_during_a_conda_build_is_explained_and_left_clean(bench, conda_lock, own_channel, small_disk):
+    lock = conda_lock(conda_package("one", "1.0", {"zeros": bytes(20_000_000)}))
+    with pytest.raises(MachineryError, match="is full"), bench.open(small_disk, channels=(own_channel.url,)).use(lock):
+        pass
+    assert os.listdir(small_disk / "environments") + list(small_disk.glob("conda/*one*")) == []
+
+
+def test_what_the_first_import_wrote_to_a_full_disk_is_not_kept(bench, small_disk):
+    def finish(environment):
+        # A file system keeps some blocks for root, so the seal may fit where a container's files did not.
+        (environment.bytecode / "one.pyc").write_bytes(bytes(Space(small_disk).free() - 50_000))
+
+    bench.store = bench.open(small_disk)
+    with pytest.raises(MachineryError, match="is full"):
+        bench.build(bench.lock(wheel("one", "1.0")), finish)
+    assert os.listdir(small_disk / "environments") == []
 
 
 def test_what_cannot_fit_on_the_disk_is_refused_before_the_download(bench):

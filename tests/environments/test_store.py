@@ -15,10 +15,11 @@ from standins.packages import conda_package, wheel
 from torchbisect.catalog import conda
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.environments import store as store_module
+from torchbisect.environments.space import Space
 from torchbisect.environments.store import Store
 from torchbisect.model.combination import Source
 from torchbisect.model.errors import MachineryError
-from torchbisect.model.lock import Indexes, Kind, Lock, Package
+from torchbisect.model.lock import Indexes, Lock
 from torchbisect.model.progress import Progress
 
 BUILD = """
@@ -229,6 +230,17 @@ def test_another_commands_environment_is_never_evicted(bench, monkeypatch):
         assert not bench.build(theirs).built
 
 
+def test_pruning_spares_what_another_command_has_fetched_for_its_build(bench):
+    lock = bench.lock(bench.heavy("slow"), wheel("quick", "1.0"))
+    bench.index.stall("slow.*whl")
+    with start_command(lock) as command:
+        until(lambda: list(bench.root.glob("wheels/quick-*.seal")))
+        Space(bench.root).prune(0)
+        bench.index.heal()
+        assert command.communicate()[0] == "ready\n"
+    assert (bench.build(lock).built, len(bench.index.downloads())) == (False, 2)
+
+
 def test_threads_that_evict_each_other_always_get_whole_environments(bench, monkeypatch):
     monkeypatch.setenv("BISECT_CACHE_LIMIT", "300kB")
     shared = bench.heavy("shared", 50_000)
@@ -251,22 +263,12 @@ def test_a_store_that_cannot_be_written_is_explained(bench, tmp_path):
         pass
 
 
-@pytest.fixture
-def conda_lock(bench, own_channel):
-    # A channel with a Python of its own needs no other beside it.
-    own_channel.add(conda_package("python", "3.11.0", {}))
-    bench.store = bench.open(channels=(own_channel.url,))
-
-    def lock(*built):
-        own_channel.add(*built)
-        records = [(package.filename, package.record) for package in built]
-        packages = [
-            Package(r["name"], r["version"], Kind.CONDA, file, r["sha256"], r["size"], r["build"], r["subdir"])
-            for file, r in records
-        ]
-        return Lock("", Source.CONDA, "", tuple(packages))
-
-    return lock
+def test_a_conda_package_whose_bytecode_was_tidied_away_is_fetched_again(bench, conda_lock):
+    one = conda_package("one", "1.0", {"lib/one.py": "", "lib/__pycache__/one.pyc": "code"})
+    first, second = conda_lock(one), conda_lock(one, conda_package("two", "1.0", {}))
+    bench.build(first)
+    shutil.rmtree(next(bench.root.glob("conda/one-*/lib/__pycache__")))
+    assert (bench.build(second).prefix / "lib/__pycache__/one.pyc").read_text() == "code"
 
 
 def test_conda_packages_are_shared_and_fetched_again_when_changed(bench, own_channel, conda_lock):
@@ -326,13 +328,15 @@ def test_a_torn_seal_counts_as_none_and_is_swept(bench):
     assert bench.left("environments") == [other.id, f"{other.id}.seal"]
 
 
-def test_a_pip_environment_has_an_interpreter_of_its_own_and_runs_its_scripts(bench, store):
+@pytest.mark.parametrize("path", ["plain", pytest.param("odd", marks=pytest.mark.slow)])
+def test_a_pip_environment_has_an_interpreter_of_its_own_and_runs_its_scripts(bench, store, path):
     catalog = Catalog(Indexes(), store / "catalog", Progress())
     files = {
         "tool.py": "import ssl, sys, sysconfig\ndef main(): print(sys.prefix, sysconfig.get_config_var('LIBDIR'))",
         "tool-1.0.dist-info/entry_points.txt": "[console_scripts]\ntool = tool:main\n",
     }
     packages = (*conda.solve(catalog, ["python 3.11.*"]), bench.package(wheel("tool", "1.0", files)))
-    with Store(store, catalog, Progress()).use(Lock("", Source.PIP, "3.11", packages)) as environment:
+    root = store if path == "plain" else bench.root
+    with Store(root, catalog, Progress()).use(Lock("", Source.PIP, "3.11", packages)) as environment:
         output = subprocess.check_output([environment.prefix / "bin/tool"], env={"PYTHONDONTWRITEBYTECODE": "1"})
     assert output.decode() == f"{environment.prefix} {environment.prefix}/lib\n"

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from torchbisect.model.errors import InputError
 
@@ -23,7 +23,16 @@ def as_address(text: str) -> str:
     if not valid:
         shown = re.sub(r"://.*@", "://", text)
         raise InputError(f"{redact(shown)} is not an http, https or file address.")
-    return text if parts.path.endswith(".html") else text.rstrip("/") + "/"
+    if login := parts.netloc.rpartition("@")[0]:
+        # A space in a password would split a list of addresses, and escape `redact`.
+        text = text.replace(login, quote(login, safe="%:"), 1)
+    return text if parts.query or parts.path.endswith(".html") else text.rstrip("/") + "/"
+
+
+def login_of(address: str) -> tuple[str, str] | None:
+    """The user and the password. A token may stand alone, as the user."""
+    parts = urlsplit(address)
+    return None if parts.username is None else (unquote(parts.username), unquote(parts.password or ""))
 
 
 def local_path(address: str) -> Path | None:

@@ -15,6 +15,7 @@ from torchbisect.catalog.addresses import as_address, local_path, redact
 from torchbisect.catalog.children import run_child
 from torchbisect.catalog.conda_jobs import (
     CHANNELS_VARIABLE,
+    WITHDRAWN,
     Install,
     Job,
     ListNames,
@@ -25,6 +26,7 @@ from torchbisect.catalog.conda_jobs import (
     Solve,
     Task,
 )
+from torchbisect.catalog.disk import disk_full
 from torchbisect.catalog.memo import DAY, FOREVER, HOUR
 from torchbisect.catalog.sources import SOURCES
 from torchbisect.model.digest import digest
@@ -37,6 +39,9 @@ if TYPE_CHECKING:
 DEFAULT_CHANNEL = "conda-forge"
 _ATTEMPTS = 3
 _LONGEST = 500
+_DISK_FULL = re.compile(r"os error (28|122)\b")
+_CUT_SHORT = re.compile(r"error (decoding response|reading a) body")
+"""rattler repeats a request that is refused, but not a download that breaks off."""
 _ALIAS = "import os, rattler; print(rattler.Channel('x').base_url.removesuffix('x/'), flush=True); os._exit(0)"
 
 
@@ -140,6 +145,10 @@ def _ask(catalog: "Catalog", urls: tuple[str, ...], task: Task, stop: threading.
         job = Job(task, str(stamp.parent), fetch, settings.offline, settings.timeout)
         with catalog.progress.doing("Reading the conda channels") if fetch else contextlib.nullcontext():
             reply = _run(catalog, urls, job, stop)
+            if reply.no_repodata and _drop_damaged_shards(stamp.parent):
+                reply = _run(catalog, urls, job, stop)
+        if _DISK_FULL.search(reply.failure + reply.no_repodata):
+            raise disk_full(catalog.cache.parent)
         if reply.failure:
             raise MachineryError(f"conda packages could not be fetched or installed: {_brief(reply.failure)}.")
         if not reply.no_repodata:
@@ -152,7 +161,22 @@ def _ask(catalog: "Catalog", urls: tuple[str, ...], task: Task, stop: threading.
     where = ", ".join(map(redact, urls))
     if settings.offline:
         raise MachineryError(f"The conda channel {where} is not cached, and --offline forbids fetching it.")
+    if reasons[True].startswith(WITHDRAWN):
+        raise MachineryError(f"{reasons[True]} now. Delete {catalog.cache} and run again with --fresh.")
     raise MachineryError(f"Cannot read the conda channel {where} ({reasons[True]}): check the network and settings.")
+
+
+def _drop_damaged_shards(repodata: Path) -> bool:
+    """rattler checks the rest of its cache, but would fail on such a file for ever. Tells whether there was one."""
+    dropped = False
+    for shard in repodata.glob("shards-*/*.msgpack"):
+        with contextlib.suppress(OSError):
+            try:
+                msgspec.msgpack.decode(shard.read_bytes(), type=dict[str, msgspec.Raw])
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                shard.unlink()
+                dropped = True
+    return dropped
 
 
 def _run(catalog: "Catalog", urls: tuple[str, ...], job: Job, stop: threading.Event | None) -> Reply:
@@ -163,10 +187,12 @@ def _run(catalog: "Catalog", urls: tuple[str, ...], job: Job, stop: threading.Ev
             finished = run_child([sys.executable, "-Pm", "torchbisect.catalog.conda_child"], variables, folder, stop)
             if finished.returncode == 0:
                 reply = msgspec.json.decode((folder / "reply.json").read_bytes(), type=Reply)
-                if not reply.stalled:
+                if not (reply.stalled or _CUT_SHORT.search(reply.failure)):
                     return reply
     if finished.returncode:
         raise MachineryError(f"py-rattler keeps dying (status {finished.returncode}): {_brief(finished.stderr)}")
+    if reply.failure:
+        return reply
     return Reply(failure="the download stalls") if isinstance(job.task, Install) else Reply(no_repodata="it stalls")
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import msgspec
 import rattler
@@ -19,10 +19,11 @@ from rattler import GenericVirtualPackage, PackageName, RepoDataRecord, Subdir, 
 from rattler.exceptions import InvalidMatchSpecError, SolverError
 from rattler.networking import AddHeadersMiddleware, AuthenticationMiddleware, MirrorMiddleware, RetryMiddleware
 
-from torchbisect.catalog.addresses import TOKEN, redact, without_login
+from torchbisect.catalog.addresses import TOKEN, login_of, redact, without_login
 from torchbisect.catalog.conda_jobs import (
     CHANNELS_VARIABLE,
     SUBDIRS,
+    WITHDRAWN,
     Install,
     Job,
     ListNames,
@@ -50,19 +51,19 @@ class _Channels:
     def __init__(self, job: Job) -> None:
         # rattler writes the addresses that it is given into its cache and into conda-meta.
         self._secret = os.environ[CHANNELS_VARIABLE].split()
-        self._urls = list(map(redact, self._secret))
-        tokens = {redact(url): [without_login(url)] for url in self._secret if TOKEN.search(url)}
+        # In rattler's own spelling, with which the address of each record begins.
+        self._urls = [rattler.Channel(redact(url)).base_url for url in self._secret]
+        pairs = zip(self._urls, self._secret, strict=True)
+        tokens = {url: [without_login(secret)] for url, secret in pairs if TOKEN.search(secret)}
         signing = (AddHeadersMiddleware(self._login), MirrorMiddleware(tokens), AuthenticationMiddleware())
         self.client = rattler.Client([RetryMiddleware(_RETRIES), *signing])
         config = rattler.SourceConfig(cache_action="cache-or-fetch" if job.fetch else "force-cache-only")
         self._gateway = rattler.Gateway(Path(job.repodata), config, client=self.client)
 
     def _login(self, host: str, path: str) -> dict[str, str] | None:
-        for url in self._secret:
-            parts = urlsplit(url)
-            if parts.username is not None and parts.hostname == host and path.startswith(urlsplit(redact(url)).path):
-                login = unquote(f"{parts.username}:{parts.password or ''}")
-                return {"Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
+        for url, parts in zip(self._secret, map(urlsplit, self._urls), strict=True):
+            if (login := login_of(url)) and parts.hostname == host and path.startswith(parts.path):
+                return {"Authorization": f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"}
         return None
 
     async def names(self) -> list[str]:
@@ -202,7 +203,7 @@ async def _install(channels: _Channels, task: Install, offline: bool) -> Reply:
     for package in task.packages:
         record = next((one for one in offered.get(package.name, ()) if one.file_name == package.filename), None)
         if record is None or (record.sha256 or b"").hex() != package.sha256:
-            return Reply(no_repodata=f"no channel has the locked file {package.filename}")
+            return Reply(no_repodata=f"{WITHDRAWN} {package.filename}")
         cached = Path(task.package_cache, f"{package.name}-{package.version}-{package.build}").is_dir()
         if offline and not cached and not record.url.startswith("file:"):
             return Reply(failure=f"{package.filename} is not cached, and --offline forbids fetching it")

@@ -10,6 +10,7 @@ from torchbisect.model.lock import Kind, Package
 SUBDIRS = ("linux-aarch64" if MACHINE == "aarch64" else "linux-64", "noarch")
 CHANNELS_VARIABLE = "BISECT_CHANNELS"
 """The addresses of the channels may hold credentials, so they pass in a variable and not in a file."""
+WITHDRAWN = "No channel has the locked file"
 
 
 class Record(Struct, frozen=True, omit_defaults=True):

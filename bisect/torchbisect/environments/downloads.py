@@ -1,5 +1,7 @@
 """The cache of unpacked packages, which environments link to. No package is fetched twice, by any process."""
 
+import json
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -10,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from torchbisect.environments.download import downloaded
 from torchbisect.environments.slots import Area, Part, Seal, Slot, check, held
-from torchbisect.environments.tree import Tree
+from torchbisect.environments.tree import BYTECODE, Tree
 from torchbisect.environments.unpacking import BadWheelError, unpack
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import Package
@@ -105,11 +107,20 @@ class Downloads:
 def _find(slot: Slot, package: Package) -> Cached | None:
     """The package if it is there and unchanged. Otherwise the slot is left empty."""
     seal = slot.seal()
-    if seal and seal.sha256 == package.sha256 and (tree := slot.intact(seal.own)):
+    if seal and seal.sha256 == package.sha256 and (tree := slot.intact(seal.own)) and _has_bytecode(slot):
         slot.touch()
         return Cached(package, tree, seal.own, downloaded=False)
     slot.empty()
     return None
+
+
+def _has_bytecode(slot: Slot) -> bool:
+    """A seal leaves `__pycache__` out, and tools that tidy a disk delete it, but rattler links every listed file."""
+    listing = slot.folder / "info" / "paths.json"
+    if slot.area is not Area.CONDA or not listing.is_file():
+        return True
+    paths = (entry["_path"] for entry in json.loads(listing.read_bytes())["paths"])
+    return all(os.path.lexists(f"{slot.folder}/{path}") for path in paths if BYTECODE in path)
 
 
 def _seal(slot: Slot, package: Package) -> Cached:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 import platformdirs
 
+from torchbisect.catalog.disk import disk_full
 from torchbisect.environments.bytecode import seed_bytecode
 from torchbisect.environments.contents import title
 from torchbisect.environments.downloads import Downloads
@@ -35,6 +36,7 @@ Finish = Callable[[Environment], None]
 _GROWTH = {Kind.WHEEL: 2.0, Kind.CONDA: 4.5}
 """Unpacked size over download size. Whole environments measure 1.6 to 1.8 for wheels, and about 4.5 for conda."""
 _PATIENCE_SECONDS = 10
+_FULL_BYTES = 1 << 20
 
 
 def store_root() -> Path:
@@ -156,10 +158,7 @@ class Store:
 
     def _explain(self, error: OSError) -> MachineryError:
         if error.errno in {errno.ENOSPC, errno.EDQUOT}:
-            return MachineryError(
-                f"The disk of {self.root} is full. Free some space (`bisect cache prune`), "
-                "or set BISECT_CACHE to a folder on another disk."
-            )
+            return disk_full(self.root)
         return MachineryError(f"Could not build in the store {self.root}: {error}. BISECT_CACHE chooses its folder.")
 
 
@@ -187,6 +186,9 @@ def _complete(slot: Slot, lock: Lock, installation: Installation, finish: Finish
         finish(_environment(slot, lock, installation.access))
         # A cancelled `finish` may have returned early.
         check(stop)
+        # On a full disk Python leaves bytecode cut short, without a word, and each later import fails on it.
+        if Space(slot.root).free() < _FULL_BYTES:
+            raise disk_full(slot.root)
     tree, own = slot.measure()
     if name := tree.changed_since(installation.wheels):
         raise MachineryError(f"Something wrote into {name!r} while {title(lock)} was being built. Run it again.")
