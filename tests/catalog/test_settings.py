@@ -1,7 +1,10 @@
+import os
+
 import pytest
 
 from torchbisect.catalog.addresses import redact
 from torchbisect.catalog.settings import read_settings
+from torchbisect.catalog.sources import SOURCES
 from torchbisect.model.errors import InputError
 from torchbisect.model.lock import Indexes
 
@@ -65,3 +68,21 @@ def test_a_place_that_cannot_be_is_refused(given):
 def test_redaction_removes_logins_tokens_and_queries():
     text = "at https://u:p@ss@h.invalid/t/tk-1/main/x.json?sig=1 and more"
     assert redact(text) == "at https://h.invalid/main/x.json and more"
+
+
+def test_a_flat_index_of_uvs_is_a_page_of_links(tmp_path):
+    write(tmp_path / ".config/uv/uv.toml", '[[index]]\nurl = "https://a.invalid/wheels"\nformat = "flat"\n')
+    settings = read_settings(Indexes())
+    assert (settings.extra_indexes, settings.find_links) == ((), ("https://a.invalid/wheels/",))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [(".config/uv/uv.toml", "system-certs = true"), (".condarc", "ssl_verify: truststore")]
+)
+def test_the_systems_authorities_are_trusted_where_uv_or_conda_is_told_to(tmp_path, monkeypatch, name, text):
+    for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    assert read_settings(Indexes()).authority is None
+    write(tmp_path / name, text)
+    assert read_settings(Indexes()).authority in SOURCES.system_authorities

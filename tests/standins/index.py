@@ -36,6 +36,10 @@ class Index(Server):
         """What makes this the default index, and PyTorch's own too."""
         return {"PIP_INDEX_URL": self.url, "UV_DEFAULT_INDEX": self.url, "BISECT_PYTORCH_INDEX": self.pytorch_url}
 
+    def absent(self, path):
+        """PyTorch's own indexes forbid what they do not have. A private mirror of them does not."""
+        return 403 if path.startswith("/whl") and not self._credentials else 404
+
     def content(self, path, accept):
         if path.startswith("/whl"):
             return _pytorch(path)

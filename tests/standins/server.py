@@ -2,6 +2,8 @@
 
 import base64
 import re
+import select
+import socket
 import sys
 import threading
 from dataclasses import dataclass
@@ -25,6 +27,8 @@ class Server:
         self.requests = []
         """(method, path, Range header) of every request so far."""
         self.ranges = True
+        self.ranges_from_end = True
+        """False refuses `bytes=-N`, as PyPI's file host does."""
         self._faults = []
         self._credentials = None
         self._lock = threading.Lock()
@@ -47,6 +51,10 @@ class Server:
     def content(self, path, accept):
         """The type and the bytes at a path, or None."""
         raise NotImplementedError
+
+    def absent(self, path):
+        """The status of a path that has no content."""
+        return 404
 
     def fail(self, status, pattern="", times=None):
         self._faults.append(_Fault(status, pattern, times))
@@ -89,6 +97,15 @@ class Server:
         return _Fault("", "", None)
 
 
+class Proxy(Server):
+    """Tunnels to the stand-ins that it is given, and nowhere else. `demand` makes it ask for a login."""
+
+    def __init__(self, *servers):
+        super().__init__()
+        self.url = self.root
+        self.ports = {server._http.server_port for server in servers}
+
+
 class _Http(ThreadingHTTPServer):
     request_queue_size = 128
 
@@ -111,13 +128,15 @@ class _Handler(BaseHTTPRequestHandler):
             return self._head(fault.kind, 0, {"Retry-After": "0"} if fault.kind == 429 else {})
         found = server.content(path, self.headers["Accept"] or "")
         if found is None:
-            return self._head(404, 0, {})
+            return self._head(server.absent(path), 0, {})
         kind, body = found
         if fault.kind == "corrupt":
             # In a zip, this byte is part of the first entry's time.
             body = body[:10] + bytes([body[10] ^ 1]) + body[11:]
         status, headers = 200, {"Content-Type": kind} | ({"Accept-Ranges": "bytes"} if server.ranges else {})
         if server.ranges and (span := re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers["Range"] or "")):
+            if not span[1] and not server.ranges_from_end:
+                return self._head(501, 0, {})
             size = len(body)
             first = int(span[1]) if span[1] else max(size - int(span[2]), 0)
             last = min(int(span[2]), size - 1) if span[1] and span[2] else size - 1
@@ -134,6 +153,21 @@ class _Handler(BaseHTTPRequestHandler):
         return None
 
     do_HEAD = do_GET
+
+    def do_CONNECT(self):
+        proxy, port = self.server.owner, int(self.path.rpartition(":")[2])
+        proxy.requests.append((self.command, self.path, None))
+        if proxy._credentials not in (None, self.headers["Proxy-Authorization"]):
+            return self._head(407, 0, {})
+        if port not in proxy.ports:
+            return self._head(403, 0, {})
+        with socket.create_connection(("127.0.0.1", port)) as far:
+            self.send_response(200)
+            self.end_headers()
+            other = {far: self.connection, self.connection: far}
+            while data := (ready := select.select(list(other), [], [])[0][0]).recv(1 << 16):
+                other[ready].sendall(data)
+        return None
 
     def _head(self, status, length, headers):
         self.send_response(status)

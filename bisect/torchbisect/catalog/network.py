@@ -1,24 +1,26 @@
 """HTTP with the user's proxy, certificate authority and credentials."""
 
+import hashlib
 import time
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Mapping
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
 from requests.auth import HTTPBasicAuth
-from requests.utils import get_auth_from_url, should_bypass_proxies
+from requests.utils import should_bypass_proxies
 from urllib3.exceptions import ProtocolError, ReadTimeoutError
 from urllib3.util import Retry
 
-from torchbisect.catalog.addresses import TOKEN, redact, without_login
+from torchbisect.catalog.addresses import TOKEN, login_of, redact, without_login
 from torchbisect.catalog.settings import Settings
 from torchbisect.model.errors import MachineryError
 
-RETRIES = 4
+ABSENT = (404, 410)
+_RETRIES = 4
 _RETRY = Retry(
-    total=RETRIES,
+    total=_RETRIES,
     connect=1,
     read=2,
     other=0,
@@ -27,11 +29,13 @@ _RETRY = Retry(
     raise_on_status=False,
     retry_after_max=60,
 )
+_Value = TypeVar("_Value")
 
 
 def _origin(url: str) -> str:
     parts = urlsplit(without_login(url))
-    return f"{parts.scheme}://{parts.netloc}"
+    usual_port = ":443" if parts.scheme == "https" else ":80"
+    return f"{parts.scheme}://{parts.netloc.lower().removesuffix(usual_port)}"
 
 
 class _Adapter(HTTPAdapter):
@@ -50,7 +54,7 @@ class _Adapter(HTTPAdapter):
         same_host = [address for address in self._addresses if _origin(address) == _origin(url)]
         # One host may serve several indexes with different logins: the one that holds the file comes last.
         for address in sorted(same_host, key=lambda address: url.startswith(redact(address))):
-            if any(login := get_auth_from_url(address)):
+            if login := login_of(address):
                 HTTPBasicAuth(*(part.encode() for part in login))(signed)
             if TOKEN.search(address) and url.startswith(redact(address)):
                 signed.url = url.replace(redact(address), without_login(address), 1)
@@ -72,42 +76,72 @@ def open_session(settings: Settings, addresses: Iterable[str]) -> requests.Sessi
     return session
 
 
-def fetch(session: requests.Session, url: str, headers: Mapping[str, str]) -> requests.Response | None:
-    """The whole response, or None if there is no such page."""
-    for attempt in range(RETRIES + 1):
+def fetch(
+    session: requests.Session, url: str, headers: Mapping[str, str], absent: Container[int] = ABSENT
+) -> requests.Response | None:
+    """The whole response, or None if its status says that there is no such page."""
+
+    def read(response: requests.Response) -> requests.Response:
+        if "Range" in headers and response.status_code != 206:
+            raise MachineryError(f"{_origin(url)} does not serve parts of files.")
+        _ = response.content
+        return response
+
+    return _get(session, url, headers, absent, read)
+
+
+def measure(session: requests.Session, url: str) -> tuple[str, int]:
+    """A file's sha256 and size."""
+
+    def read(response: requests.Response) -> tuple[str, int]:
+        sha256, size = hashlib.sha256(), 0
+        for chunk in response.iter_content(1 << 20):
+            sha256.update(chunk)
+            size += len(chunk)
+        return sha256.hexdigest(), size
+
+    if found := _get(session, url, {}, ABSENT, read):
+        return found
+    raise MachineryError(f"{redact(url)} is listed by its index, and is not there.")
+
+
+def _get(
+    session: requests.Session,
+    url: str,
+    headers: Mapping[str, str],
+    absent: Container[int],
+    read: Callable[[requests.Response], _Value],
+) -> _Value | None:
+    for attempt in range(_RETRIES + 1):
         try:
             response = session.get(without_login(url), headers=headers, stream=True)
         except requests.RequestException as error:
-            raise unreachable(url, _cause(error)) from None
+            raise _unreachable(url, _cause(error)) from None
         with response:
-            if response.status_code in (404, 410):
+            if response.status_code in absent:
                 return None
             if not response.ok:
-                raise refused(url, response.status_code)
-            if "Range" in headers and response.status_code != 206:
-                raise MachineryError(f"{_origin(url)} does not serve parts of files.")
+                raise _refused(url, response.status_code)
             try:
-                _ = response.content
+                return read(response)
             except requests.RequestException:
                 # urllib3 retries only until the headers have come.
                 time.sleep(_RETRY.backoff_factor * attempt)
-            else:
-                return response
-    raise unreachable(url, "its answer stalls or is cut short")
+    raise _unreachable(url, "its answer stalls or is cut short")
 
 
-def unreachable(url: str, cause: str) -> MachineryError:
+def _unreachable(url: str, cause: str) -> MachineryError:
     return MachineryError(f"Cannot reach {_origin(url)} ({cause}): check the network, proxy and index settings.")
 
 
-def refused(url: str, status: int) -> MachineryError:
+def _refused(url: str, status: int) -> MachineryError:
     advice = "check its credentials" if status in (401, 403) else "try again later"
     return MachineryError(f"{redact(url)} answered with status {status}: {advice}.")
 
 
 def _cause(error: requests.RequestException) -> str:
     if isinstance(error, requests.exceptions.SSLError):
-        return "its certificate is not trusted; SSL_CERT_FILE names your authority"
+        return "its certificate is not trusted; SSL_CERT_FILE names a file of all the authorities to trust"
     if isinstance(error, requests.exceptions.ProxyError):
         return "the proxy fails"
     reason = getattr(error.args[0], "reason", None) if error.args else None

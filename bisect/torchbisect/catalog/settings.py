@@ -59,6 +59,7 @@ class _UvIndex(Struct):
     name: str = ""
     default: bool = False
     explicit: bool = False
+    format: str = "simple"
 
 
 class _Uv(Struct, rename="kebab"):
@@ -68,6 +69,8 @@ class _Uv(Struct, rename="kebab"):
     find_links: tuple[str, ...] = ()
     no_index: bool = False
     offline: bool = False
+    native_tls: bool = False
+    system_certs: bool = False
 
 
 class _Conda(Struct):
@@ -81,7 +84,7 @@ class _Conda(Struct):
 def read_settings(given: Indexes) -> Settings:
     pip, uv, conda = _pip_files(), _uv_files(), _conda_files()
     pip |= {name[4:].lower().replace("_", "-"): value for name, value in os.environ.items() if name.startswith("PIP_")}
-    listed = [index for index in uv.index if not index.explicit]
+    listed = [index for index in uv.index if not index.explicit and index.format != "flat"]
     defaults = [
         *map(_named_index, _words("UV_DEFAULT_INDEX", "UV_INDEX_URL")),
         *_words("PIP_INDEX_URL"),
@@ -97,6 +100,7 @@ def read_settings(given: Indexes) -> Settings:
         *pip.get("extra-index-url", "").split(),
     ]
     links = [*os.environ.get("UV_FIND_LINKS", "").split(","), *uv.find_links]
+    links += [_with_login(one.name, one.url) for one in uv.index if not one.explicit and one.format == "flat"]
     links += pip.get("find-links", "").split()
     default = next(filter(None, defaults), None)
     return Settings(
@@ -110,7 +114,7 @@ def read_settings(given: Indexes) -> Settings:
         channel_alias=os.environ.get("CONDA_CHANNEL_ALIAS") or conda.channel_alias,
         mirrors=_mirrors(conda),
         offline=given.offline or _is_on(os.environ.get("UV_OFFLINE")) or uv.offline,
-        authority=_authority(pip, conda),
+        authority=_authority(pip, uv, conda),
         proxies=_proxies(pip, conda),
         timeout=_timeout(pip),
     )
@@ -164,9 +168,12 @@ def _mirrors(conda: _Conda) -> dict[str, str]:
     return custom | {name: urls[0] for name, urls in conda.mirrored_channels.items() if urls}
 
 
-def _authority(pip: Mapping[str, str], conda: _Conda) -> str | None:
+def _authority(pip: Mapping[str, str], uv: _Uv, conda: _Conda) -> str | None:
     variables = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CONDA_SSL_VERIFY")
     named = [*map(os.environ.get, variables), pip.get("cert"), conda.ssl_verify]
+    wishes = (*map(os.environ.get, ("UV_SYSTEM_CERTS", "UV_NATIVE_TLS")), uv.system_certs, uv.native_tls)
+    if any(map(_is_on, wishes)) or "truststore" in named:
+        named += SOURCES.system_authorities
     paths = (os.path.expanduser(path) for path in named if isinstance(path, str))
     return next((os.path.abspath(path) for path in paths if os.path.isfile(path)), None)
 

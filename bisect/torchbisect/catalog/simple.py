@@ -1,15 +1,15 @@
 """The wheels that the simple indexes and the folders of wheels offer."""
 
 import functools
-import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
 
 from msgspec.structs import replace
 from packaging.version import Version
 
-from torchbisect.catalog.addresses import local_path, redact, without_login
+from torchbisect.catalog.addresses import local_path, login_of, redact, without_login
 from torchbisect.catalog.memo import DAY, HOUR, Memo
 from torchbisect.catalog.settings import Settings
 from torchbisect.catalog.sources import SOURCES
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
 
 _Wheels = tuple[Wheel, ...]
+_OTHER_FILES = Wheel("", "", "", "")
+"""Stands for a page with no wheel that fits. Its index has the project all the same, and hides the later ones."""
 
 
 class WheelIndex:
@@ -38,8 +40,8 @@ class WheelIndex:
         uncached = None
         for index in indexes:
             try:
-                if found := self.project(index, project):
-                    return (*linked, *found)
+                if self._page(index, f"{project}/"):
+                    return (*linked, *self.project(index, project))
             except MachineryError as error:
                 if not self._settings.offline:
                     raise
@@ -92,19 +94,9 @@ class WheelIndex:
         return replace(package, sha256=sha256, size=size)
 
     def _measure(self, url: str) -> tuple[str, int]:
-        from torchbisect.catalog.network import refused, unreachable
+        from torchbisect.catalog.network import measure
 
-        sha256, size = hashlib.sha256(), 0
-        try:
-            with self._http().get(url, stream=True) as response:
-                if not response.ok:
-                    raise refused(url, response.status_code)
-                for chunk in response.iter_content(1 << 20):
-                    sha256.update(chunk)
-                    size += len(chunk)
-        except OSError:
-            raise unreachable(url, "its answer stalls or is cut short") from None
-        return sha256.hexdigest(), size
+        return measure(self._http(), url)
 
     def _linked(self, link: str) -> _Wheels:
         folder = local_path(link)
@@ -132,26 +124,32 @@ class WheelIndex:
         return self._memo.get("pages", (redact(root or ""), page), _Wheels, HOUR, read)
 
     def _fetch(self, url: str, accept: str) -> "requests.Response | None":
-        from torchbisect.catalog.network import fetch
+        from torchbisect.catalog.network import ABSENT, fetch
 
-        return fetch(self._http(), url, {"Accept": accept})
+        # PyTorch's indexes are a bucket, which forbids what it does not have. With a login, 403 may mean a wrong one.
+        bucket = url.startswith((self._settings.pytorch_root, SOURCES.pytorch_index)) and not login_of(url)
+        return fetch(self._http(), url, {"Accept": accept}, (*ABSENT, 403) if bucket else ABSENT)
 
 
-def _wheels(files: "Iterable[DistributionPackage]") -> _Wheels:
-    return tuple(
-        Wheel(
-            *found,
-            file.filename,
-            without_login(file.url),
-            file.digests.get("sha256", ""),
-            file.size or 0,
-            file.upload_time,
-            file.requires_python,
-            file.is_yanked,
-        )
-        for file in files
-        if (found := identify(file.filename))
-    )
+def _wheels(files: "Sequence[DistributionPackage]") -> _Wheels:
+    return tuple(filter(None, map(_wheel, files))) or ((_OTHER_FILES,) if files else ())
+
+
+def _wheel(file: "DistributionPackage") -> Wheel | None:
+    # A web server's listing shortens the text of a link, and a page for --find-links may put a folder into it.
+    for filename in (file.filename, unquote(urlsplit(file.url).path.rpartition("/")[2])):
+        if found := identify(filename):
+            return Wheel(
+                *found,
+                filename,
+                without_login(file.url),
+                file.digests.get("sha256", "").lower(),
+                file.size or 0,
+                file.upload_time,
+                file.requires_python,
+                file.is_yanked,
+            )
+    return None
 
 
 def _in_folder(folder: Path) -> _Wheels:

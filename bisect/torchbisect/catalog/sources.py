@@ -13,6 +13,7 @@ class _Floor(msgspec.Struct, frozen=True):
 class _Sources(msgspec.Struct, frozen=True):
     pytorch_index: str
     pytorch_projects: tuple[str, ...]
+    system_authorities: tuple[str, ...]
     runtime_wheel_since: str
     torchvision_floor: _Floor
     conda_names: dict[str, str]

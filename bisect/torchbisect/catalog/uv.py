@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
 from uv import find_uv_bin
 
 from torchbisect.catalog.addresses import redact, without_login
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _NO_SOLUTION = "No solution found"
 _UNSEEN = re.compile(r"network was disabled|not found in the cache|could not be queried|40[13] (Unauth|Forbid)")
+_GARBLED = re.compile(r"`(\S+)` has an invalid package format: Failed to read from zip")
 _LONGEST = 600
 
 
@@ -58,7 +60,7 @@ def resolve(catalog: "Catalog", request: Request) -> tuple[Wheel, ...]:
         arguments += [f"--exclude-newer-package={name}={_moment(cutoff)}" for name, cutoff in request.own_cutoffs]
         _run(catalog, arguments, request.links, folder)
         locked = tomllib.loads((folder / "pylock.toml").read_text("utf-8"))
-        return tuple(_wheel(package, request.python, folder) for package in locked.get("packages", ()))
+        return tuple(_wheel(catalog, package, request.python, folder) for package in locked.get("packages", ()))
 
 
 def _as_pylock(preferred: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
@@ -82,16 +84,20 @@ def _run(catalog: "Catalog", arguments: list[str], links: tuple[str, ...], folde
         "UV_OFFLINE": "1" if settings.offline else None,
         "UV_CACHE_DIR": str(catalog.cache / "uv"),
         "UV_NO_WRAP": "1",
+        "RUST_LOG": "uv_resolver=warn",
     }
     flags = ["--no-config", "--no-python-downloads", "--color=never", *(["--no-index"] if settings.no_index else [])]
     variables = settings.variables() | {name: value for name, value in own.items() if value}
     finished = run_child([find_uv_bin(), *arguments, *flags], variables, folder)
+    # Where an index serves no ranges, uv passes over a wheel that arrives garbled, and only its log tells.
+    if garbled := _GARBLED.search(finished.stderr):
+        raise MachineryError(f"The file served for {garbled[1]} is not a wheel. Check the index, then run it again.")
     if finished.returncode:
         raise _failure(re.sub(r"(=3\.\d+)\.99\b", r"\1", redact(finished.stderr)), settings.offline)
 
 
 def _failure(output: str, offline: bool) -> Exception:
-    lines = [line for line in output.splitlines() if not line.startswith("warning:")]
+    lines = [line for line in output.splitlines() if not line.startswith(("warning:", "WARN "))]
     text = " ".join(re.sub(r"[×╰├─▶│]|\b(error|cause|Caused by):", " ", " ".join(lines)).split())  # noqa: RUF001
     reason = text.partition(" hint:")[0].rpartition("when resolving dependencies")[2].strip(" :")
     reason = reason if len(reason) <= _LONGEST else f"{reason[: _LONGEST // 2]} … {reason[-_LONGEST // 2 :]}"
@@ -106,13 +112,18 @@ def _failure(output: str, offline: bool) -> Exception:
     return MachineryError(f"The package index failed: {hint[0] if hint else reason}")
 
 
-def _wheel(package: dict[str, Any], python: str, folder: Path) -> Wheel:
+def _wheel(catalog: "Catalog", package: dict[str, Any], python: str, folder: Path) -> Wheel:
     wheels = []
     for file in package.get("wheels") or filter(None, [package.get("archive")]):
         url = without_login(file.get("url") or (folder / file["path"]).resolve().as_uri())
         filename = file.get("name") or unquote(urlsplit(url).path.rpartition("/")[2])
         if found := identify(filename):
-            wheels.append(Wheel(*found, filename, url, file.get("hashes", {}).get("sha256", ""), file.get("size", 0)))
+            sha256 = file.get("hashes", {}).get("sha256", "").lower()
+            wheels.append(Wheel(*found, filename, url, sha256, file.get("size", 0)))
+    if sum(bool(best_wheel([wheel], python)) for wheel in wheels) > 1:
+        # A single file can be yanked. uv lists it with the others, and does not mark it.
+        yanked = {wheel.filename for wheel in catalog.index.wheels(package["name"]) if wheel.yanked}
+        wheels = [replace(wheel, yanked=wheel.filename in yanked) for wheel in wheels]
     if wheel := best_wheel(wheels, python):
         return wheel
     raise UnbuildableError(f"{package['name']} has no wheel for Python {python} on Linux", "missing")
