@@ -190,3 +190,16 @@ def test_no_trial_outlives_its_driver(cluster, on_cluster, scenario, tmp_path, h
     while os.path.exists(f"/proc/{trial}"):
         assert time.monotonic() < deadline
         time.sleep(0.1)
+
+
+@pytest.mark.slow
+def test_a_lost_head_is_a_fault_and_no_verdict(bisect, scenario, standin_variables, tmp_path):
+    script = scenario("import time\ntime.sleep(3600)", "endless.py")
+    with Cluster(tmp_path / "nodes", standin_variables) as own:
+        own.add("head")
+        variables = own.variables | {"RAY_gcs_rpc_server_reconnect_timeout_s": 24}
+        with bisect.start("run", script, "--torch", "2.4.1", *ON_CPU, "--ray", own.address, env=variables) as driver:
+            wait_for(lambda: running(own, "head", "Actor"), driver)
+            own.kill("head")
+            _, said = driver.communicate(timeout=120)
+    assert (driver.returncode, "head is lost" in said) == (3, True), said

@@ -5,6 +5,9 @@ import os
 import re
 import signal
 import socket
+import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
 
@@ -12,6 +15,8 @@ from torchbisect.model.errors import InputError, MachineryError
 
 _HOST_AND_PORT = re.compile(r"(?:\[([0-9a-fA-F:]+)\]|([\w.-]+)):(\d{1,5})", re.ASCII)
 _SECONDS_TO_ANSWER = 5
+_RAYS_PATIENCE = "RAY_gcs_rpc_server_reconnect_timeout_s"
+_RAYS_DEFAULT_PATIENCE = 60
 _RAY_SETTINGS = {
     # Under `uv run`, Ray would copy the whole working folder to every node.
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
@@ -47,10 +52,38 @@ def connected(address: str) -> Iterator[None]:
         # Ray's own handler exits without a word. Only the main thread may set one, and Ray leaves it alone elsewhere.
         with suppress(ValueError):
             signal.signal(signal.SIGTERM, on_termination)
+    left = threading.Event()
+    threading.Thread(target=_watch_head, args=(ray.get_runtime_context().gcs_address, left), daemon=True).start()
     try:
         yield
     finally:
-        ray.shutdown()
+        try:
+            ray.shutdown()
+        finally:
+            left.set()
+
+
+def _watch_head(address: str, left: threading.Event) -> None:
+    """Without its head, Ray blocks every call and then ends this process with status 1, which means "no boundary".
+
+    No exception can get through, so end it sooner, with the status of a fault. The log holds every finished trial.
+    """
+    setting = os.environ.get(_RAYS_PATIENCE, "")
+    patience = int(setting) if setting.isdecimal() else _RAYS_DEFAULT_PATIENCE
+    answered = time.monotonic()
+    while not left.wait(patience / 12):
+        try:
+            _knock(address)
+        except InputError:
+            return
+        except MachineryError as error:
+            if time.monotonic() - answered > patience * 2 / 3 and not left.is_set():
+                with suppress(OSError):
+                    print(f"Error: The cluster's head is lost. {error} The same command resumes.", file=sys.stderr)
+                    sys.stderr.flush()
+                os._exit(error.exit_code)
+        else:
+            answered = time.monotonic()
 
 
 def _knock(address: str) -> None:
