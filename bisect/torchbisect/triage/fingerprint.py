@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from packaging.version import Version
 
+from torchbisect.catalog.archive import open_wheel
 from torchbisect.catalog.memo import FOREVER
 from torchbisect.model.combination import Source
 from torchbisect.model.errors import BisectError
 from torchbisect.readers.report.statements import Frame
-from torchbisect.triage.remote import open_wheel
 
 if TYPE_CHECKING:
     from torchbisect.catalog.catalog import Catalog
