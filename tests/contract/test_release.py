@@ -42,6 +42,11 @@ def test_the_shell_completes_commands_and_options(bisect):
     assert bisect(env=asked).stdout.split() == ["plain,--good"]
 
 
+def test_an_error_cannot_drive_the_terminal(bisect):
+    done = bisect("analyze", "gone\x1b]0;title\x07")
+    assert (done.returncode, "gone" in done.stderr, "\x1b" in done.stderr) == (2, True, False)
+
+
 def test_the_version_is_printed(bisect):
     assert re.fullmatch(r"bisect, version \d+\.\d+\.\d+\n", bisect("--version").stdout)
 

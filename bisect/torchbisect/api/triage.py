@@ -17,6 +17,7 @@ from torchbisect.model.progress import Progress
 from torchbisect.readers.report import read_report
 from torchbisect.readers.report.statements import Field
 from torchbisect.readers.text import decode, read_text
+from torchbisect.reports.tables.scrub import scrubber
 from torchbisect.triage.case import Case
 from torchbisect.triage.diagnosis import Run, Triage, diagnose
 from torchbisect.triage.fingerprint import fingerprint
@@ -84,7 +85,7 @@ def _bisect(
             results=results,
             progress=progress,
         )
-    return Run(answer.json, str(answer), answer.exit_code)
+    return Run(answer.json, scrubber()(str(answer)), answer.exit_code)
 
 
 def _text(report: str | os.PathLike[str]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from torchbisect.model.errors import BisectError
+from torchbisect.reports.text import printable
 
 _COMMANDS = ("run", "triage", "matrix", "analyze", "table", "publish", "build", "shell", "list", "doctor", "cache")
 _INTERRUPTED = 130
@@ -30,7 +31,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except BisectError as error:
-            click.echo(f"Error: {error}", err=True)
+            click.echo(printable(f"Error: {error}"), err=True)
             sys.exit(error.exit_code)
         except KeyboardInterrupt:
             click.echo("Interrupted. The same command resumes.", err=True)
