@@ -16,7 +16,7 @@ from standins.packages import wheel
 from standins.torch_source import torch_files
 from torchbisect.environments.store import Store
 from torchbisect.model.combination import Combination
-from torchbisect.model.errors import UnbuildableError
+from torchbisect.model.errors import MachineryError, UnbuildableError
 from torchbisect.model.lock import Needs
 from torchbisect.model.outcome import Ending
 from torchbisect.model.scenario import Switch
@@ -83,13 +83,22 @@ def test_finishing_runs_link_scripts_and_the_first_import(workshop, backend, awk
         assert (attested.torch, attested.cudnn, attested.strays) == (f"{lock.torch}+cu121", "9.1.0", ())
 
 
-def test_a_link_script_that_fails_makes_the_combination_unbuildable(workshop, awkward_store):
+@pytest.mark.parametrize(
+    ("script", "error", "words"),
+    [
+        ("echo no licence >&2; exit 1", UnbuildableError, "tool failed: no licence"),
+        ("echo data > /dev/full", MachineryError, "No space left"),
+    ],
+)
+def test_a_link_script_that_fails_makes_the_combination_unbuildable_unless_the_disk_is_full(
+    workshop, awkward_store, script, error, words
+):
     def finish(environment):
-        (environment.prefix / "bin" / ".tool-post-link.sh").write_text("echo no licence >&2; exit 1\n")
+        (environment.prefix / "bin" / ".tool-post-link.sh").write_text(script)
         workshop.runtime("local").finish(environment)
 
     lock = workshop.resolver.lock(Combination("2.3.1"), Needs())
-    with pytest.raises(UnbuildableError, match="tool failed: no licence"), awkward_store.use(lock, finish):
+    with pytest.raises(error, match=words), awkward_store.use(lock, finish):
         pass
     assert not awkward_store.has(lock)
 
@@ -190,6 +199,20 @@ class TestAShell:
     ):
         off = Switch("cudnn-off", "torch.backends.cudnn.enabled = False")
         assert workshop.runtime(backend).shell(environment, tmp_path, command, None, [off]) == status
+
+    @pytest.mark.parametrize("killed", [False, True], ids=["ending", "killed"])
+    def test_leaves_neither_its_command_nor_a_daemon_behind(self, bisect, environment, backend, killed):
+        mark = f"600.{uuid.uuid4().int % 10**9}"
+        code = f"import subprocess; subprocess.Popen(['sleep', '{mark}'], start_new_session=True); print(); input()"
+        ours, theirs = os.pipe()  # It stays open, so that the command has no reason of its own to end.
+        with bisect.start("shell", "2.5.1", "--backend", backend, "--", "python", "-c", code, stdin=ours) as driver:
+            assert driver.stdout.readline() == "\n", driver.stderr.read()
+            assert len(processes_naming(mark)) >= 3
+            driver.kill() if killed else os.write(theirs, b"\n")
+            assert driver.wait(60) == (-9 if killed else 0)
+        assert eventually(lambda: not processes_naming(mark), 20)
+        os.close(ours)
+        os.close(theirs)
 
     def test_on_a_terminal_is_interactive(self, bisect, environment, backend):
         ours, theirs = pty.openpty()

@@ -14,19 +14,19 @@ pytestmark = [
 
 # The interpreter of these tests serves as an env:PATH.
 PROGRAM = """
-import docker, sys
+import sys
 from pathlib import Path
 from torchbisect.model.environment import Environment
 from torchbisect.runtimes import gpus, passthrough as module
-from torchbisect.runtimes.containers import images, mounts
+from torchbisect.runtimes.containers import engine as engines, images, mounts
 
 module._DEVICES = Path({devices!r})
-client = docker.from_env()
-image, gpu = images.empty_image(client), gpus.find_gpus()[1]
+engine = engines.connect()
+image, gpu = images.empty_image(engine.client), gpus.find_gpus()[1]
 base, python = Path(sys.base_prefix), Path(sys.executable).resolve()
 environment = Environment(None, base, python, base, mounts.with_host_system([]), {variables!r})
 {before}
-way = module.passthrough(client, image, environment, gpu)
+way = module.passthrough(engine, image, environment, gpu)
 print(way.way, *(device.split(":")[1] for device in way.devices), *way.groups)
 {after}
 """
@@ -42,8 +42,26 @@ def attempt(driver, before="", after="", variables=()):
 
 
 def test_without_a_toolkit_the_gpus_own_node_is_passed_and_proven_once(driver):
-    again = "module._prove = None; print(module.passthrough(client, image, environment, gpu) is way)"
+    again = "module._prove = None; print(module.passthrough(engine, image, environment, gpu) is way)"
     assert attempt(driver, after=again) == "driver files /dev/nvidiactl /dev/nvidia5 /dev/nvidia-uvm\nTrue"
+
+
+def test_the_proof_runs_as_the_trials_user_who_alone_may_read_the_driver(driver):
+    for library in driver.libraries.iterdir():
+        if os.getuid() == 0:
+            os.chown(library, 12345, 12345)
+        library.chmod(0o700)
+    as_user = "import os; os.getuid = os.getgid = lambda: 12345" if os.getuid() == 0 else ""
+    assert attempt(driver, before=as_user).startswith("driver files")
+
+
+def test_a_device_request_names_the_nodes_too_and_overrides_a_base_images_variables(driver):
+    seen = "module._prove = lambda client, options: print(*map('='.join, sorted(options['environment'].items())))"
+    variables, way = attempt(driver, before=seen).splitlines()
+    assert way == "device request /dev/nvidiactl /dev/nvidia5 /dev/nvidia-uvm"
+    assert variables.startswith(
+        "NVIDIA_DISABLE_REQUIRE=1 NVIDIA_DRIVER_CAPABILITIES=compute,utility NVIDIA_VISIBLE_DEVICES=GPU-"
+    )
 
 
 def test_on_wsl2_the_one_device_is_narrowed_to_the_gpu(driver):

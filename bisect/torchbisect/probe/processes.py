@@ -11,6 +11,10 @@ from typing import Container, Dict, Iterator, List, Sequence, Tuple
 
 from . import folders
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn  # Python 3.6.2 added it.
+
 _SET_DUMPABLE, _SET_CHILD_SUBREAPER = 4, 36
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126
 _PATIENCE = 20.0
@@ -31,17 +35,25 @@ def start(command: Sequence[str], folder: str, variables: Dict[str, str], stream
     pid = os.fork()
     if pid:
         return pid
-    status = _NOT_RUNNABLE
     try:
         os.setsid()
         for number, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), *streams]):
             os.dup2(descriptor, number)
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(number, signal.SIG_DFL)
         _prctl(_SET_DUMPABLE, 1, 0, 0, 0)
         with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
             score.write("1000")  # the kernel then kills a trial, never the supervisor
         os.chdir(folder)
+        become(command, variables)
+    finally:
+        os._exit(_NOT_RUNNABLE)
+
+
+def become(command: Sequence[str], variables: Dict[str, str]) -> "NoReturn":
+    """Replace this process with a command, or end as a shell would without it."""
+    status = _NOT_RUNNABLE
+    try:
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
         os.execvpe(command[0], list(command), variables)
     except OSError as error:
         status = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_RUNNABLE

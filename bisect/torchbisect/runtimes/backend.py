@@ -26,6 +26,7 @@ from torchbisect.runtimes.session import ProbeSession
 # GCC 12 builds every torch's generated code, and needs no libstdc++ newer than an environment of 2022 has.
 _COMPILER = ("gxx=12", "gcc=12", "sysroot_linux-64=2.28")
 _TO_FINISH = 900.0
+_NO_ROOM = re.compile("No space left on device|Disk quota exceeded")
 # With the supervisor's own imports, whose bytecode every session needs.
 _FIRST_IMPORT = "import array, ctypes, json, resource, select, signal, socket, traceback, typing, torch"
 
@@ -138,7 +139,10 @@ class Backend(ABC):
                 report = session.execute(["bash", str(script)], session.variables() | told, _TO_FINISH)
                 if report.exit_code != 0:
                     why = plain(report.stderr.text).strip().rpartition("\n")[2] or "it gave no reason"
-                    raise UnbuildableError(f"The link script of conda's {name} failed: {why}", "link-script")
+                    failed = f"The link script of conda's {name} failed: {why}"
+                    if report.timed_out or report.out_of_memory or _NO_ROOM.search(report.stderr.text):
+                        raise MachineryError(f"{failed}. It ran out of time, memory or disk. The same command resumes.")
+                    raise UnbuildableError(failed, "link-script")
 
     def _compiler_for(self, environment: Environment, needed: bool) -> Path | None:
         """One prefix serves every environment, and is held until the runtime closes."""

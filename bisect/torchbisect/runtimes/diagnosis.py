@@ -134,7 +134,7 @@ def _of_passthrough(engine: Engine, gpu: Gpu) -> Finding:
     prefix, lock = Path(sys.base_prefix).resolve(), Lock("", Source.PIP, "", ())
     host = Environment(lock, prefix, Path(os.path.realpath(sys.executable)), prefix, with_host_system(()))
     try:
-        way = passthrough(engine.client, empty_image(engine.client), host, gpu).way
+        way = passthrough(engine, empty_image(engine.client), host, gpu).way
     except MachineryError as error:
         return Finding("passthrough", State.LIMITED, str(error))
     return Finding("passthrough", State.OK, f"A container gets GPU {gpu.index} by {way}.")

@@ -20,11 +20,16 @@ from torchbisect.runtimes.gpus import local_variables
 from torchbisect.runtimes.neighbours import shared_names
 from torchbisect.runtimes.paths import Layout
 from torchbisect.runtimes.session import ProbeSession, Setting
-from torchbisect.runtimes.wire import Wire, supervisor_command
+from torchbisect.runtimes.wire import Wire, probe_command, supervisor_command
 
 _NETWORK = ("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir", "requests_ca_bundle")
-_NOT_FOUND, _NOT_RUNNABLE = 127, 126
 _TO_END = 30
+_KEEPER = """\
+import sys
+sys.path.insert(0, sys.argv[1])
+from _bisect_probe.keeper import main
+main(int(sys.argv[2]), sys.argv[3:])
+"""
 
 
 class LocalRuntime(Backend):
@@ -37,7 +42,7 @@ class LocalRuntime(Backend):
             layout = Layout(Path(tempfile.mkdtemp(prefix="bisect-", dir=temporary)).resolve())
             try:
                 supervisor = self._spawn(
-                    supervisor_command(environment.python, environment.bytecode, layout.root),
+                    supervisor_command(environment, layout.root),
                     environment,
                     access,
                     layout,
@@ -62,19 +67,22 @@ class LocalRuntime(Backend):
     def _enter(
         self, session: ProbeSession, access: Access, command: Sequence[str], variables: Mapping[str, str]
     ) -> int:
-        layout, terminal = session.setting.layout, {name: os.environ[name] for name in ("TERM",) if name in os.environ}
-        try:
-            options = {"cwd": layout.work, "env": terminal | dict(variables)}
-            process = self._spawn(command, session.setting.environment, access, layout, **options)
-        except OSError as error:
-            missing = isinstance(error, FileNotFoundError)
-            self._progress.say(f"{command[0]}: {'command not found' if missing else error.strerror}")
-            return _NOT_FOUND if missing else _NOT_RUNNABLE
-        try:
+        environment, layout = session.setting.environment, session.setting.layout
+        terminal = {name: os.environ[name] for name in ("TERM",) if name in os.environ}
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs, _explained(f"{environment.python} could not be started"):
+                keeper = self._spawn(
+                    probe_command(environment, _KEEPER, str(layout.probe), str(theirs.fileno()), *command),
+                    environment,
+                    access,
+                    layout,
+                    cwd=layout.work,
+                    env=terminal | dict(variables),
+                    pass_fds=[theirs.fileno()],
+                )
             with _interrupts_ignored():
-                status = process.wait()
-        finally:
-            process.kill()
+                status = keeper.wait()
         return 128 - status if status < 0 else status
 
     def _spawn(

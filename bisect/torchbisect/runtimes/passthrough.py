@@ -19,9 +19,11 @@ from requests import RequestException
 from torchbisect.model.environment import Environment
 from torchbisect.model.errors import MachineryError
 from torchbisect.model.hardware import Gpu
-from torchbisect.runtimes.containers.leftovers import OWNER, owner
+from torchbisect.runtimes.containers.engine import Engine
 from torchbisect.runtimes.containers.mounts import binds
+from torchbisect.runtimes.containers.sandbox import Limits, bounds
 from torchbisect.runtimes.gpus import device_minor, driver_folder
+from torchbisect.runtimes.paths import CONTAINER_ROOT, Layout
 
 _DEVICES = Path("/dev")
 _WSL_DRIVER_STORE = Path("/usr/lib/wsl/drivers")
@@ -96,27 +98,29 @@ class Passthrough:
         return {**options, **longer, "environment": variables}
 
 
-_proven: WeakKeyDictionary[DockerClient, dict[Gpu, Passthrough]] = WeakKeyDictionary()
+_proven: WeakKeyDictionary[DockerClient, dict[tuple[Gpu, bool], Passthrough]] = WeakKeyDictionary()
 _proving = threading.Lock()
 
 
-def passthrough(client: DockerClient, image: str, environment: Environment, gpu: Gpu) -> Passthrough:
+def passthrough(engine: Engine, image: str, environment: Environment, gpu: Gpu) -> Passthrough:
     """The first way that shows a container of this image exactly this GPU. Proven once for each engine and GPU."""
+    # And once more under an `env:PATH`: the toolkit cannot add its libraries to the host's read-only folders.
+    key = gpu, bool(environment.mounts)
     with _proving:
-        proven = _proven.setdefault(client, {})
-        if gpu not in proven:
-            proven[gpu] = _first_proven(client, image, environment, gpu)
-        return proven[gpu]
+        proven = _proven.setdefault(engine.client, {})
+        if key not in proven:
+            proven[key] = _first_proven(engine, image, environment, gpu)
+        return proven[key]
 
 
-def _first_proven(client: DockerClient, image: str, environment: Environment, gpu: Gpu) -> Passthrough:
+def _first_proven(engine: Engine, image: str, environment: Environment, gpu: Gpu) -> Passthrough:
     failures = []
     for name, describe in _WAYS.items():
         try:
             way = describe(name, gpu)
             if _on_wsl():  # Its one device carries every GPU.
                 way = replace(way, variables=(*way.variables, ("CUDA_VISIBLE_DEVICES", gpu.uuid)))
-            _prove(client, way.added_to(_proof_container(client, image, environment, gpu)))
+            _prove(engine.client, way.added_to(_proof_container(engine, image, environment, gpu)))
         except MachineryError as error:
             failures.append(f"  {name}: {error}")
         else:
@@ -128,7 +132,18 @@ def _first_proven(client: DockerClient, image: str, environment: Environment, gp
 
 
 def _device_request(name: str, gpu: Gpu) -> Passthrough:
-    return Passthrough(name, (DeviceRequest(device_ids=[gpu.uuid], capabilities=[["gpu"]]),))
+    nodes: list[Path] = []
+    # The toolkit grants the devices behind the engine's back, and a reload of systemd revokes all that it did not name.
+    with suppress(MachineryError):
+        nodes = [] if _on_wsl() else _device_nodes(gpu)
+    # A base image's own values could withhold libcuda, or ask for a newer driver than the environment's CUDA needs.
+    variables = {"VISIBLE_DEVICES": gpu.uuid, "DRIVER_CAPABILITIES": "compute,utility", "DISABLE_REQUIRE": "1"}
+    return Passthrough(
+        name,
+        (DeviceRequest(device_ids=[gpu.uuid], capabilities=[["gpu"]]),),
+        _as_devices(nodes),
+        variables=tuple((f"NVIDIA_{key}", value) for key, value in variables.items()),
+    )
 
 
 def _cdi_by_uuid(name: str, gpu: Gpu) -> Passthrough:
@@ -160,7 +175,7 @@ def _driver_files(name: str, gpu: Gpu) -> Passthrough:
     closed = [status for status in map(os.stat, nodes) if not status.st_mode & stat.S_IWOTH]
     return Passthrough(
         name,
-        devices=tuple(f"{node}:/dev/{node.name}:rw" for node in nodes),
+        devices=_as_devices(nodes),
         mounts=tuple(_read_only(path.resolve(), target) for target, path in files.items()),
         groups=tuple(sorted({str(status.st_gid) for status in closed})),
         variables=(("LD_LIBRARY_PATH", _DRIVER_INSIDE), ("TRITON_LIBCUDA_PATH", _DRIVER_INSIDE)),
@@ -189,35 +204,39 @@ def _device_nodes(gpu: Gpu) -> list[Path]:
     return [*nodes, *_DEVICES.glob("nvidia-uvm-tools")]
 
 
+def _as_devices(nodes: list[Path]) -> tuple[str, ...]:
+    return tuple(f"{node}:/dev/{node.name}:rw" for node in nodes)
+
+
 def _read_only(source: Path, target: str) -> Mount:
     return Mount(target, str(source), type="bind", read_only=True)
 
 
-def _proof_container(client: DockerClient, image: str, environment: Environment, gpu: Gpu) -> dict[str, Any]:
-    return {
+def _proof_container(engine: Engine, image: str, environment: Environment, gpu: Gpu) -> dict[str, Any]:
+    """As a trial's, and with its user, who may be the only one that can read an `env:PATH` or open the devices."""
+    options = bounds(engine, Limits.of(engine), Layout(CONTAINER_ROOT), network=False)
+    return options | {
         "image": image,
         "entrypoint": [str(environment.python), "-I", "-S", "-c", _PROOF, gpu.uuid],
-        "environment": dict(environment.variables),
+        "environment": options["environment"] | dict(environment.variables),
         "mounts": binds((environment.prefix, *environment.mounts), ()),
-        "user": "65534:65534",
-        "cap_drop": ["ALL"],
-        "network_mode": "none",
-        "read_only": True,
-        "labels": {OWNER: owner()},
+        "log_config": LogConfig(type=LogConfig.types.JSON),
+        "stdin_open": False,
+        "auto_remove": False,
     }
 
 
 def _prove(client: DockerClient, options: dict[str, Any]) -> None:
     """Some engines accept a request and attach nothing, so only the container's own word counts."""
     try:
-        container = client.containers.create(**options, log_config=LogConfig(type=LogConfig.types.JSON))
+        container = client.containers.create(**options)
         try:
             container.start()
             status = container.wait(timeout=_PROOF_SECONDS)["StatusCode"]
             lines = container.logs().decode(errors="replace").strip().splitlines()
         finally:
             with suppress(RequestException):
-                container.remove(force=True)
+                container.remove(v=True, force=True)
     except APIError as error:
         raise MachineryError(" ".join(str(error.explanation).split())) from error
     except RequestException as error:

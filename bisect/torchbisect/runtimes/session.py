@@ -212,7 +212,8 @@ class ProbeSession:
                 words = plain(self._wire.last_words.decode(errors="replace") + self._last_words).strip()
                 why = f" Its last words: {words.splitlines()[-1]}" if words else ""
                 where = "Docker's container" if self.image else "The trial's supervisor"
-                raise MachineryError(f"{where} {error}. The same command resumes.{why}") from error
+                when = "Once Docker runs, the" if self.image else "The"  # Sooner, `auto` would take the local backend.
+                raise MachineryError(f"{where} {error}. {when} same command resumes.{why}") from error
             except BaseException:
                 self.close()
                 raise

@@ -5,7 +5,7 @@ import json
 import socket
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from torchbisect import probe
+from torchbisect.model.environment import Environment
 
 _Reply = TypeVar("_Reply")
 
@@ -42,8 +43,14 @@ class WireError(Exception):
     """What the other end did, as the rest of a sentence about it."""
 
 
-def supervisor_command(python: Path, bytecode: Path, root: Path) -> list[str]:
-    return [str(python), "-I", "-S", "-B", "-X", f"pycache_prefix={bytecode}", "-c", _BOOT, str(root)]
+def probe_command(environment: Environment, code: str, *arguments: str) -> list[str]:
+    """Runs `code` on the environment's Python, with nothing but its standard library."""
+    options = ("-I", "-S", "-B", "-X", f"pycache_prefix={environment.bytecode}")
+    return [str(environment.python), *options, "-c", code, *arguments]
+
+
+def supervisor_command(environment: Environment, root: Path) -> list[str]:
+    return probe_command(environment, _BOOT, str(root))
 
 
 @cache
@@ -51,17 +58,17 @@ def probe_sources() -> dict[str, str]:
     return {path.name: path.read_text(encoding="utf-8") for path in Path(probe.__file__).parent.glob("*.py")}
 
 
-def engine_frames(connection: socket.socket) -> Iterator[tuple[int, bytes]]:
+def engine_frames(receive: Callable[[int], bytes]) -> Iterator[tuple[int, bytes]]:
     """The streams of a container that has no terminal, in pieces: 1 is standard output and 2 standard error."""
     while True:
         header = b""
         while len(header) < 8:
-            if not (data := connection.recv(8 - len(header))):
+            if not (data := receive(8 - len(header))):
                 return
             header += data
         stream, left = struct.unpack(">BxxxL", header)
         while left:
-            if not (data := connection.recv(min(left, _BLOCK))):
+            if not (data := receive(min(left, _BLOCK))):
                 return
             left -= len(data)
             yield stream, data
@@ -73,7 +80,7 @@ class Wire:
     def __init__(self, connection: socket.socket, *, framed: bool) -> None:
         self._connection = connection
         plain = ((1, data) for data in iter(lambda: connection.recv(_BLOCK), b""))
-        self._pieces = engine_frames(connection) if framed else plain
+        self._pieces = engine_frames(connection.recv) if framed else plain
         self._buffer = bytearray()
         self.last_words = b""
         """The end of the supervisor's standard error, where that comes over the socket."""

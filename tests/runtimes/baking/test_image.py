@@ -1,14 +1,17 @@
 import contextlib
+import json
 import shutil
 import socket
 import subprocess
 import sys
 import time
+import uuid
 
 import pytest
 import requests
 from uv import find_uv_bin
 
+from standins.packages import wheel
 from torchbisect.api.build import build
 from torchbisect.model.errors import InputError, MachineryError
 from torchbisect.runtimes.baking import loading
@@ -53,6 +56,22 @@ def test_a_conda_image_holds_its_cudnn_and_no_credentials(own_channel, channel, 
     assert run(image, "python", "-c", VERSIONS) == (0, "2.5.1.post300 90300")
     assert run(image, "grep", "-rlE", "hunter2|127.0.0.1:", "/opt/bisect/env/conda-meta") == (1, "")
     assert "hunter2" not in str(client.images.get(image).attrs)
+
+
+@pytest.mark.slow
+@pytest.mark.docker
+def test_no_byte_of_a_pip_image_holds_the_indexs_credentials_or_dockers_proxy(
+    own_index, client, leftovers, tmp_path, monkeypatch
+):
+    name, secret = f"private{uuid.uuid4().hex}", uuid.uuid4().hex
+    own_index.add(wheel(name, "1"))
+    own_index.demand("user", secret)
+    address = own_index.url.replace("://", f"://user:{secret}@")
+    (tmp_path / "config.json").write_text(json.dumps({"proxies": {"default": {"httpProxy": address}}}))
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    leftovers.append(image := build("2.5.1", packages=[name], index=[address]))
+    saved = b"".join(client.api.get_image(image))
+    assert (name.encode() in saved, secret.encode() in saved) == (True, False)
 
 
 @pytest.mark.docker

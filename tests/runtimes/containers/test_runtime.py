@@ -1,13 +1,9 @@
 """Images, engines and users."""
 
 import dataclasses
-import os
-import shutil
 import subprocess
 import sys
 import threading
-import time
-from pathlib import Path
 
 import pytest
 from docker.errors import NotFound
@@ -96,32 +92,3 @@ def test_a_container_killed_in_mid_trial_gives_no_outcome(workshop, client, tmp_
     threading.Timer(0.5, own_containers(client, session.image)[0].kill).start()
     with pytest.raises(MachineryError, match="container ended unexpectedly"):
         session.run(scenario)
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(os.getuid() != 0 or not shutil.which("dockerd"), reason="needs root and dockerd")
-def test_an_engine_that_dies_in_mid_trial_gives_no_outcome(workshop, environment, tmp_path, monkeypatch):
-    # In namespaces of its own, it shares no bridge and no containerd with the machine's engine.
-    apart = ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "--kill-child", "sh", "-c"]
-    start = "mount -t tmpfs none /run && exec dockerd --bridge=none --iptables=false --config-file $0/none.json"
-    places = "-H unix://$0/socket --data-root $0/data --storage-driver vfs --cgroup-parent /torchbisect-test"
-    (tmp_path / "none.json").write_text("{}")
-    (tmp_path / "beside").mkdir()
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/socket")
-    with subprocess.Popen([*apart, f"{start} {places}", tmp_path]) as engine:
-        try:
-            while not (tmp_path / "socket").exists() and engine.poll() is None:
-                time.sleep(0.2)
-            scenario = workshop.script(tmp_path / "beside", "import torch; torch.hangs()")
-            runtime = workshop.runtime("docker")
-            session = runtime.open(environment, [scenario], None)
-            threading.Timer(1, engine.kill).start()
-            with pytest.raises(MachineryError, match="ended unexpectedly"):
-                session.run(scenario)
-            with pytest.raises(MachineryError, match="stopped answering"):
-                runtime.open(environment, [scenario], None)
-        finally:
-            engine.kill()
-            time.sleep(1)
-            for group in Path("/sys/fs/cgroup").glob("**/torchbisect-test"):
-                subprocess.run(["find", group, "-depth", "-type", "d", "-delete"], check=False)

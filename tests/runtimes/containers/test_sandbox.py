@@ -77,6 +77,16 @@ def test_it_cannot_change_the_store_or_the_users_files_whatever_their_modes(run,
         assert "Read-only file system" in run(f"open({str(target)!r}, 'w')").outcome.message
 
 
+def test_it_sees_no_socket_of_the_engine_and_no_process_of_the_host(run):
+    code = """
+        import os
+        print(os.path.exists("/var/run/docker.sock"), sorted(os.listdir("/run")))
+        print(os.readlink("/proc/self/ns/pid"))
+    """
+    files, processes = run(code).outcome.stdout.splitlines()
+    assert (files, processes == os.readlink("/proc/self/ns/pid")) == ("False ['bisect']", False)
+
+
 def test_it_has_a_loopback_of_its_own_and_cannot_reach_the_hosts(run):
     with socket.create_server(("127.0.0.1", 0)) as server:
         code = f"""

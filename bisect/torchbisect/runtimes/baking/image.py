@@ -1,7 +1,6 @@
 """Bakes an environment of the store into an image."""
 
 import os
-import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -13,12 +12,12 @@ from typing import Any
 from docker import DockerClient
 from docker.utils import decode_json_header
 
-from torchbisect.model.digest import digest
 from torchbisect.model.environment import Environment
 from torchbisect.model.progress import Progress
 from torchbisect.runtimes.baking.layers import BYTECODE, PREFIX, layers_of
 from torchbisect.runtimes.baking.loading import load
 from torchbisect.runtimes.containers.engine import asking
+from torchbisect.runtimes.containers.images import tag_of
 from torchbisect.runtimes.containers.leftovers import OWNER, owner
 
 # Two bakes at once would each send the layers that they share.
@@ -46,8 +45,7 @@ def bake(client: DockerClient, environment: Environment, base_image: str, progre
     lock = environment.lock
     with asking("find the base image"):
         base = client.images.get(base_image).attrs
-    words = re.sub(r"[^A-Za-z0-9.]+", "-", f"{lock.torch}-{lock.source}-py{lock.python}").strip("-.")[:80]
-    tag = f"torchbisect-baked:{words}-{lock.id}-{digest(base['Id'])[:6]}"
+    tag = f"torchbisect-baked:{tag_of(lock, base['Id'])}"
     with _baking, asking(f"load the image {tag}"):
         if not client.api.images(tag, quiet=True):
             with progress.doing(f"baking an image of torch {lock.torch}"):
@@ -60,7 +58,7 @@ def bake(client: DockerClient, environment: Environment, base_image: str, progre
 @contextmanager
 def _following_links(client: DockerClient, image: str) -> Iterator[Callable[[Path], PurePosixPath]]:
     """Gives a function from a folder to where the image's links lead it. The container never starts."""
-    container = client.api.create_container(image, ["none"], labels={OWNER: owner()})["Id"]
+    container = client.api.create_container(image, ["none"], labels={OWNER: owner()}, use_config_proxy=False)["Id"]
     address = f"{client.api.base_url}/v{client.api.api_version}/containers/{container}/archive"
 
     @cache

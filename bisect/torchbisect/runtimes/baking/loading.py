@@ -20,8 +20,7 @@ from docker.errors import NotFound
 from torchbisect.model.errors import MachineryError
 from torchbisect.runtimes.baking.archive import Archive, Member, bytes_member
 from torchbisect.runtimes.baking.layers import Layer
-
-_SILENCE_SECONDS = 1800  # The engine says nothing while it unpacks a layer of several gigabytes.
+from torchbisect.runtimes.containers.engine import upload
 
 
 def load(
@@ -102,9 +101,4 @@ def _saved_layers(client: DockerClient, image: str) -> Iterator[list[Member]]:
 
 def _refusal(client: DockerClient, members: Sequence[Member]) -> str:
     """Send an archive. Returns the engine's complaint, if it has one."""
-    # docker-py's own call has the client's timeout, which is meant for small requests.
-    address = f"{client.api.base_url}/v{client.api.api_version}/images/load"
-    response = client.api.post(address, data=Archive(tuple(members)).chunks(), timeout=_SILENCE_SECONDS)
-    if not response.ok:
-        return response.text.strip() or response.reason
-    return " ".join(json.loads(line).get("error", "") for line in response.text.splitlines() if line).strip()
+    return upload(client, "images/load", Archive(tuple(members)).chunks())

@@ -6,7 +6,7 @@ from docker import DockerClient
 
 from torchbisect.model.errors import InputError, MachineryError
 from torchbisect.model.progress import Progress
-from torchbisect.runtimes.containers.engine import asking
+from torchbisect.runtimes.containers.engine import asking, complaint
 
 # The grammar of the distribution project's `reference` package, less digests.
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
@@ -33,8 +33,6 @@ def name_image(client: DockerClient, image: str, name: str) -> str:
 
 def push_image(client: DockerClient, name: str, progress: Progress) -> None:
     with asking(f"push {name}"), progress.doing(f"pushing {name}"):
-        # A refusal comes as an event of a request that succeeds.
-        events = client.api.push(*split_name(name), stream=True, decode=True)
-        refusal = next((event["error"] for event in events if "error" in event), None)
+        refusal = complaint(client.api.push(*split_name(name), stream=True, decode=True))
     if refusal:
         raise MachineryError(f"{name} was built but not pushed: {refusal}. Check the name, and `docker login`.")

@@ -1,17 +1,22 @@
 """Reaching a Docker engine, and telling what kind it is."""
 
+import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import IO, Any
 
 import docker
+from docker.credentials.errors import StoreError
 from docker.errors import APIError, DockerException
+from urllib3.exceptions import HTTPError
 
 from torchbisect.model.errors import MachineryError
 
 _TO_ANSWER = 180
+_TO_UNPACK = 1800  # The engine says nothing while it unpacks a layer of several gigabytes.
 _NOBODY = 65534
 
 
@@ -26,6 +31,8 @@ class Engine:
     rootless: bool
     limits_memory: bool
     limits_processes: bool
+    cgroups_v2: bool
+    remaps_users: bool
 
     @property
     def as_stranger(self) -> bool:
@@ -49,20 +56,26 @@ def connect() -> Engine:
     except (DockerException, OSError, ValueError) as error:
         if "Read timed out" in str(error):
             raise MachineryError("Docker is there, and does not answer. Restart it, or use --backend local.") from error
+        if "paramiko" in str(error):
+            advice = "Run bisect on that machine, or reach its engine over TLS."
+            raise MachineryError(f"Docker is set to an ssh:// address, which bisect cannot use. {advice}") from error
         if "Permission denied" in str(error):
             raise NoEngineError("Docker refuses this user. Join the `docker` group, and log in again.") from error
         if os.environ.get("DOCKER_HOST"):
             raise NoEngineError("No Docker engine answers at DOCKER_HOST. Start it, or unset that.") from error
         raise NoEngineError("No Docker engine answers. Install or start one, or set DOCKER_HOST.") from error
+    security = info.get("SecurityOptions") or ()
     return Engine(
         client,
         info.get("ServerVersion", ""),
         info["MemTotal"],
         info["NCPU"],
         remote=client.api.base_url != "http+docker://localhost",
-        rootless=any("rootless" in option for option in info.get("SecurityOptions") or ()),
+        rootless=any("rootless" in option for option in security),
         limits_memory=bool(info.get("MemoryLimit")),
         limits_processes=bool(info.get("PidsLimit")),
+        cgroups_v2=info.get("CgroupVersion") == "2",
+        remaps_users="name=userns" in security,
     )
 
 
@@ -75,5 +88,35 @@ def asking(to: str) -> Iterator[None]:
         reason = re.sub(r"://[^/\s]*@", "://", " ".join(str(error.explanation).split())).rstrip(".")
         unshared = " If the engine does not share this machine's files, add --bake." if "bind source" in reason else ""
         raise MachineryError(f"Docker could not {to}: {reason}.{unshared}") from error
-    except (DockerException, OSError) as error:
-        raise MachineryError(f"Docker stopped answering when asked to {to}. The same command resumes.") from error
+    except (DockerException, HTTPError, OSError) as error:  # docker-py lets urllib3's errors out of a stream.
+        if isinstance(error.__cause__, StoreError):
+            advice = "Mend `credsStore` or `credHelpers` in Docker's config.json."
+            raise MachineryError(f"Docker could not {to}: its credential helper failed. {advice}") from error
+        advice = "Once Docker runs, the same command resumes."
+        raise MachineryError(f"Docker stopped answering when asked to {to}. {advice}") from error
+
+
+def upload(client: docker.DockerClient, call: str, archive: IO[bytes] | Iterable[bytes], **parameters: str) -> str:
+    """Send a tar archive to one of the engine's calls. Returns its complaint, if it has one.
+
+    docker-py's `load` has a timeout meant for small requests. Its `build` sends the user's logins to every registry
+    along, and fails if a credential helper does.
+    """
+    response = client.api.post(
+        f"{client.api.base_url}/v{client.api.api_version}/{call}",
+        params=parameters,
+        data=archive,
+        headers={"Content-Type": "application/x-tar"},
+        timeout=_TO_UNPACK,
+    )
+    if not response.ok:
+        return response.text.strip() or response.reason
+    return complaint(json.loads(line) for line in response.content.splitlines() if line)
+
+
+def complaint(events: Iterable[Mapping[str, Any]]) -> str:
+    """A build, a load or a push fails in an event of a request that succeeds. API 1.48 deprecates `error`."""
+    for event in events:
+        if "errorDetail" in event or "error" in event:
+            return str(event.get("errorDetail", {}).get("message") or event.get("error") or "it gave no reason")
+    return ""

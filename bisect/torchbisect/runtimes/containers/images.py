@@ -20,7 +20,7 @@ from torchbisect.model.errors import InputError, MachineryError
 from torchbisect.model.lock import Lock
 from torchbisect.model.progress import Progress
 from torchbisect.model.shipped import shipped
-from torchbisect.runtimes.containers.engine import asking
+from torchbisect.runtimes.containers.engine import asking, upload
 
 # Wheels from torch 2.7 need glibc 2.28, and glibc 2.41 refuses those of 1.10 to 1.12.
 _PACKAGES = (
@@ -86,13 +86,17 @@ def thin_image(client: DockerClient, base: str, lock: Lock) -> str:
     """The base under this combination's name. It adds labels and no layer: the packages are mounted."""
     with asking("find the base image"):
         base_id = str(client.images.get(base).id)
-    words = re.sub(r"[^A-Za-z0-9.]+", "-", f"{lock.torch}-{lock.source}-py{lock.python}").strip("-.")[:80]
-    tag = f"torchbisect:{words}-{lock.id}-{digest(base_id)[:6]}"
+    tag = f"torchbisect:{tag_of(lock, base_id)}"
     with _locks[tag]:
         if not _exists(client, tag):
             facts = {"lock": lock.id, "torch": lock.torch, "source": lock.source, "python": lock.python}
             _label(client, base_id, tag, facts | {"cuda": lock.cuda, "cudnn": lock.cudnn})
     return tag
+
+
+def tag_of(lock: Lock, base_id: str) -> str:
+    words = re.sub(r"[^A-Za-z0-9.]+", "-", f"{lock.torch}-{lock.source}-py{lock.python}").strip("-.")[:80]
+    return f"{words}-{lock.id}-{digest(base_id)[:6]}"
 
 
 def _label(client: DockerClient, base: str, tag: str, facts: Mapping[str, str | None]) -> None:
@@ -129,19 +133,9 @@ def _pulled(client: DockerClient, name: str, progress: Progress) -> str:
 def _build(client: DockerClient, tag: str, context: IO[bytes]) -> None:
     context.seek(0)
     with asking("build an image"):
-        steps = client.api.build(
-            fileobj=context,
-            custom_context=True,
-            tag=tag,
-            rm=True,
-            forcerm=True,
-            network_mode="none",
-            use_config_proxy=False,
-            decode=True,
-        )
-        errors = [step["error"] for step in steps if "error" in step]
-    if errors:
-        raise MachineryError(f"Docker could not build {tag}: {errors[0]}")
+        refusal = upload(client, "build", context, t=tag, rm="1", forcerm="1", networkmode="none")
+    if refusal:
+        raise MachineryError(f"Docker could not build {tag}: {refusal}")
 
 
 def _write_context(context: IO[bytes], dockerfile: str, prefix: Path) -> None:

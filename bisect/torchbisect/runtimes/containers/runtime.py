@@ -99,7 +99,7 @@ class DockerRuntime(Backend):
             system = replace(environment, mounts=mounts.with_host_system(environment.mounts))
         options = self._options(system, access, baked=baked)
         if access.gpu:
-            options = passthrough(self._client, image, system, access.gpu).added_to(options)
+            options = passthrough(self._engine, image, system, access.gpu).added_to(options)
         setting = Setting(
             environment,
             _LAYOUT,
@@ -131,15 +131,11 @@ class DockerRuntime(Backend):
     def _options(self, environment: Environment, access: Access, *, baked: bool) -> dict[str, Any]:
         engine, finishing = self._engine, bool(access.writable)
         options = bounds(engine, self._limits, _LAYOUT, network=self._sandbox.network and not finishing)
-        options["entrypoint"] = supervisor_command(environment.python, environment.bytecode, _LAYOUT.root)
+        options["entrypoint"] = supervisor_command(environment, _LAYOUT.root)
         # The user's variables go over the socket instead: `docker inspect` would show these.
-        options["environment"] = {"LANG": "C.UTF-8", "NVIDIA_VISIBLE_DEVICES": "void"} | dict(environment.variables)
-        if access.gpu:
-            del options["environment"]["NVIDIA_VISIBLE_DEVICES"]
+        options["environment"] |= {"LANG": "C.UTF-8"} | dict(environment.variables)
         if finishing and engine.rootless:
             options["user"] = "0:0"  # the user, outside: nobody else's files could be evicted
-        if not engine.as_stranger:
-            options["group_add"] = [str(group) for group in os.getgroups() if group]
         models = self._models(access)
         if engine.remote:
             return options

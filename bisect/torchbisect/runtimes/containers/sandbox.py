@@ -1,5 +1,6 @@
 """The bounds of a container."""
 
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +41,8 @@ def bounds(engine: Engine, limits: Limits, layout: Layout, *, network: bool) -> 
         "network_mode": "bridge" if network else "none",
         "hostname": "localhost",
         "use_config_proxy": False,
+        # CUDA's base images say `all`, which an engine whose default runtime is NVIDIA's would grant.
+        "environment": {"NVIDIA_VISIBLE_DEVICES": "void"},
         "working_dir": "/",
         "healthcheck": {"test": ["NONE"]},
         "init": False,  # The supervisor must be process 1, which no trial can kill.
@@ -49,6 +52,12 @@ def bounds(engine: Engine, limits: Limits, layout: Layout, *, network: bool) -> 
         "stdin_open": True,
         "auto_remove": True,
     }
+    if not engine.as_stranger:
+        options["group_add"] = [str(group) for group in os.getgroups() if group]
+    if engine.remaps_users and not engine.remote:
+        options["userns_mode"] = "host"  # Under another uid, the user could not read their files or finish an install.
+    if engine.cgroups_v2:
+        options["cgroupns"] = "private"  # In the host's, the supervisor would not find its count of memory kills.
     if engine.limits_memory:
         options |= {"mem_limit": limits.memory, "memswap_limit": limits.memory}
     if engine.limits_processes:

@@ -1,6 +1,7 @@
 """Joins this process's streams to a command in a container."""
 
 import contextlib
+import io
 import os
 import select
 import signal
@@ -43,8 +44,13 @@ def run(
     created = client.api.exec_create(
         container, through_shell, stdin=True, tty=terminal, environment=variables, workdir=str(folder)
     )["Id"]
-    with raw_socket(client.api.exec_start(created, tty=terminal, socket=True)) as connection:
+    attached = client.api.exec_start(created, tty=terminal, socket=True)
+    early = io.BytesIO(_read_with_the_headers(attached))
+    with raw_socket(attached) as connection:
         connection.settimeout(None)
+
+        def receive(size: int) -> bytes:
+            return early.read(size) or connection.recv(size)
 
         def resize() -> None:
             with contextlib.suppress(APIError):  # The command has ended already.
@@ -52,13 +58,22 @@ def run(
                 client.api.exec_resize(created, height=lines, width=columns)
 
         with _feeding(connection), _raw_terminal(resize) if terminal else contextlib.nullcontext():
-            plain = ((1, data) for data in iter(lambda: connection.recv(_BLOCK), b""))
+            plain = ((1, data) for data in iter(lambda: receive(_BLOCK), b""))
             try:
-                for stream, data in plain if terminal else engine_frames(connection):
+                for stream, data in plain if terminal else engine_frames(receive):
                     _write(stream, data)
             except BrokenPipeError:
                 return _BROKEN_PIPE
     return _status(client, created)
+
+
+def _read_with_the_headers(attached: Any) -> bytes:
+    """A quick command's first output arrives with the engine's reply, and stays in a buffer that docker-py skips."""
+    getattr(attached, "_sock", attached).settimeout(0)
+    try:
+        return bytes(attached._response.raw._fp.fp.read1(_BLOCK))
+    except (OSError, AttributeError):  # TLS with nothing to read; SSH, which has no such buffer
+        return b""
 
 
 def _write(stream: int, data: bytes) -> None:
