@@ -1,6 +1,7 @@
 """`bisect run` is interrupted, killed and starved. The bug is planted in stand-in wheels."""
 
 import random
+import resource
 import signal
 import time
 from contextlib import closing
@@ -13,6 +14,7 @@ from torchbisect.model.trial import Observation
 from torchbisect.runtimes.containers.leftovers import OWNER
 
 SEARCH = ("--good", "2.4.0", "--bad", "2.5.1", "--no-explain", "--backend", "docker", "--json")
+EXPLAINED = (*(word for word in SEARCH if word != "--no-explain"), "--source", "pip")
 
 pytestmark = pytest.mark.docker
 
@@ -40,6 +42,11 @@ def boundary(done):
     return done.json["last_good"]["torch"], done.json["first_bad"]["torch"]
 
 
+def answer(done):
+    """Less what depends on how many trials were run."""
+    return {key: value for key, value in done.json.items() if key not in {"cost", "confidence", "notes"}}
+
+
 def test_ctrl_c_leaves_no_container_and_the_same_command_resumes(bisect, scenario, tmp_path):
     arguments = ("run", scenario("import time\ntime.sleep(0.3)\ntorch.regressed()"), *SEARCH, "--results", "out")
     # A test run in the background inherits an ignored SIGINT.
@@ -56,12 +63,17 @@ def test_ctrl_c_leaves_no_container_and_the_same_command_resumes(bisect, scenari
     assert trials(tmp_path / "out")[: len(before)] == before
 
 
-@pytest.mark.parametrize("seeds", [range(5), pytest.param(range(5, 50), marks=pytest.mark.slow)], ids=["five", "more"])
-def test_after_kill_9_the_same_command_gives_the_same_answer(bisect, scenario, tmp_path, seeds):
-    arguments = ("run", scenario("torch.regressed()"), *SEARCH)
+@pytest.mark.parametrize(
+    ("seeds", "options"),
+    [(range(5), SEARCH), pytest.param(range(5, 50), EXPLAINED, marks=pytest.mark.slow)],
+    ids=["five", "more"],
+)
+def test_after_kill_9_the_same_command_gives_the_same_answer(bisect, scenario, tmp_path, seeds, options):
+    arguments = ("run", scenario("torch.regressed()"), *options)
     bisect(*arguments, "--results", "warm")
     started = time.monotonic()
-    assert boundary(bisect(*arguments, "--results", "whole")) == ("2.4.1", "2.5.0")
+    undisturbed = bisect(*arguments, "--results", "whole")
+    assert boundary(undisturbed) == ("2.4.1", "2.5.0")
     whole, killed = time.monotonic() - started, []
     for seed in seeds:
         folder = tmp_path / str(seed)
@@ -70,10 +82,37 @@ def test_after_kill_9_the_same_command_gives_the_same_answer(bisect, scenario, t
             process.kill()
         killed.append(process)
         before = trials(folder)
-        assert boundary(bisect(*arguments, "--results", folder)) == ("2.4.1", "2.5.0")
+        assert answer(bisect(*arguments, "--results", folder)) == answer(undisturbed)
         assert trials(folder)[: len(before)] == before
     assert any(process.returncode == -signal.SIGKILL for process in killed)
     until(lambda: not containers_of(*killed), seconds=20)
+
+
+def test_a_full_disk_under_the_log_gives_no_verdict_and_loses_no_trial(bisect, scenario, tmp_path):
+    def with_room_for(more):
+        limit = log.stat().st_size + more
+        return bisect(*arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
+
+    arguments = ("run", scenario("torch.regressed()"), *SEARCH, "--results", "out")
+    assert boundary(bisect(*arguments)) == ("2.4.1", "2.5.0")
+    log, before = tmp_path / "out/log.jsonl", trials(tmp_path / "out")
+    question = log.read_bytes().splitlines()[1]
+    # Blank lines make the log the only file that reaches the limit.
+    log.write_bytes(log.read_bytes() + (b" " * 2**20 + b"\n") * 16)
+    scenario("torch.regressed()  # edited")
+
+    # The disk fills before the search is logged, where the last whole question is the old one, and then amid trials.
+    for more in (len(question) + 10, 8000):
+        done = with_room_for(more)
+        assert (done.returncode, done.json["status"]) == (3, "inconclusive"), done.stderr
+        assert "Error: Cannot write out/log.jsonl" in done.stderr
+    kept = trials(tmp_path / "out")
+    assert len(kept) > len(before)
+
+    with log.open("ab") as file:
+        file.write(b'{"record":"observation","id":"torn')
+    assert boundary(bisect(*arguments)) == ("2.4.1", "2.5.0")
+    assert trials(tmp_path / "out")[: len(kept)] == kept
 
 
 def test_an_index_that_fails_in_mid_search_gives_no_verdict(bisect, scenario, own_index, tmp_path):
