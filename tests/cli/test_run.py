@@ -114,6 +114,13 @@ def test_passing_ends_that_print_different_things_suggest_compare(bisect, scenar
     assert any("--compare" in note for note in done.json["notes"])
 
 
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_a_match_that_saw_only_the_ends_of_the_output_says_so(bisect, scenario, stream):
+    script = scenario(f"import sys\nprint('.' * 10**5, 'needle', '.' * 10**5, file=sys.{stream})")
+    done = bisect("run", script, "--torch", "2.5.0", "--match", "needle", "--backend", "local", *QUICK)
+    assert any("--match may have missed" in note for note in done.json["notes"]), done.stderr
+
+
 def test_one_environment_still_gets_its_workarounds(bisect, scenario):
     code = "assert not torch.backends.mkldnn.enabled"
     done = bisect("run", scenario(code), "--torch", "2.5.1", "--source", "pip", "--json")

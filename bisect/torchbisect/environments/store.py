@@ -136,7 +136,8 @@ class Store:
 
     def _build(self, slot: Slot, lock: Lock, finish: Finish | None, stop: threading.Event) -> Installation:
         missing = self.missing_bytes(lock)
-        activity = f"building {title(lock)}" + (f" ({show_size(missing)} to download)" if missing else "")
+        name = lock.label if lock.torch and not lock.existing else title(lock)
+        activity = f"building {name}" + (f" ({show_size(missing)} to download)" if missing else "")
         needs = [Part(Slot.of_package(self.root, p).key, "", int(p.size * _GROWTH[p.kind])) for p in _files(lock)]
         with self._progress.doing(activity), self._space.claim(slot, needs, stop) as fits:
             if not fits and not self._overfull:

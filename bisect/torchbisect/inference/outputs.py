@@ -9,7 +9,7 @@ from itertools import zip_longest
 
 _ADDRESS = "at 0x"
 _TOKEN = re.compile(r"(?:at )?0x[0-9a-fA-F]+|[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\S")
-_GAP = re.compile(r"^\[\d+ bytes left out\]$", re.MULTILINE)
+GAP = re.compile(r"^\[\d+ bytes left out\]$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class _Printed:
 
     @classmethod
     def read(cls, output: str) -> "_Printed":
-        head, *tail = (part.rstrip().splitlines() for part in _GAP.split(output, maxsplit=1))
+        head, *tail = (part.rstrip().splitlines() for part in GAP.split(output, maxsplit=1))
         return cls(head[:-1], tail[0][:1:-1], True) if tail else cls(head, head[::-1], False)
 
     @property

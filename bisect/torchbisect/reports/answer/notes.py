@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from torchbisect.analysis.findings import Findings
 from torchbisect.analysis.lines import Status
 from torchbisect.analysis.metric_scale import MetricScale
+from torchbisect.inference.outputs import GAP
 from torchbisect.inference.signature import signature_of
 from torchbisect.inference.tally import Verdict
 from torchbisect.model.counting import counted
@@ -78,6 +79,10 @@ def _outputs(findings: Findings) -> Iterator[str]:
         yield f"Values on output line {lines} differ between two runs at the good end. That is noise, and was ignored."
     if reference and any(seen.outcome.truncated for seen in scale.evidence.observations.values()):
         yield "The output is too long to keep whole, so only its start and its end were compared."
+    if scale.question.criterion.match:
+        passed = (seen.outcome for seen in scale.evidence.observations.values() if seen.outcome.ending is Ending.PASSED)
+        if any(outcome.truncated or GAP.search(outcome.stderr) for outcome in passed):
+            yield "The output is too long to keep whole, and --match may have missed its middle. Print less."
     if findings.status is Status.NEVER_FAILS and not reference and not isinstance(scale, MetricScale):
         samples = (scale.evidence.sample(survey.at(position)) for position in survey.having(Verdict.GOOD))
         printed = [
