@@ -26,7 +26,9 @@ def test_a_stray_nul_does_not_make_a_log_binary_but_half_a_file_in_utf_16_does()
         decode(TEXT.encode() * 200 + TEXT.encode("utf-16"), "file")
 
 
-@pytest.mark.parametrize("data", [gzip.compress(TEXT.encode() * 9), b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", bytes(100)])
+@pytest.mark.parametrize(
+    "data", [gzip.compress(TEXT.encode() * 9, mtime=0), b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", bytes(100)]
+)
 def test_binary_data_is_refused(data):
     with pytest.raises(InputError, match="picture is not a text file"):
         decode(data, "picture")
