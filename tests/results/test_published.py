@@ -32,8 +32,6 @@ BOUNDARIES = [
 
 @pytest.fixture(scope="module")
 def regressions():
-    if not (RESULTS / "regressions/log.jsonl").exists():
-        pytest.skip("make results has not been run")
     cells = table(RESULTS / "regressions").cells
     return {name: dict(zip(own["torch"], own["status"], strict=True)) for name, own in cells.groupby("scenario")}
 
