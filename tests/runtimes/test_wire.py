@@ -5,6 +5,7 @@ import json
 import socket
 import struct
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -69,3 +70,24 @@ def test_a_setup_that_wrote_too_much_is_refused_before_it_is_copied(wire, tmp_pa
     with pytest.raises(InputError, match="more than"):
         transfer.collect(wire(reply), Path("/work"), tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_closing_keeps_the_descriptor_until_a_waiting_thread_has_left_it():
+    entered, descriptors = threading.Event(), []
+
+    class Slow(socket.socket):
+        def recv(self, size):
+            entered.set()
+            time.sleep(0.3)
+            descriptors.append(self.fileno())
+            return super().recv(size)
+
+    ours, theirs = socket.socketpair()
+    with theirs, Slow(fileno=ours.detach()) as connection:
+        wire, descriptor = Wire(connection, framed=False), connection.fileno()
+        closer = threading.Thread(target=lambda: entered.wait() and wire.close())
+        closer.start()
+        with pytest.raises(WireError, match="ended"):
+            wire.receive(dict)
+        closer.join()
+        assert (descriptors, connection.fileno()) == ([descriptor], -1)

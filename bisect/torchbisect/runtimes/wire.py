@@ -4,6 +4,7 @@ import contextlib
 import json
 import socket
 import struct
+import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -82,6 +83,7 @@ class Wire:
         plain = ((1, data) for data in iter(lambda: connection.recv(_BLOCK), b""))
         self._pieces = engine_frames(connection.recv) if framed else plain
         self._buffer = bytearray()
+        self._in_use = threading.RLock()
         self.last_words = b""
         """The end of the supervisor's standard error, where that comes over the socket."""
 
@@ -90,8 +92,9 @@ class Wire:
 
     def write(self, data: bytes) -> None:
         try:
-            self._connection.settimeout(PATIENCE)
-            self._connection.sendall(data)
+            with self._in_use:
+                self._connection.settimeout(PATIENCE)
+                self._connection.sendall(data)
         except OSError as error:
             with contextlib.suppress(WireError):  # Its last words say why.
                 self.receive(dict, seconds=1)
@@ -122,7 +125,9 @@ class Wire:
         """Also wakes a thread that is waiting for a reply."""
         with contextlib.suppress(OSError):
             self._connection.shutdown(socket.SHUT_RDWR)
-        self._connection.close()
+        # That thread must be out first, or it could go on to wait on whatever gets the descriptor's number next.
+        with self._in_use:
+            self._connection.close()
 
     def _take(self, size: int) -> bytes:
         data = bytes(self._buffer[:size])
@@ -133,8 +138,9 @@ class Wire:
         try:
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError
-            self._connection.settimeout(min(left, 1e8))
-            stream, data = next(self._pieces)
+            with self._in_use:
+                self._connection.settimeout(min(left, 1e8))
+                stream, data = next(self._pieces)
         except TimeoutError:
             raise WireError("stopped answering") from None
         except (OSError, StopIteration):
