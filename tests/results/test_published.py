@@ -1,5 +1,7 @@
 """The committed tables, against boundaries that were measured without this project's code."""
 
+import json
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -56,6 +58,18 @@ def test_the_regression_table_agrees_with_a_known_boundary(regressions, scenario
 def test_the_regression_table_agrees_where_there_is_no_boundary(regressions):
     assert span(regressions["collate_bytes"], "2.2.0", "2.4.0") == {"pass"}
     assert span(regressions["floor_divide_negative"], "1.11.0", "1.13.0") == {"fail"}
+
+
+def test_the_shipped_facts_are_those_of_the_builds_table():
+    logs = sorted((RESULTS / "builds").glob("*.jsonl"))
+    attested = json.loads(table(*logs).render("json"))["attestations"].values()
+    shipped = tomllib.loads((RESULTS.parent / "bisect/torchbisect/facts/measured.toml").read_text())["builds"]
+    kernels = [
+        {(build["built_for_cuda"], *build["architectures"]) for build in builds if build.get("architectures")}
+        for builds in (attested, shipped)
+    ]
+    assert kernels[0] == kernels[1]
+    assert ("10.2", "sm_37", "sm_50", "sm_60", "sm_70") in kernels[0]
 
 
 @pytest.mark.parametrize("path", sorted(RESULTS.glob("*/*.toml")), ids=lambda path: f"{path.parent.name}/{path.name}")
