@@ -50,8 +50,10 @@ class OwnEngine:
         until(lambda: self.containers() is not None)
 
     def kill(self):
-        """The daemon alone, as a crash would: its containers go on."""
-        self.do("kill -9 $!; wait $!")
+        """The daemons alone, as a crash would: the containers go on."""
+        # Left to itself containerd exits a little later, and a dockerd that has adopted it by then never starts.
+        pid = "/run/docker/containerd/containerd.pid"
+        self.do(f"kill -9 $! $(cat {pid}); wait $!; rm {pid}")
 
     def containers(self):
         """None while it does not answer."""
