@@ -4,6 +4,7 @@ What this module exports is the public API. The other modules may change between
 """
 
 import importlib
+import sysconfig
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -42,6 +43,10 @@ _HOMES = {
     "Progress": "model.progress",
     "Table": "reports.tables.table",
 }
+
+# Python 3.11 fills these on first use without a lock, and a second thread then reads None. uv, packaging and zoneinfo
+# all ask for them, from whichever thread comes first.
+sysconfig.get_config_vars()
 
 if not TYPE_CHECKING:
 
