@@ -27,7 +27,7 @@ from torchbisect.facts.drivers import minimum_driver
 from torchbisect.model.question import Question
 from torchbisect.model.records import FORMAT, Header, Locked, Record, Unbuildable
 from torchbisect.model.trial import Observation
-from torchbisect.reports.tables.scrub import scrubber
+from torchbisect.reports.scrub import scrubber
 
 HERE = Path(__file__).resolve().parent
 MEASURED = HERE.parent / "bisect/torchbisect/facts/measured.toml"

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from torchbisect.reports.tables.scrub import scrub_command, scrubber
+from torchbisect.reports.scrub import scrub_command, scrubber
 
 
 @pytest.mark.parametrize(

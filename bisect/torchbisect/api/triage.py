@@ -17,7 +17,7 @@ from torchbisect.model.progress import Progress
 from torchbisect.readers.report import read_report
 from torchbisect.readers.report.statements import Field
 from torchbisect.readers.text import decode, read_text
-from torchbisect.reports.tables.scrub import scrubber
+from torchbisect.reports.scrub import scrubber
 from torchbisect.triage.case import Case
 from torchbisect.triage.diagnosis import Run, Triage, diagnose
 from torchbisect.triage.fingerprint import fingerprint

@@ -13,7 +13,7 @@ from torchbisect.reports.answer import verdict
 from torchbisect.reports.answer.changes import compare_link, function_diff
 from torchbisect.reports.answer.notes import notes
 from torchbisect.reports.answer.rows import experiments, searched
-from torchbisect.reports.tables.scrub import Scrub, scrub_command, scrubber
+from torchbisect.reports.scrub import Scrub, scrub_command, scrubber
 from torchbisect.reports.text import code, escaped, fenced
 
 _LONGEST_TEXT = 8000

@@ -12,7 +12,7 @@ from torchbisect.model.combination import ENV_PREFIX
 from torchbisect.model.digest import digest
 from torchbisect.model.lock import Lock
 from torchbisect.model.trial import Observation
-from torchbisect.reports.tables.scrub import Scrub, scrub_command, scrubber
+from torchbisect.reports.scrub import Scrub, scrub_command, scrubber
 from torchbisect.reports.tables.words import confounded_words
 from torchbisect.reports.text import printable
 

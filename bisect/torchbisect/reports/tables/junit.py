@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 
 from torchbisect.analysis.cells.cell import FAILING, Cell, Status
 from torchbisect.analysis.rules.summary import MatrixSummary
+from torchbisect.reports.scrub import Scrub, scrubber
 from torchbisect.reports.tables.document import traceback_of
-from torchbisect.reports.tables.scrub import Scrub, scrubber
 from torchbisect.reports.tables.words import place_words, result_words
 
 

@@ -4,8 +4,8 @@ from tabulate import tabulate
 
 from torchbisect.analysis.cells.cell import Cell, Status
 from torchbisect.analysis.rules.summary import MatrixSummary
+from torchbisect.reports.scrub import scrubber
 from torchbisect.reports.tables.layout import Layout, arrange
-from torchbisect.reports.tables.scrub import scrubber
 from torchbisect.reports.tables.words import count_words
 from torchbisect.reports.text import code, escaped
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from torchbisect.analysis.cells.cell import Cells
 from torchbisect.analysis.cells.frame import frame_of
+from torchbisect.reports.scrub import scrubber
 from torchbisect.reports.tables.layout import Layout, arrange
-from torchbisect.reports.tables.scrub import scrubber
 from torchbisect.reports.tables.words import result_words
 
 
