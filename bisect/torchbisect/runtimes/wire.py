@@ -75,13 +75,17 @@ def engine_frames(receive: Callable[[int], bytes]) -> Iterator[tuple[int, bytes]
             yield stream, data
 
 
+def plain_frames(receive: Callable[[int], bytes]) -> Iterator[tuple[int, bytes]]:
+    """A terminal's or a local process's one stream, in the same pieces."""
+    return ((1, data) for data in iter(lambda: receive(_BLOCK), b""))
+
+
 class Wire:
     """Whatever goes wrong on it is a WireError, and no reply can make it wait or grow without bound."""
 
     def __init__(self, connection: socket.socket, *, framed: bool) -> None:
         self._connection = connection
-        plain = ((1, data) for data in iter(lambda: connection.recv(_BLOCK), b""))
-        self._pieces = engine_frames(connection.recv) if framed else plain
+        self._pieces = engine_frames(connection.recv) if framed else plain_frames(connection.recv)
         self._buffer = bytearray()
         self._in_use = threading.RLock()
         self.last_words = b""

@@ -18,7 +18,7 @@ from docker import DockerClient
 from docker.errors import APIError
 
 from torchbisect.model.errors import MachineryError
-from torchbisect.runtimes.wire import engine_frames
+from torchbisect.runtimes.wire import engine_frames, plain_frames
 
 _BLOCK = 1 << 16
 _BROKEN_PIPE = 128 + signal.SIGPIPE
@@ -58,9 +58,8 @@ def run(
                 client.api.exec_resize(created, height=lines, width=columns)
 
         with _feeding(connection), _raw_terminal(resize) if terminal else contextlib.nullcontext():
-            plain = ((1, data) for data in iter(lambda: receive(_BLOCK), b""))
             try:
-                for stream, data in plain if terminal else engine_frames(receive):
+                for stream, data in plain_frames(receive) if terminal else engine_frames(receive):
                     _write(stream, data)
             except BrokenPipeError:
                 return _BROKEN_PIPE
