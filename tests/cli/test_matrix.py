@@ -141,6 +141,16 @@ def test_a_release_that_the_checkout_excludes_is_its_own_kind_of_cell(bisect, tm
     assert done.json["counts"] == {"excluded": 1}
 
 
+def test_a_python_that_a_script_excludes_is_not_its_failure(matrix, scenario, results, tmp_path):
+    scenario("torch.steady()", "a.py")
+    (tmp_path / "b.py").write_text('# /// script\n# requires-python = ">=3.99"\n# ///\nraise SystemExit(1)\n')
+    done = matrix('scenarios = "*.py"\ntorch = "2.5.1"', "--fail-on", "failure", "--json")
+    assert (done.returncode, done.json["counts"]) == (0, {"pass": 1, "excluded": 1})
+    assert "the script requires Python >=3.99, and this is 3.11" in table(results).render("md")
+    assert len(trials(results)) == 1
+    assert "Nothing to run." in matrix('scenarios = "*.py"\ntorch = "2.5.1"', "--dry-run").stdout
+
+
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [

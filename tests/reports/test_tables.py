@@ -44,7 +44,7 @@ def test_markdown_tells_every_status_apart_without_colour(tmp_path):
         "| 2.10.0  | not run        |\n\n"
         "Columns: scenario. 7 cells: 1 pass, 1 fail, 1 intermittent, 1 untestable, 1 cannot be built, 1 excluded, "
         "1 not run. k of n: failed in k trials of n. no build: the combination cannot be built. "
-        "excluded: by the library's own metadata.\n\n"
+        "excluded: by the library's or the script's own metadata.\n\n"
         "1. `RuntimeError: bad shape`\n"
         "2. `RuntimeError: now and then`\n"
         "3. `the scenario skipped itself, or ran no test`\n"

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
-from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from torchbisect.analysis.scale import OBSTACLES
@@ -18,6 +17,7 @@ from torchbisect.model.combination import NVIDIA_AXES, UNORDERED, Combination
 from torchbisect.model.errors import InputError, UnbuildableError
 from torchbisect.model.lock import Needs
 from torchbisect.model.question import Line, Stage
+from torchbisect.model.scenario import allows_python
 from torchbisect.readers.specs import Spec
 
 _RELEASES_BEFORE_A_BAD_END = 6
@@ -171,11 +171,10 @@ class Planner:
     def _pythons(self, combination: Combination) -> tuple[str, ...]:
         """Those that its torch has builds for, within the user's limits if any is."""
         built = pythons_of(self._catalog, combination, self._needs.nvidia)
-        required = SpecifierSet(self._scope.requires_python or "")
         limited = (
             self._catalog.select("python", self._python, None, combination.source, False) if self._python else built
         )
-        allowed = [python for python in limited if required.contains(f"{python}.99") or required.contains(python)]
+        allowed = [python for python in limited if allows_python(self._scope.requires_python, python)]
         return tuple(python for python in built if python in allowed) or tuple(allowed[-1:] if self._python else built)
 
     def _with_python(self, combination: Combination, python: str | None) -> Combination:

@@ -1,6 +1,7 @@
 """What a trial runs, and the bounds that it runs in."""
 
 from msgspec import Struct
+from packaging.specifiers import SpecifierSet
 
 
 class Scenario(Struct, frozen=True, omit_defaults=True):
@@ -22,6 +23,13 @@ class Scenario(Struct, frozen=True, omit_defaults=True):
     """Whether it needs a C++ compiler."""
     uses_cuda: bool = False
     """Whether its text asks for a GPU, so that a pass without one is no pass on the GPU."""
+    requires_python: str | None = None
+    """From its PEP 723 block."""
+
+
+def allows_python(required: str | None, python: str) -> bool:
+    """`python` is a minor, such as 3.11. It is allowed if its first or its newest patch is."""
+    return not required or any(map(SpecifierSet(required).contains, (f"{python}.99", python)))
 
 
 class Switch(Struct, frozen=True, omit_defaults=True):

@@ -11,6 +11,7 @@ from torchbisect.model.lock import Lock
 from torchbisect.model.outcome import Ending
 from torchbisect.model.question import Grid, Question
 from torchbisect.model.records import Locked, Record, Unbuildable
+from torchbisect.model.scenario import allows_python
 from torchbisect.model.trial import Observation, Trial
 from torchbisect.search.search import Costs
 
@@ -41,7 +42,9 @@ class GridSearch:
         self._cells: dict[Combination, list[_Cell]] = {}
         for combination, switches in targets_of(grid):
             self._cells.setdefault(combination, []).extend((scenario.id, switches) for scenario in question.scenarios)
+        self._required = {scenario.id: scenario.requires_python for scenario in question.scenarios}
         self._locks: dict[Combination, str] = {}
+        self._pythons: dict[Combination, str] = {}
         self._counts: dict[tuple[Combination, str, _Cell], _Count] = {}
         # A plain dict gets slow to read from the front as its front is deleted.
         self._open = OrderedDict((where, OrderedDict.fromkeys(cells)) for where, cells in self._cells.items())
@@ -54,6 +57,7 @@ class GridSearch:
                 self._count(result)
             case Locked() if not result.lock.lean and result.combination in self._cells:
                 self._locks[result.combination] = result.lock.id
+                self._pythons[result.combination] = result.lock.python
                 self._reopen(result.combination, self._cells[result.combination])
             case Unbuildable() if result.combination in self._cells:
                 self._locks.pop(result.combination, None)
@@ -82,6 +86,8 @@ class GridSearch:
     def _wanted(self, combination: Combination, cell: _Cell) -> list[Trial]:
         count = self._counts.get((combination, self._locks.get(combination, ""), cell), _Count())
         scenario, switches = cell
+        if (python := self._pythons.get(combination)) and not allows_python(self._required.get(scenario), python):
+            return []
         if count.failed and not count.confirmed:
             more = count.fresh < max(CONFIRMATIONS, self._repeats)
             return [Trial(scenario, combination, switches)] * more

@@ -16,7 +16,7 @@ from torchbisect.model.combination import Combination
 from torchbisect.model.hardware import Gpu
 from torchbisect.model.lock import Lock
 from torchbisect.model.records import Record, Unbuildable
-from torchbisect.model.scenario import Scenario
+from torchbisect.model.scenario import Scenario, allows_python
 
 _Key = tuple[str, Place]
 """A scenario's id, and a place."""
@@ -101,7 +101,7 @@ class _Merge:
                     status = Status.EXCLUDED if resolved.rule == "metadata" else Status.UNBUILDABLE
                     cell = replace(cell, status=status, reason=resolved.reason)
                 elif target in asked.latest:
-                    status, reason = inferred.get(target, (Status.NOT_RUN, ""))
+                    status, reason = inferred.get(target) or _without_trial(asked.scenario, resolved)
                     cell = replace(cell, status=status, reason=reason, lock=resolved)
                 else:
                     continue
@@ -139,6 +139,12 @@ class _Merge:
                 else:
                     reason = "the suite gave no result for this test" if cell.sample else ""
                     yield replace(test, status=Status.NOT_RUN, reason=reason)
+
+
+def _without_trial(scenario: Scenario, lock: Lock | None) -> tuple[Status, str]:
+    if lock and not allows_python(scenario.requires_python, lock.python):
+        return Status.EXCLUDED, f"the script requires Python {scenario.requires_python}, and this is {lock.python}"
+    return Status.NOT_RUN, ""
 
 
 def _kind(combination: Combination, gpu: Gpu | None) -> str | None:

@@ -43,6 +43,7 @@ def read_scenario(target: str | None, arguments: Sequence[str]) -> tuple[Scenari
         files=footprint.files(),
         compiles=traits.compiles(trees),
         uses_cuda=traits.uses_cuda(trees, arguments),
+        requires_python=inline.python,
     )
     return scenario, inline
 

@@ -23,7 +23,7 @@ _MARKS = {
 _LEGEND = {
     Status.INTERMITTENT: "k of n: failed in k trials of n.",
     Status.UNBUILDABLE: "no build: the combination cannot be built.",
-    Status.EXCLUDED: "excluded: by the library's own metadata.",
+    Status.EXCLUDED: "excluded: by the library's or the script's own metadata.",
     Status.INFERRED_PASS: "In parentheses: not run, but inferred from equal neighbours.",
     Status.INFERRED_FAIL: "In parentheses: not run, but inferred from equal neighbours.",
 }

@@ -8,7 +8,7 @@ const STATUSES = {
   "intermittent": { glyph: "k/n", words: "intermittent" },
   "untestable": { glyph: "?", words: "untestable" },
   "cannot-be-built": { glyph: "", words: "cannot be built" },
-  "excluded": { glyph: "–", words: "excluded by the library" },
+  "excluded": { glyph: "–", words: "excluded by its own metadata" },
   "inferred-pass": { glyph: "(✓)", words: "inferred pass" },
   "inferred-fail": { glyph: "(✕)", words: "inferred fail" },
   "not-run": { glyph: "·", words: "not run" },
