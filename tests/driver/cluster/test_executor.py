@@ -164,6 +164,19 @@ def test_the_setups_files_reach_every_nodes_containers(on_cluster, scenario, obs
     assert {one.backend for one in observations()} == {"docker"}
 
 
+def test_a_setup_that_is_lost_with_its_node_runs_on_another(cluster, on_cluster, scenario):
+    script = scenario("torch.load('saved.pt')")
+    setup = "python -c \"import time, torch; time.sleep(3); torch.save(1, 'saved.pt')\""
+    options = ("--good", "2.5.1", "--bad", "2.6.0", "--torch", "2.5.1,2.6.0", "--no-explain", "--json", *ON_CPU)
+    cluster.add("asked-first")
+    with on_cluster("run", script, "--setup", setup, *options, start=True) as process:
+        wait_for(lambda: running(cluster, "asked-first", "saved.pt"), process)
+        cluster.kill("asked-first")
+        answer, said = process.communicate(timeout=600)
+    assert "Taking the setup from the node asked-first to another" in said
+    assert (process.returncode, "an old checkpoint" in answer) == (0, True), said
+
+
 def test_a_node_whose_machinery_fails_is_left_out(cluster, on_cluster, scenario, tmp_path):
     (tmp_path / "not-a-folder").write_text("")
     cluster.add("broken", BISECT_CACHE=tmp_path / "not-a-folder" / "store")

@@ -77,9 +77,7 @@ class Actor:
     def attempt(self, trial: Trial, locked: Locked) -> Reply:
         with self._working(locked.lock):
             results = self._forms.run(self._worker, trial, locked)
-            if isinstance(last := results[-1], Observation) and last.outcome.signal in _SIGNALS_OF_A_SHUTDOWN:
-                # A node that goes down may take the trial first. If so, this process follows before it can reply.
-                self._closed.wait(_SECONDS_TO_GO_DOWN)
+            self._rule_out_shutdown(results[-1])
             return self._reply(tuple(results))
 
     def set_up(self, trial: Trial, lock: Lock) -> Reply:
@@ -87,6 +85,7 @@ class Actor:
         with self._working(lock), tempfile.TemporaryDirectory() as folder:
             keep = Path(folder)
             observation = self._worker.run(trial, lock, keep)
+            self._rule_out_shutdown(observation)
             return self._reply((observation,), tuple(read_file(path, keep) for path in files_under(keep)))
 
     def close(self) -> None:
@@ -111,6 +110,11 @@ class Actor:
             if lock and lock.existing and not Path(lock.existing).exists():
                 raise MachineryError(f"{lock.existing} does not exist there.")
             yield
+
+    def _rule_out_shutdown(self, result: Result) -> None:
+        """A node that goes down may take the trial first. If so, this process follows before it can reply."""
+        if isinstance(result, Observation) and result.outcome.signal in _SIGNALS_OF_A_SHUTDOWN:
+            self._closed.wait(_SECONDS_TO_GO_DOWN)
 
     def _reply(self, results: tuple[Result, ...] = (), written: tuple[File, ...] = ()) -> Reply:
         sentences, self._memo.sentences = self._memo.sentences, []

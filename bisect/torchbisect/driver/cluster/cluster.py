@@ -15,7 +15,7 @@ from torchbisect.driver.cluster.parcel import pack, write_files
 from torchbisect.driver.cluster.remote import Job, RemoteWorker, survey
 from torchbisect.driver.executor import Assignment, Executor
 from torchbisect.driver.locker import Locker
-from torchbisect.model.errors import InputError
+from torchbisect.model.errors import InputError, MachineryError
 from torchbisect.model.hardware import Gpu, Hardware
 from torchbisect.model.lock import Lock
 from torchbisect.model.progress import Progress
@@ -57,14 +57,23 @@ class Cluster:
 
 
 class _Errand:
-    """Runs `--setup` on a node, and brings its files back."""
+    """Runs `--setup` on the first node that can, and brings its files back."""
 
     def __init__(self, nodes: list[Node], job: Job) -> None:
         self._nodes, self._job = nodes, job
         self._hired: list[RemoteWorker] = []
 
     def run(self, trial: Trial, lock: Lock, keep: Path) -> Observation:
-        node = max(self._nodes, key=lambda node: node.kind == (trial.combination.gpu or node.kind))
+        fitting = [node for node in self._nodes if trial.combination.gpu in (None, node.kind)]
+        *first, last = fitting or self._nodes
+        for node in first:
+            try:
+                return self._run_on(node, trial, lock, keep)
+            except MachineryError as error:
+                self._job.say(f"Taking the setup from the node {node.name} to another: {error}")
+        return self._run_on(last, trial, lock, keep)
+
+    def _run_on(self, node: Node, trial: Trial, lock: Lock, keep: Path) -> Observation:
         self._hired.append(worker := RemoteWorker(node, self._job))
         worker.start()
         reply = worker.set_up(trial, lock)
