@@ -4,10 +4,10 @@ import itertools
 import random
 import subprocess
 import sys
-import time
 
 import pytest
 
+from scaling import tenfold_cost
 from simulated_logs import P6000, PASSED, RTX2080, V100, Simulated, every_status, large, raised
 from torchbisect.analysis.rules import summarize
 from torchbisect.model.combination import Combination, Source
@@ -119,13 +119,8 @@ def test_nothing_measured_is_not_a_pass():
 
 @pytest.mark.slow
 def test_ten_times_the_cells_cost_at_most_twelve_times_the_time():
-    def seconds(records):
-        start = time.process_time()
-        summarize(records)
-        return time.process_time() - start
-
-    small, big = large(200, 50).records, large(2000, 50).records
-    assert min(seconds(big) for _ in range(2)) < 12 * min(seconds(small) for _ in range(3))
+    logs = {size: large(size, 50).records for size in (200, 2000)}
+    assert tenfold_cost(lambda size: lambda: summarize(logs[size]), 200) < 12
 
 
 @pytest.mark.slow

@@ -1,12 +1,12 @@
 """On simulated trials."""
 
 import gc
-import time
 from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 
+from scaling import tenfold_cost
 from simulated_logs import PASSED, Simulated, raised
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.hardware import Hardware
@@ -97,11 +97,9 @@ def test_ten_times_the_cells_cost_at_most_twelve_times_the_time(wide, request):
     gc.disable()
     request.addfinalizer(gc.enable)
 
-    def seconds(count):
+    def prepare(count):
         scenarios, releases = (count, 20) if wide else (20, count)
         log = Simulated(*map(str, range(scenarios)))
-        start = time.process_time()
-        drive(log, [f"2.{n}.0" for n in range(releases)])
-        return time.process_time() - start
+        return lambda: drive(log, [f"2.{n}.0" for n in range(releases)])
 
-    assert min(seconds(5000) for _ in range(2)) < 12 * seconds(500)
+    assert tenfold_cost(prepare, 500) < 12

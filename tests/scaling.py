@@ -1,0 +1,24 @@
+"""How the time of a job grows with its size."""
+
+import statistics
+import time
+
+
+def tenfold_cost(prepare, size):
+    """How many times the CPU time of `size` the job takes at ten times that. `prepare(size)` gives the job to time.
+
+    A machine's speed drifts, and one short run can fall wholly in a fast spell. So each large run is held against ten
+    small ones around it, which take about as long, and the middle one of three such ratios counts.
+    """
+
+    def seconds(count):
+        job = prepare(count)
+        start = time.process_time()
+        job()
+        return time.process_time() - start
+
+    def ratio():
+        before, large, after = ([seconds(count) for count in run] for run in ([size] * 5, [10 * size], [size] * 5))
+        return large[0] / statistics.mean(before + after)
+
+    return statistics.median(ratio() for _ in range(3))
