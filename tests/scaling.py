@@ -18,7 +18,9 @@ def tenfold_cost(prepare, size):
         return time.process_time() - start
 
     def ratio():
-        before, large, after = ([seconds(count) for count in run] for run in ([size] * 5, [10 * size], [size] * 5))
-        return large[0] / statistics.mean(before + after)
+        before = [seconds(size) for _ in range(5)]
+        large = seconds(10 * size)
+        after = [seconds(size) for _ in range(5)]
+        return large / statistics.mean(before + after)
 
     return statistics.median(ratio() for _ in range(3))
