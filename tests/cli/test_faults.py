@@ -11,7 +11,7 @@ import pytest
 
 from torchbisect.execution.log import read_log
 from torchbisect.model.trial import Observation
-from torchbisect.runtimes.containers.leftovers import OWNER
+from torchbisect.runtimes.docker.leftovers import OWNER
 
 SEARCH = ("--good", "2.4.0", "--bad", "2.5.1", "--no-explain", "--backend", "docker", "--json")
 EXPLAINED = (*(word for word in SEARCH if word != "--no-explain"), "--source", "pip")

@@ -1,8 +1,8 @@
 import pytest
 
 from torchbisect.runtimes import diagnosis
-from torchbisect.runtimes.containers import mounts
 from torchbisect.runtimes.diagnosis import State
+from torchbisect.runtimes.docker import mounts
 
 
 def findings(done):

@@ -9,12 +9,12 @@ from torchbisect.api.signatures import taking
 from torchbisect.api.workbench import Workbench
 from torchbisect.model.errors import InputError
 from torchbisect.model.options import BuildOptions
-from torchbisect.runtimes.baking.context import write_context
-from torchbisect.runtimes.baking.image import bake
-from torchbisect.runtimes.baking.pushing import name_image, push_image, split_name
-from torchbisect.runtimes.containers.engine import connect
-from torchbisect.runtimes.containers.images import base_image as find_base
-from torchbisect.runtimes.docker import DockerRuntime
+from torchbisect.runtimes.docker.backend import DockerRuntime
+from torchbisect.runtimes.docker.baking.context import write_context
+from torchbisect.runtimes.docker.baking.image import bake
+from torchbisect.runtimes.docker.baking.pushing import name_image, push_image, split_name
+from torchbisect.runtimes.docker.engine import connect
+from torchbisect.runtimes.docker.images import base_image as find_base
 
 
 @taking(BuildOptions)

@@ -24,7 +24,7 @@ def check_platform() -> None:
 
 def why_no_docker() -> str:
     """Empty if there is an engine."""
-    from torchbisect.runtimes.containers.engine import NoEngineError, connect
+    from torchbisect.runtimes.docker.engine import NoEngineError, connect
 
     try:
         connect().client.close()
@@ -59,8 +59,8 @@ def choose_runtime(
         unguarded = "" if landlock.version() else " This kernel has no Landlock, so it can change your files too."
         progress.say(f"{opening} on this machine, with the local backend. {_NO_SANDBOX}{unguarded}")
         return LocalRuntime(sandbox, store, resolver, progress, checkout)
-    from torchbisect.runtimes.containers.engine import connect
-    from torchbisect.runtimes.docker import DockerRuntime
+    from torchbisect.runtimes.docker.backend import DockerRuntime
+    from torchbisect.runtimes.docker.engine import connect
 
     engine = connect()
     runtime = DockerRuntime(engine, sandbox, store, resolver, progress, checkout)

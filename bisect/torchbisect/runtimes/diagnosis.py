@@ -24,15 +24,15 @@ from torchbisect.model.progress import Progress
 from torchbisect.pytorch.drivers import driver_problem, minimum_driver
 from torchbisect.readers.sizes import show_size
 from torchbisect.runtimes import landlock
-from torchbisect.runtimes.containers.engine import Engine, NoEngineError, asking, connect
-from torchbisect.runtimes.containers.images import empty_image
-from torchbisect.runtimes.containers.mounts import HOST_PROGRAMS, binds, with_host_system
-from torchbisect.runtimes.containers.sandbox import Limits, bounds
-from torchbisect.runtimes.containers.sharing import Sharing
-from torchbisect.runtimes.docker import DockerRuntime
+from torchbisect.runtimes.docker.backend import DockerRuntime
+from torchbisect.runtimes.docker.bounds import Limits, bounds
+from torchbisect.runtimes.docker.engine import Engine, NoEngineError, asking, connect
+from torchbisect.runtimes.docker.images import empty_image
+from torchbisect.runtimes.docker.mounts import HOST_PROGRAMS, binds, with_host_system
+from torchbisect.runtimes.docker.passthrough import passthrough
+from torchbisect.runtimes.docker.sharing import Sharing
 from torchbisect.runtimes.gpus import find_gpus, why_no_gpu
 from torchbisect.runtimes.local import LocalRuntime
-from torchbisect.runtimes.passthrough import passthrough
 from torchbisect.runtimes.paths import CONTAINER_ROOT, Layout
 from torchbisect.runtimes.self_test import self_test
 from torchbisect.runtimes.session import Session

@@ -17,7 +17,7 @@ from torchbisect.model.options import nearby
 from torchbisect.readers.specs import SPEC_FILE
 from torchbisect.reports.answer.markdown import render_markdown
 from torchbisect.reports.scrub import scrub_command, scrubber
-from torchbisect.runtimes.baking.context import write_context
+from torchbisect.runtimes.docker.baking.context import write_context
 
 _LONGEST_SPEC = 120
 _SPEC = f"bad{SPEC_FILE}"

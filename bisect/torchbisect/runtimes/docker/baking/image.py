@@ -13,11 +13,11 @@ from docker import DockerClient
 
 from torchbisect.model.environment import Environment
 from torchbisect.model.progress import Progress
-from torchbisect.runtimes.baking.layers import BYTECODE, PREFIX, layers_of
-from torchbisect.runtimes.baking.loading import load
-from torchbisect.runtimes.containers.engine import asking
-from torchbisect.runtimes.containers.images import tag_of
-from torchbisect.runtimes.containers.inspecting import inspecting
+from torchbisect.runtimes.docker.baking.layers import BYTECODE, PREFIX, layers_of
+from torchbisect.runtimes.docker.baking.loading import load
+from torchbisect.runtimes.docker.engine import asking
+from torchbisect.runtimes.docker.images import tag_of
+from torchbisect.runtimes.docker.inspecting import inspecting
 
 # Two bakes at once would each send the layers that they share.
 _baking = threading.Lock()

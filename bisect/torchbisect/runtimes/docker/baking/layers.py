@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from torchbisect.model.environment import Environment
 from torchbisect.model.lock import Kind, Package
-from torchbisect.runtimes.containers.archive import (
+from torchbisect.runtimes.base.archive import (
     Archive,
     Member,
     bytes_member,

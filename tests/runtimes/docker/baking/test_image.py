@@ -14,7 +14,7 @@ from uv import find_uv_bin
 from standins.packages import wheel
 from torchbisect.api.build import build
 from torchbisect.model.errors import InputError, MachineryError
-from torchbisect.runtimes.baking import loading
+from torchbisect.runtimes.docker.baking import loading
 
 pytestmark = pytest.mark.usefixtures("standins")
 

@@ -8,8 +8,8 @@ from typing import Any
 from docker.types import LogConfig
 
 from torchbisect.model.environment import Environment
-from torchbisect.runtimes.containers.engine import Engine
-from torchbisect.runtimes.containers.leftovers import OWNER, owner
+from torchbisect.runtimes.docker.engine import Engine
+from torchbisect.runtimes.docker.leftovers import OWNER, owner
 from torchbisect.runtimes.paths import Layout
 from torchbisect.runtimes.wire import probe_command
 

@@ -17,14 +17,14 @@ from torchbisect.model.lock import Lock
 from torchbisect.model.progress import Progress
 from torchbisect.model.shipped import shipped
 from torchbisect.model.target import MACHINE
-from torchbisect.runtimes.containers.archive import (
+from torchbisect.runtimes.base.archive import (
     Member,
     bytes_member,
     folder_member,
     layer_of,
 )
-from torchbisect.runtimes.containers.base_files import BASE_GLIBC, base_digest, base_files, base_packages
-from torchbisect.runtimes.containers.engine import asking, upload
+from torchbisect.runtimes.base.files import BASE_GLIBC, base_digest, base_files, base_packages
+from torchbisect.runtimes.docker.engine import asking, upload
 
 _locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 

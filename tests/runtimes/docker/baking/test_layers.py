@@ -3,7 +3,7 @@ from pathlib import PurePosixPath
 from torchbisect.model.combination import Source
 from torchbisect.model.environment import Environment
 from torchbisect.model.lock import Lock
-from torchbisect.runtimes.baking.layers import layers_of
+from torchbisect.runtimes.docker.baking.layers import layers_of
 
 SECRET = (
     "checkout/.git/config",

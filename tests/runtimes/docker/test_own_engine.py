@@ -20,9 +20,9 @@ from torchbisect.execution.log import read_log
 from torchbisect.model.errors import MachineryError
 from torchbisect.model.outcome import Ending
 from torchbisect.model.trial import Observation
-from torchbisect.runtimes.baking import loading
-from torchbisect.runtimes.containers.images import empty_image
-from torchbisect.runtimes.containers.mounts import binds, with_host_system
+from torchbisect.runtimes.docker.baking import loading
+from torchbisect.runtimes.docker.images import empty_image
+from torchbisect.runtimes.docker.mounts import binds, with_host_system
 
 pytestmark = [
     pytest.mark.slow,

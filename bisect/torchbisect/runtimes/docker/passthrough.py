@@ -19,9 +19,9 @@ from requests import RequestException
 from torchbisect.model.environment import Environment
 from torchbisect.model.errors import MachineryError
 from torchbisect.model.hardware import Gpu
-from torchbisect.runtimes.containers.engine import Engine
-from torchbisect.runtimes.containers.mounts import binds
-from torchbisect.runtimes.containers.sandbox import Limits, bounds
+from torchbisect.runtimes.docker.bounds import Limits, bounds
+from torchbisect.runtimes.docker.engine import Engine
+from torchbisect.runtimes.docker.mounts import binds
 from torchbisect.runtimes.gpus import device_minor, driver_folder
 from torchbisect.runtimes.paths import CONTAINER_ROOT, Layout
 

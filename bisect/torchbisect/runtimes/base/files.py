@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from torchbisect.environments.lean.symbols import SharedLibrary
 from torchbisect.model.digest import digest
 from torchbisect.model.target import sysroot
-from torchbisect.runtimes.containers.archive import Member, bytes_member, file_member, folder_member, link_member
-from torchbisect.runtimes.containers.loader_cache import loader_cache
+from torchbisect.runtimes.base.archive import Member, bytes_member, file_member, folder_member, link_member
+from torchbisect.runtimes.base.loader_cache import loader_cache
 
 # Wheels from torch 2.7 need glibc 2.28, and glibc 2.41 refuses those of 1.10 to 1.12.
 BASE_GLIBC = 34

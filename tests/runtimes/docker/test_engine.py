@@ -18,10 +18,10 @@ from torchbisect.model.combination import Source
 from torchbisect.model.errors import MachineryError
 from torchbisect.model.lock import Lock
 from torchbisect.model.progress import Progress
-from torchbisect.runtimes.baking.pushing import push_image
-from torchbisect.runtimes.containers.engine import NoEngineError, connect
-from torchbisect.runtimes.containers.images import thin_image
-from torchbisect.runtimes.containers.sandbox import Limits, bounds
+from torchbisect.runtimes.docker.baking.pushing import push_image
+from torchbisect.runtimes.docker.bounds import Limits, bounds
+from torchbisect.runtimes.docker.engine import NoEngineError, connect
+from torchbisect.runtimes.docker.images import thin_image
 from torchbisect.runtimes.paths import CONTAINER_ROOT, Layout
 
 LOCK = Lock("2.5.1", Source.PIP, "3.11", ())
@@ -151,7 +151,7 @@ def test_output_that_arrives_with_the_engines_headers_is_not_lost(engine):
         "/exec/1/json": {"Running": False, "ExitCode": 7},
     }
     code = """if True:
-        from torchbisect.runtimes.containers import engine, terminal
+        from torchbisect.runtimes.docker import engine, terminal
         exit(terminal.run(engine.connect().client, "container", ["echo"], "/", {}))
     """
     done = subprocess.run([sys.executable, "-c", code], input="", capture_output=True, text=True)

@@ -8,7 +8,7 @@ from docker import DockerClient
 from docker.types import Mount
 from docker.utils import decode_json_header
 
-from torchbisect.runtimes.containers.leftovers import OWNER, owner
+from torchbisect.runtimes.docker.leftovers import OWNER, owner
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from torchbisect.runtimes.containers.archive import layer_of
-from torchbisect.runtimes.containers.base_files import BASE_GLIBC, base_files, base_packages
+from torchbisect.runtimes.base.archive import layer_of
+from torchbisect.runtimes.base.files import BASE_GLIBC, base_files, base_packages
 
 AARCH64 = 183
 

@@ -9,7 +9,7 @@ from torchbisect.model.combination import Source
 from torchbisect.model.errors import InputError
 from torchbisect.model.lock import Kind, Lock, Package
 from torchbisect.model.shipped import shipped
-from torchbisect.runtimes.baking.layers import PREFIX
+from torchbisect.runtimes.docker.baking.layers import PREFIX
 
 _MARK = "# Written by bisect"
 

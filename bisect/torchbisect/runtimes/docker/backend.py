@@ -18,12 +18,12 @@ from torchbisect.model.lock import Lock
 from torchbisect.model.options import Sandbox
 from torchbisect.model.progress import Progress
 from torchbisect.model.scenario import Scenario
-from torchbisect.runtimes.baking.image import as_baked, bake
-from torchbisect.runtimes.containers import images, leftovers, mounts, terminal
-from torchbisect.runtimes.containers.engine import Engine, asking
-from torchbisect.runtimes.containers.sandbox import Limits, bounds, confined
-from torchbisect.runtimes.containers.sharing import Sharing
-from torchbisect.runtimes.passthrough import passthrough
+from torchbisect.runtimes.docker import images, leftovers, mounts, terminal
+from torchbisect.runtimes.docker.baking.image import as_baked, bake
+from torchbisect.runtimes.docker.bounds import Limits, bounds, confined
+from torchbisect.runtimes.docker.engine import Engine, asking
+from torchbisect.runtimes.docker.passthrough import passthrough
+from torchbisect.runtimes.docker.sharing import Sharing
 from torchbisect.runtimes.paths import CONTAINER_ROOT, Layout, Setting
 from torchbisect.runtimes.runtime import Access, Runtime
 from torchbisect.runtimes.session import Session

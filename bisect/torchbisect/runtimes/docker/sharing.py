@@ -14,9 +14,9 @@ from docker.errors import APIError
 from docker.types import Mount
 
 from torchbisect.model.errors import InputError
-from torchbisect.runtimes.containers.engine import Engine, asking
-from torchbisect.runtimes.containers.images import empty_image
-from torchbisect.runtimes.containers.inspecting import inspecting
+from torchbisect.runtimes.docker.engine import Engine, asking
+from torchbisect.runtimes.docker.images import empty_image
+from torchbisect.runtimes.docker.inspecting import inspecting
 
 _ATTEMPTS = 3
 _INSIDE = "/shared"

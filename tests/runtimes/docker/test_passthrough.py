@@ -17,8 +17,9 @@ PROGRAM = """
 import sys
 from pathlib import Path
 from torchbisect.model.environment import Environment
-from torchbisect.runtimes import gpus, passthrough as module
-from torchbisect.runtimes.containers import engine as engines, images, mounts
+from torchbisect.runtimes import gpus
+from torchbisect.runtimes.docker import passthrough as module
+from torchbisect.runtimes.docker import engine as engines, images, mounts
 
 module._DEVICES = Path({devices!r})
 engine = engines.connect()

@@ -7,9 +7,9 @@ import pytest
 
 from torchbisect.model.options import Sandbox
 from torchbisect.model.outcome import Ending
-from torchbisect.runtimes.containers.engine import connect
-from torchbisect.runtimes.containers.sandbox import Limits
-from torchbisect.runtimes.docker import DockerRuntime
+from torchbisect.runtimes.docker.backend import DockerRuntime
+from torchbisect.runtimes.docker.bounds import Limits
+from torchbisect.runtimes.docker.engine import connect
 
 pytestmark = pytest.mark.docker
 

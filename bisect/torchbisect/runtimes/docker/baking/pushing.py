@@ -6,7 +6,7 @@ from docker import DockerClient
 
 from torchbisect.model.errors import InputError, MachineryError
 from torchbisect.model.progress import Progress
-from torchbisect.runtimes.containers.engine import asking, complaint
+from torchbisect.runtimes.docker.engine import asking, complaint
 
 # The grammar of the distribution project's `reference` package, less digests.
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"

@@ -18,9 +18,9 @@ from docker import DockerClient
 from docker.errors import NotFound
 
 from torchbisect.model.errors import MachineryError
-from torchbisect.runtimes.baking.layers import Layer
-from torchbisect.runtimes.containers.archive import Archive, Member, bytes_member
-from torchbisect.runtimes.containers.engine import is_podman, upload
+from torchbisect.runtimes.base.archive import Archive, Member, bytes_member
+from torchbisect.runtimes.docker.baking.layers import Layer
+from torchbisect.runtimes.docker.engine import is_podman, upload
 
 
 def load(

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 import pytest
 
 from torchbisect.model.errors import MachineryError
-from torchbisect.runtimes.containers.archive import file_member, layer_of, link_member
+from torchbisect.runtimes.base.archive import file_member, layer_of, link_member
 
 
 def layer(folder, *names, under="/opt"):

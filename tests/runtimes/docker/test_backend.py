@@ -14,11 +14,11 @@ from docker.types import Mount
 from torchbisect.model.errors import InputError, MachineryError
 from torchbisect.model.options import Sandbox
 from torchbisect.model.target import MACHINE
-from torchbisect.runtimes.containers import leftovers, sharing
-from torchbisect.runtimes.containers.engine import connect
-from torchbisect.runtimes.containers.images import empty_image
-from torchbisect.runtimes.containers.sharing import Sharing
-from torchbisect.runtimes.docker import DockerRuntime
+from torchbisect.runtimes.docker import leftovers, sharing
+from torchbisect.runtimes.docker.backend import DockerRuntime
+from torchbisect.runtimes.docker.engine import connect
+from torchbisect.runtimes.docker.images import empty_image
+from torchbisect.runtimes.docker.sharing import Sharing
 
 pytestmark = pytest.mark.docker
 
@@ -121,7 +121,7 @@ def test_the_bases_loader_cache_is_what_ldconfig_would_write(workshop, environme
 
 
 def test_a_dead_drivers_container_is_swept_and_a_living_ones_is_not(workshop, client):
-    code = "from torchbisect.runtimes.containers.leftovers import owner; print(owner(), end='')"
+    code = "from torchbisect.runtimes.docker.leftovers import owner; print(owner(), end='')"
     owners = [subprocess.check_output([sys.executable, "-c", code], text=True), leftovers.owner()]
     dead, living = (client.containers.create(empty_image(client), "x", labels={leftovers.OWNER: one}) for one in owners)
     workshop.runtime("docker")

@@ -1,0 +1,1 @@
+"""The base files: the small Linux system that every sandbox shows its trials."""
