@@ -50,7 +50,7 @@ def test_the_guilty_line_is_named_among_harmless_changes_and_its_patch_works_at_
     assert changed == ["-    size = len(values)", "+    size = len(values) + 1"]
     assert "and the reverse fails" in report
     assert "makes the scenario pass on sums 2.0," in report
-    assert "makes your script pass on sums 2.0," in bisect("analyze", "out").stdout
+    assert "makes the scenario pass on sums 2.0," in bisect("analyze", "out").stdout
 
     def at_home(version):
         home = tmp_path / version

@@ -14,6 +14,7 @@ from torchbisect.api.signatures import taking
 from torchbisect.api.workbench import Workbench
 from torchbisect.execution.executor import Assignment
 from torchbisect.execution.experiments import Experiments
+from torchbisect.execution.files import open_files
 from torchbisect.execution.log import Log
 from torchbisect.execution.loop import Journal, OutOfTimeError, run_search
 from torchbisect.execution.machine import MachineExecutor
@@ -86,7 +87,8 @@ def run(options: RunOptions) -> Answer:
             made, files = _set_up(options, question, tools, bench, folder)
             timed = bool(options.metric)
             (settled,) = bench.resume([bench.settle(read, options.timeout, files, timed=timed)], log.earlier)
-            assignment = Assignment((settled,), made, exclusive=timed, lean_only=question.trust_lean)
+            trial_files = bench.enter_context(open_files(folder, bench.store.root))
+            assignment = Assignment((settled,), made, timed, question.trust_lean, trial_files)
             executor = bench.executor(tools.locker, assignment, options.jobs)
             journal = Journal(log, Fingerprinting([settled], bench.sandbox.mount, bench.progress))
             question = replace(question, scenarios=(replace(settled, folder=""),))
@@ -98,14 +100,14 @@ def run(options: RunOptions) -> Answer:
                 tools = tools._replace(experiments=lambda: Experiments(executor.worker, *parts))
             error = None
             try:
-                investigation = Investigation(question, tools, journal, bench.progress)
+                investigation = Investigation(question, tools, journal, bench.progress, trial_files)
                 run_search(investigation, executor, journal, bench.progress, deadline)
             except OutOfTimeError:
                 bench.progress.say("The budget is spent. The same command goes on from here.")
             except MachineryError as stopped:
                 bench.progress.say(f"Error: {stopped}")
                 error = scrubber()(str(stopped))
-            statement = statement_of(replay([journal.records]), error)
+            statement = statement_of(replay([journal.records], trial_files), error)
             statement = with_files(statement, folder, write=True)
             return answer_of(statement, write_report(statement, folder, _source(read), bench.local_files))
 

@@ -228,7 +228,7 @@ class Evidence:
 
     def _trial(self, variant: Variant, forked: bool, lean: bool) -> Trial:
         switches = self.samples.switches(variant)
-        return Trial(self.samples.scenario.id, variant.combination, switches, forked, lean, variant.patch)
+        return Trial(self.samples.scenario.id, variant.combination, switches, forked, lean, variant.payload)
 
     def _fails(self, variant: Variant, proof: Proof) -> Claim:
         tally, full = self.tally(variant), proof is Proof.CONFIRM
@@ -253,7 +253,10 @@ class Evidence:
     def _forks(self, variant: Variant) -> list[Trial]:
         """A bug may have been rare before it became certain, which the bad side's rate cannot tell."""
         lowest, sample = self.question.lowest_rate, self.samples.of(variant)
-        if not (lowest and sample and self.can_fork) or self.samples.fresh_seconds > _SLOWEST_TO_FORK:
+        if (
+            not (lowest and sample and self.can_fork and variant.is_plain)
+            or self.samples.fresh_seconds > _SLOWEST_TO_FORK
+        ):
             return []
         missing = passes_to_rule_out(lowest, self.question.confidence) - sample.forks
         affordable = not sample.forks or sample.forks * sample.quickest_fork < _SECONDS_OF_FORKS

@@ -12,16 +12,16 @@ from torchbisect.model.outcome import Ending
 from torchbisect.model.plans import Line
 from torchbisect.model.question import Question
 from torchbisect.model.records import Locked, Record, Unbuildable
-from torchbisect.model.trial import Observation, Variant
+from torchbisect.model.trial import Observation, Payload, Variant
 
 
 @dataclass(eq=False)
 class Sample:
-    """The trials of one lock, on one kind of GPU, under one set of switches and one patch."""
+    """The trials of one lock, on one kind of GPU, under one set of switches and one payload."""
 
     number: int
     plain: bool
-    """Whether it has no patch, and only the question's own switches."""
+    """Whether it has no payload, and only the question's own switches."""
     summaries: Counter[Summary] = field(default_factory=Counter)
     observations: list[tuple[Observation, Summary]] = field(default_factory=list)
     seconds: float = 0.0
@@ -45,7 +45,7 @@ class Samples:
         """The quickest of each kind so far."""
         self._ids: dict[Combination, str] = {}
         self._by_id: dict[str, Lock] = {}
-        self._samples: dict[tuple[str, str | None, tuple[str, ...], str], Sample] = {}
+        self._samples: dict[tuple[str, str | None, tuple[str, ...], Payload | str], Sample] = {}
         for record in records:
             self.tell(record)
 
@@ -76,19 +76,25 @@ class Samples:
         self.observations[observation.id] = observation
         trial = observation.trial
         lock = self._ids.get(trial.combination, observation.lock) if trial.lean else observation.lock
-        key = (lock, trial.combination.gpu, trial.switches, trial.patch)
-        plain = trial.switches == self.question.switches and not trial.patch
+        key = (lock, trial.combination.gpu, trial.switches, trial.payload or trial.patch)
+        plain = trial.switches == self.question.switches and trial.is_plain
         sample = self._samples.setdefault(key, Sample(len(self._samples), plain))
-        if trial.lean and (observation.attestation.placeholder or observation.attestation.import_failed):
+        if (
+            trial.lean
+            and trial.is_plain
+            and (observation.attestation.placeholder or observation.attestation.import_failed)
+        ):
             sample.lean_broke = True
             self.placeholder_called |= bool(observation.attestation.placeholder)
             return
         summary = summarize(observation, self._by_id[observation.lock], self.question)
-        # A trial that died could not say.
-        self.used_gpu |= observation.hardware.gpu is not None and observation.attestation.used_gpu is not False
         sample.summaries[summary] += 1
         sample.observations.append((observation, summary))
         sample.seconds += observation.seconds
+        if trial.payload:
+            return  # It says nothing of how the scenario itself runs.
+        # A trial that died could not say.
+        self.used_gpu |= observation.hardware.gpu is not None and observation.attestation.used_gpu is not False
         self.forks_refused |= trial.forked and not observation.parent
         if observation.parent:
             sample.forks += 1
@@ -104,7 +110,7 @@ class Samples:
         """Combinations that resolve to one lock share their trials."""
         combination = variant.combination
         return self._samples.get(
-            (self._ids.get(combination, ""), combination.gpu, self.switches(variant), variant.patch)
+            (self._ids.get(combination, ""), combination.gpu, self.switches(variant), variant.payload or "")
         )
 
     def seen(

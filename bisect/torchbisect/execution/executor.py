@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from torchbisect.execution.files import FileStore
 from torchbisect.execution.search import Costs
 from torchbisect.model.records import Result
 from torchbisect.model.scenario import Scenario
@@ -23,6 +24,8 @@ class Assignment:
     """Whether trials are timed, so that all run on one machine and nothing else runs beside them."""
     lean_only: bool = False
     """Whether a lean trial stays lean even if the full environment is at hand."""
+    files: FileStore = field(default_factory=FileStore)
+    """Holds the files of the trials' payloads, and takes those that the trials write back."""
 
 
 class Executor(Costs, Protocol):

@@ -14,7 +14,7 @@ from torchbisect.model.lock import Lock
 from torchbisect.model.outcome import Ending
 from torchbisect.model.progress import Progress
 from torchbisect.model.scenario import Scenario
-from torchbisect.model.trial import Observation, Trial
+from torchbisect.model.trial import Observation, Payload, Trial
 from torchbisect.probe.hook import PATCH
 from torchbisect.runtimes.session import Exchange
 from torchbisect.runtimes.temporary import temporary_folder
@@ -52,8 +52,9 @@ class Experiments:
             folder.mkdir()
             yield folder
 
-    def patched(self, trial: Trial, lock: Lock, patch: str, exchange: Exchange) -> Observation:
-        (exchange.folder / PATCH).write_text(patch, encoding="utf-8")
+    def patched(self, trial: Trial, lock: Lock, patch: str, folder: Path, after: str) -> Observation:
+        (folder / PATCH).write_text(patch, encoding="utf-8")
+        exchange = Exchange(Payload("patched", after=after), {path.name: path for path in folder.iterdir()}, folder)
         return self._run(replace(trial, patch=digest(patch)), lock, self.scenario, exchange)
 
     def script(self, trial: Trial, lock: Lock, text: str) -> Observation:

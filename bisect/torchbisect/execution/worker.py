@@ -1,9 +1,11 @@
 """Runs trials one after another, keeping the latest sessions open."""
 
 import platform
+import shutil
 import threading
 import time
 import uuid
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from msgspec.structs import replace
 
 from torchbisect.environments.store.store import Store
 from torchbisect.execution.executor import Assignment
+from torchbisect.execution.files import FILES_FOLDER
 from torchbisect.model.digest import digest
 from torchbisect.model.environment import Environment
 from torchbisect.model.errors import FetchError, MachineryError
@@ -21,11 +24,13 @@ from torchbisect.model.hardware import Gpu, Hardware
 from torchbisect.model.lock import Lock
 from torchbisect.model.progress import Progress
 from torchbisect.model.scenario import Scenario
-from torchbisect.model.trial import Observation, Trial
+from torchbisect.model.trial import Observation, Payload, Trial
 from torchbisect.pytorch.switches import switch
 from torchbisect.runtimes.gpus import cpu_name
 from torchbisect.runtimes.runtime import Runtime
 from torchbisect.runtimes.session import Exchange, Session
+from torchbisect.runtimes.temporary import temporary_folder
+from torchbisect.runtimes.transfer import files_under
 
 _OPEN_SESSIONS = 3
 _PAUSES = (1.0, 4.0)
@@ -33,6 +38,17 @@ _PAUSES = (1.0, 4.0)
 
 def hardware_of(gpu: Gpu | None) -> Hardware:
     return Hardware(cpu_name(), replace(gpu, index=0, uuid="") if gpu else None)
+
+
+def _script_alone(script: str, files: Mapping[str, Path], scenario: Scenario, folder: Path) -> Scenario:
+    """Copy a payload's files into an empty folder, and return a scenario that runs one of them there."""
+    try:
+        for name, path in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, folder / name)
+    except OSError as error:
+        raise MachineryError(f"Cannot write to {folder}: {error.strerror}.") from error
+    return replace(scenario, name=script, folder=str(folder), script=script, arguments=(), files=())
 
 
 @dataclass
@@ -87,17 +103,43 @@ class Worker:
 
     def experiment(self, trial: Trial, lock: Lock, scenario: Scenario, exchange: Exchange | None) -> Observation:
         """A trial with a patch, or of a script that was written for it."""
-        return self._run(trial, lock, None, scenario, exchange)
+        return self._observe(trial, lock, scenario, None, exchange)
 
-    def _run(
-        self,
-        trial: Trial,
-        lock: Lock,
-        keep: Path | None,
-        scenario: Scenario | None = None,
-        exchange: Exchange | None = None,
+    def _run(self, trial: Trial, lock: Lock, keep: Path | None) -> Observation:
+        scenario = self._scenarios[trial.scenario]
+        if trial.payload is None:
+            return self._observe(trial, lock, scenario, keep, None)
+        with temporary_folder(self._store.root / FILES_FOLDER) as folder:
+            return self._run_with_payload(trial, trial.payload, lock, scenario, folder)
+
+    def _run_with_payload(
+        self, trial: Trial, payload: Payload, lock: Lock, scenario: Scenario, folder: Path
     ) -> Observation:
-        scenario, opened = scenario or self._scenarios[trial.scenario], self._session(lock)
+        """Hand a trial its files, and store those that it writes back. `folder` is scratch space for both."""
+        store = self._assignment.files
+        files = {name: store.require(content_hash) for name, content_hash in payload.files}
+        if payload.script:
+            scenario = _script_alone(payload.script, files, scenario, folder / "script")
+        if payload.timeout is not None:
+            scenario = replace(scenario, timeout=payload.timeout)
+        exchange = Exchange(payload, files, folder / "written")
+        observation = self._observe(trial, lock, scenario, None, exchange)
+        written = []
+        for path in files_under(exchange.written):
+            name = str(path.relative_to(exchange.written))
+            written.append((name, store.move_in(path, private=payload.private)))
+        # Another script sees none of the user's folder, so no edit there can outdate its trial.
+        opened = () if payload.script else observation.opened
+        return replace(observation, written=tuple(written), opened=opened)
+
+    def _observe(
+        self, trial: Trial, lock: Lock, scenario: Scenario, keep: Path | None, exchange: Exchange | None
+    ) -> Observation:
+        """Run a scenario once, in the lock's session, and describe what happened."""
+        opened = self._session(lock)
+        given = self._assignment.given
+        if trial.payload and trial.payload.script:
+            given = Path(scenario.folder)  # The session was opened without a view of it, so its files are sent.
         switches = [switch(name) for name in trial.switches]
         started = time.monotonic()
         with self._progress.doing(f"running {scenario.name} on {' '.join((lock.label, *trial.switches))}"):
@@ -106,7 +148,7 @@ class Worker:
                 switches,
                 forked=trial.forked,
                 preload=len(self._scenarios) == 1,
-                given=self._assignment.given,
+                given=given,
                 keep=keep,
                 exchange=exchange,
             )

@@ -20,6 +20,8 @@ def narration(result: Unbuildable | Observation, findings: Findings) -> str:
         return f"{_short(result.combination, findings)}: cannot be built: {result.reason}"
     trial, outcome, metric = result.trial, result.outcome, dict(result.metrics).get(criterion.metric or "")
     manner = [*trial.switches, *["lean"] * trial.lean, *["forked"] * bool(result.parent)]
+    if trial.payload:
+        manner.append(trial.payload.label)
     ending = str(signature_of(outcome) or outcome.ending)
     if criterion.compare and outcome.ending is Ending.PASSED:
         ending = "ran" if reference is None else "differs" if reference.difference(outcome.stdout) else "same output"

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from torchbisect.evidence.machines import disagreement
 from torchbisect.evidence.samples import Samples
 from torchbisect.evidence.trials import evidence_from_frame
+from torchbisect.execution.files import FileStore
 from torchbisect.execution.reuse.ids import shown
 from torchbisect.investigation.answer.conclusion import Conclusion
 from torchbisect.investigation.stage import Findings
@@ -20,18 +21,18 @@ from torchbisect.model.records import Record, Unreadable
 from torchbisect.model.trial import Observation
 
 
-def replay(logs: Sequence[Iterable[Record]]) -> Conclusion:
+def replay(logs: Sequence[Iterable[Record]], files: FileStore | None = None) -> Conclusion:
     """The first log asks the question; the others add their observations of the same scenario, if they agree."""
     first, *rest = (list(log) for log in logs)
     lost = sum(isinstance(record, Unreadable) for log in (first, *rest) for record in log)
     notes = [f"Skipped {counted(lost, 'unreadable line')} of the log. This is the answer of the rest."] * bool(lost)
     agreeing: list[list[Record]] = []
-    findings, disputed = _findings(first, []), None
+    findings, disputed = _findings(first, [], files), None
     for log in rest:
         if edited := _edited(findings.samples, log):
             notes.append(f"This answer leaves out a log whose trials read another {shown(edited)}.")
             continue
-        merged = _findings(first, [*agreeing, log])
+        merged = _findings(first, [*agreeing, log], files)
         if (split := disagreement(merged.evidence)) and not disagreement(findings.evidence):
             disputed = split
             notes.append("This answer leaves out the log that disagrees with the first.")
@@ -41,7 +42,7 @@ def replay(logs: Sequence[Iterable[Record]]) -> Conclusion:
     return Conclusion(findings, disputed or disagreement(findings.evidence), notes)
 
 
-def _findings(first: list[Record], rest: list[list[Record]]) -> Findings:
+def _findings(first: list[Record], rest: list[list[Record]], files: FileStore | None) -> Findings:
     question, planned = last_question(first)
     for log in rest:
         # Another processor is no other answer, but a boundary is never drawn between two kinds of GPU.
@@ -51,7 +52,7 @@ def _findings(first: list[Record], rest: list[list[Record]]) -> Findings:
     samples = Samples(question, itertools.chain(*rest, first))
     # Some logs hold a diff only under the first question that needed it.
     diffs = [record for record in first if isinstance(record, plans.Changes)]
-    findings = Findings([*planned, *diffs], samples, evidence_from_frame)
+    findings = Findings([*planned, *diffs], samples, evidence_from_frame, files)
     if not findings.lines:
         raise InputError("The log ends before its search began. Run the command again.")
     return findings

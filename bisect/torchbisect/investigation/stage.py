@@ -1,6 +1,6 @@
 """What every stage is, what it reads, and what it gives."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -8,13 +8,14 @@ from torchbisect.environments.store.store import Store
 from torchbisect.evidence.evidence import Evidence
 from torchbisect.evidence.samples import Samples
 from torchbisect.execution.experiments import Experiments
+from torchbisect.execution.files import FileStore
 from torchbisect.execution.locker import Locker
 from torchbisect.execution.search import NO_WORK, Costs, Work
 from torchbisect.investigation.planning.planner import Planner
 from torchbisect.investigation.words import axis_name, describe, installing
 from torchbisect.model.combination import AXES, Combination
 from torchbisect.model.plans import Line, Plan, Purpose
-from torchbisect.model.trial import Variant
+from torchbisect.model.trial import Observation, Variant
 
 _Plan = TypeVar("_Plan", bound=Plan)
 _Stage = TypeVar("_Stage", bound="Stage")
@@ -44,11 +45,27 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
+class AnswerFile:
+    """A file that a stage hands to the answer. It is written into the results folder."""
+
+    name: str
+    content: str | bytes
+    key: tuple[str, ...] = ()
+    """The place in the JSON that gets its path, such as `("code", "patch")`."""
+    heading: str = ""
+    """That of its line in the terminal, such as `Patch`. Without one, no report mentions it."""
+    caption: str = ""
+    """What the reports say after its name, as the rest of a sentence."""
+    posted: bool = False
+    """Whether report.md quotes its text. Never for a file that holds the user's data."""
+
+
+@dataclass(frozen=True)
 class Part:
     """What one stage adds to the answer."""
 
     json: Mapping[str, Any] = field(default_factory=dict)
-    """Values for the stage's `keys`. One that is left out is null."""
+    """Values for the stage's `keys`. One that is left out is null. Two stages' objects under one key are merged."""
     rows: Sequence[Row] = ()
     cause: str | None = None
     """That of a later stage replaces it."""
@@ -56,6 +73,8 @@ class Part:
     notes: Sequence[str] = ()
     code: Sequence[str] = ()
     """Sentences about the guilty code."""
+    files: Sequence[AnswerFile] = ()
+    """That of a later stage replaces one of the same name."""
 
 
 class Stage:
@@ -82,7 +101,18 @@ class Stage:
 class Findings:
     """A question's stages, each read when it is first asked for, as in `findings[Culprit]`. It is a snapshot."""
 
-    def __init__(self, plans: Sequence[Plan], samples: Samples, weighing: Callable[[Line, Samples], Evidence]) -> None:
+    def __init__(
+        self,
+        plans: Sequence[Plan],
+        samples: Samples,
+        weighing: Callable[[Line, Samples], Evidence],
+        files: FileStore | None = None,
+        memo: dict[Hashable, Any] | None = None,
+    ) -> None:
+        self.files = files or FileStore()
+        """The files of the trials. Any of them may be gone, so what `part` says must rest on the log alone."""
+        self.memo = {} if memo is None else memo
+        """Outlives this snapshot. It is for what is slow to derive and can never change, such as a parsed file."""
         self.question, self.samples = samples.question, samples
         self._plans, self._weighing = plans, weighing
         self._stages: dict[type[Stage], Any] = {}
@@ -109,6 +139,14 @@ class Findings:
         if line not in self._evidence:
             self._evidence[line] = self._weighing(line, self.samples)
         return self._evidence[line]
+
+    def with_files(self, variant: Variant) -> Observation | None:
+        """Return the first trial of a variant whose written files are all still there."""
+        sample = self.samples.of(variant)
+        for observation, _ in sample.observations if sample else ():
+            if all(self.files.path(content_hash) for _, content_hash in observation.written):
+                return observation
+        return None
 
     def pinned(self, combination: Combination, *axes: str) -> str:
         """The same, with the command that installs it."""

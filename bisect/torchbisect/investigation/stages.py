@@ -1,7 +1,11 @@
 """The list of stages, and the search that runs them."""
 
+from collections.abc import Hashable
+from typing import Any
+
 from torchbisect.evidence.metric import evidence_for
 from torchbisect.evidence.samples import Samples
+from torchbisect.execution.files import FileStore
 from torchbisect.execution.loop import Journal
 from torchbisect.execution.search import NO_WORK, Costs, Work
 from torchbisect.investigation.boundary import Boundary
@@ -23,14 +27,18 @@ STAGES: tuple[type[Stage], ...] = (Boundary, Culprit, Workarounds, Fix, Code)
 class Investigation:
     """Reads the stages anew after every trial, since one can show that an earlier finding was luck."""
 
-    def __init__(self, question: Question, tools: Tools, journal: Journal, progress: Progress) -> None:
+    def __init__(
+        self, question: Question, tools: Tools, journal: Journal, progress: Progress, files: FileStore | None = None
+    ) -> None:
+        self._files = files
+        self._memo: dict[Hashable, Any] = {}
         self._tools, self._journal, self._progress = tools, journal, progress
         self._samples = Samples(question, journal.records)
         self._plans: list[Plan] = []
         self._log(tools.first)
 
     def ask(self, costs: Costs) -> Work:
-        findings = Findings(self._plans, self._samples, evidence_for)
+        findings = self._findings()
         for kind in STAGES:
             if work := findings[kind].lacking(costs):
                 return work
@@ -42,7 +50,10 @@ class Investigation:
     def tell(self, result: Result) -> None:
         self._samples.tell(result)
         if not isinstance(result, Locked):
-            self._progress.say(narration(result, Findings(self._plans, self._samples, evidence_for)))
+            self._progress.say(narration(result, self._findings()))
+
+    def _findings(self) -> Findings:
+        return Findings(self._plans, self._samples, evidence_for, self._files, self._memo)
 
     def _log(self, plan: Plan) -> None:
         self._plans.append(plan)

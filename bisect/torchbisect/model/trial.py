@@ -6,15 +6,47 @@ from torchbisect.model.combination import Combination
 from torchbisect.model.hardware import Hardware
 from torchbisect.model.outcome import Attestation, Outcome
 
+Files = tuple[tuple[str, str], ...]
+"""Files by content: the name of each, and the hash under which a `FileStore` holds it."""
+
+EXCHANGE_FOLDER = "{exchange}"
+"""Stands, in a payload's variables and wrapper, for the folder that holds its files inside the trial."""
+
+
+class Payload(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """What a stage adds to a trial: a patch, another script in the scenario's place, or an instrument.
+
+    The files are put into the trial's exchange folder. What the trial writes there comes back in `Observation.written`.
+    """
+
+    label: str
+    """What it does, in a few words, for the progress messages."""
+    files: Files = ()
+    """One named `patch.py` runs inside the trial, right after the module `after` is imported."""
+    after: str = "torch"
+    script: str = ""
+    """The name of one of the files. It runs in place of the scenario, in a folder with these files and no others."""
+    variables: tuple[tuple[str, str], ...] = ()
+    wrapper: tuple[str, ...] = ()
+    """The words of a program that starts the scenario's command, such as a sanitizer. Such a trial is never forked."""
+    timeout: float | None = None
+    """In seconds, in place of the scenario's time limit."""
+    private: bool = False
+    """Whether what the trial writes may hold the user's data, and so must stay out of the results folder."""
+
 
 class Variant(Struct, frozen=True, cache_hash=True):
-    """What evidence is about."""
+    """One way to run the scenario. Evidence is gathered about a variant, from repeated trials of it."""
 
     combination: Combination
     switches: tuple[str, ...] = ()
     """Beyond those that the question gives every trial."""
-    patch: str = ""
-    """Names the code of another release that is put in place at run time."""
+    payload: Payload | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it runs the scenario as the user wrote it, with no patch, other script or instrument."""
+        return self.payload is None
 
 
 class Trial(Struct, frozen=True, omit_defaults=True, cache_hash=True):
@@ -27,7 +59,14 @@ class Trial(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     forked: bool = False
     """A wish: a runtime that cannot fork this scenario runs it fresh."""
     lean: bool = False
+    payload: Payload | None = None
     patch: str = ""
+    """The digest of a patch that ran in it. Older logs have this in place of a payload."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it runs the scenario as the user wrote it. No other trial says if a release passes or fails."""
+        return self.payload is None and not self.patch
 
 
 class Observation(Struct, frozen=True, omit_defaults=True, tag="observation", tag_field="record"):
@@ -57,3 +96,5 @@ class Observation(Struct, frozen=True, omit_defaults=True, tag="observation", ta
     """An ISO 8601 time in UTC."""
     opened: tuple[tuple[str, str], ...] = ()
     """The user's files that it opened, each with a fingerprint, less those that its command has logged already."""
+    written: Files = ()
+    """What a trial with a payload wrote to its exchange folder."""

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from torchbisect.model.errors import MachineryError
 from torchbisect.model.outcome import Attestation, Ending, Execution, Outcome
 from torchbisect.model.scenario import Scenario, Switch
-from torchbisect.probe.hook import AFTER, COPY_ON_WRITE
+from torchbisect.model.trial import EXCHANGE_FOLDER, Payload
+from torchbisect.probe.hook import AFTER, COPY_ON_WRITE, PATCH
 from torchbisect.readers.script.leading import Import, leading_imports
 from torchbisect.runtimes import transfer
 from torchbisect.runtimes.attestations import read_attestation, read_metrics
@@ -29,11 +30,13 @@ _PIP = ("-m", "pip", "--isolated", "install", "--no-deps", "--no-build-isolation
 
 
 class Exchange(NamedTuple):
-    """Files that go with a trial, `patch.py` among them. What the trial writes beside them comes back."""
+    """A trial's payload, with the places of its files on this machine."""
 
-    folder: Path
-    after: str
-    """The module after whose import the patch runs."""
+    payload: Payload
+    files: Mapping[str, Path]
+    """By the names that they have in the trial's exchange folder."""
+    written: Path
+    """The folder that takes what the trial writes there."""
 
 
 class Session:
@@ -87,19 +90,19 @@ class Session:
             variables = self.variables(switches) | {"BISECT_PROBE_RECORDS": str(self._layout.records)}
             variables |= {"BISECT_PROBE_OWN_ENVIRONMENT": "1"} if environment.lock.existing else {}
             variables |= {} if environment.lock.torch else {"BISECT_PROBE_PACKAGES": "1"}
+            wrapper: list[str] = []
             if exchange:
-                variables[AFTER] = exchange.after
-                transfer.put_all(
-                    self._wire, transfer.files_under(exchange.folder), exchange.folder, self._layout.exchange
-                )
+                variables |= self._deliver(exchange)
+                wrapper = [self._with_exchange_folder(word) for word in exchange.payload.wrapper]
             # A name that starts with a dash would be read as an option.
             script = [re.sub("^-", "./-", scenario.script)] if scenario.script else []
             script[:0] = RUN_NOTEBOOK * scenario.is_notebook
+            command = [str(environment.python), *script, *scenario.arguments] if script else scenario.arguments
             report = self.execute(
-                [str(environment.python), *script, *scenario.arguments] if script else scenario.arguments,
+                [*wrapper, *command],
                 variables,
                 scenario.timeout,
-                fork=forked and _forks_faithfully(scenario),
+                fork=forked and not wrapper and _forks_faithfully(scenario),
                 # A switch's code has to run before whatever is imported after torch.
                 imports=_imports(scenario)
                 if forked and preload and not scenario.is_notebook and "BISECT_PROBE_SWITCHES" not in variables
@@ -108,12 +111,24 @@ class Session:
             if keep:
                 transfer.collect(self._wire, self._layout.work, keep)
             if exchange:
-                transfer.collect(self._wire, self._layout.exchange, exchange.folder)
+                transfer.collect_what_fits(self._wire, self._layout.exchange, exchange.written)
         processes = report.sound_processes()
         outcome, worker = read_outcome(report, processes, naming)
         attestation = read_attestation(report, processes, worker, self._ready.python, environment.lock, naming)
         metrics, opened = read_metrics(report, processes, naming), users_files(report.opened, self.setting, folder)
         return Execution(outcome, attestation, metrics, naming.text(report.parent, 32), opened)
+
+    def _deliver(self, exchange: Exchange) -> dict[str, str]:
+        """Put a payload's files into the exchange folder, and return the variables that its trial needs."""
+        for name, path in exchange.files.items():
+            transfer.put(self._wire, path, self._layout.exchange / name)
+        variables = {name: self._with_exchange_folder(value) for name, value in exchange.payload.variables}
+        if PATCH in exchange.files:
+            variables[AFTER] = exchange.payload.after
+        return variables
+
+    def _with_exchange_folder(self, text: str) -> str:
+        return text.replace(EXCHANGE_FOLDER, str(self._layout.exchange))
 
     def build(self, archive: Path, variables: Mapping[str, str], keep: Path) -> Report:
         """Build a wheel of a source archive, into `keep`."""
@@ -142,8 +157,8 @@ class Session:
             links = {str(alias): prefix for prefix, alias in self._aliases.items()}
             self._wire.send(
                 do="clear",
-                make=[layout.work, layout.home, layout.temporary],
-                remove=[*stale, layout.above, layout.exchange],
+                make=[layout.work, layout.home, layout.temporary, layout.exchange],
+                remove=[*stale, layout.above],
                 links=links,
             )
             self._wire.receive(Done)

@@ -1,7 +1,7 @@
 """Files on their way into a session, and out of it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from torchbisect.model.errors import InputError, MachineryError
@@ -11,6 +11,8 @@ from torchbisect.runtimes.wire import Wire, WireError
 
 KEPT_FILES, KEPT_BYTES = 10_000, 2 << 30
 _PROJECT_FILE, _PROJECT_BYTES = 32 << 20, 1 << 30
+_EXCHANGED_FILES = 100
+_EXCHANGED_BYTES = 768 << 20
 _BLOCK = 1 << 20
 
 
@@ -47,21 +49,56 @@ def project_to_send(project: Path) -> list[Path]:
 
 
 def collect(wire: Wire, folder: Path, keep: Path) -> None:
-    """Take the files that a trial wrote in `folder`. Only names and bytes come out, never a link or a mode."""
-    wire.send(do="collect", folder=folder)
-    files, size = KEPT_FILES, KEPT_BYTES
+    """Take the files that the setup or a build wrote in `folder`. More than the limits allow is an error."""
+    files_left = KEPT_FILES
+    bytes_left = KEPT_BYTES
+    for written in _offered_files(wire, folder, keep):
+        files_left -= 1
+        bytes_left -= written.size
+        if files_left < 0 or bytes_left < 0:
+            raise InputError(f"The setup wrote more than {KEPT_FILES} files or {KEPT_BYTES >> 30} GiB.")
+        _save(wire, written, keep)
+
+
+def collect_what_fits(wire: Wire, folder: Path, keep: Path) -> None:
+    """Take the files that a trial wrote in its exchange folder. Those that would pass the limits are dropped."""
+    files_left = _EXCHANGED_FILES
+    bytes_left = _EXCHANGED_BYTES
+    for written in _offered_files(wire, folder, keep):
+        if files_left and written.size <= bytes_left:
+            files_left -= 1
+            bytes_left -= written.size
+            _save(wire, written, keep)
+        else:
+            for _ in wire.read(written.size):
+                pass
+
+
+def _offered_files(wire: Wire, folder: Path, keep: Path) -> Iterator[Written]:
+    """Ask for a folder's new files. Each one's bytes follow it on the wire, and must be read before the next."""
     try:
         keep.mkdir(parents=True, exist_ok=True)
-        while (written := wire.receive(Written)).name:
-            name = PurePosixPath(written.name)
-            if name.is_absolute() or ".." in name.parts or "\0" in written.name or written.size < 0:
-                raise WireError("sent a file that lies outside its folder")
-            files, size = files - 1, size - written.size
-            if files < 0 or size < 0:
-                raise InputError(f"The setup wrote more than {KEPT_FILES} files or {KEPT_BYTES >> 30} GiB.")
-            (keep / name).parent.mkdir(parents=True, exist_ok=True)
-            with (keep / name).open("wb") as file:
-                file.writelines(wire.read(written.size))
-            (keep / name).chmod(0o755 if written.executable else 0o644)
     except OSError as error:
-        raise MachineryError(f"The setup's files cannot be kept in {keep}: {error.strerror}.") from error
+        raise _cannot_keep(keep, error) from error
+    wire.send(do="collect", folder=folder)
+    while (written := wire.receive(Written)).name:
+        name = PurePosixPath(written.name)
+        if name.is_absolute() or ".." in name.parts or "\0" in written.name or written.size < 0:
+            raise WireError("sent a file that lies outside its folder")
+        yield written
+
+
+def _save(wire: Wire, written: Written, keep: Path) -> None:
+    """Write one file from the wire. Only its name and bytes come out, never a link or a mode."""
+    path = keep / written.name
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            file.writelines(wire.read(written.size))
+        path.chmod(0o755 if written.executable else 0o644)
+    except OSError as error:
+        raise _cannot_keep(keep, error) from error
+
+
+def _cannot_keep(keep: Path, error: OSError) -> MachineryError:
+    return MachineryError(f"The files that were written cannot be kept in {keep}: {error.strerror}.")

@@ -2,7 +2,7 @@
 
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,14 +63,23 @@ class Actor:
             runtime = choose_runtime(options.backend, options.only(Sandbox), self._store, resolver, memo, checkout)
             self._resources.callback(runtime.close)
             self._worker = Worker(self._store, runtime, assignment, _given_gpu(node), memo)
+            self._files = assignment.files
             self._forms, self._ready = Forms(self._store, assignment), True
             return self._reply()
 
-    def attempt(self, trial: Trial, locked: Locked) -> Reply:
+    def attempt(self, trial: Trial, locked: Locked, contents: Sequence[bytes]) -> Reply:
+        """Run one trial. `contents` are those of its payload's files that this actor does not have yet."""
         with self._working(locked.lock):
+            for content in contents:
+                self._files.add(content)
             results = self._forms.run(self._worker, trial, locked)
-            self._rule_out_shutdown(results[-1])
-            return self._reply(tuple(results))
+            last = results[-1]
+            self._rule_out_shutdown(last)
+            written = []
+            if isinstance(last, Observation):
+                for name, content_hash in last.written:
+                    written.append(File(name, self._files.require(content_hash).read_bytes(), executable=False))
+            return self._reply(tuple(results), tuple(written))
 
     def set_up(self, trial: Trial, lock: Lock) -> Reply:
         """A trial whose files go back to the driver."""

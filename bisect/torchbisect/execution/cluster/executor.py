@@ -182,7 +182,7 @@ class ClusterExecutor:
         if isinstance(locked, Unbuildable):
             return locked
         activity = " ".join(("running", locked.lock.label, *trial.switches))
-        return self._await(slot, activity, lambda: slot.worker.attempt(trial, locked))
+        return self._await(slot, activity, lambda: slot.worker.attempt(trial, locked, self._assignment.files))
 
     def _await(self, slot: _Slot, activity: str, call: Callable[[], Reply]) -> _Done:
         try:

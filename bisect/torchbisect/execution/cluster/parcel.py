@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import structs
 
 from torchbisect.execution.executor import Assignment
+from torchbisect.execution.files import FileStore, open_files
 from torchbisect.model.errors import InputError
 from torchbisect.readers.requirements import split_checkout
 from torchbisect.runtimes.temporary import temporary_folder
@@ -41,7 +42,7 @@ def pack(assignment: Assignment, checkout: str | None) -> Parcel:
         files = tuple(read_file(path, Path("/")) for path in dict.fromkeys(paths))
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
-    return Parcel(replace(assignment, given=given), checkout, files)
+    return Parcel(replace(assignment, given=given, files=FileStore()), checkout, files)
 
 
 @contextmanager
@@ -50,7 +51,7 @@ def unpacked(parcel: Parcel, store: Path) -> Iterator[tuple[Assignment, str | No
 
     They lie in the store, which is the one place that the node's Docker engine is known to see.
     """
-    with temporary_folder(store / "parcels") as root:
+    with temporary_folder(store / "parcels") as root, open_files(None, store) as files:
 
         def here(path: str | Path) -> Path:
             return root / Path(path).relative_to("/")
@@ -61,7 +62,10 @@ def unpacked(parcel: Parcel, store: Path) -> Iterator[tuple[Assignment, str | No
         for folder in [*(Path(one.folder) for one in scenarios), *filter(None, [given])]:
             folder.mkdir(parents=True, exist_ok=True)
         write_files(parcel.files, root)
-        yield replace(sent, scenarios=scenarios, given=given), parcel.checkout and str(here(parcel.checkout))
+        yield (
+            replace(sent, scenarios=scenarios, given=given, files=files),
+            parcel.checkout and str(here(parcel.checkout)),
+        )
 
 
 def read_file(path: Path, root: Path) -> File:

@@ -11,6 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from torchbisect.execution.cluster.actor import Actor, Reply
 from torchbisect.execution.cluster.node import Node, describe, edition
 from torchbisect.execution.cluster.parcel import Parcel
+from torchbisect.execution.files import FileStore
 from torchbisect.model.errors import BisectError, MachineryError
 from torchbisect.model.lock import Lock
 from torchbisect.model.options import TrialOptions
@@ -78,13 +79,23 @@ class RemoteWorker:
             runtime_env=_SPARE_CHILDREN,
         ).remote()
         self._running = False
+        self._files_there: set[str] = set()
 
     def start(self) -> Reply:
         """Waits for as long as other jobs hold the node's CPUs or GPUs."""
         return self._reply(self._actor.start.remote(self.node, self._job.options, self._job.parcel))
 
-    def attempt(self, trial: Trial, locked: Locked) -> Reply:
-        return self._reply(self._actor.attempt.remote(trial, locked))
+    def attempt(self, trial: Trial, locked: Locked, files: FileStore) -> Reply:
+        """Run one trial there. Its payload's files come from `files`, and what it writes goes there."""
+        if trial.payload is None:
+            return self._reply(self._actor.attempt.remote(trial, locked, ()))
+        lacking = {content_hash for _, content_hash in trial.payload.files} - self._files_there
+        contents = [files.require(content_hash).read_bytes() for content_hash in lacking]
+        reply = self._reply(self._actor.attempt.remote(trial, locked, contents))
+        self._files_there |= lacking
+        for file in reply.written:
+            self._files_there.add(files.add(file.data, private=trial.payload.private))
+        return reply
 
     def set_up(self, trial: Trial, lock: Lock) -> Reply:
         return self._reply(self._actor.set_up.remote(trial, lock))

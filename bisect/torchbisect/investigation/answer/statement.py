@@ -1,6 +1,6 @@
 """The answer, ready to be printed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -13,6 +13,7 @@ from torchbisect.investigation.answer.links import changes_link, history_links
 from torchbisect.investigation.answer.notes import notes
 from torchbisect.investigation.code.stage import Code
 from torchbisect.investigation.lines.finding import Status
+from torchbisect.investigation.stage import AnswerFile
 from torchbisect.investigation.stages import STAGES
 from torchbisect.model.combination import AXES, Combination
 from torchbisect.model.lock import Lock
@@ -42,18 +43,16 @@ class Statement:
     history: list[str]
     """Links to the guilty definitions' commits."""
     diff: str
-    files: dict[str, str]
-    """The texts of the `patch` and the `reproducer`, where there is one."""
-    patched: str
-    """The release that the patch is for, in words."""
-    carries_data: bool
-    """Whether the reproducer holds values that the scenario computed."""
+    files: list[AnswerFile]
+    """Those that the stages hand over."""
     example: Observation | None
     """A trial that shows the bug."""
     locks: dict[str, Lock]
     """Of the `good` and the `bad` side."""
     reproduce: list[str]
     """The words of the command that shows the failure, or none."""
+    paths: dict[str, str] = field(default_factory=dict)
+    """Where each of `files` lies once it is written, by its name."""
 
 
 def statement_of(conclusion: Conclusion, error: str | None = None) -> Statement:
@@ -74,9 +73,7 @@ def statement_of(conclusion: Conclusion, error: str | None = None) -> Statement:
         code=[line for part in conclusion.parts for line in part.code],
         history=list(history_links(conclusion)),
         diff=code.diff if code else _older_diff(conclusion),
-        files={key: text for key in ("patch", "reproducer") if (text := getattr(code, key, ""))},
-        patched=code.bad if code else "",
-        carries_data=bool(code and code.carries_data),
+        files=list({file.name: file for part in conclusion.parts for file in part.files}.values()),
         example=conclusion.example,
         locks={side: locks[where] for side, where in sides.items() if where in locks},
         reproduce=["bisect", "shell", _as_locked(bad, locks.get(bad)).spec(), *words] if (bad := sides["bad"]) else [],
@@ -122,13 +119,25 @@ def _document(conclusion: Conclusion, error: str | None) -> dict[str, Any]:
         # Where no forks were spent on the good side, the key keeps to `never-fails`, and a note gives the rate.
         "rate_ruled_out": conclusion.rate_ruled_out if conclusion.question.lowest_rate or not confidence else None,
         "metric": shift and {name: getattr(shift, name) for name in ("before", "after", "change", "low", "high")},
-        **{key: value for part in conclusion.parts for key, value in part.json.items()},
+        **_merged_json(conclusion),
         "cause": next((part.cause for part in reversed(conclusion.parts) if part.cause), None),
         "changes": changes_link(conclusion),
         "untestable": untestable,
         "cost": conclusion.cost._asdict(),
         "notes": [f"The machinery stopped the search: {error}"] * bool(error) + notes(conclusion),
     }
+
+
+def _merged_json(conclusion: Conclusion) -> dict[str, Any]:
+    """Gather the stages' JSON. Where two give an object under one key, the later one adds to the earlier."""
+    merged: dict[str, Any] = {}
+    for part in conclusion.parts:
+        for key, value in part.json.items():
+            if isinstance(value, dict) and isinstance(merged.get(key), dict):
+                merged[key] = merged[key] | value
+            else:
+                merged[key] = value
+    return merged
 
 
 def _advice(conclusion: Conclusion) -> list[str]:

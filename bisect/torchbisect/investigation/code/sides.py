@@ -12,7 +12,6 @@ from torchbisect.evidence.summary import summarize
 from torchbisect.execution.experiments import Experiments
 from torchbisect.model.lock import Lock
 from torchbisect.model.trial import Observation, Trial, Variant
-from torchbisect.runtimes.session import Exchange
 
 _VALUES_FOR_A_SMALL_SHIFT = 3
 _PLAIN_RATIO = 3.0
@@ -79,7 +78,7 @@ class Sides:
 
     def run(self, side: Side, patch: str, folder: Path, *, fresh: bool = False) -> Observation:
         """Once, and not for the log: the patch only looks on, or runs in the scenario's place."""
-        return self.experiments.patched(self.trial(side, fresh=fresh), side.lock, patch, Exchange(folder, self.after))
+        return self.experiments.patched(self.trial(side, fresh=fresh), side.lock, patch, folder, self.after)
 
     def judge(self, side: Side, patch: str, *, fresh: bool = False, folder: Path | None = None) -> Result:
         """As often as a verdict takes. Each trial is logged."""

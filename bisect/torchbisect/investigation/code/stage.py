@@ -17,15 +17,21 @@ from torchbisect.investigation.culprit.stage import Culprit
 from torchbisect.investigation.fix import Fix
 from torchbisect.investigation.lines.edges import Step
 from torchbisect.investigation.lines.finding import Status
-from torchbisect.investigation.stage import Findings, Part, Stage, Tools
+from torchbisect.investigation.stage import AnswerFile, Findings, Part, Stage, Tools
 from torchbisect.investigation.workarounds.stage import Workarounds
 from torchbisect.model import plans
-from torchbisect.model.combination import AXES
+from torchbisect.model.combination import AXES, Combination
 from torchbisect.model.counting import listed
 from torchbisect.model.digest import digest
 from torchbisect.model.trial import Variant
 
 _NOT_FINITE = re.compile(r"(?i)\b(nans?|infs?|isnan|isinf|(is|non-?)?finite|infinity|overflow)\b")
+
+
+class _Sought(msgspec.Struct):
+    combination: Combination
+    switches: tuple[str, ...]
+    patch: str = ""
 
 
 class _Pair(NamedTuple):
@@ -45,7 +51,9 @@ class Code(Stage):
         self._pairs = list(self._sides()) if findings.question.explains else []
         question, sides = findings.question, [(pair.good, pair.bad) for pair in self._pairs]
         self._sought = digest(
-            question.scenarios[0].id, question.criterion, [[one.variant for one in two] for two in sides]
+            question.scenarios[0].id,
+            question.criterion,
+            [[_Sought(one.variant.combination, one.variant.switches) for one in two] for two in sides],
         )
         self._plan = next((one for one in findings.plans(plans.Code) if one.sought.startswith(self._sought)), None)
 
@@ -139,7 +147,17 @@ class Code(Stage):
             "reproducer": None,
             "not_finite": msgspec.to_builtins(self._plan.not_finite),
         }
-        return Part({"code": json}, code=list(self._sentences(self._plan)))
+        files = []
+        if code.patch:
+            caption = f"makes the scenario pass on {code.bad}, if it is imported first. It is no fix."
+            files.append(AnswerFile("patch.py", code.patch, ("code", "patch"), "Patch", caption))
+        if code.reproducer:
+            caption = "was run on both sides."
+            if code.carries_data:
+                caption += " It holds values from your script's data: read it before you post it."
+            key = ("code", "reproducer")
+            files.append(AnswerFile("minimal.py", code.reproducer, key, "Reproducer", caption, not code.carries_data))
+        return Part({"code": json}, code=list(self._sentences(self._plan)), files=files)
 
     def _sentences(self, plan: plans.Code) -> Iterator[str]:
         if first := plan.not_finite:

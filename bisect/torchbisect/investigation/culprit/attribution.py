@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from torchbisect.evidence.evidence import Claim, Evidence, Proof
 from torchbisect.evidence.statistics.tally import Verdict
+from torchbisect.investigation.reducing import UnsettledError, minimize, settled
 from torchbisect.model.combination import ABSENT, UNORDERED, Combination
 from torchbisect.model.plans import Pair
 from torchbisect.model.trial import Variant
@@ -69,14 +70,9 @@ def attribute(pair: Pair, evidence: Evidence) -> Attribution:
     attributing = _Attributing(pair, evidence)
     try:
         found = attributing.conclude()
-    except _UnsettledError as unsettled:
+    except UnsettledError as unsettled:
         found = Attribution(pair, unsettled.claim)
     return replace(found, tried=tuple(attributing.tried.items()))
-
-
-class _UnsettledError(Exception):
-    def __init__(self, claim: Claim) -> None:
-        self.claim = claim
 
 
 class _Attributing:
@@ -103,7 +99,7 @@ class _Attributing:
         pair = self._pair
         suspects = list(dict.fromkeys([*pair.named, *(pair.loaded or ()), *(one.axis for one in pair.suspects)]))
         alone = pair.named[:_TRIED_ALONE] or ["torch"] * ("torch" in suspects)
-        guilty = next(([axis] for axis in alone if self._fails([axis])), None) or self._among(suspects)
+        guilty = next(([axis] for axis in alone if self._fails([axis])), None) or minimize(suspects, self._fails)
         seen = []
         # The fault may lie in what a suspect only brought along.
         while guilty not in seen:
@@ -113,17 +109,8 @@ class _Attributing:
                 if brought - with_needs(pair, _without(guilty, axis)) and axis not in with_needs(pair, brought):
                     rest = [other for other in suspects if other in brought]
                     if self._fails(rest):
-                        guilty = self._among(rest)
+                        guilty = minimize(rest, self._fails)
                         break
-        return guilty
-
-    def _among(self, suspects: list[str]) -> list[str]:
-        guilty = self._halve([], suspects, changed=False) if suspects else []
-        if not self._fails(guilty):
-            # Untestable sets misled the halving.
-            guilty = suspects
-        while spare := next((axis for axis in reversed(guilty) if self._fails(_without(guilty, axis))), None):
-            guilty = _without(guilty, spare)
         return guilty
 
     def _has_releases(self, axis: str) -> bool:
@@ -136,18 +123,8 @@ class _Attributing:
     def _confirm(self, bad: Combination, good: Combination) -> Claim:
         """Between two ends no pair has been confirmed yet. Along a line, only the passes are new."""
         if self._evidence.line.two_ends:
-            return _settled(self._evidence.weigh_step(Variant(good), Variant(bad), Proof.CONFIRM))
-        return _settled(self._evidence.weigh(Variant(good), Proof.REPEAT))
-
-    def _halve(self, kept: list[str], suspects: list[str], *, changed: bool) -> list[str]:
-        """Junker's QuickXplain: the suspects that must join `kept` for it to fail, in about k log n sets."""
-        if changed and self._fails(kept):
-            return []
-        if len(suspects) == 1:
-            return suspects
-        first, second = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
-        of_second = self._halve(kept + first, second, changed=True)
-        return self._halve(kept + of_second, first, changed=bool(of_second)) + of_second
+            return settled(self._evidence.weigh_step(Variant(good), Variant(bad), Proof.CONFIRM))
+        return settled(self._evidence.weigh(Variant(good), Proof.REPEAT))
 
     def _fails(self, applied: Sequence[str]) -> bool:
         return self._verdict(applied) is Verdict.BAD
@@ -161,15 +138,9 @@ class _Attributing:
         return verdict
 
     def _steer(self, combination: Combination) -> Verdict:
-        verdict = _settled(self._evidence.weigh(Variant(combination), Proof.STEER)).verdict
+        verdict = settled(self._evidence.weigh(Variant(combination), Proof.STEER)).verdict
         assert verdict is not None
         return verdict
-
-
-def _settled(claim: Claim) -> Claim:
-    if not claim.holds:
-        raise _UnsettledError(claim)
-    return claim
 
 
 def _without(axes: Sequence[str], axis: str) -> list[str]:

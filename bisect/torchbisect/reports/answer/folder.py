@@ -1,5 +1,8 @@
 """Writes report.md, and a build context for each side of the boundary."""
 
+import copy
+import functools
+import operator
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -52,16 +55,25 @@ def clear_report(folder: Path) -> None:
 def with_files(statement: Statement, folder: Path, *, write: bool) -> Statement:
     """The statement with the paths of the files that go with it, where they are to be written or are there already."""
 
-    def path(name: str, text: str) -> str | None:
+    def path(name: str, content: str | bytes) -> str | None:
         with suppress(OSError, UnicodeError):
+            data = content.encode() if isinstance(content, str) else content
             if write:
-                (folder / name).write_text(text, encoding="utf-8")
-            if (folder / name).read_text(encoding="utf-8") == text:
+                (folder / name).write_bytes(data)
+            if (folder / name).read_bytes() == data:
                 return nearby(folder / name)
         return None
 
-    if paths := {key: path(_FILES[key], text) for key, text in statement.files.items()}:
-        statement = replace(statement, json=statement.json | {"code": statement.json["code"] | paths})
+    json = copy.deepcopy(statement.json)
+    paths = {}
+    for file in statement.files:
+        written = path(file.name, file.content)
+        if written is not None:
+            paths[file.name] = written
+        if file.key:
+            *outer_keys, last_key = file.key
+            functools.reduce(operator.getitem, outer_keys, json)[last_key] = written
+    statement = replace(statement, json=json, paths=paths)
     words = statement.reproduce
     if words and len(words[2]) > _LONGEST_SPEC and ENV_PREFIX not in words[2]:
         spec = path(_SPEC, words[2].replace(",", "\n") + "\n") or words[2]

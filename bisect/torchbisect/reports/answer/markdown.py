@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
 
 from tabulate import tabulate
 
@@ -12,7 +13,6 @@ from torchbisect.model.outcome import Ending
 from torchbisect.model.trial import Observation
 from torchbisect.readers.credentials import without_credentials
 from torchbisect.reports.answer.rows import experiments, searched
-from torchbisect.reports.answer.terminal import DATA_WARNING
 from torchbisect.reports.scrub import Scrub, scrub_command, scrubber
 from torchbisect.reports.text import code, escaped, fenced
 
@@ -60,12 +60,12 @@ def _code(statement: Statement, scrub: Scrub) -> Iterator[str]:
     if statement.code and statement.diff:
         yield fenced(statement.diff, "diff")
     yield from (f"[History]({link})" for link in statement.history)
-    if "patch" in statement.files:
-        release = escaped(scrub(statement.patched))
-        yield f"[patch.py](patch.py) makes the scenario pass on {release}, if it is imported first. It is no fix."
-    if script := statement.files.get("reproducer"):
-        yield f"**Reproducer**, which was run on both sides.{DATA_WARNING * statement.carries_data}"
-        yield fenced(script, "python")
+    for file in statement.files:
+        if file.heading:
+            name = PurePath(statement.paths.get(file.name, file.name)).name
+            yield f"**{file.heading}:** [{name}]({name}) {escaped(scrub(file.caption))}"
+        if file.posted and isinstance(file.content, str):
+            yield fenced(file.content, "python" if file.name.endswith(".py") else "text")
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]], scrub: Scrub) -> str:

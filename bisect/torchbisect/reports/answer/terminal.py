@@ -12,7 +12,6 @@ from torchbisect.reports.text import printable
 
 _LONGEST_REMARK = 90
 _MOST_DIFF_LINES = 14
-DATA_WARNING = " It holds values from your script's data: read it before you post it."
 
 
 def render_terminal(statement: Statement, report: Path | None) -> str:
@@ -20,14 +19,16 @@ def render_terminal(statement: Statement, report: Path | None) -> str:
     short = [[*row[:-1], textwrap.shorten(row[-1], _LONGEST_REMARK, placeholder=" …")] for row in rows]
     table = textwrap.indent(tabulate(short, headings, tablefmt="plain", disable_numparse=True), " ") if rows else ""
     lines = ["   ".join(filter(None, (statement.headline, statement.json["signature"])))]
-    code = statement.json["code"] or {}
-    effect = f"makes your script pass on {statement.patched}, if imported first. It is no fix."
+    files = [
+        (file.heading, [f"{statement.paths[file.name]} {file.caption}"])
+        for file in statement.files
+        if file.heading and file.name in statement.paths
+    ]
     for label, texts in (
         ("Cause", [statement.json["cause"]]),
         ("Code", [*statement.code, *_diff(statement.diff)] if statement.code else []),
         ("History", statement.history),
-        ("Patch", [code.get("patch") and f"{code['patch']} {effect}"]),
-        ("Reproducer", [code.get("reproducer") and code["reproducer"] + DATA_WARNING * statement.carries_data]),
+        *files,
         ("Workaround", statement.advice),
         ("Note", statement.json["notes"]),
         ("Changes", [statement.link]),

@@ -1,0 +1,118 @@
+"""Searches that are replayed from the log, and the reducer that they share.
+
+Such a search is written as an ordinary procedure that asks for verdicts. It runs from its start after every trial, and
+stops with `UnsettledError` at the first question that the log cannot answer yet.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from torchbisect.evidence.evidence import Claim
+
+_Item = TypeVar("_Item")
+_Candidate = TypeVar("_Candidate")
+_Found = TypeVar("_Found")
+
+
+class UnsettledError(Exception):
+    """Stops a replayed search at a claim that does not hold. The claim names the trials that it lacks, or objects."""
+
+    def __init__(self, claim: Claim) -> None:
+        self.claim = claim
+
+
+def settled(claim: Claim) -> Claim:
+    """Return a claim that holds. Stop the search at any other."""
+    if not claim.holds:
+        raise UnsettledError(claim)
+    return claim
+
+
+def minimize(items: Sequence[_Item], holds: Callable[[list[_Item]], bool], ahead: int = 1) -> list[_Item]:
+    """Return a part of `items` that still has their property, and from which no single item can be left out.
+
+    Earlier items are preferred. `holds` may raise `UnsettledError`; the one raised from here then has the trials of up
+    to `ahead` parts, so that they can run side by side.
+    """
+    return _Lookahead(holds, ahead).run(lambda guess: _minimize(list(items), guess))
+
+
+def first_holding(
+    candidates: Iterable[_Candidate], holds: Callable[[_Candidate], bool], ahead: int = 1
+) -> _Candidate | None:
+    """Return the first candidate that has a property, or None. `holds` and `ahead` are as for `minimize`."""
+    return _Lookahead(holds, ahead).run(lambda guess: next(filter(guess, candidates), None))
+
+
+def _minimize(items: list[_Item], holds: Callable[[list[_Item]], bool]) -> list[_Item]:
+    """Halve first, which is quick where more items never hurt. Then delete, which is right where they may."""
+    needed = _halve([], items, holds, kept_has_grown=False) if items else []
+    if not holds(needed):
+        needed = items  # Parts that could not be tested misled the halving.
+    return _delete_runs(needed, holds)
+
+
+def _halve(
+    kept: list[_Item], items: list[_Item], holds: Callable[[list[_Item]], bool], *, kept_has_grown: bool
+) -> list[_Item]:
+    """Return the items that must join `kept` for it to hold. This is Junker's QuickXplain.
+
+    For k such items among n it asks about k log n parts.
+    """
+    if kept_has_grown and holds(kept):
+        return []
+    if len(items) == 1:
+        return items
+    first = items[: len(items) // 2]
+    second = items[len(items) // 2 :]
+    of_second = _halve(kept + first, second, holds, kept_has_grown=True)
+    of_first = _halve(kept + of_second, first, holds, kept_has_grown=bool(of_second))
+    return of_first + of_second
+
+
+def _delete_runs(items: list[_Item], holds: Callable[[list[_Item]], bool]) -> list[_Item]:
+    """Leave out ever shorter runs of items, last first, until no single item can go. This is the idea of ddmin."""
+    length = max(1, len(items) // 2)
+    while items:
+        starts = reversed(range(0, len(items), length))
+        rests = (items[:start] + items[start + length :] for start in starts)
+        rest = next(filter(holds, rests), None)
+        if rest is not None:
+            items = rest
+        elif length == 1:
+            break
+        else:
+            length //= 2
+    return items
+
+
+class _Lookahead(Generic[_Candidate]):
+    """Runs a procedure past questions that are unsettled, by guessing "no", to learn which trials may come next."""
+
+    def __init__(self, holds: Callable[[_Candidate], bool], ahead: int) -> None:
+        self._holds = holds
+        self._ahead = ahead
+        self._unsettled: list[Claim] = []
+
+    def run(self, procedure: Callable[[Callable[[_Candidate], bool]], _Found]) -> _Found:
+        """Return what the procedure finds, unless that rests on a guess."""
+        found = procedure(self._guess)
+        if self._unsettled:
+            raise self._stop()
+        return found
+
+    def _guess(self, candidate: _Candidate) -> bool:
+        try:
+            return self._holds(candidate)
+        except UnsettledError as error:
+            if error.claim not in self._unsettled:
+                self._unsettled.append(error.claim)
+            if len(self._unsettled) >= self._ahead or not error.claim.lacking:
+                raise self._stop() from None
+            return False
+
+    def _stop(self) -> UnsettledError:
+        first = self._unsettled[0]
+        lacking = [trial for claim in self._unsettled for trial in claim.lacking]
+        return UnsettledError(replace(first, lacking=lacking))
