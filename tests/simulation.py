@@ -120,7 +120,7 @@ def asked(command=False, explain=False, **options):
     return Question((scenario,), command=("--no-explain",) * (not explain), lowest_rate=LOWEST_RATE, **options)
 
 
-def prepare(line, machine, question, versions=None):
+def prepare(line, machine, question, versions=None, published=()):
     """An investigation whose records go to the machine's log. `versions` has the releases of each axis."""
 
     def between(axis, one, other, base):
@@ -131,7 +131,9 @@ def prepare(line, machine, question, versions=None):
         further=lambda *_, **__: [],
         from_ends=lambda *_: replace(line, candidates=()),
         scope=Scope(),
-        catalog=SimpleNamespace(between=between, metadata=lambda *_: None, indexes=Indexes(offline=True)),
+        catalog=SimpleNamespace(
+            between=between, published=lambda *_: published, metadata=lambda *_: None, indexes=Indexes(offline=True)
+        ),
     )
     tools = Tools(planner, line, SimpleNamespace(gpu=lambda _: None), SimpleNamespace(has=lambda lock: False))
     journal = Journal(SimpleNamespace(earlier=[], append=machine.log.append))
@@ -139,9 +141,9 @@ def prepare(line, machine, question, versions=None):
     return Investigation(question, tools, journal, Progress()), journal
 
 
-def investigate(line, machine, versions=None, command=False, explain=True, **options):
+def investigate(line, machine, versions=None, command=False, explain=True, published=(), **options):
     """The log of every stage of `bisect run`. A command cannot be forked."""
-    investigation, journal = prepare(line, machine, asked(command, explain, **options), versions)
+    investigation, journal = prepare(line, machine, asked(command, explain, **options), versions, published)
     run_search(investigation, machine, journal, Progress())
     return machine.log
 

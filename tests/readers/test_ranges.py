@@ -45,6 +45,11 @@ def test_a_short_version_means_the_newest_that_it_fits():
     assert select("9.1", ["9.1.0.70", "9.1.1.17", "9.10.2.21"], "cudnn") == ("9.1.1.17",)
 
 
+@pytest.mark.parametrize(("text", "expected"), [("1.1", "1.1"), ("1.1.0", "1.1"), ("1", "1.2.post1"), ("1.2", "1.2")])
+def test_a_releases_own_name_is_not_short_for_a_later_one(text, expected):
+    assert select(text, ["1.0", "1.1", "1.1.1", "1.2", "1.2.post1"], "sympy") == (expected,)
+
+
 def test_a_suffix_keeps_a_range_to_one_build():
     builds = ["2.1.0+cpu", "2.1.0+cu118", "2.1.1+cpu", "2.1.1+cu118"]
     assert select("2.1.0+cu118..2.1.1", builds, "torch") == ("2.1.0+cu118", "2.1.1+cu118")

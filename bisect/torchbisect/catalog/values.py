@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
@@ -9,7 +10,7 @@ from torchbisect.catalog.builds import conda_builds, nightlies, pip_builds
 from torchbisect.catalog.builds.builds import Builds
 from torchbisect.catalog.builds.release import by_preference
 from torchbisect.catalog.wheels.wheel import Wheel, best_wheel
-from torchbisect.model.combination import ABSENT, ENV_PREFIX, NVIDIA_AXES, Combination, Source
+from torchbisect.model.combination import ABSENT, AXES, ENV_PREFIX, NVIDIA_AXES, Combination, Source
 from torchbisect.model.errors import InputError, MachineryError, UnbuildableError
 from torchbisect.model.versions import fits, major, minor, numbers, order, parsed
 from torchbisect.pytorch.builds import pypi_build
@@ -18,6 +19,15 @@ from torchbisect.readers import ranges
 from torchbisect.readers.existing import read_existing
 
 NIGHTLY = "nightly"
+
+
+class Published(NamedTuple):
+    """A release that its source has, whether or not a range would offer it."""
+
+    version: str
+    installable: bool
+    """Whether it has a build for the Python in question."""
+    yanked: bool = False
 
 
 class Values:
@@ -56,7 +66,7 @@ class Values:
         text = f"{one},{other}"
         whole = axis != "cuda" or max(len(numbers(one)), len(numbers(other))) > 2
         listed = self._torch(text) if axis == "torch" else self._listed(axis, text, self._base, whole)
-        ends = [end if end in listed else next((v for v in listed[::-1] if fits(v, end)), end) for end in (one, other)]
+        ends = [_as_listed(axis, end, listed) for end in (one, other)]
         low, high = sorted(ends, key=order)
         versions = [version for end in ends if (version := parsed(end))]
         early, variants = any(end.is_prerelease for end in versions), {end.local for end in versions}
@@ -64,10 +74,45 @@ class Values:
             name
             for name in listed
             if (version := parsed(name)) and order(low) < order(name) < order(high)
-            if (early or not version.is_prerelease) and version.local in variants
+            if (early or not version.is_prerelease) and (axis != "torch" or version.local in variants)
             if version.public not in (end.public for end in versions)
         ]
         return tuple(dict.fromkeys((low, *inside, high)))
+
+    def published(self, axis: str) -> list[Published]:
+        """Every release of torch, cuDNN or a package, oldest first. No other axis has any that a range leaves out."""
+        base = self._base
+        if axis == "torch":
+            releases = self._catalog.all_releases(self._source, self._nvidia)
+            return [Published(release.version, True, release.yanked) for release in releases]
+        if axis in AXES and axis != "cudnn":
+            return []
+        usual = self._listed(axis, "", base, whole=True)
+        if axis == "cudnn":
+            versions = self._with_yanked_cudnn(usual)
+            pinnable = versions
+        else:
+            versions = self._every_version(axis)
+            pinnable = set(self._package(axis, ",".join(versions), base))
+        return [
+            Published(version, version in pinnable, yanked=version in pinnable and version not in usual)
+            for version in sorted(versions, key=order)
+        ]
+
+    def _with_yanked_cudnn(self, usual: list[str]) -> set[str]:
+        """Add the yanked releases of the cuDNN wheels that offer the `usual` ones."""
+        versions = set(usual)
+        if self._is_conda or self._base is None:
+            return versions
+        for number in self._cuda_majors("cudnn", self._base):
+            versions.update(wheel.version for wheel in self._wheels(wheel_name("cudnn", number)) if wheel.yanked)
+        return versions
+
+    def _every_version(self, package: str) -> set[str]:
+        """A package's versions for any Python, with those that were yanked or have only a source archive."""
+        if self._is_conda and not (self._base and self._base.takes_wheel(package)):
+            return set(self._package(package, "", None))
+        return {file.version for file in self._catalog.index.files(canonicalize_name(package))}
 
     def _select_torch(self, text: str) -> tuple[str, ...]:
         listed = self._torch(text)
@@ -148,17 +193,12 @@ class Values:
 
     def _pip_libraries(self, axis: str, base: Combination | None) -> Iterator[str]:
         catalog = self._catalog
-        majors: tuple[int, ...] = WHEEL_MAJORS
-        if base and base.existing:
-            cuda = read_existing(base.existing).built_for
-            majors = (major(cuda),) if cuda else majors
-        elif base:
+        majors = self._cuda_majors(axis, base) if base else WHEEL_MAJORS
+        if base and not base.existing:
             shipped = catalog.shipped(catalog.release(base.torch, Source.PIP, True))
-            cuda = (base.cuda if axis == "cudnn" else None) or shipped.cuda
-            majors = (major(cuda),) if cuda else ()
             if shipped.cuda and major(shipped.cuda) in majors:
                 yield from filter(None, [shipped.cuda if axis == "cuda" else shipped.cudnn])
-        else:
+        elif base is None:
             known = filter(None, (pypi_build(wheel.version) for wheel in self._wheels("torch")))
             yield from (one for build in known for one in ((build.cudnn,) if axis == "cudnn" else build.variants))
         for number in majors:
@@ -169,6 +209,15 @@ class Values:
                 wheels = catalog.index.project(pip_builds.own_index(catalog, variant, False), "torch")
                 if any(not base or wheel.version == f"{base.torch}+{variant}" for wheel in wheels):
                     yield from filter(None, [cuda_of_build(f"+{variant}")])
+
+    def _cuda_majors(self, axis: str, base: Combination) -> tuple[int, ...]:
+        """The CUDA majors whose wheels of this library can go with `base`."""
+        if base.existing:
+            cuda = read_existing(base.existing).built_for
+            return (major(cuda),) if cuda else WHEEL_MAJORS
+        shipped = self._catalog.shipped(self._catalog.release(base.torch, Source.PIP, True))
+        cuda = base.cuda if axis == "cudnn" and base.cuda else shipped.cuda
+        return (major(cuda),) if cuda else ()
 
     def _wheels(self, project: str) -> tuple[Wheel, ...]:
         try:
@@ -190,3 +239,14 @@ class Values:
             cuda = record.version if axis == "cuda" else toolkit.lstrip(">=")
             if not base or not numbers(cuda) or major(cuda) in majors:
                 yield record.version
+
+
+def _as_listed(axis: str, end: str, listed: list[str]) -> str:
+    """The listed release that one end of a span means, or the end itself if none does."""
+    if end in listed:
+        return end
+    # A package's version comes from a lock, so `1.1` may be spelled 1.1.0 there, but is never short for 1.1.1.
+    for name in reversed(listed):
+        if fits(name, end) if axis in AXES else parsed(name) == parsed(end):
+            return name
+    return end

@@ -37,6 +37,8 @@ class Boundary(Stage):
 
     def plan(self, tools: Tools) -> Line | None:
         line = self._best_line(tools.planner, tools.first)
+        while line in self.findings.lines and (wider := self._read(line).wider_line):
+            line = wider
         return None if line == self.main.line else line
 
     def _best_line(self, planner: Planner, first: Line) -> Line:

@@ -9,6 +9,7 @@ from torchbisect.investigation.culprit.stage import Culprit
 from torchbisect.investigation.lines.choice import along_edge
 from torchbisect.investigation.lines.edges import Step, read_edge
 from torchbisect.investigation.lines.finding import Status
+from torchbisect.investigation.lines.omissions import notes_on_omissions
 from torchbisect.investigation.stage import Findings, Part, Stage
 
 
@@ -51,6 +52,7 @@ class Fix(Stage):
         if step and step.gap:
             notes.append("The releases just before the fix are untestable, so it may lie among them.")
         if step and step.good:
+            notes += notes_on_omissions(self._main.line, step)
             advice = [
                 f"upgrade to {self.findings.pinned(step.good, step.axis, *self.findings[Culprit].blame.followers)}"
             ]

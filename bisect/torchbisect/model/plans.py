@@ -23,6 +23,25 @@ class Purpose(StrEnum):
     """A search inside a guilty package's own releases."""
 
 
+class Omission(StrEnum):
+    """Why a release is no candidate."""
+
+    YANKED = "yanked"
+    NO_BUILD = "no-build"
+    OUT_OF_RANGE = "out-of-range"
+
+
+class OmittedRelease(Struct, frozen=True, omit_defaults=True):
+    """A release that lies between two neighbouring candidates of a line, and is not one itself."""
+
+    value: str
+    reason: Omission
+    follows: int
+    """The position of the candidate before it."""
+    combination: Combination | None = None
+    """What to run should the answer depend on it. Only a yanked release has one."""
+
+
 class Line(Struct, frozen=True, dict=True, omit_defaults=True, tag="line", tag_field="record"):
     """Candidates that differ along one axis, oldest first; a culprit's run from its good value to its bad one.
 
@@ -41,6 +60,15 @@ class Line(Struct, frozen=True, dict=True, omit_defaults=True, tag="line", tag_f
     """Whether to look for the fix as well as the boundary."""
     patches: float | None = None
     """How likely a patch release is to hold a break, against a minor one. None is as for torch."""
+    omitted: tuple[OmittedRelease, ...] = ()
+    """In the candidates' order."""
+    yanked: tuple[str, ...] = ()
+    """The yanked releases that were made candidates, since they lay between the two sides of a boundary."""
+
+    def omitted_between(self, first: int, second: int) -> tuple[OmittedRelease, ...]:
+        """The omitted releases between two positions, which may come in either order."""
+        low, high = sorted((first, second))
+        return tuple(release for release in self.omitted if low <= release.follows < high)
 
     @property
     def last(self) -> int:

@@ -94,9 +94,17 @@ def _named(term: str, releases: _Releases, what: str) -> set[str]:
         raise InputError(f"{what} {term} does not exist. {_nearest(wanted, releases)}")
     if _WILDCARD.search(term):
         return set(fitting)
-    # 9.1.0 is short for 9.1.0.70, but 1.0.1 is not short for 1.0.1.post2 where both exist.
-    exact = [name for name in fitting if releases[name] == wanted and len(wanted.release) >= 3]
+    exact = [name for name in fitting if _is_exactly(releases[name], wanted)]
     return {max(exact or fitting, key=releases.__getitem__)}
+
+
+def _is_exactly(version: Version, wanted: Version) -> bool:
+    """Whether `wanted` is this release's own name, and so is not short for a later release.
+
+    `1.1` names a release called 1.1 even if there is a 1.1.1, and `1.0.1` is not short for 1.0.1.post2.
+    But `2.4` is no name of 2.4.0: it means that minor's newest patch.
+    """
+    return version == wanted and len(wanted.release) >= min(len(version.release), 3)
 
 
 def _fits(version: Version, wanted: Version) -> bool:

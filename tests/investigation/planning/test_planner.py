@@ -9,7 +9,10 @@ from torchbisect.investigation.planning.planner import Planner
 from torchbisect.investigation.planning.scope import Scope
 from torchbisect.model.errors import InputError
 from torchbisect.model.lock import Needs
+from torchbisect.model.plans import Omission
 from torchbisect.readers.specs import read_spec
+
+UNEVEN = ["1", "1.0.1", "1.1", "1.1.post1", "1.1.1", "1.2+local", "1.3"]
 
 
 @pytest.fixture
@@ -18,6 +21,9 @@ def plan(open_catalog, own_index, tmp_path):  # noqa: F811
         own_index.add(wheel("torch", version, tag="py3-none-manylinux_2_28_x86_64", date="2026-01-01"))
     for version, python in (("0.4.0", None), ("0.9.0", ">=3.12"), ("0.9.1", ">=3.12"), ("0.9.2", ">=3.12")):
         own_index.add(wheel("late", version, python=python))
+    own_index.add(*(wheel("uneven", version) for version in UNEVEN))
+    own_index.add(wheel("gappy", "1.0"), wheel("gappy", "1.1", yanked=True), wheel("gappy", "1.2", python=">=3.13"))
+    own_index.add(wheel("gappy", "1.3rc1"), wheel("gappy", "1.3"), wheel("gappy", "1.4"))
     catalog = open_catalog(own_index, cache=tmp_path)
 
     def planner(good=None, bad=None, requirements=(), sources=(), **ranges):
@@ -83,3 +89,34 @@ def test_a_packages_releases_are_those_of_that_python(plan):
 
 def test_the_usual_python_stays_where_the_hints_allow_it(plan):
     assert {candidate.python for candidate in plan("six=1.15.0", "six=1.17.0").first().candidates} == {"3.11"}
+
+
+@pytest.mark.parametrize(("good", "bad"), [("1", "1.1.1"), ("1.0.1", "1.1"), ("1.1", "1.1.post1"), ("1.1.1", "1.3")])
+def test_a_hint_hides_no_release_whose_name_it_begins_with(plan, good, bad):
+    line = plan(f"uneven={good}", f"uneven={bad}").first()
+    assert values(line) == UNEVEN
+    assert (UNEVEN[line.good], UNEVEN[line.bad]) == (good, bad)
+
+
+def test_a_culprits_releases_are_all_those_between_its_two_versions(plan):
+    planner = plan("uneven=1", "uneven=1.3")
+    base = planner.first().candidates[0]
+    assert planner.catalog.between("uneven", "1.0", "1.3.0", base) == tuple(UNEVEN)
+
+
+def test_a_line_knows_the_releases_that_it_leaves_out(plan):
+    line = plan("gappy=1.0", "gappy=1.4").first()
+    assert values(line) == ["1.0", "1.3", "1.4"]
+    assert [(release.value, release.reason, release.follows) for release in line.omitted] == [
+        ("1.1", Omission.YANKED, 0),
+        ("1.2", Omission.NO_BUILD, 0),
+    ]
+    assert line.omitted[0].combination == line.candidates[0].at("gappy", "1.1")
+
+
+@pytest.mark.parametrize(
+    ("limits", "value", "reason"),
+    [("2.2.0..2.2.2", "2.2.1", Omission.YANKED), ("2.4.0,2.5.0", "2.4.1", Omission.OUT_OF_RANGE)],
+)
+def test_a_release_of_torch_is_left_out_for_being_yanked_or_out_of_range(plan, limits, value, reason):
+    assert [(release.value, release.reason) for release in plan(torch=limits).first().omitted] == [(value, reason)]

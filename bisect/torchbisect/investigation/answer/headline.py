@@ -7,6 +7,7 @@ from torchbisect.investigation.fix import Fix
 from torchbisect.investigation.lines.edges import Step
 from torchbisect.investigation.lines.finding import Status
 from torchbisect.model.combination import UNORDERED
+from torchbisect.model.counting import counted
 
 
 def headline(conclusion: Conclusion) -> str:
@@ -46,6 +47,8 @@ def _opening(conclusion: Conclusion, step: Step) -> str:
         return f"Fails with {bad}, passes with {good}"
     if step.gap:
         return f"Passes up to {good}, is untestable from {named(step.gap[0], step.axis)}, and fails this way from {bad}"
+    if step.omitted:
+        return f"Passes in {good} and fails in {bad}, with {counted(len(step.omitted), 'release')} between them not run"
     unjudged = conclusion.question.criterion.metric and line.good is None and line.bad is None
     return f"{'Changed' if unjudged else 'Broke'} in {bad}"
 

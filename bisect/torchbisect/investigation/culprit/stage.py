@@ -17,6 +17,7 @@ from torchbisect.investigation.culprit.leads import with_leads, with_metadata
 from torchbisect.investigation.culprit.suspects import culprit_line, pair_of
 from torchbisect.investigation.lines.choice import along_line
 from torchbisect.investigation.lines.finding import LineFinding, read_line
+from torchbisect.investigation.lines.omissions import notes_on_omissions
 from torchbisect.investigation.stage import Findings, Part, Row, Stage, Tools
 from torchbisect.investigation.words import listed
 from torchbisect.model.combination import UNORDERED, Combination
@@ -72,6 +73,9 @@ class Culprit(Stage):
             elif self.main.line.axis != "torch":
                 pair = replace(pair, named=tuple(one.axis for one in pair.suspects if one.axis == self.main.line.axis))
             return with_metadata(pair, tools.planner.catalog, bad.lock.python)
+        for finding in self.narrowed:
+            if wider := finding.wider_line:
+                return wider
         if attribution and self.first_failing and (left := attribution.to_narrow[len(self.narrowed) :]):
             return culprit_line(tools.planner.catalog, attribution, left[0], self.first_failing)
         return None
@@ -100,7 +104,10 @@ class Culprit(Stage):
             "suspects": None if blame.suspects is None else list(blame.suspects),
             "inseparable": list(blame.inseparable) if blame.finished or blame.culprits else None,
         }
-        return Part(json, list(self._rows()), self._in_a_follower() or blame.cause, notes=list(self._notes()))
+        notes = list(self._notes())
+        for finding in (self.main, *self.narrowed):
+            notes += notes_on_omissions(finding.line, finding.boundary)
+        return Part(json, list(self._rows()), self._in_a_follower() or blame.cause, notes=notes)
 
     def _rows(self) -> Iterator[Row]:
         for found in self.narrowed:

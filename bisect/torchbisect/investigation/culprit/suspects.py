@@ -3,6 +3,7 @@
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.investigation.culprit.attribution import Attribution, hybrid, with_needs
 from torchbisect.investigation.culprit.differences import Difference, differences
+from torchbisect.investigation.planning.omissions import omitted_releases
 from torchbisect.investigation.planning.scope import Scope, without_pins
 from torchbisect.model.combination import ABSENT, AXES, NVIDIA_AXES, Combination
 from torchbisect.model.lock import Kind
@@ -82,4 +83,10 @@ def culprit_line(catalog: Catalog, attribution: Attribution, axis: str, failing:
             passing = passing.at(other.axis, other.good)
         template = passing.yielding(brought)
     candidates = (passing, *(template.at(axis, value) for value in inside), failing)
-    return Line(Purpose.CULPRIT, axis, candidates, good=0, bad=len(candidates) - 1, patches=patch_weight(axis, between))
+    omitted = omitted_releases(
+        [suspect.good, *inside, suspect.bad],
+        catalog.published(axis, failing, bool(failing.libraries() or failing.gpu)),
+        lambda value: template.at(axis, value),
+    )
+    patches = patch_weight(axis, between)
+    return Line(Purpose.CULPRIT, axis, candidates, good=0, bad=len(candidates) - 1, patches=patches, omitted=omitted)

@@ -6,6 +6,7 @@ from torchbisect.evidence.evidence import Claim, Proof
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.lines.candidates import Candidates
 from torchbisect.model.combination import Combination
+from torchbisect.model.plans import OmittedRelease
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Step:
     """The untestable candidates between the two, oldest first."""
     axis: str = ""
     """The axis along which no testable candidate lies between the two, if there is one."""
+    omitted: tuple[OmittedRelease, ...] = ()
+    """The releases between the two that are no candidates, and so were not run."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ class Edge:
         if self.good is None:
             return Step(None, at(self.bad), 1.0, axis=axis)
         gap = tuple(map(at, range(min(self.good, self.bad) + 1, max(self.good, self.bad))))
-        return Step(at(self.good), at(self.bad), self.claim.confidence, gap, axis)
+        omitted = candidates.line.omitted_between(self.good, self.bad)
+        return Step(at(self.good), at(self.bad), self.claim.confidence, gap, axis, omitted)
 
 
 def read_edge(candidates: Candidates, anchor: int, way: int, proof: Proof, *, exhaustive: bool) -> Edge:

@@ -8,6 +8,7 @@ from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.lines.bad_end import scan, try_forks
 from torchbisect.investigation.lines.candidates import Candidates
 from torchbisect.investigation.lines.edges import Edge, Step, read_edge
+from torchbisect.investigation.planning.omissions import with_yanked
 from torchbisect.model.combination import Combination
 from torchbisect.model.plans import Line, Purpose
 
@@ -57,6 +58,13 @@ class LineFinding:
             return None
         # An axis without an order has no fix: the value that passes is the good one, wherever it stands.
         return (self.upper if self.upper and not self.line.ordered else self.lower).step(self.candidates)
+
+    @property
+    def wider_line(self) -> Line | None:
+        """The line with the yanked releases inside its boundary as candidates, or None if there are none."""
+        step = self.boundary
+        wider = with_yanked(self.line, step.omitted if step else ())
+        return None if wider is self.line else wider
 
     @property
     def bad_end(self) -> Combination | None:

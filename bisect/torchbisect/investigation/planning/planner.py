@@ -9,13 +9,14 @@ from torchbisect.catalog.catalog import Catalog
 from torchbisect.environments.resolving.resolver import Resolver
 from torchbisect.evidence.evidence import OBSTACLES
 from torchbisect.investigation.planning import pythons
+from torchbisect.investigation.planning.omissions import omitted_releases
 from torchbisect.investigation.planning.scope import Scope, exact, pythons_of, without_pins
 from torchbisect.model.combination import AXES, MODIFIERS, NVIDIA_AXES, UNORDERED, Combination
 from torchbisect.model.errors import InputError, UnbuildableError
 from torchbisect.model.lock import Needs
 from torchbisect.model.plans import Line, Purpose, patch_weight
 from torchbisect.model.scenario import allows_python
-from torchbisect.model.versions import order
+from torchbisect.model.versions import minor, order, parsed
 from torchbisect.pytorch.builds import COMPANIONS
 from torchbisect.readers.pins import Spec
 
@@ -131,6 +132,7 @@ class Planner:
         template = self._loosened(origin) if axis == "torch" else origin
         candidates = [named.get(value) or template.at(axis, value) for value in values]
         good_at, bad_at = (values.index(hint.value(axis) or "") if hint else None for hint in hints)
+        python = None
         if axis != "python":
             widest = pythons.widest([self._pythons(c) for c in _span(candidates, good_at, bad_at)])
             python = origin.python or self._python_for(stated, widest)
@@ -138,7 +140,13 @@ class Planner:
         fallbacks = ((at, self._fallback(candidate)) for at, candidate in enumerate(candidates) if axis == "torch")
         patches = patch_weight(axis, values)
         differing = tuple((at, fallback) for at, fallback in fallbacks if fallback != candidates[at])
-        return Line(Purpose.BOUNDARY, axis, tuple(candidates), good_at, bad_at, differing, self._fix, patches)
+        omitted = omitted_releases(
+            values,
+            self.catalog.published(axis, origin, self._needs.nvidia) if len(values) > 1 else (),
+            lambda value: self._with_python(template.at(axis, value), python),
+            self._range(axis, list(named)),
+        )
+        return Line(Purpose.BOUNDARY, axis, tuple(candidates), good_at, bad_at, differing, self._fix, patches, omitted)
 
     def _placed(self, axis: str, end: Combination | None) -> Combination | None:
         """An end that leaves this axis to torch stands at the value that torch ships with."""
@@ -148,13 +156,20 @@ class Planner:
         shipped = getattr(lock, axis) if axis in ("python", *NVIDIA_AXES) else lock.version(axis)
         return end.at(axis, shipped) if shipped else None
 
+    def _range(self, axis: str, named: list[str]) -> str:
+        """The range that limits an axis. A single value does not limit it between two `named` hints."""
+        if len(named) == 2 and not self.scope.is_open(axis):
+            return "all"
+        return self.scope.ranges.get(axis, "all")
+
     def _values(self, axis: str, origin: Combination, named: list[str]) -> list[str]:
         if axis in UNORDERED:
             return list(dict.fromkeys([*self.scope.choices(axis), *named]))
-        text = self.scope.ranges.get(axis, "all") if self.scope.is_open(axis) or len(named) < 2 else "all"
+        text = self._range(axis, named)
         if axis == "torch" and len(named) == 2 and text == "all" and any("+" in n or ".dev" in n for n in named):
             return list(self.catalog.between(axis, named[0], named[1], origin))
-        values = [value for value in self._select(axis, text, origin) if not any(_covers(value, n) for n in named)]
+        selected = self._select(axis, text, origin)
+        values = [value for value in selected if not any(_same_candidate(axis, value, hint) for hint in named)]
         if axis == "python":
             values = [value for value in values if origin.existing or value in self._pythons(origin)]
         if not values and not named:
@@ -239,6 +254,12 @@ def _span(candidates: Sequence[Combination], good: int | None, bad: int | None) 
     return candidates[good or 0 :] if len(candidates) < 30 or good else candidates[-1:]
 
 
-def _covers(value: str, named: str) -> bool:
-    """CUDA `12.4` and the named `12.4.127` are one candidate."""
-    return named.startswith(f"{value}.") and value.count(".") == 1
+def _same_candidate(axis: str, value: str, hint: str) -> bool:
+    """Whether a hint takes the place of one of an axis's values.
+
+    CUDA and Python have one value for each minor, so `12.4` stands for a hint at 12.4.127. On any other axis, 1.1 and
+    1.1.1 are two releases, and only another spelling, such as 1.1.0, is the same one.
+    """
+    if axis in ("cuda", "python"):
+        return value == minor(hint)
+    return parsed(value) is not None and parsed(value) == parsed(hint)
