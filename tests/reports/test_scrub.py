@@ -26,6 +26,17 @@ from torchbisect.reports.scrub import scrub_command, scrubber
         (f"Invalid user hf_{'a' * 34}.", "Invalid user <hidden>."),
         ("no answer from ada:hunter2@wheels.corp.example", "no answer from <address>"),
         ("g++ -I/home/ada/proj/include -L/mnt/team/lib", "g++ -I…/include -L…/lib"),
+        ('login(user="bob", pwd="Pw1234")', 'login(user="bob", pwd="<hidden>")'),
+        ('get(auth=("bob", "Pw5678"))', 'get(auth=("bob", "<hidden>"))'),
+        (f'login(key="{"0a1b" * 10}")', 'login(key="<hidden>")'),
+        (f'wandb.login("{"0a1b" * 10}")', 'wandb.login("<hidden>")'),
+        ('os.environ["DB_PASS"] = "swordfish"', 'os.environ["DB_PASS"] = "<hidden>"'),
+        ("password: str = 'swordfish'", "password: str = '<hidden>'"),
+        ("refused token=abc123", "refused token=<hidden>"),
+        ("train.py --wandb-key Arg1234567890abc", "train.py --wandb-key <hidden>"),
+        (f"as SG.{'a' * 22}.{'b' * 43} on", "as <hidden> on"),
+        ("got eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0.c2ln-bmF0dXJl back", "got <hidden> back"),
+        (f"BEGIN RSA PRIVATE KEY-----\n{'MIIE' * 9}\nAB==\n-----END", "BEGIN RSA PRIVATE KEY-----\n<hidden>-----END"),
         ("\x1b[31mred\x1b[0m\x00", "red"),
     ],
 )
@@ -40,6 +51,12 @@ def test_what_describes_a_machine_is_taken_out(text, left):
         "cuDNN 9.1.0.70: torch/nn/init.py, 3/4 of a/b/c, x / y / z",
         "/usr/lib/x86_64-linux-gnu/libcuda.so.1",
         "tests/test_a.py::test_b[2.5.1+cu124]",
+        'tokenizer.pad_token = "<pad>"; eos_token="</s>"',
+        "token = next_token; password = input(); api_key=None; secret = os.environ['S']",
+        'if token == 3: state[key] = load(key="encoder.layers.10.self_attn.weight")',
+        "def connect(password: str, forward_pass=run_twice):",
+        "-        key = key.transpose(1, 2)",
+        "DispatchKey::AutogradCUDA, Missing key(s): layer1.0.conv1.weight",
     ],
 )
 def test_what_explains_a_failure_stays(text, monkeypatch):
@@ -60,8 +77,11 @@ def test_a_secret_variable_is_taken_out_whatever_it_looks_like(value, monkeypatc
     assert scrubber()(f"login%3A{value} refused") == "login%3A<hidden> refused"
 
 
-@pytest.mark.parametrize("unit", ["/a", '"/', "a://", "token=", "a", "a:", "a.", "sk-", "--", "?"])
+@pytest.mark.parametrize(
+    "unit", ["/a", '"/', "a://", "token=", "a", "a:", "a.", "sk-", "--", "?", "eyJ", "-eyJ", "key=", "/hooks/", "1"]
+)
 def test_long_output_takes_little_time(unit):
+    scrubber()("loads the patterns")
     start = time.process_time()
     scrubber()("'" + unit * 50_000)
     assert time.process_time() - start < 2

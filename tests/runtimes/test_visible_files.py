@@ -1,6 +1,8 @@
+import os
+
 import pytest
 
-from torchbisect.runtimes.visible_files import project_files, shared_names
+from torchbisect.runtimes.visible_files import hidden_paths, is_withheld, project_files, shared_names
 
 
 @pytest.fixture
@@ -28,8 +30,46 @@ def test_a_closed_folder_is_shared_with_a_stranger_entry_by_entry(home):
     assert shared_names(home / "project", as_stranger=True) == (".env", "a.py")
 
 
-def test_a_checkout_is_copied_without_its_history_or_environments(home):
+def test_a_checkout_is_copied_without_its_history_environments_or_credentials(home):
     for name in (".git/HEAD", "venv/pyvenv.cfg", "src/b.py"):
         (home / "project" / name).parent.mkdir()
         (home / "project" / name).touch()
-    assert [path.name for path in project_files(home / "project")] == [".env", "a.py", "b.py"]
+    assert [path.name for path in project_files(home / "project")] == ["a.py", "b.py"]
+    assert home / "project" / ".env" in project_files(home / "project", [home / "project" / ".env"])
+
+
+def make(folder, *names, text=""):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def hidden_in(project, *mounts):
+    return {os.path.relpath(path, project) for path in hidden_paths([project], mounts)}
+
+
+def test_credentials_are_hidden_at_any_depth_and_their_lookalikes_are_not(home):
+    project = home / "project"
+    secret = {"a/b/c/prod.env", ".git/config", ".git/modules/x/y/config", "deploy/id_rsa", "venv/pip.conf"}
+    make(project, *secret, ".aws/credentials", ".env.example", "config", ".git/HEAD", "logs/a.txt", "venv/pyvenv.cfg")
+    make(project, "tls/server.pem", "venv/lib/test.pem", text="-----BEGIN PRIVATE KEY-----")
+    make(project, "tls/authority.pem", text="-----BEGIN CERTIFICATE-----")
+    make(project, "other/.env/pyvenv.cfg")
+    assert hidden_in(project) == {*secret, ".env", ".aws", "tls/server.pem"}
+
+
+def test_a_mount_shows_the_credential_that_it_names_and_not_those_inside_a_folder(home):
+    project = home / "project"
+    make(home, "data/.env", "project/.aws/credentials")
+    assert hidden_in(project, project / ".env", project / ".aws", home / "data") == {"../data/.env"}
+    assert is_withheld(project / ".aws/credentials", project)
+    assert not is_withheld(project / ".aws/credentials", project, [project / ".aws"])
+    assert is_withheld(project / ".env", project, [project])
+
+
+def test_what_a_credential_links_to_is_hidden_if_the_trial_could_reach_it(home):
+    project = home / "project"
+    make(project, "settings/live")
+    (project / ".netrc").symlink_to("settings/live")
+    (project / ".pypirc").symlink_to("../.netrc")
+    assert hidden_in(project) == {".env", "settings/live"}

@@ -3,54 +3,127 @@
 import os
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from torchbisect.facts.credentials import holds_credentials, may_hold_credentials
 from torchbisect.model.errors import InputError
 
 _MOST_ENTRIES = 256
-_UNSENT = {"__pycache__", "node_modules"}
+_GENERATED_FOLDERS = {"__pycache__", "node_modules"}
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_CACHE_MARK = "CACHEDIR.TAG"
+# These are large, and hold installed packages or git's objects. A package's test key is no secret of the user's.
+_NOT_SEARCHED = {*_GENERATED_FOLDERS, "site-packages", "dist-packages"}
+_NOT_SEARCHED_IN_GIT = {"objects", "refs", "lfs"}
 
 
 def shared_names(folder: Path, *, as_stranger: bool = False) -> tuple[str, ...] | None:
-    """The entries of `folder` that a trial sees, or None for the folder as a whole.
+    """List the entries of `folder` that a trial sees, or return None if it sees the folder as a whole.
 
     A home folder keeps its hidden entries, where keys and tokens live. A folder above it, or one that everybody
     writes to, keeps its subfolders too: those are other people's, and hold their agents' sockets. A folder that is
     closed to strangers is shared entry by entry when a stranger is to read it.
     """
     try:
-        mode = folder.stat().st_mode
         home = Path(os.path.expanduser("~")).resolve()
-        public = folder in home.parents or folder == Path(tempfile.gettempdir()).resolve() or mode & stat.S_ISVTX
-        if not public and folder != home and not (as_stranger and not open_to_strangers(folder)):
+        is_public = folder in home.parents or _everybody_writes_to(folder)
+        is_project = not is_public and folder != home
+        if is_project and (not as_stranger or open_to_strangers(folder)):
             return None
+        names = []
         with os.scandir(folder) as entries:
-            names = [
-                entry.name
-                for entry in entries
-                if entry.is_file(follow_symlinks=False) or (not public and entry.is_dir(follow_symlinks=False))
-            ]
+            for entry in entries:
+                if entry.name.startswith(".") and not is_project:
+                    continue
+                if entry.is_file(follow_symlinks=False) or (entry.is_dir(follow_symlinks=False) and not is_public):
+                    names.append(entry.name)
     except OSError as error:
         raise InputError(f"The folder {folder} cannot be read: {error.strerror}.") from error
-    hidden_too = not public and folder != home
-    return tuple(sorted(name for name in names if hidden_too or not name.startswith("."))[:_MOST_ENTRIES])
+    return tuple(sorted(names)[:_MOST_ENTRIES])
+
+
+def _everybody_writes_to(folder: Path) -> bool:
+    is_sticky = bool(folder.stat().st_mode & stat.S_ISVTX)
+    return is_sticky or folder == Path(tempfile.gettempdir()).resolve()
 
 
 def open_to_strangers(path: Path) -> bool:
+    """Tell whether a user who is neither the owner nor in the group may read this file, or list this folder."""
     mode = path.stat().st_mode
-    needed = stat.S_IROTH | (stat.S_IXOTH if stat.S_ISDIR(mode) else 0)
+    needed = stat.S_IROTH
+    if stat.S_ISDIR(mode):
+        needed |= stat.S_IXOTH
     return mode & needed == needed
 
 
-def project_files(project: Path) -> Iterator[Path]:
-    """A checkout's files, without its hidden folders and the environments that live in it."""
+def hidden_paths(folders: Iterable[Path], mounts: Iterable[str | Path] = ()) -> tuple[Path, ...]:
+    """Find the credential files and folders that a sandbox must cover. None of the paths is a link.
+
+    They are sought at any depth, in what a trial sees of the scenarios' `folders` and in the `mounts`. One that a
+    mount names itself is not hidden. This walks the folders, so keep the result.
+    """
+    named = [Path(mount) for mount in mounts]
+    shown = list(named)
+    for folder in folders:
+        names = shared_names(folder)
+        if names is None:
+            shown.append(folder)
+        else:
+            shown += [folder / name for name in names]
+
+    hidden = set()
+    for root in dict.fromkeys(shown):
+        for path in _credentials_at(root, named):
+            if path.is_symlink():
+                # A mount covers a link's target. If that lies elsewhere, the trial cannot reach it anyway.
+                path = path.resolve()
+            if path.exists() and any(path.is_relative_to(place) for place in shown):
+                hidden.add(path)
+    return tuple(sorted(path for path in hidden if hidden.isdisjoint(path.parents)))
+
+
+def _credentials_at(root: Path, named: list[Path]) -> Iterator[Path]:
+    """Yield the credential files and folders at or below `root`, except those in `named` and what lies in them."""
+    if holds_credentials(root):
+        if root not in named:
+            yield root
+        return
+    for folder, subfolders, files in os.walk(root):
+        is_environment = any(mark in files or mark in subfolders for mark in _ENVIRONMENT_MARKS)
+        skipped = set(_NOT_SEARCHED)
+        if ".git" in Path(folder).parts:
+            skipped |= _NOT_SEARCHED_IN_GIT
+        for name in (*files, *subfolders):
+            if may_hold_credentials(name) and holds_credentials(Path(folder, name)):
+                skipped.add(name)
+                if Path(folder, name) not in named:
+                    yield Path(folder, name)
+        # An environment keeps its settings, such as pip.conf, at its top.
+        subfolders[:] = [] if is_environment else [name for name in subfolders if name not in skipped]
+
+
+def is_withheld(path: Path, root: Path, mounts: Iterable[str | Path] = ()) -> bool:
+    """Tell whether a file below `root` must not be copied to a trial or a node, because it holds credentials."""
+    named = {Path(mount) for mount in mounts}
+    steps = [step for step in (path, *path.parents) if root in step.parents]
+    if not named.isdisjoint(step for step in steps if step == path or holds_credentials(step)):
+        return False
+    return any(holds_credentials(step) for step in (*steps, path.resolve()))
+
+
+def project_files(project: Path, mounts: Iterable[str | Path] = ()) -> Iterator[Path]:
+    """Yield a checkout's files, without its hidden folders, its environments, and credentials that no mount names."""
+    mounts = tuple(mounts)
     for folder, subfolders, names in os.walk(project):
-        subfolders[:] = sorted(name for name in subfolders if _is_source(Path(folder, name)))
-        yield from (path for name in sorted(names) if (path := Path(folder, name)).is_file())
+        subfolders[:] = sorted(name for name in subfolders if _holds_sources(Path(folder, name)))
+        for name in sorted(names):
+            path = Path(folder, name)
+            if path.is_file() and not is_withheld(path, project, mounts):
+                yield path
 
 
-def _is_source(folder: Path) -> bool:
-    marks = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
-    hidden = folder.name.startswith(".") or folder.name in _UNSENT
-    return not hidden and not any(os.path.exists(folder / mark) for mark in marks)
+def _holds_sources(folder: Path) -> bool:
+    if folder.name.startswith(".") or folder.name in _GENERATED_FOLDERS:
+        return False
+    return not any(os.path.exists(folder / mark) for mark in (*_ENVIRONMENT_MARKS, _CACHE_MARK))

@@ -1,0 +1,67 @@
+"""Tells whether a path is one where tools keep credentials, by the names in credentials.toml."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+
+from msgspec import Struct
+
+from torchbisect.facts.data import load
+
+_BYTES_SEARCHED = 64 * 1024
+# Each submodule has a repository of its own under `.git/modules`, as in `.git/modules/third_party/x/config`.
+_SUBMODULE_FILE = re.compile(r"/\.git/(?:modules|worktrees)/.+/(?P<name>[^/]+)$")
+
+
+class _CredentialPlace(Struct):
+    """The files of one kind of tool."""
+
+    names: list[str]
+    source: str
+    holding: str = ""
+
+
+class _CredentialTable(Struct):
+    """The contents of credentials.toml."""
+
+    templates: list[str]
+    place: list[_CredentialPlace]
+
+
+def _any_pattern(patterns: Iterable[str]) -> re.Pattern[str]:
+    """Compile shell patterns into one expression that matches what any of them does."""
+    return re.compile("|".join(fnmatch.translate(pattern) for pattern in patterns))
+
+
+_TABLE = load(__file__, _CredentialTable)
+_TEMPLATE = _any_pattern(_TABLE.templates)
+_LAST_PART = _any_pattern(PurePosixPath(name).name for place in _TABLE.place for name in place.names)
+
+
+def may_hold_credentials(name: str) -> bool:
+    """Tell from a file's or folder's own name whether `holds_credentials` is worth asking. This is fast."""
+    return bool(_LAST_PART.match(name)) and not _TEMPLATE.match(name)
+
+
+def holds_credentials(path: Path) -> bool:
+    """Tell whether this file or folder is listed in credentials.toml."""
+    if not may_hold_credentials(path.name):
+        return False
+    listed_as = PurePosixPath(_SUBMODULE_FILE.sub(r"/.git/\g<name>", str(path)))
+    is_folder = path.is_dir()
+    for place in _TABLE.place:
+        for name in place.names:
+            if name.endswith("/") == is_folder and listed_as.match(name):
+                return not place.holding or _has_text(path, place.holding)
+    return False
+
+
+def _has_text(path: Path, text: str) -> bool:
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            return text.encode() in file.read(_BYTES_SEARCHED)
+    except OSError:
+        return False
