@@ -9,39 +9,47 @@ import socket
 from typing import Any, Dict, List, Optional, Set
 
 from . import processes
+from .commands import PythonCommand, find_python_command
 from .hook import SWITCHES
 from .watch import Watch
 
-_KEPT = 3
-_TO_FORK = 30
+_MOST_PARENTS = 3
+_SECONDS_TO_FORK = 30
+_MODULE_LIST_BYTES = 1 << 20
+_PID_BYTES = 20
 
 
-class _Parent:
-    def __init__(self, request: Dict[str, Any], imports: List[Any], wakeup: int) -> None:
+class Parent:
+    """A running `parent.serve`, and the socket over which it is asked for forks."""
+
+    def __init__(self, request: Dict[str, Any], command: PythonCommand, imports: List[Any], wakeup: int) -> None:
+        """Start the process, and wait until it has imported. `modules` stays empty if it failed."""
         self.name = os.urandom(8).hex()
         self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         theirs.set_inheritable(True)
-        given = ascii((theirs.fileno(), imports, request["command"][1:]))
-        code = f"__import__('_bisect_probe.parent').parent.serve{given}"
+        arguments = ascii((theirs.fileno(), imports, vars(command)))
+        code = f"__import__('_bisect_probe.parent').parent.serve{arguments}"
         self._import = Watch(wakeup)
         self.pid = processes.start(
-            [request["command"][0], "-c", code], request["folder"], _at_import(request), self._import.streams
+            [*command.interpreter, "-c", code], request["folder"], _variables_at_import(request), self._import.streams
         )
         theirs.close()
-        self._socket.settimeout(_TO_FORK)
+        self._socket.settimeout(_SECONDS_TO_FORK)
         self.modules: List[str] = []
         if self._import.wait(self.pid, request["timeout"], self._socket.fileno()):
             with contextlib.suppress(OSError, ValueError):
-                self.modules = json.loads(self._socket.recv(1 << 20).decode())
+                self.modules = json.loads(self._socket.recv(_MODULE_LIST_BYTES).decode())
         self._import.close()
 
     def fork(self, request: Dict[str, Any], watch: Watch) -> Optional[int]:
+        """Start a trial on the streams of `watch`. Return its pid, or None if the parent does not answer."""
+        command = _python_command(request)
         switches = request["variables"].get(SWITCHES, "")
-        message = {"arguments": request["command"][1:], "folder": request["folder"], "switches": switches}
+        message = {"command": vars(command), "folder": request["folder"], "switches": switches}
         rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", watch.streams))]
         try:
             self._socket.sendmsg([json.dumps(message).encode()], rights)
-            pid = int(self._socket.recv(20))
+            pid = int(self._socket.recv(_PID_BYTES))
         except (OSError, ValueError):
             return None
         # A fresh trial would show the import's warnings too.
@@ -50,53 +58,75 @@ class _Parent:
         return pid
 
     def close(self) -> None:
+        """Kill the process, unless it has ended and its pid may be another's."""
         if processes.family().get(self.pid) == os.getpid():
             processes.send(self.pid, signal.SIGKILL)
         self._socket.close()
 
 
 class Parents:
-    """One parent for each set of variables, since torch reads many of them as it is imported."""
+    """Keeps one parent for each set of variables, since torch reads many of them as it is imported."""
 
     def __init__(self, wakeup: int) -> None:
         self._wakeup = wakeup
-        self._parents: Dict[str, _Parent] = {}
-        self._refused: Set[str] = set()
+        self._parents: Dict[str, Parent] = {}
+        self._failed_keys: Set[str] = set()
 
     def pids(self) -> List[int]:
+        """Return the pids of the parents that are ready, which must outlive a trial."""
         return [parent.pid for parent in self._parents.values() if parent.modules]
 
-    def find(self, request: Dict[str, Any]) -> Optional[_Parent]:
-        """None where a fork would not behave as a fresh process does."""
-        imports = request["imports"]
-        return (self._find(request, imports) if imports else None) or self._find(request, [])
+    def find(self, request: Dict[str, Any]) -> Optional[Parent]:
+        """Find or start a parent for a trial. Return None where a fork would not behave as a fresh process does."""
+        command = _python_command(request)
+        if command is None:
+            return None
+        if request["imports"]:
+            preloaded = self._find(request, command, request["imports"])
+            if preloaded:
+                return preloaded
+        return self._find(request, command, [])
 
-    def _find(self, request: Dict[str, Any], imports: List[Any]) -> Optional[_Parent]:
-        key = json.dumps([_at_import(request), imports, imports and request["command"]], sort_keys=True)
-        if key in self._refused:
+    def _find(self, request: Dict[str, Any], command: PythonCommand, imports: List[Any]) -> Optional[Parent]:
+        # A package can read `sys.argv` as it is imported, so a parent with imports serves one command line.
+        words = command.words() if imports else command.interpreter
+        key = json.dumps([_variables_at_import(request), imports, words], sort_keys=True)
+        if key in self._failed_keys:
             return None
         if key not in self._parents:
-            if len(self._parents) == _KEPT:
-                self._parents.pop(next(iter(self._parents))).close()
-            self._parents[key] = _Parent(request, imports, self._wakeup)
+            if len(self._parents) == _MOST_PARENTS:
+                oldest, *_ = self._parents.values()
+                self.drop(oldest)
+            self._parents[key] = Parent(request, command, imports, self._wakeup)
             processes.kill_all(self.pids())
         parent = self._parents[key]
         if not parent.modules:
-            self._refused.add(key)
+            self._failed_keys.add(key)
             self.drop(parent)
-        return parent if parent.modules and not _shadows(request["folder"], parent.modules) else None
+            return None
+        if _shadows(command.module_folder(request["folder"]), parent.modules):
+            return None
+        return parent
 
-    def drop(self, parent: _Parent) -> None:
+    def drop(self, parent: Parent) -> None:
+        """End a parent and forget it."""
         parent.close()
         self._parents = {key: other for key, other in self._parents.items() if other is not parent}
 
 
-def _at_import(request: Dict[str, Any]) -> Dict[str, str]:
-    """A switch's code runs in the child, so switches that set no variable share a parent."""
+def _python_command(request: Dict[str, Any]) -> Optional[PythonCommand]:
+    return find_python_command(request["command"], request["folder"], request["variables"])
+
+
+def _variables_at_import(request: Dict[str, Any]) -> Dict[str, str]:
+    """Return a parent's variables. A switch's code runs in the child, so switches that set none share a parent."""
     return {name: value for name, value in request["variables"].items() if name != SWITCHES}
 
 
 def _shadows(folder: str, modules: List[str]) -> bool:
-    """Whether a file beside the scenario would have been imported in place of a module that the parent holds."""
-    names = {name[:-3] if name.endswith(".py") else name for name in os.listdir(folder)}.intersection(modules)
-    return any(os.path.isfile(os.path.join(folder, name + end)) for name in names for end in (".py", "/__init__.py"))
+    """Tell whether a file in `folder` would have been imported in place of a module that the parent holds."""
+    for module in modules:
+        stem = os.path.join(folder, module)
+        if module != "__main__" and (os.path.isfile(stem + ".py") or os.path.isfile(stem + "/__init__.py")):
+            return True
+    return False

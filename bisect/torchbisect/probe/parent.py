@@ -1,7 +1,8 @@
-"""A process that only imports, torch if it is there and what a script begins with, and forks a child for each trial."""
+"""A process that imports torch and what a scenario begins with, and then forks a child for each trial."""
 
 import array
 import atexit
+import ctypes
 import gc
 import importlib.machinery
 import importlib.util
@@ -11,27 +12,24 @@ import socket
 import sys
 from typing import Any, Dict, List
 
-from . import hook, opened, packages, preload
+from . import commands, deferred, hook, opened, packages, preload
+from .commands import PythonCommand
+
+_REQUEST_BYTES = 1 << 20
+_TWO_DESCRIPTORS = socket.CMSG_SPACE(2 * array.array("i").itemsize)
 
 
-def serve(descriptor: int, imports: List[Any], arguments: List[str]) -> None:
+def serve(descriptor: int, imports: List[Any], fields: Dict[str, Any]) -> None:
+    """Import, then fork for each request on the socket `descriptor`. `fields` are those of a `PythonCommand`."""
     os.set_inheritable(descriptor, False)
     hook.is_parent[0] = True
     supervisor = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, fileno=descriptor)
-    if imports:
-        sys.argv[:], sys.path[0] = arguments, os.getcwd()
-        preload.run(imports)
-    else:
-        del sys.path[0]
-    torch = __import__("torch") if importlib.util.find_spec("torch") else None
-    if imports and not preload.can_be_forked(torch):
-        hook.exit_now(1)
-    folders = preload.made_folders() if imports else []
+    parent = _Imported(imports, PythonCommand(**fields))
     if hasattr(gc, "freeze"):
         gc.freeze()  # or each child's first collection copies every page
     supervisor.send(json.dumps(sorted({name.partition(".")[0] for name in sys.modules})).encode())
     while True:
-        message, rights, _, _ = supervisor.recvmsg(1 << 20, socket.CMSG_SPACE(8))
+        message, rights, _, _ = supervisor.recvmsg(_REQUEST_BYTES, _TWO_DESCRIPTORS)
         if not message:
             hook.exit_now(0)
         streams = list(array.array("i", rights[0][2]))
@@ -43,31 +41,102 @@ def serve(descriptor: int, imports: List[Any], arguments: List[str]) -> None:
                 supervisor.send(str(child).encode())
                 hook.exit_now(0)
             supervisor.close()
-            for folder in folders:
-                os.makedirs(folder, exist_ok=True)
-            _be_the_trial(json.loads(message.decode()), streams, torch)
+            parent.become_trial(json.loads(message.decode()), streams)
         for stream in streams:
             os.close(stream)
         os.waitpid(middle, 0)
 
 
-def _be_the_trial(request: Dict[str, Any], streams: List[int], torch: Any) -> None:
-    status = 1
-    try:
-        os.setsid()
-        for number, stream in enumerate(streams, 1):
-            os.dup2(stream, number)
-            os.close(stream)
-        os.chdir(request["folder"])
-        os.environ[hook.SWITCHES] = request["switches"]
-        hook.watch_faults()
-        opened.repeat()
-        packages.repeat()
-        _reseed(torch)
-        status = _run(request["arguments"], torch)
-        _shut_down()
-    finally:
-        hook.exit_now(status & 0xFF)
+class _Imported:
+    """What a parent has imported, and how each of its children goes on from there."""
+
+    def __init__(self, imports: List[Any], command: PythonCommand) -> None:
+        """Run the leading `imports` of `command`, then import torch. Exit if a fork would not be faithful."""
+        del sys.path[0]
+        self._serves_one_command = bool(imports)
+        if imports:
+            _set_arguments_and_path(command)
+            preload.run(imports)
+        self._ahead_of_time = [package for package in deferred.PACKAGES if package not in sys.modules]
+        self._torch = __import__("torch") if importlib.util.find_spec("torch") else None
+        if imports and not preload.can_be_forked(self._torch):
+            hook.exit_now(1)
+        self._made_folders = preload.made_folders() if imports else []
+
+    def become_trial(self, request: Dict[str, Any], streams: List[int]) -> None:
+        """In a new child: run the requested command on these two output streams, and exit."""
+        status = 1
+        try:
+            os.setsid()
+            for number, stream in enumerate(streams, 1):
+                os.dup2(stream, number)
+                os.close(stream)
+            for folder in self._made_folders:
+                os.makedirs(folder, exist_ok=True)
+            os.chdir(request["folder"])
+            os.environ[hook.SWITCHES] = request["switches"]
+            hook.watch_faults()
+            opened.repeat()
+            packages.repeat()
+            _reseed(self._torch)
+            status = self._run(PythonCommand(**request["command"]))
+            _shut_down()
+        finally:
+            hook.exit_now(status & 0xFF)
+
+    def _run(self, command: PythonCommand) -> int:
+        """Do what Python does with this command line, and return its exit status."""
+        if not self._serves_one_command:
+            _set_arguments_and_path(command)
+        sys.path_importer_cache.pop(command.module_folder(os.getcwd()), None)
+        try:
+            if self._torch:
+                hook.torch_is_ready(self._torch)
+            hook.is_parent[0] = False
+            hook.apply_patch()
+            # The last registered runs first, so torch's own exit handlers find their modules.
+            atexit.register(deferred.DeferredImports(self._ahead_of_time).restore)
+            _run_as_main(command)
+        except SystemExit as request:
+            if request.code is None or isinstance(request.code, int):
+                return request.code or 0
+            print(request.code, file=sys.stderr)
+            return 1
+        except BaseException as error:
+            _show_uncaught(error)
+            return 1
+        return 0
+
+
+def _set_arguments_and_path(command: PythonCommand) -> None:
+    sys.argv[:] = command.argv()
+    if hasattr(sys, "orig_argv"):
+        sys.orig_argv[:] = command.words()
+    follows_chdir = command.kind == commands.CODE or (command.kind == commands.MODULE and sys.version_info < (3, 7))
+    sys.path.insert(0, "" if follows_chdir else command.module_folder(os.getcwd()))
+
+
+def _run_as_main(command: PythonCommand) -> None:
+    names = vars(sys.modules["__main__"])
+    if command.kind == commands.MODULE:
+        __import__("runpy")._run_module_as_main(command.target)  # The interpreter itself calls this.
+    elif command.kind == commands.CODE:
+        exec(compile(command.target, "<string>", "exec", dont_inherit=True), names)
+    else:
+        path = os.path.join(os.getcwd(), command.target) if sys.version_info >= (3, 9) else command.target
+        names.update(__file__=path, __cached__=None, __loader__=importlib.machinery.SourceFileLoader("__main__", path))
+        with open(path, "rb") as script:
+            code = compile(script.read(), path, "exec", dont_inherit=True)
+        exec(code, names)
+
+
+def _show_uncaught(error: BaseException) -> None:
+    """Report an exception as the interpreter does, without this file's frames."""
+    traceback = error.__traceback__
+    while traceback and traceback.tb_frame.f_globals is globals():
+        traceback = traceback.tb_next
+    sys.last_value = error.with_traceback(traceback)
+    sys.excepthook(type(error), error, traceback)
 
 
 def _reseed(torch: Any) -> None:
@@ -80,39 +149,8 @@ def _reseed(torch: Any) -> None:
             sys.modules[name].seed()
 
 
-def _run(arguments: List[str], torch: Any) -> int:
-    """Do what `python SCRIPT ARGUMENTS` does, and return its exit status."""
-    path = os.path.abspath(arguments[0]) if sys.version_info >= (3, 9) else arguments[0]
-    sys.argv[:] = arguments
-    folder = os.path.dirname(os.path.realpath(path))
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
-    sys.path_importer_cache.pop(folder, None)
-    names = vars(sys.modules["__main__"])
-    names.update(__file__=path, __cached__=None, __loader__=importlib.machinery.SourceFileLoader("__main__", path))
-    try:
-        if torch:
-            hook.torch_is_ready(torch)
-        hook.is_parent[0] = False
-        hook.apply_patch()
-        with open(path, "rb") as script:
-            code = compile(script.read(), path, "exec", dont_inherit=True)
-        exec(code, names)
-    except SystemExit as request:
-        if request.code is None or isinstance(request.code, int):
-            return request.code or 0
-        print(request.code, file=sys.stderr)
-        return 1
-    except BaseException as error:
-        below = error.__traceback__.tb_next if error.__traceback__ else None
-        sys.last_value = error.with_traceback(below)
-        sys.excepthook(type(error), error, below)
-        return 1
-    return 0
-
-
 def _shut_down() -> None:
-    """The interpreter's own ending, less the teardown of torch's modules, which takes longer than most trials."""
+    """End as the interpreter does, less the teardown of torch's modules, which takes longer than most trials."""
     threading = sys.modules.get("threading")
     if threading:
         threading._shutdown()
@@ -122,4 +160,4 @@ def _shut_down() -> None:
         names[name] = None  # closes, and so flushes, the files that the scenario left open
     sys.stdout.flush()
     sys.stderr.flush()
-    __import__("ctypes").CDLL(None).fflush(None)
+    ctypes.CDLL(None).fflush(None)

@@ -1,4 +1,4 @@
-"""A parent runs the script's leading imports, and checks that a fork would still behave as a fresh process."""
+"""A parent runs the scenario's leading imports, and checks that a fork would still behave as a fresh process."""
 
 import contextlib
 import importlib.util
@@ -9,19 +9,20 @@ from typing import Any, List
 
 from . import hook
 
-_TO_JOIN = 0.05
+_SECONDS_FOR_THREADS_TO_END = 0.05
 
 
 def run(imports: List[Any]) -> None:
-    """Up to the first that is not of an installed package."""
+    """Run these imports, each a module and the names taken from it, up to the first that is not installed."""
     for module, names in imports:
-        top = module.partition(".")[0]
-        if top not in sys.modules and not _is_installed(importlib.util.find_spec(top)):
+        package = module.partition(".")[0]
+        if package not in sys.modules and not _is_installed(importlib.util.find_spec(package)):
             return
         __import__(module, fromlist=names)
 
 
 def _is_installed(spec: Any) -> bool:
+    """Tell whether a module lies in Python's library or in site-packages, rather than among the user's files."""
     if spec is None:
         return False
     places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
@@ -32,20 +33,21 @@ def _is_installed(spec: Any) -> bool:
 
 
 def can_be_forked(torch: Any) -> bool:
-    """A child has none of its parent's threads or children, and cannot use its CUDA."""
+    """Tell whether a child would lose nothing. It gets none of its parent's threads or children, nor its CUDA."""
     if torch and getattr(torch.cuda, "_initialized", False):
         return False
     return not (_loaded_users_module() or _has_children() or _holds_a_gpu() or _has_threads())
 
 
 def _loaded_users_module() -> bool:
-    # Not with getattr, which makes a lazy module load.
-    spaces = (object.__getattribute__(one, "__dict__") for one in [*sys.modules.values()] if _is_module(one))
-    return any(str(names.get("__file__")).startswith(sys.path[0] + "/") for names in spaces)
-
-
-def _is_module(value: Any) -> bool:
-    return issubclass(type(value), type(sys))
+    working_folder = os.getcwd() + "/"
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), type(sys)):
+            # Not with getattr, which makes a lazy module load.
+            file = object.__getattribute__(module, "__dict__").get("__file__")
+            if isinstance(file, str) and os.path.abspath(file).startswith(working_folder):
+                return True
+    return False
 
 
 def _has_children() -> bool:
@@ -57,37 +59,42 @@ def _has_children() -> bool:
 
 
 def _holds_a_gpu() -> bool:
-    opened = (os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd"))
-    return any(path.startswith(("/dev/nvidia", "/dev/dxg")) for path in opened)
+    open_files = (os.path.realpath(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd"))
+    return any(path.startswith(("/dev/nvidia", "/dev/dxg")) for path in open_files)
 
 
 def _has_threads() -> bool:
-    """OpenBLAS ends its own at a fork, and jemalloc's are not needed. A parallel operation leaves OpenMP's."""
+    """Tell whether other threads outlast a fork. OpenBLAS ends its own then; a parallel operation leaves OpenMP's."""
     child = os.fork()
     if not child:
         hook.exit_now(0)
     os.waitpid(child, 0)
-    if _threads() > 1:
-        time.sleep(_TO_JOIN)
-    return _threads() > 1
+    if _count_threads() > 1:
+        time.sleep(_SECONDS_FOR_THREADS_TO_END)
+    return _count_threads() > 1
 
 
-def _threads() -> int:
+def _count_threads() -> int:
+    """Count this process's threads, less jemalloc's, which a child does not need."""
     count = 0
     for thread in os.listdir("/proc/self/task"):
         with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/comm", "rb") as name:
-            count += not name.read().startswith(b"jemalloc")
+            if not name.read().startswith(b"jemalloc"):
+                count += 1
     return count
 
 
 def made_folders() -> List[str]:
-    """Each trial gets a new home and a new temporary folder, without those that an import made in them."""
+    """List the folders in the home and the temporary folder. Each trial gets those two empty, and must remake them."""
     scratch = os.path.dirname(os.environ.get("BISECT_PROBE_RECORDS", "")) + "/scratch/"
     tops = [os.environ[name] for name in ("HOME", "TMPDIR") if os.environ.get(name, "").startswith(scratch)]
-    found = []
-    for top in tops if "TMPDIR" in os.environ else [*tops, "/tmp"]:  # Only a container has no TMPDIR.
+    if "TMPDIR" not in os.environ:  # Only a sandbox, which has a /tmp of its own, sets none.
+        tops.append("/tmp")
+    folders = []
+    for top in tops:
         device = os.stat(top).st_dev
-        for folder, inner, _ in os.walk(top):
-            inner[:] = [name for name in inner if os.lstat(os.path.join(folder, name)).st_dev == device]
-            found.append(folder)
-    return found
+        for folder, subfolders, _ in os.walk(top):
+            # What lies on another device is a mount of the user's.
+            subfolders[:] = [name for name in subfolders if os.lstat(os.path.join(folder, name)).st_dev == device]
+            folders.append(folder)
+    return folders

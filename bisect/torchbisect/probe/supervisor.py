@@ -6,9 +6,10 @@ A message is a line of JSON. One that has a `size` is followed by that many byte
 import json
 import os
 import sys
+import time
 from typing import Any, Dict, List, Tuple
 
-from . import evidence, folders, opened, processes
+from . import deferred, evidence, folders, opened, processes
 from .forks import Parents
 from .watch import DriverGoneError, Watch, wake_on_child
 
@@ -98,7 +99,9 @@ class _Supervisor:
         _reply({"linked": linked})
 
     def _run(self, request: Dict[str, Any]) -> None:
+        began = time.monotonic()
         parent = self._parents.find(request) if request["fork"] else None
+        parent_seconds = time.monotonic() - began
         folders.remove(request["records"])
         os.makedirs(request["records"])
         watch = Watch(self._wakeup)
@@ -111,6 +114,8 @@ class _Supervisor:
         report = watch.follow(pid, request["timeout"], self._parents.pids())
         report["processes"] = evidence.gather(request["records"], pid, request["folder"], report["stderr"]["text"])
         report["parent"] = parent.name if parent else ""
+        report["parent_seconds"] = parent_seconds
+        report["unfaithful"] = bool(parent) and os.path.exists(os.path.join(request["records"], deferred.UNFAITHFUL))
         report["opened"] = _opened(request["records"])
         _reply(report)
 

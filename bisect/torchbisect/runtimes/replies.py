@@ -124,6 +124,10 @@ class Report(Struct, frozen=True):
     parent: str
     processes: list[Any]
     opened: tuple[str, ...] = ()
+    parent_seconds: float = 0.0
+    """How long the trial waited for a parent to finish its imports."""
+    unfaithful: bool = False
+    """Whether a fork gave up, because a fresh process would have imported torch differently."""
 
     @property
     def build_error(self) -> str:
