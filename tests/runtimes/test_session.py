@@ -299,7 +299,7 @@ class TestACommand:
             ("test_c", Ending.RAISED),
             ("test_d", Ending.SKIPPED),
         ]
-        assert (done.attestation.torch, done.parent) == ("2.5.1+cu124", "")
+        assert (done.attestation.torch, bool(done.parent)) == ("2.5.1+cu124", True)
         assert "Warning" not in done.outcome.stdout
 
     def test_under_pytest_crashes_at_the_tests_line(self, suite):

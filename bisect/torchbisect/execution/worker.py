@@ -171,7 +171,7 @@ class Worker:
             node=self._node,
             backend=self._runtime.name,
             image=opened.session.image,
-            seconds=round(time.monotonic() - started, 3),
+            seconds=round(max(time.monotonic() - started - execution.preparation_seconds, 0.001), 3),
             built=build is not None,
             build_seconds=round(build.build_seconds, 3) if build else 0.0,
             downloaded_bytes=build.downloaded_bytes if build else 0,

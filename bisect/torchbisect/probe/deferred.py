@@ -19,7 +19,8 @@ PACKAGES = ("torch", "numpy")
 UNFAITHFUL = "unfaithful"
 """Names the file that a fork leaves among its records when it gives up."""
 
-_HARMLESS_VARIABLES = (b"PYTEST_", b"BISECT_PROBE_")
+# pytest and the probe set their own, and readline the size of the terminal.
+_HARMLESS_VARIABLES = (b"PYTEST_", b"BISECT_PROBE_", b"LINES=", b"COLUMNS=")
 
 
 class DeferredImports:

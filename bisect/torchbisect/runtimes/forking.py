@@ -12,6 +12,8 @@ _PYTEST: tuple[Import, ...] = (("pytest", ()),)
 
 def parents_imports(scenario: Scenario) -> tuple[Import, ...]:
     """Return the imports that the scenario runs before anything else, as far as they can be read from here."""
+    if scenario.is_notebook:
+        return ()
     if scenario.script:
         return leading_imports(Path(scenario.folder, scenario.script).read_bytes())
     if scenario.arguments[0] == "pytest":

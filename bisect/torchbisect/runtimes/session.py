@@ -1,8 +1,8 @@
 """Runs trials through a supervisor, wherever that is."""
 
 import os
-import re
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,10 +12,11 @@ from torchbisect.model.errors import MachineryError
 from torchbisect.model.outcome import Attestation, Ending, Execution, Outcome
 from torchbisect.model.scenario import Scenario, Switch
 from torchbisect.model.trial import EXCHANGE_FOLDER, Payload
-from torchbisect.probe.hook import AFTER, COPY_ON_WRITE, PATCH
-from torchbisect.readers.script.leading import Import, leading_imports
+from torchbisect.probe.hook import AFTER, COPY_ON_WRITE, PATCH, SWITCHES
+from torchbisect.readers.script.leading import Import
 from torchbisect.runtimes import transfer
 from torchbisect.runtimes.attestations import read_attestation, read_metrics
+from torchbisect.runtimes.forking import parents_imports
 from torchbisect.runtimes.opened import users_files
 from torchbisect.runtimes.outcomes import read_outcome
 from torchbisect.runtimes.paths import Naming, Setting
@@ -25,7 +26,7 @@ from torchbisect.runtimes.wire import PATIENCE, Wire, WireError, probe_sources
 
 RUN_NOTEBOOK = ("-c", "__import__('_bisect_probe.notebook').notebook.main()")
 _TO_INSTALL = 1800.0
-_SETS_VARIABLES = re.compile(rb"environ\s*\[[^]\n]*]\s*=[^=]|environ\.(?:setdefault|update|pop)|putenv")
+_PARENT_NAME_LENGTH = 32
 _PIP = ("-m", "pip", "--isolated", "install", "--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed")
 
 
@@ -59,6 +60,7 @@ class Session:
         self._ready = Ready("", {})
         self._install: Report | None = None
         self._linked = False
+        self._unforkable: set[Scenario] = set()
 
     def greet(self) -> None:
         with self._talking():
@@ -79,44 +81,78 @@ class Session:
     ) -> Execution:
         """Run one trial in a new scratch folder, which starts with the files of `given`. What it wrote goes to `keep`.
 
-        With `preload`, a fork's parent is this script's alone, and has run its leading imports.
+        `forked` is a wish: where a fork would not behave as a fresh process does, the trial is a fresh one. With
+        `preload`, a fork's parent is this scenario's alone, and has run its leading imports.
         """
-        environment, folder = self.setting.environment, Path(scenario.folder)
+        environment = self.setting.environment
+        folder = Path(scenario.folder)
         naming = Naming(self._layout, environment, folder)
         with self._talking():
+            began = time.monotonic()
             if failed := self.install_checkout():
                 return _not_installed(failed, self._ready.python, naming)
-            self.lay_out(folder, scenario, given)
-            variables = self.variables(switches) | {"BISECT_PROBE_RECORDS": str(self._layout.records)}
-            variables |= {"BISECT_PROBE_OWN_ENVIRONMENT": "1"} if environment.lock.existing else {}
-            variables |= {} if environment.lock.torch else {"BISECT_PROBE_PACKAGES": "1"}
-            wrapper: list[str] = []
-            if exchange:
-                variables |= self._deliver(exchange)
-                wrapper = [self._with_exchange_folder(word) for word in exchange.payload.wrapper]
-            # A name that starts with a dash would be read as an option.
-            script = [re.sub("^-", "./-", scenario.script)] if scenario.script else []
-            script[:0] = RUN_NOTEBOOK * scenario.is_notebook
-            command = [str(environment.python), *script, *scenario.arguments] if script else scenario.arguments
-            report = self.execute(
-                [*wrapper, *command],
-                variables,
-                scenario.timeout,
-                fork=forked and not wrapper and _forks_faithfully(scenario),
-                # A switch's code has to run before whatever is imported after torch.
-                imports=_imports(scenario)
-                if forked and preload and not scenario.is_notebook and "BISECT_PROBE_SWITCHES" not in variables
-                else (),
-            )
+            preparation_seconds = time.monotonic() - began
+            fork = forked and scenario not in self._unforkable
+            report = self._attempt(scenario, switches, given, exchange, fork=fork, preload=preload)
+            if report.unfaithful:
+                self._unforkable.add(scenario)
+                preparation_seconds = time.monotonic() - began
+                report = self._attempt(scenario, switches, given, exchange, fork=False, preload=False)
             if keep:
                 transfer.collect(self._wire, self._layout.work, keep)
             if exchange:
                 transfer.collect_what_fits(self._wire, self._layout.exchange, exchange.written)
         processes = report.sound_processes()
         outcome, worker = read_outcome(report, processes, naming)
-        attestation = read_attestation(report, processes, worker, self._ready.python, environment.lock, naming)
-        metrics, opened = read_metrics(report, processes, naming), users_files(report.opened, self.setting, folder)
-        return Execution(outcome, attestation, metrics, naming.text(report.parent, 32), opened)
+        return Execution(
+            outcome=outcome,
+            attestation=read_attestation(report, processes, worker, self._ready.python, environment.lock, naming),
+            metrics=read_metrics(report, processes, naming),
+            parent=naming.text(report.parent, _PARENT_NAME_LENGTH),
+            opened=users_files(report.opened, self.setting, folder),
+            preparation_seconds=preparation_seconds + report.parent_seconds,
+        )
+
+    def _attempt(
+        self,
+        scenario: Scenario,
+        switches: Sequence[Switch],
+        given: Path | None,
+        exchange: Exchange | None,
+        *,
+        fork: bool,
+        preload: bool,
+    ) -> Report:
+        """Lay out a new working folder, and run the scenario in it once."""
+        lock = self.setting.environment.lock
+        self.lay_out(Path(scenario.folder), scenario, given)
+        variables = self.variables(switches)
+        variables["BISECT_PROBE_RECORDS"] = str(self._layout.records)
+        if lock.existing:
+            variables["BISECT_PROBE_OWN_ENVIRONMENT"] = "1"
+        if not lock.torch:
+            variables["BISECT_PROBE_PACKAGES"] = "1"
+        wrapper: list[str] = []
+        if exchange:
+            variables |= self._deliver(exchange)
+            wrapper = [self._with_exchange_folder(word) for word in exchange.payload.wrapper]
+        fork = fork and not wrapper
+        imports: Sequence[Import] = ()
+        # A switch's code has to run before whatever is imported after torch.
+        if fork and preload and SWITCHES not in variables:
+            imports = parents_imports(scenario)
+        command = [*wrapper, *self._command(scenario)]
+        return self.execute(command, variables, scenario.timeout, fork=fork, imports=imports)
+
+    def _command(self, scenario: Scenario) -> Sequence[str]:
+        if scenario.script is None:
+            return scenario.arguments
+        command = [str(self.setting.environment.python)]
+        if scenario.is_notebook:
+            command += RUN_NOTEBOOK
+        # A name that starts with a dash would be read as an option.
+        script = f"./{scenario.script}" if scenario.script.startswith("-") else scenario.script
+        return [*command, script, *scenario.arguments]
 
     def _deliver(self, exchange: Exchange) -> dict[str, str]:
         """Put a payload's files into the exchange folder, and return the variables that its trial needs."""
@@ -202,7 +238,7 @@ class Session:
         variables = inherited | own | dict(setting.variables)
         variables |= {name: value for switch in switches for name, value in switch.variables}
         if code := "\n".join(switch.code for switch in switches if switch.code):
-            variables["BISECT_PROBE_SWITCHES"] = code
+            variables[SWITCHES] = code
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(layout.probe), variables.get("PYTHONPATH")]))
         return variables
 
@@ -289,16 +325,6 @@ class Session:
             except BaseException:
                 self.close()
                 raise
-
-
-def _forks_faithfully(scenario: Scenario) -> bool:
-    """torch reads many variables as it is imported, so a script that sets any needs an import of its own."""
-    script = None if scenario.is_notebook else scenario.script
-    return script is not None and not _SETS_VARIABLES.search(Path(scenario.folder, script).read_bytes())
-
-
-def _imports(scenario: Scenario) -> tuple[Import, ...]:
-    return leading_imports(Path(scenario.folder, scenario.script).read_bytes()) if scenario.script else ()
 
 
 def _not_installed(report: Report, python: str, naming: Naming) -> Execution:
