@@ -1,0 +1,105 @@
+"""Runs one snippet after another, in a new process whenever the last one has broken CUDA or crashed."""
+
+import multiprocessing
+import os
+import re
+import signal
+import sys
+import time
+from typing import Any
+
+from . import arguments, tensors
+from .watching import describe_error
+
+PASSED = ""
+CRASHED = "crash"
+
+_NUMBER = re.compile(r"0x[0-9a-f]+|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
+
+
+class OutOfTimeError(Exception):
+    """The time for attempts is spent."""
+
+
+def without_numbers(error: str) -> str:
+    """Mask the sizes in an error, which change as its call is shrunk."""
+    return _NUMBER.sub("N", error)
+
+
+class Attempts:
+    """Runs snippets in a child. This process never starts CUDA, so that it can always fork another."""
+
+    def __init__(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
+        self._child = 0
+        self._connection: Any = None
+
+    def run(self, source: str) -> str:
+        """Return `PASSED`, `CRASHED`, or the snippet's error as `Class: message`."""
+        if not self._child:
+            self._fork()
+        self._connection.send(source)
+        if not self._connection.poll(max(self._deadline - time.monotonic(), 0)):
+            self.close()
+            raise OutOfTimeError
+        try:
+            error, can_go_on = self._connection.recv()
+        except EOFError:
+            error, can_go_on = CRASHED, False
+        if not can_go_on:
+            self.close()
+        return str(error)
+
+    def _fork(self) -> None:
+        self._connection, theirs = multiprocessing.Pipe()
+        self._child = os.fork()
+        if not self._child:
+            try:
+                self._connection.close()
+                _serve(theirs)
+            finally:
+                os.kill(os.getpid(), signal.SIGKILL)
+        theirs.close()
+
+    def close(self) -> None:
+        if self._child:
+            os.kill(self._child, signal.SIGKILL)
+            os.waitpid(self._child, 0)
+            self._connection.close()
+            self._child = 0
+
+
+def _serve(connection: Any) -> None:
+    """Run each snippet that arrives, and send back its error and whether this process is fit for another."""
+    import faulthandler
+
+    # A crash is an answer here, and must not be taken for the trial's own.
+    faulthandler.disable()
+    torch = sys.modules["torch"]
+    flags = arguments.Flags(torch)
+    while True:
+        source = connection.recv()
+        error = PASSED
+        try:
+            exec(compile(source, "<snippet>", "exec"), {})
+        except Exception as raised:
+            error = describe_error(_first_of_chain(raised))
+        failed_capture = bool(error) and "torch.cuda.graph" in source
+        connection.send((error, not failed_capture and not flags.changes() and _cuda_works(torch)))
+
+
+def _first_of_chain(error: BaseException) -> BaseException:
+    while error.__context__ is not None and error.__cause__ is None and not error.__suppress_context__:
+        error = error.__context__
+    return error
+
+
+def _cuda_works(torch: Any) -> bool:
+    if not tensors.uses_cuda(torch):
+        return True
+    try:
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+    except RuntimeError:
+        return False
+    return True

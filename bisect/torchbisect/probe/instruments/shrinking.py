@@ -1,0 +1,235 @@
+"""Shrinks a failing call while it fails the same way, and notes each change that made it pass."""
+
+import contextlib
+import copy
+import functools
+import json
+import operator
+import os
+from typing import Any, Callable, Dict, Iterator, List, Sequence
+
+from .. import hook
+from . import snippets
+from .attempts import PASSED, Attempts, OutOfTimeError, without_numbers
+from .tensors import Json
+
+REQUEST = "call.json"
+REPORT = "shrunk.json"
+
+_SMALLEST_LIMIT = 32
+"""Below this, a size at which a call begins to fail is only where a kernel begins to be used."""
+_ALIGNMENT = 64
+
+Change = Callable[[Json], None]
+"""Edits the facts of one tensor."""
+
+
+class Shrinker:
+    """Holds the smallest call so far that fails with the error."""
+
+    def __init__(self, call: Json, error: str, run: Callable[[str], str]) -> None:
+        """`run` takes a snippet, and returns its error or `PASSED`."""
+        self.call = call
+        self._error = without_numbers(error)
+        self._run = functools.lru_cache(maxsize=None)(run)
+        self.report: Json = {"cures": []}
+        """`call` once one has failed; the `cures`; a `limit`; and what the CPU made of it."""
+
+    def shrink(self) -> None:
+        """The findings that explain the failure come first, since the time may run out."""
+        if not self._reproduce():
+            return
+        self._drop_options()
+        self._simplify("offset", lambda tensor: tensor.update(offset=0))
+        self._simplify("strides", lambda tensor: tensor.update(stride=snippets.contiguous_strides(tensor["shape"])))
+        if not self.call.get("makes"):
+            # Zeros would make a NaN for reasons of their own, as in 0 / 0.
+            self._simplify("values", lambda tensor: tensor.update(low=None, high=None))
+            self._pin_values()
+        needed_sizes = self._drop_sizes()
+        self._ask_the_cpu()
+        self._find_limit(needed_sizes)
+        self._accepts(self._changed(self._positions, lambda tensor: tensor.update(offset=tensor["offset"] % 2)))
+
+    @property
+    def _positions(self) -> List[int]:
+        return list(range(len(self.call["inputs"])))
+
+    def _result(self, call: Json) -> str:
+        return self._run(snippets.write(call))
+
+    def _fails(self, call: Json) -> bool:
+        return without_numbers(self._result(call)) == self._error
+
+    def _accepts(self, call: Json) -> bool:
+        """Keep a call if it fails the same way."""
+        if not self._fails(call):
+            return False
+        self.call = self.report["call"] = call
+        return True
+
+    def _changed(self, positions: Sequence[int], change: Change) -> Json:
+        call = copy.deepcopy(self.call)
+        for position in positions:
+            change(call["inputs"][position])
+        return call
+
+    def _reproduce(self) -> bool:
+        return any(self._accepts(call) for call in self._first_guesses())
+
+    def _first_guesses(self) -> Iterator[Json]:
+        yield self.call
+        # Random values seldom reach the ends of their range, and one bad index is enough.
+        for bound in ("high", "low"):
+            yield self._changed(self._positions, functools.partial(_pin, bound))
+        # A snippet's tensors are leaves, which may not be changed in place while they require a gradient.
+        if not self.call.get("backward"):
+            yield self._changed(self._positions, lambda tensor: tensor.update(requires_grad=False))
+
+    def _drop_options(self) -> None:
+        for option, off in (("settings", []), ("autocast", ""), ("gradient", None), ("capturing", False)):
+            plainer = dict(self.call, **{option: off})
+            if self.call.get(option) and not self._accepts(plainer) and self._result(plainer) == PASSED:
+                self.report["cures"].append({"change": option})
+        if not self.call.get("backward"):
+            self._accepts(self._changed(self._positions, lambda tensor: tensor.update(requires_grad=False)))
+
+    def _simplify(self, name: str, change: Change) -> None:
+        """Make one change to every input that allows it. An input for which it ends the failure is a cure."""
+        if self._accepts(self._changed(self._positions, change)):
+            return
+        # Backwards, so that of two inputs that are each enough to fail, the first stays.
+        for position in reversed(self._positions):
+            simpler = self._changed([position], change)
+            if not self._accepts(simpler) and self._result(simpler) == PASSED:
+                self.report["cures"].append({"change": name, "input": position})
+
+    def _pin_values(self) -> None:
+        """Fill an input whose values matter with the one end of its range that fails."""
+        for cure in self.report["cures"]:
+            if cure["change"] == "values":
+                for bound in ("high", "low"):
+                    if self._accepts(self._changed([cure["input"]], functools.partial(_pin, bound))):
+                        break
+
+    def _drop_sizes(self) -> List[int]:
+        """Set to 1 each size that does not matter. Return those at which the call then passes, largest first."""
+        sizes = sorted({size for tensor in self.call["inputs"] for size in tensor["shape"] if size > 1}, reverse=True)
+        if self._accepts(_resized(self.call, dict.fromkeys(sizes, 1))):
+            return []
+        needed = []
+        for size in sizes:
+            smaller = _resized(self.call, {size: 1})
+            if not self._accepts(smaller) and self._passes_when_small(size):
+                needed.append(size)
+        return needed
+
+    def _passes_when_small(self, size: int) -> bool:
+        """Some calls refuse a size of 1, such as a batch norm's or a padded convolution's."""
+        smalls = [small for small in (1, _SMALLEST_LIMIT) if small < size]
+        return any(self._result(_resized(self.call, {size: small})) == PASSED for small in smalls)
+
+    def _ask_the_cpu(self) -> None:
+        """Run the call on the CPU; in float64, if it is about values that are not finite."""
+
+        def move(tensor: Json) -> None:
+            tensor["device"] = "cpu"
+            if self.call.get("makes") and "float" in tensor["dtype"]:
+                tensor["dtype"] = "float64"
+
+        moved = dict(self._changed(self._positions, move), autocast="", capturing=False)
+        on_gpu = any(tensor["device"] == "cuda" for tensor in self.call["inputs"])
+        if (on_gpu or self.call.get("makes")) and _elements(self.call) < 1 << 22:
+            self.report["on_cpu"] = self._result(moved)
+
+    def _find_limit(self, needed_sizes: List[int]) -> None:
+        """Find where the largest size that matters begins to fail."""
+        if not needed_sizes or self.call.get("makes"):
+            return
+        original = self.call
+        size = needed_sizes[0]
+
+        def at(trial_size: int) -> Json:
+            return _resized(original, {size: trial_size})
+
+        failing = _first_failing(size, lambda trial_size: self._accepts(at(trial_size)))
+        passing = failing - 1
+        if passing < _SMALLEST_LIMIT or self._result(at(passing)) != PASSED:
+            return
+        # A call that fails only at odd or unaligned sizes has no limit.
+        if not all(self._fails(at(larger)) for larger in (failing + 1, (failing // _ALIGNMENT + 1) * _ALIGNMENT)):
+            return
+        position = max(self._positions, key=lambda position: _input_weight(original["inputs"][position], size))
+        limit = {"input": position, "passes": passing, "fails": failing}
+        if len(needed_sizes) > 1:
+            # Several sizes matter, so it is their product that counts.
+            limit.update(passes=_elements(at(passing)), fails=_elements(at(failing)))
+        else:
+            limit["axis"] = original["inputs"][position]["shape"].index(size)
+        self.report["limit"] = limit
+
+
+def _first_failing(failing: int, fails: Callable[[int], bool]) -> int:
+    """Bisect for the smallest size that fails. Most limits lie at a power of two, so those sizes go first."""
+    passing = 1
+    power = 1 << (failing.bit_length() - 1)
+    guesses = [power - 1, power, power + 1]
+    while failing - passing > 1:
+        guesses = [guess for guess in guesses if passing < guess < failing]
+        size = guesses[0] if guesses else (passing + failing) // 2
+        if fails(size):
+            failing = size
+        else:
+            passing = size
+    return failing
+
+
+def _pin(bound: str, tensor: Json) -> None:
+    tensor["low"] = tensor["high"] = tensor.get(bound)
+
+
+def _count(shape: Sequence[int]) -> int:
+    return functools.reduce(operator.mul, shape, 1)
+
+
+def _elements(call: Json) -> int:
+    """Return the number of elements in the largest input."""
+    return max((_count(tensor["shape"]) for tensor in call["inputs"]), default=0)
+
+
+def _input_weight(tensor: Json, size: int) -> int:
+    return _count(tensor["shape"]) if size in tensor["shape"] else 0
+
+
+def _resized(call: Json, sizes: Dict[int, int]) -> Json:
+    """Replace sizes wherever they occur, since equal sizes in one call mostly have to agree."""
+    resized = copy.deepcopy(call)
+    for tensor in resized["inputs"]:
+        shape = [sizes.get(size, size) for size in tensor["shape"]]
+        if shape != tensor["shape"]:
+            tensor.update(shape=shape, stride=_strides_in_order(shape, tensor["stride"]))
+    return resized
+
+
+def _strides_in_order(shape: Sequence[int], old_strides: Sequence[int]) -> List[int]:
+    """Return dense strides whose axes lie in memory in the old order. An expanded axis stays so."""
+    strides = [0] * len(shape)
+    step = 1
+    for axis in sorted(range(len(shape)), key=lambda axis: (old_strides[axis], -axis)):
+        if old_strides[axis]:
+            strides[axis] = step
+            step *= max(shape[axis], 1)
+    return strides
+
+
+def main(seconds: float) -> None:
+    """Shrink the call in the exchange folder for at most this long, and write the report beside it."""
+    __import__("torch")
+    with open(os.path.join(hook.exchange(), REQUEST), encoding="utf-8") as file:
+        request: Dict[str, Any] = json.load(file)
+    with contextlib.closing(Attempts(seconds)) as attempts:
+        shrinker = Shrinker(request["call"], request["error"], attempts.run)
+        with contextlib.suppress(OutOfTimeError):
+            shrinker.shrink()
+    with open(os.path.join(hook.exchange(), REPORT), "w", encoding="utf-8") as file:
+        json.dump(shrinker.report, file)

@@ -1,0 +1,175 @@
+"""Writes the few lines that make one call again, from its facts alone."""
+
+from typing import List, Sequence
+
+from .tensors import Json, shortest
+
+NOT_FINITE = "a value is not finite"
+"""The message of the assertion that a snippet ends with, if its call makes such a value."""
+
+_FEWEST_FOR_A_LOOP = 2
+_OPERATORS = {"torch.Tensor.__getitem__": "{}[{}]", "torch.Tensor.__matmul__": "{} @ {}"}
+
+
+def can_be_written(call: Json) -> bool:
+    """Whether the function, every argument and every tensor can be spelled out."""
+    return (
+        call["function"].startswith("torch.")
+        and all("stride" in tensor for tensor in call["inputs"])
+        and all(_has_source(argument) for argument in call["arguments"])
+    )
+
+
+def _has_source(argument: Json) -> bool:
+    if "members" in argument:
+        return all(_has_source(member) for member in argument["members"])
+    return "tensor" in argument or "text" in argument
+
+
+def contiguous_strides(shape: Sequence[int]) -> List[int]:
+    strides = [1] * len(shape)
+    for axis in reversed(range(len(shape) - 1)):
+        strides[axis] = strides[axis + 1] * max(shape[axis + 1], 1)
+    return strides
+
+
+def is_contiguous(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether strides are those of a new tensor. That of an axis of size 1 does not matter."""
+    expected = contiguous_strides(shape)
+    return all(size <= 1 or stride == usual for size, stride, usual in zip(shape, strides, expected))
+
+
+def write(call: Json) -> str:
+    """Return the source of a script that makes the call, and fails if the call fails."""
+    inputs = call["inputs"]
+    device = "cuda" if any(tensor["device"] == "cuda" for tensor in inputs) else "cpu"
+    definitions: List[str] = []
+    arguments = [_argument(argument, call, definitions) for argument in call["arguments"]]
+    statement = _expression(call["function"], arguments)
+    if call.get("backward") or call.get("makes"):
+        statement = f"out = {statement}"
+    contexts = []
+    if call.get("autocast"):
+        contexts.append(f'torch.autocast("{device}", torch.{call["autocast"]})')
+    if call.get("capturing"):
+        contexts.append("torch.cuda.graph(torch.cuda.CUDAGraph())")
+
+    lines = [*call.get("settings", ()), *definitions]
+    lines += [f"with {', '.join(contexts)}:", f"    {statement}"] if contexts else [statement]
+    lines += _checks(call)
+    if device == "cuda" and not call.get("makes"):
+        lines.append("torch.cuda.synchronize()")
+    if any("rand" in line or "uniform_" in line for line in lines):
+        lines.insert(0, "torch.manual_seed(0)")
+    return "\n".join(["import torch", *lines, ""])
+
+
+def _expression(function: str, arguments: List[str]) -> str:
+    if function in _OPERATORS and len(arguments) == 2:
+        return _OPERATORS[function].format(*arguments)
+    if function.startswith("torch.Tensor.") and arguments:
+        return f"{arguments[0]}.{function.rpartition('.')[2]}({', '.join(arguments[1:])})"
+    return f"{function}({', '.join(arguments)})"
+
+
+def _checks(call: Json) -> List[str]:
+    """Return the lines after the call: its backward pass, and the check of its values."""
+    lines = []
+    output = "out[0]" if call.get("several_outputs") else "out"
+    checked = [output]
+    if call.get("backward"):
+        gradient = f"torch.randn_like({output})"
+        if call.get("gradient"):
+            gradient = f"torch.empty_like({output}).uniform_({_bounds(*call['gradient'])})"
+        lines.append(f"{output}.backward({gradient})")
+        checked = [f"x{position}.grad" for position, tensor in enumerate(call["inputs"]) if tensor.get("requires_grad")]
+    if call.get("makes"):
+        condition = " and ".join(f"{name}.isfinite().all()" for name in checked)
+        lines.append(f'assert {condition}, "{NOT_FINITE}"')
+    return lines
+
+
+def _argument(argument: Json, call: Json, definitions: List[str]) -> str:
+    """Return an argument's source, and add the lines that make its tensors to `definitions`."""
+    source = _value(argument, call, definitions)
+    return f"{argument['keyword']}={source}" if argument.get("keyword") else source
+
+
+def _value(argument: Json, call: Json, definitions: List[str]) -> str:
+    if "text" in argument:
+        return str(argument["text"])
+    if "tensor" in argument:
+        name = f"x{argument['tensor']}"
+        definition = f"{name} = {_tensor(call['inputs'][argument['tensor']])}"
+        if definition not in definitions:
+            definitions.append(definition)
+        return name
+    members = argument["members"]
+    names_each_gradient = call.get("backward") and call.get("makes")
+    loop = "" if names_each_gradient else _loop(members, call["inputs"])
+    if loop:
+        name = f"x{members[0]['tensor']}"
+        definitions.append(f"{name} = {loop}")
+        return name
+    sources = [_value(member, call, definitions) for member in members]
+    if argument.get("is_list"):
+        return f"[{', '.join(sources)}]"
+    return f"({sources[0]},)" if len(sources) == 1 else f"({', '.join(sources)})"
+
+
+def _loop(members: List[Json], inputs: List[Json]) -> str:
+    """Return one comprehension for floating tensors that differ only in shape, such as an LSTM's weights."""
+    if len(members) < _FEWEST_FOR_A_LOOP or not all("tensor" in member for member in members):
+        return ""
+    listed = [inputs[member["tensor"]] for member in members]
+    makers = {_filled(tensor, "shape") + _gradient_suffix(tensor) for tensor in listed}
+    if len(makers) > 1 or not all(_has_plain_layout(tensor) and _is_floating(tensor) for tensor in listed):
+        return ""
+    return f"[{makers.pop()} for shape in {[tuple(tensor['shape']) for tensor in listed]}]"
+
+
+def _has_plain_layout(tensor: Json) -> bool:
+    return is_contiguous(tensor["shape"], tensor["stride"]) and not tensor.get("offset")
+
+
+def _is_floating(tensor: Json) -> bool:
+    return "float" in tensor["dtype"] or "complex" in tensor["dtype"]
+
+
+def _tensor(tensor: Json) -> str:
+    shape = tuple(tensor["shape"])
+    if _has_plain_layout(tensor):
+        return _filled(tensor, str(shape)) + _gradient_suffix(tensor)
+    strides = tuple(tensor["stride"])
+    offset = tensor.get("offset", 0)
+    span = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides))
+    storage = _filled(tensor, f"({offset + span},)")
+    return f"{storage}.as_strided({shape}, {strides}, {offset}){_gradient_suffix(tensor)}"
+
+
+def _gradient_suffix(tensor: Json) -> str:
+    return ".requires_grad_()" if tensor.get("requires_grad") else ""
+
+
+def _filled(tensor: Json, shape: str) -> str:
+    """Return the source of a new tensor whose values lie in the recorded range; of zeros, if there is none."""
+    options = "" if tensor["dtype"] == "float32" else f", dtype=torch.{tensor['dtype']}"
+    if tensor["device"] != "cpu":
+        options += f', device="{tensor["device"]}"'
+    low = tensor.get("low")
+    high = tensor.get("high")
+    if low is None or high is None or low == high == 0:
+        return f"torch.zeros({shape}{options})"
+    if low == high:
+        return f"torch.full({shape}, {_number(low, tensor)}{options})"
+    if _is_floating(tensor):
+        return f"torch.empty({shape}{options}).uniform_({_bounds(low, high)})"
+    return f"torch.randint({int(low)}, {int(high) + 1}, {shape}{options})"
+
+
+def _number(value: float, tensor: Json) -> str:
+    return repr(shortest(float(value)) if _is_floating(tensor) else int(value))
+
+
+def _bounds(low: float, high: float) -> str:
+    return f"{shortest(float(low))!r}, {shortest(float(high))!r}"
