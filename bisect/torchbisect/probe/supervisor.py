@@ -70,7 +70,7 @@ class _Supervisor:
         package = os.path.join(probe, "_bisect_probe")
         user_site = os.path.join(probe, "lib", "python{}.{}".format(*sys.version_info), "site-packages")
         folders.remove(probe)
-        os.makedirs(package)
+        os.makedirs(os.path.join(package, "instruments"))
         os.makedirs(user_site)
         for name, text in self._sources.items():
             with open(os.path.join(package, name), "w", encoding="utf-8") as file:

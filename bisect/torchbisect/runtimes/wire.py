@@ -36,7 +36,7 @@ main(int(sys.argv[2]), sys.argv[3:])
 _BOOT = """\
 import json, os, sys
 root, sources = sys.argv[1], json.loads(sys.stdin.buffer.readline().decode())
-os.makedirs(root + "/probe/_bisect_probe")
+os.makedirs(root + "/probe/_bisect_probe/instruments")
 for name, text in sources.items():
     with open(root + "/probe/_bisect_probe/" + name, "w", encoding="utf-8") as file:
         file.write(text)
@@ -66,7 +66,8 @@ def supervisor_command(environment: Environment, root: Path) -> list[str]:
 
 @cache
 def probe_sources() -> dict[str, str]:
-    return {path.name: path.read_text(encoding="utf-8") for path in Path(probe.__file__).parent.glob("*.py")}
+    folder = Path(probe.__file__).parent
+    return {str(path.relative_to(folder)): path.read_text(encoding="utf-8") for path in folder.rglob("*.py")}
 
 
 def engine_frames(receive: Callable[[int], bytes]) -> Iterator[tuple[int, bytes]]:
