@@ -12,12 +12,15 @@ from torchbisect.readers.sizes import read_size
 
 
 def cache(action: Literal["list", "prune"] = "list", *, keep: str | None = None) -> StoreContents:
-    """What the store holds. `prune` first removes all that is not in use, or all but the newest `keep`, as `10GB`."""
+    """List what the store holds.
+
+    `prune` first removes all that is not in use. With `keep`, such as `10GB`, it spares that much of the latest used.
+    """
     if action not in ("list", "prune"):
         raise InputError(f"{action!r} is not something that `cache` does. Choose list or prune.")
     if keep is not None and action != "prune":
         raise InputError("--keep goes with prune: bisect cache prune --keep 10GB")
-    room = 0 if keep is None else read_size(keep, "--keep")
+    bytes_to_keep = 0 if keep is None else read_size(keep, "--keep")
     root = store_root()
     if root.exists() and not root.is_dir():
         raise InputError(f"The store {root} is not a folder. BISECT_CACHE chooses another.")
@@ -25,7 +28,7 @@ def cache(action: Literal["list", "prune"] = "list", *, keep: str | None = None)
         before = read_contents(root)
         if action == "list" or not root.exists():
             return before
-        Space(root).prune(room)
+        Space(root).prune(bytes_to_keep)
         after = read_contents(root)
     except OSError as error:
         raise MachineryError(f"Could not {action} the store {root}: {error}.") from error

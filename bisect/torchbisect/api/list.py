@@ -18,46 +18,59 @@ from torchbisect.model.progress import Progress
 from torchbisect.pytorch.gpus import capability_of
 from torchbisect.readers.ranges import read_sources
 
+_DRIVER_VERSION = re.compile(r"\d{3,4}(\.\d{1,4}){0,2}", re.ASCII)
+# A compute capability, as `8.6`, `sm_86` or `sm86`.
+_CAPABILITY = re.compile(r"(\d{1,2})\.(\d)|sm_?(\d{1,2})(\d)", re.ASCII)
+
 
 @taking(ListOptions)
 def list_builds(options: ListOptions) -> tuple[Build, ...]:
-    """The builds of torch, oldest first, and whether each fits `gpu` (a name or a compute capability) and `driver`."""
-    torch, source, gpu, driver = options.torch, options.source, options.gpu, options.driver
-    sources, capability = read_sources(source) or (Source.PIP,), None if gpu is None else _capability(gpu)
-    if driver is not None and not re.fullmatch(r"\d{3,4}(\.\d{1,4}){0,2}", driver := driver.strip(), re.ASCII):
-        raise InputError(f"--driver takes the driver's version, such as 535 or 535.104.05, not {driver!r}.")
-    if torch.startswith(ENV_PREFIX):
+    """List the builds of torch, oldest first, and whether each fits `gpu` (a name or a capability) and `driver`."""
+    sources = read_sources(options.source) or (Source.PIP,)
+    capability = None if options.gpu is None else _read_capability(options.gpu)
+    driver = None if options.driver is None else _read_driver(options.driver)
+    if options.torch.startswith(ENV_PREFIX):
         raise InputError("--torch takes a release or a range here, not an environment.")
     progress = options.progress or Progress()
     catalog = Catalog(options.indexes, store_root() / "catalog", progress)
-    catalog.gpus = lambda: [Gpu(gpu or "", capability or "", driver or "")]
-    conda_kinds = (True,) if gpu or driver else (False, True)
-    kinds = [
-        (one, nvidia) for one in sources for nvidia in (conda_kinds if one is Source.CONDA else (bool(gpu or driver),))
-    ]
+    catalog.gpus = lambda: [Gpu(options.gpu or "", capability or "", driver or "")]
     with progress.doing("Reading what each release ships with"):
-        releases = _releases(catalog, torch, kinds)
+        releases = _releases(catalog, options.torch, sources, for_gpu=bool(capability or driver))
         return describe(catalog, releases, capability, driver)
 
 
-def _releases(catalog: Catalog, text: str, kinds: Sequence[tuple[Source, bool]]) -> list[Release]:
-    """A release need not exist in every source."""
-    found, errors = [], []
-    for source, nvidia in kinds:
-        try:
-            versions = catalog.select("torch", text, None, source, nvidia)
-        except InputError as error:
-            errors.append(error)
-        else:
-            found += [catalog.release(version, source, nvidia) for version in versions]
-    if not found:
+def _releases(catalog: Catalog, torch_range: str, sources: Sequence[Source], *, for_gpu: bool) -> list[Release]:
+    """Gather the releases in a range from every source. It is an error only if no source has any."""
+    releases = []
+    errors = []
+    for source in sources:
+        # conda has a CPU and a CUDA build of each release.
+        both_builds = source is Source.CONDA and not for_gpu
+        for nvidia in (False, True) if both_builds else (for_gpu,):
+            try:
+                versions = catalog.select("torch", torch_range, None, source, nvidia)
+            except InputError as error:
+                errors.append(error)
+            else:
+                releases += [catalog.release(version, source, nvidia) for version in versions]
+    if not releases:
         raise errors[0]
-    return sorted(found, key=lambda release: Version(release.version))
+    return sorted(releases, key=lambda release: Version(release.version))
 
 
-def _capability(gpu: str) -> str:
-    number = re.fullmatch(r"(\d{1,2})\.(\d)|sm_?(\d{1,2})(\d)", gpu.strip().lower(), re.ASCII)
-    found = ".".join(filter(None, number.groups())) if number else capability_of(gpu)
-    if not found:
+def _read_driver(text: str) -> str:
+    driver = text.strip()
+    if not _DRIVER_VERSION.fullmatch(driver):
+        raise InputError(f"--driver takes the driver's version, such as 535 or 535.104.05, not {driver!r}.")
+    return driver
+
+
+def _read_capability(gpu: str) -> str:
+    """Turn `--gpu`, a card's name or a compute capability, into a capability such as `8.6`."""
+    number = _CAPABILITY.fullmatch(gpu.strip().lower())
+    if number:
+        return ".".join(digits for digits in number.groups() if digits)
+    capability = capability_of(gpu)
+    if not capability:
         raise InputError(f"The GPU {gpu!r} is not known. Give its compute capability instead, such as --gpu 8.6.")
-    return found
+    return capability

@@ -5,23 +5,26 @@ import inspect
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-_Given = ParamSpec("_Given")
+_Fields = ParamSpec("_Fields")
 _Options = TypeVar("_Options")
 _Result = TypeVar("_Result")
 
 
 def taking(
-    group: Callable[_Given, _Options],
-) -> Callable[[Callable[[_Options], _Result]], Callable[_Given, _Result]]:
-    """Callers, `help` and type checkers see the fields of `group` as the function's arguments."""
+    group: Callable[_Fields, _Options],
+) -> Callable[[Callable[[_Options], _Result]], Callable[_Fields, _Result]]:
+    """Make a decorator that turns `function(options)` into one that takes the fields of `group` as arguments.
 
-    def decorate(function: Callable[[_Options], _Result]) -> Callable[_Given, _Result]:
+    `run(RunOptions(script, good="2.3.1"))` becomes `run(script, good="2.3.1")`, also for `help` and type checkers.
+    """
+
+    def decorate(function: Callable[[_Options], _Result]) -> Callable[_Fields, _Result]:
         @functools.wraps(function)
-        def called(*arguments: _Given.args, **keywords: _Given.kwargs) -> _Result:
+        def with_keywords(*arguments: _Fields.args, **keywords: _Fields.kwargs) -> _Result:
             return function(group(*arguments, **keywords))
 
         returned = inspect.signature(function).return_annotation
-        vars(called)["__signature__"] = inspect.signature(group).replace(return_annotation=returned)
-        return called
+        vars(with_keywords)["__signature__"] = inspect.signature(group).replace(return_annotation=returned)
+        return with_keywords
 
     return decorate

@@ -31,11 +31,12 @@ from torchbisect.execution.worker import Worker, hardware_of
 from torchbisect.investigation.planning.ends import Ends, on_their_days
 from torchbisect.investigation.planning.scope import exact
 from torchbisect.model.combination import ABSENT, Combination
+from torchbisect.model.declarations import Options
 from torchbisect.model.digest import digest
 from torchbisect.model.errors import InputError, MachineryError
 from torchbisect.model.hardware import Gpu, Hardware
 from torchbisect.model.lock import Kind, Lock, Needs, Package
-from torchbisect.model.options import Options, SearchOptions, TrialOptions, nearby
+from torchbisect.model.options import SearchOptions, TrialOptions, nearby
 from torchbisect.model.progress import Progress
 from torchbisect.model.records import Locked, Record
 from torchbisect.model.scenario import Scenario

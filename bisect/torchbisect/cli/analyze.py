@@ -1,9 +1,9 @@
-"""`bisect analyze`."""
+"""The command line of `bisect analyze`."""
 
 import click
 
 from torchbisect.cli import options
-from torchbisect.cli.answers import finish
+from torchbisect.cli.answers import exit_with_answer
 
 
 @click.command("analyze")
@@ -21,4 +21,4 @@ def command(results: tuple[str, ...], as_json: bool) -> None:
     """
     from torchbisect.api.analyze import analyze
 
-    finish(analyze(*results), as_json)
+    exit_with_answer(analyze(*results), as_json)

@@ -17,7 +17,10 @@ _Result = TypeVar("_Result")
 
 
 def error_document(sentence: str, *, as_answer: bool) -> str:
-    """What `--json` prints for a command that ended without a result."""
+    """Return what `--json` prints for a command that ended without a result.
+
+    With `as_answer` it has all the keys of an answer, so that a program can read it as one.
+    """
     if not as_answer:
         return json.dumps({"format": 1, "error": sentence}, indent=2)
     from torchbisect.investigation.answer.statement import unanswered
@@ -25,16 +28,18 @@ def error_document(sentence: str, *, as_answer: bool) -> str:
     return json.dumps(unanswered(sentence), indent=2)
 
 
-def finish(answer: "Answer", as_json: bool) -> None:
+def exit_with_answer(answer: "Answer", as_json: bool) -> None:
+    """Print an answer, as JSON or as text, and exit with its code."""
     click.echo(json.dumps(answer.json, indent=2) if as_json else f"\n{answer}")
     sys.exit(answer.exit_code)
 
 
-def showing(function: Callable[..., _Result], **arguments: Any) -> _Result:
+def call_with_progress(function: Callable[..., _Result], **arguments: Any) -> _Result:
     """Call one of the API's functions, with its progress on standard error."""
     with display() as progress:
         return function(**arguments, progress=progress)
 
 
-def echo(document: object, text: str, as_json: bool) -> None:
+def print_result(document: object, text: str, as_json: bool) -> None:
+    """Print a command's result: `document` as JSON, or else `text`."""
     click.echo(json.dumps(msgspec.to_builtins(document), indent=2) if as_json else text)

@@ -1,18 +1,18 @@
-"""`bisect build`."""
+"""The command line of `bisect build`."""
 
 from typing import Any
 
 import click
 
 from torchbisect.cli import options
-from torchbisect.cli.answers import showing
+from torchbisect.cli.answers import call_with_progress
 from torchbisect.model.options import BuildOptions
 
 
-@click.command(name="build")
+@click.command("build", cls=options.SectionedCommand)
 @click.argument("spec")
 @options.of(BuildOptions)
-def command(spec: str, **given: Any) -> None:
+def command(spec: str, **arguments: Any) -> None:
     """Make a self-contained Docker image, and print its name.
 
     \b
@@ -23,4 +23,4 @@ def command(spec: str, **given: Any) -> None:
     """
     from torchbisect.api.build import build
 
-    click.echo(showing(build, spec=spec, **given))
+    click.echo(call_with_progress(build, spec=spec, **arguments))

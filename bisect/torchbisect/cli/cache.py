@@ -1,11 +1,11 @@
-"""`bisect cache`."""
+"""The command line of `bisect cache`."""
 
 from typing import Literal
 
 import click
 
 from torchbisect.cli import options
-from torchbisect.cli.answers import echo
+from torchbisect.cli.answers import print_result
 
 
 @click.command("cache")
@@ -27,4 +27,4 @@ def command(action: Literal["list", "prune"], keep: str | None, as_json: bool) -
     from torchbisect.reports.contents import show_contents
 
     contents = cache(action, keep=keep)
-    echo(contents, show_contents(contents), as_json)
+    print_result(contents, show_contents(contents), as_json)

@@ -1,4 +1,4 @@
-"""`bisect doctor`."""
+"""The command line of `bisect doctor`."""
 
 import sys
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import click
 
 from torchbisect.cli import options
-from torchbisect.cli.answers import echo, showing
+from torchbisect.cli.answers import call_with_progress, print_result
 from torchbisect.model.errors import MachineryError
 from torchbisect.model.options import IndexOptions
 
 
-@click.command("doctor")
+@click.command("doctor", cls=options.SectionedCommand)
 @options.of(IndexOptions)
 @click.option("--strict", is_flag=True, help="Exit with 3 if anything is broken, or Docker is not ok.")
 @options.as_json
@@ -30,7 +30,7 @@ def command(strict: bool, as_json: bool, **arguments: Any) -> None:
     from torchbisect.api.doctor import doctor
     from torchbisect.reports.diagnosis import show_diagnosis
 
-    diagnosis = showing(doctor, **arguments)
-    echo(diagnosis, show_diagnosis(diagnosis), as_json)
+    diagnosis = call_with_progress(doctor, **arguments)
+    print_result(diagnosis, show_diagnosis(diagnosis), as_json)
     if strict and not diagnosis.is_sound:
         sys.exit(MachineryError.exit_code)

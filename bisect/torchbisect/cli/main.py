@@ -1,11 +1,11 @@
-"""The `bisect` command."""
+"""The `bisect` command: it finds a subcommand, and turns whatever ends that early into a sentence and an exit code."""
 
 import importlib
 import signal
 import sys
 import traceback
 from itertools import pairwise, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -16,59 +16,84 @@ from torchbisect.readers.credentials import without_credentials
 from torchbisect.reports.text import printable
 
 _COMMANDS = ("run", "triage", "matrix", "analyze", "table", "publish", "build", "shell", "list", "doctor", "cache")
-_INTERRUPTED = 130
+_EXIT_INTERRUPTED = 130
 
 
-class _Commands(click.Group):
-    """Loads a command's module only when it is asked for, and turns our errors into one sentence."""
+class _EarlyEnd(NamedTuple):
+    """Why a subcommand ended without its result."""
+
+    sentence: str
+    exit_code: int
+
+
+class _LazyGroup(click.Group):
+    """The subcommands. Each one's module is imported only when it is asked for, which keeps `--help` quick."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
+        """Name the subcommands, the most used first."""
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        """Import one subcommand. Return None if there is no such name."""
         if cmd_name not in _COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"torchbisect.cli.{cmd_name}").command
         return command
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
+        """Run the program, on streams whose failure cannot stop it."""
         with tolerant_streams():
             return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
-        words = list(takewhile(lambda word: word != "--", ctx.args))
-        as_json = "--json" in words or "--format=json" in words or ("--format", "json") in pairwise(words)
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        """Run the subcommand. If it raises, say why, also as JSON where that was asked for, and exit."""
+        # Read before parsing, since a usage error must be given as JSON too.
+        wants_json = _asks_for_json(ctx.args)
+        # SIGTERM then cleans up as Ctrl-C does.
+        previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             return super().invoke(ctx)
         except click.exceptions.Exit:
             raise
-        except click.UsageError as error:
-            error.show()
-            sentence, code = error.format_message(), InputError.exit_code
-        except BisectError as error:
-            sentence, code = str(error), error.exit_code
-            click.echo(printable(f"Error: {sentence}"), err=True)
-        except KeyboardInterrupt:
-            sentence, code = "Interrupted. The same command resumes.", _INTERRUPTED
-            click.echo(sentence, err=True)
-        except OSError as error:
-            sentence, code = without_credentials(str(error)), BisectError.exit_code
-            click.echo(printable(f"Error: {sentence}"), err=True)
-        except Exception as error:
-            # Python and click would exit with 1, which here means that there is no boundary.
-            sentence = without_credentials(f"bisect itself failed, with {type(error).__name__}: {error}")
-            code = BisectError.exit_code
-            click.echo(printable(f"{without_credentials(traceback.format_exc())}Error: {sentence}"), err=True)
+        except (Exception, KeyboardInterrupt) as error:
+            end = _report(error)
         finally:
-            signal.signal(signal.SIGTERM, previous)
-        if as_json:
-            as_answer = ctx.invoked_subcommand in ("run", "analyze") and code != InputError.exit_code
-            click.echo(error_document(sentence, as_answer=as_answer))
-        sys.exit(code)
+            signal.signal(signal.SIGTERM, previous_handler)
+        if wants_json:
+            as_answer = ctx.invoked_subcommand in ("run", "analyze") and end.exit_code != InputError.exit_code
+            click.echo(error_document(end.sentence, as_answer=as_answer))
+        sys.exit(end.exit_code)
 
 
-@click.group(name="bisect", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+def _asks_for_json(arguments: list[str]) -> bool:
+    """Tell whether a subcommand's own arguments, those before `--`, ask for JSON."""
+    words = list(takewhile(lambda word: word != "--", arguments))
+    return "--json" in words or "--format=json" in words or ("--format", "json") in pairwise(words)
+
+
+def _report(error: BaseException) -> _EarlyEnd:
+    """Print the error that is being handled on standard error, and choose the exit code for it."""
+    if isinstance(error, click.UsageError):
+        error.show()
+        return _EarlyEnd(error.format_message(), InputError.exit_code)
+    if isinstance(error, KeyboardInterrupt):
+        sentence = "Interrupted. The same command resumes."
+        click.echo(sentence, err=True)
+        return _EarlyEnd(sentence, _EXIT_INTERRUPTED)
+    if isinstance(error, BisectError):
+        end = _EarlyEnd(str(error), error.exit_code)
+    elif isinstance(error, OSError):
+        end = _EarlyEnd(without_credentials(str(error)), BisectError.exit_code)
+    else:
+        # A bug of ours. Python would exit with 1, which here means that there is no boundary.
+        click.echo(printable(without_credentials(traceback.format_exc())), err=True, nl=False)
+        sentence = f"bisect itself failed, with {type(error).__name__}: {error}"
+        end = _EarlyEnd(without_credentials(sentence), BisectError.exit_code)
+    click.echo(printable(f"Error: {end.sentence}"), err=True)
+    return end
+
+
+@click.group(name="bisect", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="torchbisect", prog_name="bisect")
 def main() -> None:
     """Find the change of environment that broke a PyTorch script.

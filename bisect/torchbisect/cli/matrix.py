@@ -1,4 +1,4 @@
-"""`bisect matrix`."""
+"""The command line of `bisect matrix`."""
 
 import sys
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import click
 
 from torchbisect.cli import options
-from torchbisect.cli.answers import echo, showing
+from torchbisect.cli.answers import call_with_progress, print_result
 from torchbisect.model.options import MatrixOptions
 
 
 @click.command(
-    name="matrix", cls=options.taking_the_rest("command"), short_help="Run scenarios over a matrix of combinations."
+    name="matrix", cls=options.passing_the_rest_as("command"), short_help="Run scenarios over a matrix of combinations."
 )
 @click.argument("file", required=False, metavar="[FILE.toml] [-- COMMAND]", type=click.Path())
 @options.of(MatrixOptions)
@@ -27,6 +27,6 @@ def command(as_json: bool, **arguments: Any) -> None:
     """
     from torchbisect.api.matrix import matrix
 
-    result = showing(matrix, **arguments)
-    echo(result.json, result.text, as_json)
+    result = call_with_progress(matrix, **arguments)
+    print_result(result.json, result.text, as_json)
     sys.exit(0 if result.accepted else 1)

@@ -1,4 +1,4 @@
-"""Turns declared options into a command's own."""
+"""Turns declared options into click's, and prints them in sections."""
 
 import typing
 from collections.abc import Callable, Sequence
@@ -6,42 +6,102 @@ from typing import Any, TypeVar
 
 import click
 
-from torchbisect.model.options import Options
+from torchbisect.model.declarations import DeclaredOption, Options, Section, negated
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-_TYPES: dict[object, Any] = {float | None: float, int | None: click.IntRange(min=1)}
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def of(group: type[Options]) -> Callable[[_Command], _Command]:
-    def decorate(command: _Command) -> _Command:
-        for field, flag, option in reversed(list(group.declared())):
-            off, metavar = f"--no-{flag.removeprefix('--')}", option.metavar or ""
-            how: dict[str, Any] = {"metavar": metavar, "type": _TYPES.get(field.type)}
-            if field.type == bool | None:
-                flag, how = f"{flag}/{off}", {}
-            elif field.type is bool:
-                flag, how = off if field.default else flag, {"is_flag": True, "flag_value": not field.default}
-            elif typing.get_origin(field.type) is Sequence:
-                how["multiple"] = True
-            elif metavar.startswith("["):
-                how = {"type": click.Choice(metavar.strip("[]").split("|"))}
-            command = click.option(flag, field.name, default=field.default, help=option.help, **how)(command)
-        return command
+class SectionedOption(click.Option):
+    """An option that knows the heading under which `--help` lists it."""
+
+    def __init__(self, *arguments: Any, section: Section, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.section = section
+
+
+class SectionedCommand(click.Command):
+    """A command whose `--help` lists its options under headings."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Write each heading with its options."""
+        sections = options_by_section(self)
+        help_option = self.get_help_option(ctx)
+        if help_option:
+            sections.setdefault(Section.OUTPUT, []).append(help_option)
+        for section, options in sections.items():
+            records = [option.get_help_record(ctx) for option in options]
+            with formatter.section(section):
+                formatter.write_dl([record for record in records if record])
+
+
+def options_by_section(command: click.Command) -> dict[Section, list[click.Option]]:
+    """Group a command's options by heading, in the order of the headings."""
+    sections: dict[Section, list[click.Option]] = {section: [] for section in Section}
+    for parameter in command.params:
+        if isinstance(parameter, SectionedOption):
+            sections[parameter.section].append(parameter)
+        elif isinstance(parameter, click.Option):
+            sections[Section.GENERAL].append(parameter)
+    return {section: options for section, options in sections.items() if options}
+
+
+def passing_the_rest_as(name: str) -> type[click.Command]:
+    """Make a command class that passes the words after `--` to its function, as the argument `name`.
+
+    click drops the `--`, so it could not tell `bisect run -- pytest` from `bisect run pytest`.
+    """
+
+    class CommandWithRest(SectionedCommand):
+        """A command whose own arguments end at `--`."""
+
+        def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+            """Parse the words before `--`, and keep the others as they are."""
+            cut = args.index("--") if "--" in args else len(args)
+            unparsed = super().parse_args(ctx, args[:cut])
+            ctx.params[name] = args[cut + 1 :]
+            return unparsed
+
+    return CommandWithRest
+
+
+def of(group: type[Options]) -> Callable[[_Function], _Function]:
+    """Make a decorator that gives a command every option of `group`."""
+
+    def decorate(function: _Function) -> _Function:
+        # Decorators apply from the bottom up.
+        for declared in reversed(list(group.declared())):
+            function = _click_option(declared)(function)
+        return function
 
     return decorate
 
 
-def taking_the_rest(name: str) -> type[click.Command]:
-    """A command that passes what follows `--` as `name`. Only its place tells it from the optional argument."""
+def _click_option(declared: DeclaredOption) -> Callable[[_Function], _Function]:
+    """Make click's decorator for one option. The field's annotation decides what kind it is."""
+    field, flag, option = declared
+    settings: dict[str, Any] = {"default": field.default, "help": option.help, "metavar": option.metavar}
+    if field.type == bool | None:
+        flag = f"{flag}/{negated(flag)}"
+    elif field.type is bool:
+        settings.update(is_flag=True, flag_value=not field.default)
+        if field.default:
+            flag = negated(flag)
+    elif field.type == int | None:
+        settings["type"] = click.IntRange(min=1)
+    elif field.type == float | None:
+        settings["type"] = float
+    elif typing.get_origin(field.type) is Sequence:
+        settings["multiple"] = True
+    elif option.metavar and option.metavar.startswith("["):
+        settings["type"] = click.Choice(option.metavar.strip("[]").split("|"))
+    return click.option(flag, field.name, cls=SectionedOption, section=option.section, **settings)
 
-    class Command(click.Command):
-        def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-            cut = args.index("--") if "--" in args else len(args)
-            rest = super().parse_args(ctx, args[:cut])
-            ctx.params[name] = args[cut + 1 :]
-            return rest
 
-    return Command
-
-
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output.")
+as_json = click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print JSON, and nothing else, on standard output.",
+    cls=SectionedOption,
+    section=Section.OUTPUT,
+)

@@ -1,4 +1,4 @@
-"""`bisect publish`."""
+"""The command line of `bisect publish`."""
 
 import click
 

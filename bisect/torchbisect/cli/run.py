@@ -1,24 +1,27 @@
-"""`bisect run`."""
+"""The command line of `bisect run`."""
 
 from typing import Any
 
 import click
 
 from torchbisect.cli import options
-from torchbisect.cli.answers import finish, showing
+from torchbisect.cli.answers import call_with_progress, exit_with_answer
 from torchbisect.model.options import RunOptions
 
 
-@click.command("run", cls=options.taking_the_rest("arguments"))
+@click.command("run", cls=options.passing_the_rest_as("arguments"))
 @click.argument("scenario", required=False, metavar="[SCENARIO] [-- ARGS]", type=click.Path())
 @options.of(RunOptions)
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
     """Find the first failing combination, then explain it.
 
-    The scenario passes with exit 0, and says "cannot test here" with 125. A SPEC is a release (2.4.1), a combination
-    (torch=2.4.1,cudnn=9.1), env:PATH, a day (2025-01-15), git:REV, or a file: a lock, environment.yml, or the output of
-    pip freeze, conda list or collect_env.
+    SCENARIO is a script or a notebook; without one, ARGS is a command. It passes with exit 0, and says "cannot test
+    here" with 125. One run of it is a trial.
+
+    A SPEC is a torch release (2.4.1), a combination (torch=2.4.1,cudnn=9.1), your own environment (env:PATH), a day
+    (2025-01-15), a commit's lock file (git:REV), or a file: a lock, environment.yml, or the output of pip freeze,
+    conda list or collect_env.
 
     \b
     Examples:
@@ -32,4 +35,4 @@ def command(as_json: bool, **arguments: Any) -> None:
     """
     from torchbisect.api.run import run
 
-    finish(showing(run, **arguments), as_json)
+    exit_with_answer(call_with_progress(run, **arguments), as_json)

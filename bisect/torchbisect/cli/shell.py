@@ -1,4 +1,4 @@
-"""`bisect shell`."""
+"""The command line of `bisect shell`."""
 
 import sys
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from torchbisect.cli import options
-from torchbisect.cli.answers import showing
+from torchbisect.cli.answers import call_with_progress
 from torchbisect.model.options import ShellOptions
 
 
-@click.command("shell")
+@click.command("shell", cls=options.SectionedCommand)
 @click.argument("spec")
 @click.argument("command", nargs=-1)
 @options.of(ShellOptions)
@@ -25,4 +25,4 @@ def command(**arguments: Any) -> None:
     """
     from torchbisect.api.shell import shell
 
-    sys.exit(showing(shell, **arguments))
+    sys.exit(call_with_progress(shell, **arguments))

@@ -9,13 +9,17 @@ from typing import Any, TextIO
 
 from torchbisect.model.errors import MachineryError
 
+_STDOUT = 1
+_STDERR = 2
 
-class _Descriptor(io.FileIO):
-    """Drops what is written after the first error, and keeps the error."""
+
+class _TolerantFile(io.FileIO):
+    """A file that never raises on writing: it keeps its first error, and drops whatever is written after that."""
 
     error: OSError | None = None
 
     def write(self, data: Any, /) -> int:
+        """Write the data, or pretend to have."""
         if self.error is None:
             try:
                 return super().write(data)
@@ -26,26 +30,41 @@ class _Descriptor(io.FileIO):
 
 @contextmanager
 def tolerant_streams() -> Iterator[None]:
-    """Exits with 3 if standard output could not be written, unless its reader had closed it."""
-    before = sys.stdout, sys.stderr
-    if before != (sys.__stdout__, sys.__stderr__):
+    """Replace standard output and error with streams that never raise.
+
+    If output was lost, as to a full disk, the program exits with 3 at the end. A reader that closed the pipe, as `head`
+    does, is no loss.
+    """
+    if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
+        # A caller has redirected them to something that may have no descriptor.
         yield
         return
-    # Otherwise the next file to be opened, perhaps the log, would take a closed stream's number.
-    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(spare, True)
-    os.close(spare)
-    output, errors = (_Descriptor(number, "w", closefd=False) for number in (1, 2))
-    sys.stdout, sys.stderr = ours = _text(output, before[0]), _text(errors, before[1])
+    _fill_closed_descriptors()
+    output_file = _TolerantFile(_STDOUT, "w", closefd=False)
+    output = _text_stream(output_file, like=sys.stdout)
+    errors = _text_stream(_TolerantFile(_STDERR, "w", closefd=False), like=sys.stderr)
+    sys.stdout = output
+    sys.stderr = errors
     try:
         yield
     finally:
-        ours[0].flush()
-        if output.error and not isinstance(output.error, BrokenPipeError):
-            print(f"Error: Cannot write to standard output: {output.error.strerror}.", file=ours[1])
+        output.flush()
+        if output_file.error and not isinstance(output_file.error, BrokenPipeError):
+            print(f"Error: Cannot write to standard output: {output_file.error.strerror}.", file=errors)
             sys.exit(MachineryError.exit_code)
 
 
-def _text(descriptor: _Descriptor, like: TextIO | None) -> TextIO:
+def _fill_closed_descriptors() -> None:
+    """Open /dev/null on each standard descriptor that is closed. Otherwise the log might get its number."""
+    while True:
+        descriptor = os.open(os.devnull, os.O_RDWR)
+        if descriptor > _STDERR:
+            os.close(descriptor)
+            return
+        os.set_inheritable(descriptor, True)
+
+
+def _text_stream(file: _TolerantFile, like: TextIO | None) -> TextIO:
+    """Wrap a file for text, in the encoding of the stream that it replaces."""
     encoding = like.encoding if like else "utf-8"
-    return io.TextIOWrapper(io.BufferedWriter(descriptor), encoding, "backslashreplace", line_buffering=True)
+    return io.TextIOWrapper(io.BufferedWriter(file), encoding, "backslashreplace", line_buffering=True)

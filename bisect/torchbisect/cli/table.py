@@ -1,4 +1,4 @@
-"""`bisect table`."""
+"""The command line of `bisect table`."""
 
 import click
 

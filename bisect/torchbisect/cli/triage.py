@@ -1,4 +1,4 @@
-"""`bisect triage`."""
+"""The command line of `bisect triage`."""
 
 import sys
 from typing import Any
@@ -6,15 +6,15 @@ from typing import Any
 import click
 
 from torchbisect.cli import options
-from torchbisect.cli.answers import echo, showing
+from torchbisect.cli.answers import call_with_progress, print_result
 from torchbisect.model.options import TriageOptions
 
 
-@click.command(name="triage")
+@click.command("triage", cls=options.SectionedCommand)
 @click.argument("report")
 @options.of(TriageOptions)
 @options.as_json
-def command(report: str, as_json: bool, **given: Any) -> None:
+def command(report: str, as_json: bool, **arguments: Any) -> None:
     """Read a bug report, check it, and draft a reply in Markdown.
 
     REPORT is a text file, or - for standard input.
@@ -27,6 +27,6 @@ def command(report: str, as_json: bool, **given: Any) -> None:
     """
     from torchbisect.api.triage import triage
 
-    result = showing(triage, report=report, **given)
-    echo(result.json, result.reply.rstrip(), as_json)
+    result = call_with_progress(triage, report=report, **arguments)
+    print_result(result.json, result.reply.rstrip(), as_json)
     sys.exit(result.exit_code)

@@ -1,6 +1,6 @@
-"""One value on each axis."""
+"""A combination: one value on each axis along which a search can move."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from enum import StrEnum
 from pathlib import Path
 
@@ -11,6 +11,8 @@ AXES = ("torch", "source", "cuda", "cudnn", "python", "gpu")
 """The built-in axes. Any other axis is a package, under its canonical name."""
 
 UNORDERED = ("source", "gpu")
+"""The axes whose values are not older or newer than one another."""
+
 NVIDIA_AXES = ("cuda", "cudnn")
 
 MODIFIERS = ("dated", "date", "from-conda")
@@ -23,6 +25,8 @@ ENV_PREFIX = "env:"
 
 
 class Source(StrEnum):
+    """Whose build of torch is installed."""
+
     PIP = "pip"
     CONDA = "conda"
 
@@ -58,33 +62,54 @@ class Combination(Struct, frozen=True, omit_defaults=True, cache_hash=True):
         return Path(self.torch.removeprefix(ENV_PREFIX)) if self.torch.startswith(ENV_PREFIX) else None
 
     def value(self, axis: str) -> str | None:
-        found = getattr(self, axis) if axis in AXES else dict(self.packages).get(axis)
-        return None if found is None else str(found)
+        """Return the value on a built-in axis or a package's pin, or None if it is left open."""
+        if axis not in AXES:
+            return dict(self.packages).get(axis)
+        value = getattr(self, axis)
+        return None if value is None else str(value)
 
     def values(self) -> dict[str, str]:
-        """Every axis that has a value."""
-        return {axis: value for axis in AXES if (value := self.value(axis))} | dict(self.packages)
+        """Return every axis that has a value, with that value: the built-in axes, then the packages."""
+        return dict(self._values_on(AXES)) | dict(self.packages)
 
     def libraries(self) -> list[tuple[str, str]]:
-        """Those of NVIDIA's axes that have a value, each with it."""
-        return [(axis, value) for axis in NVIDIA_AXES if (value := self.value(axis))]
+        """Return the CUDA runtime and cuDNN that it asks for, as (axis, value) pairs."""
+        return self._values_on(NVIDIA_AXES)
+
+    def _values_on(self, axes: Iterable[str]) -> list[tuple[str, str]]:
+        pairs = []
+        for axis in axes:
+            value = self.value(axis)
+            if value:
+                pairs.append((axis, value))
+        return pairs
 
     def at(self, axis: str, value: str | None) -> "Combination":
-        """This combination with one axis moved. None gives the axis back to torch."""
+        """Return a copy with another value on one axis. None leaves the axis to what torch ships with."""
         if axis == "source":
             return replace(self, source=Source(value or Source.PIP))
         if axis in AXES:
             return replace(self, **{axis: value})
-        packages = dict(self.packages) | {axis: value}
-        return replace(self, packages=tuple(sorted((name, pin) for name, pin in packages.items() if pin is not None)))
+        pins = dict(self.packages)
+        if value is None:
+            pins.pop(axis, None)
+        else:
+            pins[axis] = value
+        return replace(self, packages=tuple(sorted(pins.items())))
 
     def yielding(self, names: Collection[str]) -> "Combination":
-        """With these of its pins only preferred."""
-        firm = tuple(pin for pin in self.packages if pin[0] not in names)
-        preferred = (pin for pin in self.packages if pin[0] in names and pin[1] != ABSENT)
-        return replace(self, packages=firm, preferred=tuple(sorted((*self.preferred, *preferred))))
+        """Return a copy in which these pins give way if another package needs another version."""
+        firm = []
+        preferred = list(self.preferred)
+        for name, version in self.packages:
+            if name not in names:
+                firm.append((name, version))
+            elif version != ABSENT:
+                preferred.append((name, version))
+        return replace(self, packages=tuple(firm), preferred=tuple(sorted(preferred)))
 
     def takes_wheel(self, name: str) -> bool:
+        """Tell whether a package is installed from a wheel, rather than by conda."""
         return self.source is Source.PIP or bool(self.from_conda and name not in self.from_conda)
 
     def spec(self) -> str:
@@ -92,7 +117,10 @@ class Combination(Struct, frozen=True, omit_defaults=True, cache_hash=True):
         values = {"torch": ABSENT} | self.values() | dict(self.preferred)
         if self.source is Source.PIP:
             del values["source"]
-        values |= {"dated": "yes"} if self.dated else {}
-        values |= {"from-conda": "+".join(self.from_conda)} if self.from_conda else {}
-        pairs = ",".join(f"{axis}={value}" for axis, value in values.items())
-        return values["torch"] if values.keys() == {"torch"} else pairs
+        if self.dated:
+            values["dated"] = "yes"
+        if self.from_conda:
+            values["from-conda"] = "+".join(self.from_conda)
+        if values.keys() == {"torch"}:
+            return values["torch"]
+        return ",".join(f"{axis}={value}" for axis, value in values.items())

@@ -8,7 +8,7 @@ from torchbisect.model.lock import Lock
 
 @dataclass(frozen=True)
 class Environment:
-    """Every path is the same on the host and in a container."""
+    """A lock's packages, installed and ready to run. Every path is the same on the host and in a sandbox."""
 
     lock: Lock
     prefix: Path

@@ -35,12 +35,13 @@ class UnbuildableError(BisectError):
     exit_code = 2
 
     def __init__(self, reason: str, rule: str = "") -> None:
-        """`rule` names the kind of obstacle: `driver`, `architecture`, `static-cudnn`, `metadata`, `conflict` ..."""
+        """Give the reason as a sentence, and as `rule` its kind, such as `driver`, `architecture` or `conflict`."""
         super().__init__(reason)
         self.rule = rule
 
 
 def disk_full(store: Path) -> MachineryError:
+    """Make the error for a store whose disk has no room left."""
     return MachineryError(
         f"The disk of {store} is full. Free some space (`bisect cache prune`), "
         "or set BISECT_CACHE to a folder on another disk."
@@ -48,6 +49,6 @@ def disk_full(store: Path) -> MachineryError:
 
 
 def hint(word: str, known: Collection[str], opening: str) -> str:
-    """For a word that is not known: the nearest that is, else `opening` and all of them."""
+    """Help with a mistyped word: suggest the nearest known one, or else list them all after `opening`."""
     nearest = difflib.get_close_matches(word.lower(), known, n=1)
     return f"Did you mean {nearest[0]}?" if nearest else f"{opening} {', '.join(known)}."

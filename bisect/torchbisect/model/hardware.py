@@ -4,9 +4,11 @@ from msgspec import Struct
 
 
 class Gpu(Struct, frozen=True, omit_defaults=True):
+    """One NVIDIA card, and the version of its driver."""
+
     name: str
     capability: str
-    """Such as `8.6`."""
+    """Its compute capability, such as `8.6`."""
     driver: str
     index: int = 0
     uuid: str = ""
@@ -14,7 +16,7 @@ class Gpu(Struct, frozen=True, omit_defaults=True):
 
 
 class Hardware(Struct, frozen=True, omit_defaults=True):
-    """Observations are reused only on equal hardware."""
+    """The processor and the GPU that a trial ran on. Observations are reused only on equal hardware."""
 
     cpu: str = ""
     gpu: Gpu | None = None

@@ -9,6 +9,8 @@ from torchbisect.model.digest import digest
 
 
 class Kind(StrEnum):
+    """What sort of file a locked package is."""
+
     WHEEL = "wheel"
     CONDA = "conda"
     EXISTING = "existing"
@@ -50,8 +52,9 @@ class Package(Struct, frozen=True, omit_defaults=True):
 
 
 class Lock(Struct, frozen=True, omit_defaults=True):
-    """The axis values are the ones that a trial must attest: `2.5.1`, `3.11`, `12.4.127`, `9.1.0.70`.
+    """The exact files that a combination resolves to.
 
+    Its axis values are what a trial must be seen to load: `2.5.1`, `3.11`, `12.4.127`, `9.1.0.70`.
     `cuda` and `cudnn` are None for a build without them, and where nothing short of running it can tell.
     `torch` is empty if the combination's is.
     """
@@ -72,34 +75,47 @@ class Lock(Struct, frozen=True, omit_defaults=True):
 
     @property
     def id(self) -> str:
+        """A digest of what is installed. It names the environment in the store, and the lock in a log."""
         files = sorted((package.name, package.version, package.build, package.sha256) for package in self.packages)
-        # Logs and stores hold ids that were made without `members`.
-        return digest(files, self.existing, self.lean, *[self.members] * (self.members is not Members.ALL))
+        if self.members is Members.ALL:
+            # Logs and stores hold ids that were made without `members`.
+            return digest(files, self.existing, self.lean)
+        return digest(files, self.existing, self.lean, self.members)
 
     @property
     def label(self) -> str:
-        """A few words for progress. They tell apart one torch under two CUDA runtimes or cuDNNs."""
+        """Its name in progress messages, such as `torch 2.5.1 (pip, CUDA 12.4.127, cuDNN 9.1.0.70)`."""
         if not self.torch:
             return f"Python {self.python} ({self.source})" if self.python else "tools"
-        libraries = [f"{name} {value}" for name, value in (("CUDA", self.cuda), ("cuDNN", self.cudnn)) if value]
-        return f"torch {self.torch} ({', '.join([self.source, *(['lean'] if self.lean else libraries)])})"
+        details = [str(self.source)]
+        if self.lean:
+            details.append("lean")
+        else:
+            details += [f"{name} {value}" for name, value in (("CUDA", self.cuda), ("cuDNN", self.cudnn)) if value]
+        return f"torch {self.torch} ({', '.join(details)})"
 
     @property
     def title(self) -> str:
-        if self.torch and not self.existing:
-            return f"torch {self.torch} ({self.source}{', lean' * self.lean})"
-        return f"env:{self.existing}" if self.existing else self.label
+        """Its name in the list of the store's contents: `label` without NVIDIA's libraries, or `env:PATH`."""
+        if self.existing:
+            return f"env:{self.existing}"
+        if self.torch and not self.lean:
+            return f"torch {self.torch} ({self.source})"
+        return self.label
 
     def library(self, axis: str) -> str | None:
-        """Its value on `cuda` or `cudnn`."""
+        """Return its value on the axis `cuda` or `cudnn`."""
         return self.cuda if axis == "cuda" else self.cudnn
 
     def version(self, name: str) -> str | None:
         """The version of a package, leaving out those that only serve the interpreter."""
-        return next((p.version for p in self.packages if p.name == name and p.axis != "python"), None)
+        for package in self.packages:
+            if package.name == name and package.axis != "python":
+                return package.version
+        return None
 
     def canonical_version(self, name: str) -> str | None:
-        """As `version`, given a canonical name: conda's own names are not canonical."""
+        """The version of a package, by its canonical name. conda spells some names with `_` or `.` for `-`."""
         return self.version(name) or self.version(name.replace("-", "_")) or self.version(name.replace("-", "."))
 
 

@@ -1,308 +1,474 @@
 """The commands' options, each declared once.
 
-From these fields come the command line, the public functions' keywords, a script's own block, a trial's identity, and
-the command that repeats a search. A field of `Sandbox` reaches every runtime by itself.
+From these fields come the command line and its help, the reference in the manual, the public functions' keywords, a
+script's own block, a trial's identity, and the command that repeats a search. A field of `Sandbox` reaches every
+runtime by itself.
 """
 
 import dataclasses
 import os
 import re
-import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
+from torchbisect.model.declarations import Harm, Options, Section, option
 from torchbisect.model.errors import InputError
 from torchbisect.model.lock import Indexes
 from torchbisect.model.progress import Progress
 
-_Value = TypeVar("_Value")
-_Group = TypeVar("_Group", bound="Options")
 _Path = str | os.PathLike[str]
 
-LOOSENS = "loosen the sandbox"
-CHOOSES_AN_INDEX = "choose an index"
-NAMES_A_PATH = "name a path on this machine"
-USES_THE_MACHINE = "decide how this machine is used"
+LOOSENS, CHOOSES_AN_INDEX, NAMES_A_PATH, USES_THE_MACHINE = Harm
 
-
-_SETTING = re.compile(
-    r"(?i)(?!\w*(?:token|key|secret|pass|auth|cred|pin\b))(?:\w+=(?:\d{1,3}|true|false|on|off)|"
-    r"(?:omp|mkl|openblas|aten|onednn|dnnl|cuda|cublas|cudnn|nvidia|nccl|torch|pytorch|xla|jax)\w*=[\w:,.=+-]{0,60})"
+# A variable whose value may be printed, such as `DEBUG=1` or `CUBLAS_WORKSPACE_CONFIG=:4096:8`.
+_HARMLESS_SETTING = re.compile(
+    r"""
+    (?!\w*(?:token|key|secret|pass|auth|cred|pin\b))   # Its name does not suggest a secret, and either
+    (?:
+        \w+=(?:\d{1,3}|true|false|on|off)              # its value is too short to be one, or
+      | (?:omp|mkl|openblas|aten|onednn|dnnl|cuda|cublas|cudnn|nvidia|nccl|torch|pytorch|xla|jax)
+        \w*=[\w:,.=+-]{0,60}                           # it configures a numerical library.
+    )
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
 
 
 def nearby(path: _Path) -> str:
-    """A path as it can be typed here. One near the working folder is relative, which names no user."""
+    """Spell a path for a message or a command: relative if it lies near the working folder, so it names no user."""
     absolute = Path(os.path.abspath(os.path.expanduser(path)))
-    near = [folder for folder in (Path.cwd().parent, Path.home()) if folder.name]
-    return (
-        os.path.relpath(absolute) if not os.path.isabs(path) or any(map(absolute.is_relative_to, near)) else str(path)
-    )
+    near_folders = [folder for folder in (Path.cwd().parent, Path.home()) if folder.name]
+    if not os.path.isabs(path) or any(absolute.is_relative_to(folder) for folder in near_folders):
+        return os.path.relpath(absolute)
+    return str(path)
 
 
-def _harmless(pair: str) -> str:
-    """A value that may be a secret is left to the shell."""
-    return pair if _SETTING.fullmatch(pair) else pair.partition("=")[0]
+def _shown_variable(pair: str) -> str:
+    """Show `KEY=VALUE` whole if it is a harmless setting. Otherwise show `KEY`, which takes the shell's value."""
+    return pair if _HARMLESS_SETTING.fullmatch(pair) else pair.partition("=")[0]
 
 
-def _repository(text: str) -> str:
-    return nearby(text) if os.path.isdir(text) else _without_login(text)
+def _shown_repository(repository: str) -> str:
+    return nearby(repository) if os.path.isdir(repository) else _without_login(repository)
 
 
 def _without_login(text: str) -> str:
     return re.sub(r"(?<=://)(?!git@)[^/\s]*@", "", text)
 
 
-@dataclass(frozen=True)
-class Option:
-    help: str
-    metavar: str | None = None
-    """`a|b` in brackets limits the values to those."""
-    flag: str = ""
-    """If it is not the field's name."""
-    script: str = ""
-    """The kind of value that a script's own block may give it, as `readers/script/inline.py` names them."""
-    harm: str = USES_THE_MACHINE
-    """Otherwise, what a script could do with it."""
-    shown: Callable[[Any], str] | None = str
-    """A value in the command that repeats a search, less any address or secret. None leaves the option out."""
+def _shown_index(index: str) -> str:
+    return index if index == "pytorch" else "URL"
 
 
-def option(default: _Value, help: str, metavar: str | None = None, **more: Any) -> _Value:
-    return field(default=default, metadata={"option": Option(help, metavar, **more)})
+def _shown_channel(channel: str) -> str:
+    return "URL" if "/" in channel else channel
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    def __post_init__(self) -> None:
-        # Type checkers let one string pass for a list, and `packages="six"` would install `s`.
-        for one in dataclasses.fields(self):
-            if typing.get_origin(one.type) is Sequence and isinstance(
-                getattr(self, one.name), str | bytes | os.PathLike
-            ):
-                raise InputError(f"`{one.name}` takes a list, also for one value.")
-
-    @classmethod
-    def declared(cls) -> Iterator[tuple["dataclasses.Field[Any]", str, Option]]:
-        """Each field with its flag, the command's own first."""
-        for name in dict.fromkeys(name for group in cls.__mro__ for name in vars(group).get("__annotations__", ())):
-            if found := (one := cls.__dataclass_fields__[name]).metadata.get("option"):
-                yield one, found.flag or f"--{name.replace('_', '-')}", found
-
-    def given(self) -> dict[str, Any]:
-        """The options that differ from their defaults."""
-        values = ((one, getattr(self, one.name)) for one, _, _ in self.declared())
-        return {one.name: value for one, value in values if (() if value == [] else value) != one.default}
-
-    def only(self, group: type[_Group]) -> _Group:
-        """Those that `group` has too."""
-        return group(**{one.name: vars(self)[one.name] for one in dataclasses.fields(group) if one.name in vars(self)})
-
-    def words(self, *left_out: str) -> Iterator[str]:
-        """As they would be typed."""
-        given = self.given()
-        for one, flag, declared in self.declared():
-            if one.name not in given or one.name in left_out or not declared.shown:
-                continue
-            if isinstance(value := given[one.name], bool):
-                yield flag if value else f"--no-{flag.removeprefix('--')}"
-            else:
-                for each in value if isinstance(value, tuple | list) else [value]:
-                    yield from (flag, f"{each:g}" if isinstance(each, float) else declared.shown(each))
+def _shown_image(image: str) -> str:
+    """Hide an image's name if it starts with a registry's address, such as `registry.example:5000/base`."""
+    return "IMAGE" if re.match(r"[^/]*[.:][^/]*/", image) else image
 
 
 @dataclass(frozen=True, kw_only=True)
 class IndexOptions(Options):
+    """Where packages come from, and where progress is told."""
+
     index: Sequence[str] = option(
         (),
-        "Another package index; `pytorch` for PyTorch's own.",
+        "Also take packages from this index. `pytorch` means PyTorch's own indexes.",
         "URL",
-        harm=CHOOSES_AN_INDEX,
-        shown=lambda index: index if index == "pytorch" else "URL",
+        Section.INDEXES,
+        harm=Harm.CHOOSES_INDEX,
+        shown=_shown_index,
     )
     channel: Sequence[str] = option(
         (),
-        "A conda channel.  [default: conda-forge]",
+        "Take conda packages from this channel. Default: conda-forge.",
         "NAME",
-        harm=CHOOSES_AN_INDEX,
-        shown=lambda channel: "URL" if "/" in channel else channel,
+        Section.INDEXES,
+        harm=Harm.CHOOSES_INDEX,
+        shown=_shown_channel,
     )
-    find_links: Sequence[str] = option((), "A folder of wheels.", "DIR", harm=CHOOSES_AN_INDEX, shown=nearby)
-    offline: bool = option(False, "Use only what is cached or in a local folder.", harm=CHOOSES_AN_INDEX)
+    find_links: Sequence[str] = option(
+        (), "Also take wheels from this folder.", "DIR", Section.INDEXES, harm=Harm.CHOOSES_INDEX, shown=nearby
+    )
+    offline: bool = option(
+        False,
+        "Download nothing: use only what is cached or in a local folder.",
+        section=Section.INDEXES,
+        harm=Harm.CHOOSES_INDEX,
+    )
     progress: Progress | None = None
 
     @property
     def indexes(self) -> Indexes:
+        """These options as the value that the catalog takes."""
         return Indexes(tuple(self.index), tuple(self.channel), tuple(self.find_links), self.offline)
 
 
 @dataclass(frozen=True, kw_only=True)
 class PackageOptions(Options):
+    """What is installed beside torch, and for which device."""
+
     packages: Sequence[str] = option(
-        (), "Another package, or `.[test]`.", "PKG", flag="--with", script="packages", shown=_without_login
+        (),
+        "Install this in every environment: einops, 'numpy<2', or a project such as '.[test]'. "
+        "With a range, as in 'numpy==1.24..2.1', its releases are searched.",
+        "PKG",
+        Section.PACKAGES,
+        flag="--with",
+        script="packages",
+        shown=_without_login,
     )
-    requirements: Sequence[str] = option((), "A requirements file.", "FILE", flag="-r", harm=NAMES_A_PATH, shown=nearby)
-    device: str = option("auto", "What to run on.", "auto|cpu|cuda[:0,1]")
+    requirements: Sequence[str] = option(
+        (),
+        "Install this requirements file in every environment.",
+        "FILE",
+        Section.PACKAGES,
+        flag="-r",
+        harm=Harm.NAMES_PATH,
+        shown=nearby,
+    )
+    device: str = option(
+        "auto",
+        "Use the CPU, or these GPUs. Default: a GPU if the machine has one.",
+        "auto|cpu|cuda[:0,1]",
+        Section.SANDBOX,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageOptions(Options):
+    """What a Docker image starts from."""
+
     base_image: str | None = option(
         None,
-        "Your own base image.",
+        "Start from this Docker image, for example to have a system library. Default: a small one made here.",
         "NAME",
-        harm=LOOSENS,
-        shown=lambda image: "IMAGE" if re.match(r"[^/]*[.:][^/]*/", image) else image,
+        Section.SANDBOX,
+        harm=Harm.LOOSENS_SANDBOX,
+        shown=_shown_image,
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sandbox(ImageOptions):
-    """What the command line opened for trials. Variables may hold secrets: never logged."""
+    """What the command line lets trials reach. It is never logged, since the variables may hold secrets."""
 
     variables: Sequence[str] = option(
-        (), "A variable for every trial.", "KEY=VALUE", flag="-e", harm=LOOSENS, shown=_harmless
+        (),
+        "Set an environment variable in every trial. KEY alone passes on this shell's value.",
+        "KEY=VALUE",
+        Section.SANDBOX,
+        flag="-e",
+        harm=Harm.LOOSENS_SANDBOX,
+        shown=_shown_variable,
     )
-    mount: Sequence[str] = option((), "A folder that trials may read.", "PATH", harm=LOOSENS, shown=nearby)
-    network: bool = option(False, "Give trials the network, and keep model caches between them.", harm=LOOSENS)
-    bake: bool = option(False, "Put the packages into the images' layers.", harm=LOOSENS)
-    compiler: bool = option(False, "Give every trial a C++ compiler, where the need is not detected.")
+    mount: Sequence[str] = option(
+        (),
+        "Let trials read this file or folder, besides the scenario's own folder.",
+        "PATH",
+        Section.SANDBOX,
+        harm=Harm.LOOSENS_SANDBOX,
+        shown=nearby,
+    )
+    network: bool = option(False, "Let trials use the network.", section=Section.SANDBOX, harm=Harm.LOOSENS_SANDBOX)
+    bake: bool = option(
+        False,
+        "Copy the packages into each Docker image, rather than mount them. It is slower.",
+        section=Section.SANDBOX,
+        harm=Harm.LOOSENS_SANDBOX,
+    )
+    compiler: bool = option(
+        False,
+        "Give every trial a C++ compiler. A script that visibly compiles gets one without this.",
+        section=Section.SANDBOX,
+    )
 
     def settled(self) -> "Sandbox":
-        """With the shell's values and absolute paths, so that it means the same on another machine."""
-        variables, mounts = tuple(map(_variable, self.variables)), tuple(map(_mount, self.mount))
+        """Return a checked copy that means the same on another machine: the shell's values, and absolute paths."""
+        variables = tuple(_with_shell_value(variable) for variable in self.variables)
+        mounts = tuple(_existing_absolute_path(mount) for mount in self.mount)
         return dataclasses.replace(self.only(Sandbox), variables=variables, mount=mounts)
 
     @property
     def environment(self) -> list[tuple[str, str]]:
-        return [(key, value) for key, _, value in (pair.partition("=") for pair in self.variables)]
+        """The variables of `-e`, as names and values."""
+        pairs = []
+        for variable in self.variables:
+            name, _, value = variable.partition("=")
+            pairs.append((name, value))
+        return pairs
 
     @property
     def identity(self) -> dict[str, object]:
-        """Logs hold ids that were made of these five, in this order. Any other counts once it is given."""
-        first = {"variables": self.environment, "mounts": self.mount, "network": self.network}
-        first |= {"base_image": self.base_image, "bake": self.bake}
-        return first | {name: value for name, value in self.given().items() if name not in {*first, "mount"}}
+        """The values that go into a scenario's id, so that a trial is not reused under other ones."""
+        # Stored logs hold ids that were made of these five, in this order. Any other counts only when it is given.
+        identity: dict[str, object] = {
+            "variables": self.environment,
+            "mounts": self.mount,
+            "network": self.network,
+            "base_image": self.base_image,
+            "bake": self.bake,
+        }
+        for name, value in self.given().items():
+            if name not in identity and name != "mount":
+                identity[name] = value
+        return identity
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrialOptions(PackageOptions, IndexOptions, Sandbox):
-    """What gives a trial its environment, as `bisect shell` takes it too."""
+    """Everything that gives a trial its environment. `bisect shell` takes these too."""
 
-    switch: Sequence[str] = option((), "A switch for every trial, such as cudnn-off.", "NAME", script="switches")
-    backend: str = option("auto", "Where to run.", "[auto|docker|local]", harm=LOOSENS)
+    switch: Sequence[str] = option(
+        (),
+        "Apply a run-time setting to every trial, such as cudnn-off or tf32-off.",
+        "NAME",
+        Section.SANDBOX,
+        script="switches",
+    )
+    backend: str = option(
+        "auto",
+        "Where trials run; `local` is no sandbox. A comma list is tried in order. "
+        "Default: the first sandbox that works here.",
+        "auto|docker|bubblewrap|apptainer|local",
+        Section.SANDBOX,
+        harm=Harm.LOOSENS_SANDBOX,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class SearchOptions(TrialOptions):
+    """What `bisect run` and `bisect matrix` share."""
+
     torch: str | None = option(
-        None, "2.5.1, 2.1..2.6, '>=2.1,<2.7', a comma list, all, or env:PATH.", "RANGE|SPEC", script="torch"
+        None,
+        "torch releases to try: 2.5.1, 2.1..2.6, '>=2.1,<2.7', a comma list or all. "
+        "env:PATH uses the torch of your own environment.",
+        "RANGE|SPEC",
+        Section.VERSIONS,
+        script="torch",
     )
-    cuda: str | None = option(None, "Limit or open the CUDA axis; `all` opens it whole.", "RANGE", script="range")
-    cudnn: str | None = option(None, "Limit or open the cuDNN axis.", "RANGE", script="range")
-    python: str | None = option(None, "Limit or open the Python axis.", "RANGE", script="range")
-    source: str | None = option(None, "Where torch comes from.  [default: pip]", "pip,conda", script="range")
-    timeout: float | None = option(None, "The limit for one trial.  [default: 300]", "SECONDS", script="number")
-    jobs: int | None = option(None, "How many trials run at once.", "N", shown=None)
+    cuda: str | None = option(
+        None,
+        "CUDA runtimes to try: 12.4, 12.1..12.6 or all. Default: the one that each torch ships with.",
+        "RANGE",
+        Section.VERSIONS,
+        script="range",
+    )
+    cudnn: str | None = option(
+        None,
+        "cuDNN releases to try: 9.1, 9.1..9.5 or all. Default: the one that each torch ships with.",
+        "RANGE",
+        Section.VERSIONS,
+        script="range",
+    )
+    python: str | None = option(
+        None,
+        "Python versions to try: 3.11, 3.9..3.12 or all. Default: the one that most of the torch releases support.",
+        "RANGE",
+        Section.VERSIONS,
+        script="range",
+    )
+    source: str | None = option(
+        None,
+        "Whose builds of torch to try: pip, conda or both. Default: pip.",
+        "pip,conda",
+        Section.VERSIONS,
+        script="range",
+    )
+    timeout: float | None = option(
+        None, "Stop a trial after this long. Default: 300.", "SECONDS", Section.EFFORT, script="number"
+    )
+    jobs: int | None = option(None, "Run this many trials at once.", "N", Section.EFFORT, shown=None)
     ray: str | None = option(
-        None, "Run on a Ray cluster; `auto` finds a running one.", "ADDRESS", shown=lambda _: "auto"
+        None,
+        "Run the trials on this Ray cluster. `auto` finds a running one.",
+        "ADDRESS",
+        Section.SANDBOX,
+        shown=lambda _: "auto",
     )
-    gpu: str | None = option(None, "The cluster's kinds of GPU as an axis: names, or `all`.", "NAMES")
+    gpu: str | None = option(
+        None, "With --ray: the cluster's kinds of GPU to try, by name, or all.", "NAMES", Section.VERSIONS
+    )
     results: _Path | None = option(
-        None, "Where the log goes.  [default: results/runs/NAME]", "DIR", harm=NAMES_A_PATH, shown=None
+        None,
+        "The folder for the log and the report. Default: results/runs/NAME.",
+        "DIR",
+        Section.OUTPUT,
+        harm=Harm.NAMES_PATH,
+        shown=None,
     )
-    fresh: bool = option(False, "Start again rather than resume.", shown=None)
+    fresh: bool = option(
+        False, "Set the folder's log aside and start again. Default: go on from it.", section=Section.OUTPUT, shown=None
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(SearchOptions):
+    """The options of `bisect run`."""
+
     scenario: _Path | None = field(kw_only=False)
     arguments: Sequence[str] = field(default=(), kw_only=False)
     good: str | None = option(
-        None, "A hint: where it passes. Newer than --bad, it searches for the fix.", "SPEC", script="spec"
+        None,
+        "Where you believe that it passes. This is checked. If it is newer than --bad, the fix is searched for.",
+        "SPEC",
+        Section.VERSIONS,
+        script="spec",
     )
-    bad: str | None = option(None, "A hint: where it fails.", "SPEC", script="spec")
+    bad: str | None = option(
+        None, "Where you saw it fail. The failure there is the bug.", "SPEC", Section.VERSIONS, script="spec"
+    )
     match: str | None = option(
-        None, "What the bug looks like, in the failure or the output.", "REGEX", script="pattern"
+        None, "A trial is bad if its error or its output matches this.", "REGEX", Section.BUG, script="pattern"
     )
-    compare: bool = option(False, "Output that differs from the good end's is bad.", script="flag")
-    metric: str | None = option(None, "Bisect wall, memory, gpu_memory, or a printed NAME=1.23.", "NAME", script="text")
-    rtol: float | None = option(None, "The relative change that --compare and --metric ignore.", "X", script="number")
-    atol: float | None = option(None, "The absolute change that --compare and --metric ignore.", "X", script="number")
+    compare: bool = option(
+        False, "A trial is bad if it prints something other than the good end does.", section=Section.BUG, script="flag"
+    )
+    metric: str | None = option(
+        None,
+        "Find where a number changed: wall (seconds), memory, gpu_memory, or one that is printed as NAME=1.23.",
+        "NAME",
+        Section.BUG,
+        script="text",
+    )
+    rtol: float | None = option(
+        None, "With --compare or --metric: ignore a relative change up to this.", "X", Section.BUG, script="number"
+    )
+    atol: float | None = option(
+        None, "With --compare or --metric: ignore an absolute change up to this.", "X", Section.BUG, script="number"
+    )
     setup: str | None = option(
-        None, "Run once at the good end; every trial gets the files that it wrote.", "CMD", harm=LOOSENS
+        None,
+        "Run this once under --good, for example to save a checkpoint. Every trial starts with the files it wrote.",
+        "CMD",
+        Section.BUG,
+        harm=Harm.LOOSENS_SANDBOX,
     )
-    budget: str | None = option(None, "The limit for the whole search, such as 10m.", "TIME", script="duration")
-    confidence: float | None = option(None, "How sure the boundary must be.  [default: 0.95]", "P", script="number")
+    budget: str | None = option(
+        None,
+        "Stop the whole search after this long, such as 10m. The same command goes on from there.",
+        "TIME",
+        Section.EFFORT,
+        script="duration",
+    )
+    confidence: float | None = option(
+        None,
+        "Repeat trials until the answer is right with this probability. Default: 0.95.",
+        "P",
+        Section.EFFORT,
+        script="number",
+    )
     repository: str | None = option(
-        None, "The guilty package's git history, to find the commit.", "PATH|URL", harm=NAMES_A_PATH, shown=_repository
+        None,
+        "A git repository of the guilty package, in which to find the commit.",
+        "PATH|URL",
+        Section.PACKAGES,
+        harm=Harm.NAMES_PATH,
+        shown=_shown_repository,
     )
-    explain: bool = option(True, "Stop at the boundary.")
-    lean: bool | None = option(None, "Run every CPU trial without the GPU's code; or none.")
+    explain: bool = option(
+        True,
+        "Stop at the first failing release: look for no guilty package, workaround, fix or function.",
+        section=Section.EFFORT,
+    )
+    lean: bool | None = option(
+        None,
+        "Download torch without its GPU code (about 200 MB, not 3 GB): always, or never. "
+        "Default: search that way, and confirm the failure in a full environment.",
+        section=Section.EFFORT,
+    )
 
     def over(self, block: Mapping[str, Any], dependencies: Sequence[str]) -> Self:
-        """With what a script's own block sets. The command line wins, except that packages add up."""
+        """Return a copy with what a script's own block sets. The command line wins, except that packages add up."""
         packages = (*dependencies, *block.get("packages", ()), *self.packages)
-        return dataclasses.replace(self, **{**block, **self.given(), "packages": packages})
+        values = {**block, **self.given(), "packages": packages}
+        return dataclasses.replace(self, **values)
 
 
 @dataclass(frozen=True, kw_only=True)
 class MatrixOptions(SearchOptions):
+    """The options of `bisect matrix`."""
+
     file: _Path | None = field(default=None, kw_only=False)
     command: Sequence[str] = field(default=(), kw_only=False)
-    dry_run: bool = option(False, "Print the cells, what cannot be built, and the download size.")
-    repeats: int | None = option(None, "Trials for each cell.  [default: 1]", "N")
-    fail_on: str | None = option(None, "Exit with 1 on such a cell.", "[failure|regression]")
-    baseline: Sequence[_Path] = option((), "What a regression is judged against.", "RESULTS")
-    lean: bool = option(False, "Leave out the GPU's code where a cell runs without it, and mark the cell.")
+    dry_run: bool = option(False, "Run nothing: print the cells, what cannot be built, and the size of the download.")
+    repeats: int | None = option(None, "Run each cell of the table this many times. Default: 1.", "N", Section.EFFORT)
+    fail_on: str | None = option(
+        None, "Exit with 1 if any cell fails, or only if one has newly begun to.", "[failure|regression]"
+    )
+    baseline: Sequence[_Path] = option((), "Earlier results, against which a regression is judged.", "RESULTS")
+    lean: bool = option(
+        False,
+        "Download torch without its GPU code (about 200 MB, not 3 GB). The table marks such cells.",
+        section=Section.EFFORT,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ShellOptions(TrialOptions):
+    """The options of `bisect shell`."""
+
     spec: str = field(kw_only=False)
     command: Sequence[str] = field(default=(), kw_only=False)
-    lean: bool = option(False, "Leave out the GPU's code, which is most of the download.")
-    folder: _Path | None = option(None, "Run beside this folder's files, not the working folder's.", "DIR")
-    setup: str | None = option(None, "Start with the files that this command writes under --good.", "CMD")
-    good: str | None = option(None, "Where --setup runs.", "SPEC")
+    lean: bool = option(False, "Download torch without its GPU code (about 200 MB, not 3 GB).")
+    folder: _Path | None = option(None, "Start among this folder's files. Default: the working folder.", "DIR")
+    setup: str | None = option(None, "Run this first, under --good, and start with the files that it wrote.", "CMD")
+    good: str | None = option(None, "The combination in which --setup runs.", "SPEC")
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildOptions(ImageOptions, PackageOptions, IndexOptions):
+    """The options of `bisect build`."""
+
     spec: str = field(kw_only=False)
     tag: str | None = option(None, "A name for the image, such as localhost:5000/torch:bad.", "NAME")
     push: bool = option(False, "Push the image under the name given with --tag.")
-    dockerfile: _Path | None = option(None, "Write a build context that needs only Docker, and build nothing.", "DIR")
+    dockerfile: _Path | None = option(
+        None, "Build nothing: write a folder from which `docker build` makes the image.", "DIR"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ListOptions(IndexOptions):
-    torch: str = option("all", "Only these releases, such as 2.1..2.6.", "RANGE")
-    source: str = option("pip", "Whose builds.  [default: pip]", "pip,conda")
+    """The options of `bisect list`."""
+
+    torch: str = option("all", "List only these releases, such as 2.1..2.6.", "RANGE")
+    source: str = option("pip", "Whose builds to list: pip, conda or both. Default: pip.", "pip,conda")
     gpu: str | None = option(None, "Say which builds fit this card, or this compute capability.", "NAME")
     driver: str | None = option(None, "Say which builds this NVIDIA driver can run.", "VERSION")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TriageOptions(IndexOptions):
+    """The options of `bisect triage`."""
+
     report: _Path = field(kw_only=False)
-    run: bool = option(False, "Show the report's script, then bisect it in the Docker sandbox.")
-    results: _Path | None = option(None, "With --run: where the log goes.  [default: results/runs/triage-NAME]", "DIR")
+    run: bool = option(False, "Show the report's script, then bisect it in a sandbox.")
+    results: _Path | None = option(
+        None, "With --run: the folder for the log. Default: results/runs/triage-NAME.", "DIR", Section.OUTPUT
+    )
 
 
-def _variable(text: str) -> str:
-    key, equals, value = text.partition("=")
+def _with_shell_value(variable: str) -> str:
+    """Check one `-e`, and return it as `KEY=VALUE`. A bare `KEY` takes this shell's value."""
+    key, equals, value = variable.partition("=")
     if not re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) or "\0" in value:
         raise InputError(f"-e takes KEY=VALUE, and {key!r} is not a variable's name.")
-    if not equals and key not in os.environ:
+    if equals:
+        return variable
+    if key not in os.environ:
         raise InputError(f"-e {key} passes this shell's {key} on, but it is not set.")
-    return text if equals else f"{key}={os.environ[key]}"
+    return f"{key}={os.environ[key]}"
 
 
-def _mount(text: str) -> str:
-    path = os.path.abspath(os.path.expanduser(text))
+def _existing_absolute_path(mount: str) -> str:
+    """Check one `--mount`, and return its absolute path."""
+    path = os.path.abspath(os.path.expanduser(mount))
     if not os.path.exists(path):
-        raise InputError(f"--mount {text} does not exist.")
+        raise InputError(f"--mount {mount} does not exist.")
     return path

@@ -5,18 +5,21 @@ from contextlib import contextmanager
 
 
 class Progress:
-    """Says nothing. The terminal's displays override it. Every method may be called from any thread."""
+    """Receives messages while a command works. This class drops them; a subclass shows them.
+
+    Every method may be called from any thread.
+    """
 
     def say(self, sentence: str) -> None:
-        """Something that stays on the screen."""
+        """Show a sentence that stays on the screen."""
 
     def outlook(self, sentence: str) -> None:
-        """How much is left."""
+        """Show how much work is left, in place of the last such sentence."""
 
     def pause(self) -> None:
         """Leave the terminal to another program."""
 
     @contextmanager
     def doing(self, activity: str) -> Iterator[None]:
-        """Something that is going on for as long as the block runs."""
+        """Show an activity for as long as the `with` block runs."""
         yield

@@ -1,4 +1,4 @@
-"""What a trial runs, and the bounds that it runs in."""
+"""What a trial runs: the user's scenario, and the switches that may be applied to it."""
 
 from msgspec import Struct
 from packaging.specifiers import SpecifierSet
@@ -28,9 +28,9 @@ class Scenario(Struct, frozen=True, omit_defaults=True):
     requires_python: str | None = None
     """From its PEP 723 block."""
     first_id: str = ""
-    """What `id` was before it came to cover the real backend, and the files that trials opened."""
+    """The id that it has before a log is consulted. `id` also covers the backend and the files that trials read."""
     backend: str = ""
-    """The one that really runs it."""
+    """The backend that runs it, never `auto`."""
     imports_torch: bool = True
     imports: tuple[str, ...] = ()
     """The top-level modules that its sources import, less Python's and its own."""
@@ -39,23 +39,32 @@ class Scenario(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_notebook(self) -> bool:
+        """Whether its script is a Jupyter notebook."""
         return bool(self.script and self.script.endswith(NOTEBOOK))
 
     @property
     def command(self) -> tuple[str, ...]:
-        """What runs it in `bisect shell`."""
-        program = () if self.script is None else (self.script,) if self.is_notebook else ("python", self.script)
-        return (*program, *self.arguments)
+        """The command that runs it in `bisect shell`, which runs a notebook by its name alone."""
+        if self.script is None:
+            return self.arguments
+        if self.is_notebook:
+            return (self.script, *self.arguments)
+        return ("python", self.script, *self.arguments)
 
     @property
     def shell_words(self) -> tuple[str, ...]:
         """The end of the `bisect shell` command that runs it."""
-        return (*("--folder", self.place) * bool(self.place), "--", *self.command)
+        if self.place:
+            return ("--folder", self.place, "--", *self.command)
+        return ("--", *self.command)
 
 
 def allows_python(required: str | None, python: str) -> bool:
-    """`python` is a minor, such as 3.11. It is allowed if its first or its newest patch is."""
-    return not required or any(map(SpecifierSet(required).contains, (f"{python}.99", python)))
+    """Tell whether a `requires-python` allows a minor such as 3.11: its first patch, or its newest."""
+    if not required:
+        return True
+    specifiers = SpecifierSet(required)
+    return specifiers.contains(python) or specifiers.contains(f"{python}.99")
 
 
 class Switch(Struct, frozen=True, omit_defaults=True):

@@ -5,7 +5,7 @@ from typing import Literal
 
 
 def shipped(folder: Literal["images", "scenarios"]) -> Path:
-    """The folder inside an installed wheel, else the one at the top of a checkout."""
+    """Find a shipped folder: inside an installed wheel, or else at the top of a checkout."""
     package = Path(__file__).resolve().parents[1]
     installed = package / "shipped" / folder
     return installed if installed.is_dir() else package.parents[1] / folder
