@@ -1,4 +1,5 @@
 import resource
+from contextlib import contextmanager, suppress
 
 import pytest
 from hypothesis import given, settings
@@ -60,24 +61,38 @@ def test_any_damage_is_refused_or_leaves_a_log_that_takes_more(tmp_path_factory,
     try:
         before = list(read_log(path))
     except InputError:
-        with pytest.raises(InputError):
-            Log(folder)
+        with suppress(InputError):
+            written(folder, record("later"))
         assert path.read_bytes() == damaged
     else:
         assert list(read_log(written(folder, record("later")))) == [*before, record("later")]
 
 
-def test_a_write_that_fails_halfway_leaves_no_torn_line(tmp_path):
+@contextmanager
+def files_limited_to(size):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_trial_whose_write_fails_halfway_is_an_error_and_leaves_no_torn_line(tmp_path):
+    outcome = Outcome(Ending.PASSED, stdout="x" * 2**21)
     with Log(tmp_path) as log:
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
-        try:
-            with pytest.raises(MachineryError, match="the same command resumes"):
-                log.append(record("x" * 2**21))
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        with files_limited_to(2**20), pytest.raises(MachineryError, match="the same command resumes"):
+            log.append(Observation("1", Trial("scenario", Combination("2.5.1")), "lock", outcome, Attestation()))
         log.append(record("later"))
     assert list(read_log(tmp_path)) == [record("later")]
+
+
+def test_any_other_record_waits_for_room_and_keeps_its_place(tmp_path):
+    with Log(tmp_path) as log:
+        with files_limited_to(2**20):
+            log.append(record("x" * 2**21))
+        log.append(record("later"))
+    assert list(read_log(tmp_path)) == [record("x" * 2**21), record("later")]
 
 
 def test_a_log_past_the_limit_is_refused_unread(tmp_path):
@@ -120,11 +135,20 @@ def test_a_whole_unknown_record_at_the_end_is_kept_without_its_newline(tmp_path)
     assert list(read_log(written(tmp_path, record("a")))) == [Unreadable(2, "novel"), record("a")]
 
 
-def test_a_file_that_is_no_log_is_refused_and_left_alone(tmp_path):
+@pytest.mark.parametrize("fresh", [False, True])
+@pytest.mark.parametrize("text", ['{"loss": 0.3}\n', ""])
+def test_the_users_own_log_stays_and_ours_lies_beside_it(tmp_path, caplog, text, fresh):
+    (tmp_path / "log.jsonl").write_text(text)
+    assert written(tmp_path, record("a"), fresh=fresh).name == "log_2.jsonl"
+    assert (tmp_path / "log.jsonl").read_text() == text
+    assert list(read_log(tmp_path)) == [record("a")]
+    assert "log_2.jsonl" in caplog.text
+
+
+def test_a_file_that_is_no_log_is_not_read_as_one(tmp_path):
     (tmp_path / "log.jsonl").write_text("loss 0.3\n")
     with pytest.raises(InputError, match="line 1, is not a record"):
-        Log(tmp_path)
-    assert (tmp_path / "log.jsonl").read_text() == "loss 0.3\n"
+        list(read_log(tmp_path))
 
 
 def statuses_without_the_last(tag, simulated, folder):

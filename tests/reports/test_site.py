@@ -12,7 +12,6 @@ from playwright.sync_api import expect, sync_playwright
 from simulated_logs import PASSED, SKIPPED, Simulated, every_status, large, raised
 from torchbisect.api.publish import publish
 from torchbisect.model.combination import Combination
-from torchbisect.model.errors import InputError
 from torchbisect.model.outcome import Attestation
 from torchbisect.pytorch.lean.form import lean
 
@@ -150,7 +149,7 @@ def test_nothing_of_the_machine_is_published(tmp_path, monkeypatch):
     log.run("2.0.0", raised(told, stdout="printed-secret"), node="node-name", metrics=(("wall", 1.0),))
     log.run("env:/home/ada/venv", PASSED, attestation=Attestation(strays=("/home/ada/lib/libcudnn.so",)))
     site = publish(log.save(tmp_path / "log"), output=tmp_path / "site").parent
-    assert sorted(path.name for path in site.iterdir()) == ["badge.svg", "data.json", "index.html"]
+    assert sorted(path.name for path in site.glob("[!.]*")) == ["badge.svg", "data.json", "index.html"]
     published = "".join(path.read_text() for path in site.iterdir())
     assert "x.pt" in published
     for private in (
@@ -187,6 +186,26 @@ def test_only_its_own_page_is_replaced(tmp_path):
     results = every_status().save(tmp_path / "log")
     publish(results, output=tmp_path)
     publish(results, output=tmp_path).write_text("my home page")
-    with pytest.raises(InputError, match="not a page that bisect wrote"):
-        publish(results, output=tmp_path)
+    assert publish(results, output=tmp_path).name == "index_2.html"
     assert (tmp_path / "index.html").read_text() == "my home page"
+
+
+def test_the_users_data_and_badge_stay_and_the_page_links_to_ours(tmp_path):
+    results = every_status().save(tmp_path / "log")
+    for name in ("data.json", "badge.svg"):
+        (tmp_path / name).write_text("mine")
+    page = publish(results, output=tmp_path).read_text()
+    assert (tmp_path / "data.json").read_text() == (tmp_path / "badge.svg").read_text() == "mine"
+    assert 'href="data_2.json"' in page
+    assert 'href="badge_2.svg"' in page
+
+
+def test_a_site_without_its_manifest_is_replaced_in_place_and_the_old_one_kept(tmp_path):
+    results = every_status().save(tmp_path / "log")
+    site = tmp_path / "site"
+    old_page = publish(results, output=site).read_text() + "my footer"
+    (site / "index.html").write_text(old_page)
+    (site / ".bisect-site.json").unlink()
+    publish(results, output=site)
+    assert sorted(path.name for path in site.glob("[!.]*")) == ["badge.svg", "data.json", "index.html"]
+    assert (site / ".bisect-kept" / "index.html").read_text() == old_page

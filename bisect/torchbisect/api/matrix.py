@@ -13,8 +13,9 @@ from torchbisect.api.workbench import Workbench
 from torchbisect.environments.resolving.checkout import read_checkout
 from torchbisect.execution.executor import Assignment
 from torchbisect.execution.forms import Forms, check_lean
-from torchbisect.execution.log import LOG_NAME, Log, read_log
+from torchbisect.execution.log import Log, log_path, read_log
 from torchbisect.execution.loop import Journal, run_search
+from torchbisect.execution.masking import Secrets
 from torchbisect.execution.reuse.fingerprinting import Fingerprinting
 from torchbisect.matrices.axes import check_size, combinations_of
 from torchbisect.matrices.gate import Gate
@@ -53,7 +54,7 @@ def matrix(options: MatrixOptions) -> MatrixResult:
             for one, own in listed
         )
         folder = Path(options.results or _folder(file, scenarios[0].name))
-        earlier = list(read_log(folder)) if (folder / LOG_NAME).exists() and not fresh else []
+        earlier = list(read_log(folder)) if log_path(folder).exists() and not fresh else []
         scenarios = bench.resume(scenarios, earlier)
         given = {axis.name: axis.range for axis in asked.axes if axis.name in ("torch", "source")}
         bench.settle_ends(
@@ -76,7 +77,11 @@ def matrix(options: MatrixOptions) -> MatrixResult:
         words = bench.shell_words(locker.needs, "switch")
         library = bench.wanted.checkout and read_checkout(bench.wanted.checkout).name
         title = asked.title or (f"{library} on PyTorch" if library else "")
+        secrets = Secrets(bench.sandbox, scenarios, bench.wanted.checkout)
+        for note in secrets.notes:
+            progress.say(note)
         question = Question(logged, options=words, trust_lean=lean, title=title, hardware=bench.hardware)
+        question = secrets.masked_question(question)
         grid = Grid(tuple(one.combination for one in resolved), asked.switches)
 
         def search(records: Sequence[Record] = ()) -> GridSearch:
@@ -86,7 +91,7 @@ def matrix(options: MatrixOptions) -> MatrixResult:
             records = [*earlier, question, grid, *resolved]
             return planned(summarize(records), steps_of(resolved, search(records), bench.store, form), asked.switches)
         with Log(folder, fresh=fresh) as log:
-            journal = Journal(log, Fingerprinting(scenarios, bench.sandbox.mount, progress))
+            journal = Journal(log, Fingerprinting(scenarios, bench.sandbox.mount, progress), secrets)
             for record in (question, grid, *resolved):
                 journal.append(record)
             steps = steps_of(resolved, search(journal.records), bench.store, form)

@@ -18,6 +18,7 @@ from torchbisect.execution.files import open_files
 from torchbisect.execution.log import Log
 from torchbisect.execution.loop import Journal, OutOfTimeError, run_search
 from torchbisect.execution.machine import MachineExecutor
+from torchbisect.execution.masking import Secrets
 from torchbisect.execution.reuse.fingerprinting import Fingerprinting
 from torchbisect.execution.setup import forget_setups
 from torchbisect.investigation.answer.statement import statement_of
@@ -72,6 +73,8 @@ def run(options: RunOptions) -> Answer:
         ends = bench.settle_ends((scope.good, scope.bad), given, read)
         scope = dataclasses.replace(scope, good=ends[0], bad=ends[1])
         notes = tuple(note for hint in (scope.good, scope.bad) if hint for note in hint.notes)
+        secrets = Secrets(bench.sandbox, [read], bench.wanted.checkout, options.match)
+        notes += secrets.notes
         for note in (*inline.notes, *notes):
             bench.progress.say(note)
         needs = scope.completed(bench.needs(nvidia=any(map(scope.typed, NVIDIA_AXES))))
@@ -84,14 +87,15 @@ def run(options: RunOptions) -> Answer:
         question = replace(question, scout_lean=scouts_lean(options, nvidia=needs.nvidia), hardware=bench.hardware)
         with Log(folder, fresh=options.fresh) as log:
             bench.keep_sandbox(log.earlier)
-            made, files = _set_up(options, question, tools, bench, folder)
+            with secrets.masking_errors():
+                made, files = _set_up(options, question, tools, bench, folder)
             timed = bool(options.metric)
             (settled,) = bench.resume([bench.settle(read, options.timeout, files, timed=timed)], log.earlier)
             trial_files = bench.enter_context(open_files(folder, bench.store.root))
             assignment = Assignment((settled,), made, timed, question.trust_lean, trial_files)
             executor = bench.executor(tools.locker, assignment, options.jobs)
-            journal = Journal(log, Fingerprinting([settled], bench.sandbox.mount, bench.progress))
-            question = replace(question, scenarios=(replace(settled, folder=""),))
+            journal = Journal(log, Fingerprinting([settled], bench.sandbox.mount, bench.progress), secrets)
+            question = secrets.masked_question(replace(question, scenarios=(replace(settled, folder=""),)))
             journal.refresh(tools.locker)
             journal.append(question)
             clear_report(folder)
@@ -105,11 +109,14 @@ def run(options: RunOptions) -> Answer:
             except OutOfTimeError:
                 bench.progress.say("The budget is spent. The same command goes on from here.")
             except MachineryError as stopped:
-                bench.progress.say(f"Error: {stopped}")
-                error = scrubber()(str(stopped))
+                reason = secrets.in_output.text(str(stopped))
+                bench.progress.say(f"Error: {reason}")
+                error = scrubber()(reason)
             statement = statement_of(replay([journal.records], trial_files), error)
             statement = with_files(statement, folder, write=True)
-            return answer_of(statement, write_report(statement, folder, _source(read), bench.local_files))
+            return answer_of(
+                statement, write_report(statement, folder, secrets.in_output.text(_source(read)), bench.local_files)
+            )
 
 
 def _set_up(

@@ -1,15 +1,17 @@
 """The loop that runs a search's trials, and logs their results."""
 
 import time
+from typing import cast
 
 from torchbisect.execution.executor import Executor
 from torchbisect.execution.locker import Locker
 from torchbisect.execution.log import Log
+from torchbisect.execution.masking import Secrets
 from torchbisect.execution.reuse.fingerprinting import Fingerprinting
 from torchbisect.execution.search import Search
 from torchbisect.model.combination import Combination
 from torchbisect.model.progress import Progress
-from torchbisect.model.records import Locked, Record, Unbuildable
+from torchbisect.model.records import Locked, Record, Result, Unbuildable
 from torchbisect.model.trial import Observation
 
 
@@ -20,15 +22,19 @@ class OutOfTimeError(Exception):
 class Journal:
     """A log as one command sees it: all its records in order, and no lock written twice."""
 
-    def __init__(self, log: Log, fingerprinting: Fingerprinting | None = None) -> None:
-        self._log, self._fingerprinting = log, fingerprinting
+    def __init__(self, log: Log, fingerprinting: Fingerprinting | None = None, secrets: Secrets | None = None) -> None:
+        self._log = log
+        self._fingerprinting = fingerprinting
+        self._secrets = secrets
         self.records: list[Record] = []
         self._latest: dict[tuple[Combination, bool], Locked | Unbuildable] = {}
         for record in log.earlier:
             self._remember(record)
 
     def append(self, record: Record) -> bool:
-        """Whether it was news."""
+        """Log a record, with its secrets masked, and return whether it was news. If so, it ends `records`."""
+        if self._secrets:
+            record = self._secrets.masked(record)
         if isinstance(record, Locked | Unbuildable) and self._latest.get(_slot(record)) == record:
             return False
         if isinstance(record, Observation) and self._fingerprinting:
@@ -68,4 +74,4 @@ def run_search(
         executor.submit(work.trials)
         for result in executor.completed(left):
             if journal.append(result):
-                search.tell(result)
+                search.tell(cast(Result, journal.records[-1]))  # As it was logged, without its secrets.

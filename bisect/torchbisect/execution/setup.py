@@ -13,6 +13,7 @@ from torchbisect.environments.store.store import Store
 from torchbisect.evidence.failures.signature import signature_of
 from torchbisect.execution.executor import Assignment
 from torchbisect.execution.forms import Forms, naming_what_lacked
+from torchbisect.execution.own_files import OwnFiles, write_atomically
 from torchbisect.execution.reuse.fingerprints import Fingerprints
 from torchbisect.model.digest import digest, sha256_of
 from torchbisect.model.errors import InputError, UnbuildableError
@@ -47,9 +48,11 @@ def run_setup(
     `lean` is True for `--lean`, False where the search keeps to full environments, and otherwise None.
     """
     folder = results / f"setup-{digest(setup.id, switches, good.lock.id)}"
-    opened, fingerprints = folder.with_suffix(".json"), Fingerprints(setup.folder)
+    opened = folder.with_suffix(".json")
+    fingerprints = Fingerprints(setup.folder)
+    own_files = OwnFiles(results, "setup")
     if folder.is_dir() and any(fingerprints.of(name) != was for name, was in _read(opened).items()):
-        shutil.rmtree(folder)
+        own_files.vacate(folder.name)
     if not folder.is_dir():
         partial = folder.with_suffix(".partial")
         assignment = Assignment((setup,), lean_only=bool(lean))
@@ -62,12 +65,18 @@ def run_setup(
                 reason = signature_of(outcome) or "exit 125"
                 raise InputError(f"--setup failed at the good end, {good.combination.spec()}: {reason}")
             names = filter(None, (fingerprints.name(name) for name, _ in observation.opened))
-            opened.write_bytes(msgspec.json.encode({name: fingerprints.of(name) for name in names}))
+            write_atomically(opened, msgspec.json.encode({name: fingerprints.of(name) for name in names}))
+            own_files.record(folder.name, _hashes(partial))
             partial.rename(folder)
         finally:
             worker.close()
             shutil.rmtree(partial, ignore_errors=True)
-    return folder, digest([(str(path.relative_to(folder)), sha256_of(path)) for path in files_under(folder)])
+    return folder, digest(list(_hashes(folder).items()))
+
+
+def _hashes(folder: Path) -> dict[str, str]:
+    """Return the SHA-256 of each file below a folder, by its name there."""
+    return {str(path.relative_to(folder)): sha256_of(path) for path in files_under(folder)}
 
 
 def _try_lean(worker: SetupWorker, trial: Trial, lock: Lock, keep: Path, *, trusted: bool) -> Observation | None:
@@ -86,9 +95,11 @@ def _run(worker: SetupWorker, trial: Trial, lock: Lock, keep: Path) -> Observati
 
 
 def forget_setups(results: Path) -> None:
+    """Remove the files that earlier setups wrote. One that the user edited or added is moved aside."""
+    own_files = OwnFiles(results, "setup")
     for folder in results.glob("setup-*"):
         if re.fullmatch(r"setup-[0-9a-f]{16}", folder.name):
-            shutil.rmtree(folder)
+            own_files.vacate(folder.name)
             folder.with_suffix(".json").unlink(missing_ok=True)
 
 

@@ -21,7 +21,7 @@ from torchbisect.runtimes.opened import users_files
 from torchbisect.runtimes.outcomes import read_outcome
 from torchbisect.runtimes.paths import Naming, Setting
 from torchbisect.runtimes.replies import Done, Ready, Report, plain
-from torchbisect.runtimes.visible_files import open_to_strangers, shared_names
+from torchbisect.runtimes.visible_files import is_withheld, open_to_strangers, shared_names
 from torchbisect.runtimes.wire import PATIENCE, Wire, WireError, probe_sources
 
 RUN_NOTEBOOK = ("-c", "__import__('_bisect_probe.notebook').notebook.main()")
@@ -272,7 +272,10 @@ class Session:
             with self._talking():
                 self.lay_out(None)
                 transfer.put_all(
-                    self._wire, transfer.project_to_send(setting.checkout), setting.checkout, layout.checkout
+                    self._wire,
+                    transfer.project_to_send(setting.checkout, setting.mounts),
+                    setting.checkout,
+                    layout.checkout,
                 )
                 # The copy has no history for a build to read its version from.
                 variables = {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0"} | self.variables()
@@ -295,6 +298,7 @@ class Session:
             return not self.setting.as_stranger or all(map(open_to_strangers, steps))
 
         files = [name for name in scenario.files if (folder / name).is_file() and not reachable(name)]
+        files = [name for name in files if not is_withheld(folder / name, folder, self.setting.mounts)]
         return list(dict.fromkeys([*filter(None, [scenario.script]), *files]))
 
     def _mirror(self, source: Path, names: Sequence[str] | None, target: Path | None = None) -> None:

@@ -40,9 +40,9 @@ def files_under(folder: Path) -> list[Path]:
     return [path for path in sorted(folder.rglob("*")) if path.is_file() and not path.is_symlink()]
 
 
-def project_to_send(project: Path) -> list[Path]:
+def project_to_send(project: Path, mounts: Iterable[str | Path] = ()) -> list[Path]:
     """Large files are data, which no build needs."""
-    sizes = {path: size for path in project_files(project) if (size := path.stat().st_size) <= _PROJECT_FILE}
+    sizes = {path: size for path in project_files(project, mounts) if (size := path.stat().st_size) <= _PROJECT_FILE}
     if sum(sizes.values()) > _PROJECT_BYTES:
         raise InputError(f"{project} holds over 1 GiB of small files, too much to copy. Move its data elsewhere.")
     return list(sizes)

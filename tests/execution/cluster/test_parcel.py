@@ -60,3 +60,11 @@ def test_a_killed_workers_files_are_swept_and_a_living_ones_stay(tmp_path):
 def test_a_file_that_went_missing_is_named(tmp_path):
     with pytest.raises(InputError, match=r"gone\.py cannot be read"):
         pack(assignment(tmp_path, "gone.py"), None)
+
+
+def test_a_credential_file_travels_only_if_a_mount_names_it(tmp_path):
+    for name in ("a.py", ".env"):
+        (tmp_path / name).touch()
+    job = assignment(tmp_path, "a.py", ".env")
+    assert {Path(file.name).name for file in pack(job, str(tmp_path)).files} == {"a.py"}
+    assert {Path(file.name).name for file in pack(job, None, [str(tmp_path / ".env")]).files} == {"a.py", ".env"}

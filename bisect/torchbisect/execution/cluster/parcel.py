@@ -1,7 +1,7 @@
 """The user's files on their way to a node."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from torchbisect.model.errors import InputError
 from torchbisect.readers.requirements import split_checkout
 from torchbisect.runtimes.temporary import temporary_folder
 from torchbisect.runtimes.transfer import files_under, project_to_send
+from torchbisect.runtimes.visible_files import is_withheld
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,15 @@ class Parcel:
     files: tuple[File, ...]
 
 
-def pack(assignment: Assignment, checkout: str | None) -> Parcel:
+def pack(assignment: Assignment, checkout: str | None, mounts: Sequence[str] = ()) -> Parcel:
+    """Read the files that a node needs. Credential files stay here, unless one of the `mounts` names them."""
     given = assignment.given and assignment.given.resolve()
-    paths = [Path(scenario.folder, name) for scenario in assignment.scenarios for name in scenario.files]
+    paths = []
+    for scenario in assignment.scenarios:
+        folder = Path(scenario.folder)
+        paths += [folder / name for name in scenario.files if not is_withheld(folder / name, folder, mounts)]
     paths += files_under(given) if given else ()
-    paths += project_to_send(split_checkout(checkout)[0]) if checkout else ()
+    paths += project_to_send(split_checkout(checkout)[0], mounts) if checkout else ()
     try:
         files = tuple(read_file(path, Path("/")) for path in dict.fromkeys(paths))
     except OSError as error:

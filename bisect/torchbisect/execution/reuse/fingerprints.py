@@ -8,14 +8,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from torchbisect.execution.log import LOG_NAME
+from torchbisect.execution.log import log_path
 from torchbisect.model.digest import digest, sha256_of
 from torchbisect.probe.opened import TOO_MANY
 from torchbisect.readers.script.footprint import SMALL_FILE
 
 ABSENT = "absent"
 
-_HEADER = b'{"record":"header"'
 _UNLISTED = ("__pycache__", "results")
 
 
@@ -82,8 +81,4 @@ class Fingerprints:
 
 
 def _holds_results(folder: Path) -> bool:
-    with suppress(OSError, ValueError):
-        if (folder / LOG_NAME).is_file():
-            with (folder / LOG_NAME).open("rb") as log:
-                return log.read(len(_HEADER)) == _HEADER
-    return False
+    return os.path.lexists(log_path(folder))

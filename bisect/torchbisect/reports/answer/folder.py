@@ -1,101 +1,135 @@
-"""Writes report.md, and a build context for each side of the boundary."""
+"""The answer's files in the results folder: report.md, what the stages hand over, and a build context for each side.
+
+A file that cannot be written gives a warning and no error, so that a full disk does not hide a finished answer.
+"""
 
 import copy
-import functools
-import operator
-import shutil
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from msgspec.structs import replace as replace_fields
+from msgspec import structs
 
 from torchbisect.catalog.sources import is_built
+from torchbisect.execution.own_files import OwnFiles
 from torchbisect.investigation.answer.statement import Statement
 from torchbisect.model.combination import ENV_PREFIX
-from torchbisect.model.errors import MachineryError
 from torchbisect.model.lock import Lock, Package
 from torchbisect.model.options import nearby
 from torchbisect.readers.specs import SPEC_FILE
 from torchbisect.reports.answer.markdown import render_markdown
-from torchbisect.reports.scrub import scrub_command, scrubber
-from torchbisect.runtimes.docker.baking.context import write_context
+from torchbisect.reports.context import context_files, retire_unrecorded_context
 
+LocalFiles = Callable[[Lock], Mapping[Package, Path]]
+"""Gives the files of a lock's packages that no index has."""
+
+_PURPOSE = "answer"
+_REPORT = "report.md"
+_SPEC_NAME = f"bad{SPEC_FILE}"
 _LONGEST_SPEC = 120
-_SPEC = f"bad{SPEC_FILE}"
-_FILES = {"patch": "patch.py", "reproducer": "minimal.py"}
-_OURS = (b"# Makes ", b"# Passes on ", b"torch=")
+_SPEC_POSITION = 2
+"""In the words of `bisect shell SPEC ...`."""
+_HOW_OURS_LOOK: dict[str, Callable[[bytes], bool]] = {
+    _REPORT: lambda content: content.startswith(b"### ") and b"\n**Reproduce**\n\n```" in content,
+    "patch.py": lambda content: content.startswith(b"# Makes "),
+    "minimal.py": lambda content: content.startswith(b"# Passes on "),
+    _SPEC_NAME: lambda content: content.startswith(b"torch="),
+}
+"""Recognizes an answer's files in a folder that has no manifest."""
+
+_logger = logging.getLogger(__name__)
 
 
 def clear_report(folder: Path) -> None:
-    """Remove what an earlier answer left. Files that the user put beside it stay."""
-    try:
-        (folder / "report.md").unlink(missing_ok=True)
-        for file in (folder / name for name in (_SPEC, *_FILES.values())):
-            if file.is_file() and file.read_bytes().startswith(_OURS):
-                file.unlink()
-        for context in (folder / "images" / "good", folder / "images" / "bad"):
-            dockerfile = context / "Dockerfile"
-            if dockerfile.is_file() and dockerfile.read_bytes().startswith(b"# Written by bisect"):
-                for part in ("lock", "local"):
-                    shutil.rmtree(context / part, ignore_errors=True)
-                (context / "install-conda.sh").unlink(missing_ok=True)
-                if [*context.iterdir()] == [dockerfile]:
-                    shutil.rmtree(context)
-                else:
-                    # The mark lets a later answer write here again.
-                    dockerfile.write_text("# Written by bisect. The last answer has no such side.\n", encoding="utf-8")
-    except OSError as error:
-        raise MachineryError(f"Cannot remove the earlier report in {folder}: {error.strerror}.") from error
-    with suppress(OSError):
-        (folder / "images").rmdir()
+    """Remove what an earlier answer left, except what the user has edited or put beside it."""
+    own_files = OwnFiles(folder, _PURPOSE)
+    with _warning_on_failure(f"remove the earlier report in {folder}"):
+        for name, looks_like_ours in _HOW_OURS_LOOK.items():
+            own_files.retire_unrecorded(name, looks_like_ours)
+        for side in ("good", "bad"):
+            retire_unrecorded_context(own_files, f"images/{side}")
+        own_files.remove(".")
 
 
 def with_files(statement: Statement, folder: Path, *, write: bool) -> Statement:
-    """The statement with the paths of the files that go with it, where they are to be written or are there already."""
+    """Return the statement with the paths of its files: once they are written, or else where they already are."""
+    contents = {file.name: file.content for file in statement.files}
+    spec = _long_spec(statement)
+    if spec:
+        contents[_SPEC_NAME] = spec.replace(",", "\n") + "\n"
+    own_files = OwnFiles(folder, _PURPOSE)
+    names = _write_files(own_files, contents) if write else _find_files(own_files, contents)
+    paths = {name: nearby(folder / written_as) for name, written_as in names.items()}
 
-    def path(name: str, content: str | bytes) -> str | None:
-        with suppress(OSError, UnicodeError):
-            data = content.encode() if isinstance(content, str) else content
-            if write:
-                (folder / name).write_bytes(data)
-            if (folder / name).read_bytes() == data:
-                return nearby(folder / name)
-        return None
-
-    json = copy.deepcopy(statement.json)
-    paths = {}
+    document = copy.deepcopy(statement.json)
     for file in statement.files:
-        written = path(file.name, file.content)
-        if written is not None:
-            paths[file.name] = written
         if file.key:
             *outer_keys, last_key = file.key
-            functools.reduce(operator.getitem, outer_keys, json)[last_key] = written
-    statement = replace(statement, json=json, paths=paths)
-    words = statement.reproduce
-    if words and len(words[2]) > _LONGEST_SPEC and ENV_PREFIX not in words[2]:
-        spec = path(_SPEC, words[2].replace(",", "\n") + "\n") or words[2]
-        statement = replace(statement, reproduce=[*words[:2], spec, *words[3:]])
-    return statement
+            section = document
+            for key in outer_keys:
+                section = section[key]
+            section[last_key] = paths.get(file.name)
+    reproduce = list(statement.reproduce)
+    if _SPEC_NAME in paths:
+        reproduce[_SPEC_POSITION] = paths[_SPEC_NAME]
+    return replace(statement, json=document, paths=paths, reproduce=reproduce)
 
 
-def write_report(
-    statement: Statement, folder: Path, source: str, local: Callable[[Lock], Mapping[Package, Path]] | None = None
-) -> Path:
-    """`local` gives the files of a lock that no index has."""
+def write_report(statement: Statement, folder: Path, source: str, local: LocalFiles | None = None) -> Path | None:
+    """Write report.md and the build contexts that it links to. Return its path, or None if the disk refused it."""
+    own_files = OwnFiles(folder, _PURPOSE)
+    scenario = statement.question.scenarios[0]
+    command = ("ipython", *scenario.command) if scenario.is_notebook else scenario.command
     dockerfiles = {}
     for side, lock in statement.locks.items():
-        if not lock.existing:
-            built = local(replace_fields(lock, packages=tuple(filter(is_built, lock.packages)))) if local else None
-            scenario = statement.question.scenarios[0]
-            command = ("ipython", *scenario.command) if scenario.is_notebook else scenario.command
-            write_context(lock, folder / "images" / side, built, scrub_command(command, scrubber()))
-            dockerfiles[side] = f"images/{side}/Dockerfile"
-    report = folder / "report.md"
+        if lock.existing:
+            continue
+        built_here = structs.replace(lock, packages=tuple(filter(is_built, lock.packages)))
+        files = context_files(lock, local(built_here) if local else {}, command)
+        with _warning_on_failure(f"write {folder / 'images' / side}"):
+            context = own_files.write_folder(f"images/{side}", files)
+            dockerfiles[side] = f"{context}/Dockerfile"
+    with _warning_on_failure(f"write {folder / _REPORT}"):
+        return folder / own_files.write(_REPORT, render_markdown(statement, dockerfiles, source))
+    return None
+
+
+def _long_spec(statement: Statement) -> str:
+    """Return the SPEC of the command that shows the failure, if it is so long that it goes into a file."""
+    if not statement.reproduce:
+        return ""
+    spec = statement.reproduce[_SPEC_POSITION]
+    return spec if len(spec) > _LONGEST_SPEC and ENV_PREFIX not in spec else ""
+
+
+def _write_files(own_files: OwnFiles, contents: Mapping[str, str | bytes]) -> dict[str, str]:
+    """Write the files, and return the name that each got. `minimal.py` and `minimal.data` keep one stem."""
+    by_stem: defaultdict[str, dict[str, str | bytes]] = defaultdict(dict)
+    for name, content in contents.items():
+        by_stem[PurePosixPath(name).stem][name] = content
+    names: dict[str, str] = {}
+    for files in by_stem.values():
+        with _warning_on_failure(f"write {', '.join(files)} in {own_files.folder}"):
+            names |= own_files.write_together(files)
+    return names
+
+
+def _find_files(own_files: OwnFiles, contents: Mapping[str, str | bytes]) -> dict[str, str]:
+    """Return the name under which each file lies in the folder, for those that are there unchanged."""
+    names = {}
+    for name, content in contents.items():
+        written_as = own_files.find(name, content)
+        if written_as is not None:
+            names[name] = written_as
+    return names
+
+
+@contextmanager
+def _warning_on_failure(action: str) -> Iterator[None]:
     try:
-        report.write_text(render_markdown(statement, dockerfiles, source), encoding="utf-8")
+        yield
     except OSError as error:
-        raise MachineryError(f"Cannot write {report}: {error.strerror}.") from error
-    return report
+        _logger.warning("Cannot %s: %s. Mend that; the same command then does it.", action, error.strerror)

@@ -11,7 +11,6 @@ from torchbisect.investigation.answer.statement import Statement
 from torchbisect.model.counting import counted
 from torchbisect.model.outcome import Ending
 from torchbisect.model.trial import Observation
-from torchbisect.readers.credentials import without_credentials
 from torchbisect.reports.answer.rows import experiments, searched
 from torchbisect.reports.scrub import Scrub, scrub_command, scrubber
 from torchbisect.reports.text import code, escaped, fenced
@@ -20,52 +19,68 @@ _LONGEST_TEXT = 8000
 
 
 def render_markdown(statement: Statement, dockerfiles: Mapping[str, str], source: str) -> str:
-    """`dockerfiles` has a relative path for each side of the boundary; `source` is the scenario's text."""
+    """Write the text of report.md. Whatever comes from the user or from a trial passes the filter.
+
+    `dockerfiles` has a relative path for each side of the boundary, and `source` is the scenario's text.
+    """
     return "\n\n".join(_blocks(statement, dockerfiles, source)) + "\n"
 
 
 def _blocks(statement: Statement, dockerfiles: Mapping[str, str], source: str) -> Iterator[str]:
+    """Yield the report's paragraphs, from the headline to the commands that reproduce it."""
     scrub = scrubber()
     yield f"### {escaped(scrub(statement.headline))}"
     if statement.json["signature"]:
         yield code(scrub(statement.json["signature"]))
-    if cause := statement.json["cause"]:
-        yield f"**Cause:** {escaped(scrub(cause))}"
-    yield from _code(statement, scrub)
+    if statement.json["cause"]:
+        yield f"**Cause:** {escaped(scrub(statement.json['cause']))}"
+    yield from _guilty_code(statement, scrub)
+    yield from _files(statement, scrub)
     headings, rows = searched(statement)
     if rows:
         yield _table(headings, rows, scrub)
-    if advice := statement.advice:
+    if statement.advice:
         yield "**Workarounds**, narrowest first:"
-        yield fenced(scrub("\n".join(advice)))
-    if remarks := statement.json["notes"]:
-        yield "\n".join(f"- {escaped(scrub(note))}" for note in remarks)
-    if link := statement.link:
-        yield f"[What changed]({link})"
+        yield fenced(scrub("\n".join(statement.advice)))
+    if statement.json["notes"]:
+        yield "\n".join(f"- {escaped(scrub(note))}" for note in statement.json["notes"])
+    if statement.link:
+        yield f"[What changed]({statement.link})"
     if not statement.code:
-        yield from _folded("The functions in the traceback that changed", statement.diff, "diff")
-    yield from _folded("The scenario", without_credentials(source), "python")
+        yield from _folded("The functions in the traceback that changed", scrub(statement.diff), "diff")
+    yield from _folded("The scenario", scrub(source), "python")
     if statement.example:
         yield from _failure(statement.example, scrub)
-    if tried := experiments(statement):
+    tried = experiments(statement)
+    if tried:
         yield "<details><summary>Other changes that were tried</summary>"
         yield _table(["change", "result", "", ""], tried, scrub)
         yield "</details>"
     yield from _reproduction(statement, dockerfiles, scrub)
 
 
-def _code(statement: Statement, scrub: Scrub) -> Iterator[str]:
+def _guilty_code(statement: Statement, scrub: Scrub) -> Iterator[str]:
+    """Yield the blocks about the function or operator at fault."""
     for index, line in enumerate(statement.code):
-        yield "**Code:** " * (not index) + escaped(scrub(line))
+        label = "**Code:** " if index == 0 else ""
+        yield label + escaped(scrub(line))
     if statement.code and statement.diff:
-        yield fenced(statement.diff, "diff")
-    yield from (f"[History]({link})" for link in statement.history)
+        yield fenced(scrub(statement.diff), "diff")
+    for link in statement.history:
+        yield f"[History]({link})"
+
+
+def _files(statement: Statement, scrub: Scrub) -> Iterator[str]:
+    """Yield a link to each file that a stage handed over, and the text of those that are made to be posted."""
     for file in statement.files:
+        name = PurePath(statement.paths.get(file.name, file.name)).name
         if file.heading:
-            name = PurePath(statement.paths.get(file.name, file.name)).name
             yield f"**{file.heading}:** [{name}]({name}) {escaped(scrub(file.caption))}"
         if file.posted and isinstance(file.content, str):
-            yield fenced(file.content, "python" if file.name.endswith(".py") else "text")
+            text = scrub(file.content)
+            yield fenced(text, "python" if name.endswith(".py") else "text")
+            if text != file.content:
+                yield f"Secrets, addresses or paths were taken out of this text. What ran is {code(name)}."
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]], scrub: Scrub) -> str:
@@ -74,19 +89,29 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]], scrub: Scrub)
 
 
 def _folded(title: str, text: str, language: str = "text") -> Iterator[str]:
-    if text.strip():
+    """Yield a code block that opens on a click, or nothing for an empty text. A long text loses its middle."""
+    if not text.strip():
+        return
+    if len(text) > _LONGEST_TEXT:
         half = _LONGEST_TEXT // 2
-        yield f"<details><summary>{title}</summary>"
-        yield fenced(text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n…\n{text[-half:]}", language)
-        yield "</details>"
+        text = f"{text[:half]}\n…\n{text[-half:]}"
+    yield f"<details><summary>{title}</summary>"
+    yield fenced(text, language)
+    yield "</details>"
 
 
 def _failure(example: Observation, scrub: Scrub) -> Iterator[str]:
-    outcome, attested = example.outcome, example.attestation
-    # Of a suite, the traceback is the first failing test's, which need not be the bug's.
-    several = sum(check.ending is Ending.RAISED for check in outcome.checks) > 1
-    shown = outcome.stdout + outcome.stderr if several else outcome.traceback or outcome.stderr or outcome.stdout
-    yield from _folded("The failure", scrub(shown))
+    """Yield what a failing trial printed, and what it loaded."""
+    outcome = example.outcome
+    failing_tests = sum(check.ending is Ending.RAISED for check in outcome.checks)
+    if failing_tests > 1:
+        # The traceback is the first failing test's, which need not be the bug's.
+        printed = outcome.stdout + outcome.stderr
+    else:
+        printed = outcome.traceback or outcome.stderr or outcome.stdout
+    yield from _folded("The failure", scrub(printed))
+
+    attested = example.attestation
     gpu = example.hardware.gpu
     facts = {
         "signal": outcome.signal,
@@ -97,7 +122,7 @@ def _failure(example: Observation, scrub: Scrub) -> Iterator[str]:
         "CUDA runtime": attested.cuda,
         "cuDNN": attested.cudnn,
         "CPU": example.hardware.cpu,
-        "GPU": gpu and f"{gpu.name}, capability {gpu.capability}, driver {gpu.driver}",
+        "GPU": f"{gpu.name}, capability {gpu.capability}, driver {gpu.driver}" if gpu else None,
         "backend": example.backend,
         "image": example.image,
     }
@@ -106,6 +131,7 @@ def _failure(example: Observation, scrub: Scrub) -> Iterator[str]:
 
 
 def _reproduction(statement: Statement, dockerfiles: Mapping[str, str], scrub: Scrub) -> Iterator[str]:
+    """Yield the commands that show the failure and repeat the search, and what the search cost."""
     commands = (statement.reproduce, statement.question.command)
     yield "**Reproduce**"
     yield fenced("\n".join(shlex.join(scrub_command(words, scrub)) for words in commands if words), "sh")

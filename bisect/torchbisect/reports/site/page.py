@@ -2,12 +2,14 @@
 
 import base64
 import hashlib
+from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 
 import jinja2
 import msgspec
 
+from torchbisect.execution.own_files import OwnFiles
 from torchbisect.matrices.cells.order import in_order, values_at
 from torchbisect.matrices.rules.summary import MatrixSummary
 from torchbisect.model.errors import InputError
@@ -18,34 +20,41 @@ from torchbisect.reports.tables.words import count_words
 
 _SCRIPTS = ("model.js", "grid.js", "detail.js", "plot.js", "findings.js", "controls.js")
 _GENERATOR = '<meta name="generator" content="bisect">'
+_HOW_OURS_LOOK: dict[str, Callable[[bytes], bool]] = {
+    "index.html": lambda content: _GENERATOR.encode() in content,
+    "data.json": lambda content: content.startswith(b'{"format":') and b'"attestations":' in content,
+    "badge.svg": lambda content: b'role="img"><title>torch: ' in content and b'<clipPath id="round">' in content,
+}
+"""Recognizes a site's files in a folder that has no manifest."""
 
 
 def write_site(summary: MatrixSummary, layout: Layout, folder: Path) -> Path:
-    """Write `index.html`, `data.json` and `badge.svg`, and return the first. Other files in `folder` stay."""
+    """Write `index.html`, `data.json` and `badge.svg`, and return the page's path.
+
+    Other files in `folder` stay. So does a file of the user's with one of these names: ours is then `data_2.json`.
+    """
     data = msgspec.json.encode(table_json(summary)).decode()
-    index = folder / "index.html"
-    files = {index.name: _page(summary, layout, data), "data.json": data, "badge.svg": render_badge(summary)}
+    own_files = OwnFiles(folder, "site")
     try:
-        if index.exists() and _GENERATOR.encode() not in index.read_bytes():
-            raise InputError(f"{index} is not a page that bisect wrote. Publish to another folder.")
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            draft = folder / f".{name}.new"
-            draft.write_text(text, encoding="utf-8")
-            draft.replace(folder / name)
+        for name, looks_like_ours in _HOW_OURS_LOOK.items():
+            own_files.retire_unrecorded(name, looks_like_ours)
+        data_name = own_files.write("data.json", data)
+        badge_name = own_files.write("badge.svg", render_badge(summary))
+        return folder / own_files.write("index.html", _page(summary, layout, data, data_name, badge_name))
     except OSError as error:
         raise InputError(f"Cannot write the site to {folder}: {error.strerror}.") from error
-    return index
 
 
-def _page(summary: MatrixSummary, layout: Layout, data: str) -> str:
+def _page(summary: MatrixSummary, layout: Layout, data: str, data_name: str, badge_name: str) -> str:
+    """Fill in the page's template. `data` is the table as JSON, and the names are those of the files beside it."""
     places = {cell.place for cell in summary.cells.cells}
-    values = {
-        axis: [value for (value,) in in_order(values_at(place, [axis]) for place in places)]
-        for axis in summary.cells.axes
-    }
+    values = {}
+    for axis in summary.cells.axes:
+        ordered = in_order(values_at(place, [axis]) for place in places)
+        values[axis] = [value for (value,) in ordered]
     view = {"rows": layout.rows, "columns": layout.columns, "naming": summary.naming, "values": values}
-    style, script = _asset("style.css"), '"use strict";\n' + "\n".join(map(_asset, _SCRIPTS))
+    style = _asset("style.css")
+    script = '"use strict";\n' + "\n".join(map(_asset, _SCRIPTS))
     template: jinja2.Template = jinja2.Template(_asset("index.html"), autoescape=True, undefined=jinja2.StrictUndefined)
     return template.render(
         generator=_GENERATOR,
@@ -53,6 +62,8 @@ def _page(summary: MatrixSummary, layout: Layout, data: str) -> str:
         counts=count_words(summary),
         measured=max((cell.sample.finished[:10] for cell in summary.cells.cells if cell.sample), default=""),
         policy=f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}",
+        data_name=data_name,
+        badge_name=badge_name,
         style=style,
         script=script,
         # Nothing else can end a script element early.
@@ -65,4 +76,5 @@ def _asset(name: str) -> str:
 
 
 def _hash(text: str) -> str:
+    """Name a style or a script in the way that a Content-Security-Policy allows it."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,269 @@
+"""Keeps the secrets that a search knows of out of its log.
+
+Only known values are replaced, each always by the same mark. So two outputs that were equal stay equal, two that
+differed still differ, and a verdict is what it would have been.
+"""
+
+import base64
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from enum import Enum
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from torchbisect.facts.credentials import holds_credentials
+from torchbisect.model.errors import BisectError
+from torchbisect.model.logins import LOGIN
+from torchbisect.model.options import Sandbox, nearby
+from torchbisect.model.question import Question
+from torchbisect.model.records import Record, Unbuildable
+from torchbisect.model.scenario import Scenario
+from torchbisect.model.trial import Observation
+from torchbisect.readers.credentials import (
+    credentials_in,
+    flagged_credentials,
+    looks_random,
+    names_a_secret,
+    shell_secrets,
+)
+from torchbisect.readers.requirements import split_checkout
+from torchbisect.runtimes.transfer import files_under
+from torchbisect.runtimes.visible_files import hidden_paths
+
+_Value = TypeVar("_Value")
+
+_SHORTEST_SECRET = 4
+_SHORTEST_INSIDE_A_WORD = 8
+"""A shorter secret is masked only where it stands as a word of its own."""
+_SHORTEST_PIECE = 10
+"""So much of either end of a random secret is masked too, since pytest and the probe cut long texts."""
+_SHORTEST_IN_A_COMMAND = 6
+_MOST_NAMED = 3
+_LARGEST_FILE = 1 << 20
+# Values that output holds for other reasons: `cuda`, `bfloat16`, `cuda:0`, `4096`, `1e-3`, `2.5.1+cpu`, `0,1`.
+_ORDINARY_VALUE = re.compile(
+    r"[A-Za-z][a-z]{0,11}(?:8|16|32|64|:\d)?|[A-Z]{1,12}|-?\d{1,6}(?:[.,]\d{1,8})*(?:e-?\d+|\+\w{1,6})?"
+)
+# The variables of numerical libraries, whose error messages quote them, as `CUBLAS_WORKSPACE_CONFIG=:4096:8`.
+_LIBRARY_SETTING = re.compile(r"OMP|MKL|OPENBLAS|ATEN|ONEDNN|DNNL|CU(?:DA|BLAS|DNN)|NVIDIA|NCCL|(?:PY)?TORCH|XLA|JAX")
+_SWITCH_VALUE = re.compile(r"(?i)true|false|none|null")
+# `NAME=value`, `export NAME="value"`, `name: value` and `"name": "value",`, as settings files have them.
+_ASSIGNMENT = re.compile(r"""(?P<name>[\w.-]{1,80})["']?[ \t]*[=:][ \t]*(?P<value>"[^"\n]*"|'[^'\n]*'|[^\s"']+)""")
+_NETRC_PASSWORD = re.compile(r"\bpassword[ \t]+([^\s=:]\S*)")
+_CODE_LOCATIONS = ("file", "function")
+"""Fields that later stages look up in the code, and that hold no value of a variable."""
+
+
+class Mask:
+    """Replaces known secrets in a text: the value of `-e HF_TOKEN=...` becomes `<hidden:HF_TOKEN>`."""
+
+    def __init__(self, secrets: Mapping[str, str]) -> None:
+        """`secrets` gives each value the name that its mark shows."""
+        self._marks: dict[str, str] = {}
+        for value, name in secrets.items():
+            for spelling in _spellings(value):
+                self._marks.setdefault(spelling, f"<hidden:{name}>")
+        self._longest_first = sorted(self._marks, key=len, reverse=True)
+
+    def text(self, text: str) -> str:
+        """Return the text with a mark in place of each secret."""
+        present = [_pattern_of(spelling) for spelling in self._longest_first if spelling in text]
+        if not present:
+            return text
+        return re.sub("|".join(present), lambda match: self._marks[match[0]], text)
+
+    def value(self, value: _Value) -> _Value:
+        """Return a copy of a value that is made of structs and tuples, with every string in it masked."""
+        masked: Any = value
+        if not self._marks or isinstance(value, Enum):
+            return value
+        if isinstance(value, str):
+            masked = self.text(value)
+        elif isinstance(value, tuple):
+            masked = tuple(self.value(item) for item in value)
+        elif isinstance(value, Struct):
+            fields = {name: item for name, item in asdict(value).items() if name not in _CODE_LOCATIONS}
+            masked = replace(value, **{name: self.value(item) for name, item in fields.items()})
+        return masked  # type: ignore[no-any-return]
+
+
+class Secrets:
+    """What a search keeps to itself: the credential files that trials do not see, and the values that it never logs.
+
+    Those values are the ones of `-e`, and the credentials in the scenarios' sources, arguments and credential files.
+    """
+
+    def __init__(
+        self, sandbox: Sandbox, scenarios: Sequence[Scenario], checkout: str | None = None, match: str | None = None
+    ) -> None:
+        """`match` is the pattern of `--match`, which is logged and must go on matching."""
+        folders = [Path(scenario.folder) for scenario in scenarios]
+        if checkout:
+            folders.append(split_checkout(checkout)[0].resolve())
+        self._hidden = hidden_paths(dict.fromkeys(folders), sandbox.mount)
+
+        variables = {value: name for name, value in sandbox.environment if _is_secret(name, value)}
+        credentials = self._credentials(sandbox, scenarios)
+        # Each has a mark of its own, or two outputs that differ only in a secret would compare as equal.
+        numbered = {value: f"secret{number}" for number, value in enumerate(credentials, start=1)}
+        names = {value: name for value, name in (numbered | variables).items() if len(value) >= _SHORTEST_SECRET}
+        # In `-e MODEL=resnet50 --match resnet50 -- --model resnet50`, the value is no secret, and must work as typed.
+        certain = {}
+        doubtful = {}
+        for value, name in names.items():
+            is_certain = value in numbered or names_a_secret(name) or looks_random(value)
+            if is_certain and len(value) >= _SHORTEST_IN_A_COMMAND:
+                certain[value] = name
+            elif value not in (match or ""):
+                doubtful[value] = name
+        self.in_output = Mask(certain | doubtful)
+        self._in_command = Mask(certain)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """A sentence that names the hidden files, if there are any. A program that looks for one may not say so."""
+        # Git works without its own.
+        names = [nearby(path) for path in self._hidden if ".git" not in path.parts]
+        if not names:
+            return ()
+        listed = ", ".join(names[:_MOST_NAMED])
+        if len(names) > _MOST_NAMED:
+            listed += f" and {len(names) - _MOST_NAMED} more"
+        return (f"Hidden from trials, as credentials: {listed}. If one is needed, add --mount {names[0]}.",)
+
+    def masked(self, record: Record) -> Record:
+        """Return a result with its free text masked. Ids, versions and locks stay as they are."""
+        if isinstance(record, Observation):
+            return replace(record, outcome=self.in_output.value(record.outcome))
+        if isinstance(record, Unbuildable):
+            return replace(record, reason=self.in_output.text(record.reason))
+        return record
+
+    def masked_question(self, question: Question) -> Question:
+        """Return the question without the secrets that were typed in its command."""
+        mask = self._in_command
+        scenarios = [replace(scenario, arguments=mask.value(scenario.arguments)) for scenario in question.scenarios]
+        return replace(
+            question,
+            scenarios=tuple(scenarios),
+            command=mask.value(question.command),
+            options=mask.value(question.options),
+            criterion=replace(question.criterion, match=mask.value(question.criterion.match)),
+        )
+
+    @contextmanager
+    def masking_errors(self) -> Iterator[None]:
+        """Mask the message of an error that quotes what a command printed, as that of a failed `--setup` does."""
+        try:
+            yield
+        except BisectError as error:
+            error.args = self.in_output.value(error.args)
+            raise
+
+    def _credentials(self, sandbox: Sandbox, scenarios: Sequence[Scenario]) -> list[str]:
+        """Collect the credentials in the scenarios, inside the values of `-e`, and in credential files."""
+        credentials: list[str] = []
+        for scenario in scenarios:
+            credentials += _secrets_of_scenario(scenario)
+        for _, value in sandbox.environment:
+            credentials += credentials_in(value)
+        # The local backend is no sandbox, so a trial there can read even a hidden file by its absolute path.
+        files = list(self._hidden)
+        for mount in map(Path, sandbox.mount):
+            if holds_credentials(mount):
+                files += files_under(mount) if mount.is_dir() else [mount]
+        for file in files:
+            credentials += (value for value in _secrets_of_settings(_read(file)) if not _is_placeholder(value))
+        return list(dict.fromkeys(credentials))
+
+
+def _is_placeholder(value: str) -> bool:
+    """Tell whether a settings file's secret is a short word or number, such as `test`, which any output may hold."""
+    return len(value) < _SHORTEST_INSIDE_A_WORD and bool(_ORDINARY_VALUE.fullmatch(value))
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """Tell whether a variable's value must be masked. It must, unless it is plainly a setting."""
+    if _SWITCH_VALUE.fullmatch(value):
+        return False
+    if names_a_secret(name) or LOGIN.search(value):
+        return True
+    is_path = all(part.startswith(("/", "./", "../")) for part in value.split(os.pathsep))
+    if is_path and (not looks_random(value) or os.path.exists(value.split(os.pathsep)[0])):
+        return False
+    return not _LIBRARY_SETTING.match(name) and not _ORDINARY_VALUE.fullmatch(value)
+
+
+def _secrets_of_settings(text: str) -> Iterator[str]:
+    """Yield the secrets in a credential file. Its other values, such as a model's name, are not the user's secrets."""
+    yield from credentials_in(text)
+    yield from _NETRC_PASSWORD.findall(text)
+    for assignment in _ASSIGNMENT.finditer(text):
+        value = assignment["value"].strip("\"'")
+        if (names_a_secret(assignment["name"]) or looks_random(value)) and not _SWITCH_VALUE.fullmatch(value):
+            yield value
+    if looks_random(text) and len(text.split()) == 1:
+        yield text.strip()
+
+
+def _secrets_of_scenario(scenario: Scenario) -> Iterator[str]:
+    """Yield the credentials that are written out in a scenario's arguments and sources."""
+    yield from sorted(flagged_credentials(scenario.arguments))
+    sources = [_read(Path(scenario.folder, name)) for name in scenario.files if _is_named_source(scenario, name)]
+    own_secrets = shell_secrets().values()
+    for text in (*scenario.arguments, *sources):
+        yield from (value for value in own_secrets if value in text)
+        for value in credentials_in(text):
+            if _is_literal(value, text):
+                yield value
+
+
+def _is_named_source(scenario: Scenario, name: str) -> bool:
+    """Tell whether a file is a script or what it imports, or is named by a command, whose files are a whole project."""
+    if scenario.script:
+        return name == scenario.script or name.endswith(".py")
+    return any(name in argument for argument in scenario.arguments)
+
+
+def _is_literal(value: str, source: str) -> bool:
+    """Tell whether what follows a label in a source is a secret itself. In `password = chosen` it is only a name."""
+    if _is_placeholder(value):
+        return False
+    is_quoted = f'"{value}"' in source or f"'{value}'" in source
+    return is_quoted or not value.isidentifier() or not value.replace("_", "").isalpha()
+
+
+def _read(file: Path) -> str:
+    """Read the start of a plain file. One that cannot be read holds nothing that a trial could print."""
+    if not file.is_file():
+        return ""
+    try:
+        with file.open(encoding="utf-8", errors="replace") as opened:
+            return opened.read(_LARGEST_FILE)
+    except OSError:
+        return ""
+
+
+def _spellings(value: str) -> Iterator[str]:
+    """Yield the ways in which a program may print a value: as it is, escaped, encoded, by line, or cut short."""
+    raw = value.encode(errors="surrogateescape")
+    yield from (value, repr(value)[1:-1], json.dumps(value)[1:-1], quote(raw, safe=""))
+    if len(value) >= _SHORTEST_INSIDE_A_WORD:
+        yield base64.b64encode(raw).decode().rstrip("=")
+    yield from (line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_PIECE)
+    if looks_random(value) and re.fullmatch(r"[\w+/=-]{1,200}", value):
+        for length in range(_SHORTEST_PIECE, len(value)):
+            yield from (value[:length], value[-length:])
+
+
+def _pattern_of(spelling: str) -> str:
+    if len(spelling) >= _SHORTEST_INSIDE_A_WORD:
+        return re.escape(spelling)
+    return rf"(?<![A-Za-z0-9]){re.escape(spelling)}(?![A-Za-z0-9])"

@@ -1,0 +1,98 @@
+"""A build context: a Dockerfile and lists of hashes that install a lock with nothing but Docker."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+
+from torchbisect.execution.own_files import Content, OwnFiles
+from torchbisect.model.combination import Source
+from torchbisect.model.errors import InputError
+from torchbisect.model.lock import Kind, Lock, Package
+from torchbisect.model.shipped import shipped
+from torchbisect.reports.scrub import scrub_command, scrubber
+from torchbisect.runtimes.docker.baking.layers import PREFIX
+
+_MARK = "# Written by bisect"
+_INSTALL_SCRIPT = "install-conda.sh"
+
+
+def write_context(
+    lock: Lock, folder: Path, local: Mapping[Package, Path] | None = None, command: Sequence[str] = ()
+) -> None:
+    """Write a context into the folder that the user named.
+
+    `docker build` will be given that same folder, so a file of the user's that is in the way is an error.
+    """
+    files = context_files(lock, local or {}, command)
+    own_files = OwnFiles(folder, "context")
+    try:
+        retire_unrecorded_context(own_files, ".")
+        obstacles = own_files.obstacles(files)
+        if obstacles:
+            raise InputError(f"{folder / obstacles[0]} is yours or has your changes. Move it, or name another folder.")
+        own_files.replace_all(files)
+    except OSError as error:
+        raise InputError(f"The build context cannot be written to {folder}: {error.strerror}.") from error
+
+
+def retire_unrecorded_context(own_files: OwnFiles, subfolder: str) -> None:
+    """Move aside a context that bisect wrote, if no manifest can show whether it was edited."""
+    dockerfile = str(PurePosixPath(subfolder, "Dockerfile"))
+    if own_files.retire_unrecorded(dockerfile, lambda content: content.startswith(_MARK.encode())):
+        for part in (_INSTALL_SCRIPT, "lock", "local"):
+            own_files.vacate(str(PurePosixPath(subfolder, part)))
+
+
+def context_files(lock: Lock, local: Mapping[Package, Path], command: Sequence[str]) -> dict[str, Content]:
+    """Return a context's files by name. The packages in `local` are on no index, so their files go into it."""
+    if lock.existing:
+        raise InputError(
+            f"A Dockerfile cannot install env:{lock.existing}. `bisect build` alone copies it to an image."
+        )
+    lists = _package_lists(lock)
+    files: dict[str, Content] = {_INSTALL_SCRIPT: shipped("images") / _INSTALL_SCRIPT}
+    for name, lines in lists.items():
+        files[f"lock/{name}.txt"] = "".join(f"{line}\n" for line in lines)
+    for package, source in local.items():
+        files[str(PurePosixPath("local", package.subdir, package.filename))] = source
+    # It is written last, so that a context which has one is whole.
+    files["Dockerfile"] = _dockerfile(lock, lists, command, has_local=bool(local))
+    return files
+
+
+def _package_lists(lock: Lock) -> dict[str, list[str]]:
+    """Sort the packages into lists that are installed together. NVIDIA's have their own, as a layer to be shared."""
+    kind_of_source = Kind.WHEEL if lock.source is Source.PIP else Kind.CONDA
+    lists: dict[str, list[str]] = {}
+    for package in sorted(lock.packages, key=lambda package: package.name):
+        name = str(package.kind)
+        if package.nvidia and package.kind is kind_of_source:
+            name += "-nvidia"
+        lists.setdefault(name, []).append(_pinned_line(package))
+    return lists
+
+
+def _pinned_line(package: Package) -> str:
+    if package.kind is Kind.CONDA:
+        return f"{package.subdir}/{package.filename}#sha256:{package.sha256}"
+    return f"{package.name}=={package.version} --hash=sha256:{package.sha256}"
+
+
+def _dockerfile(lock: Lock, lists: Mapping[str, list[str]], command: Sequence[str], *, has_local: bool) -> str:
+    """Fill in the template of the lock's source. The command is its only text that comes from the user."""
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    templates = Environment(
+        loader=FileSystemLoader(shipped("images")),
+        undefined=StrictUndefined,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+    )
+    return templates.get_template(f"{lock.source}.Dockerfile.j2").render(
+        mark=_MARK,
+        lock=lock,
+        prefix=PREFIX,
+        lists=lists,
+        has_local=has_local,
+        command=json.dumps(scrub_command(command or ["python"], scrubber())),
+    )
