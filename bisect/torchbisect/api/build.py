@@ -9,8 +9,8 @@ from torchbisect.api.signatures import taking
 from torchbisect.api.workbench import Workbench
 from torchbisect.model.errors import InputError
 from torchbisect.model.options import BuildOptions
+from torchbisect.reports.context import write_context
 from torchbisect.runtimes.docker.backend import DockerRuntime
-from torchbisect.runtimes.docker.baking.context import write_context
 from torchbisect.runtimes.docker.baking.image import bake
 from torchbisect.runtimes.docker.baking.pushing import name_image, push_image, split_name
 from torchbisect.runtimes.docker.engine import connect
