@@ -84,22 +84,19 @@ def test_an_editable_package_of_an_existing_environment_counts(bisect, scenario,
 
 
 @pytest.mark.docker
-def test_the_fallbacks_trials_are_not_dockers_and_dockers_search_does_not_fall_back(search, scenario, tmp_path):
+def test_auto_goes_on_in_the_logs_sandbox_and_mixes_no_two_backends(search, scenario, tmp_path):
     scenario(CHECK.format(6))
     no_engine = {"DOCKER_HOST": f"unix://{tmp_path}/no-engine.sock"}
     assert first_bad(search(backend="auto", env=no_engine)) == "2.6.0"
-    assert "Reusing" in search(backend="auto", env=no_engine).stderr
-
     done = search(backend="auto")
-    assert (first_bad(done), "the local backend ran them" in done.stderr) == ("2.6.0", True)
+    assert ("Running in bubblewrap" in done.stderr, "Reusing" in done.stderr) == (True, True)
+
+    done = search(backend="docker")
+    assert (first_bad(done), "the bubblewrap backend ran them" in done.stderr) == ("2.6.0", True)
     logged = trials(tmp_path / "log")
     assert (
         len({(one.trial.scenario, one.backend) for one in logged}) == len({one.trial.scenario for one in logged}) == 2
     )
-
-    done = search("--setup", "true", backend="auto", env=no_engine)
-    assert (done.returncode, "do not go on outside its sandbox" in done.stderr) == (3, True)
-    assert (trials(tmp_path / "log"), list(tmp_path.glob("log/setup-*"))) == (logged, [])
 
 
 def test_a_matrix_runs_a_cell_again_after_an_edit(bisect, tmp_path):

@@ -19,9 +19,15 @@ from torchbisect.model.lock import Indexes, Needs
 from torchbisect.model.options import Sandbox
 from torchbisect.model.progress import Progress
 from torchbisect.model.scenario import Scenario
-from torchbisect.runtimes.choice import choose_runtime
+from torchbisect.runtimes.choice import backends_to_try, choose_runtime
+from torchbisect.runtimes.runtime import Equipment
 
-BACKENDS = ["local", pytest.param("docker", marks=pytest.mark.docker)]
+BACKENDS = [
+    "local",
+    "bubblewrap",
+    pytest.param("docker", marks=pytest.mark.docker),
+    pytest.param("apptainer", marks=pytest.mark.slow),
+]
 _numbers = itertools.count()
 
 
@@ -41,8 +47,12 @@ class Workshop:
     progress: Said
     held: contextlib.ExitStack
 
+    def equipment(self, checkout=None, **sandbox):
+        return Equipment(Sandbox(**sandbox), self.store, self.resolver, self.progress, checkout)
+
     def runtime(self, backend, checkout=None, **sandbox):
-        runtime = choose_runtime(backend, Sandbox(**sandbox), self.store, self.resolver, self.progress, checkout)
+        equipment = self.equipment(checkout, **sandbox)
+        runtime = choose_runtime(backends_to_try(backend, equipment.sandbox), equipment)
         self.held.callback(runtime.close)
         return runtime
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from standins.packages import wheel
-from standins.torch_source import torch_files
+from standins.venvs import make_venv
 from torchbisect.environments.store.store import Store
 from torchbisect.model.combination import Combination
 from torchbisect.model.errors import MachineryError, UnbuildableError
@@ -42,16 +43,6 @@ def eventually(condition, seconds=60):
     return condition()
 
 
-def make_venv(python, folder):
-    subprocess.run([python, "-m", "venv", "--without-pip", folder / "venv"], check=True)
-    site = next((folder / "venv").glob("lib/*/site-packages"))
-    files = torch_files("2.6.0", cuda="12.4", cudnn="9.1.0", shipping="bundled")
-    for name, data in (files | {"torch-2.6.0.dist-info/METADATA": "Name: torch\nVersion: 2.6.0\n"}).items():
-        (site / name).parent.mkdir(parents=True, exist_ok=True)
-        (site / name).write_bytes(data if isinstance(data, bytes) else data.encode())
-    return site
-
-
 def processes_naming(word):
     found = []
     for path in Path("/proc").glob("[0-9]*/cmdline"):
@@ -74,7 +65,8 @@ def test_finishing_runs_link_scripts_and_the_first_import(workshop, backend, awk
         (environment.prefix / "bin" / ".tool-post-link.sh").write_text('echo "$PKG_NAME" > "$PREFIX/linked"\n')
         runtime.finish(environment)
 
-    lock = workshop.resolver.lock(Combination({"local": "2.4.0", "docker": "2.4.1"}[backend]), Needs())
+    lock = workshop.resolver.lock(Combination("2.4.1"), Needs())
+    shutil.rmtree(awkward_store.root / "environments", ignore_errors=True)  # Another backend has finished it.
     with awkward_store.use(lock, finish) as environment:
         assert (environment.prefix / "linked").read_text() == "tool\n"
         assert list(environment.bytecode.rglob("torch/planted.*.pyc"))
@@ -157,12 +149,15 @@ def test_the_users_own_environment_runs_without_conda(workshop, backend, tmp_pat
 @pytest.mark.slow
 @pytest.mark.skipif(os.getuid() != 0, reason="every other test is then run by such a user")
 def test_a_user_who_is_not_root_runs_trials_as_themselves_on_their_private_files(workshop, backend):
-    """With the system's Python, since this run's may lie in root's home."""
+    """With the system's Python, since this run's may lie in root's home. Apptainer needs a user that exists."""
     home = Path(workshop.held.enter_context(tempfile.TemporaryDirectory()))
     make_venv("/usr/bin/python3", home)
     (home / "private.txt").write_text("mine")
     (home / "private.txt").chmod(0o600)
-    subprocess.run(["chown", "-hR", "12345:12345", home], check=True)
+    subprocess.run(["chown", "-hR", "1:1", home], check=True)
+    if backend in ("bubblewrap", "apptainer"):  # The user is offline, so the program must be the system's.
+        package = workshop.held.enter_context(workshop.store.use(workshop.resolver.tools((backend,)), None))
+        shutil.copytree(package.prefix, home / "tools", symlinks=True)
     code = "import os, torch; print(os.getuid(), open('private.txt').read(), torch.__version__)"
     done = subprocess.run(
         [
@@ -171,17 +166,18 @@ def test_a_user_who_is_not_root_runs_trials_as_themselves_on_their_private_files
         ],
         env={
             "HOME": str(home),
+            "PATH": f"{home}/tools/bin:{os.defpath}",
             "PYTHONPATH": os.pathsep.join(path for path in sys.path if "python3" not in path or "site-" in path),
         },
         cwd=home,
-        user=12345,
-        group=12345,
+        user=1,
+        group=1,
         extra_groups=[os.stat("/var/run/docker.sock").st_gid] if backend == "docker" else [],
         umask=0o077,
         capture_output=True,
         text=True,
     )
-    assert done.stdout == "12345 mine 2.6.0\n", done.stderr
+    assert done.stdout == "1 mine 2.6.0\n", done.stderr
     assert list(home.glob(".cache/bisect/environments/*/bytecode/**/torch/planted.*.pyc"))
 
 
@@ -212,7 +208,7 @@ class TestAShell:
         ours, theirs = os.pipe()  # It stays open, so that the command has no reason of its own to end.
         with bisect.start("shell", "2.5.1", "--backend", backend, "--", "python", "-c", code, stdin=ours) as driver:
             assert driver.stdout.readline() == "\n", driver.stderr.read()
-            assert len(processes_naming(mark)) >= 3
+            assert len(processes_naming(mark)) >= 2
             driver.kill() if killed else os.write(theirs, b"\n")
             assert driver.wait(60) == (-9 if killed else 0)
         assert eventually(lambda: not processes_naming(mark), 20)

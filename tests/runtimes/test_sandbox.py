@@ -1,22 +1,22 @@
-"""What a scenario cannot do in a container. The harmful scenarios run nowhere else."""
+"""What a scenario cannot do in a sandbox. The harmful scenarios run nowhere else."""
 
+import contextlib
 import os
 import socket
+from pathlib import Path
 
 import pytest
 
-from torchbisect.model.options import Sandbox
 from torchbisect.model.outcome import Ending
-from torchbisect.runtimes.docker.backend import DockerRuntime
-from torchbisect.runtimes.docker.bounds import Limits
 from torchbisect.runtimes.docker.engine import connect
+from torchbisect.runtimes.limits import Limits
 
-pytestmark = pytest.mark.docker
+LIMITS = Limits(memory=400 << 20, scratch=80 << 20, processes=64)
 
 
-@pytest.fixture(scope="module")
-def backend():
-    return "docker"
+@pytest.fixture(scope="module", params=[pytest.param("docker", marks=pytest.mark.docker), "bubblewrap", "apptainer"])
+def backend(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
@@ -28,13 +28,18 @@ def shared(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def session(workshop, environment, folder, shared):
-    sandbox = Sandbox(variables=["GIVEN=a secret"], mount=[str(shared)])
-    limits = Limits(memory=400 << 20, scratch=80 << 20, processes=64)
-    runtime = DockerRuntime(connect(), sandbox, workshop.store, workshop.resolver, workshop.progress, limits=limits)
+def session(workshop, environment, backend, folder, shared):
+    (folder / "settings" / ".ssh").mkdir(parents=True)
+    for name in (".env", "settings/.netrc", "settings/.ssh/key"):
+        (folder / name).write_text("TOKEN=dummy")
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Limits, "share_of", lambda memory, cores: LIMITS)
+        runtime = workshop.runtime(backend, variables=["GIVEN=a secret"], mount=[str(shared)])
         patch.setenv("HOST_ONLY", "1")
-        yield runtime.open(environment, [workshop.command(folder)], None)
+        patch.setenv("APPTAINER_BIND", str(folder.parent))
+        patch.setenv("APPTAINERENV_HOST_ONLY", "1")
+        opened = runtime.open(environment, [workshop.command(folder)], None)
+    yield opened
     runtime.close()
 
 
@@ -53,11 +58,46 @@ def test_a_trial_is_neither_root_nor_process_1_and_has_no_capabilities(run):
     assert run(code).outcome.stdout == "True True 0 1 bisect\n"
 
 
-def test_only_the_variables_given_reach_it_and_the_engine_never_learns_them(run):
+def test_only_the_variables_given_reach_it_and_the_engine_never_learns_them(run, backend):
     assert run("import os; print(os.getenv('HOST_ONLY'), os.getenv('GIVEN'))").outcome.stdout == "None a secret\n"
-    containers = connect().client.containers.list(ignore_removed=True)
-    assert containers
-    assert not any("a secret" in str(container.attrs) for container in containers)
+    if backend == "docker":
+        described = [str(container.attrs) for container in connect().client.containers.list(ignore_removed=True)]
+    else:
+        described = [line for line in command_lines() if "_bisect_probe" in line]
+    assert described
+    assert not any("a secret" in description for description in described)
+
+
+def command_lines():
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            yield path.read_text(errors="replace")
+
+
+def test_credentials_beside_the_scenario_cannot_be_read_by_any_path(run, folder):
+    code = f"""
+        import os
+        for top in (".", {str(folder)!r}):
+            for name in (".env", "settings/.netrc", "settings/.ssh/key"):
+                try:
+                    print(open(os.path.join(top, name)).read(), end="")
+                except OSError:
+                    pass
+        print(os.path.isdir({str(folder / "settings")!r}))
+    """
+    assert run(code).outcome.stdout == "True\n"
+
+
+def test_it_gets_neither_the_kernels_keyrings_nor_a_user_namespace_of_its_own(run):
+    code = """
+        import ctypes, errno, os, threading
+        libc = ctypes.CDLL(None, use_errno=True)
+        keyctl = {"x86_64": 250, "aarch64": 219}[os.uname().machine]
+        print(libc.syscall(keyctl, 0, ctypes.c_long(-3), 0), errno.errorcode[ctypes.get_errno()])
+        print(libc.unshare(0x10000000), errno.errorcode[ctypes.get_errno()])
+        threading.Thread(target=print, args=["threads still start"]).start()
+    """
+    assert run(code).outcome.stdout == "-1 EPERM\n-1 EPERM\nthreads still start\n"
 
 
 def test_it_reads_what_is_mounted_and_sees_no_other_file(run, shared, folder, workshop):
@@ -115,14 +155,66 @@ def test_exhausting_memory_is_out_of_memory(run, forked):
 
 
 def test_a_child_killed_for_memory_is_no_pass(run):
-    outcome = run("import subprocess; subprocess.run(['python', '-c', 'b\"x\" * 10**9'])").outcome
+    child = "import time; hoard = b'x' * 10**9; time.sleep(50)"
+    outcome = run(f"import subprocess; subprocess.run(['python', '-c', {child!r}])").outcome
     assert (outcome.ending, outcome.exit_code) == (Ending.OUT_OF_MEMORY, 0)
 
 
+def test_the_memory_of_all_its_processes_counts_together(run):
+    code = """
+        import os, time
+        for _ in range(5):
+            if not os.fork():
+                hoard = b"x" * (120 << 20)
+                time.sleep(50)
+        os.wait()
+    """
+    assert run(code).outcome.ending is Ending.OUT_OF_MEMORY
+
+
+def test_reserved_addresses_and_pages_shared_with_forks_are_not_held_against_it(run):
+    """CUDA reserves terabytes, and a DataLoader's workers share their parent's data."""
+    code = """
+        import mmap, os, time
+        reserved = mmap.mmap(-1, 1 << 40, flags=mmap.MAP_PRIVATE, prot=0)
+        data = b"x" * (150 << 20)
+        for _ in range(4):
+            if not os.fork():
+                time.sleep(0.5)
+                os._exit(0)
+        assert [os.wait()[1] for _ in range(4)] == [0] * 4
+    """
+    assert run(code).outcome.ending is Ending.PASSED
+
+
 @pytest.mark.parametrize("path", ["big", "/tmp/big", "/dev/shm/big"])
-def test_filling_the_scratch_folder_is_the_scenarios_own_error(run, path):
+def test_filling_the_scratch_folder_is_the_scenarios_own_error(run, path, backend):
     outcome = run(f"file = open({path!r}, 'wb', 0)\nwhile True: file.write(bytes(1 << 20))").outcome
-    assert (outcome.exception, outcome.message) == ("OSError", "[Errno 28] No space left on device")
+    message = "[Errno 27] File too large" if backend == "apptainer" else "[Errno 28] No space left on device"
+    assert (outcome.exception, outcome.message) == ("OSError", message)
+
+
+@pytest.mark.parametrize("place", [".", "/tmp", "/dev/shm"])
+def test_many_scratch_files_are_bounded_too(run, place):
+    code = f"""
+        import time
+        for number in range(10):
+            open(f"{place}/{{number}}", "wb").write(bytes(60 << 20))
+        time.sleep(50)
+    """
+    outcome = run(code).outcome
+    assert outcome.ending is Ending.OUT_OF_MEMORY or "No space left" in outcome.message
+
+
+def test_threads_count_towards_its_processes(run):
+    code = """
+        import threading, time
+        for _ in range(100):
+            threading.Thread(target=time.sleep, args=[50], daemon=True).start()
+        time.sleep(50)
+    """
+    outcome = run(code).outcome
+    assert "can't start new thread" in outcome.message or "more than 64 processes and threads" in outcome.stderr
 
 
 def test_starting_processes_without_end_is_bounded_and_cleaned_up(run):
@@ -134,7 +226,7 @@ def test_starting_processes_without_end_is_bounded_and_cleaned_up(run):
             except OSError:
                 time.sleep(0.05)
     """
-    assert run(code, timeout=1).outcome.ending is Ending.TIMED_OUT
+    assert run(code, timeout=1).outcome.ending in (Ending.TIMED_OUT, Ending.CRASHED)
     left = run("import os; print(sum(name.isdigit() for name in os.listdir('/proc')))").outcome.stdout
     assert int(left) <= 3  # the supervisor, a parent and this trial
 
@@ -154,8 +246,10 @@ def test_killing_or_deleting_all_that_it_can_spoils_no_later_trial(run):
     assert run(code, forked=True).outcome.ending is Ending.PASSED
 
 
-def test_a_scenario_in_the_home_folder_sees_its_data_and_no_hidden_file(workshop, environment, tmp_path, monkeypatch):
-    runtime = workshop.runtime("docker")
+def test_a_scenario_in_the_home_folder_sees_its_data_and_no_hidden_file(
+    workshop, environment, backend, tmp_path, monkeypatch
+):
+    runtime = workshop.runtime(backend)
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in (".ssh/key", ".netrc", "data/huge.bin"):
         (tmp_path / name).parent.mkdir(exist_ok=True)

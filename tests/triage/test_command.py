@@ -58,7 +58,7 @@ def test_the_script_never_runs_on_the_host(bisect, tmp_path, options):
     (tmp_path / "report.txt").write_text(f"torch: 2.5.1\n```\nopen({str(mark)!r}, 'w')\nimport torch\n```")
     result = bisect("triage", "report.txt", *options, env={"DOCKER_HOST": f"unix://{tmp_path}/none.sock"})
     assert not mark.exists()
-    assert (result.returncode != 0 and "Docker" in result.stderr.splitlines()[-1]) if options else not result.returncode
+    assert ("Running in bubblewrap" in result.stderr) == bool(options), result.stderr
 
 
 @pytest.mark.docker

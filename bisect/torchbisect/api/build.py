@@ -48,7 +48,7 @@ def _image(bench: Workbench, spec: str, tag: str | None, push: bool) -> str:
     _, lock = bench.lock(spec)
     base = find_base(engine.client, bench.store, bench.resolver, bench.progress, bench.sandbox.base_image)
     with (
-        closing(DockerRuntime(engine, bench.sandbox, bench.store, bench.resolver, bench.progress)) as runtime,
+        closing(DockerRuntime(engine, bench.equipment)) as runtime,
         bench.store.use(lock, runtime.finish) as environment,
     ):
         image = bake(engine.client, environment, base, bench.progress)

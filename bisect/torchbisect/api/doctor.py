@@ -9,18 +9,28 @@ from torchbisect.api.workbench import Workbench
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.environments.store.store import store_root
 from torchbisect.model.combination import Source
-from torchbisect.model.options import IndexOptions
+from torchbisect.model.options import DoctorOptions, IndexOptions
 from torchbisect.model.progress import Progress
-from torchbisect.runtimes.diagnosis import Backends, Diagnosis, of_source, of_store
+from torchbisect.runtimes.diagnosis import BackendCheck, Diagnosis, of_source, of_store
 
 
-@taking(IndexOptions)
-def doctor(options: IndexOptions) -> Diagnosis:
-    """Try Docker, the GPU, the disk and the indexes. For its trial it fetches Python and the base image, once."""
-    bench = Workbench(options)
-    backends = Backends(bench.store, bench.resolver, bench.progress, options.offline)
-    # An empty cache, or yesterday's answers would hide an index that is out of reach today.
-    with tempfile.TemporaryDirectory(prefix="bisect-") as empty, ThreadPoolExecutor() as threads:
-        catalog = Catalog(options.indexes, store_root() / "catalog" if options.offline else Path(empty), Progress())
-        sources = threads.map(lambda source: of_source(catalog, source), Source)
-        return Diagnosis((*backends.findings(), of_store(store_root()), *sources))
+@taking(DoctorOptions)
+def doctor(options: DoctorOptions) -> Diagnosis:
+    """Try each backend, the GPU, the disk and the indexes.
+
+    The backends' trial runs in the environment of `spec`, such as `env:PATH`. Without one it fetches Python, once.
+    """
+    with (
+        Workbench(options.only(IndexOptions)) as bench,
+        tempfile.TemporaryDirectory(prefix="bisect-") as empty_cache,
+        ThreadPoolExecutor() as threads,
+    ):
+        lock = bench.lock(options.spec)[1] if options.spec else None
+        # With the usual cache, yesterday's answers would hide an index that is out of reach today.
+        cache = store_root() / "catalog" if options.offline else Path(empty_cache)
+        catalog = Catalog(options.indexes, cache, Progress())
+        # An `env:PATH` needs no index, so a machine that has none is sound for it.
+        sources = [] if options.offline and lock and lock.existing else list(Source)
+        source_findings = threads.map(lambda source: of_source(catalog, source), sources)
+        backends = BackendCheck(bench.equipment, lock, offline=options.offline).findings()
+        return Diagnosis((*backends, of_store(store_root()), *source_findings))

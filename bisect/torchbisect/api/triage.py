@@ -32,7 +32,7 @@ _LIMIT = _LIMIT_MB * 10**6
 def triage(options: TriageOptions) -> Triage:
     """Read a bug report (a file, or `-` for standard input), check it, and draft a reply.
 
-    With `run`, the report's script is shown to `progress`, and then bisected in the Docker sandbox.
+    With `run`, the report's script is shown to `progress`, and then bisected in a sandbox.
     """
     report, run, results, progress = options.report, options.run, options.results, options.progress or Progress()
     if results is not None and not run:
@@ -57,7 +57,7 @@ def _bisect(
 ) -> Run:
     from torchbisect.api.run import run
 
-    progress.say(f"The report's script, which runs only in the Docker sandbox:\n\n{script}")
+    progress.say(f"The report's script, which runs only in a sandbox:\n\n{script}")
     for remark in start.remarks:
         progress.say(remark)
     with tempfile.TemporaryDirectory(prefix="bisect-report-") as folder:
@@ -69,7 +69,6 @@ def _bisect(
             bad=start.bad,
             packages=start.packages,
             match=start.match,
-            backend="docker",
             results=results,
             **vars(indexes),
         )

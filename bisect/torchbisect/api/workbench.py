@@ -25,7 +25,7 @@ from torchbisect.execution.building.offering import Offering
 from torchbisect.execution.executor import Assignment, Executor
 from torchbisect.execution.locker import Locker
 from torchbisect.execution.machine import MachineExecutor
-from torchbisect.execution.reuse.ids import Reuse, ran_in_docker
+from torchbisect.execution.reuse.ids import Reuse, trials_by_backend
 from torchbisect.execution.setup import SetupWorker, run_setup
 from torchbisect.execution.worker import Worker, hardware_of
 from torchbisect.investigation.planning.ends import Ends, on_their_days
@@ -33,7 +33,7 @@ from torchbisect.investigation.planning.scope import exact
 from torchbisect.model.combination import ABSENT, Combination
 from torchbisect.model.declarations import Options
 from torchbisect.model.digest import digest
-from torchbisect.model.errors import InputError, MachineryError
+from torchbisect.model.errors import InputError
 from torchbisect.model.hardware import Gpu, Hardware
 from torchbisect.model.lock import Kind, Lock, Needs, Package
 from torchbisect.model.options import SearchOptions, TrialOptions, nearby
@@ -47,9 +47,10 @@ from torchbisect.readers.script.footprint import Footprint
 from torchbisect.readers.script.scenario import read_scenario
 from torchbisect.readers.script.traits import builds_native_code
 from torchbisect.readers.specs import read_spec
-from torchbisect.runtimes.choice import check_platform, choose_runtime, may_fall_back, why_no_docker
+from torchbisect.runtimes.backends import check_platform, is_sandbox, sees_every_file
+from torchbisect.runtimes.choice import backends_to_try, choose_runtime
 from torchbisect.runtimes.gpus import choose_gpus
-from torchbisect.runtimes.runtime import Runtime
+from torchbisect.runtimes.runtime import Equipment, Runtime
 
 if TYPE_CHECKING:
     from torchbisect.execution.cluster.cluster import Cluster
@@ -69,6 +70,7 @@ class Workbench(ExitStack):
         self.catalog.gpus = lambda: self.gpus
         self.resolver = Resolver(self.catalog, store_root() / "catalog")
         self.store = Store(store_root(), self.catalog, self.progress)
+        self.equipment = Equipment(self.sandbox, self.store, self.resolver, self.progress, self.wanted.checkout)
         for note in self.wanted.notes:
             self.progress.say(note)
 
@@ -101,16 +103,21 @@ class Workbench(ExitStack):
         return tuple(dict.fromkeys(map(hardware_of, self.gpus or (None,))))
 
     @cached_property
-    def _no_docker(self) -> str:
-        """Why `auto` takes the local backend, if it does. Asked once, so that a command keeps to one backend."""
-        if not may_fall_back(self.options.backend, self.sandbox):
-            return ""
-        return self.cluster.no_docker if self.cluster else why_no_docker()
+    def _backends(self) -> list[str]:
+        """List the backends that `--backend` allows, in the order in which they are tried."""
+        return backends_to_try(self.options.backend, self.sandbox)
+
+    @property
+    def backend(self) -> str:
+        """Name the backend that runs this command's trials. If there is a choice, this makes it."""
+        if len(self._backends) == 1:
+            return self._backends[0]
+        return self.cluster.backend if self.cluster else self.runtime.name
 
     @cached_property
     def runtime(self) -> Runtime:
-        parts = (self.sandbox, self.store, self.resolver, self.progress, self.wanted.checkout)
-        runtime = choose_runtime(self.options.backend, *parts, self._no_docker)
+        """Start the backend on this machine. A command keeps to it, whatever happens to the others meanwhile."""
+        runtime = choose_runtime(self._backends, self.equipment)
         self.callback(runtime.close)
         if self.gpus:
             self.progress.say(f"Trials get the GPU: {self.gpus[0].name}, driver {self.gpus[0].driver}.")
@@ -196,23 +203,18 @@ class Workbench(ExitStack):
         if timed:  # Other trials may have been forked, or have shared the machine.
             more = (*more, "timed")
         sandbox = msgspec.Raw(msgspec.json.encode(self.sandbox.identity))
-        identity = digest(scenario.id, timeout, sandbox, self.options.backend == "local", checkout, more)
+        identity = digest(scenario.id, timeout, sandbox, sees_every_file(self.options.backend), checkout, more)
         return replace(scenario, id=identity, timeout=timeout, compiles=scenario.compiles or self.compiles)
 
     def keep_sandbox(self, earlier: Sequence[Record]) -> None:
-        """Refuse to go on outside Docker with what began in it."""
-        if self._no_docker and ran_in_docker(earlier):
-            raise MachineryError(
-                f"This log's trials ran in Docker, and do not go on outside its sandbox. {self._no_docker} "
-                "The same command then resumes. --backend local starts again without a sandbox."
-            )
+        """Try the sandbox that ran most of a log's trials first, so that they still count."""
+        trials = trials_by_backend(earlier)
+        self._backends.sort(key=lambda name: -trials[name] if is_sandbox(name) else 0)
 
     def resume(self, scenarios: Sequence[Scenario], earlier: Sequence[Record]) -> tuple[Scenario, ...]:
-        """Settled scenarios, under ids that only those of the log's trials have which still count."""
+        """Give each settled scenario the id of the log's trials that still count for it, or else a new one."""
         self.keep_sandbox(earlier)
-        backend = "local" if self._no_docker or self.options.backend == "local" else "docker"
-        reuse = Reuse(earlier, backend, self.sandbox.mount, fell_back=bool(self._no_docker))
-        return reuse.resume(scenarios, self.progress)
+        return Reuse(earlier, self.backend, self.sandbox.mount).resume(scenarios, self.progress)
 
     def shell_words(self, needs: Needs, *left_out: str, ends: Ends = (None, None)) -> tuple[str, ...]:
         """The options with which `bisect shell` gives a trial's environment. Packages are as they were held."""

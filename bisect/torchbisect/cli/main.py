@@ -14,6 +14,7 @@ from torchbisect.cli.streams import tolerant_streams
 from torchbisect.model.errors import BisectError, InputError
 from torchbisect.readers.credentials import without_credentials
 from torchbisect.reports.text import printable
+from torchbisect.runtimes.backends import check_platform
 
 _COMMANDS = ("run", "triage", "matrix", "analyze", "table", "publish", "build", "shell", "list", "doctor", "cache")
 _EXIT_INTERRUPTED = 130
@@ -52,6 +53,8 @@ class _LazyGroup(click.Group):
         # SIGTERM then cleans up as Ctrl-C does.
         previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
+            if sys.platform == "win32":  # Most commands could not even be imported.
+                check_platform()
             return super().invoke(ctx)
         except click.exceptions.Exit:
             raise

@@ -434,6 +434,13 @@ class BuildOptions(ImageOptions, PackageOptions, IndexOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DoctorOptions(IndexOptions):
+    """The options of `bisect doctor`."""
+
+    spec: str | None = field(default=None, kw_only=False)
+
+
+@dataclass(frozen=True, kw_only=True)
 class ListOptions(IndexOptions):
     """The options of `bisect list`."""
 

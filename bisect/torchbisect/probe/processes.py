@@ -9,7 +9,7 @@ import signal
 import time
 from typing import Container, Dict, Iterator, List, Sequence, Tuple
 
-from . import folders
+from . import folders, limits
 from .hook import COPY_ON_WRITE
 
 TYPE_CHECKING = False
@@ -29,6 +29,7 @@ def take_charge() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # As a container's first process, it is sent no signal that it has no handler for.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    limits.start()
 
 
 def start(command: Sequence[str], folder: str, variables: Dict[str, str], streams: Sequence[int]) -> int:
@@ -129,11 +130,30 @@ def descendants(spared: Container[int]) -> List[int]:
     return found[1:]
 
 
-def memory_kills() -> int:
-    """How many processes the kernel has killed for memory: in this container, or else on this machine."""
-    counters = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"]
-    for path in counters if os.getpid() == 1 else ["/proc/vmstat"]:
-        found = re.search(rb"^oom_kill (\d+)", folders.read(path, 1 << 16), re.MULTILINE)
-        if found:
-            return int(found.group(1))
-    return 0
+class MemoryKills:
+    """Tells whether a process was killed for lack of memory since this object was made."""
+
+    def __init__(self) -> None:
+        self._in_sandbox = _kills_in_sandbox()
+        self._on_machine = _count_kills("/proc/vmstat")
+
+    def happened(self, trial_was_killed: bool) -> bool:
+        """Tell whether one was the trial's. The whole machine's count says nothing unless the trial was killed too."""
+        if _kills_in_sandbox() > self._in_sandbox:
+            return True
+        return trial_was_killed and _count_kills("/proc/vmstat") > self._on_machine
+
+
+def _kills_in_sandbox() -> int:
+    """Count the kills for memory by our own limiter, or by the container's cgroup. Outside a sandbox there are none."""
+    by_limiter = limits.memory_kills()
+    if by_limiter is not None:
+        return by_limiter
+    if os.getpid() != 1:
+        return 0
+    return _count_kills("/sys/fs/cgroup/memory.events") or _count_kills("/sys/fs/cgroup/memory/memory.oom_control")
+
+
+def _count_kills(path: str) -> int:
+    line = re.search(rb"^oom_kill (\d+)", folders.read(path, 1 << 16), re.MULTILINE)
+    return int(line.group(1)) if line else 0

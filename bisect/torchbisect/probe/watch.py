@@ -35,7 +35,7 @@ class Watch:
         self._wakeup = wakeup
         self._status: Optional[int] = None
         self._peak = 0
-        self._kills = processes.memory_kills()
+        self._kills = processes.MemoryKills()
         self._began = time.monotonic()
 
     def wait(self, pid: int, seconds: float, ready: Optional[int] = None) -> bool:
@@ -73,14 +73,12 @@ class Watch:
         self.close()
         status = self._status or 0
         killed = os.WTERMSIG(status) if os.WIFSIGNALED(status) else 0
-        # Outside a container the count is the whole machine's, and says nothing unless the trial was killed too.
-        ours = os.getpid() == 1 or (killed == signal.SIGKILL and not timed_out)
         return {
             "pid": pid,
             "exit_code": None if killed or timed_out else os.WEXITSTATUS(status),
             "signal": 0 if timed_out else killed,
             "timed_out": timed_out,
-            "out_of_memory": ours and processes.memory_kills() > self._kills,
+            "out_of_memory": self._kills.happened(trial_was_killed=killed == signal.SIGKILL and not timed_out),
             "wall": wall,
             "memory": self._peak,
             "stdout": self.stdout.report(),

@@ -1,69 +1,62 @@
 """Picks a backend, and says which."""
 
-import platform
-import sys
+from collections.abc import Sequence
 
-from torchbisect.environments.resolving.resolver import Resolver
-from torchbisect.environments.store.store import Store
-from torchbisect.model.errors import InputError
+from torchbisect.model.errors import InputError, MachineryError, hint
 from torchbisect.model.options import Sandbox
-from torchbisect.model.progress import Progress
-from torchbisect.runtimes import landlock
-from torchbisect.runtimes.local import LocalRuntime
-from torchbisect.runtimes.runtime import Runtime
+from torchbisect.runtimes.backends import RUNTIMES, is_sandbox
+from torchbisect.runtimes.runtime import Equipment, Runtime, UnavailableError
 
-_BACKENDS = ("auto", "docker", "local")
-_NO_SANDBOX = "This is no sandbox: a scenario can read your files and use the network."
+AUTO = "auto"
 
 
-def check_platform() -> None:
-    if sys.platform != "linux":
-        system = {"Darwin": "macOS"}.get(platform.system(), platform.system())
-        raise InputError(f"bisect runs on Linux, and this is {system}. Use WSL2, or a Linux (virtual) machine.")
+def backends_to_try(option: str, sandbox: Sandbox) -> list[str]:
+    """Turn the value of `--backend` into the names of the backends that it allows, best first.
+
+    It is a name or a comma list of names, where `auto` stands for every sandbox.
+    """
+    names = []
+    for word in option.split(","):
+        if word == AUTO:
+            names += [name for name in RUNTIMES if is_sandbox(name)]
+        elif word in RUNTIMES:
+            names.append(word)
+        else:
+            raise InputError(f"There is no backend {word!r}. {hint(word, [AUTO, *RUNTIMES], 'Choose from')}")
+    if sandbox.bake or sandbox.base_image:
+        names = [name for name in names if RUNTIMES[name].has_images]
+        if not names:
+            flag = "--bake" if sandbox.bake else "--base-image"
+            raise InputError(f"{flag} needs Docker, so it cannot go with --backend {option}.")
+    return list(dict.fromkeys(names))
 
 
-def why_no_docker() -> str:
-    """Empty if there is an engine."""
-    from torchbisect.runtimes.docker.engine import NoEngineError, connect
+def choose_runtime(names: Sequence[str], equipment: Equipment) -> Runtime:
+    """Start the first of these backends that works, and tell the user which that is."""
+    runtime = first_that_works(names, equipment)
+    equipment.progress.say(runtime.announcement)
+    return runtime
 
+
+def first_that_works(names: Sequence[str], equipment: Equipment) -> Runtime:
+    """Start the first of these backends in which a program runs. If there is none, say what is wrong with each."""
+    if len(names) == 1:
+        return RUNTIMES[names[0]].start(equipment)
+    reasons = []
+    for name in names:
+        try:
+            return _proven(name, equipment)
+        except MachineryError as error:
+            reasons.append(f"  {name}: {error}")
+    advice = "Mend one of these. To run code that you trust without a sandbox, pass --backend local."
+    raise UnavailableError("\n".join([f"No sandbox works on this machine, so nothing was run. {advice}", *reasons]))
+
+
+def _proven(name: str, equipment: Equipment) -> Runtime:
+    runtime = RUNTIMES[name].start(equipment)
     try:
-        connect().client.close()
-    except NoEngineError as error:
-        return str(error)
-    return ""
-
-
-def may_fall_back(backend: str, sandbox: Sandbox) -> bool:
-    """Whether the lack of an engine means the local backend."""
-    if backend not in _BACKENDS:
-        raise InputError(f"There is no backend {backend!r}. Choose from {', '.join(_BACKENDS)}.")
-    needs_docker = "--bake" if sandbox.bake else "--base-image" if sandbox.base_image else None
-    if backend == "local" and needs_docker:
-        raise InputError(f"{needs_docker} needs Docker, so it cannot go with --backend local.")
-    return backend == "auto" and not needs_docker
-
-
-def choose_runtime(
-    backend: str,
-    sandbox: Sandbox,
-    store: Store,
-    resolver: Resolver,
-    progress: Progress,
-    checkout: str | None = None,
-    no_docker: str | None = None,
-) -> Runtime:
-    """`no_docker` is what `why_no_docker` said earlier, which settles `auto` whatever the engine has done since."""
-    why = may_fall_back(backend, sandbox) and (why_no_docker() if no_docker is None else no_docker)
-    if why or backend == "local":
-        opening = f"{why} Until then, running" if why else "Running"
-        unguarded = "" if landlock.version() else " This kernel has no Landlock, so it can change your files too."
-        progress.say(f"{opening} on this machine, with the local backend. {_NO_SANDBOX}{unguarded}")
-        return LocalRuntime(sandbox, store, resolver, progress, checkout)
-    from torchbisect.runtimes.docker.backend import DockerRuntime
-    from torchbisect.runtimes.docker.engine import connect
-
-    engine = connect()
-    runtime = DockerRuntime(engine, sandbox, store, resolver, progress, checkout)
-    unbounded = "" if engine.limits_memory and engine.limits_processes else " It cannot limit memory or processes."
-    progress.say(f"Running in {runtime.description}.{unbounded}")
+        runtime.prove()
+    except BaseException:
+        runtime.close()
+        raise
     return runtime

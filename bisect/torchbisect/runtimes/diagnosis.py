@@ -1,47 +1,39 @@
-"""What works on this machine, found by trying it, and how to fix the rest."""
+"""What `bisect doctor` finds out about this machine."""
 
-import os
-import sys
+import shutil
 import tempfile
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 
 from msgspec import Struct
 
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.environments.resolving.resolver import Resolver
 from torchbisect.environments.store.space import Space, size_of
-from torchbisect.environments.store.store import Store
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.environment import Environment
 from torchbisect.model.errors import BisectError, MachineryError
 from torchbisect.model.hardware import Gpu
 from torchbisect.model.lock import Lock, Needs
-from torchbisect.model.options import Sandbox
-from torchbisect.model.progress import Progress
 from torchbisect.pytorch.drivers import driver_problem, minimum_driver
 from torchbisect.readers.sizes import show_size
 from torchbisect.runtimes import landlock
-from torchbisect.runtimes.docker.backend import DockerRuntime
-from torchbisect.runtimes.docker.bounds import Limits, bounds
-from torchbisect.runtimes.docker.engine import Engine, NoEngineError, asking, connect
-from torchbisect.runtimes.docker.images import empty_image
-from torchbisect.runtimes.docker.mounts import HOST_PROGRAMS, binds, with_host_system
-from torchbisect.runtimes.docker.passthrough import passthrough
-from torchbisect.runtimes.docker.sharing import Sharing
+from torchbisect.runtimes.backends import RUNTIMES, Backend, is_sandbox
 from torchbisect.runtimes.gpus import find_gpus, why_no_gpu
-from torchbisect.runtimes.local import LocalRuntime
-from torchbisect.runtimes.paths import CONTAINER_ROOT, Layout
+from torchbisect.runtimes.own_python import own_python
+from torchbisect.runtimes.runtime import Equipment, Runtime, UnavailableError
 from torchbisect.runtimes.self_test import self_test
-from torchbisect.runtimes.session import Session
 
 _ROOMY = 15 * 10**9
 """Three pip environments: the two ends of a search, and the next candidate."""
+_CUDA_MAJORS = range(9, 100)
 
 
 class State(StrEnum):
+    """How well one part of the machine serves bisect."""
+
     OK = "ok"
     LIMITED = "limited"
     """bisect runs, with something missing."""
@@ -49,6 +41,8 @@ class State(StrEnum):
 
 
 class Finding(Struct, frozen=True):
+    """One row of the doctor's report."""
+
     subject: str
     state: State
     detail: str
@@ -56,87 +50,113 @@ class Finding(Struct, frozen=True):
 
 
 class Diagnosis(Struct, frozen=True):
+    """All that the doctor found."""
+
     findings: tuple[Finding, ...]
     format: int = 1
 
     @property
     def is_sound(self) -> bool:
-        """Nothing is broken, and a trial passed in a container with all its limits."""
-        return all(
-            one.state is State.OK if one.subject == "docker" else one.state is not State.BROKEN for one in self.findings
-        )
+        """Tell whether nothing is broken, and a trial passed in some sandbox with all its limits."""
+        if any(finding.state is State.BROKEN for finding in self.findings):
+            return False
+        return any(is_sandbox(finding.subject) and finding.state is State.OK for finding in self.findings)
 
 
-@dataclass(frozen=True)
-class Backends:
-    """Tries each backend with a real trial."""
+class BackendCheck:
+    """Tries each backend with a real trial, and the GPU in the sandbox that `--backend auto` would take.
 
-    store: Store
-    resolver: Resolver
-    progress: Progress
-    offline: bool
+    The trial runs in the environment of `lock`, or else in one of Python alone. If that cannot be fetched, it runs on
+    bisect's own Python, as an `env:PATH` would.
+    """
+
+    def __init__(self, equipment: Equipment, lock: Lock | None, *, offline: bool) -> None:
+        self._equipment = equipment
+        self._lock = lock
+        self._offline = offline
+        self._why_no_python = ""
+        self._gpus = find_gpus()
+        self._working_sandbox = ""
+        self._passthrough: list[Finding] = []
 
     def findings(self) -> list[Finding]:
-        python = self._python()
+        """Run the trials. Return a finding for each backend, and then those of the GPU."""
+        if self._lock is None:
+            self._fetch_python()
+        backends = [self._of_backend(backend) for backend in RUNTIMES.values()]
+        if not self._working_sandbox:
+            advice = "Until a sandbox works, only --backend local runs trials."
+            backends.append(Finding("sandbox", State.LIMITED, "None works here.", advice))
+        return [*backends, *_of_gpus(self._gpus), *self._passthrough]
+
+    def _fetch_python(self) -> None:
+        """Put Python alone into the store, or note why that failed."""
         try:
-            engine = connect()
-            docker, session = self._of_engine(engine, python)
+            lock = self._equipment.resolver.lock(Combination(""), Needs())
+            with self._equipment.store.use(lock, None):
+                self._lock = lock
         except BisectError as error:
-            # Only without an engine does `--backend auto` take the local backend.
-            state = State.LIMITED if isinstance(error, NoEngineError) else State.BROKEN
-            fallback = "Until then, use the local backend, which is no sandbox."
-            engine, session, docker = None, None, Finding("docker", state, str(error), fallback)
-        return [docker, self._of_local(python), *_of_gpus(engine, session)]
+            self._why_no_python = str(error)
 
-    def _python(self) -> Lock | str:
-        """The lock of Python alone, which is then in the store, or else why there is none."""
+    def _of_backend(self, backend: Backend) -> Finding:
+        if self._working_sandbox and backend.large_download and not shutil.which(backend.large_download):
+            detail = f"Not tried: it is not installed, and {self._working_sandbox} works."
+            return Finding(backend.name, State.LIMITED, detail, f"--backend {backend.name} fetches conda-forge's.")
         try:
-            lock = self.resolver.lock(Combination(""), Needs())
-            with self.store.use(lock, None):
-                return lock
-        except BisectError as error:
-            return str(error)
-
-    def _untried(self, subject: str, known: str, why: str) -> Finding:
-        """Offline, an `env:PATH` still runs. Otherwise no search will get its Python either."""
-        return Finding(subject, State.LIMITED if self.offline else State.BROKEN, f"{known} No trial was run.", why)
-
-    def _of_engine(self, engine: Engine, python: Lock | str) -> tuple[Finding, Session | None]:
-        with closing(DockerRuntime(engine, Sandbox(), self.store, self.resolver, self.progress)) as runtime:
-            if isinstance(python, str):
-                does = "runs a container" if _runs_a_container(engine) else "answers"
-                return self._untried("docker", f"{runtime.description} {does}.", python), None
-            session = self_test(runtime, self.store, python)
-        ran, limits = f"A trial passed in {runtime.description}", Limits.of(engine)
-        if engine.limits_memory and engine.limits_processes:
-            detail = f"{ran}. It may use {show_size(limits.memory)} and {limits.processes} processes."
-            return Finding("docker", State.OK, detail), session
-        advice = "Give the engine the memory and pids controllers of cgroups."
-        return Finding("docker", State.LIMITED, f"{ran}. It cannot limit memory or processes.", advice), session
-
-    def _of_local(self, python: Lock | str) -> Finding:
-        guarded = bool(landlock.version())
-        known = "No sandbox, " + (
-            "but Landlock keeps trials from changing the store." if guarded else "and no Landlock."
-        )
-        if isinstance(python, str):
-            return self._untried("local", known, python)
-        try:
-            with closing(LocalRuntime(Sandbox(), self.store, self.resolver, self.progress, None)) as runtime:
-                self_test(runtime, self.store, python)
+            with closing(backend.start(self._equipment)) as runtime, self._environment(runtime) as environment:
+                self_test(runtime, environment)
+                if backend.isolates and not self._working_sandbox:
+                    self._working_sandbox = backend.name
+                    if self._gpus:
+                        self._passthrough.append(_of_passthrough(runtime, environment, self._gpus[0]))
+                return self._of_passed_trial(backend, runtime)
+        except UnavailableError as error:
+            return Finding(backend.name, State.LIMITED, str(error))
         except BisectError as error:
             advice = "The store must be on a file system that runs programs. BISECT_CACHE chooses its folder."
-            return Finding("local", State.BROKEN, str(error), advice)
-        if guarded:
-            return Finding("local", State.OK, f"A trial passed. {known}")
-        return Finding("local", State.LIMITED, f"A trial passed. {known}", "Use Docker for other people's code.")
+            return Finding(backend.name, State.BROKEN, str(error), "" if backend.isolates else advice)
+
+    @contextmanager
+    def _environment(self, runtime: Runtime) -> Iterator[Environment]:
+        with ExitStack() as resources:
+            if self._lock:
+                yield resources.enter_context(self._equipment.store.use(self._lock, runtime.finish))
+            else:
+                no_bytecode = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="bisect-")))
+                yield replace(own_python(), bytecode=no_bytecode)
+
+    def _of_passed_trial(self, backend: Backend, runtime: Runtime) -> Finding:
+        passed = f"A trial passed in {runtime.description}"
+        if self._why_no_python:
+            passed += ", on bisect's own Python"
+        state = State.OK
+        advice = ""
+        if runtime.limits:
+            detail = f"{passed}. It may use {runtime.limits}."
+        elif backend.isolates:
+            state = State.LIMITED
+            detail = f"{passed}. It cannot limit memory or processes."
+            advice = "Give the engine the memory and pids controllers of cgroups, or choose another --backend."
+        elif landlock.version():
+            detail = f"{passed}. It is no sandbox, but Landlock keeps trials from changing the store."
+        else:
+            state = State.LIMITED
+            detail = f"{passed}. It is no sandbox, and there is no Landlock."
+            advice = "Use a sandbox for other people's code."
+        if self._why_no_python and not self._offline:  # No search will get its Python either.
+            return Finding(backend.name, State.BROKEN, detail, self._why_no_python)
+        return Finding(backend.name, state, detail, advice)
 
 
 def of_store(root: Path) -> Finding:
-    space, elsewhere = Space(root), "BISECT_CACHE chooses another folder."
+    """Check that the store can be written, and has room for a search."""
+    space = Space(root)
+    elsewhere = "BISECT_CACHE chooses another folder."
+    nearest_existing = next(folder for folder in (root, *root.parents) if folder.exists())
     try:
-        with tempfile.TemporaryFile(dir=next(folder for folder in (root, *root.parents) if folder.exists())):
-            size, free = size_of(space.items()), space.free()
+        with tempfile.TemporaryFile(dir=nearest_existing):
+            size = size_of(space.items())
+            free = space.free()
     except OSError as error:
         return Finding("disk", State.BROKEN, f"{root} cannot be written: {error.strerror}.", elsewhere)
     limit = space.limit(size)
@@ -148,6 +168,7 @@ def of_store(root: Path) -> Finding:
 
 
 def of_source(catalog: Catalog, source: Source) -> Finding:
+    """Check that the index or the channel answers, and offers torch."""
     try:
         releases = catalog.releases(source, nvidia=False)
     except BisectError as error:
@@ -159,51 +180,26 @@ def of_source(catalog: Catalog, source: Source) -> Finding:
     return Finding(source.value, State.OK, f"{len(releases)} releases of torch, {span}.")
 
 
-def _runs_a_container(engine: Engine) -> bool:
-    """With the host's own programs, as under an `env:PATH`. False if the engine does not see them."""
-    if not Sharing(engine).sees(HOST_PROGRAMS):
-        return False
-    limits = Limits.of(engine)
-    options = bounds(engine, limits, Layout(CONTAINER_ROOT), network=False)
-    options["auto_remove"] = False
-    image, mounts = empty_image(engine.client), binds(with_host_system(()), ())
-    with asking("start a container"):
-        container = engine.client.containers.create(image, entrypoint=["/bin/true"], mounts=mounts, **options)
-        try:
-            container.start()
-            status = container.wait()["StatusCode"]
-        finally:
-            container.remove(force=True)
-    if status:
-        raise MachineryError(f"A container that does nothing exited with status {status}.")
-    return True
-
-
-def _of_gpus(engine: Engine | None, session: Session | None) -> list[Finding]:
-    if not (gpus := find_gpus()):
-        return [Finding("gpu", State.LIMITED, f"None: {why_no_gpu()}.", "Trials run on the CPU.")]
-    listed = "; ".join(f"{gpu.index}: {gpu.name}, capability {gpu.capability}" for gpu in gpus)
-    findings = [Finding("gpu", State.OK, f"{listed}."), of_driver(gpus[0].driver)]
-    return findings if engine is None or engine.remote else [*findings, _of_passthrough(engine, session, gpus[0])]
-
-
 def of_driver(driver: str) -> Finding:
-    known = [cuda for major in range(9, 100) if minimum_driver(cuda := f"{major}.0")]
-    if refused := next((cuda for cuda in known if driver_problem(cuda, driver)), None):
-        advice = f"Builds for it need driver {minimum_driver(refused)}; a search steps round them."
-        return Finding("driver", State.LIMITED, f"{driver} is too old for CUDA {refused} and later.", advice)
+    """Say which major releases of CUDA a version of NVIDIA's driver can run."""
+    known = [f"{major}.0" for major in _CUDA_MAJORS if minimum_driver(f"{major}.0")]
+    for cuda in known:
+        if driver_problem(cuda, driver):
+            advice = f"Builds for it need driver {minimum_driver(cuda)}; a search steps round them."
+            return Finding("driver", State.LIMITED, f"{driver} is too old for CUDA {cuda} and later.", advice)
     return Finding("driver", State.OK, f"{driver} runs CUDA up to {known[-1].partition('.')[0]}.x.")
 
 
-def _of_passthrough(engine: Engine, session: Session | None, gpu: Gpu) -> Finding:
-    """In the image of the trial, or without one on the interpreter that bisect itself runs on."""
-    prefix, lock = Path(sys.base_prefix).resolve(), Lock("", Source.PIP, "", ())
-    host = Environment(lock, prefix, Path(os.path.realpath(sys.executable)), prefix, with_host_system(()))
+def _of_gpus(gpus: tuple[Gpu, ...]) -> list[Finding]:
+    if not gpus:
+        return [Finding("gpu", State.LIMITED, f"None: {why_no_gpu()}.", "Trials run on the CPU.")]
+    listed = "; ".join(f"{gpu.index}: {gpu.name}, capability {gpu.capability}" for gpu in gpus)
+    return [Finding("gpu", State.OK, f"{listed}."), of_driver(gpus[0].driver)]
+
+
+def _of_passthrough(runtime: Runtime, environment: Environment, gpu: Gpu) -> Finding:
     try:
-        image, environment = (
-            (session.image, session.setting.environment) if session else (empty_image(engine.client), host)
-        )
-        way = passthrough(engine, image, environment, gpu).way
+        way = runtime.describe_passthrough(environment, gpu)
     except MachineryError as error:
         return Finding("passthrough", State.BROKEN, str(error))
-    return Finding("passthrough", State.OK, f"A container gets GPU {gpu.index} by {way}.")
+    return Finding("passthrough", State.OK, f"A sandbox of {runtime.name} gets GPU {gpu.index} by {way}.")

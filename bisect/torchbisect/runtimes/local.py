@@ -9,125 +9,160 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torchbisect.model.environment import Environment
 from torchbisect.model.errors import MachineryError
+from torchbisect.model.hardware import Gpu
+from torchbisect.model.lock import Lock
 from torchbisect.runtimes import landlock
 from torchbisect.runtimes.gpus import local_variables
-from torchbisect.runtimes.paths import Layout, Setting
-from torchbisect.runtimes.runtime import Access, Runtime
+from torchbisect.runtimes.paths import Layout
+from torchbisect.runtimes.runtime import Access, Runtime, end_supervisor
 from torchbisect.runtimes.session import Session
 from torchbisect.runtimes.visible_files import shared_names
 from torchbisect.runtimes.wire import Wire, keeper_command, supervisor_command
 
-_NETWORK = ("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir", "requests_ca_bundle")
-_TO_END = 30
+_NETWORK_VARIABLES = {"http_proxy", "https_proxy", "no_proxy", "ssl_cert_file", "ssl_cert_dir", "requests_ca_bundle"}
 
 
 class LocalRuntime(Runtime):
+    """Runs each session's supervisor as a child process, with Landlock over the store and the user's folders."""
+
     name = "local"
 
+    @property
+    def description(self) -> str:
+        """Name the backend."""
+        return "the local backend"
+
+    @property
+    def announcement(self) -> str:
+        """Warn that this is no sandbox."""
+        sentences = [
+            "Running on this machine, with the local backend.",
+            "This is no sandbox: a scenario can read your files and use the network.",
+        ]
+        if not landlock.version():
+            sentences.append("This kernel has no Landlock, so it can change your files too.")
+        return " ".join(sentences)
+
+    def describe_passthrough(self, environment: Environment, gpu: Gpu) -> str:
+        """Say that the GPU is simply there."""
+        return "the host's own driver"
+
+    def _uses_host_tools(self, lock: Lock) -> bool:
+        return True
+
     def _start(self, environment: Environment, access: Access) -> Session:
-        temporary = "/tmp" if os.pathsep in tempfile.gettempdir() else None  # PYTHONPATH cannot hold a colon.
+        parent_folder = "/tmp" if os.pathsep in tempfile.gettempdir() else None  # PYTHONPATH cannot hold a colon.
         ours, theirs = socket.socketpair()
-        with theirs, _explained(f"{environment.python} could not be started"):
-            root = Path(tempfile.mkdtemp(prefix="bisect-", dir=temporary)).resolve()
-            layout = Layout(root, access.folders, self._sandbox.mount)
+        with theirs, _explaining_failure(environment):
+            root = Path(tempfile.mkdtemp(prefix="bisect-", dir=parent_folder)).resolve()
             try:
+                setting = self._setting(environment, access, root, _own_variables(environment, root))
                 supervisor = self._spawn(
-                    supervisor_command(environment, layout.root),
+                    supervisor_command(environment, root),
                     environment,
                     access,
-                    layout,
+                    root,
                     stdin=theirs,
                     stdout=theirs,
                     stderr=subprocess.PIPE,
-                    env=self._inherited(environment, access),
+                    env=self._inherited_variables(environment, access),
                     cwd="/",
                     start_new_session=True,  # Ctrl-C is for the driver, which ends its sessions in order.
                 )
             except BaseException:
                 ours.close()
-                layout.root.rmdir()
+                root.rmdir()
                 raise
-        variables = {"TMPDIR": str(layout.temporary)} | self._variables(access)
-        if environment.lock.python.startswith(("3.6", "3.7")):
-            variables["PYTHONDONTWRITEBYTECODE"] = "1"
-        tools = (access.compiler / "bin",) if access.compiler else ()
-        checkout = None if access.writable or access.bare else self._checkout
-        mounts = tuple(map(Path, self._sandbox.mount))
-        setting = Setting(
-            environment, layout, variables, tools, checkout, models=access.models, mounts=mounts, sees_all=True
-        )
-        return Session(Wire(ours, framed=False), setting, "", lambda: _end(supervisor, layout))
+
+        def end() -> str:
+            last_words = end_supervisor(supervisor)
+            shutil.rmtree(root, ignore_errors=True)
+            return last_words
+
+        return Session(Wire(ours, framed=False), replace(setting, sees_all=True), "", end)
 
     def _enter(self, session: Session, access: Access, command: Sequence[str], variables: Mapping[str, str]) -> int:
-        environment, layout = session.setting.environment, session.setting.layout
-        terminal = {name: os.environ[name] for name in ("TERM",) if name in os.environ}
+        environment = session.setting.environment
+        layout = session.setting.layout
+        if "TERM" in os.environ:
+            variables = {"TERM": os.environ["TERM"], **variables}
+        # The keeper ends the command when this socket closes, even if this process is killed.
         ours, theirs = socket.socketpair()
         with ours:
-            with theirs, _explained(f"{environment.python} could not be started"):
+            with theirs, _explaining_failure(environment):
                 keeper = self._spawn(
                     keeper_command(environment, layout.probe, theirs.fileno(), command),
                     environment,
                     access,
-                    layout,
+                    layout.root,
                     cwd=layout.work,
-                    env=terminal | dict(variables),
+                    env=dict(variables),
                     pass_fds=[theirs.fileno()],
                 )
             with _interrupts_ignored():
                 status = keeper.wait()
-        return 128 - status if status < 0 else status
+        if status < 0:  # It was killed by the signal of that number.
+            return 128 - status
+        return status
 
     def _spawn(
-        self, command: Sequence[str], environment: Environment, access: Access, layout: Layout, **options: Any
+        self, command: Sequence[str], environment: Environment, access: Access, root: Path, **options: Any
     ) -> "subprocess.Popen[bytes]":
+        """Start a command that cannot change the store or the user's folders. `options` are those of Popen."""
         # One write to a hard-linked file would change it in every environment.
         protected = [self._store.root, environment.prefix, *environment.mounts, *map(Path, self._sandbox.mount)]
         for folder in access.folders:
             names = shared_names(folder)
-            protected += [folder] if names is None else [folder / name for name in names]
-        writable = [layout.root, *access.writable, *filter(None, [access.models])]
+            if names is None:
+                protected.append(folder)
+            else:
+                protected += [folder / name for name in names]
+        writable = [root, *access.writable]
+        if access.models:
+            writable.append(access.models)
         return landlock.confined(lambda: subprocess.Popen(command, **options), protected, writable)
 
-    def _inherited(self, environment: Environment, access: Access) -> dict[str, str]:
-        """As few of this process's variables as will do, so that a trial goes as it would in a container."""
-        # The driver's libraries, or those of the user's own build, may be found only through this one.
-        names = {"path", *(["ld_library_path"] if access.gpu or environment.lock.existing else [])}
-        names |= set(_NETWORK if self._sandbox.network else ())
+    def _inherited_variables(self, environment: Environment, access: Access) -> dict[str, str]:
+        """Pick as few of this process's variables as will do, so that a trial goes as it would in a sandbox."""
+        names = {"path"}
+        if access.gpu or environment.lock.existing:
+            names.add("ld_library_path")  # The driver's libraries, or those of the user's own build, may need it.
+        if self._sandbox.network:
+            names |= _NETWORK_VARIABLES
         variables = {name: value for name, value in os.environ.items() if name.lower() in names}
-        gpu = local_variables(access.gpu) if access.gpu else {"CUDA_VISIBLE_DEVICES": ""}
-        for name, value in [*gpu.items(), *environment.variables]:
-            later = variables.get(name) if name == "LD_LIBRARY_PATH" else None
-            variables[name] = f"{value}:{later}" if later else value
+
+        gpu_variables = local_variables(access.gpu) if access.gpu else {"CUDA_VISIBLE_DEVICES": ""}
+        for name, value in [*gpu_variables.items(), *environment.variables]:
+            if name == "LD_LIBRARY_PATH" and variables.get(name):
+                value = f"{value}:{variables[name]}"
+            variables[name] = value
         return {"LANG": "C.UTF-8"} | variables
 
 
-def _end(supervisor: "subprocess.Popen[bytes]", layout: Layout) -> str:
-    try:
-        _, words = supervisor.communicate(timeout=_TO_END)
-    except subprocess.TimeoutExpired:
-        supervisor.kill()
-        supervisor.wait()
-        words = b""
-    shutil.rmtree(layout.root, ignore_errors=True)
-    return words[-2000:].decode(errors="replace")
+def _own_variables(environment: Environment, root: Path) -> dict[str, str]:
+    variables = {"TMPDIR": str(Layout(root).temporary)}
+    if environment.lock.python.startswith(("3.6", "3.7")):  # These would write their bytecode into the store.
+        variables["PYTHONDONTWRITEBYTECODE"] = "1"
+    return variables
 
 
 @contextmanager
-def _explained(what: str) -> Iterator[None]:
+def _explaining_failure(environment: Environment) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise MachineryError(f"{what}: {error.strerror}.") from error
+        raise MachineryError(f"{environment.python} could not be started: {error.strerror}.") from error
 
 
 @contextmanager
 def _interrupts_ignored() -> Iterator[None]:
-    """The terminal sends Ctrl-C to the command too, and an interpreter's prompt survives it."""
+    """Ignore Ctrl-C on a terminal, which sends it to the command too. An interpreter's prompt survives it."""
     if threading.current_thread() is not threading.main_thread() or not os.isatty(0):
         yield
         return

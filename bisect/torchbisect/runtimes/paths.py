@@ -60,6 +60,8 @@ class Setting:
     """Those of `--mount`."""
     sees_all: bool = False
     """Whether trials can read any file of this machine."""
+    hidden: tuple[Path, ...] = ()
+    """The credential files and folders among the user's. A sandbox covers them."""
 
 
 class Naming:

@@ -1,9 +1,10 @@
-"""What runs trials: the part that the two backends share."""
+"""What runs trials: the part that all backends share."""
 
 import ast
 import os
 import re
 import shutil
+import subprocess
 import threading
 import warnings
 from abc import ABC, abstractmethod
@@ -25,21 +26,46 @@ from torchbisect.model.target import GLIBC, sysroot
 from torchbisect.pytorch.lean.proof import FAILED_PROOF, PROOF_ATTEMPTS, TRAINING_STEP
 from torchbisect.readers.requirements import split_checkout
 from torchbisect.readers.script.traits import builds_native_code, compiles
+from torchbisect.runtimes.limits import Limits
+from torchbisect.runtimes.paths import Layout, Setting
 from torchbisect.runtimes.replies import Report, plain
 from torchbisect.runtimes.session import RUN_NOTEBOOK, Session
 from torchbisect.runtimes.temporary import temporary_folder
+from torchbisect.runtimes.visible_files import hidden_paths
 
 # GCC 12 builds every torch's generated code, and needs no libstdc++ newer than an environment of 2022 has.
 _COMPILER = ("gxx=12", "gcc=12", sysroot(GLIBC))
-_TO_FINISH = 900.0
+_SECONDS_TO_FINISH = 900.0
+_SECONDS_TO_END = 30
+_LAST_WORDS_BYTES = 2000
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded")
 # With the supervisor's own imports, whose bytecode every session needs. Collecting garbage would only slow it.
 _FIRST_IMPORT = """\
 import gc; gc.disable()
-import array, ctypes, json, os, resource, select, signal, socket, traceback, typing{torch}
+import array, ctypes, json, os, resource, select, signal, socket, threading, traceback, typing{torch}
 getattr(gc, "freeze", int)()
 """
-_AT_ONCE = "os._exit(0)"
+_EXIT_AT_ONCE = "os._exit(0)"
+_INTERACTIVE_SHELL = ("sh", "-c", "exec $(command -v bash || echo sh)")
+
+SANDBOX_VARIABLES = {"GLOO_SOCKET_IFNAME": "lo"}
+"""What trials get in every sandbox. Gloo would look for an interface by the host's name."""
+
+
+class UnavailableError(MachineryError):
+    """A backend does not work on this machine. The message says why, and what would mend that."""
+
+
+@dataclass(frozen=True)
+class Equipment:
+    """What every runtime is made from."""
+
+    sandbox: Sandbox
+    store: Store
+    resolver: Resolver
+    progress: Progress
+    checkout: str | None = None
+    """The user's project, as `--with .[test]` names it."""
 
 
 @dataclass(frozen=True)
@@ -47,70 +73,93 @@ class Access:
     """What a session may reach besides its environment."""
 
     folders: tuple[Path, ...] = ()
+    """Those of its scenarios."""
     gpu: Gpu | None = None
     compiler: Path | None = None
+    finishing: bool = False
+    """Whether it only finishes or checks an environment. It then gets nothing of the user's, and no network."""
     writable: tuple[Path, ...] = ()
-    """Set only to finish an environment. Such a session gets nothing of the user's."""
+    """The parts of the environment that are being finished."""
     models: Path | None = None
-    """Where downloaded models outlive a trial. No other session sees it."""
+    """Where models are downloaded to. No other session sees it."""
     bare: bool = False
     """Whether the user's checkout is left out."""
+    interactive: bool = False
+    """Whether it is for `bisect shell`."""
 
 
 class Runtime(ABC):
-    name: str
-    """`docker` or `local`."""
+    """One backend, as one command uses it: it finishes environments, and opens sessions in them. Threads may share it.
 
-    def __init__(
-        self, sandbox: Sandbox, store: Store, resolver: Resolver, progress: Progress, checkout: str | None
-    ) -> None:
-        self._sandbox, self._store, self._resolver, self._progress = sandbox, store, resolver, progress
-        self._checkout = split_checkout(checkout)[0].resolve() if checkout else None
-        self._always_compiles = sandbox.compiler or bool(self._checkout and builds_native_code(self._checkout))
+    A subclass says how a session's supervisor is started, and how a shell gets into a session.
+    """
+
+    name: str
+    """Its key in `RUNTIMES`."""
+    limits: Limits | None = None
+    """What each session may take, if that is enforced."""
+
+    def __init__(self, equipment: Equipment) -> None:
+        self._sandbox = equipment.sandbox
+        self._store = equipment.store
+        self._resolver = equipment.resolver
+        self._progress = equipment.progress
+        self._checkout = split_checkout(equipment.checkout)[0].resolve() if equipment.checkout else None
+        self._always_compiles = self._sandbox.compiler or bool(self._checkout and builds_native_code(self._checkout))
         self._sessions: list[Session] = []
         self._held = ExitStack()
         self._compiler: Path | None = None
-        self._guard, self._fetching = threading.Lock(), threading.Lock()
+        self._hidden_by_folders: dict[tuple[Path, ...], tuple[Path, ...]] = {}
+        self._guard = threading.Lock()
+        self._fetching = threading.Lock()
+
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """Name what runs the trials, as in `Docker 28.5.2`."""
+
+    @property
+    def announcement(self) -> str:
+        """Tell the user where trials run, and what is not bounded there."""
+        if self.limits is None:
+            return f"Running in {self.description}. It cannot limit memory or processes."
+        return f"Running in {self.description}."
+
+    def prove(self) -> None:  # noqa: B027
+        """Raise MachineryError unless a program runs in this backend. Most know that once they are made."""
+
+    @abstractmethod
+    def describe_passthrough(self, environment: Environment, gpu: Gpu) -> str:
+        """Prove that a session in this environment can use the GPU, and say by which way it gets it."""
 
     @abstractmethod
     def _start(self, environment: Environment, access: Access) -> Session:
-        """A session whose supervisor has been started, and not yet greeted."""
+        """Return a session whose supervisor has been started, and not yet greeted."""
 
     @abstractmethod
     def _enter(self, session: Session, access: Access, command: Sequence[str], variables: Mapping[str, str]) -> int:
-        """Run a command in the session's working folder, on this process's streams."""
+        """Run a command in the session's working folder, on this process's streams. Return its exit status."""
 
+    @abstractmethod
     def _uses_host_tools(self, lock: Lock) -> bool:
-        return True
+        """Tell whether this lock's trials see the host's programs, such as its compiler."""
 
     def prepare(self, lock: Lock, scenarios: Sequence[Scenario]) -> None:
         """Get what a session will need besides its environment, while that is being built."""
-        self._compiler_for(lock, any(scenario.compiles for scenario in scenarios))
+        self._compiler_for(lock, needed=any(scenario.compiles for scenario in scenarios))
 
     def finish(self, environment: Environment) -> None:
         """Do the part of an install that runs packages' own code: link scripts and the first import."""
-        if scripts := sorted((environment.prefix / "bin").glob(".*-post-link.sh")):
-            self._link(environment, scripts)
-        lock = environment.lock
-        if lock.lean or _lacks_bytecode(environment):
-            with closing(self._open(environment, Access(writable=(environment.bytecode,)))) as session:
-                session.lay_out(None)
-                variables = session.variables() | {"PYTHONPYCACHEPREFIX": str(environment.bytecode)}
-                for hook in ("PYTHONPATH", "PYTHONUSERBASE"):
-                    del variables[hook]
-                # In a full environment, an import that fails is left for the first trial to record.
-                code = _FIRST_IMPORT.format(torch=", torch" if lock.torch else "")
-                command = [str(environment.python), "-c", code + (TRAINING_STEP if lock.lean else _AT_ONCE)]
-                for _ in range(PROOF_ATTEMPTS if lock.lean else 1):
-                    report = session.execute(command, variables, _TO_FINISH)
-                    if report.exit_code == 0 or report.timed_out:
-                        break
-            if lock.lean:
-                _require(report, f"The lean form of torch {lock.torch} failed its proof", FAILED_PROOF)
+        link_scripts = sorted((environment.prefix / "bin").glob(".*-post-link.sh"))
+        if link_scripts:
+            self._run_link_scripts(environment, link_scripts)
+        if environment.lock.lean or _lacks_bytecode(environment):
+            self._import_first(environment)
 
     def open(self, environment: Environment, scenarios: Sequence[Scenario], gpu: Gpu | None) -> Session:
+        """Start a session that can run these scenarios. It ends with this runtime, unless it is closed before."""
         folders = tuple(dict.fromkeys(Path(scenario.folder) for scenario in scenarios))
-        compiler = self._compiler_for(environment.lock, any(scenario.compiles for scenario in scenarios))
+        compiler = self._compiler_for(environment.lock, needed=any(scenario.compiles for scenario in scenarios))
         return self._open(environment, Access(folders, gpu, compiler))
 
     def shell(
@@ -122,39 +171,39 @@ class Runtime(ABC):
         switches: Sequence[Switch] = (),
         given: Path | None = None,
     ) -> int:
-        """Run a command, or a shell if it is empty, on this process's own streams. Returns its exit status."""
+        """Run a command, or a shell if it is empty, on this process's own streams. Return its exit status."""
         folder = folder.resolve()
-        named = _named_files(folder, command)
-        compiler = self._compiler_for(environment.lock, self._always_compiles or command_compiles(folder, command))
-        access = Access((folder,), gpu, compiler)
+        named_files = _named_files(folder, command)
+        needs_compiler = self._always_compiles or command_compiles(folder, command)
+        compiler = self._compiler_for(environment.lock, needed=needs_compiler)
+        access = Access((folder,), gpu, compiler, interactive=True)
         with closing(self._open(environment, access)) as session:
             if failed := session.install_checkout():
-                raise InputError(
-                    f"{self._checkout} could not be installed: {failed.build_error}\n"
-                    + plain(failed.stderr.text).strip()
-                )
-            script = next((word for word in named if word.endswith(".py")), None)
-            session.lay_out(folder, Scenario("", "", str(folder), script, files=tuple(named)), given)
-            if command and command[0].endswith(NOTEBOOK):
+                output = plain(failed.stderr.text).strip()
+                raise InputError(f"{self._checkout} could not be installed: {failed.build_error}\n{output}")
+            scripts = [name for name in named_files if name.endswith(".py")]
+            script = scripts[0] if scripts else None
+            session.lay_out(folder, Scenario("", "", str(folder), script, files=tuple(named_files)), given)
+            if not command:
+                command = _INTERACTIVE_SHELL
+            elif command[0].endswith(NOTEBOOK):
                 command = ["python", *RUN_NOTEBOOK, *command]
-            return self._enter(
-                session,
-                replace(access, models=session.setting.models),
-                command or ["sh", "-c", "exec $(command -v bash || echo sh)"],
-                session.variables(switches),
-            )
+            access = replace(access, models=session.setting.models)
+            return self._enter(session, access, command, session.variables(switches))
 
     def build(
         self, environment: Environment, archive: Path, variables: Mapping[str, str], keep: Path, *, compiles: bool
     ) -> Report:
-        """Build a wheel of a source archive, in a session that has none of the user's files."""
-        access = Access(compiler=self._compiler_for(environment.lock, compiles), bare=True)
+        """Build a wheel of a source archive into `keep`, in a session that has none of the user's project."""
+        access = Access(compiler=self._compiler_for(environment.lock, needed=compiles), bare=True)
         with closing(self._open(environment, access)) as session:
             return session.build(archive, variables, keep)
 
     def close(self) -> None:
+        """End every session, and let the store evict the tools that they used."""
         with self._guard:
-            sessions, self._sessions = self._sessions, []
+            sessions = self._sessions
+            self._sessions = []
         for session in sessions:
             session.close()
         self._held.close()
@@ -162,27 +211,56 @@ class Runtime(ABC):
 
     def _open(self, environment: Environment, access: Access) -> Session:
         with ExitStack() as resources:
-            session = self._start(environment, replace(access, models=self._models(access, resources)))
+            models = self._models_folder(access, resources)
+            session = self._start(environment, replace(access, models=models))
             session.resources.push(resources.pop_all())
         with self._guard:
-            self._sessions = [*(other for other in self._sessions if not other.closed), session]
+            self._sessions = [other for other in self._sessions if not other.closed]
+            self._sessions.append(session)
         session.greet()
         return session
 
-    def _link(self, environment: Environment, scripts: Sequence[Path]) -> None:
-        packages = {package.name: package for package in environment.lock.packages}
-        with closing(self._open(environment, Access(writable=(environment.prefix,)))) as session:
+    def _run_link_scripts(self, environment: Environment, scripts: Sequence[Path]) -> None:
+        """Run the scripts with which conda packages finish their own installation."""
+        versions = {package.name: package.version for package in environment.lock.packages}
+        with closing(self._open(environment, Access(finishing=True, writable=(environment.prefix,)))) as session:
             session.lay_out(None)
             for script in scripts:
                 name = script.name.removeprefix(".").removesuffix("-post-link.sh")
-                version = packages[name].version if name in packages else ""
-                told = {"PREFIX": str(environment.prefix), "PKG_NAME": name, "PKG_VERSION": version}
-                report = session.execute(["bash", str(script)], session.variables() | told, _TO_FINISH)
-                _require(report, f"The link script of conda's {name} failed", "link-script")
+                variables = session.variables()
+                variables.update(PREFIX=str(environment.prefix), PKG_NAME=name, PKG_VERSION=versions.get(name, ""))
+                report = session.execute(["bash", str(script)], variables, _SECONDS_TO_FINISH)
+                _require_success(report, f"The link script of conda's {name} failed", "link-script")
 
-    def _compiler_for(self, lock: Lock, needed: bool) -> Path | None:
-        """One prefix serves every environment, and is held until the runtime closes."""
-        if not needed or (self._uses_host_tools(lock) and (shutil.which("g++") or lock.existing)):
+    def _import_first(self, environment: Environment) -> None:
+        """Import torch once, which compiles its bytecode. A lean environment must also pass a training step.
+
+        In a full environment, an import that fails is left for the first trial to record.
+        """
+        lock = environment.lock
+        code = _FIRST_IMPORT.format(torch=", torch" if lock.torch else "")
+        code += TRAINING_STEP if lock.lean else _EXIT_AT_ONCE
+        attempts = PROOF_ATTEMPTS if lock.lean else 1
+        with closing(self._open(environment, Access(finishing=True, writable=(environment.bytecode,)))) as session:
+            session.lay_out(None)
+            variables = session.variables() | {"PYTHONPYCACHEPREFIX": str(environment.bytecode)}
+            for hook in ("PYTHONPATH", "PYTHONUSERBASE"):
+                del variables[hook]
+            for _ in range(attempts):
+                report = session.execute([str(environment.python), "-c", code], variables, _SECONDS_TO_FINISH)
+                if report.exit_code == 0 or report.timed_out:
+                    break
+        if lock.lean:
+            _require_success(report, f"The lean form of torch {lock.torch} failed its proof", FAILED_PROOF)
+
+    def _compiler_for(self, lock: Lock, *, needed: bool) -> Path | None:
+        """Return the prefix of conda-forge's compiler, unless none is needed or the host's will do.
+
+        One prefix serves every environment, and is held until the runtime closes.
+        """
+        if not needed:
+            return None
+        if self._uses_host_tools(lock) and (lock.existing or shutil.which("g++")):
             return None
         with self._fetching:
             if self._compiler is None:
@@ -192,20 +270,48 @@ class Runtime(ABC):
                 self._compiler = self._held.enter_context(self._store.use(tools, None)).prefix
             return self._compiler
 
+    def _setting(self, environment: Environment, access: Access, root: Path, own: Mapping[str, str]) -> Setting:
+        """Describe a session whose files lie under `root`. `own` has the variables that the backend adds."""
+        return Setting(
+            environment=environment,
+            layout=Layout(root, access.folders, self._sandbox.mount),
+            variables={**own, **self._variables(access)},
+            tools=(access.compiler / "bin",) if access.compiler else (),
+            checkout=None if access.finishing or access.bare else self._checkout,
+            models=access.models,
+            mounts=tuple(map(Path, self._sandbox.mount)),
+            hidden=self._hidden_paths(access),
+        )
+
     def _variables(self, access: Access) -> dict[str, str]:
-        """Those that do not depend on the backend."""
-        if access.writable:
+        """Return the variables that do not depend on the backend, with the user's own last."""
+        if access.finishing:
             return {}
-        variables: dict[str, str] = {}
+        variables = {}
         if access.compiler:
-            variables |= {"CC": str(access.compiler / "bin" / "gcc"), "CXX": str(access.compiler / "bin" / "g++")}
-        if models := access.models:
-            variables |= {"HF_HOME": str(models / "huggingface"), "TORCH_HOME": str(models / "torch")}
+            variables["CC"] = str(access.compiler / "bin" / "gcc")
+            variables["CXX"] = str(access.compiler / "bin" / "g++")
+        if access.models:
+            variables["HF_HOME"] = str(access.models / "huggingface")
+            variables["TORCH_HOME"] = str(access.models / "torch")
         return variables | dict(self._sandbox.environment)
 
-    def _models(self, access: Access, resources: ExitStack) -> Path | None:
-        """Not even a download is shared: an environment that cannot fetch a model would pass with another's copy."""
-        if access.writable or not self._sandbox.network:
+    def _hidden_paths(self, access: Access) -> tuple[Path, ...]:
+        """List the credential files and folders that a session must not see. They are sought once."""
+        if access.finishing:
+            return ()
+        # What lies in the store was sent by a driver, which has left out what it had to.
+        folders = tuple(folder for folder in access.folders if not folder.is_relative_to(self._store.root))
+        if folders not in self._hidden_by_folders:
+            self._hidden_by_folders[folders] = hidden_paths(folders, self._sandbox.mount)
+        return tuple(path for path in self._hidden_by_folders[folders] if os.path.exists(path))
+
+    def _models_folder(self, access: Access, resources: ExitStack) -> Path | None:
+        """Make a folder for the models that one session downloads, if it has the network.
+
+        Not even a download is shared: an environment that cannot fetch a model would pass with another's copy.
+        """
+        if access.finishing or not self._sandbox.network:
             return None
         area = self._store.root / "models"
         try:
@@ -216,37 +322,59 @@ class Runtime(ABC):
         return models
 
 
+def end_supervisor(supervisor: "subprocess.Popen[bytes]") -> str:
+    """Wait for a child whose input was closed, and kill it if it stays. Return the end of its standard error."""
+    try:
+        _, errors = supervisor.communicate(timeout=_SECONDS_TO_END)
+    except subprocess.TimeoutExpired:
+        supervisor.kill()
+        supervisor.wait()
+        return ""
+    return errors[-_LAST_WORDS_BYTES:].decode(errors="replace")
+
+
 def command_compiles(folder: Path, command: Sequence[str]) -> bool:
-    return compiles(_programs(command, _named_files(folder, command)))
+    """Tell whether the Python in a command, run in `folder`, will need a C++ compiler."""
+    return compiles(_python_in(command, _named_files(folder, command)))
 
 
 def _lacks_bytecode(environment: Environment) -> bool:
-    """Before 3.8, bytecode can only lie beside the sources, which stay read-only."""
-    lock, mirror = environment.lock, environment.bytecode / environment.prefix.relative_to("/")
+    """Tell whether a first import would add bytecode, which the store may have copied from a sibling already."""
+    lock = environment.lock
+    # Before 3.8, bytecode can only lie beside the sources, which stay read-only.
+    if not lock.python or lock.python.startswith(("3.6", "3.7")):
+        return False
+    if lock.existing:
+        return True
+    mirror = environment.bytecode / environment.prefix.relative_to("/")
     module = "site-packages/torch/__init__" if lock.torch else "typing"
-    seeded = not lock.existing and any(mirror.glob(f"lib/python*/{module}.*.pyc"))
-    return bool(lock.python) and not seeded and not lock.python.startswith(("3.6", "3.7"))
+    return not any(mirror.glob(f"lib/python*/{module}.*.pyc"))
 
 
-def _require(report: Report, failed: str, rule: str) -> None:
-    """A step of finishing an environment must succeed. Only a failure that would recur is the environment's."""
-    if report.exit_code != 0:
-        why = plain(report.stderr.text).strip().rpartition("\n")[2] or "it gave no reason"
-        if report.timed_out or report.out_of_memory or _NO_ROOM.search(report.stderr.text):
-            raise MachineryError(f"{failed}: {why}. It ran out of time, memory or disk. The same command resumes.")
-        raise UnbuildableError(f"{failed}: {why}", rule)
+def _require_success(report: Report, failure: str, rule: str) -> None:
+    """Raise unless a step of finishing an environment succeeded. Only a failure that would recur is the lock's."""
+    if report.exit_code == 0:
+        return
+    reason = plain(report.stderr.text).strip().rpartition("\n")[2] or "it gave no reason"
+    if report.timed_out or report.out_of_memory or _NO_ROOM.search(report.stderr.text):
+        raise MachineryError(f"{failure}: {reason}. It ran out of time, memory or disk. The same command resumes.")
+    raise UnbuildableError(f"{failure}: {reason}", rule)
 
 
 def _named_files(folder: Path, command: Sequence[str]) -> dict[str, Path]:
-    return {word: folder / word for word in command if _is_inside(folder, word)}
+    """Map each word of a command that names a file inside `folder` to that file."""
+    return {word: folder / word for word in command if _is_file_inside(folder, word)}
 
 
-def _is_inside(folder: Path, word: str) -> bool:
+def _is_file_inside(folder: Path, word: str) -> bool:
     return not os.path.isabs(word) and ".." not in Path(word).parts and os.path.isfile(folder / word)
 
 
-def _programs(command: Sequence[str], named: Mapping[str, Path]) -> Iterator[ast.Module]:
-    """The Python in a command: its scripts, and the text after `-c`."""
+def _python_in(command: Sequence[str], named_files: Mapping[str, Path]) -> Iterator[ast.Module]:
+    """Parse the Python in a command: its scripts, and the text after `-c`."""
     for word in command:
         with suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-            yield ast.parse(named[word].read_bytes() if word in named and word.endswith(".py") else word)
+            if word in named_files and word.endswith(".py"):
+                yield ast.parse(named_files[word].read_bytes())
+            else:
+                yield ast.parse(word)

@@ -1,16 +1,14 @@
-"""A tiny trial, which takes the way of a real one: a lock, the store, the base image, mounts and the probe."""
+"""A tiny trial, which takes the way of a real one: the base files, the mounts, the supervisor and the probe."""
 
 import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from torchbisect.environments.store.store import Store
+from torchbisect.model.environment import Environment
 from torchbisect.model.errors import MachineryError
-from torchbisect.model.lock import Lock
 from torchbisect.model.outcome import Ending
 from torchbisect.model.scenario import Scenario
 from torchbisect.runtimes.runtime import Runtime
-from torchbisect.runtimes.session import Session
 
 # A compiled module, a shell, a semaphore in /dev/shm and a file in each scratch folder, as torch needs them.
 _SCRIPT = """\
@@ -21,21 +19,22 @@ subprocess.check_call("cat given.txt > written.txt", shell=True)
 print(open("written.txt").read())
 """
 _GIVEN = "a file beside the scenario"
+_SECONDS = 120
 
 
-def self_test(runtime: Runtime, store: Store, lock: Lock) -> Session:
-    """Raises BisectError unless the trial passes. Gives its session, closed."""
+def self_test(runtime: Runtime, environment: Environment) -> None:
+    """Run a small trial in an environment, and raise BisectError unless it passes. It imports torch, if any."""
+    script = _SCRIPT
+    if environment.lock.torch:
+        script += "import torch\n"
+    files = {"doctor.py": script, "given.txt": _GIVEN}
     with tempfile.TemporaryDirectory(prefix="bisect-") as name:
-        files = {"doctor.py": _SCRIPT, "given.txt": _GIVEN}
+        folder = Path(name).resolve()
         for file, text in files.items():
-            Path(name, file).write_text(text)
-        scenario = Scenario("", "doctor", str(Path(name).resolve()), "doctor.py", files=tuple(files), timeout=120)
-        with (
-            store.use(lock, runtime.finish) as environment,
-            closing(runtime.open(environment, [scenario], None)) as session,
-        ):
+            (folder / file).write_text(text)
+        scenario = Scenario("", "doctor", str(folder), "doctor.py", files=tuple(files), timeout=_SECONDS)
+        with closing(runtime.open(environment, [scenario], None)) as session:
             outcome = session.run(scenario).outcome
-    if outcome.ending is not Ending.PASSED or outcome.stdout.strip() != _GIVEN:
-        why = outcome.message or outcome.stderr.strip().rpartition("\n")[2] or f"it printed {outcome.stdout!r}"
-        raise MachineryError(f"A trial that should pass did not: {why}")
-    return session
+    if outcome.ending is not Ending.PASSED or _GIVEN not in outcome.stdout:
+        reason = outcome.message or outcome.stderr.strip().rpartition("\n")[2] or f"it printed {outcome.stdout!r}"
+        raise MachineryError(f"A trial that should pass did not: {reason}")

@@ -57,12 +57,17 @@ def test_what_the_cluster_lacks_is_refused(nodes, device, gpu, sentence):
         choose_nodes(nodes, device, gpu)
 
 
-def test_nodes_without_docker_are_left_out_unless_none_has_it():
-    with_docker, without = node("one"), replace(node("other"), no_docker="No engine.")
-    assert of_one_backend([without, with_docker]) == [with_docker]
-    assert of_one_backend([without]) == [without]
+SANDBOXES = ["docker", "bubblewrap", "apptainer"]
+
+
+def test_only_the_nodes_with_the_best_backend_are_kept():
+    with_docker = replace(node("one"), backend="docker")
+    without = replace(node("other"), backend="bubblewrap")
+    assert of_one_backend([without, with_docker], SANDBOXES) == [with_docker]
+    assert of_one_backend([without], SANDBOXES) == [without]
 
 
 def test_a_kind_of_gpu_is_not_left_out_for_lack_of_docker():
-    with pytest.raises(InputError, match="none with Tesla T4 does"):
-        of_one_backend([node("one", "V100"), replace(node("other", "Tesla T4"), no_docker="No engine.")])
+    nodes = [replace(node("one", "V100"), backend="docker"), replace(node("other", "Tesla T4"), backend="apptainer")]
+    with pytest.raises(InputError, match=r"none with Tesla T4 does\. Pass --backend apptainer"):
+        of_one_backend(nodes, SANDBOXES)

@@ -34,7 +34,7 @@ def opening(scenario, *names):
 
 
 def is_reused(scenario, records):
-    reuse = Reuse([Question((scenario,)), *records], "docker", (), fell_back=False)
+    reuse = Reuse([Question((scenario,)), *records], "docker", ())
     return reuse.resume([scenario], Progress())[0].id == scenario.id
 
 

@@ -12,7 +12,6 @@ from docker.errors import NotFound
 from docker.types import Mount
 
 from torchbisect.model.errors import InputError, MachineryError
-from torchbisect.model.options import Sandbox
 from torchbisect.model.target import MACHINE
 from torchbisect.runtimes.docker import leftovers, sharing
 from torchbisect.runtimes.docker.backend import DockerRuntime
@@ -69,7 +68,7 @@ def test_a_mount_over_the_containers_own_folders_is_refused_at_once(workshop):
 
 def test_a_remote_engine_gets_a_baked_image_and_the_scenarios_files_with_no_mount(workshop, client, tmp_path):
     engine = dataclasses.replace(connect(), remote=True)  # simulated: the engine is this machine's
-    runtime = DockerRuntime(engine, Sandbox(), workshop.store, workshop.resolver, workshop.progress)
+    runtime = DockerRuntime(engine, workshop.equipment())
     workshop.held.callback(runtime.close)
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib" / "step.py").write_text("import torch\ntorch.regressed()\n")
@@ -93,7 +92,7 @@ def test_another_folder_at_the_same_path_is_not_taken_for_ours(monkeypatch, tmp_
 
 def test_without_the_engines_flag_a_trial_still_cannot_gain_privileges(workshop, environment, client, tmp_path):
     engine = dataclasses.replace(connect(), snap=True, selinux=True)  # simulated: this host has neither
-    runtime = DockerRuntime(engine, Sandbox(), workshop.store, workshop.resolver, workshop.progress)
+    runtime = DockerRuntime(engine, workshop.equipment())
     with contextlib.closing(runtime):
         command = workshop.command(tmp_path, "grep", "NoNewPrivs", "/proc/1/status", "/proc/self/status", "-h")
         session = runtime.open(environment, [command], None)

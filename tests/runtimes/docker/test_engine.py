@@ -19,10 +19,10 @@ from torchbisect.model.errors import MachineryError
 from torchbisect.model.lock import Lock
 from torchbisect.model.progress import Progress
 from torchbisect.runtimes.docker.baking.pushing import push_image
-from torchbisect.runtimes.docker.bounds import Limits, bounds
-from torchbisect.runtimes.docker.engine import NoEngineError, connect
+from torchbisect.runtimes.docker.bounds import bounds
+from torchbisect.runtimes.docker.engine import connect
 from torchbisect.runtimes.docker.images import thin_image
-from torchbisect.runtimes.paths import CONTAINER_ROOT, Layout
+from torchbisect.runtimes.runtime import UnavailableError
 
 LOCK = Lock("2.5.1", Source.PIP, "3.11", ())
 INFO = {"ServerVersion": "29.0.0", "MemTotal": 1 << 33, "NCPU": 2}
@@ -84,7 +84,7 @@ def test_a_rootless_engine_is_found_by_its_context_and_gives_trials_another_user
 def test_under_cgroups_v2_a_container_sees_its_own_counters_whatever_the_engines_default(engine, version, namespace):
     engine.replies["/info"] = INFO | {"CgroupVersion": version}
     found = connect()
-    assert bounds(found, Limits.of(found), Layout(CONTAINER_ROOT), network=False).get("cgroupns") == namespace
+    assert bounds(found, found.default_limits, network=False).get("cgroupns") == namespace
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_under_cgroups_v2_a_container_sees_its_own_counters_whatever_the_engines
 def test_a_container_gets_the_security_options_that_its_host_can_run(engine, info, options):
     engine.replies["/info"] = INFO | info
     found = connect()
-    assert bounds(found, Limits.of(found), Layout(CONTAINER_ROOT), network=False)["security_opt"] == options
+    assert bounds(found, found.default_limits, network=False)["security_opt"] == options
 
 
 @pytest.mark.parametrize(("component", "name"), [("Engine", "Docker"), ("Podman Engine", "Podman")])
@@ -164,4 +164,4 @@ def test_an_engine_behind_ssh_is_refused_and_not_taken_for_absent(monkeypatch):
         monkeypatch.setenv("DOCKER_HOST", f"ssh://127.0.0.1:{server.getsockname()[1]}")
         with pytest.raises(MachineryError, match="ssh://") as caught:
             connect()
-    assert not isinstance(caught.value, NoEngineError)
+    assert not isinstance(caught.value, UnavailableError)

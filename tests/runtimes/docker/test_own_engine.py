@@ -22,7 +22,8 @@ from torchbisect.model.outcome import Ending
 from torchbisect.model.trial import Observation
 from torchbisect.runtimes.docker.baking import loading
 from torchbisect.runtimes.docker.images import empty_image
-from torchbisect.runtimes.docker.mounts import binds, with_host_system
+from torchbisect.runtimes.docker.mounts import binds
+from torchbisect.runtimes.mounts import with_host_system
 
 pytestmark = [
     pytest.mark.slow,

@@ -17,11 +17,11 @@ PROGRAM = """
 import sys
 from pathlib import Path
 from torchbisect.model.environment import Environment
-from torchbisect.runtimes import gpus
+from torchbisect.runtimes import gpu_driver, gpus, mounts
 from torchbisect.runtimes.docker import passthrough as module
-from torchbisect.runtimes.docker import engine as engines, images, mounts
+from torchbisect.runtimes.docker import engine as engines, images
 
-module._DEVICES = Path({devices!r})
+gpu_driver._DEVICES = Path({devices!r})
 engine = engines.connect()
 image, gpu = images.empty_image(engine.client), gpus.find_gpus()[1]
 base, python = Path(sys.base_prefix), Path(sys.executable).resolve()
@@ -71,7 +71,7 @@ def test_on_wsl2_the_one_device_is_narrowed_to_the_gpu(driver):
 
 
 def test_a_way_that_shows_another_gpu_is_refused(driver):
-    assert "driver files: CUDA sees another GPU" in attempt(driver, before="module.device_minor = lambda gpu: 6")
+    assert "driver files: CUDA sees another GPU" in attempt(driver, before="gpu_driver.device_minor = lambda gpu: 6")
 
 
 def test_an_engine_that_attaches_nothing_is_not_believed(driver):
@@ -94,4 +94,4 @@ def test_the_error_says_why_each_way_failed(driver):
         "driver files",
     ]
     assert "nvidia-uvm is missing; `nvidia-modprobe -u -c=5` creates it" in ways[-1]
-    assert "--backend local" in advice
+    assert "--backend bubblewrap" in advice

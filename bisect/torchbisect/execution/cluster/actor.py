@@ -21,8 +21,9 @@ from torchbisect.model.options import Sandbox, TrialOptions
 from torchbisect.model.progress import Progress
 from torchbisect.model.records import Locked, Result
 from torchbisect.model.trial import Observation, Trial
-from torchbisect.runtimes.choice import choose_runtime
+from torchbisect.runtimes.choice import backends_to_try, choose_runtime
 from torchbisect.runtimes.gpus import find_gpus
+from torchbisect.runtimes.runtime import Equipment
 from torchbisect.runtimes.transfer import files_under
 
 _SIGNALS_OF_A_SHUTDOWN = ("SIGHUP", "SIGKILL", "SIGTERM")
@@ -60,7 +61,8 @@ class Actor:
             catalog = Catalog(options.indexes, root / "catalog", memo)
             resolver, self._store = Resolver(catalog, root / "catalog"), Store(root, catalog, memo)
             assignment, checkout = self._resources.enter_context(unpacked(parcel, root))
-            runtime = choose_runtime(options.backend, options.only(Sandbox), self._store, resolver, memo, checkout)
+            equipment = Equipment(options.only(Sandbox), self._store, resolver, memo, checkout)
+            runtime = choose_runtime(backends_to_try(options.backend, options), equipment)
             self._resources.callback(runtime.close)
             self._worker = Worker(self._store, runtime, assignment, _given_gpu(node), memo)
             self._files = assignment.files

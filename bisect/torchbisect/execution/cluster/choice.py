@@ -35,12 +35,15 @@ def choose_nodes(nodes: Sequence[Node], device: str, names: str | None) -> list[
     return [node for kind in kinds for node in by_driver if node.kind == kind]
 
 
-def of_one_backend(nodes: Sequence[Node]) -> list[Node]:
-    """Those with Docker, if any has it: the backend would be a hidden axis."""
-    kept = [node for node in nodes if not node.no_docker] or list(nodes)
-    if lost := sorted({node.kind or "" for node in nodes} - {node.kind or "" for node in kept}):
-        advice = "Start Docker there, or pass --backend local to run without a sandbox on every node."
-        raise InputError(f"Some nodes have Docker, and none with {lost[0]} does. {advice}")
+def of_one_backend(nodes: Sequence[Node], backends: Sequence[str]) -> list[Node]:
+    """Keep the nodes that have the best of the `backends` that any has. Otherwise it would be a hidden axis."""
+    best = min((node.backend for node in nodes), key=backends.index)
+    kept = [node for node in nodes if node.backend == best]
+    kept_kinds = {node.kind for node in kept}
+    for node in nodes:
+        if node.kind not in kept_kinds:
+            advice = f"Pass --backend {node.backend} to use that on every node."
+            raise InputError(f"Some nodes have {best}, and none with {node.kind} does. {advice}")
     return kept
 
 

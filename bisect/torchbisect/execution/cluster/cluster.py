@@ -18,7 +18,7 @@ from torchbisect.model.lock import Lock
 from torchbisect.model.options import SearchOptions, TrialOptions
 from torchbisect.model.progress import Progress
 from torchbisect.model.trial import Observation, Trial
-from torchbisect.runtimes.choice import may_fall_back
+from torchbisect.runtimes.choice import backends_to_try
 
 
 class Cluster:
@@ -30,21 +30,20 @@ class Cluster:
         self._options = replace(options.only(TrialOptions), find_links=links, progress=None, **vars(options.settled()))
         self._checkout, self._progress = checkout, progress
         self._say_once = functools.cache(progress.say)
-        auto = may_fall_back(options.backend, options)
-        found = survey(progress, auto=auto)
+        backends = backends_to_try(options.backend, options)
+        found = survey(progress, self._options)
         for node in found:
             if node.no_gpu and options.device != "cpu":
                 progress.say(f"The GPUs of the node {node.name} are left out: {node.no_gpu}.")
         chosen = choose_nodes(found, options.device, options.gpu)
-        self._nodes = of_one_backend(chosen)
+        self._nodes = of_one_backend(chosen, backends)
+        self.backend = self._nodes[0].backend
         for node in chosen:
             if node not in self._nodes:
-                progress.say(
-                    f"Leaving out the node {node.name}, since the others run trials in Docker. {node.no_docker}"
-                )
-        self.no_docker = self._nodes[0].no_docker
-        if auto:  # Left to choose, a node whose engine dies would go on outside the sandbox.
-            self._options = replace(self._options, backend="local" if self.no_docker else "docker")
+                advice = f"--backend {node.backend} may suit them all."
+                progress.say(f"Leaving out the node {node.name}, which lacks the others' {self.backend}. {advice}")
+        # Left to choose, a node whose engine dies would go on in another backend.
+        self._options = replace(self._options, backend=self.backend)
         self.hardware: tuple[Hardware, ...] = tuple(dict.fromkeys(node.hardware for node in self._nodes))
         self.gpus: tuple[Gpu, ...] = tuple(dict.fromkeys(one.gpu for one in self.hardware if one.gpu))
         self.kinds = tuple(dict.fromkeys(gpu.name for gpu in self.gpus))

@@ -2,20 +2,26 @@
 
 import platform
 from collections.abc import Mapping
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from torchbisect.catalog.catalog import Catalog
 from torchbisect.environments.files.slots import SEAL, Area
-from torchbisect.environments.store.store import store_root
+from torchbisect.environments.resolving.resolver import Resolver
+from torchbisect.environments.store.store import Store, store_root
 from torchbisect.execution.worker import hardware_of
 from torchbisect.model.digest import digest
 from torchbisect.model.errors import MachineryError
 from torchbisect.model.hardware import Gpu, Hardware
-from torchbisect.runtimes.choice import why_no_docker
+from torchbisect.model.options import Sandbox, TrialOptions
+from torchbisect.model.progress import Progress
+from torchbisect.runtimes.choice import backends_to_try, first_that_works
 from torchbisect.runtimes.gpus import find_gpus, why_no_gpu
+from torchbisect.runtimes.runtime import Equipment
 
 _TYPE = "accelerator_type:"
 
@@ -34,8 +40,8 @@ class Node(Struct, frozen=True):
     """Why the GPUs that it declares to Ray cannot be used."""
     stored: frozenset[str] = frozenset()
     """The ids of the locks that its store holds."""
-    no_docker: str = ""
-    """Why `--backend auto` finds no engine there."""
+    backend: str = ""
+    """The first backend that works there, of those that `--backend` allows."""
 
     @property
     def kind(self) -> str | None:
@@ -60,8 +66,10 @@ def edition() -> str:
     return f"{version('torchbisect')} ({digest([source.read_bytes() for source in sources])[:8]})"
 
 
-def describe(ray_id: str, name: str, resources: Mapping[str, float], drivers_edition: str, auto: bool = False) -> Node:
-    """Runs on the node."""
+def describe(
+    ray_id: str, name: str, resources: Mapping[str, float], drivers_edition: str, options: TrialOptions | None = None
+) -> Node:
+    """Describe the node that this runs on. Raise MachineryError if it cannot run the trials of `options`."""
     if (own := edition()) != drivers_edition:
         raise MachineryError(f"it has bisect {own}, not {drivers_edition}")
     declared = int(resources.get("GPU", 0))
@@ -76,8 +84,21 @@ def describe(ray_id: str, name: str, resources: Mapping[str, float], drivers_edi
         next((key.removeprefix(_TYPE) for key in resources if key.startswith(_TYPE)), ""),
         no_gpu,
         stored_in(store_root()),
-        why_no_docker() if auto else "",
+        _first_backend(options) if options else "",
     )
+
+
+def _first_backend(options: TrialOptions) -> str:
+    """Name the first backend that works here. Where there is no choice, a worker finds that out as it starts."""
+    names = backends_to_try(options.backend, options)
+    if len(names) == 1:
+        return names[0]
+    root = store_root()
+    silent = Progress()
+    catalog = Catalog(options.indexes, root / "catalog", silent)
+    equipment = Equipment(Sandbox(), Store(root, catalog, silent), Resolver(catalog, root / "catalog"), silent)
+    with closing(first_that_works(names, equipment)) as runtime:
+        return runtime.name
 
 
 def stored_in(root: Path) -> frozenset[str]:

@@ -31,7 +31,7 @@ class LostError(MachineryError):
     """A worker's process, or its whole node, is gone."""
 
 
-def survey(progress: Progress, *, auto: bool = False) -> list[Node]:
+def survey(progress: Progress, options: TrialOptions | None = None) -> list[Node]:
     """The nodes that can run trials. Asking reserves nothing, so a busy node answers too."""
     task: Any = ray.remote(describe)
     ours, asked = edition(), {}
@@ -40,7 +40,7 @@ def survey(progress: Progress, *, auto: bool = False) -> list[Node]:
             ray_id, name = entry["NodeID"], entry["NodeName"]
             seeing = {"runtime_env": _SEE_EVERY_GPU} if entry["Resources"].get("GPU") else {}
             there = task.options(num_cpus=0, max_retries=0, scheduling_strategy=_on(ray_id), **seeing)
-            asked[there.remote(ray_id, name, entry["Resources"], ours, auto)] = name
+            asked[there.remote(ray_id, name, entry["Resources"], ours, options)] = name
     with progress.doing("asking the cluster's nodes what they have"):
         ray.wait(list(asked), num_returns=len(asked), timeout=_SECONDS_TO_DESCRIBE)
     nodes: list[Node] = []

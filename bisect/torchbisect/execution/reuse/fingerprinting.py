@@ -13,6 +13,7 @@ from torchbisect.model.errors import MachineryError
 from torchbisect.model.progress import Progress
 from torchbisect.model.scenario import Scenario
 from torchbisect.model.trial import Observation
+from torchbisect.runtimes.backends import sees_every_file
 
 
 class Fingerprinting:
@@ -47,7 +48,7 @@ class Fingerprinting:
 
 def _only_an_edit_changes(name: str, backend: str) -> bool:
     """An editor's backup changes a folder, and a local trial can itself write outside the scenario's folder."""
-    writable = backend == "local" and name.startswith(("/", "~")) and not name.endswith((".py", ".*"))
+    writable = sees_every_file(backend) and name.startswith(("/", "~")) and not name.endswith((".py", ".*"))
     return not name.endswith("/") and not writable
 
 

@@ -4,7 +4,7 @@ A scenario's id names one backend and one state of the files that its trials ope
 takes another id, so whatever reads the log needs nothing but the id to tell the trials that count.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count
 
@@ -21,19 +21,15 @@ from torchbisect.model.trial import Observation
 from torchbisect.probe.opened import TOO_MANY
 
 
-def ran_in_docker(records: Iterable[Record]) -> bool:
-    return any(
-        one.backend == "docker"
-        for record in records
-        for one in (record.scenarios if isinstance(record, Question) else (record,))
-        if isinstance(one, Scenario | Observation)
-    )
+def trials_by_backend(records: Iterable[Record]) -> Counter[str]:
+    """Count a log's trials for each backend's name."""
+    return Counter(record.backend for record in records if isinstance(record, Observation))
 
 
 class Reuse:
-    def __init__(self, records: Iterable[Record], backend: str, mounts: Sequence[str], *, fell_back: bool) -> None:
-        """`fell_back` says that the local backend was not asked for, so that no id covers it yet."""
-        self._backend, self._mounts, self._fell_back = backend, mounts, fell_back
+    def __init__(self, records: Iterable[Record], backend: str, mounts: Sequence[str]) -> None:
+        self._backend = backend
+        self._mounts = mounts
         self._asked: list[Scenario] = []
         self._trials: defaultdict[str, list[Observation]] = defaultdict(list)
         for record in records:
@@ -65,7 +61,7 @@ class Reuse:
         used = [one for one in ids if self._trials[one]]
         if valid := [one for one in used if not self._objection(one, files)]:
             return max(valid, key=lambda one: len(self._trials[one]))
-        if not used and not self._fell_back:
+        if not used:
             return scenario.id
         state = {name: files.of(name) for one in used for name, _ in self._opened(one)}
         return next(new for salt in count() if (new := digest(scenario.id, self._backend, state, salt)) not in used)

@@ -9,6 +9,7 @@ from torchbisect.evidence.failures.wrappers import errors_of
 from torchbisect.model.options import nearby
 from torchbisect.model.question import Question
 from torchbisect.model.trial import Observation
+from torchbisect.runtimes.backends import is_sandbox
 
 _NO_NETWORK = re.compile(
     r"Temporary failure in name resolution|Name or service not known|Network is unreachable|NameResolutionError|"
@@ -35,14 +36,14 @@ def sandbox_cause(observation: Observation, question: Question) -> str | None:
     said = "\n".join(f"{error.exception}: {error.message}" for error in errors)
     if _NO_COMPILER.search(said) and not question.scenarios[0].compiles:
         return "Trials have no C++ compiler. Add --compiler."
-    in_docker = observation.backend == "docker"
-    if in_docker and "--network" not in opened and _NO_NETWORK.search(said + observation.outcome.traceback):
+    in_sandbox = is_sandbox(observation.backend)
+    if in_sandbox and "--network" not in opened and _NO_NETWORK.search(said + observation.outcome.traceback):
         return "Trials have no network. Add --network, or fetch what it needs beforehand and --mount that."
     folder = os.path.abspath(question.scenarios[0].place)
     shared = [folder, *(os.path.abspath(path) for flag, path in pairwise(opened) if flag == "--mount")]
     for name in _PATH.findall(said) if _NO_FILE.search(said) else ():
         path = Path(os.path.normpath(os.path.join(folder, name)))
-        if (in_docker or name.startswith(".")) and os.path.exists(path) and not any(map(path.is_relative_to, shared)):
+        if (in_sandbox or name.startswith(".")) and os.path.exists(path) and not any(map(path.is_relative_to, shared)):
             # The widest folder that holds the file and not the scenario, as `../data` for `../data/train/1.png`.
             apart = list(takewhile(lambda one: not Path(folder).is_relative_to(one), [path, *path.parents]))
             wanted = apart[-1] if name.startswith(".") and apart else path if path.is_dir() else path.parent
@@ -52,6 +53,6 @@ def sandbox_cause(observation: Observation, question: Question) -> str | None:
 
 def missing_library(observation: Observation) -> str | None:
     said = "\n".join(error.message for error in errors_of(observation.outcome))
-    if observation.backend == "docker" and (library := _NO_LIBRARY.search(said)):
+    if is_sandbox(observation.backend) and (library := _NO_LIBRARY.search(said)):
         return f"The image has no {library[1]}. Add --base-image with one that has it, or --backend local."
     return None

@@ -30,15 +30,17 @@ _TAKEN = (
 )
 """The folder in the packages' prefix, what to take from it, and where that goes. The rest is 500 MB of no use."""
 _LIBRARY_FOLDERS = ("usr/lib64", "usr/lib")
-_LINKS = {"bin": "usr/bin", "sbin": "usr/bin", "lib": "usr/lib", "lib64": "usr/lib64", "usr/bin/sh": "bash"}
+BASE_LINKS = {"bin": "usr/bin", "sbin": "usr/bin", "lib": "usr/lib", "lib64": "usr/lib64", "usr/bin/sh": "bash"}
 # An Arm program looks for its loader in /lib.
 _LOADER_LINKS = {"x86_64": {}, "aarch64": {"usr/lib/ld-linux-aarch64.so.1": "../lib64/ld-linux-aarch64.so.1"}}
-_TEXTS = {
+BASE_TEXTS = {
     "etc/ld.so.conf": "include /etc/ld.so.conf.d/*.conf\n" + "".join(f"/{folder}\n" for folder in _LIBRARY_FOLDERS),
     "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
     "etc/passwd": "root:x:0:0::/tmp:/bin/sh\nbisect:x:65534:65534::/tmp:/bin/sh\n",
     "etc/group": "root:x:0:\nbisect:x:65534:\n",
 }
+BASE_VARIABLES = {"PATH": "/usr/local/bin:/usr/bin", "LANG": "C.UTF-8", "TERMINFO_DIRS": "/usr/share/terminfo"}
+"""Those that `images/base.Dockerfile` sets too."""
 _FOLDERS = {"tmp": 0o1777, "work": 0o1777, "etc/ld.so.conf.d": 0o755}
 
 
@@ -47,7 +49,7 @@ def base_packages(machine: str) -> tuple[str, ...]:
 
 
 def base_digest(machine: str) -> str:
-    return digest(base_packages(machine), _TAKEN, _LINKS, _LOADER_LINKS[machine], _TEXTS, _FOLDERS)
+    return digest(base_packages(machine), _TAKEN, BASE_LINKS, _LOADER_LINKS[machine], BASE_TEXTS, _FOLDERS)
 
 
 def base_files(prefix: Path, machine: str, root: PurePosixPath) -> Iterator[Member]:
@@ -64,8 +66,8 @@ def base_files(prefix: Path, machine: str, root: PurePosixPath) -> Iterator[Memb
             if target in _LIBRARY_FOLDERS and _soname(path) == path.name:
                 libraries.append(PurePosixPath("/", target, path.name))
     yield bytes_member(root / "etc/ld.so.cache", loader_cache(libraries, machine))
-    yield from (link_member(root / name, target) for name, target in (_LINKS | _LOADER_LINKS[machine]).items())
-    yield from (bytes_member(root / name, text.encode()) for name, text in _TEXTS.items())
+    yield from (link_member(root / name, target) for name, target in (BASE_LINKS | _LOADER_LINKS[machine]).items())
+    yield from (bytes_member(root / name, text.encode()) for name, text in BASE_TEXTS.items())
     yield from (replace(folder_member(root / name), mode=mode) for name, mode in _FOLDERS.items())
 
 

@@ -3,169 +3,225 @@
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from docker.errors import APIError, DockerException
 
-from torchbisect.environments.resolving.resolver import Resolver
-from torchbisect.environments.store.store import Store
+from torchbisect.model.digest import digest
 from torchbisect.model.environment import Environment
 from torchbisect.model.errors import InputError, MachineryError
+from torchbisect.model.hardware import Gpu
 from torchbisect.model.lock import Lock
-from torchbisect.model.options import Sandbox
-from torchbisect.model.progress import Progress
 from torchbisect.model.scenario import Scenario
 from torchbisect.runtimes.docker import images, leftovers, mounts, terminal
 from torchbisect.runtimes.docker.baking.image import as_baked, bake
-from torchbisect.runtimes.docker.bounds import Limits, bounds, confined
+from torchbisect.runtimes.docker.bounds import bounds, confined
 from torchbisect.runtimes.docker.engine import Engine, asking
 from torchbisect.runtimes.docker.passthrough import passthrough
 from torchbisect.runtimes.docker.sharing import Sharing
-from torchbisect.runtimes.paths import CONTAINER_ROOT, Layout, Setting
-from torchbisect.runtimes.runtime import Access, Runtime
+from torchbisect.runtimes.limits import Limits
+from torchbisect.runtimes.mounts import check_mounts, lent_to_nobody, users_paths, with_host_system
+from torchbisect.runtimes.paths import CONTAINER_ROOT, Setting
+from torchbisect.runtimes.runtime import SANDBOX_VARIABLES, Access, Equipment, Runtime
 from torchbisect.runtimes.session import Session
 from torchbisect.runtimes.wire import Wire, keeper_command, supervisor_command
 
-_LAYOUT = Layout(CONTAINER_ROOT)
-_TO_REMOVE = 60
-_SHARE = "If bisect runs in a container, mount that folder from the host at the same path"
-_CONTAINERS_OWN = ("/", "/dev", "/dev/shm", "/etc", "/proc", "/run", "/sys", "/tmp", "/usr")
+_SECONDS_TO_REMOVE = 60
+_NO_LIFELINE = -1
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_HOW_TO_SHARE = "If bisect runs in a container, mount that folder from the host at the same path"
 
 
 class DockerRuntime(Runtime):
+    """Gives each session a container of its own, with the supervisor as its process 1.
+
+    The environment is mounted from the store. Where the engine does not see that, it is baked into an image.
+    """
+
     name = "docker"
 
-    def __init__(
-        self,
-        engine: Engine,
-        sandbox: Sandbox,
-        store: Store,
-        resolver: Resolver,
-        progress: Progress,
-        checkout: str | None = None,
-        limits: Limits | None = None,
-    ) -> None:
-        super().__init__(sandbox, store, resolver, progress, checkout)
-        self._engine, self._client = engine, engine.client
-        self._limits = limits or Limits.of(engine)
+    def __init__(self, engine: Engine, equipment: Equipment, limits: Limits | None = None) -> None:
+        super().__init__(equipment)
+        self._engine = engine
+        self._client = engine.client
+        self._wanted_limits = limits or engine.default_limits
+        if engine.limits_memory and engine.limits_processes:
+            self.limits = self._wanted_limits
         self._sharing = Sharing(engine)
         self._containers: dict[Session, str] = {}
         self._removals: list[threading.Thread] = []
-        if taken := next((path for path in sandbox.mount if path in _CONTAINERS_OWN), None):
-            raise InputError(f"--mount {taken} would hide the container's own. Name a folder inside it.")
-        if unseen := next((path for path in sandbox.mount if not self._sharing.sees(Path(path))), None):
-            cure = "DOCKER_HOST names another machine" if engine.remote else _SHARE
-            raise InputError(f"--mount needs an engine that sees {unseen}, and this one does not. {cure}.")
+        self._unseen_folders: set[Path] = set()
+        self._check_mounts()
+        root = self._store.root
         try:
-            store.root.mkdir(parents=True, exist_ok=True)
+            root.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise MachineryError(f"{store.root} cannot be made: {error.strerror}. BISECT_CACHE chooses it.") from error
-        self._sees_store = self._sharing.sees(store.root)
-        self._unseen: set[Path] = set()
-        if sandbox.base_image:
-            self._base(None)
+            raise MachineryError(f"{root} cannot be made: {error.strerror}. BISECT_CACHE chooses it.") from error
+        self._sees_store = self._sharing.sees(root)
+        if self._sandbox.base_image:
+            self._base_image(None)  # A wrong name is refused before anything is built.
         with asking("list its containers"):
             leftovers.sweep(self._client)
 
     @property
     def description(self) -> str:
-        """The engine, and what is unusual about it."""
+        """Name the engine, and what is unusual about it."""
         engine = f"{self._engine.name} {self._engine.version}"
         if self._engine.remote:
             return f"{engine} on a remote engine, with baked images"
-        return engine if self._sees_store else f"{engine} with baked images, since it does not see the store"
+        if not self._sees_store:
+            return f"{engine} with baked images, since it does not see the store"
+        return engine
+
+    def prove(self) -> None:
+        """Run a container that does nothing. The store remembers that this worked, until the machine restarts."""
+        boot = _BOOT_ID.read_text() if _BOOT_ID.exists() else ""
+        proof = digest(self._client.api.base_url, self._engine.id, self._engine.version, os.getuid(), boot)
+        proof_file = self._store.root / "docker.proven"
+        with contextlib.suppress(OSError):
+            if proof_file.read_text() == proof:
+                return
+        self._run_empty_container()
+        with contextlib.suppress(OSError):
+            proof_file.write_text(proof)
+
+    def describe_passthrough(self, environment: Environment, gpu: Gpu) -> str:
+        """Prove that a container of this environment can use the GPU, and say by which way it gets it."""
+        if self._engine.remote:
+            raise MachineryError("A remote engine's GPUs are not used. Run bisect there, or pass --device cpu.")
+        return passthrough(self._engine, self._base_image(environment.lock), self._with_system(environment), gpu).way
 
     def prepare(self, lock: Lock, scenarios: Sequence[Scenario]) -> None:
-        base = self._base(lock)
+        """Make the lock's image too, unless that needs the environment."""
+        base = self._base_image(lock)
         if not self._bakes(lock):
             images.thin_image(self._client, base, lock)
         super().prepare(lock, scenarios)
 
     def finish(self, environment: Environment) -> None:
-        """Not if the engine cannot write to the store: packages' code must not run on the host."""
+        """Finish an install, unless the engine cannot write to the store: packages' code must not run on the host."""
         if self._can_mount(environment.lock):
             super().finish(environment)
 
     def close(self) -> None:
+        """End every session, and wait until their containers are removed."""
         super().close()
         while self._removals:
-            self._removals.pop().join(_TO_REMOVE)
+            self._removals.pop().join(_SECONDS_TO_REMOVE)
+
+    def _check_mounts(self) -> None:
+        check_mounts(self._sandbox.mount)
+        for path in self._sandbox.mount:
+            if not self._sharing.sees(Path(path)):
+                cure = "DOCKER_HOST names another machine" if self._engine.remote else _HOW_TO_SHARE
+                raise InputError(f"--mount needs an engine that sees {path}, and this one does not. {cure}.")
+
+    def _run_empty_container(self) -> None:
+        """Run `true` as a trial would be run: the host's if the engine sees it, which needs no download."""
+        options = bounds(self._engine, self._wanted_limits, network=False)
+        options["auto_remove"] = False
+        if self._sharing.sees(mounts.HOST_PROGRAMS):
+            image = images.empty_image(self._client)
+            options["mounts"] = mounts.binds(with_host_system(()), ())
+        else:
+            image = self._base_image(None)
+        with asking("start a container"):
+            container = self._client.containers.create(image, entrypoint=["/bin/sh", "-c", "true"], **options)
+            try:
+                container.start()
+                status = container.wait()["StatusCode"]
+            finally:
+                container.remove(force=True)
+        if status:
+            raise MachineryError(f"A container that does nothing exited with status {status}.")
 
     def _can_mount(self, lock: Lock) -> bool:
-        """An `env:PATH` also needs the system that it was built against."""
-        outside = (Path(lock.existing), mounts.HOST_PROGRAMS) if lock.existing else ()
-        return self._sees_store and all(map(self._sharing.sees, outside))
+        """Tell whether the engine sees all of an environment. An `env:PATH` also needs the host's system."""
+        if not self._sees_store:
+            return False
+        if lock.existing:
+            return self._sharing.sees(Path(lock.existing)) and self._sharing.sees(mounts.HOST_PROGRAMS)
+        return True
 
     def _bakes(self, lock: Lock) -> bool:
         return self._sandbox.bake or not self._can_mount(lock)
 
-    def _sees(self, folders: Sequence[Path]) -> bool:
-        """Whether a session can have the folders of its scenarios."""
+    def _sees_folders(self, folders: Sequence[Path]) -> bool:
+        """Tell whether a session can have its scenarios' folders. The user is told once of each that it cannot."""
         unseen = {folder for folder in folders if not self._sharing.sees(folder)}
         with self._guard:
-            untold, self._unseen = unseen - self._unseen, unseen | self._unseen
-        for folder in () if self._engine.remote else sorted(untold):
-            only = "so trials get only the files that the scenario names or imports"
-            self._progress.say(f"{self._engine.name} does not see {folder}, {only}. {_SHARE}.")
+            untold = unseen - self._unseen_folders
+            self._unseen_folders |= unseen
+        if not self._engine.remote:
+            for folder in sorted(untold):
+                consequence = "so trials get only the files that the scenario names or imports"
+                self._progress.say(f"{self._engine.name} does not see {folder}, {consequence}. {_HOW_TO_SHARE}.")
         return not unseen
 
     def _uses_host_tools(self, lock: Lock) -> bool:
         return bool(lock.existing) and not self._sandbox.base_image and not self._bakes(lock)
 
-    def _compiler_for(self, lock: Lock, needed: bool) -> Path | None:
-        if needed and not self._sees_store and not self._sandbox.base_image:
+    def _with_system(self, environment: Environment) -> Environment:
+        """Add the host's system to the mounts of an environment that runs on it."""
+        if self._uses_host_tools(environment.lock):
+            return replace(environment, mounts=with_host_system(environment.mounts))
+        return environment
+
+    def _compiler_for(self, lock: Lock, *, needed: bool) -> Path | None:
+        if self._sees_store:
+            return super()._compiler_for(lock, needed=needed)
+        if needed and not self._sandbox.base_image:
             raise InputError(
                 "The engine does not see the store, so a scenario that compiles needs a --base-image that has g++."
             )
-        return super()._compiler_for(lock, needed) if self._sees_store else None
+        return None
 
-    def _models(self, access: Access, resources: contextlib.ExitStack) -> Path | None:
-        return super()._models(access, resources) if self._sees_store else None
+    def _models_folder(self, access: Access, resources: contextlib.ExitStack) -> Path | None:
+        if not self._sees_store:
+            return None
+        return super()._models_folder(access, resources)
 
-    def _base(self, lock: Lock | None) -> str:
+    def _base_image(self, lock: Lock | None) -> str:
         if lock and self._uses_host_tools(lock):
             return images.empty_image(self._client)
         return images.base_image(self._client, self._store, self._resolver, self._progress, self._sandbox.base_image)
 
     def _start(self, environment: Environment, access: Access) -> Session:
-        image, baked = self._base(environment.lock), self._bakes(environment.lock) and not access.writable
+        image = self._base_image(environment.lock)
+        baked = self._bakes(environment.lock) and not access.finishing
         if baked:
-            image, environment = bake(self._client, environment, image, self._progress), as_baked(environment)
-        elif not access.writable:
+            image = bake(self._client, environment, image, self._progress)
+            environment = as_baked(environment)
+        elif not access.finishing:
             image = images.thin_image(self._client, image, environment.lock)
-        system = environment
-        if self._uses_host_tools(environment.lock):
-            system = replace(environment, mounts=mounts.with_host_system(environment.mounts))
-        sees_host = self._sees(access.folders)
-        options = self._options(system, access if sees_host else replace(access, folders=()), baked=baked)
+
+        setting = self._setting(environment, access, CONTAINER_ROOT, SANDBOX_VARIABLES)
+        setting = replace(setting, sees_host=self._sees_folders(access.folders), as_stranger=self._engine.as_stranger)
+        if not setting.sees_host:
+            access = replace(access, folders=())
+        with_system = self._with_system(environment)
+        options = self._container_options(with_system, access, baked=baked)
         if access.gpu:
-            options = passthrough(self._engine, image, system, access.gpu).added_to(options)
-        setting = Setting(
-            environment,
-            Layout(CONTAINER_ROOT, access.folders, self._sandbox.mount),
-            {"GLOO_SOCKET_IFNAME": "lo"} | self._variables(access),
-            (access.compiler / "bin",) if access.compiler else (),
-            None if access.writable or access.bare else self._checkout,
-            sees_host=sees_host,
-            as_stranger=self._engine.as_stranger,
-            models=access.models,
-            mounts=tuple(map(Path, self._sandbox.mount)),
-        )
-        with contextlib.ExitStack() as stack, asking("start a container"):
-            stack.enter_context(self._lent(access.writable))
+            options = passthrough(self._engine, image, with_system, access.gpu).added_to(options)
+        return self._start_container(image, options, setting, access)
+
+    def _start_container(self, image: str, options: Mapping[str, Any], setting: Setting, access: Access) -> Session:
+        with contextlib.ExitStack() as resources, asking("start a container"):
+            if os.getuid() == 0 and not self._engine.rootless:
+                resources.enter_context(lent_to_nobody(access.writable))
             container = str(self._client.containers.create(image, **options).id)
-            stack.callback(self._remove_soon, container)
+            resources.callback(self._remove_soon, container)
             streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
             wire = Wire(terminal.raw_socket(self._client.api.attach_socket(container, streams)), framed=True)
-            stack.callback(wire.close)
+            resources.callback(wire.close)
             self._client.api.start(container)
-            undo = stack.pop_all()
+            kept = resources.pop_all()
 
         def end() -> str:
-            undo.close()
+            kept.close()
             self._containers.pop(session, None)
             return ""
 
@@ -173,50 +229,47 @@ class DockerRuntime(Runtime):
         self._containers[session] = container
         return session
 
-    def _options(self, environment: Environment, access: Access, *, baked: bool) -> dict[str, Any]:
-        engine, finishing = self._engine, bool(access.writable)
-        options = bounds(engine, self._limits, _LAYOUT, network=self._sandbox.network and not finishing)
-        options["entrypoint"] = confined(engine, environment, supervisor_command(environment, _LAYOUT.root))
+    def _container_options(self, environment: Environment, access: Access, *, baked: bool) -> dict[str, Any]:
+        """Return the keyword arguments of `containers.create` for a session, without its GPU."""
+        engine = self._engine
+        options = bounds(engine, self._wanted_limits, network=self._sandbox.network and not access.finishing)
+        options["entrypoint"] = confined(engine, environment, supervisor_command(environment, CONTAINER_ROOT))
         # The user's variables go over the socket instead: `docker inspect` would show these.
         options["environment"] |= {"LANG": "C.UTF-8"} | dict(environment.variables)
-        if finishing and engine.rootless:
-            options["user"] = "0:0"  # the user, outside: nobody else's files could be evicted
-        models = access.models
-        readable = [] if baked else [environment.prefix, environment.bytecode, *environment.mounts]
-        readable += filter(None, [access.compiler])
-        for folder in access.folders:
-            readable += mounts.beside(folder, as_stranger=engine.as_stranger)
-        for path in () if finishing else self._sandbox.mount:
-            readable += mounts.named(Path(path), as_stranger=engine.as_stranger)
-        if models and engine.as_stranger:
-            models.chmod(0o1777)
+        if access.finishing and engine.rootless:
+            options["user"] = "0:0"  # That is the user, outside. Nobody else's files could be evicted.
+
+        readable = []
+        if not baked:
+            readable += [environment.prefix, environment.bytecode, *environment.mounts]
+        if access.compiler:
+            readable.append(access.compiler)
+        if not access.finishing:
+            readable += users_paths(access.folders, self._sandbox.mount, as_stranger=engine.as_stranger)
+        writable = list(access.writable)
+        if access.models:
+            writable.append(access.models)
+            if engine.as_stranger:
+                access.models.chmod(0o1777)
+        options["mounts"] = mounts.covered(mounts.binds(readable, writable), self._hidden_paths(access))
         if not baked and not self._sandbox.base_image:
             options["tmpfs"] = mounts.shortcuts(environment.prefix, readable) | options["tmpfs"]
-        return options | {"mounts": mounts.binds(readable, [*access.writable, *filter(None, [models])])}
-
-    @contextlib.contextmanager
-    def _lent(self, trees: Sequence[Path]) -> Iterator[None]:
-        """Let a trial's user add to root's folders. The files in them, which other environments share, stay root's."""
-        lend = trees if os.getuid() == 0 and not self._engine.rootless else ()
-        _give_folders(lend, *self._engine.user)
-        try:
-            yield
-        finally:
-            _give_folders(lend, 0, 0)
+        return options
 
     def _enter(self, session: Session, access: Access, command: Sequence[str], variables: Mapping[str, str]) -> int:
         setting = session.setting
-        command = keeper_command(setting.environment, setting.layout.probe, -1, command)
+        command = keeper_command(setting.environment, setting.layout.probe, _NO_LIFELINE, command)
         command = confined(self._engine, setting.environment, command)
         with asking("run the command"):
             return terminal.run(self._client, self._containers[session], command, setting.layout.work, variables)
 
     def _remove_soon(self, container: str) -> None:
-        """The next session need not wait for this."""
+        """Remove a container from a thread, so that the next session need not wait."""
         thread = threading.Thread(target=self._remove, args=(container,))
         thread.start()
         with self._guard:
-            self._removals = [*(other for other in self._removals if other.is_alive()), thread]
+            self._removals = [other for other in self._removals if other.is_alive()]
+            self._removals.append(thread)
 
     def _remove(self, container: str) -> None:
         # With a dead engine there is nothing to be done, and the next command sweeps.
@@ -224,10 +277,4 @@ class DockerRuntime(Runtime):
             try:
                 self._client.api.remove_container(container, v=True, force=True)
             except APIError:  # It is removing itself.
-                self._client.api.wait(container, timeout=_TO_REMOVE, condition="removed")
-
-
-def _give_folders(trees: Sequence[Path], user: int, group: int) -> None:
-    for tree in trees:
-        for _, _, _, descriptor in os.fwalk(tree):
-            os.fchown(descriptor, user, group)
+                self._client.api.wait(container, timeout=_SECONDS_TO_REMOVE, condition="removed")

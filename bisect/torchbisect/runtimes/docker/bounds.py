@@ -1,8 +1,6 @@
-"""The bounds of a container."""
+"""The options that make a container a sandbox."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from docker.types import LogConfig
@@ -10,10 +8,10 @@ from docker.types import LogConfig
 from torchbisect.model.environment import Environment
 from torchbisect.runtimes.docker.engine import Engine
 from torchbisect.runtimes.docker.leftovers import OWNER, owner
-from torchbisect.runtimes.paths import Layout
+from torchbisect.runtimes.limits import PROBE_BYTES, Limits
+from torchbisect.runtimes.paths import CONTAINER_ROOT, Layout
 from torchbisect.runtimes.wire import probe_command
 
-_PROBE_BYTES = 1 << 30
 _NO_NEW_PRIVILEGES = """\
 import ctypes, os, signal, sys
 if ctypes.CDLL(None).prctl(38, *map(ctypes.c_ulong, (1, 0, 0, 0))):
@@ -24,41 +22,27 @@ os.execvp("sh", ["sh", "-c", 'exec "$@"', "sh"] + sys.argv[1:])
 """
 
 
-@dataclass(frozen=True)
-class Limits:
-    memory: int
-    scratch: int
-    """Bytes in each of the working folder, /tmp and /dev/shm. They live in memory, and count towards it."""
-    processes: int
-    """Threads count too, and torch starts one for each core in each process."""
-
-    @classmethod
-    def of(cls, engine: Engine) -> "Limits":
-        return cls(engine.memory * 3 // 4, engine.memory // 5, max(2048, 64 * engine.cpus))
-
-
 def confined(engine: Engine, environment: Environment, command: Sequence[str]) -> Sequence[str]:
-    """A command for a container, such that it cannot gain privileges. Under the snap it gives them up itself."""
-    return probe_command(environment, _NO_NEW_PRIVILEGES, *command) if engine.snap else command
+    """Return a command for a container that cannot gain privileges. Under the snap it has to give them up itself."""
+    if engine.snap:
+        return probe_command(environment, _NO_NEW_PRIVILEGES, *command)
+    return command
 
 
-def _security(engine: Engine) -> list[str]:
-    # With this flag, AppArmor refuses the change from the snap's profile to the container's, and so every exec.
-    options = [] if engine.snap else ["no-new-privileges"]
-    # SELinux denies a labelled container every mount. The other cure would be to relabel the user's files.
-    return [*options, "label=disable"] if engine.selinux and not engine.remote else options
-
-
-def bounds(engine: Engine, limits: Limits, layout: Layout, *, network: bool) -> dict[str, Any]:
-    """Keyword arguments of `containers.create`."""
-    sizes = {str(layout.root): _PROBE_BYTES, str(layout.scratch): limits.scratch, "/tmp": limits.scratch}
+def bounds(engine: Engine, limits: Limits, *, network: bool) -> dict[str, Any]:
+    """Return the keyword arguments of `containers.create` that every container of ours has."""
+    scratch_sizes = {
+        str(CONTAINER_ROOT): PROBE_BYTES,
+        str(Layout(CONTAINER_ROOT).scratch): limits.scratch,
+        "/tmp": limits.scratch,
+    }
     options = {
-        "user": "{}:{}".format(*engine.user),
+        "user": engine.trials_user,
         "cap_drop": ["ALL"],
-        "security_opt": _security(engine),
+        "security_opt": _security_options(engine),
         "read_only": True,
         # Docker's own default is noexec and the image's mode, under which DataLoader hangs and compiling fails.
-        "tmpfs": {path: f"exec,mode=1777,size={size}" for path, size in sizes.items()},
+        "tmpfs": {path: f"exec,mode=1777,size={size}" for path, size in scratch_sizes.items()},
         "shm_size": limits.scratch,
         # `network_disabled` would take the loopback away too.
         "network_mode": "bridge" if network else "none",
@@ -76,13 +60,25 @@ def bounds(engine: Engine, limits: Limits, layout: Layout, *, network: bool) -> 
         "auto_remove": True,
     }
     if not engine.as_stranger:
-        options["group_add"] = [str(group) for group in os.getgroups() if group]
+        options["group_add"] = engine.trials_groups
     if engine.remaps_users and not engine.remote:
         options["userns_mode"] = "host"  # Under another uid, the user could not read their files or finish an install.
     if engine.cgroups_v2:
         options["cgroupns"] = "private"  # In the host's, the supervisor would not find its count of memory kills.
     if engine.limits_memory:
-        options |= {"mem_limit": limits.memory, "memswap_limit": limits.memory}
+        options["mem_limit"] = limits.memory
+        options["memswap_limit"] = limits.memory
     if engine.limits_processes:
         options["pids_limit"] = limits.processes
+    return options
+
+
+def _security_options(engine: Engine) -> list[str]:
+    options = []
+    # With this flag, AppArmor refuses the change from the snap's profile to the container's, and so every exec.
+    if not engine.snap:
+        options.append("no-new-privileges")
+    # SELinux denies a labelled container every mount. The other cure would be to relabel the user's files.
+    if engine.selinux and not engine.remote:
+        options.append("label=disable")
     return options

@@ -1,60 +1,49 @@
-"""What a container sees of this machine. Every path is the same inside as outside."""
+"""Mounts in the form that the engine takes."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from docker.types import Mount
 
-from torchbisect.runtimes.visible_files import open_to_strangers, shared_names
+from torchbisect.runtimes.mounts import mounted_below
 
 HOST_PROGRAMS = Path("/usr/bin")
 """An engine that sees this has the same system as we do."""
 _IN_THE_BASE = ("bin", "dev", "etc", "lib", "lib64", "proc", "sbin", "sys", "tmp", "usr", "work")
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs")
-
-
-def with_host_system(mounts: Iterable[Path]) -> tuple[Path, ...]:
-    """`mounts`, and the host's programs and libraries, which an `env:PATH` was built against."""
-    system = [path for path in map(Path, _SYSTEM) if path.exists()]
-    return (*system, *(path for path in mounts if not any(path.is_relative_to(folder) for folder in system)))
-
-
-def beside(folder: Path, *, as_stranger: bool) -> list[Path]:
-    """What to mount of a scenario's folder."""
-    names = shared_names(folder, as_stranger=as_stranger)
-    return [folder] if names is None else [folder / name for name in names]
-
-
-def named(path: Path, *, as_stranger: bool) -> list[Path]:
-    """What to mount of a path that the user asked for. A stranger gets past a closed folder by its entries."""
-    closed = as_stranger and path.is_dir() and not open_to_strangers(path)
-    return beside(path, as_stranger=True) if closed else [path]
 
 
 def binds(readable: Iterable[Path], writable: Iterable[Path]) -> list[Mount]:
+    """Mount those of the paths that exist, each at its own path."""
     paths = list(readable)
     # Before Docker 25, a file system mounted below a read-only folder stays writable unless it is named too.
-    below = [point for point in _mount_points() if any(path in point.parents for path in paths)]
-    read_only = dict.fromkeys([*paths, *below], True) | dict.fromkeys(writable, False)
+    is_read_only = dict.fromkeys([*paths, *mounted_below(paths)], True) | dict.fromkeys(writable, False)
     return [
-        Mount(str(path), os.path.realpath(path), type="bind", read_only=flag)
-        for path, flag in read_only.items()
+        Mount(str(path), os.path.realpath(path), type="bind", read_only=read_only)
+        for path, read_only in is_read_only.items()
         if os.path.exists(path)
     ]
 
 
+def covered(mounts: list[Mount], hidden: Iterable[Path]) -> list[Mount]:
+    """Return the mounts with an empty file or folder over each hidden path, and with none at or below such a path."""
+    covers = []
+    for path in hidden:
+        mounts = [mount for mount in mounts if not Path(mount["Target"]).is_relative_to(path)]
+        if path.is_dir():
+            covers.append(Mount(str(path), None, type="tmpfs", read_only=True))
+        else:
+            covers.append(Mount(str(path), os.devnull, type="bind", read_only=True))
+    return mounts + covers
+
+
 def shortcuts(prefix: Path, readable: Iterable[Path]) -> dict[str, str]:
-    """An empty file system over the top folder of the store, where our base image has nothing.
+    """Return the option for an empty tmpfs over the store's top folder, if our base image has nothing there.
 
     An import looks up thousands of paths, and each step through the image's own file system is slow under
     fuse-overlayfs.
     """
     top = Path(*prefix.parts[:2])
-    return {} if top.name in _IN_THE_BASE or top in readable else {str(top): "mode=755,size=1m"}
-
-
-def _mount_points() -> Iterator[Path]:
-    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
-        yield Path(os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), line.split()[4])))
+    if top.name in _IN_THE_BASE or top in readable:
+        return {}
+    return {str(top): "mode=755,size=1m"}

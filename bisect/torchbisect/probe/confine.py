@@ -1,0 +1,105 @@
+"""The first program in a sandbox without a daemon: it gives up every privilege, and then becomes the supervisor.
+
+bubblewrap and Apptainer make the namespaces and the mounts. This adds what a container engine would have done as well.
+Its text is passed to `python -c`, before the probe is in the sandbox, so it imports nothing else of ours.
+
+    python -c TEXT USER GROUPS PROCESSES OTHERS FILE_BYTES DESCRIPTOR FILTER [NAME=VALUE...] -- COMMAND...
+"""
+
+import ctypes
+import os
+import resource
+import struct
+import sys
+
+_PR_SET_SECCOMP = 22
+_PR_CAPBSET_DROP = 24
+_PR_SET_NO_NEW_PRIVS = 38
+_SECCOMP_MODE_FILTER = 2
+_CAPABILITY_VERSION_3 = 0x20080522
+_CAPABILITIES = 64
+_INSTRUCTION_BYTES = 8
+_COUNTS_BY_NAMESPACE = (5, 14)
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def _prctl(option: int, first: int, second: int = 0) -> int:
+    return int(_libc.prctl(option, *map(ctypes.c_ulong, (first, second, 0, 0))))
+
+
+def _require(status: int, action: str) -> None:
+    if status != 0:
+        sys.exit(f"the kernel refuses to {action}: {os.strerror(ctypes.get_errno())}")
+
+
+def _drop_privileges(user: int, groups: str) -> None:
+    """Become `user` with these further groups, if this is root, and lose every capability for good."""
+    if os.getuid() == 0:
+        for capability in range(_CAPABILITIES):
+            _prctl(_PR_CAPBSET_DROP, capability)  # It fails for the numbers that this kernel lacks.
+        os.setgroups([int(group) for group in groups.split()])
+        os.setgid(user)
+        os.setuid(user)
+    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
+    empty_sets = ctypes.create_string_buffer(24)
+    _require(_libc.capset(header, empty_sets), "drop capabilities")
+    _require(_prctl(_PR_SET_NO_NEW_PRIVS, 1), "set no_new_privs")
+
+
+def _counts_own_processes() -> bool:
+    """Tell whether RLIMIT_NPROC counts this sandbox's processes alone, and not all those of its user."""
+    major, minor = os.uname().release.replace("-", ".").split(".")[:2]
+    with open("/proc/self/uid_map") as mapping:
+        has_user_namespace = mapping.read().split()[2:] == ["1"]  # It maps a single user.
+    return has_user_namespace and (int(major), int(minor)) >= _COUNTS_BY_NAMESPACE
+
+
+def _lower_limit(kind: int, wanted: int) -> None:
+    _, hard = resource.getrlimit(kind)
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(wanted, hard)
+    resource.setrlimit(kind, (wanted, wanted))
+
+
+def _limit_processes(limit: int, others: int) -> None:
+    """`others` is how many threads the user has outside the sandbox."""
+    if not _counts_own_processes():
+        # The exact limit is left to `limits.py`. With it here, a full sandbox would starve the ones beside it.
+        limit = others + 2 * limit
+    _lower_limit(resource.RLIMIT_NPROC, limit)
+
+
+def _filter_system_calls(program: bytes) -> None:
+    instructions = ctypes.create_string_buffer(program)
+    described = struct.pack("HP", len(program) // _INSTRUCTION_BYTES, ctypes.addressof(instructions))
+    sock_fprog = ctypes.create_string_buffer(described)
+    _require(_prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(sock_fprog)), "filter system calls")
+
+
+def _close_descriptors(kept: int) -> None:
+    """Close what the launcher left open, but for the standard streams and `kept`."""
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2 and descriptor != kept:
+            os.closerange(descriptor, descriptor + 1)
+
+
+def main() -> None:
+    """Confine this process as the arguments say, and replace it with their command."""
+    user, groups, processes, others, file_bytes, descriptor, program, *rest = sys.argv[1:]
+    divider = rest.index("--")
+    variables = dict(pair.split("=", 1) for pair in rest[:divider])
+    command = rest[divider + 1 :]
+
+    _close_descriptors(int(descriptor))
+    _limit_processes(int(processes), int(others))
+    if int(file_bytes):
+        _lower_limit(resource.RLIMIT_FSIZE, int(file_bytes))
+    _drop_privileges(int(user), groups)
+    _filter_system_calls(bytes.fromhex(program))
+    os.umask(0o022)
+    os.execve(command[0], command, variables)
+
+
+if __name__ == "__main__":
+    main()

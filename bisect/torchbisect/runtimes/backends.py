@@ -1,0 +1,88 @@
+"""The table of backends. Nothing else knows one by its name.
+
+To add one, subclass `Runtime` and add a row. The rows import their runtimes late, so that the table costs nothing.
+"""
+
+import platform
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from torchbisect.model.errors import InputError
+
+if TYPE_CHECKING:
+    from torchbisect.runtimes.runtime import Equipment, Runtime
+
+_EVERYTHING = ("files", "network", "variables", "processes")
+
+
+@dataclass(frozen=True)
+class Backend:
+    """One way to run trials."""
+
+    name: str
+    start: Callable[["Equipment"], "Runtime"]
+    """Makes its runtime. It raises UnavailableError, with the cure, if the backend is not available here."""
+    isolates: tuple[str, ...] = ()
+    """What of the host's a trial cannot reach."""
+    has_images: bool = False
+    """Whether `--bake` and `--base-image` work."""
+    large_download: str = ""
+    """The program that it fetches if the system lacks it, where that is too large to fetch just to try it."""
+
+
+def _docker(equipment: "Equipment") -> "Runtime":
+    from torchbisect.runtimes.docker.backend import DockerRuntime
+    from torchbisect.runtimes.docker.engine import connect
+
+    return DockerRuntime(connect(), equipment)
+
+
+def _bubblewrap(equipment: "Equipment") -> "Runtime":
+    from torchbisect.runtimes.namespaces.backend import NamespaceRuntime
+    from torchbisect.runtimes.namespaces.bubblewrap import Bubblewrap
+
+    return NamespaceRuntime(Bubblewrap(), equipment)
+
+
+def _apptainer(equipment: "Equipment") -> "Runtime":
+    from torchbisect.runtimes.namespaces.apptainer import Apptainer
+    from torchbisect.runtimes.namespaces.backend import NamespaceRuntime
+
+    return NamespaceRuntime(Apptainer(), equipment)
+
+
+def _local(equipment: "Equipment") -> "Runtime":
+    from torchbisect.runtimes.local import LocalRuntime
+
+    return LocalRuntime(equipment)
+
+
+RUNTIMES = {
+    backend.name: backend
+    for backend in (
+        Backend("docker", _docker, _EVERYTHING, has_images=True),
+        Backend("bubblewrap", _bubblewrap, _EVERYTHING),
+        Backend("apptainer", _apptainer, _EVERYTHING, large_download="apptainer"),
+        Backend("local", _local),
+    )
+}
+"""In the order in which `--backend auto` tries the sandboxes."""
+
+
+def check_platform() -> None:
+    """Refuse any system but Linux, where alone a backend runs."""
+    if sys.platform != "linux":
+        system = "macOS" if platform.system() == "Darwin" else platform.system()
+        raise InputError(f"bisect runs on Linux, and this is {system}. Use WSL2, or a Linux (virtual) machine.")
+
+
+def is_sandbox(name: str) -> bool:
+    """Tell whether the backend of this name keeps trials from the host's files and network."""
+    return name in RUNTIMES and bool(RUNTIMES[name].isolates)
+
+
+def sees_every_file(name: str) -> bool:
+    """Tell whether the trials of this backend can read and write the host's files at large."""
+    return name in RUNTIMES and "files" not in RUNTIMES[name].isolates

@@ -1,0 +1,84 @@
+"""What any sandbox sees of this machine. Every path is the same inside as outside."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from torchbisect.model.errors import InputError
+from torchbisect.runtimes.visible_files import open_to_strangers, shared_names
+
+NOBODY = 65534
+"""The user and the group of trials when bisect runs as root. Such a trial is a stranger to the user's files."""
+
+_HOST_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs")
+_SANDBOXS_OWN = ("/", "/dev", "/dev/shm", "/etc", "/proc", "/run", "/sys", "/tmp", "/usr")
+_OCTAL_ESCAPE = re.compile(rb"\\([0-7]{3})")  # The kernel writes a space as `\040`.
+
+
+def check_mounts(mounts: Iterable[str]) -> None:
+    """Refuse a `--mount` that would take the place of one of the sandbox's own folders."""
+    for path in mounts:
+        if path in _SANDBOXS_OWN:
+            raise InputError(f"--mount {path} would hide the container's own. Name a folder inside it.")
+
+
+def with_host_system(mounts: Iterable[Path]) -> tuple[Path, ...]:
+    """Add to `mounts` the host's programs and libraries, which an `env:PATH` was built against."""
+    system = [Path(name) for name in _HOST_SYSTEM if os.path.exists(name)]
+    others = [path for path in mounts if not any(path.is_relative_to(folder) for folder in system)]
+    return (*system, *others)
+
+
+def users_paths(folders: Iterable[Path], mounts: Iterable[str], *, as_stranger: bool) -> list[Path]:
+    """List what to mount so that trials can read the scenarios' `folders` and the paths of `--mount`."""
+    paths = []
+    for folder in folders:
+        paths += _shared_entries(folder, as_stranger=as_stranger)
+    for path in map(Path, mounts):
+        if as_stranger and path.is_dir() and not open_to_strangers(path):
+            # A stranger gets past a closed folder by its entries.
+            paths += _shared_entries(path, as_stranger=True)
+        else:
+            paths.append(path)
+    return paths
+
+
+def _shared_entries(folder: Path, *, as_stranger: bool) -> list[Path]:
+    names = shared_names(folder, as_stranger=as_stranger)
+    if names is None:
+        return [folder]
+    return [folder / name for name in names]
+
+
+def mounted_below(paths: Sequence[Path]) -> list[Path]:
+    """List the file systems that are mounted below these folders. A read-only bind may leave them writable."""
+    real_paths = {path: Path(os.path.realpath(path)) for path in paths}
+    below = []
+    for point in _mount_points():
+        parents = set(point.parents)
+        below += [path / point.relative_to(real) for path, real in real_paths.items() if real in parents]
+    return below
+
+
+def _mount_points() -> Iterator[Path]:
+    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
+        escaped = line.split()[4]
+        yield Path(os.fsdecode(_OCTAL_ESCAPE.sub(lambda code: bytes([int(code[1], 8)]), escaped)))
+
+
+@contextmanager
+def lent_to_nobody(trees: Sequence[Path]) -> Iterator[None]:
+    """Let a stranger add to root's folders. The files in them, which other environments share, stay root's."""
+    _give_folders(trees, NOBODY)
+    try:
+        yield
+    finally:
+        _give_folders(trees, 0)
+
+
+def _give_folders(trees: Sequence[Path], owner: int) -> None:
+    for tree in trees:
+        for _, _, _, descriptor in os.fwalk(tree):
+            os.fchown(descriptor, owner, owner)

@@ -1,0 +1,142 @@
+"""Tells Apptainer what to show."""
+
+import csv
+import io
+import os
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from torchbisect.model.errors import MachineryError
+from torchbisect.runtimes.limits import Limits
+from torchbisect.runtimes.mounts import NOBODY, mounted_below
+from torchbisect.runtimes.namespaces.launcher import CAPABILITIES_TO_SWITCH_USER, Launch, Launcher
+from torchbisect.runtimes.namespaces.view import Bind, View
+from torchbisect.runtimes.paths import CONTAINER_ROOT
+from torchbisect.runtimes.temporary import temporary_folder
+
+_TMP = Path("/tmp")
+_SCRATCH = (CONTAINER_ROOT, _TMP)
+_SYSTEM_MOUNT_POINTS = ("dev", "proc", "sys", "var/tmp")
+# By default Apptainer shares the home folder, the working folder, /tmp, the variables and a site's chosen folders.
+_ISOLATION = ("--containall", "--no-mount", "home,cwd,tmp,sys,hostfs,bind-paths", "--hostname", "localhost")
+
+
+class Apptainer(Launcher):
+    """`apptainer exec`, on a root folder that holds nothing but mount points."""
+
+    name = "apptainer"
+    title = "Apptainer"
+    program = "apptainer"
+
+    def launch(self, program: Path, view: View, limits: Limits, resources: ExitStack, *, as_root: bool) -> Launch:
+        """Say how Apptainer shows `view`. It has no option for a tmpfs, so scratch files lie in the host's TMPDIR."""
+        session = resources.enter_context(temporary_folder(_private_area()))
+        session.mkdir()
+        binds = _scratch_binds(session) + _text_binds(session, view) + _view_binds(view)
+        root = _make_root(session / "root", view, binds)
+        binds += _covers(session, view)
+
+        arguments = ["--silent", "exec", *_ISOLATION, "--no-init", "--no-eval", "--pwd", "/"]
+        if not view.network:
+            arguments += ["--net", "--network", "none"]
+        if as_root:
+            arguments += ["--no-privs", "--add-caps", ",".join(CAPABILITIES_TO_SWITCH_USER)]
+        elif os.getuid() == 0:
+            raise MachineryError(f"as root it must be able to make namespaces and to become user {NOBODY}")
+        for target, bind in binds:
+            arguments += ["--mount", _mount_option(target, bind)]
+        for target, node in view.devices.items():
+            arguments += ["--mount", _mount_option(target, Bind(node, writable=True))]
+
+        # None of the user's APPTAINER_* variables is passed on: they would add mounts.
+        variables = {"PATH": f"{program.parent}:{os.defpath}", "APPTAINER_CONFIGDIR": str(session / "settings")}
+        variables |= {f"APPTAINERENV_{name}": value for name, value in view.variables.items()}
+        return Launch([*arguments, str(root)], variables, in_memory=(Path("/dev/shm"),), on_disk=_SCRATCH)
+
+
+def _private_area() -> Path:
+    """Return this user's folder for sessions. Its name is fixed, so that a later command finds what was left behind."""
+    area = Path(tempfile.gettempdir(), f"bisect-apptainer-{os.getuid()}")
+    area.mkdir(mode=0o700, exist_ok=True)
+    if area.is_symlink() or area.stat().st_uid != os.getuid():
+        raise MachineryError(f"{area} is not a folder of yours. Set TMPDIR to another folder")
+    return area
+
+
+def _scratch_binds(session: Path) -> list[tuple[Path, Bind]]:
+    binds = []
+    for target in _SCRATCH:
+        folder = session / target.name
+        folder.mkdir()
+        folder.chmod(0o1777)
+        binds.append((target, Bind(folder, writable=True)))
+    return binds
+
+
+def _text_binds(session: Path, view: View) -> list[tuple[Path, Bind]]:
+    """Write the view's texts. They are mounted, since Apptainer mounts its own over those of the root folder."""
+    binds = []
+    for target, text in view.texts.items():
+        file = session / target.name
+        file.write_text(text)
+        file.chmod(0o644)
+        binds.append((target, Bind(file)))
+    return binds
+
+
+def _view_binds(view: View) -> list[tuple[Path, Bind]]:
+    """List the view's binds, and the file systems below them, which Apptainer would leave writable."""
+    binds = dict(view.ordered_binds())
+    same_inside = [target for target, bind in binds.items() if bind.source == Path(os.path.realpath(target))]
+    for point in mounted_below(same_inside):
+        if os.path.exists(point):
+            binds.setdefault(point, Bind(Path(os.path.realpath(point))))
+    return sorted(binds.items(), key=lambda item: len(item[0].parts))
+
+
+def _covers(session: Path, view: View) -> list[tuple[Path, Bind]]:
+    """List the binds that make the view's hidden paths look empty."""
+    empty = session / "empty"
+    _make_folder(empty)
+    return [(path, Bind(empty if path.is_dir() else Path(os.devnull))) for path in view.hidden]
+
+
+def _make_root(root: Path, view: View, binds: list[tuple[Path, Bind]]) -> Path:
+    """Make the root folder, with the view's links and a mount point for each bind."""
+    for name in _SYSTEM_MOUNT_POINTS:
+        _make_folder(root / name)
+    for link, destination in view.links.items():
+        (root / link.relative_to("/")).symlink_to(destination)
+
+    sources = {target: bind.source for target, bind in binds}
+    for target, source in sources.items():
+        holders = [parent for parent in target.parents if parent in sources]
+        if holders == [_TMP]:
+            point = sources[_TMP] / target.relative_to(_TMP)
+        elif holders:
+            continue  # It is one of the host's own files.
+        else:
+            point = root / target.relative_to("/")
+        _make_folder(point if source.is_dir() else point.parent)
+        if not source.is_dir():
+            point.touch()
+    return root
+
+
+def _make_folder(folder: Path) -> None:
+    """Make a folder and its missing parents, open to a stranger whatever the umask."""
+    if not folder.exists():
+        _make_folder(folder.parent)
+        folder.mkdir()
+        folder.chmod(0o755)
+
+
+def _mount_option(target: Path, bind: Bind) -> str:
+    """Write the value of `--mount`. It is a line of CSV, so unlike `--bind` it can hold any path."""
+    fields = ["type=bind", f"source={bind.source}", f"destination={target}"]
+    if not bind.writable:
+        fields.append("ro")
+    line = io.StringIO()
+    csv.writer(line, quoting=csv.QUOTE_ALL, lineterminator="").writerow(fields)
+    return line.getvalue()

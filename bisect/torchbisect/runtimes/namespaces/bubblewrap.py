@@ -1,0 +1,87 @@
+"""Tells bubblewrap what to show."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+from torchbisect.runtimes.limits import PROBE_BYTES, Limits
+from torchbisect.runtimes.mounts import NOBODY
+from torchbisect.runtimes.namespaces.launcher import CAPABILITIES_TO_SWITCH_USER, Launch, Launcher
+from torchbisect.runtimes.namespaces.view import View
+from torchbisect.runtimes.paths import CONTAINER_ROOT, Layout
+
+
+class Bubblewrap(Launcher):
+    """`bwrap`, which builds the sandbox's root in memory from its arguments, in their order."""
+
+    name = "bubblewrap"
+    title = "bubblewrap"
+    program = "bwrap"
+
+    def launch(self, program: Path, view: View, limits: Limits, resources: ExitStack, *, as_root: bool) -> Launch:
+        """Say how bwrap shows `view`. Every scratch folder is a tmpfs with a size."""
+        arguments = _namespace_arguments(network=view.network, as_root=as_root)
+        for name, value in view.variables.items():
+            arguments += ["--setenv", name, value]
+
+        arguments += ["--proc", "/proc", "--dev", "/dev"]
+        scratch_sizes = {
+            CONTAINER_ROOT: PROBE_BYTES,
+            Layout(CONTAINER_ROOT).scratch: limits.scratch,
+            Path("/tmp"): limits.scratch,
+            Path("/dev/shm"): limits.scratch,
+        }
+        for folder, size in scratch_sizes.items():
+            arguments += ["--perms", "1777", "--size", str(size), "--tmpfs", str(folder)]
+        for link, target in view.links.items():
+            arguments += ["--symlink", target, str(link)]
+
+        descriptors = []
+        for path, text in view.texts.items():
+            descriptor = _file_in_memory(text)
+            resources.callback(os.close, descriptor)
+            descriptors.append(descriptor)
+            arguments += ["--perms", "0644", "--file", str(descriptor), str(path)]
+
+        arguments += _bind_arguments(view)
+        arguments += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/", "--"]
+        return Launch(arguments, {}, tuple(descriptors), in_memory=tuple(scratch_sizes))
+
+
+def _namespace_arguments(*, network: bool, as_root: bool) -> list[str]:
+    # There is no --die-with-parent: it would end the sandbox with the thread that started it. Its input closing does.
+    arguments = ["--unshare-pid", "--as-pid-1", "--unshare-ipc", "--unshare-cgroup-try", "--new-session"]
+    arguments += ["--unshare-uts", "--hostname", "localhost"]
+    if not network:
+        arguments.append("--unshare-net")
+    if as_root:
+        arguments += ["--cap-drop", "ALL"]
+        for capability in CAPABILITIES_TO_SWITCH_USER:
+            arguments += ["--cap-add", capability]
+    elif os.getuid() == 0:  # in a container that gives root no power over namespaces
+        arguments += ["--unshare-user", "--uid", str(NOBODY), "--gid", str(NOBODY), "--cap-drop", "ALL"]
+    return arguments
+
+
+def _bind_arguments(view: View) -> list[str]:
+    arguments = []
+    for target, bind in view.ordered_binds():
+        # The folders that bwrap makes above a mount point by itself can be closed to a stranger.
+        arguments += ["--dir", str(target.parent)]
+        arguments += ["--bind" if bind.writable else "--ro-bind", str(bind.source), str(target)]
+    for target, node in view.devices.items():
+        arguments += ["--dev-bind", str(node), str(target)]
+    for path in view.hidden:
+        if path.is_dir():
+            arguments += ["--tmpfs", str(path), "--remount-ro", str(path)]
+        else:
+            arguments += ["--dev-bind", os.devnull, str(path)]
+    return arguments
+
+
+def _file_in_memory(text: str) -> int:
+    """Return a descriptor from which `text` can be read."""
+    reader, writer = os.pipe()
+    os.write(writer, text.encode())
+    os.close(writer)
+    return reader
