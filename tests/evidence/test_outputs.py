@@ -1,5 +1,22 @@
-from torchbisect.evidence.outputs import Reference
+import random
+
+import msgspec
+import pytest
+
+from torchbisect.evidence import long_outputs, outputs
+from torchbisect.evidence.outputs import Stdout
+from torchbisect.model.outcome import WholeOutput
 from torchbisect.probe.output import Output
+
+
+class Reference(outputs.Reference):
+    """Takes plain texts, as an outcome with no more than its `stdout` gives them."""
+
+    def __init__(self, texts, rtol):
+        super().__init__([Stdout(text) for text in texts], rtol)
+
+    def difference(self, text):
+        return super().difference(Stdout(text))
 
 
 def test_the_first_line_that_differs_is_shown():
@@ -35,7 +52,7 @@ def test_an_objects_address_is_ignored_and_a_checksum_is_not():
     assert Reference(["crc 0xdeadbeef"], 1e-6).difference("crc 0x12345678")
 
 
-def test_a_long_output_is_compared_at_its_two_ends():
+def test_a_long_output_of_which_a_log_holds_only_the_ends_is_compared_there():
     def printed(first, last):
         output = Output(100)
         output.add("".join([f"loss {first}\n", *(f"step {n} ok\n" for n in range(500)), f"loss {last}\n"]).encode())
@@ -48,3 +65,66 @@ def test_a_long_output_is_compared_at_its_two_ends():
         "line 1 from the end of the output is 'loss 0.4'"
     )
     assert reference.difference("loss 0.9")
+
+
+STEPS = 3000
+
+
+def training(changed=None, jitter=0.0, seed=0, piece=1000):
+    """What an outcome holds of a long run. Its time is noise on one line in fifty; `changed` replaces some losses."""
+    noise = random.Random(seed)
+    lines = [
+        f"step {step} loss {(changed or {}).get(step, (1 + jitter) / (step + 1))} took {1 + (noise.random() < 0.02)}\n"
+        for step in range(STEPS)
+    ]
+    text = "".join(lines)
+    ends, keeper = Output(200), long_outputs.OutputKeeper()
+    ends.add(text.encode())
+    for start in range(0, len(text), piece):
+        keeper.add(text[start : start + piece])
+    return Stdout(ends.text(), msgspec.json.decode(msgspec.json.encode(keeper.result()), type=WholeOutput))
+
+
+@pytest.fixture
+def only_forms(monkeypatch):
+    monkeypatch.setattr(long_outputs, "MOST_TEXT_BYTES", 10_000)
+
+
+def long_reference(rtol=1e-6, atol=0.0):
+    return outputs.Reference([training(seed=1), training(seed=2)], rtol, atol)
+
+
+def test_a_change_in_the_middle_of_a_long_output_is_found_among_its_noise():
+    reference = long_reference()
+    assert reference.difference(training(seed=3)) is None
+    assert reference.difference(training({1500: "nan"}, seed=3)).line == 1501
+    assert [drift.line for drift in reference.drifts(training({1500: 1.00001 / 1501}, seed=3))] == [1501]
+
+
+def test_the_tolerances_hold_in_the_middle_of_a_long_output():
+    changed = training({1500: 1.005 / 1501}, jitter=1e-8, seed=3)
+    assert long_reference(rtol=1e-3).difference(changed).line == 1501
+    assert long_reference(rtol=1e-2).difference(changed) is None
+    assert long_reference(atol=1e-5).difference(changed) is None
+
+
+def test_an_output_too_long_to_keep_is_bounded_and_the_same_however_it_arrived(only_forms):
+    whole = training().whole
+    assert len(msgspec.json.encode(whole)) < 500
+    assert whole == training(piece=77).whole
+
+
+@pytest.mark.parametrize(
+    ("changed", "said"),
+    [({1500: "nan"}, "lines like line 1 has other words"), ({1500: 0.5}, "number 2 of"), ({1500: "1\n"}, "3001 lines")],
+)
+def test_the_forms_of_an_output_too_long_to_keep_show_a_change_in_its_middle(only_forms, changed, said):
+    reference = long_reference()
+    assert (reference.difference(training(seed=3)), reference.doubt(training(seed=3))) == (None, "")
+    assert said in str(reference.difference(training(changed, seed=3)))
+
+
+def test_a_change_that_the_forms_cannot_measure_is_never_called_the_same(only_forms):
+    slight = training({1500: 1.001 / 1501}, seed=3)
+    assert long_reference().difference(slight) is None
+    assert "too long" in long_reference().doubt(slight)

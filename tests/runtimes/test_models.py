@@ -6,11 +6,11 @@ WRITES = "import os; os.makedirs(os.environ[{!r}] + '/downloaded')"
 
 
 @pytest.mark.parametrize("variable", ["HF_HOME", "TORCH_HOME"])
-def test_they_outlive_a_trial_and_reach_no_other_environment(workshop, environment, backend, tmp_path, variable):
+def test_each_trial_starts_with_empty_ones(workshop, environment, backend, tmp_path, variable):
     scenario = workshop.script(tmp_path, WRITES.format(variable))
     runtime = workshop.runtime(backend, network=True)
-    one, other = (runtime.open(each, [scenario], None) for each in (environment, workshop.environment("2.6.0")))
-    assert [session.run(scenario).outcome.exception for session in (one, one, other)] == ["", "FileExistsError", ""]
+    session = runtime.open(environment, [scenario], None)
+    assert [session.run(scenario, forked=forked).outcome.exception for forked in (False, False, True, True)] == [""] * 4
     runtime.close()
 
 

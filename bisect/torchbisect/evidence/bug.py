@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from torchbisect.evidence.failures.signature import Likeness, Signature, likeness
-from torchbisect.evidence.outputs import Reference
+from torchbisect.evidence.outputs import Reference, Stdout
 from torchbisect.evidence.samples import Samples
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.evidence.summary import Summary
@@ -75,6 +75,8 @@ class Bug:
         if unpassed:
             failed = dict(summary.failed_tests)
             return next((str(failed[name]) for name in unpassed if name in failed), f"{unpassed[0]} did not run")
+        if self.reference and (doubt := self.reference.doubt(summary.stdout)):
+            return doubt
         return "fell back to the CPU" if self.on_gpu and summary.used_gpu is False else ""
 
 
@@ -120,7 +122,7 @@ def good_end(line: Line, samples: Samples) -> int | None:
     return testable_end(line, samples, unhinted if line.good is None else line.good, line.bad_end)
 
 
-def reference_outputs(line: Line, samples: Samples) -> list[str]:
+def reference_outputs(line: Line, samples: Samples) -> list[Stdout]:
     end = good_end(line, samples)
     sample = None if end is None else samples.of(Variant(line.candidates[end]))
     summaries = sample.summaries.elements() if sample else ()

@@ -3,17 +3,53 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
+from typing import NamedTuple
+
+from torchbisect.evidence.long_outputs import NUMBER, form_of, forms_of, unpack
+from torchbisect.model.outcome import Column, LineForm, Outcome, WholeOutput
+
+GAP = re.compile(r"^\[\d+ bytes left out\]$", re.MULTILINE)
+"""The line that stands for the middle of a long output."""
 
 _ADDRESS = "at 0x"
-_TOKEN = re.compile(r"(?:at )?0x[0-9a-fA-F]+|[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\S")
-GAP = re.compile(r"^\[\d+ bytes left out\]$", re.MULTILINE)
+# A hexadecimal number or an object's address, a decimal number, a word, or any other character but a space.
+_TOKEN = re.compile(rf"(?:at )?0x[0-9a-fA-F]+|{NUMBER}|\w+|\S")
+_SHOWN_LINE = 200
+_SHOWN_LABEL = 40
+_LONG_RUNS = 3
+"""How many of the good end's runs make the reference for a long output."""
+_NOISE_REACH = 10
+"""How far a column's noise is taken to go beyond the lines that showed it, in mean distances between those."""
+_ROUNDING = 1e-9
+"""The relative error that a long sum of floats may have."""
+
+
+class Stdout(NamedTuple):
+    """What an outcome holds of standard output."""
+
+    text: str = ""
+    """All of it, or its two ends around a `GAP`."""
+    whole: WholeOutput | None = None
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Stdout":
+        """Take it from an outcome."""
+        return cls(outcome.stdout, outcome.whole_stdout)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether nothing of it went unexamined."""
+        return self.whole is not None or not GAP.search(self.text)
 
 
 @dataclass(frozen=True)
 class Difference:
+    """A line that is not what the good end printed."""
+
     line: int
     """Negative if it is counted from the end."""
     expected: str
@@ -21,11 +57,23 @@ class Difference:
 
     def __str__(self) -> str:
         where = f"line {self.line} of" if self.line > 0 else f"line {-self.line} from the end of"
-        return f"{where} the output is {self.printed[:200]!r}, not {self.expected[:200]!r}"
+        return f"{where} the output is {self.printed[:_SHOWN_LINE]!r}, not {self.expected[:_SHOWN_LINE]!r}"
+
+
+@dataclass(frozen=True)
+class FormDifference:
+    """A difference in an output of which only the forms were kept, so that the line itself is not known."""
+
+    description: str
+
+    def __str__(self) -> str:
+        return self.description
 
 
 @dataclass(frozen=True)
 class Drift:
+    """A number that is not what the good end printed."""
+
     line: int
     label: str
     """What the line says before the number."""
@@ -34,20 +82,107 @@ class Drift:
 
     @property
     def size(self) -> float:
-        """Relative to the larger of the two."""
-        one, other = float(self.expected), float(self.printed)
-        return abs(one - other) / max(abs(one), abs(other)) if math.isfinite(one + other) else math.inf
+        """The change, relative to the larger of the two numbers."""
+        expected = float(self.expected)
+        printed = float(self.printed)
+        if not math.isfinite(expected + printed):
+            return math.inf
+        return abs(expected - printed) / max(abs(expected), abs(printed))
 
     def __str__(self) -> str:
-        size = f", by {float(f'{100 * self.size:.2g}'):g}%" if math.isfinite(self.size) else ""
-        return (
-            f"{f'`{self.label}` ' * bool(self.label)}on line {self.line}, from {self.expected} to {self.printed}{size}"
-        )
+        text = f"on line {self.line}, from {self.expected} to {self.printed}"
+        if self.label:
+            text = f"`{self.label}` {text}"
+        if math.isfinite(self.size):
+            percent = float(f"{100 * self.size:.2g}")
+            text += f", by {percent:g}%"
+        return text
+
+
+class _Tolerance(NamedTuple):
+    """How far two numbers may lie apart and still count as equal."""
+
+    rtol: float
+    atol: float
+
+    def equal(self, expected: str, printed: str) -> bool:
+        """Compare two tokens."""
+        if expected == printed or (expected.startswith(_ADDRESS) and printed.startswith(_ADDRESS)):
+            return True
+        ours = _number(expected)
+        theirs = _number(printed)
+        if ours is None or theirs is None:
+            return False
+        return math.isclose(ours, theirs, rel_tol=self.rtol, abs_tol=self.atol)
+
+    def explains(self, expected: Column, printed: Column) -> bool:
+        """Tell whether two columns' sums could differ as they do if each pair of numbers were equal.
+
+        Equal numbers have |x - y| <= rtol * (|x| + |y|) + atol, and the sums differ by no more than the total of that.
+        """
+        allowed = (self.rtol + _ROUNDING) * (expected.magnitude + printed.magnitude) + self.atol * expected.count
+        return abs(expected.total - printed.total) <= allowed
+
+
+class _Comparison(NamedTuple):
+    """How one output compares with the reference."""
+
+    difference: Difference | FormDifference | None = None
+    doubt: str = ""
+    """Why an output in which no difference was found is not known to be the same."""
+
+
+class Reference:
+    """The good end's output, less the values that differ between its own runs."""
+
+    def __init__(self, outputs: Sequence[Stdout], rtol: float, atol: float = 0.0) -> None:
+        self._outputs = tuple(dict.fromkeys(outputs))
+        self._tolerance = _Tolerance(rtol, atol)
+        self._comparisons: dict[Stdout, _Comparison] = {}
+        self._is_long = any(output.whole for output in outputs) and all(output.is_complete for output in outputs)
+        kept = self._long if self._is_long else self._ends
+        self.noisy_lines = kept.noisy_lines
+        self.empty = kept.empty
+        """Whether nothing is left to compare."""
+        self.usable = kept.usable
+        """False if even the number of lines varies."""
+
+    def difference(self, output: Stdout) -> Difference | FormDifference | None:
+        """Return the first line that differs."""
+        return self._compare(output).difference
+
+    def doubt(self, output: Stdout) -> str:
+        """Say why an output can be called neither the same nor different. Return "" if it can."""
+        return self._compare(output).doubt
+
+    def drifts(self, output: Stdout) -> list[Drift]:
+        """Return each number that differs, as far as the two outputs go line for line."""
+        return self._for(output).drifts(output)
+
+    @functools.cached_property
+    def _ends(self) -> "_EndsReference":
+        return _EndsReference(self._outputs, self._tolerance)
+
+    @property
+    def _long(self) -> "_LongReference":
+        return _long_reference(self._outputs[:_LONG_RUNS], self._tolerance)
+
+    def _for(self, output: Stdout) -> "_EndsReference | _LongReference":
+        any_long = self._is_long or output.whole is not None
+        if any_long and all(run.is_complete for run in (output, *self._outputs)):
+            return self._long
+        return self._ends
+
+    def _compare(self, output: Stdout) -> _Comparison:
+        if output not in self._comparisons:
+            is_reference = output in self._outputs
+            self._comparisons[output] = _Comparison() if is_reference else self._for(output).compare(output)
+        return self._comparisons[output]
 
 
 @dataclass(frozen=True)
-class _Printed:
-    """An output's whole lines. Of a long one only the two ends were kept, and they were cut by bytes."""
+class _Ends:
+    """An output's whole lines. Of a long one only the two ends are here, and they were cut by bytes."""
 
     head: list[str]
     tail: list[str]
@@ -55,102 +190,233 @@ class _Printed:
     cut: bool
 
     @classmethod
-    def read(cls, output: str) -> "_Printed":
-        head, *tail = (part.rstrip().splitlines() for part in GAP.split(output, maxsplit=1))
-        return cls(head[:-1], tail[0][:1:-1], True) if tail else cls(head, head[::-1], False)
+    def read(cls, text: str) -> "_Ends":
+        """Split the text of an outcome into lines."""
+        parts = [part.rstrip().splitlines() for part in GAP.split(text, maxsplit=1)]
+        if len(parts) == 1:
+            return cls(parts[0], parts[0][::-1], cut=False)
+        # The lines that the gap cut in two are left out, with the rest of the gap's own line.
+        return cls(parts[0][:-1], parts[1][2:][::-1], cut=True)
 
     @property
     def kept(self) -> int:
-        return len(self.head) + len(self.tail) * self.cut
+        """The number of different lines that are here."""
+        return len(self.head) + len(self.tail) if self.cut else len(self.head)
 
 
-class Reference:
-    """The good end's output, less the values that differ between its own runs."""
+class _EndsReference:
+    """Compares the text of outcomes: all of a short output, and the ends of one that has no `WholeOutput`."""
 
-    def __init__(self, outputs: Sequence[str], rtol: float, atol: float = 0.0) -> None:
-        runs = [_Printed.read(output) for output in outputs]
-        self._runs, self._close = runs, functools.partial(math.isclose, rel_tol=rtol, abs_tol=atol)
-        self._cut = any(run.cut for run in runs)
-        self._head = _Lines([run.head for run in runs], self._close)
-        self.noisy_lines = self._head.noisy
-        self.empty = not self._head.steady
-        """Whether nothing is left to compare."""
-        self.usable = self._cut or len({len(run.head) for run in runs}) == 1
-        """False if even the number of lines varies."""
-        self._known: dict[str, Difference | None] = {}
+    def __init__(self, outputs: Sequence[Stdout], tolerance: _Tolerance) -> None:
+        self._runs = [_Ends.read(output.text) for output in outputs]
+        self._tolerance = tolerance
+        self._cut = any(run.cut for run in self._runs)
+        self._head = _Lines([run.head for run in self._runs], tolerance)
+        self.noisy_lines = self._head.noisy_lines()
+        self.empty = self._head.is_empty()
+        self.usable = self._cut or len({len(run.head) for run in self._runs}) == 1
 
-    def difference(self, output: str) -> Difference | None:
-        """The first line that differs."""
-        if output not in self._known:
-            self._known[output] = self._differ(_Printed.read(output))
-        return self._known[output]
+    def drifts(self, output: Stdout) -> list[Drift]:
+        return list(self._head.drifts(_Ends.read(output.text).head))
 
-    def drifts(self, output: str) -> list[Drift]:
-        """Each number that differs, as far as the two outputs go line for line."""
-        return list(self._head.drifts(_Printed.read(output).head))
+    def compare(self, output: Stdout) -> _Comparison:
+        printed = _Ends.read(output.text)
+        uncut, other = sorted((printed, self._runs[0]), key=lambda ends: ends.cut)
+        all_short = not self._cut and not printed.cut
+        lengths_differ = not uncut.cut and uncut.kept < other.kept
+        if all_short or lengths_differ:
+            return _Comparison(self._head.difference(printed.head, whole=True))
+        if difference := self._head.difference(printed.head, whole=False):
+            return _Comparison(difference)
+        if difference := self._tail.difference(printed.tail, whole=False):
+            return _Comparison(replace(difference, line=-difference.line))
+        return _Comparison()
 
     @functools.cached_property
     def _tail(self) -> "_Lines":
-        return _Lines([run.tail for run in self._runs], self._close)
+        return _Lines([run.tail for run in self._runs], self._tolerance)
 
-    def _differ(self, printed: _Printed) -> Difference | None:
-        whole, other = sorted((printed, self._runs[0]), key=lambda one: one.cut)
-        if not (self._cut or printed.cut) or (not whole.cut and whole.kept < other.kept):
-            return self._head.difference(printed.head, whole=True)
-        if found := self._head.difference(printed.head, whole=False):
-            return found
-        found = self._tail.difference(printed.tail, whole=False)
-        return found and replace(found, line=-found.line)
+
+class _LongReference:
+    """Compares all of a long output: line by line where the texts were kept, and else form by form."""
+
+    def __init__(self, outputs: Sequence[Stdout], tolerance: _Tolerance) -> None:
+        self._outputs = outputs
+        self._tolerance = tolerance
+        self._comparisons: dict[Stdout, _Comparison] = {}
+        self._has_text = all(map(_has_text, outputs))
+        runs = [_known_lines(output) for output in outputs]
+        self._lines = _Lines(runs, tolerance)
+        self._lines.spread_noise()
+        self.noisy_lines = self._lines.noisy_lines()
+        self.empty = self._has_text and self._lines.is_empty()
+        lengths = {len(run) for run in runs} if self._has_text else {run.lines for run in self._forms}
+        self.usable = len(lengths) == 1
+
+    def drifts(self, output: Stdout) -> list[Drift]:
+        return list(self._lines.drifts(_known_lines(output)))
+
+    def compare(self, output: Stdout) -> _Comparison:
+        if output not in self._comparisons:
+            line_by_line = self._has_text and _has_text(output)
+            difference = self._lines.difference(_known_lines(output), whole=line_by_line)
+            if difference or line_by_line:
+                self._comparisons[output] = _Comparison(difference)
+            else:
+                self._comparisons[output] = _compare_forms(self._forms, _forms(output), self._tolerance)
+        return self._comparisons[output]
+
+    @functools.cached_property
+    def _forms(self) -> list[WholeOutput]:
+        return [_forms(output) for output in self._outputs]
+
+
+# The evidence is weighed anew after every trial, and reading megabytes each time would take longer than the trials.
+_long_reference = functools.lru_cache(maxsize=2)(_LongReference)
+
+
+def _has_text(output: Stdout) -> bool:
+    return output.whole is None or bool(output.whole.packed)
+
+
+def _known_lines(output: Stdout) -> list[str]:
+    """Return all the lines of an output, or its first ones if its text was not kept."""
+    if output.whole and output.whole.packed:
+        return unpack(output.whole.packed).rstrip().splitlines()
+    return _Ends.read(output.text).head
+
+
+def _forms(output: Stdout) -> WholeOutput:
+    if output.whole is None:
+        return forms_of(output.text)
+    return forms_of(unpack(output.whole.packed)) if output.whole.packed else output.whole
+
+
+def _compare_forms(runs: Sequence[WholeOutput], printed: WholeOutput, tolerance: _Tolerance) -> _Comparison:
+    """Compare outputs by their forms. Checksums prove them the same, and sums can prove them different."""
+    if printed.lines != runs[0].lines:
+        return _Comparison(FormDifference(f"the output has {printed.lines} lines, not {runs[0].lines}"))
+    versions: defaultdict[tuple[int, int], list[LineForm]] = defaultdict(list)
+    for run in runs:
+        for form in run.forms:
+            versions[form.name, form.places].append(form)
+    printed_forms = {(form.name, form.places): form for form in printed.forms}
+    proven_same = printed.rest in {run.rest for run in runs}
+    for key, expected in versions.items():
+        if len(expected) < len(runs):  # Its words, or the lines that it stands on, are noise.
+            continue
+        lines = f"the output's lines like line {expected[0].first_line}"
+        if key not in printed_forms:
+            return _Comparison(FormDifference(f"one of {lines} has other words, or has moved"))
+        for index, (column, *references) in enumerate(
+            zip(printed_forms[key].columns, *(form.columns for form in expected), strict=False)
+        ):
+            is_noise = not all(tolerance.explains(references[0], other) for other in references[1:])
+            if is_noise or column.checksum in {reference.checksum for reference in references}:
+                continue
+            if not tolerance.explains(references[0], column):
+                sums = f"{column.total:.10g}, not {references[0].total:.10g}"
+                return _Comparison(FormDifference(f"number {index + 1} of {lines} adds up to {sums}"))
+            proven_same = False
+    if proven_same:
+        return _Comparison()
+    return _Comparison(doubt="the output is too long to tell whether it changed by more than the tolerance; print less")
 
 
 class _Lines:
-    def __init__(self, runs: Sequence[Sequence[str]], close: Callable[[float, float], bool]) -> None:
-        self._close = close
+    """The lines that the good end's runs printed, and which of their tokens are noise."""
+
+    def __init__(self, runs: Sequence[Sequence[str]], tolerance: _Tolerance) -> None:
+        self._tolerance = tolerance
         self._lines = runs[0]
-        self._tokens = [self._stable(versions) for versions in zip(*runs, strict=False)]
-        self.noisy = tuple(
-            number for number, tokens in enumerate(self._tokens, start=1) if tokens is None or None in tokens
-        )
-        self.steady = any(any(tokens or ()) for tokens in self._tokens)
+        self._common = min(map(len, runs))
+        """How many lines all the runs have. Any further one is noise."""
+        self._noisy_lines: set[int] = set()
+        self._noisy_tokens: dict[int, set[int]] = {}
+        """By the index of their line, where the rest of the line is steady."""
+        for index, versions in enumerate(zip(*runs, strict=False)):
+            if len(set(versions)) > 1:
+                self._find_noise(index, versions)
 
-    def _stable(self, versions: Sequence[str]) -> list[str | None] | None:
-        """A line's tokens, with None for each noisy one; None if the whole line is noise."""
-        runs = [_TOKEN.findall(version) for version in versions]
-        if len({len(run) for run in runs}) > 1:
-            return None
-        return [
-            first if all(self._equal(first, token) for token in rest) else None
-            for first, *rest in zip(*runs, strict=True)
-        ]
+    def _find_noise(self, index: int, versions: Sequence[str]) -> None:
+        tokenized = [_TOKEN.findall(version) for version in versions]
+        if len({len(tokens) for tokens in tokenized}) > 1:
+            self._noisy_lines.add(index)
+            return
+        for position, (first, *others) in enumerate(zip(*tokenized, strict=True)):
+            if not all(self._tolerance.equal(first, token) for token in others):
+                self._noisy_tokens.setdefault(index, set()).add(position)
 
-    def _equal(self, one: str, other: str) -> bool:
-        if one == other or (one.startswith(_ADDRESS) and other.startswith(_ADDRESS)):
-            return True
-        ours, theirs = _number(one), _number(other)
-        return ours is not None and theirs is not None and self._close(ours, theirs)
+    def spread_noise(self) -> None:
+        """Take a token that is noise on several lines of one form as noise on the lines of that form around them.
+
+        Among thousands of timings, some are equal in two runs by chance, and would differ in a third.
+        """
+        if not self._noisy_tokens:
+            return
+        by_form: defaultdict[str, list[int]] = defaultdict(list)
+        for index in range(self._common):
+            by_form[form_of(self._lines[index])[0]].append(index)
+        for indexes in by_form.values():
+            varying: defaultdict[int, list[int]] = defaultdict(list)
+            for row, index in enumerate(indexes):
+                for position in self._noisy_tokens.get(index, ()):
+                    varying[position].append(row)
+            for position, rows in varying.items():
+                if len(rows) > 1:
+                    reach = _NOISE_REACH * (rows[-1] - rows[0]) // (len(rows) - 1)
+                    for index in indexes[max(rows[0] - reach, 0) : rows[-1] + reach + 1]:
+                        self._noisy_tokens.setdefault(index, set()).add(position)
+
+    def noisy_lines(self) -> tuple[int, ...]:
+        """Return the numbers, from 1, of the lines that hold noise."""
+        return tuple(index + 1 for index in sorted({*self._noisy_lines, *self._noisy_tokens}))
+
+    def is_empty(self) -> bool:
+        """Tell whether every token is noise."""
+        return not any(any(self._steady_tokens(index) or ()) for index in range(self._common))
 
     def difference(self, lines: Sequence[str], *, whole: bool) -> Difference | None:
-        """Unless they are `whole`, the two are compared as far as the shorter goes."""
+        """Return the first line that differs. Unless `whole`, compare only as far as the shorter output goes."""
         pairs = zip_longest(self._lines, lines) if whole else zip(self._lines, lines, strict=False)
         for index, (expected, printed) in enumerate(pairs):
+            if expected == printed:
+                continue
             if expected is None or printed is None or not self._fits(index, printed):
                 return Difference(index + 1, expected or "", printed or "")
         return None
 
     def drifts(self, lines: Sequence[str]) -> Iterator[Drift]:
-        for number, (expected, line) in enumerate(zip(self._tokens, lines, strict=False), 1):
-            tokens = list(_TOKEN.finditer(line))
-            for ours, theirs in zip(expected, tokens, strict=True) if expected and len(expected) == len(tokens) else ():
-                if ours and None not in (_number(ours), _number(theirs[0])) and not self._equal(ours, theirs[0]):
-                    yield Drift(number, line[: theirs.start()].strip(" =:,([")[-40:], ours, theirs[0])
+        """Yield each number that differs, on the lines that have as many tokens as expected."""
+        for index, line in enumerate(lines[: self._common]):
+            if line == self._lines[index]:
+                continue
+            expected = self._steady_tokens(index)
+            printed = list(_TOKEN.finditer(line))
+            if expected is None or len(expected) != len(printed):
+                continue
+            for ours, theirs in zip(expected, printed, strict=True):
+                if ours is None or _number(ours) is None or _number(theirs[0]) is None:
+                    continue
+                if not self._tolerance.equal(ours, theirs[0]):
+                    label = line[: theirs.start()].strip(" =:,([")[-_SHOWN_LABEL:]
+                    yield Drift(index + 1, label, ours, theirs[0])
+
+    def _steady_tokens(self, index: int) -> list[str | None] | None:
+        """Return a line's tokens, with None for each noisy one. Return None if the whole line is noise."""
+        if index >= self._common or index in self._noisy_lines:
+            return None
+        noisy = self._noisy_tokens.get(index, ())
+        tokens = _TOKEN.findall(self._lines[index])
+        return [None if position in noisy else token for position, token in enumerate(tokens)]
 
     def _fits(self, index: int, line: str) -> bool:
-        expected = self._tokens[index] if index < len(self._tokens) else None
+        expected = self._steady_tokens(index)
         if expected is None:
             return True
         printed = _TOKEN.findall(line)
         return len(printed) == len(expected) and all(
-            ours is None or self._equal(ours, theirs) for ours, theirs in zip(expected, printed, strict=True)
+            ours is None or self._tolerance.equal(ours, theirs) for ours, theirs in zip(expected, printed, strict=True)
         )
 
 

@@ -6,18 +6,13 @@ from dataclasses import dataclass
 
 from torchbisect.evidence.failures.signature import Signature, signature_of, signature_of_check
 from torchbisect.evidence.failures.wrappers import errors_of
+from torchbisect.evidence.matching import was_examined, without_pytest_account, without_quoted_source
+from torchbisect.evidence.outputs import Stdout
 from torchbisect.evidence.trust import NO_GPU_SWITCH, distrust
 from torchbisect.model.lock import Lock
 from torchbisect.model.outcome import Ending, Outcome
 from torchbisect.model.question import Question
 from torchbisect.model.trial import Observation
-
-_QUOTED_SOURCE = re.compile(r'(?<=File ")([^\n]*)(?:\n(?:\[rank\d+\]: )? {4}[^\n]*)+')
-# What pytest says of a failure quotes source too, up to what the test itself printed.
-_PYTEST_ACCOUNT = re.compile(
-    r"^(?:=+ (?:FAILURES|ERRORS|short test summary info) =+|_+ [^\n]+ _+)$.*?(?=^-+ Captured |\Z)",
-    re.MULTILINE | re.DOTALL,
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +24,7 @@ class Summary:
     signature: Signature | None
     import_failed: bool
     matched: bool
-    stdout: str
+    stdout: Stdout
     parent: str
     lean: bool
     failed_tests: tuple[tuple[str, Signature], ...]
@@ -52,14 +47,17 @@ def summarize(observation: Observation, lock: Lock, question: Question) -> Summa
         untestable = untestable or outcome.message or "the scenario cannot test here (exit 125)"
     signature = signature_of(outcome)
     pattern = re.compile(criterion.match, re.MULTILINE) if criterion.match else None
+    matched = pattern is not None and _matches(outcome, signature, pattern)
+    if not untestable and not matched and not was_examined(outcome, question.scenarios[0]):
+        untestable = "its output was too long to keep, and was examined for another question"
     has_gpu = observation.hardware.gpu is not None and NO_GPU_SWITCH not in observation.trial.switches
     value = dict(observation.metrics).get(criterion.metric or "", math.nan)
     return Summary(
         untestable,
         signature,
         observation.attestation.import_failed,
-        pattern is not None and any(map(pattern.search, _searched(outcome, signature))),
-        outcome.stdout if criterion.compare else "",
+        matched,
+        Stdout.of(outcome) if criterion.compare else Stdout(),
         observation.parent,
         observation.trial.lean,
         _failed_tests(outcome, signature, pattern) if signature else (),
@@ -81,6 +79,13 @@ def _failed_tests(
     )
 
 
+def _matches(outcome: Outcome, signature: Signature | None, pattern: re.Pattern[str]) -> bool:
+    """Tell whether `--match` fits what was kept of a trial, or fitted the rest as it streamed."""
+    if outcome.searched_for == pattern.pattern and outcome.matching_line is not None:
+        return True
+    return any(pattern.search(text) for text in _searched(outcome, signature))
+
+
 def _searched(outcome: Outcome, signature: Signature | None) -> tuple[str, ...]:
     """What `--match` looks at. Source that a traceback quotes is left out: it is there whatever the failure is."""
     if signature is None:
@@ -89,5 +94,5 @@ def _searched(outcome: Outcome, signature: Signature | None) -> tuple[str, ...]:
     said = (*errors, outcome.signal, signature.kind)
     if outcome.checks:
         messages = (check.message for check in outcome.checks if check.ending is not Ending.SKIPPED)
-        return (*said, *messages, _PYTEST_ACCOUNT.sub("", outcome.stdout))
-    return (*said, *(_QUOTED_SOURCE.sub(r"\1", text) for text in (outcome.traceback, outcome.stderr, outcome.stdout)))
+        return (*said, *messages, without_pytest_account(outcome.stdout))
+    return (*said, *(without_quoted_source(text) for text in (outcome.traceback, outcome.stderr, outcome.stdout)))

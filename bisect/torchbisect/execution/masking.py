@@ -18,10 +18,12 @@ from urllib.parse import quote
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from torchbisect.evidence.long_outputs import pack, unpack
 from torchbisect.facts.credentials import holds_credentials
 from torchbisect.model.errors import BisectError
 from torchbisect.model.logins import LOGIN
 from torchbisect.model.options import Sandbox, nearby
+from torchbisect.model.outcome import WholeOutput
 from torchbisect.model.question import Question
 from torchbisect.model.records import Record, Unbuildable
 from torchbisect.model.scenario import Scenario
@@ -88,6 +90,8 @@ class Mask:
             masked = self.text(value)
         elif isinstance(value, tuple):
             masked = tuple(self.value(item) for item in value)
+        elif isinstance(value, WholeOutput) and value.packed:
+            masked = WholeOutput(pack(self.text(unpack(value.packed))))
         elif isinstance(value, Struct):
             fields = {name: item for name, item in asdict(value).items() if name not in _CODE_LOCATIONS}
             masked = replace(value, **{name: self.value(item) for name, item in fields.items()})
@@ -149,7 +153,10 @@ class Secrets:
     def masked_question(self, question: Question) -> Question:
         """Return the question without the secrets that were typed in its command."""
         mask = self._in_command
-        scenarios = [replace(scenario, arguments=mask.value(scenario.arguments)) for scenario in question.scenarios]
+        scenarios = [
+            replace(scenario, arguments=mask.value(scenario.arguments), match=mask.text(scenario.match))
+            for scenario in question.scenarios
+        ]
         return replace(
             question,
             scenarios=tuple(scenarios),

@@ -1,6 +1,7 @@
 """A line of progress for each result."""
 
 from torchbisect.evidence.failures.signature import signature_of
+from torchbisect.evidence.outputs import Stdout
 from torchbisect.investigation.stage import Findings
 from torchbisect.investigation.words import describe, listed
 from torchbisect.model.combination import AXES, Combination
@@ -24,7 +25,9 @@ def narration(result: Unbuildable | Observation, findings: Findings) -> str:
         manner.append(trial.payload.label)
     ending = str(signature_of(outcome) or outcome.ending)
     if criterion.compare and outcome.ending is Ending.PASSED:
-        ending = "ran" if reference is None else "differs" if reference.difference(outcome.stdout) else "same output"
+        ending = (
+            "ran" if reference is None else "differs" if reference.difference(Stdout.of(outcome)) else "same output"
+        )
     value = "" if metric is None else f", {criterion.metric}={metric:.4g}"
     return f"{', '.join([_short(trial.combination, findings), *manner])}: {ending}{value}"
 

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class Ending(StrEnum):
+    """How a trial, or one test in it, ended."""
+
     PASSED = "passed"
     RAISED = "raised"
     """An exception, or any other exit with a status that is not 0 or 125."""
@@ -17,6 +19,8 @@ class Ending(StrEnum):
 
 
 class Frame(Struct, frozen=True, omit_defaults=True):
+    """One entry of a stack."""
+
     file: str
     """Relative to the scenario's folder (`train.py`) or to site-packages (`torch/nn/init.py`) where it is in one."""
     line: int
@@ -45,8 +49,43 @@ class Check(Struct, frozen=True, omit_defaults=True):
     """What the test raised, then its causes."""
 
 
+class Column(Struct, frozen=True, omit_defaults=True, array_like=True):
+    """The numbers that stand at one place in all the lines of one form."""
+
+    count: int = 0
+    checksum: int = 0
+    total: float = 0.0
+    magnitude: float = 0.0
+    """The sum of their absolute values."""
+
+
+class LineForm(Struct, frozen=True, array_like=True):
+    """The lines of an output that differ only in their numbers."""
+
+    name: int
+    """A checksum of their words."""
+    first_line: int
+    places: int
+    """A checksum of their line numbers."""
+    columns: tuple[Column, ...]
+
+
+class WholeOutput(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """All of a long output, in bounded room: its text if that is small when compressed, and else its forms."""
+
+    packed: bytes = b""
+    """The text, in the xz format."""
+    lines: int = 0
+    forms: tuple[LineForm, ...] = ()
+    rest: int = 0
+    """A checksum of the lines that are in no form, since they are too long or there were too many forms."""
+
+
 class Outcome(Struct, frozen=True, omit_defaults=True):
-    """Under pytest or torchrun, the failure is the first failing test's or rank's and not the launcher's."""
+    """How a trial ended, and what it printed.
+
+    Under pytest or torchrun, the failure is the first failing test's or rank's and not the launcher's.
+    """
 
     ending: Ending
     exit_code: int | None = None
@@ -66,6 +105,12 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     checks: tuple[Check, ...] = ()
     causes: tuple[Raised, ...] = ()
     """Outermost first: what the exception was raised `from`, or the first member of its group."""
+    searched_for: str = ""
+    """The pattern that all of the output was searched for as it streamed, if some of it was dropped."""
+    matching_line: str | None = None
+    """The first line that matched it."""
+    whole_stdout: WholeOutput | None = None
+    """Kept for `--compare`, if the middle of stdout was dropped."""
 
 
 class Attestation(Struct, frozen=True, omit_defaults=True):

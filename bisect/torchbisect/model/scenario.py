@@ -6,6 +6,17 @@ from packaging.specifiers import SpecifierSet
 NOTEBOOK = ".ipynb"
 
 
+class FolderState(Struct, frozen=True, omit_defaults=True):
+    """The files that a scenario's trials could read, as they were when a command began."""
+
+    digest: str
+    """Of the nearest files. The others are held against `taken`."""
+    taken: float
+    """In seconds since the epoch."""
+    own_outputs: tuple[str, ...] = ()
+    """Digests of the names of the files that bisect's output was redirected to. They are left out."""
+
+
 class Scenario(Struct, frozen=True, omit_defaults=True):
     """The user's script or command."""
 
@@ -36,6 +47,11 @@ class Scenario(Struct, frozen=True, omit_defaults=True):
     """The top-level modules that its sources import, less Python's and its own."""
     place: str = ""
     """Its folder, as seen from where the command was typed."""
+    folder_state: FolderState | None = None
+    match: str = ""
+    """The pattern of `--match`, for which its trials' output is searched as it streams."""
+    compare: bool = False
+    """Whether its trials keep all of their output, for `--compare`."""
 
     @property
     def is_notebook(self) -> bool:

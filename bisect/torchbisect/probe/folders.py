@@ -5,49 +5,73 @@ import itertools
 import os
 import stat
 from collections import deque
-from typing import BinaryIO, Container, Iterator, List, Optional, Tuple
+from typing import BinaryIO, Container, Iterator, List, Optional, Sequence
 
-_LINKS = 1000
-_SMALL_FILE, _COPIED_BYTES = 1 << 20, 1 << 24
-_LEFT_ALONE = (".git", ".venv", ".github", ".idea", ".vscode", ".mypy_cache", ".ruff_cache", ".ipynb_checkpoints")
+_MOST_ENTRIES = 1000
+"""How many entries a mirror lays out one by one, and how many files it copies."""
+_SMALL_FOLDER = _MOST_ENTRIES // 4
+_SMALL_FILE = 1 << 20
+_MOST_COPIED_BYTES = 1 << 24
+_TOOLS_OWN = (".git", ".venv", ".github", ".idea", ".vscode", ".mypy_cache", ".ruff_cache", ".ipynb_checkpoints")
 _REMADE = ("__pycache__", ".pytest_cache")
 
 
-def mirror(source: str, names: Optional[List[str]], target: str, copying: bool = True) -> Tuple[List[str], bool]:
-    """Show the entries of `source`, or the named ones, in `target`, beside what is there already.
+class Mirror:
+    """Shows the entries of one folder in another, beside what is there already.
 
     The first small folders are real ones, and the first small files copies. The rest are links, which bounds the work
-    whatever `source` holds. Gives the copies, and whether a trial is likely to meet a link.
+    whatever the folder holds.
     """
-    room, space = _LINKS, _COPIED_BYTES * copying
-    copies: List[str] = []
-    linked = False
-    queue = deque([(source, target, _list(source, None) if names is None else names)])
-    while queue:
-        origin, place, entries = queue.popleft()
-        for name in entries or ():
-            if name in _REMADE:
-                continue
-            real, link = os.path.join(origin, name), os.path.join(place, name)
-            if os.path.isdir(link):
-                queue += [(real, link, _list(real, None))] * (not os.path.islink(link))
-            elif not os.path.lexists(link):
-                plain = room > 0 and not name.startswith(".") and not os.path.islink(real)
-                inner = _list(real, min(room, _LINKS // 4)) if plain else None
-                if inner is not None:
-                    room -= len(inner) + 1
-                    os.mkdir(link)
-                    queue.append((real, link, inner))
-                elif len(copies) < _LINKS and _copy(real, link, min(space, _SMALL_FILE)):
-                    space -= os.path.getsize(link)
-                    copies.append(link)
-                else:
-                    os.symlink(real, link)
-                    linked |= name not in _LEFT_ALONE
-    return copies, linked
+
+    def __init__(self, hidden: Container[str] = (), *, copying: bool = True) -> None:
+        """The paths in `hidden` are left out. Without `copying`, every file is a link."""
+        self._hidden = hidden
+        self._entries_left = _MOST_ENTRIES
+        self._bytes_left = _MOST_COPIED_BYTES if copying else 0
+        self.copies: List[str] = []
+        self.links: List[str] = []
+        """Those that a trial may write through, so not the ones to folders such as `.git`."""
+
+    def lay_out(self, source: str, names: Optional[Sequence[str]], target: str) -> None:
+        """Show the named entries of `source` in `target`, or all of them if `names` is None."""
+        pending = deque([(source, target, list_names(source) if names is None else names)])
+        while pending:
+            source_folder, target_folder, entries = pending.popleft()
+            for name in entries or ():
+                original = os.path.join(source_folder, name)
+                place = os.path.join(target_folder, name)
+                if name not in _REMADE and not self._is_hidden(original):
+                    inner_names = self._show(original, place)
+                    if inner_names:
+                        pending.append((original, place, inner_names))
+
+    def _is_hidden(self, path: str) -> bool:
+        return path in self._hidden or (os.path.islink(path) and os.path.realpath(path) in self._hidden)
+
+    def _show(self, original: str, place: str) -> Optional[List[str]]:
+        """Show one entry. If `place` is then a real folder, return the names that are still to be shown in it."""
+        if os.path.lexists(place):
+            is_real_folder = os.path.isdir(place) and not os.path.islink(place)
+            return list_names(original) if is_real_folder else None
+        name = os.path.basename(original)
+        if self._entries_left > 0 and not name.startswith(".") and not os.path.islink(original):
+            inner_names = list_names(original, min(self._entries_left, _SMALL_FOLDER))
+            if inner_names is not None:
+                self._entries_left -= len(inner_names) + 1
+                os.mkdir(place)
+                return inner_names
+        if len(self.copies) < _MOST_ENTRIES and _copy(original, place, min(self._bytes_left, _SMALL_FILE)):
+            self._bytes_left -= os.path.getsize(place)
+            self.copies.append(place)
+        else:
+            os.symlink(original, place)
+            if name not in _TOOLS_OWN:
+                self.links.append(place)
+        return None
 
 
 def _copy(source: str, target: str, limit: int) -> bool:
+    """Copy a plain file of up to `limit` bytes, and tell whether it was one."""
     file = open_plain(source) if limit and not os.path.islink(source) else None
     if file is None:
         return False
@@ -62,14 +86,16 @@ def _copy(source: str, target: str, limit: int) -> bool:
     return True
 
 
-def _list(folder: str, limit: Optional[int]) -> Optional[List[str]]:
-    """None for what is no readable folder, or holds more than `limit` entries."""
+def list_names(folder: str, limit: Optional[int] = None) -> Optional[List[str]]:
+    """List a folder. Return None if it is no readable folder, or holds more than `limit` entries."""
     try:
         with os.scandir(folder) as entries:
             names = [entry.name for entry in itertools.islice(entries, None if limit is None else limit + 1)]
     except OSError:
         return None
-    return None if limit is not None and len(names) > limit else names
+    if limit is not None and len(names) > limit:
+        return None
+    return names
 
 
 def link_files(source: str, target: str) -> None:
@@ -82,7 +108,7 @@ def link_files(source: str, target: str) -> None:
 
 
 def plain_files(folder: str) -> Iterator[str]:
-    """Paths relative to `folder`, without links, pipes or devices."""
+    """Yield the files under `folder`, relative to it, without links, pipes or devices."""
     for place, _, names in os.walk(folder):
         for name in sorted(names):
             path = os.path.join(place, name)
@@ -92,7 +118,7 @@ def plain_files(folder: str) -> Iterator[str]:
 
 
 def open_plain(path: str) -> Optional[BinaryIO]:
-    """None unless it is a plain file: reading a pipe that a trial planted would never end."""
+    """Open a plain file, or return None. Reading a pipe that a trial planted would never end."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except (OSError, ValueError):
@@ -104,6 +130,7 @@ def open_plain(path: str) -> Optional[BinaryIO]:
 
 
 def read(path: str, limit: int) -> bytes:
+    """Return up to `limit` bytes of a plain file, and none of anything else."""
     file = open_plain(path)
     if file is None:
         return b""
@@ -118,13 +145,14 @@ def remove(path: str) -> None:
             os.unlink(path)
         return
     os.chmod(path, 0o700)
-    folders, fresh = [path], os.urandom(8).hex()
+    folders = [path]
+    unused_name = os.urandom(8).hex()
     for number, folder in enumerate(folders):
         for index, entry in enumerate(list(os.scandir(folder))):
             if entry.is_dir(follow_symlinks=False):
                 # Moved to the top, so that no path grows past the kernel's limit.
                 os.chmod(entry.path, 0o700)
-                folders.append(os.path.join(path, f"{fresh}-{number}-{index}"))
+                folders.append(os.path.join(path, f"{unused_name}-{number}-{index}"))
                 os.rename(entry.path, folders[-1])
             else:
                 os.unlink(entry.path)
@@ -133,6 +161,7 @@ def remove(path: str) -> None:
 
 
 def empty(folder: str, spared: Container[str]) -> None:
+    """Delete what is in a folder, except the entries with the `spared` names."""
     for name in os.listdir(folder):
         if name not in spared:
             remove(os.path.join(folder, name))

@@ -40,6 +40,8 @@ class Parent:
             with contextlib.suppress(OSError, ValueError):
                 self.modules = json.loads(self._socket.recv(_MODULE_LIST_BYTES).decode())
         self._import.close()
+        if self._import.stdout.truncated or self._import.stderr.truncated:
+            self.modules = []  # Its forks could not repeat all that the import printed.
 
     def fork(self, request: Dict[str, Any], watch: Watch) -> Optional[int]:
         """Start a trial on the streams of `watch`. Return its pid, or None if the parent does not answer."""

@@ -3,13 +3,14 @@
 A message is a line of JSON. One that has a `size` is followed by that many bytes of a file.
 """
 
+import functools
 import json
 import os
 import sys
 import time
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
-from . import deferred, evidence, folders, opened, processes
+from . import copies, deferred, evidence, folders, opened, processes
 from .forks import Parents
 from .watch import DriverGoneError, Watch, wake_on_child
 
@@ -18,6 +19,7 @@ _OPENED_BYTES = 1 << 23
 
 
 def main(root: str, sources: Dict[str, str]) -> None:
+    """Serve a session whose folders lie under `root`, and exit. `sources` are the probe's files, by name."""
     processes.take_charge()
     try:
         _Supervisor(root, sources).serve()
@@ -31,15 +33,23 @@ def main(root: str, sources: Dict[str, str]) -> None:
 
 
 class _Supervisor:
+    """Carries out the driver's requests. A request's `do` names the method, as `run` names `_run`."""
+
     def __init__(self, root: str, sources: Dict[str, str]) -> None:
         self._root = root
         self._sources = sources
         self._wakeup = wake_on_child()
         self._parents = Parents(self._wakeup)
         self._placed: Dict[str, Tuple[int, int]] = {}
-        self._shared = {path: os.listdir(path) for path in ("/tmp", "/dev/shm") if os.getpid() == 1}
+        """The size and time of each file that was put there for the trial."""
+        self._snapshots: Dict[str, str] = {}
+        self._input_copies: Optional[copies.InputCopies] = None
+        # Only a sandbox has a /tmp of its own. What is in these folders now are the mounts.
+        own_folders = [root, "/tmp", "/dev/shm"] if os.getpid() == 1 else [root]
+        self._at_start = {folder: os.listdir(folder) for folder in own_folders}
 
     def serve(self) -> None:
+        """Greet the driver, and answer it until it closes the input."""
         _reply({"python": ".".join(map(str, sys.version_info[:3])), "variables": dict(os.environ)})
         for line in iter(sys.stdin.buffer.readline, b""):
             if not line.endswith(b"\n"):
@@ -48,24 +58,40 @@ class _Supervisor:
             getattr(self, "_" + request["do"])(request)
 
     def _bytecode(self, request: Dict[str, Any]) -> None:
-        """The store's bytecode is read-only. Behind links, what a trial compiles besides serves the next trial."""
+        """Link to the store's read-only bytecode, so that what a trial compiles besides serves the next trial."""
         folders.link_files(request["source"], request["target"])
 
+    def _snapshot(self, request: Dict[str, Any]) -> None:
+        """Copy some folders as they are now. Each later trial finds them in this state."""
+        os.makedirs(request["into"], exist_ok=True)
+        for number, folder in enumerate(request["folders"]):
+            self._snapshots[folder] = os.path.join(request["into"], str(number))
+            copies.restore(folder, self._snapshots[folder], copies.Room())
+        _reply({})
+
     def _clear(self, request: Dict[str, Any]) -> None:
-        for folder, mounts in self._shared.items():
-            folders.empty(folder, mounts)
-        for path in [*request["remove"], *request["make"], *request["links"]]:
+        """Remove all that the last trial left, and make the next one's folders."""
+        for folder, mounts in self._at_start.items():
+            folders.empty(folder, [*mounts, *_names_in(folder, request["spare"])])
+        for folder in request["empty"]:
+            os.makedirs(folder, exist_ok=True)
+            folders.empty(folder, _names_in(folder, request["spare"]))
+        for path in request["remove"]:
             folders.remove(path)
         for path in request["make"]:
             os.makedirs(path)
         for path, target in request["links"].items():
             os.symlink(target, path)
+        for folder, snapshot in self._snapshots.items():
+            copies.restore(snapshot, folder, copies.Room())
+        if self._input_copies:
+            self._input_copies.begin_trial()
         self._placed = {}
         self._install_hook()
         _reply({})
 
     def _install_hook(self) -> None:
-        """Anew for each trial, since the last one could write here."""
+        """Write the probe's files where Python loads them at start. The last trial could have changed them."""
         probe = os.path.join(self._root, "probe")
         package = os.path.join(probe, "_bisect_probe")
         user_site = os.path.join(probe, "lib", "python{}.{}".format(*sys.version_info), "site-packages")
@@ -80,7 +106,9 @@ class _Supervisor:
         os.symlink(os.path.join(package, "customize.py"), os.path.join(user_site, "usercustomize.py"))
 
     def _put(self, request: Dict[str, Any]) -> None:
-        path, left = request["path"], request["size"]
+        """Write the bytes that follow the request into a file."""
+        path = request["path"]
+        left = request["size"]
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(path, "wb") as file:
             while left:
@@ -93,18 +121,35 @@ class _Supervisor:
         self._placed[path] = _stamp(path)
 
     def _mirror(self, request: Dict[str, Any]) -> None:
+        """Show a folder's entries to the next trial, so that it can write to them and the originals stay."""
         os.makedirs(request["target"], exist_ok=True)
-        copies, linked = folders.mirror(request["source"], request["names"], request["target"], request["copying"])
-        self._placed.update((path, _stamp(path)) for path in copies)
-        _reply({"linked": linked})
+        hidden = set(request["hidden"])
+        mirror = folders.Mirror(hidden, copying=request["copying"])
+        mirror.lay_out(request["source"], request["names"], request["target"])
+        self._placed.update((path, _stamp(path)) for path in mirror.copies)
+        if not mirror.links or not request["originals"]:
+            _reply({})
+            return
+        from . import copying  # Most sessions never need it.
+
+        if copying.is_available():
+            _reply({"linked": True})
+            return
+        if self._input_copies is None:
+            self._input_copies = copies.InputCopies(request["copies"])
+        _reply({"uncopied": self._input_copies.redirect(mirror.links, hidden)[:1]})
 
     def _run(self, request: Dict[str, Any]) -> None:
+        """Run a command, in a fork if that is wished and possible, and report how it went."""
         began = time.monotonic()
         parent = self._parents.find(request) if request["fork"] else None
         parent_seconds = time.monotonic() - began
         folders.remove(request["records"])
         os.makedirs(request["records"])
         watch = Watch(self._wakeup)
+        if request["stream"]:
+            watch.stdout.listener = functools.partial(_send_output, "stdout")
+            watch.stderr.listener = functools.partial(_send_output, "stderr")
         pid = parent.fork(request, watch) if parent else None
         if pid is None:
             if parent:
@@ -112,33 +157,57 @@ class _Supervisor:
                 parent = None
             pid = processes.start(request["command"], request["folder"], request["variables"], watch.streams)
         report = watch.follow(pid, request["timeout"], self._parents.pids())
+        if request["stream"]:
+            _reply({})
         report["processes"] = evidence.gather(request["records"], pid, request["folder"], report["stderr"]["text"])
         report["parent"] = parent.name if parent else ""
         report["parent_seconds"] = parent_seconds
         report["unfaithful"] = bool(parent) and os.path.exists(os.path.join(request["records"], deferred.UNFAITHFUL))
-        report["opened"] = _opened(request["records"])
+        report["opened"] = _read_opened(request["records"])
         _reply(report)
 
     def _collect(self, request: Dict[str, Any]) -> None:
         """Send the plain files that the trial wrote."""
         for name in folders.plain_files(request["folder"]):
             path = os.path.join(request["folder"], name)
-            size, _ = stamp = _stamp(path)
-            file = None if self._placed.get(path) == stamp else folders.open_plain(path)
-            if file is not None:
-                with file:
-                    _reply({"name": name, "size": size, "executable": os.access(path, os.X_OK)})
-                    for start in range(0, size, _BLOCK):
-                        length = min(_BLOCK, size - start)
-                        sys.stdout.buffer.write(file.read(length).ljust(length, b"\0"))
+            if self._placed.get(path) != _stamp(path):
+                _send_file(name, path)
         _reply({})
 
 
-def _opened(records: str) -> List[str]:
+def _names_in(folder: str, paths: List[str]) -> List[str]:
+    """Return the names of those paths that lie directly in `folder`."""
+    return [os.path.basename(path) for path in paths if os.path.dirname(path) == folder]
+
+
+def _send_file(name: str, path: str) -> None:
+    file = folders.open_plain(path)
+    if file is None:
+        return
+    with file:
+        size = os.fstat(file.fileno()).st_size
+        _reply({"name": name, "size": size, "executable": os.access(path, os.X_OK)})
+        for start in range(0, size, _BLOCK):
+            length = min(_BLOCK, size - start)
+            sys.stdout.buffer.write(file.read(length).ljust(length, b"\0"))  # as many bytes as were announced
+
+
+def _send_output(stream: str, data: bytes) -> None:
+    _reply({"name": stream, "size": len(data)})
+    sys.stdout.buffer.write(data)
+
+
+def _read_opened(records: str) -> List[str]:
+    """Return the names that the trial's processes noted as opened. A folder's keeps the `/` at its end."""
     data = folders.read(opened.file(records), _OPENED_BYTES)
-    written = set(data.decode("utf-8", "replace").split("\0")[:-1])
-    names = {os.path.normpath(name).rstrip("/") + "/" * name.endswith("/") for name in written}
-    return [opened.TOO_MANY] if len(written) > opened.MOST or len(data) == _OPENED_BYTES else sorted(names)
+    noted = set(data.decode("utf-8", "replace").split("\0")[:-1])
+    if len(noted) > opened.MOST or len(data) == _OPENED_BYTES:
+        return [opened.TOO_MANY]
+    names = set()
+    for name in noted:
+        path = os.path.normpath(name).rstrip("/")
+        names.add(f"{path}/" if name.endswith("/") else path)
+    return sorted(names)
 
 
 def _stamp(path: str) -> Tuple[int, int]:

@@ -37,11 +37,13 @@ class Done(Struct, frozen=True):
     """The end of a request that has little to give back."""
 
     linked: bool = False
-    """Whether a folder that was laid out holds links to the user's files."""
+    """Whether a folder that was laid out holds links to the user's files, which become copies when written."""
+    uncopied: tuple[str, ...] = ()
+    """Where links cannot become copies: the first of the user's files that was too large to copy beforehand."""
 
 
 class Written(Struct, frozen=True):
-    """A file that a trial wrote. One without a name ends the list."""
+    """Announces the bytes of a file that a trial wrote, or of its next output. One without a name ends the list."""
 
     name: str = ""
     size: int = 0

@@ -8,19 +8,20 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from torchbisect.model.errors import MachineryError
+from torchbisect.model.errors import InputError, MachineryError
 from torchbisect.model.outcome import Attestation, Ending, Execution, Outcome
 from torchbisect.model.scenario import Scenario, Switch
 from torchbisect.model.trial import EXCHANGE_FOLDER, Payload
 from torchbisect.probe.hook import AFTER, COPY_ON_WRITE, PATCH, SWITCHES
 from torchbisect.readers.script.leading import Import
-from torchbisect.runtimes import transfer
+from torchbisect.runtimes import landlock, transfer
 from torchbisect.runtimes.attestations import read_attestation, read_metrics
 from torchbisect.runtimes.forking import parents_imports
 from torchbisect.runtimes.opened import users_files
 from torchbisect.runtimes.outcomes import read_outcome
 from torchbisect.runtimes.paths import Naming, Setting
-from torchbisect.runtimes.replies import Done, Ready, Report, plain
+from torchbisect.runtimes.replies import Done, Ready, Report, Written, plain
+from torchbisect.runtimes.streaming import OutputExaminer
 from torchbisect.runtimes.visible_files import is_withheld, open_to_strangers, shared_names
 from torchbisect.runtimes.wire import PATIENCE, Wire, WireError, probe_sources
 
@@ -60,6 +61,7 @@ class Session:
         self._ready = Ready("", {})
         self._install: Report | None = None
         self._linked = False
+        self._copies = self._layout.scratch / "copies"
         self._unforkable: set[Scenario] = set()
 
     def greet(self) -> None:
@@ -93,11 +95,13 @@ class Session:
                 return _not_installed(failed, self._ready.python, naming)
             preparation_seconds = time.monotonic() - began
             fork = forked and scenario not in self._unforkable
-            report = self._attempt(scenario, switches, given, exchange, fork=fork, preload=preload)
+            examiner = OutputExaminer(scenario, naming)
+            report = self._attempt(scenario, switches, given, exchange, examiner, fork=fork, preload=preload)
             if report.unfaithful:
                 self._unforkable.add(scenario)
                 preparation_seconds = time.monotonic() - began
-                report = self._attempt(scenario, switches, given, exchange, fork=False, preload=False)
+                examiner = OutputExaminer(scenario, naming)
+                report = self._attempt(scenario, switches, given, exchange, examiner, fork=False, preload=False)
             if keep:
                 transfer.collect(self._wire, self._layout.work, keep)
             if exchange:
@@ -105,7 +109,7 @@ class Session:
         processes = report.sound_processes()
         outcome, worker = read_outcome(report, processes, naming)
         return Execution(
-            outcome=outcome,
+            outcome=examiner.completed(outcome),
             attestation=read_attestation(report, processes, worker, self._ready.python, environment.lock, naming),
             metrics=read_metrics(report, processes, naming),
             parent=naming.text(report.parent, _PARENT_NAME_LENGTH),
@@ -119,6 +123,7 @@ class Session:
         switches: Sequence[Switch],
         given: Path | None,
         exchange: Exchange | None,
+        examiner: OutputExaminer,
         *,
         fork: bool,
         preload: bool,
@@ -142,7 +147,8 @@ class Session:
         if fork and preload and SWITCHES not in variables:
             imports = parents_imports(scenario)
         command = [*wrapper, *self._command(scenario)]
-        return self.execute(command, variables, scenario.timeout, fork=fork, imports=imports)
+        listener = examiner.add if scenario.match or scenario.compare else None
+        return self.execute(command, variables, scenario.timeout, fork=fork, imports=imports, listener=listener)
 
     def _command(self, scenario: Scenario) -> Sequence[str]:
         if scenario.script is None:
@@ -187,18 +193,10 @@ class Session:
 
     def lay_out(self, folder: Path | None, scenario: Scenario | None = None, given: Path | None = None) -> None:
         """Make a new working folder that shows `folder`, with the files of `given` in front."""
-        layout, setting = self._layout, self.setting
+        layout = self._layout
+        setting = self.setting
         with self._talking():
-            stale = [Path(f"{layout.bytecode}{layout.work}")]
-            links = {str(alias): prefix for prefix, alias in self._aliases.items()}
-            self._wire.send(
-                do="clear",
-                make=[layout.work, layout.home, layout.temporary, layout.exchange],
-                remove=[*stale, layout.above],
-                links=links,
-            )
-            self._wire.receive(Done)
-            self._linked = False
+            self._clear()
             if folder is None:
                 return
             names = shared_names(folder, as_stranger=setting.as_stranger)
@@ -208,11 +206,29 @@ class Session:
                 transfer.put_all(self._wire, transfer.files_under(given), given, layout.work)
             if setting.checkout and folder.is_relative_to(setting.checkout):
                 # The copy comes first, since the build adds to it: a version file, an extension.
-                self._mirror(layout.checkout / folder.relative_to(setting.checkout), None)
+                self._mirror(layout.checkout / folder.relative_to(setting.checkout), None, originals=False)
             if setting.sees_host:
                 self._mirror(folder, names)
             for mount in setting.mounts:
                 self._place(mount, folder)
+
+    def _clear(self) -> None:
+        """Remove what the last trial left. Only installed packages' bytecode stays, and the installed project."""
+        layout = self._layout
+        renewed = [layout.work, layout.home, layout.temporary, layout.exchange]
+        emptied = [layout.scratch]
+        if self.setting.models:
+            emptied.append(self.setting.models)
+        self._wire.send(
+            do="clear",
+            empty=emptied,
+            spare=[layout.scratch, layout.bytecode, layout.checkout, layout.installed, self._copies],
+            remove=[f"{layout.bytecode}{folder}" for folder in (*renewed, layout.above)],
+            make=renewed,
+            links={str(alias): prefix for prefix, alias in self._aliases.items()},
+        )
+        self._wire.receive(Done)
+        self._linked = False
 
     def variables(self, switches: Sequence[Switch] = ()) -> dict[str, str]:
         """The whole environment of a process in this session."""
@@ -250,8 +266,9 @@ class Session:
         *,
         fork: bool = False,
         imports: Sequence[Import] = (),
+        listener: Callable[[str, bytes], None] | None = None,
     ) -> Report:
-        """Run a command in the working folder as it stands."""
+        """Run a command in the working folder as it stands. `listener` gets each piece of `stdout` and `stderr`."""
         with self._talking():
             self._wire.send(
                 do="run",
@@ -262,8 +279,17 @@ class Session:
                 timeout=timeout,
                 fork=fork,
                 imports=imports,
+                stream=listener is not None,
             )
-            return self._wire.receive(Report, timeout * (3 if fork else 1) + PATIENCE)
+            # A fork may wait for two parents, with the scenario's imports and without.
+            deadline = time.monotonic() + timeout * (3 if fork else 1) + PATIENCE
+            while listener:
+                output = self._wire.receive(Written, deadline - time.monotonic())
+                if not output.name:
+                    break
+                for data in self._wire.read(output.size, deadline):
+                    listener(output.name, data)
+            return self._wire.receive(Report, deadline - time.monotonic())
 
     def install_checkout(self) -> Report | None:
         """Install a copy of the user's project, once. Gives the installer's report if it failed."""
@@ -284,6 +310,10 @@ class Session:
                     self._install = self.execute([*pip, *editable, str(layout.checkout)], variables, _TO_INSTALL)
                     if self._install.exit_code == 0 or self._install.timed_out:
                         break
+                # A trial can write into the installed project, as a compiler's cache does.
+                project = [layout.checkout, layout.installed]
+                self._wire.send(do="snapshot", folders=project, into=self._copies / "project")
+                self._wire.receive(Done)
         return self._install if self._install and self._install.exit_code != 0 else None
 
     def _files_to_send(self, folder: Path, scenario: Scenario, names: Sequence[str] | None) -> list[str]:
@@ -301,15 +331,40 @@ class Session:
         files = [name for name in files if not is_withheld(folder / name, folder, self.setting.mounts)]
         return list(dict.fromkeys([*filter(None, [scenario.script]), *files]))
 
-    def _mirror(self, source: Path, names: Sequence[str] | None, target: Path | None = None) -> None:
-        self._wire.send(do="mirror", source=source, names=names, target=target or self._layout.work, copying=not target)
-        self._linked |= self._wire.receive(Done).linked
+    def _mirror(
+        self, source: Path, names: Sequence[str] | None, target: Path | None = None, *, originals: bool = True
+    ) -> None:
+        """Show the named entries of `source`, or all, in `target` or else in the working folder.
+
+        `originals` says that they are the user's own files, which no write may reach.
+        """
+        self._wire.send(
+            do="mirror",
+            source=source,
+            names=names,
+            target=target or self._layout.work,
+            copying=target is None,
+            originals=originals,
+            hidden=(),
+            copies=self._copies / "inputs",
+        )
+        done = self._wire.receive(Done)
+        self._linked |= done.linked
+        if done.uncopied and self.setting.sees_all and not landlock.version():
+            raise InputError(
+                f"Use a sandbox, or move {plain(done.uncopied[0])} away from the scenario. It is too large to copy, "
+                "and this kernel gives the local backend no other way to keep a trial from changing it."
+            )
 
     def _place(self, mount: Path, folder: Path) -> None:
         """Show a mount where a relative path from the scenario's folder looks for it."""
         place = Path(os.path.normpath(self._layout.work / os.path.relpath(mount, folder)))
-        if place.is_relative_to(self._layout.above) and not mount.is_relative_to(folder):
-            self._mirror(*((mount, None, place) if mount.is_dir() else (mount.parent, [mount.name], place.parent)))
+        if not place.is_relative_to(self._layout.above) or mount.is_relative_to(folder):
+            return
+        if mount.is_dir():
+            self._mirror(mount, None, place)
+        else:
+            self._mirror(mount.parent, [mount.name], place.parent)
 
     @contextmanager
     def _talking(self) -> Iterator[None]:

@@ -128,10 +128,11 @@ class Wire:
         except (ValueError, RecursionError, msgspec.ValidationError) as error:
             raise WireError("sent something that is no reply") from error
 
-    def read(self, size: int) -> Iterator[bytes]:
-        while size:
+    def read(self, size: int, deadline: float | None = None) -> Iterator[bytes]:
+        """Yield the next `size` bytes, in pieces. `deadline` is on the monotonic clock."""
+        while size > 0:
             if not self._buffer:
-                self._fill(time.monotonic() + PATIENCE)
+                self._fill(deadline or time.monotonic() + PATIENCE)
             data = self._take(size)
             size -= len(data)
             yield data

@@ -1,10 +1,12 @@
-"""The state of the files that trials opened, under names that a log can hold."""
+"""The state of the files that trials opened, under names that a log can hold.
+
+A name that ends in `/` is a folder that was listed, and one that ends in `.*` is where a module was sought.
+"""
 
 import os
 import stat
 import uuid
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -16,20 +18,24 @@ from torchbisect.readers.script.footprint import SMALL_FILE
 ABSENT = "absent"
 
 _UNLISTED = ("__pycache__", "results")
+_HASH_LENGTH = 16
 
 
 class Fingerprints:
+    """Names the files that one scenario's trials opened, and describes each as it is now."""
+
     def __init__(self, folder: str, mounts: Sequence[str] = ()) -> None:
         """`folder` is the scenario's."""
         self._folder = folder
-        self._roots = {f"$MOUNT{index}": mount for index, mount in enumerate(mounts)} | {"~": str(Path.home())}
+        self._roots = {f"$MOUNT{index}": mount for index, mount in enumerate(mounts)}
+        self._roots["~"] = str(Path.home())
         self._hashes: dict[tuple[str, int, int], str] = {}
         self.name = cache(self._name)
         self._holds_results = cache(_holds_results)
-        self._never_again = uuid.uuid4().hex[:16]
+        self._never_again = uuid.uuid4().hex[:_HASH_LENGTH]
 
     def _name(self, opened: str) -> str | None:
-        """None for bisect's own results, which change with every trial."""
+        """Return a file's name for the log, or None for bisect's own results, which change with every trial."""
         path = Path(self._folder, opened)
         folders = (folder for folder in (path, *path.parents) if not Path(self._folder).is_relative_to(folder))
         if opened in ("results/", "results/runs/") or any(map(self._holds_results, folders)):
@@ -42,27 +48,27 @@ class Fingerprints:
         return opened
 
     def path(self, name: str) -> str:
+        """Return the path on this machine that a name in the log stands for."""
         short = name.partition("/")[0]
-        return (
-            self._roots[short] + name.removeprefix(short) if short in self._roots else os.path.join(self._folder, name)
-        )
+        if short in self._roots:
+            return self._roots[short] + name.removeprefix(short)
+        return os.path.join(self._folder, name)
 
     def of(self, name: str) -> str:
-        path = self.path(name)
+        """Return the fingerprint of a file, a folder's listing or a module."""
         if name == TOO_MANY:
             return self._never_again
+        path = self.path(name)
         if name.endswith("/"):
-            with suppress(OSError, ValueError):
-                return digest(sorted(os.fsencode(e) for e in os.listdir(path) if e[0] != "." and e not in _UNLISTED))
-            return ABSENT
+            return _of_listing(path)
         if name.endswith(".*"):
             stem = path.removesuffix(".*")
-            found = (self._file(f"{stem}.py"), self._file(f"{stem}/__init__.py"), os.path.isdir(stem))
-            return ABSENT if found == (ABSENT, ABSENT, False) else digest(found)
-        return self._file(path)
+            forms = (self._of_file(f"{stem}.py"), self._of_file(f"{stem}/__init__.py"), os.path.isdir(stem))
+            return ABSENT if forms == (ABSENT, ABSENT, False) else digest(forms)
+        return self._of_file(path)
 
-    def _file(self, path: str) -> str:
-        """What is large, hidden or behind a link counts by its size and time, and is never read."""
+    def _of_file(self, path: str) -> str:
+        """Describe a file by its content. One that is large, hidden or behind a link counts by its size and time."""
         try:
             status = os.stat(path)
             if not stat.S_ISREG(status.st_mode):
@@ -72,7 +78,7 @@ class Fingerprints:
                 return digest(status.st_size, status.st_mtime_ns)
             key = (path, status.st_size, status.st_ctime_ns)
             if key not in self._hashes:
-                self._hashes[key] = sha256_of(path)[:16]
+                self._hashes[key] = sha256_of(path)[:_HASH_LENGTH]
         except PermissionError:
             return "unreadable"
         except (OSError, ValueError):
@@ -80,5 +86,21 @@ class Fingerprints:
         return self._hashes[key]
 
 
+def _of_listing(folder: str) -> str:
+    try:
+        names = os.listdir(folder)
+    except (OSError, ValueError):
+        return ABSENT
+    return digest(sorted(os.fsencode(name) for name in names if not name.startswith(".") and name not in _UNLISTED))
+
+
 def _holds_results(folder: Path) -> bool:
     return os.path.lexists(log_path(folder))
+
+
+def shown(name: str) -> str:
+    """Word the name of a file, a folder or a module for a message."""
+    name = "".join(character if character.isprintable() else "?" for character in name)
+    if name.endswith(".*"):
+        return f"the module {name.removesuffix('.*')}"
+    return f"the folder {name}" if name.endswith("/") else name

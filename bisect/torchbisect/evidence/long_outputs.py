@@ -1,0 +1,160 @@
+"""Keeps, in bounded room, what `--compare` needs of an output that is too long for its outcome.
+
+The text itself is kept, compressed, if that is small enough. Of a longer one only its forms are kept. A line's form is
+its text without the numbers, such as `step # loss #`; for each form there is a checksum and a sum of each column.
+"""
+
+import lzma
+import math
+import re
+import zlib
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import chain
+
+from torchbisect.model.outcome import Column, LineForm, WholeOutput
+
+MOST_TEXT_BYTES = 8 << 20
+MOST_PACKED_BYTES = 512 << 10
+NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+"""Such as `3`, `-0.5` or `1e-6`."""
+
+_NUMBER = re.compile(rf"(?<!\w)({NUMBER})")
+_ADDRESS = re.compile(r"at 0x[0-9a-fA-F]+")
+_MOST_FORMS = 256
+_MOST_COLUMNS = 16
+"""The numbers further along a line all join its last column."""
+_LONGEST_LINE = 1 << 20
+_LARGEST_SUM = 1e300
+"""JSON has no infinity."""
+_UNPACKING_MEMORY = 64 << 20
+
+
+def pack(text: str) -> bytes:
+    """Compress an output for `WholeOutput.packed`."""
+    return lzma.compress(text.encode(), preset=1)
+
+
+def unpack(packed: bytes) -> str:
+    """Return the text that `pack` was given. A log may be anyone's, so it is bounded, and empty if it is damaged."""
+    try:
+        data = lzma.LZMADecompressor(memlimit=_UNPACKING_MEMORY).decompress(packed, 2 * MOST_TEXT_BYTES)
+    except lzma.LZMAError:
+        return ""
+    return data.decode(errors="replace")
+
+
+def form_of(line: str) -> tuple[str, list[str]]:
+    """Split a line into its form and its numbers. Spacing and objects' addresses are no part of either."""
+    parts = _NUMBER.split(_ADDRESS.sub("at", line))
+    return "".join("#".join(parts[::2]).split()), parts[1::2]
+
+
+def forms_of(text: str) -> WholeOutput:
+    """Reduce a text to its forms, so that it can be compared with one of which nothing else was kept."""
+    forms = _Forms()
+    forms.add(text)
+    return forms.result()
+
+
+class OutputKeeper:
+    """Takes a stream in pieces, and gives its `WholeOutput`."""
+
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+        self._size = 0
+        self._forms = _Forms()
+
+    def add(self, text: str) -> None:
+        """Take the next piece, which may end anywhere."""
+        self._pieces.append(text)
+        self._size += len(text.encode())
+        if self._size > MOST_TEXT_BYTES:
+            while self._pieces:
+                self._forms.add(self._pieces.pop(0))
+
+    def result(self) -> WholeOutput:
+        """Return what is kept. Call it when the stream has ended."""
+        if self._size > MOST_TEXT_BYTES:
+            return self._forms.result()
+        text = "".join(self._pieces)
+        packed = pack(text)
+        return WholeOutput(packed) if len(packed) <= MOST_PACKED_BYTES else forms_of(text)
+
+
+class _Forms:
+    """Sorts the lines of a stream by their form."""
+
+    def __init__(self) -> None:
+        self._tallies: dict[str, _FormTally] = {}
+        self._lines = 0
+        self._unfinished = ""
+        self._in_long_line = False
+        self._rest = 0
+
+    def add(self, text: str) -> None:
+        *lines, self._unfinished = (self._unfinished + text).split("\n")
+        rows: defaultdict[str, list[tuple[int, list[str]]]] = defaultdict(list)
+        for line in lines:
+            self._lines += 1
+            if self._in_long_line or len(line) > _LONGEST_LINE:
+                self._in_long_line = False
+                self._add_to_rest(line)
+                continue
+            form, numbers = form_of(line)
+            if form not in self._tallies and len(self._tallies) < _MOST_FORMS:
+                self._tallies[form] = _FormTally(self._lines, min(len(numbers), _MOST_COLUMNS))
+            if form in self._tallies:
+                rows[form].append((self._lines, numbers))
+            else:
+                self._add_to_rest(line)
+        for form, of_form in rows.items():
+            self._tallies[form].add(of_form)
+        if len(self._unfinished) > _LONGEST_LINE:
+            self._in_long_line = True
+            self._add_to_rest(self._unfinished)
+            self._unfinished = ""
+
+    def result(self) -> WholeOutput:
+        if self._unfinished or self._in_long_line:
+            self.add("\n")
+        forms = tuple(tally.result(form) for form, tally in self._tallies.items())
+        return WholeOutput(lines=self._lines, forms=forms, rest=self._rest)
+
+    def _add_to_rest(self, text: str) -> None:
+        self._rest = zlib.crc32(text.encode(), self._rest)
+
+
+class _FormTally:
+    """Adds up the lines of one form."""
+
+    def __init__(self, first_line: int, columns: int) -> None:
+        self._first_line = first_line
+        self._places = 0
+        self._columns = [Column()] * columns
+
+    def add(self, rows: Sequence[tuple[int, list[str]]]) -> None:
+        """Take some lines, each as its line number and the numbers on it."""
+        self._places = zlib.crc32(array("q", [place for place, _ in rows]), self._places)
+        for index, column in enumerate(self._columns):
+            end = None if index == _MOST_COLUMNS - 1 else index + 1
+            numbers = chain.from_iterable(numbers[index:end] for _, numbers in rows)
+            self._columns[index] = _extended(column, numbers)
+
+    def result(self, form: str) -> LineForm:
+        return LineForm(zlib.crc32(form.encode()), self._first_line, self._places, tuple(self._columns))
+
+
+def _extended(column: Column, numbers: Iterable[str]) -> Column:
+    values = array("d", map(float, numbers))
+    return Column(
+        count=column.count + len(values),
+        checksum=zlib.crc32(values, column.checksum),
+        total=_finite(sum(values, column.total)),
+        magnitude=_finite(sum(map(abs, values), column.magnitude)),
+    )
+
+
+def _finite(value: float) -> float:
+    return value if math.isfinite(value) else _LARGEST_SUM

@@ -1,0 +1,98 @@
+"""What `--match` looks at in a trial's output, and the search of an output that is too long to keep."""
+
+import re
+
+from torchbisect.evidence.outputs import GAP
+from torchbisect.model.outcome import Outcome
+from torchbisect.model.scenario import Scenario
+
+# A traceback's `File "x.py", line 1` (the rest of that line is the group), and the indented source lines below it.
+_QUOTED_SOURCE = re.compile(r'(?<=File ")([^\n]*)(?:\n(?:\[rank\d+\]: )? {4}[^\n]*)+')
+# From `=== FAILURES ===` or `___ test_name ___` up to what the test itself printed, `--- Captured stdout call ---`.
+_PYTEST_ACCOUNT = re.compile(
+    r"^(?:=+ (?:FAILURES|ERRORS|short test summary info) =+|_+ [^\n]+ _+)$.*?(?=^-+ Captured |\Z)",
+    re.MULTILINE | re.DOTALL,
+)
+_ACCOUNT_HEADING = "_ continued _\n"
+_OVERLAP = 1 << 16
+"""A match of up to this many characters is found wherever the stream was cut."""
+_LONGEST_LINE = 1000
+
+
+def without_quoted_source(text: str) -> str:
+    """Remove the source lines that tracebacks quote. They are there whatever the failure is."""
+    return _QUOTED_SOURCE.sub(r"\1", text)
+
+
+def without_pytest_account(text: str) -> str:
+    """Remove what pytest says of each failure, which quotes source too. What the tests printed stays."""
+    return _PYTEST_ACCOUNT.sub("", text)
+
+
+def is_cut(outcome: Outcome) -> bool:
+    """Tell whether the middle of standard output or standard error is missing from the outcome."""
+    return outcome.truncated or GAP.search(outcome.stderr) is not None
+
+
+def was_examined(outcome: Outcome, scenario: Scenario) -> bool:
+    """Tell whether all of a trial's output was kept, or else examined for this scenario's `--match` or `--compare`."""
+    if scenario.match and is_cut(outcome) and outcome.searched_for != scenario.match:
+        return False
+    return not (scenario.compare and outcome.truncated and outcome.whole_stdout is None)
+
+
+class TextSearch:
+    """Finds the first match in a text that arrives in pieces, and holds only the end of what came before."""
+
+    def __init__(self, pattern: re.Pattern[str]) -> None:
+        self._pattern = pattern
+        self._window = ""
+        self._start = 0
+        self._line: str | None = None
+
+    def add(self, text: str) -> None:
+        if self._line is not None:
+            return
+        if len(self._window) > _OVERLAP:
+            self._window = self._window[-_OVERLAP:]
+            self._start = 1  # so that neither `\A` nor `^` takes the cut for a beginning
+        self._window += text
+        match = self._pattern.search(self._window, self._start)
+        # One that reaches the window's end may have taken it for the end of the output. It is looked at again.
+        if match and (match.end() < len(self._window) or len(match[0]) >= _OVERLAP):
+            self._line = self._line_of(match)
+
+    def matching_line(self) -> str | None:
+        """Return the line on which the first match begins. Call it when the text has ended."""
+        if self._line is None and (match := self._pattern.search(self._window, self._start)):
+            return self._line_of(match)
+        return self._line
+
+    def _line_of(self, match: re.Match[str]) -> str:
+        line_start = self._window.rfind("\n", 0, match.start()) + 1
+        start = max(line_start, match.start() - _LONGEST_LINE // 2)
+        return self._window[start : start + _LONGEST_LINE].partition("\n")[0]
+
+
+class StreamSearch:
+    """Searches one stream as it is printed.
+
+    What `--match` may look at depends on how the trial ends, which is not known yet. So three searches run side by
+    side: for a pass, for a failed script and for a failed test suite.
+    """
+
+    def __init__(self, pattern: str) -> None:
+        compiled = re.compile(pattern, re.MULTILINE)
+        self.of_pass = TextSearch(compiled)
+        self.of_failed_script = TextSearch(compiled)
+        self.of_failed_suite = TextSearch(compiled)
+        self._in_account = False
+
+    def add(self, text: str) -> None:
+        """Take the next piece. No piece may part a traceback's `File` line from the source below it."""
+        self.of_pass.add(text)
+        self.of_failed_script.add(without_quoted_source(text))
+        if self._in_account:
+            text = _ACCOUNT_HEADING + text
+        self._in_account = any(account.end() == len(text) for account in _PYTEST_ACCOUNT.finditer(text))
+        self.of_failed_suite.add(without_pytest_account(text))

@@ -1,0 +1,104 @@
+"""Private copies of folders, which a session restores between its trials."""
+
+import contextlib
+import os
+import shutil
+import stat
+from typing import Container, Dict, List, Optional, Tuple
+
+from . import folders
+
+_MOST_BYTES = 2 << 30
+_MOST_ENTRIES = 50000
+_SHARE_OF_FREE_SPACE = 4
+"""Copies take at most one part in this many, since in a sandbox the scratch space is memory."""
+
+
+class Room:
+    """How much more may be copied."""
+
+    def __init__(self, size: float = float("inf"), entries: float = float("inf")) -> None:
+        self.size = size
+        self.entries = entries
+        self.left_out: List[str] = []
+        """What did not fit, and so is a link."""
+
+
+def restore(source: str, target: str, room: Room, hidden: Container[str] = ()) -> None:
+    """Make `target` a copy of `source` again, and copy only what differs. Links in `source` are followed."""
+    try:
+        status = os.stat(source)
+    except OSError:
+        folders.remove(target)
+        return
+    if stat.S_ISDIR(status.st_mode):
+        _restore_folder(source, target, room, hidden)
+    elif not stat.S_ISREG(status.st_mode) or not os.access(source, os.R_OK):
+        _link(source, target)
+    elif status.st_size > room.size:
+        room.left_out.append(source)
+        _link(source, target)
+    else:
+        room.size -= status.st_size
+        mode = stat.S_IFREG | status.st_mode & 0o777 | 0o600
+        if _stamp(target) != (mode, status.st_size, status.st_mtime_ns):
+            folders.remove(target)
+            shutil.copyfile(source, target)
+            os.chmod(target, mode & 0o777)
+            os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _restore_folder(source: str, target: str, room: Room, hidden: Container[str]) -> None:
+    names = folders.list_names(source, int(min(room.entries, 1 << 30)))
+    if names is None:
+        room.left_out.append(source)
+        _link(source, target)
+        return
+    room.entries -= len(names)
+    names = [name for name in names if os.path.join(source, name) not in hidden]
+    if os.path.islink(target) or not os.path.isdir(target):
+        folders.remove(target)
+        os.mkdir(target)
+    os.chmod(target, 0o755)
+    folders.empty(target, set(names))
+    for name in sorted(names):
+        restore(os.path.join(source, name), os.path.join(target, name), room, hidden)
+
+
+def _link(source: str, target: str) -> None:
+    folders.remove(target)
+    os.symlink(source, target)
+
+
+def _stamp(path: str) -> Optional[Tuple[int, int, int]]:
+    with contextlib.suppress(OSError):
+        status = os.lstat(path)
+        return status.st_mode, status.st_size, status.st_mtime_ns
+    return None
+
+
+class InputCopies:
+    """Stands in for copy on write where the kernel offers none: links lead to copies, and not to the user's files."""
+
+    def __init__(self, folder: str) -> None:
+        """The copies lie in `folder`, and last as long as the session."""
+        os.makedirs(folder, exist_ok=True)
+        self._folder = folder
+        self._size = min(_MOST_BYTES, shutil.disk_usage(folder).free // _SHARE_OF_FREE_SPACE)
+        self._copies: Dict[str, str] = {}
+        self._room = Room()
+        self.begin_trial()
+
+    def begin_trial(self) -> None:
+        """Count the room anew, since each trial goes over the same files."""
+        self._room = Room(self._size, _MOST_ENTRIES)
+
+    def redirect(self, links: List[str], hidden: Container[str]) -> List[str]:
+        """Point each link at an unspoiled copy of its target. Return the originals that were too large to copy."""
+        for link in sorted(links):
+            original = os.readlink(link)
+            if original not in self._copies:
+                self._copies[original] = os.path.join(self._folder, str(len(self._copies)))
+            restore(original, self._copies[original], self._room, hidden)
+            _link(self._copies[original], link)
+        return self._room.left_out
