@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from torchbisect.model.errors import InputError
-from torchbisect.readers.matrix import FILE_LIMIT, Axis, Listed, Matrix, read_matrix
+from torchbisect.readers.matrix import Axis, Listed, Matrix, read_matrix
 
 WHOLE = """\
 title = "Café"
@@ -102,7 +102,7 @@ def test_a_file_from_windows_reads_the_same(read, encoding):
         ('scenarios = [{ command = "make && pytest" }]', "does not go through a shell"),
         ('scenarios = [{ command = "echo \'" }]', "no closing quotation"),
         ("a = " + "[" * 5000, "nested too deeply"),
-        ("#" * (FILE_LIMIT + 1), "larger than the limit of 262 kB"),
+        ("#" * (2**18 + 1), "larger than the limit of 256 KiB"),
         ("\n" + "a . 'b'." * 500 + "c = 1", "line 2: a key cannot have more than 32 parts"),
         ("torch = 0x" + "f" * 5000, "line 1: torch takes text"),
         ("timeout = 0x" + "f" * 5000, "line 1: timeout takes a number"),

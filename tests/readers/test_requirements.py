@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
 from torchbisect.model.errors import InputError
-from torchbisect.readers.requirements import Wanted, read_packages
+from torchbisect.readers.requirements import UserPackages, read_packages
 
 
 @pytest.fixture
@@ -24,17 +24,17 @@ def listed(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("versions", ["1.24..2.1", "all", "1.26,2.0", "2.0.."])
 def test_a_range_makes_an_axis(versions):
-    assert read_packages([f"NumPy=={versions}"], []) == Wanted(axes=(("numpy", versions),))
+    assert read_packages([f"NumPy=={versions}"], []) == UserPackages(axes=(("numpy", versions),))
 
 
 @pytest.mark.parametrize("text", ["numpy", "numpy==1.26.4", "numpy<2,>=1.24", "numpy==1.*", "triton==3.0.0"])
 def test_a_plain_specifier_does_not(text):
-    assert read_packages([text], []) == Wanted((text,))
+    assert read_packages([text], []) == UserPackages((text,))
 
 
 def test_an_axis_keeps_its_extras_and_overrules_a_file(listed):
     wanted = listed("jax==0.3.1\n", ["jax[cpu]==0.4..0.5"])
-    assert wanted == Wanted(("jax[cpu]", "jax"), (("jax", "0.4..0.5"),))
+    assert wanted == UserPackages(("jax[cpu]", "jax"), (("jax", "0.4..0.5"),))
 
 
 @pytest.mark.parametrize(("text", "withs"), [("", [".[test, docs]"]), ("-e .[test,docs]", []), ("./[test,docs]", [])])
@@ -43,7 +43,7 @@ def test_a_checkout_is_absolute_and_keeps_its_extras(listed, tmp_path, text, wit
 
 
 def test_an_empty_file_is_pointed_out(listed):
-    assert listed("\n") == Wanted(notes=("requirements.txt is empty.",))
+    assert listed("\n") == UserPackages(notes=("requirements.txt is empty.",))
 
 
 def test_a_file_is_read_as_pip_reads_it(listed):
@@ -56,7 +56,8 @@ def test_a_file_is_read_as_pip_reads_it(listed):
         "tomli; python_version < '3.11'\neinops>=0.7"
     )
     assert wanted.requirements == ("scipy<1.14", "einops>=0.7", "six==1.16.0", 'tomli; python_version < "3.11"')
-    assert [note.split()[1] for note in wanted.notes] == ["constraints", "hashes"]
+    assert [note.split()[1] for note in wanted.notes] == ["hashes"]
+    assert wanted.constraints == ("scipy<1.14", "unlisted==1")
 
 
 def test_a_file_cannot_pin_torch_or_what_comes_with_it(listed):
@@ -72,10 +73,9 @@ def test_a_file_cannot_pin_torch_or_what_comes_with_it(listed):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("--index-url https://me:secret@index.invalid/simple", "Move this line to --index"),
-        ("--extra-index-url https://me:secret@index.invalid/whl/cu121", "Move this line to --index"),
+        ("--index-url", "needs an address"),
         ("a; " + "(" * 900, "not a requirement"),
-        ("-f wheels", "Move this line to --find-links"),
+        ("--no-index", "Move this line to --offline"),
         ("tool @ https://me:secret@index.invalid/tool.whl", "cannot come from this URL"),
         ("-e hg+https://me:secret@index.invalid/tool#egg=tool", "cannot come from this URL"),
         ("-r https://me:secret@index.invalid/r.txt", "local file"),

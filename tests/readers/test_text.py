@@ -39,7 +39,7 @@ def test_binary_data_is_refused(data):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("absent", "does not exist"), (".", "is a folder"), ("large", "limit of 1 kB")]
+    ("name", "cause"), [("absent", "does not exist"), (".", "is a folder"), ("large", "limit of 1 KiB")]
 )
 def test_a_file_that_cannot_be_read_gets_its_cause(tmp_path, name, cause):
     (tmp_path / "large").write_text("x" * 1025)

@@ -1,7 +1,6 @@
 """The parts that the commands share, made from the options that they share. Not public."""
 
 import dataclasses
-import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -18,6 +17,7 @@ from packaging.utils import canonicalize_name
 
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.http.addresses import local_path
+from torchbisect.catalog.providers import check_providers
 from torchbisect.environments.resolving.resolver import Resolver
 from torchbisect.environments.store.store import Store, store_root
 from torchbisect.execution.building.builder import Builder
@@ -41,12 +41,11 @@ from torchbisect.model.progress import Progress
 from torchbisect.model.records import Locked, Record
 from torchbisect.model.scenario import Scenario
 from torchbisect.pytorch.switches import switch as read_switch
-from torchbisect.readers.locks import LOCK_FILES
 from torchbisect.readers.requirements import read_packages, split_checkout
 from torchbisect.readers.script.footprint import Footprint
 from torchbisect.readers.script.scenario import read_scenario
 from torchbisect.readers.script.traits import builds_native_code
-from torchbisect.readers.specs import read_spec
+from torchbisect.readers.specs import is_rereadable_file, read_spec
 from torchbisect.runtimes.backends import check_platform, is_sandbox, sees_every_file
 from torchbisect.runtimes.choice import backends_to_try, choose_runtime
 from torchbisect.runtimes.gpus import choose_gpus
@@ -137,10 +136,12 @@ class Workbench(ExitStack):
     def needs(self, *, nvidia: bool = False) -> Needs:
         """`nvidia` says that an NVIDIA axis is in play."""
         requirements = (*self.wanted.requirements, *self._built)
-        return Needs(requirements, checkout=self.wanted.checkout, nvidia=nvidia or bool(self.gpus))
+        nvidia = nvidia or bool(self.gpus)
+        return Needs(requirements, checkout=self.wanted.checkout, nvidia=nvidia, constraints=self.wanted.constraints)
 
     def settle_ends(self, ends: Ends, given: Mapping[str, str], scenario: Scenario | None = None) -> Ends:
         """Build what has no wheel, and turn each date into its packages. `given` has the axes that options name."""
+        self._check_providers(ends)
         stated = {**given, **{axis: value for end in ends if end for axis, value in end.values}}
 
         def first() -> Combination:
@@ -156,6 +157,15 @@ class Workbench(ExitStack):
         good, bad = on_their_days(offered, self.catalog, self.needs(), given, scenario)
         return good, bad
 
+    def _check_providers(self, ends: Ends) -> None:
+        """Refuse a file that takes packages from a place that is not open, before their names are looked up."""
+        specs = [end for end in ends if end]
+        if self.options.torch and is_rereadable_file(self.options.torch):
+            specs.append(read_spec(self.options.torch))
+        check_providers(self.wanted.providers, self.catalog.index)
+        for spec in specs:
+            check_providers(spec.providers, self.catalog.index)
+
     def locker(self, needs: Needs) -> Locker:
         return Locker(self.resolver, needs, self.gpus, self.builder)
 
@@ -164,7 +174,8 @@ class Workbench(ExitStack):
         read, _ = self.settle_ends((read_spec(spec), None), dict(self.wanted.axes))
         assert read is not None
         needs = replace(self.needs(), requirements=(*self.needs().requirements, *read.unpinned))
-        values = {"torch": ABSENT} if os.path.basename(spec) in LOCK_FILES else {}
+        # A file that lists a whole environment has torch only if it says so.
+        values = {"torch": ABSENT} if read.from_file and not read.partial else {}
         values |= dict(self.wanted.axes) | dict(read.values)
         combination = exact(self.catalog, values, needs.nvidia, stated=read.from_file)
         lock = self.resolver.lock(combination, needs, next(iter(self.gpus), None))
@@ -227,7 +238,9 @@ class Workbench(ExitStack):
         origins = dict.fromkeys([*self.wanted.origins, *(origin for end in ends if end for origin in end.origins)])
         texts += (f"{name} @ {address}" if name else address for name, address in origins)
         options = dataclasses.replace(self.options.only(TrialOptions), packages=tuple(dict.fromkeys(texts)))
-        return tuple(options.words("requirements", *left_out))
+        if not needs.constraints:  # Only the files of -r can carry them.
+            left_out = ("requirements", *left_out)
+        return tuple(options.words(*left_out))
 
     def worker(self, assignment: Assignment) -> SetupWorker:
         if self.cluster:

@@ -140,3 +140,5 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     """The user's own project with its extras (`/path[test]`). Its dependencies are locked; it is not."""
     nvidia: bool = False
     """Whether a GPU or an NVIDIA axis is in play, so that conda takes a CUDA build."""
+    constraints: tuple[str, ...] = ()
+    """Bounds on whatever gets installed, from the `-c` files."""

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,154 +13,237 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 
 from torchbisect.model.errors import InputError
-from torchbisect.readers.requirements import (
-    LONGEST,
-    MOST_FILES,
-    OPTION,
-    is_buildable,
-    logical_lines,
-    without_options,
-)
+from torchbisect.readers import limits
+from torchbisect.readers.providers import INDEX_OPTIONS, Provider, ProviderKind, provider_of_option
+from torchbisect.readers.requirements import OPTION, counted_lines, is_buildable, logical_lines, without_options
 
 _COLUMNS = re.compile(
     r"(?P<name>\w[\w.-]*)(?:=|\s+)\(?(?P<version>\d[\w.+!]*)\)?"
-    r"(?:\s+(?P<folder>(?:/|[A-Za-z]:\\).*)|(?:=|\s+)(?P<build>[\w.<>]+)(?:\s+\S+)?)?",
+    r"(?:\s+(?P<folder>(?:/|[A-Za-z]:\\).*)|(?:=|\s+)(?P<build>[\w.<>]+)(?:\s+(?P<channel>\S+))?)?",
     re.ASCII,
 )
+"""A row of `pip list` or `conda list`: `six 1.16.0`, `app 0.1 /home/me/app`, `six=1.16.0=pyhd_1`."""
 _HEADING = re.compile(r"Package\s+Version.*|-{3}[-\s]*")
+"""The two lines above `pip list`'s rows."""
 _CONDA_HEADING = re.compile(r"^# (?:Name +Version|packages in environment|This file may be used to create)", re.M)
 _ADDRESS = re.compile(r"(?:(?P<name>\w[\w.-]*)(?:\[[^\]]*\])?\s*@\s*)?(?P<url>(?:[\w+]+://|[./~]|[A-Za-z]:\\).*)")
-_EDITABLE = re.compile(r"^# Editable .*\((\w[\w.-]*)==\S+\)\n(?:#.*\n)*-e ", re.M)
+"""A URL or a path, with or without `name[extras] @` before it."""
+_EDITABLE_COMMENT = re.compile(r"# Editable .{0,200}\((\w[\w.-]{0,200})==\S{1,200}\)")
+"""What `pip freeze` writes above an editable install that has no repository."""
 _CONDA_BUILD = re.compile(r"file://.*/work(?:/|$)|file://.*/(?:conda-bld|feedstock_root|croot)/")
+"""The folder in which conda built a package, which `pip freeze` prints in place of the version."""
+_REPORT_LABEL = re.compile(r"(?i)(?:py)?torch version|dependencies:|```")
+_PIP_MESSAGE = re.compile(r"WARNING|DEPRECATION|\[notice\]")
+_ARCHIVES = (".whl", ".tar.gz")
+
+_TELLING_CHARACTERS = 2**18
+_TELLING_LINES = 2000
+"""How much of a text's start decides whether it is a list."""
+
+_NOT_INSTALLED = "from a folder, which is not installed; a release stands in only if the other end names one"
 
 
-class Entry(Struct, frozen=True):
-    """One line."""
+class ListEntry(Struct, frozen=True):
+    """What one line of a list says. A line that names no package has only a `remark`."""
 
     file: str
     line: int
+    """0 if it has no place in the user's file."""
     name: str = ""
     version: str = ""
     build: str = ""
+    """conda's build string."""
     requirement: Requirement | None = None
     """What to ask an index for. A package that was installed from an address has none, unless conda built it."""
     remark: str = ""
     """Why the line cannot be used as it stands."""
     origin: str = ""
     """A git repository or an archive to build it from. It may hold credentials: never logged."""
+    provider: Provider | None = None
+    """The index, channel or file that the line names."""
+    option: str = ""
+    """The installer's option that names the `provider`."""
 
 
-Read = Callable[[Path], str]
+ReadFile = Callable[[Path], str]
 """Gives a file's text, from the disk or from a revision."""
-
-NOT_INSTALLED = "from a folder, which is not installed; a release stands in only if the other end names one"
-_UNREADABLE = "not a package, so skipped"
 
 
 def is_listing(text: str) -> bool:
     """Whether the text is a list of packages, with a stray line at most here and there, rather than a report."""
-    lines = [line for _, line in logical_lines(text) if not _HEADING.fullmatch(line)]
-    from_conda = bool(_CONDA_HEADING.search(text))
+    start = text[:_TELLING_CHARACTERS]
+    from_conda = bool(_CONDA_HEADING.search(start))
+    lines = [line for _, line in islice(logical_lines(start), _TELLING_LINES) if not _HEADING.fullmatch(line)]
+    if not lines:
+        return len(text) > len(start)
     strays = [line for line in lines if not OPTION.fullmatch(line) and _entry("", 0, line, from_conda) is None]
-    labelled = any(re.match(r"(?i)(?:py)?torch version|dependencies:|```", line) for line in strays)
-    strays = [line for line in strays if not re.match(r"(?:WARNING|DEPRECATION|\[notice\])", line)]
-    if all(line in strays or re.fullmatch(r"[\w.-]+", line) for line in lines):
+    if any(map(_REPORT_LABEL.match, strays)):
+        return False
+    strays = [line for line in strays if not _PIP_MESSAGE.match(line)]
+    if all(re.fullmatch(r"[\w.-]+", line) for line in set(lines) - set(strays)):
         return False  # A lone word is a valid requirement, but it takes more to make a list.
-    # A report begins with its words, and then may quote a long list.
-    return not labelled and len(strays) <= (len(lines) // 2 if strays[:1] != lines[:1] else min(1, len(lines) - 1))
+    if strays and strays[0] == lines[0]:
+        # A report begins with its words, and then may quote a long list.
+        return len(strays) == 1 and len(lines) > 1
+    return len(strays) <= len(lines) // 2
 
 
-def read_listing(path: Path, text: str, read: Read) -> list[Entry]:
-    """Every line that says something, and those of the files that it includes."""
-    return list(_entries(path, text, {os.path.realpath(path)}, read))
+def read_listing(path: Path, text: str, read: ReadFile) -> list[ListEntry]:
+    """Return an entry for every line that says something, in this file and in those that it includes."""
+    return list(_ListReader(path, read).entries(path, text))
 
 
-def quoted_entries(file: str, lines: Iterator[tuple[int, str]]) -> list[Entry]:
-    """The packages that a report lists among its other lines."""
-    found = (_entry(file, number, re.sub(r"^\[(?:pip3?|conda)\] +", "", line), False) for number, line in lines)
-    return [
-        one
-        for one in found
-        if one and one.name and (one.build or one.remark or one.origin or (one.version and one.requirement))
-    ]
-
-
-def _entries(path: Path, text: str, seen: set[str], read: Read) -> Iterator[Entry]:
-    from_conda = bool(_CONDA_HEADING.search(text))
-    # For an editable install without a repository, `pip freeze` gives the name in a comment.
-    editables = {text.count("\n", 0, found.end()) + 1: found[1] for found in _EDITABLE.finditer(text)}
-    for number, line in logical_lines(text):
-        if _HEADING.fullmatch(line):
+def quoted_entries(file: str, lines: Iterator[tuple[int, str]]) -> list[ListEntry]:
+    """Return the packages that a report lists among its other lines."""
+    entries = []
+    for number, line in lines:
+        without_tool = re.sub(r"^\[(?:pip3?|conda)\] +", "", line)  # As collect_env prints them.
+        entry = _entry(file, number, without_tool, from_conda=False)
+        if not entry or not entry.name:
             continue
-        if not (option := OPTION.fullmatch(line)):
+        # A word, or a word and a number, may be prose.
+        if entry.build or entry.remark or entry.origin or (entry.version and entry.requirement):
+            entries.append(entry)
+    return entries
+
+
+class _ListReader:
+    """Reads one list and follows its `-r` lines, each file once."""
+
+    def __init__(self, top: Path, read: ReadFile) -> None:
+        self._read = read
+        self._files_read = {os.path.realpath(top)}
+        self._budget = limits.ListBudget()
+
+    def entries(self, path: Path, text: str) -> Iterator[ListEntry]:
+        """Yield the entries of one file, with those of an included file in the place of its `-r` line."""
+        self._budget.count_file(path, text)
+        lines = counted_lines(path, text, self._budget)
+        from_conda = bool(_CONDA_HEADING.search(text))
+        editables = _editable_names(text)
+        for number, line in lines:
+            if _HEADING.fullmatch(line):
+                continue
+            if option := OPTION.fullmatch(line):
+                yield from self._option_entries(path, number, option[1], option[2], editables.get(number, ""))
+                continue
             line, options = without_options(line)
-            yield _entry(path.name, number, line, from_conda) or Entry(path.name, number, remark=_UNREADABLE)
+            entry = _entry(path.name, number, line, from_conda)
+            yield entry or ListEntry(path.name, number, remark="not a package, so skipped")
             if options:
-                yield Entry(path.name, 0, remark="hashes and build options are not used; the index's hashes are")
-        elif option[1] in ("-r", "--requirement"):
-            yield from _included(path, number, option[2].strip("\"'"), seen, read)
-        elif option[1] in ("-e", "--editable"):
-            yield _from_address(path.name, number, editables.get(number, ""), option[2])
-        elif option[1] in ("-c", "--constraint"):
-            yield Entry(path.name, number, remark="constraints are not read; give a file with exact versions")
+                yield ListEntry(path.name, 0, remark="hashes and build options are not used; the index's hashes are")
+
+    def _option_entries(self, path: Path, number: int, option: str, value: str, editable: str) -> Iterator[ListEntry]:
+        where = f"{path}, line {number}"
+        limits.refuse_above(len(value), limits.LONGEST_REQUIREMENT, where, "characters")
+        if option in ("-r", "--requirement"):
+            yield from self._included_entries(path, value.strip("\"'"), where)
+        elif option in ("-e", "--editable"):
+            yield _from_address(path.name, number, editable, value)
+        elif option in ("-c", "--constraint"):
+            yield ListEntry(path.name, number, remark="constraints are not read; give a file with exact versions")
+        elif option in INDEX_OPTIONS:
+            provider = provider_of_option(option, value.strip("\"'"), path.parent, path.name)
+            remark = "an installer's option; only the command line and your settings choose an index"
+            yield ListEntry(path.name, number, remark=remark, provider=provider, option=option)
         else:
-            yield Entry(path.name, number, remark="an installer's option, so skipped; --index chooses an index")
+            yield ListEntry(path.name, number, remark="an installer's option, so skipped")
+
+    def _included_entries(self, path: Path, name: str, where: str) -> Iterator[ListEntry]:
+        if "://" in name or not name:
+            raise InputError(f"{where}: -r needs the name of a local file.")
+        included = path.parent / name
+        real_path = os.path.realpath(included)
+        if real_path not in self._files_read:
+            self._files_read.add(real_path)
+            yield from self.entries(included, self._read(included))
 
 
-def _included(path: Path, number: int, name: str, seen: set[str], read: Read) -> Iterator[Entry]:
-    if "://" in name or not name:
-        raise InputError(f"{path}, line {number}: -r needs the name of a local file.")
-    included = path.parent / name
-    if (key := os.path.realpath(included)) not in seen:
-        seen.add(key)
-        if len(seen) > MOST_FILES:
-            raise InputError(f"{included} is past the limit of {MOST_FILES} requirements files.")
-        yield from _entries(included, read(included), seen, read)
+def _editable_names(text: str) -> dict[int, str]:
+    """Return, by the number of an `-e` line, the package that the comments above it name."""
+    names: dict[int, str] = {}
+    if "# Editable " not in text:
+        return names
+    name = ""
+    for number, line in enumerate(text.split("\n"), 1):
+        if comment := _EDITABLE_COMMENT.fullmatch(line):
+            name = comment[1]
+        elif not line.startswith("#"):
+            if name and line.startswith("-e "):
+                names[number] = name
+            name = ""
+    return names
 
 
-def _entry(file: str, number: int, line: str, from_conda: bool) -> Entry | None:
+def _entry(file: str, number: int, line: str, from_conda: bool) -> ListEntry | None:
+    """Read a line as a requirement, an address or a row of a table. Returns None if it is none of these."""
     line = without_options(line)[0].rstrip(",")
-    if len(line) > LONGEST:
+    if len(line) > limits.LONGEST_REQUIREMENT:
         return None
-    with suppress(InvalidRequirement, RecursionError):
-        if not line.endswith((".whl", ".tar.gz")) or "@" in line:
+    # A wheel's file name would pass for a package's name.
+    if not line.endswith(_ARCHIVES) or "@" in line:
+        with suppress(InvalidRequirement, RecursionError):
             return _from_requirement(file, number, Requirement(line))
-    if (found := _ADDRESS.fullmatch(line)) or line.endswith((".whl", ".tar.gz")):
-        return _from_address(file, number, (found and found["name"]) or "", found["url"] if found else line)
-    if not (found := _COLUMNS.fullmatch(line)):
-        return None
-    name, build = canonicalize_name(found["name"]), found["build"] or ""
-    if found["folder"]:
+    if address := _ADDRESS.fullmatch(line):
+        return _from_address(file, number, address["name"] or "", address["url"])
+    if line.endswith(_ARCHIVES):
+        return _from_address(file, number, "", line)
+    if row := _COLUMNS.fullmatch(line):
+        return _from_row(file, number, row, from_conda)
+    return None
+
+
+def _from_row(file: str, number: int, row: re.Match[str], from_conda: bool) -> ListEntry | None:
+    name = canonicalize_name(row["name"])
+    build = row["build"] or ""
+    if row["folder"]:
         return _from_address(file, number, name, "")
     if build and not from_conda and not re.search(r"\d|<pip>", build):
-        return None
-    return Entry(file, number, name, found["version"], build)
+        return None  # Prose, such as "torch 2.4 crashes".
+    channel = Provider(ProviderKind.CHANNEL, file, row["channel"], name) if row["channel"] else None
+    return ListEntry(file, number, name, row["version"], build, provider=channel)
 
 
-def _from_requirement(file: str, number: int, requirement: Requirement) -> Entry:
-    name = requirement.name = canonicalize_name(requirement.name)
+def _from_requirement(file: str, number: int, requirement: Requirement) -> ListEntry:
+    requirement.name = canonicalize_name(requirement.name)
     if url := requirement.url:
         requirement.url = None
-        return _from_address(file, number, name, url, requirement)
-    exact = [one.version for one in requirement.specifier if one.operator in ("==", "===") and "*" not in one.version]
-    return Entry(file, number, name, exact[0] if len(exact) == 1 else "", requirement=requirement)
+        return _from_address(file, number, requirement.name, url, requirement)
+    pins = [bound.version for bound in requirement.specifier if bound.operator in ("==", "===")]
+    exact = [version for version in pins if "*" not in version]
+    return ListEntry(file, number, requirement.name, exact[0] if len(exact) == 1 else "", requirement=requirement)
 
 
-def _from_address(file: str, number: int, name: str, url: str, requirement: Requirement | None = None) -> Entry:
-    egg = re.search(r"[#&]egg=(\w[\w.-]*)", url)
-    name = canonicalize_name(name or (egg[1] if egg else ""))
-    filename = unquote(re.split(r"[/\\]", re.split(r"[#?]", url)[0])[-1])
-    with suppress(ValueError):
-        named, version, *_ = (parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename)(filename)
-        if name in ("", named):
-            remark = "the version is taken from the file's name, and the package from the index"
-            return Entry(file, number, named, str(version), requirement=requirement, remark=remark)
+def _from_address(file: str, number: int, name: str, url: str, requirement: Requirement | None = None) -> ListEntry:
+    """Read a package that was installed from a file, a repository or a folder."""
+    if not name and (egg := re.search(r"[#&]egg=(\w[\w.-]*)", url)):
+        name = egg[1]
+    name = canonicalize_name(name)
+    release = _release_in_file_name(url)
+    if release and name in ("", release[0]):
+        name, version = release
+        hashes = frozenset(re.findall(r"[#&]sha256=(\w+)", url))
+        provider = None if _CONDA_BUILD.match(url) else Provider(ProviderKind.FILE, file, url, name, hashes)
+        remark = "the version is taken from the file's name, and the package from the index"
+        return ListEntry(file, number, name, version, requirement=requirement, remark=remark, provider=provider)
     if name and is_buildable(url):
-        return Entry(file, number, name, requirement=requirement, origin=url)
+        return ListEntry(file, number, name, requirement=requirement, origin=url)
     if requirement and _CONDA_BUILD.match(url):
         remark = (
             "built by conda, and the line has no version, so one is chosen that may not be yours "
             "(`pip list --format=freeze` prints them all)"
         )
-        return Entry(file, number, name, requirement=requirement, remark=remark)
-    return Entry(file, number, name, remark=NOT_INSTALLED)
+        return ListEntry(file, number, name, requirement=requirement, remark=remark)
+    return ListEntry(file, number, name, remark=_NOT_INSTALLED)
+
+
+def _release_in_file_name(url: str) -> tuple[str, str] | None:
+    """Return the package and the version, if the address ends in the standard name of a wheel or a source archive."""
+    path = re.split(r"[#?]", url)[0]
+    filename = unquote(re.split(r"[/\\]", path)[-1])
+    parse = parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename
+    try:
+        name, version, *_ = parse(filename)
+    except ValueError:
+        return None
+    return name, str(version)

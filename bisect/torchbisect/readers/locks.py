@@ -4,169 +4,341 @@ import json
 import re
 import subprocess
 import tempfile
+import textwrap
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
+import msgspec
 import yaml
-from packaging.markers import InvalidMarker, Marker
-from packaging.pylock import Pylock, PylockValidationError
+from msgspec import Struct, field
+from packaging.markers import InvalidMarker, Marker, UndefinedComparison, UndefinedEnvironmentName
+from packaging.pylock import Package, Pylock, PylockValidationError
+from packaging.specifiers import InvalidSpecifier
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion
 from uv import find_uv_bin
 
 from torchbisect.model.errors import InputError
 from torchbisect.model.scenario import allows_python
 from torchbisect.model.target import PYTHONS, markers
-from torchbisect.readers.toml import refuse_deep_keys
+from torchbisect.readers import limits
+from torchbisect.readers.documents import load_toml, load_yaml
+from torchbisect.readers.providers import Provider, ProviderKind, is_usual_channel, located
 
 LOCK_FILES = ("uv.lock", "poetry.lock", "pylock.toml")
-_USUAL_CHANNELS = ("conda-forge", "nodefaults")
+
+_A_FOLDER = "file:///"
+"""Stands for the address of a package that comes from a folder, which is not installed."""
+_LONGEST_REASON = 250
+"""A parser's error may quote a line of any length."""
+_UNREADABLE = (
+    yaml.YAMLError,
+    tomllib.TOMLDecodeError,
+    PylockValidationError,
+    InvalidMarker,
+    InvalidSpecifier,
+    InvalidVersion,
+    UndefinedComparison,
+    UndefinedEnvironmentName,
+)
+_CONDA_PIN = re.compile(r"(?P<name>[\w.-]+) *(?:==?| ) *(?P<version>\d[\w.+!]*)(?:[ =](?P<build>[^ ]+))?")
+"""`numpy=1.26`, `numpy 1.26.4 py311_0` or `numpy==1.26.4=py311_0`."""
 
 
-class Listed(NamedTuple):
-    wheels: list[str]
+class LockContents(Struct, frozen=True):
+    """What a lock file or an `environment.yml` installs on Linux."""
+
+    wheels: Sequence[str]
     """Requirements, with their markers."""
-    conda: list[str] | None = None
+    conda: Sequence[str] = ()
     python: str | None = None
-    remarks: tuple[str, ...] = ()
+    remarks: Sequence[str] = ()
+    """What the user should know of the parts that are not used."""
+    providers: Sequence[Provider] = ()
 
 
-def read_lock(name: str, text: str, python: str | None) -> Listed | None:
-    """None if the text is none of these files. They are told by their content, since people rename copies."""
+def read_lock(path: Path, text: str, python: str | None) -> LockContents | None:
+    """Read a uv, Poetry or pylock lock, or an `environment.yml`. Returns None if the text is none of these.
+
+    They are told by their content, since people rename copies.
+    """
     try:
-        if re.search(r"^dependencies *:", text, re.MULTILINE) and name.endswith((".yml", ".yaml")):
-            return _environment(yaml.safe_load(text))
+        if path.name.endswith((".yml", ".yaml")) and re.search(r"^dependencies *:", text, re.MULTILINE):
+            return _read_environment(path, text)
         if not re.search(r"^\[\[packages?]]|^lock-version *=", text, re.MULTILINE):
             return None
-        refuse_deep_keys(text, name)
-        document = tomllib.loads(text)
+        limits.refuse_above(len(re.findall(r"\[\[packages?]]", text)), limits.MOST_PACKAGES, path.name, "packages")
+        document = load_toml(text, path.name)
         if "lock-version" in document:
-            return _pylock(document, python)
-        if "content-hash" in document.get("metadata", {}):
-            return _poetry(document, python)
-        return _uv(name, text, document, python)
-    except (yaml.YAMLError, ValueError, PylockValidationError, InvalidMarker) as error:
-        raise InputError(f"{name} cannot be read: {' '.join(str(error).split())}") from None
-    except (KeyError, TypeError, AttributeError):
-        raise InputError(f"{name} is not laid out as the tool that writes such files does it.") from None
+            return _read_pylock(path, Pylock.from_dict(document), python)
+        if isinstance(document.get("metadata"), dict) and "content-hash" in document["metadata"]:
+            return _read_poetry(path, msgspec.convert(document, _PoetryLock), python)
+        return _read_uv(path, text, msgspec.convert(document, _UvLock), python)
+    except _UNREADABLE as error:
+        reason = textwrap.shorten(str(error), _LONGEST_REASON)
+        raise InputError(f"{path.name} cannot be read: {reason}") from None
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path.name} is not laid out as the tool that writes such files does it: {error}.") from None
+    except RecursionError:  # Older releases of `packaging` set no limit of their own.
+        raise InputError(f"{path.name} has a marker that is nested too deeply.") from None
 
 
-def _python(required: object, typed: str | None) -> str | None:
-    """Poetry writes `^3.9` and `*`, of which the lower bound will do."""
-    required = re.sub(r"[~^](?=\d)", ">=", str(required or "").partition("||")[0]).strip().lstrip("*")
-    return typed or next((python for python in PYTHONS if allows_python(required, python)), None)
+def _choose_python(required: str, typed: str | None) -> str | None:
+    """Return the Python that the user typed, else the most preferred one that the lock allows."""
+    if typed:
+        return typed
+    # Poetry writes `^3.9`, `*` and `>=3.9 || …`, of which the first lower bound will do.
+    specifier = re.sub(r"[~^](?=\d)", ">=", required.partition("||")[0]).strip().lstrip("*")
+    return next((python for python in PYTHONS if allows_python(specifier, python)), None)
 
 
-def _uv(name: str, text: str, document: dict[str, Any], python: str | None) -> Listed:
-    export = ["export", "--frozen", "--no-hashes", "--no-emit-workspace", "--no-header", "--no-annotate"]
+def _left_out_remarks(names: Sequence[str]) -> list[str]:
+    if not names:
+        return []
+    return [f"left out, being for another system, another Python or an extra: {', '.join(names)}"]
+
+
+def _index_provider(path: Path, address: str, package: str) -> Provider:
+    return Provider(ProviderKind.INDEX, path.name, located(address, path.parent), canonicalize_name(package))
+
+
+class _UvPackage(Struct, rename="kebab"):
+    name: str
+    source: dict[str, str]
+    optional_dependencies: dict[str, Any] = {}
+
+
+class _UvLock(Struct, rename="kebab"):
+    package: list[_UvPackage]
+    requires_python: str = ""
+
+
+def _read_uv(path: Path, text: str, lock: _UvLock, python: str | None) -> LockContents:
+    remarks = []
+    providers = []
+    extras: set[str] = set()
+    for package in lock.package:
+        if "editable" in package.source:
+            remarks.append(f"{package.name} is the project itself, which only `--with .` installs")
+        if "registry" in package.source:
+            providers.append(_index_provider(path, package.source["registry"], package.name))
+        else:
+            extras.update(package.optional_dependencies)
+    if extras:
+        remarks.append(f"the packages of the extras ({', '.join(sorted(extras))}) are left out, as by `uv sync`")
+    python = _choose_python(lock.requires_python, python)
+    return LockContents(_uv_export(path, text, lock), python=python, remarks=remarks, providers=providers)
+
+
+def _uv_export(path: Path, text: str, lock: _UvLock) -> list[str]:
+    """Have uv itself turn its lock into requirements."""
+    command = [find_uv_bin(), "export", "--frozen", "--no-hashes", "--no-emit-workspace", "--no-header"]
+    command += ["--no-annotate", "--offline", "--no-config", "--no-cache", "--color=never"]
     with tempfile.TemporaryDirectory(prefix="bisect-") as folder:
         Path(folder, "uv.lock").write_text(text, encoding="utf-8")
-        Path(folder, "pyproject.toml").write_text(_project(document), encoding="utf-8")
-        command = [find_uv_bin(), *export, "--offline", "--no-config", "--no-cache", "--color=never"]
-        done = subprocess.run(command, cwd=folder, env={}, capture_output=True, encoding="utf-8", errors="replace")
-    if done.returncode:
-        raise InputError(f"{name} cannot be read: {' '.join(done.stderr.rpartition('error:')[2].split())}")
-    remarks = [
-        f"{one['name']} is the project itself, which only `--with .` installs"
-        for one in document["package"]
-        if "editable" in one["source"]
-    ]
-    extras = sorted({extra for one in document["package"] if "registry" not in one["source"] for extra in _extras(one)})
-    remarks += [f"the packages of the extras ({', '.join(extras)}) are left out, as by `uv sync`"] * bool(extras)
-    return Listed(done.stdout.splitlines(), None, _python(document.get("requires-python"), python), tuple(remarks))
+        Path(folder, "pyproject.toml").write_text(_least_pyproject(lock), encoding="utf-8")
+        export = subprocess.run(command, cwd=folder, env={}, capture_output=True, encoding="utf-8", errors="replace")
+    if export.returncode:
+        reason = " ".join(export.stderr.rpartition("error:")[2].split())
+        raise InputError(f"{path.name} cannot be read: {reason}")
+    return export.stdout.splitlines()
 
 
-def _project(lock: dict[str, Any]) -> str:
-    """All that uv needs of a pyproject.toml. Without one, it reads only the newest revision of its lock."""
-    root = next((one for one in lock["package"] if "." in one["source"].values()), None)
-    return f'[project]\nname = {json.dumps(root["name"])}\nversion = "0"\n' if root else "[tool.uv.workspace]\n"
+def _least_pyproject(lock: _UvLock) -> str:
+    """Return all that uv needs of a pyproject.toml. Without one, it reads only the newest revision of its lock."""
+    for package in lock.package:
+        if "." in package.source.values():
+            return f'[project]\nname = {json.dumps(package.name)}\nversion = "0"\n'
+    return "[tool.uv.workspace]\n"
 
 
-def _extras(package: dict[str, Any]) -> list[str]:
-    return list(package.get("optional-dependencies", ()))
+def _read_pylock(path: Path, lock: Pylock, python: str | None) -> LockContents:
+    python = _choose_python(str(lock.requires_python or ""), python)
+    target: dict[str, Any] = {
+        **markers(python or PYTHONS[0]),
+        "extras": frozenset(),
+        "dependency_groups": frozenset(lock.default_groups or ()),
+    }
+    lines = []
+    left_out = []
+    providers = []
+    for package in lock.packages:
+        if package.marker and not package.marker.evaluate(target, context="lock_file"):
+            left_out.append(package.name)
+            continue
+        lines.append(_pylock_line(package))
+        if provider := _pylock_provider(path, package):
+            providers.append(provider)
+    return LockContents(lines, python=python, remarks=_left_out_remarks(left_out), providers=providers)
 
 
-def _pylock(document: dict[str, Any], python: str | None) -> Listed:
-    lock = Pylock.from_dict(document)
-    python, lines, left_out = _python(lock.requires_python, python), [], []
-    chosen = {"extras": frozenset[str](), "dependency_groups": frozenset(lock.default_groups or ())}
-    for one in lock.packages:
-        if one.marker and not one.marker.evaluate({**markers(python or PYTHONS[0]), **chosen}, context="lock_file"):
-            left_out.append(one.name)
-        elif one.vcs and one.vcs.url:
-            inside = f"#subdirectory={one.vcs.subdirectory}" * bool(one.vcs.subdirectory)
-            lines.append(f"{one.name} @ {one.vcs.type}+{one.vcs.url}@{one.vcs.commit_id}{inside}")
-        elif one.archive and one.archive.url:
-            lines.append(f"{one.name} @ {one.archive.url}")
-        else:
-            lines.append(
-                f"{one.name}=={one.version}" if one.version and not one.directory else f"{one.name} @ file:///"
-            )
-    return Listed(lines, None, python, _left_out(left_out))
+def _pylock_line(package: Package) -> str:
+    if package.vcs and package.vcs.url:
+        address = f"{package.vcs.type}+{package.vcs.url}@{package.vcs.commit_id}"
+        return _repository_line(package.name, address, package.vcs.subdirectory)
+    if package.archive and package.archive.url:
+        return f"{package.name} @ {package.archive.url}"
+    if package.version and not package.directory:
+        return f"{package.name}=={package.version}"
+    return f"{package.name} @ {_A_FOLDER}"
 
 
-def _poetry(document: dict[str, Any], python: str | None) -> Listed:
-    python = _python(document["metadata"].get("python-versions"), python)
+def _pylock_provider(path: Path, package: Package) -> Provider | None:
+    """Return the package's index. `pip lock` names none, and then only the files say where it came from."""
+    if package.index:
+        return _index_provider(path, package.index, package.name)
+    files = [file for file in (*(package.wheels or ()), package.sdist, package.archive) if file]
+    if not files:
+        return None
+    hashes = frozenset(file.hashes["sha256"] for file in files if "sha256" in file.hashes)
+    return Provider(ProviderKind.FILE, path.name, files[0].url or "", package.name, hashes)
+
+
+def _repository_line(name: str, address: str, subdirectory: str | None) -> str:
+    if subdirectory:
+        return f"{name} @ {address}#subdirectory={subdirectory}"
+    return f"{name} @ {address}"
+
+
+class _PoetrySource(Struct):
+    type: str = ""
+    url: str = ""
+    resolved_reference: str = ""
+    subdirectory: str | None = None
+
+
+class _PoetryDependency(Struct):
+    markers: str = ""
+
+
+class _PoetryPackage(Struct):
+    name: str
+    version: str
+    optional: bool = False
+    groups: list[str] | None = None
+    """None before Poetry 2."""
+    markers: str | dict[str, str] = ""
+    """One marker, or one for each group."""
+    dependencies: dict[str, str | _PoetryDependency | list[_PoetryDependency]] = {}
+    source: _PoetrySource = field(default_factory=_PoetrySource)
+
+
+class _PoetryMetadata(Struct, rename="kebab"):
+    python_versions: str = ""
+
+
+class _PoetryLock(Struct):
+    package: list[_PoetryPackage]
+    metadata: _PoetryMetadata
+
+
+def _read_poetry(path: Path, lock: _PoetryLock, python: str | None) -> LockContents:
+    python = _choose_python(lock.metadata.python_versions, python)
     target = markers(python or PYTHONS[0]) | {"extra": ""}
-
-    def holds(marker: str | dict[str, str] | None) -> bool:
-        return any(not one or Marker(one).evaluate(target) for one in _each(marker))
-
-    kept = [one for one in document["package"] if not one.get("optional") and holds(one.get("markers"))]
-    # Before Poetry 2, only the dependency on a package says that it is for Windows.
-    needs = [
-        (name, edge) for one in kept for name, edges in one.get("dependencies", {}).items() for edge in _all(edges)
-    ]
-    needed = {canonicalize_name(name) for name, edge in needs if isinstance(edge, str) or _wanted(edge, target)}
-    unneeded = {canonicalize_name(name) for name, _ in needs} - needed
-    kept = [one for one in kept if "groups" in one or canonicalize_name(one["name"]) not in unneeded]
-    left_out = [one["name"] for one in document["package"] if one not in kept]
-    return Listed(list(map(_poetry_line, kept)), None, python, _left_out(left_out))
-
-
-def _each(marker: str | dict[str, str] | None) -> list[str | None]:
-    return list(marker.values()) if isinstance(marker, dict) else [marker]
+    unneeded = _needed_only_elsewhere([package for package in lock.package if _applies(package, target)], target)
+    lines = []
+    left_out = []
+    providers = []
+    for package in lock.package:
+        # Before Poetry 2, only the dependency on a package says that it is for Windows.
+        for_elsewhere = package.groups is None and canonicalize_name(package.name) in unneeded
+        if for_elsewhere or not _applies(package, target):
+            left_out.append(package.name)
+            continue
+        lines.append(_poetry_line(package))
+        if package.source.type == "legacy":  # Poetry's word for any index but PyPI.
+            providers.append(_index_provider(path, package.source.url, package.name))
+    return LockContents(lines, python=python, remarks=_left_out_remarks(left_out), providers=providers)
 
 
-def _all(edges: Any) -> list[Any]:
-    return edges if isinstance(edges, list) else [edges]
+def _applies(package: _PoetryPackage, target: dict[str, str]) -> bool:
+    """Whether the package belongs to no extra, and one of its markers holds on the target."""
+    if package.optional:
+        return False
+    own_markers = package.markers.values() if isinstance(package.markers, dict) else [package.markers]
+    return any(not marker or Marker(marker).evaluate(target) for marker in own_markers)
 
 
-def _wanted(edge: dict[str, Any], target: dict[str, str]) -> bool:
-    """An extra's package is in the lock only if something asks for that extra."""
-    return "extra" in edge.get("markers", "extra") or Marker(edge["markers"]).evaluate(target)
+def _needed_only_elsewhere(packages: Sequence[_PoetryPackage], target: dict[str, str]) -> set[str]:
+    """Return the names that these packages depend on, but only on another system or Python than the target."""
+    named: set[str] = set()
+    needed: set[str] = set()
+    for package in packages:
+        for name, listed in package.dependencies.items():
+            named.add(canonicalize_name(name))
+            alternatives = listed if isinstance(listed, list) else [listed]
+            if any(_is_needed(dependency, target) for dependency in alternatives):
+                needed.add(canonicalize_name(name))
+    return named - needed
 
 
-def _poetry_line(package: dict[str, Any]) -> str:
-    name, source = package["name"], package.get("source", {})
-    if source.get("type") == "git":
-        inside = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
-        return f"{name} @ git+{source['url']}@{source['resolved_reference']}{inside}"
-    if source.get("type") in ("url", "directory", "file"):
-        return f"{name} @ {source['url'] if source['type'] == 'url' else 'file:///'}"
-    return f"{name}=={package['version']}"
+def _is_needed(dependency: str | _PoetryDependency, target: dict[str, str]) -> bool:
+    if isinstance(dependency, str) or not dependency.markers:
+        return True
+    # An extra's package is in the lock only if something asks for that extra.
+    return "extra" in dependency.markers or Marker(dependency.markers).evaluate(target)
 
 
-def _left_out(names: Sequence[str]) -> tuple[str, ...]:
-    return (f"left out, being for another system, another Python or an extra: {', '.join(names)}",) * bool(names)
+def _poetry_line(package: _PoetryPackage) -> str:
+    source = package.source
+    if source.type == "git":
+        return _repository_line(package.name, f"git+{source.url}@{source.resolved_reference}", source.subdirectory)
+    if source.type == "url":
+        return f"{package.name} @ {source.url}"
+    if source.type in ("directory", "file"):
+        return f"{package.name} @ {_A_FOLDER}"
+    return f"{package.name}=={package.version}"
 
 
-def _environment(document: dict[str, Any]) -> Listed:
-    listed = document["dependencies"] or []
-    wheels = [str(line) for one in listed if isinstance(one, dict) for line in one["pip"] or ()]
-    conda = [str(one) for one in listed if not isinstance(one, dict)]
-    named = [*(document.get("channels") or ()), *(one.partition("::")[0] for one in conda if "::" in one)]
-    remarks = ["only --channel chooses a channel, so the file's are not used"] * bool({*named} - {*_USUAL_CHANNELS})
-    if variables := document.get("variables"):
-        remarks.append(f"only -e sets a variable, so these are not set: {', '.join(variables)}")
-    return Listed(wheels, list(_conda_lines(conda)), None, tuple(remarks))
+_Nothing = Literal["", "~", "null"]
+"""YAML's spellings of a key that has no value."""
 
 
-def _conda_lines(specs: list[str]) -> Iterator[str]:
-    """conda's `=1.2` and `1.2.*` are what a pin of `1.2` means here."""
-    for spec in specs:
-        spec = re.sub(r"(?<=\d)\.?\*(?=$|[ =])", "", spec.rpartition("::")[2].strip())
-        found = re.fullmatch(r"([\w.-]+) *(?:==?| ) *(\d[\w.+!]*)(?:[ =]([^ ]+))?", spec)
-        build = f"={found[3]}" if found and found[3] and "*" not in found[3] else ""
-        yield f"{found[1]}{'=' if build else '=='}{found[2]}{build}" if found else re.sub(r"=\*=.*", "", spec)
+class _PipSection(Struct):
+    pip: list[str] | _Nothing
+
+
+class _CondaEnvironment(Struct):
+    dependencies: list[str | _PipSection] | _Nothing
+    channels: list[str] | _Nothing = ""
+    variables: dict[str, Any] | _Nothing = ""
+
+
+def _read_environment(path: Path, text: str) -> LockContents:
+    environment = msgspec.convert(load_yaml(text, path.name), _CondaEnvironment)
+    providers = [Provider(ProviderKind.CHANNEL, path.name, channel) for channel in _listed(environment.channels)]
+    wheels = []
+    conda = []
+    for dependency in _listed(environment.dependencies):
+        if isinstance(dependency, _PipSection):
+            wheels += _listed(dependency.pip)
+            continue
+        limits.refuse_above(len(dependency), limits.LONGEST_REQUIREMENT, f"A dependency in {path.name}", "characters")
+        channel, _, spec = dependency.rpartition("::")
+        conda.append(_conda_line(spec.strip()))
+        if channel:
+            providers.append(Provider(ProviderKind.CHANNEL, path.name, channel))
+    remarks = []
+    stood_in_for = {provider.address for provider in providers if is_usual_channel(provider.address)}
+    if stood_in_for - {"conda-forge", "nodefaults"}:
+        remarks.append("only --channel chooses a channel, so the file's are not used")
+    if isinstance(environment.variables, dict) and environment.variables:
+        remarks.append(f"only -e sets a variable, so these are not set: {', '.join(environment.variables)}")
+    return LockContents(wheels, conda, remarks=remarks, providers=providers)
+
+
+def _listed(value: list[Any] | _Nothing) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _conda_line(spec: str) -> str:
+    """Rewrite a conda spec as a line of a list. conda's `=1.2` and `1.2.*` are what a pin of `1.2` means here."""
+    spec = re.sub(r"(?<=\d)\.?\*(?=$|[ =])", "", spec)
+    pin = _CONDA_PIN.fullmatch(spec)
+    if not pin:
+        return re.sub(r"=\*=.*", "", spec)  # `blas=*=mkl` names no version.
+    if pin["build"] and "*" not in pin["build"]:
+        return f"{pin['name']}={pin['version']}={pin['build']}"
+    return f"{pin['name']}=={pin['version']}"

@@ -10,12 +10,12 @@ from torchbisect.model.combination import ABSENT
 from torchbisect.model.errors import InputError
 from torchbisect.model.options import SearchOptions
 from torchbisect.pytorch.switches import switch
-from torchbisect.readers.matrix_keys import Entry
+from torchbisect.readers import limits
+from torchbisect.readers.matrix_keys import TomlValue
 from torchbisect.readers.ranges import read_sources
 from torchbisect.readers.requirements import read_packages
 from torchbisect.readers.text import read_text
 
-FILE_LIMIT = 2**18
 MAX_CELLS = 100_000
 MAX_REPEATS = 1000
 MAX_TIMEOUT = 7 * 24 * 3600
@@ -40,9 +40,12 @@ _HINTS = {flag.lstrip("-"): f"Only the command line sets that: {flag}." for _, f
 _HINTS |= dict.fromkeys(("axes", "matrix"), 'Keys stand at the top of the file, with no heading: torch = "2.4..".')
 _HINTS |= dict.fromkeys(("packages", "dependencies", "numpy"), 'Packages go in `with`: with = ["numpy==1.26..2.1"].')
 _HINTS |= dict.fromkeys(("script", "command"), "Put it in a table under scenarios: scenarios = [{ command = … }].")
+"""Advice for the wrong keys that people are likely to write."""
 
 
 class Axis(Struct, frozen=True):
+    """One dimension of a matrix, with its range as the file writes it."""
+
     name: str
     range: str
     minors: bool = False
@@ -60,6 +63,8 @@ class Listed(Struct, frozen=True):
 
 
 class Matrix(Struct, frozen=True):
+    """What a matrix file asks for: each scenario, in each combination of the axes, with each set of switches."""
+
     title: str = ""
     scenarios: tuple[Listed, ...] = ()
     axes: tuple[Axis, ...] = ()
@@ -77,43 +82,49 @@ class Matrix(Struct, frozen=True):
 
 
 def read_matrix(path: str | os.PathLike[str]) -> Matrix:
-    """Scripts and requirements are found from the file's folder; commands and a checkout, from the working one."""
+    """Read and check a matrix file.
+
+    Scripts and requirements are found from the file's folder; commands and a checkout, from the working one.
+    """
     if str(path).endswith(".py"):
         raise InputError(f'{path} is a script. List it in a TOML file, as scenarios = ["{Path(path).name}"].')
-    top = Entry.parse(str(path), read_text(path, FILE_LIMIT)).table(_KEYS, _HINTS)
+    top = TomlValue.parse(str(path), read_text(path, limits.SETTINGS_BYTES)).table(_KEYS, _HINTS)
     folder = Path(path).parent
 
-    def members(key: str) -> list[Entry]:
-        return top[key].each() if key in top else []
+    def members(key: str) -> list[TomlValue]:
+        return top[key].members() if key in top else []
 
-    packages = tuple(entry.text() for entry in members("with"))
+    packages = tuple(member.text() for member in members("with"))
     try:
-        known = (*AXES, *dict(read_packages(packages, ()).axes))
+        axis_names = (*AXES, *dict(read_packages(packages, ()).axes))
     except InputError as error:
         raise top["with"].error(str(error)) from None
     return Matrix(
         title=top["title"].text() if "title" in top else "",
-        scenarios=tuple(listed for entry in members("scenarios") for listed in _scenarios(entry, folder)),
-        axes=tuple(_axis(top[name]) for name in AXES if name in top),
-        include=tuple(_block(entry, known) for entry in members("include")),
-        exclude=tuple(_block(entry, known) for entry in members("exclude")),
+        scenarios=tuple(listed for member in members("scenarios") for listed in _read_scenarios(member, folder)),
+        axes=tuple(_read_axis(top[name]) for name in AXES if name in top),
+        include=tuple(_read_block(member, axis_names) for member in members("include")),
+        exclude=tuple(_read_block(member, axis_names) for member in members("exclude")),
         packages=packages,
-        requirements=tuple(str(folder / entry.text()) for entry in members("requirements")),
-        switches=tuple(dict.fromkeys(map(_switches, members("switches")))) or ((),),
+        requirements=tuple(str(folder / member.text()) for member in members("requirements")),
+        switches=_read_switch_columns(members("switches")),
         repeats=int(top["repeats"].number(MAX_REPEATS, whole=True)) if "repeats" in top else 1,
         timeout=top["timeout"].number(MAX_TIMEOUT) if "timeout" in top else None,
         fork=top["fork"].flag() if "fork" in top else True,
-        timed="timed" in top and top["timed"].flag(),
+        timed=top["timed"].flag() if "timed" in top else False,
     )
 
 
-def _axis(entry: Entry) -> Axis:
-    values, minors = entry, False
+def _read_axis(entry: TomlValue) -> Axis:
+    """Read a range, a list of releases, or a table such as `{ range = "all", each = "minor" }`."""
+    values = entry
+    minors = False
     if isinstance(entry.value, dict):
         parts = entry.table(("range", "each"))
         if "range" not in parts:
             raise entry.error(f'{entry.key} needs a range, as in {{ range = "all", each = "minor" }}.')
-        values, minors = parts["range"], "each" in parts
+        values = parts["range"]
+        minors = "each" in parts
         if minors and parts["each"].value != "minor":
             raise parts["each"].error('each takes only "minor".')
     text = ",".join(values.texts())
@@ -127,52 +138,68 @@ def _axis(entry: Entry) -> Axis:
     return Axis(entry.key, text, minors)
 
 
-def _block(entry: Entry, known: tuple[str, ...]) -> tuple[Axis, ...]:
-    if not (axes := entry.table(known)):
+def _read_block(entry: TomlValue, axis_names: tuple[str, ...]) -> tuple[Axis, ...]:
+    """Read one table of `include` or `exclude`."""
+    axes = entry.table(axis_names)
+    if not axes:
         raise entry.error(f"{entry.key} holds an empty table, which would mean every combination.")
-    return tuple(map(_axis, axes.values()))
+    return tuple(map(_read_axis, axes.values()))
 
 
-def _switches(entry: Entry) -> tuple[str, ...]:
-    """One column: `none`, a switch, or a list of switches that are set together."""
-    names = [name for name in entry.texts() if name != ABSENT]
-    try:
-        return tuple(sorted({switch(name).name for name in names}))
-    except InputError as error:
-        raise entry.error(str(error)) from None
+def _read_switch_columns(entries: list[TomlValue]) -> tuple[tuple[str, ...], ...]:
+    """Read the distinct columns: each is `none`, a switch, or a list of switches that are set together."""
+    if not entries:
+        return ((),)
+    columns = []
+    for entry in entries:
+        names = [name for name in entry.texts() if name != ABSENT]
+        try:
+            columns.append(tuple(sorted({switch(name).name for name in names})))
+        except InputError as error:
+            raise entry.error(str(error)) from None
+    return tuple(dict.fromkeys(columns))
 
 
-def _scenarios(entry: Entry, folder: Path) -> list[Listed]:
+def _read_scenarios(entry: TomlValue, folder: Path) -> list[Listed]:
+    """Read one member of `scenarios`: a name, a path or a pattern, or a table with a script or a command."""
     if not isinstance(entry.value, dict):
-        return [Listed(target) for target in _scripts(entry, folder)]
-    astray = dict.fromkeys(_KEYS, "Move it above the first [[scenarios]] heading, which takes every key below it.")
-    keys = entry.table(_SCENARIO_KEYS, astray)
+        return [Listed(target) for target in _find_scripts(entry, folder)]
+    hints = dict.fromkeys(_KEYS, "Move it above the first [[scenarios]] heading, which takes every key below it.")
+    keys = entry.table(_SCENARIO_KEYS, hints)
     if ("script" in keys) == ("command" in keys):
-        raise next(iter(keys.values()), entry).error("a scenario has either a script or a command.")
-    arguments = tuple(word for key in ("command", "arguments") if key in keys for word in _words(keys[key]))
+        # The table's first key is nearer to the fault than the word `scenarios`.
+        nearest = [*keys.values(), entry][0]
+        raise nearest.error("a scenario has either a script or a command.")
+    arguments: tuple[str, ...] = ()
+    for key in ("command", "arguments"):
+        if key in keys:
+            arguments += _read_words(keys[key])
     name = keys["name"].text() if "name" in keys else None
     timeout = keys["timeout"].number(MAX_TIMEOUT) if "timeout" in keys else None
-    targets = _scripts(keys["script"], folder) if "script" in keys else [None]
-    return [Listed(target, arguments, name, timeout) for target in targets]
+    if "command" in keys:
+        return [Listed(None, arguments, name, timeout)]
+    return [Listed(target, arguments, name, timeout) for target in _find_scripts(keys["script"], folder)]
 
 
-def _scripts(entry: Entry, folder: Path) -> list[str]:
+def _find_scripts(entry: TomlValue, folder: Path) -> list[str]:
+    """Return the files that a path or a pattern names. A bare word that is no file is a shipped scenario's name."""
     text = entry.text()
     if os.path.isfile(folder / text):
         return [str(folder / text)]
     if not set(text) & set("./*"):
         return [text]
-    anchor = Path(text).anchor
+    anchor = Path(text).anchor  # `glob` takes no absolute pattern.
     try:
-        found = sorted(path for path in (folder / anchor).glob(text.removeprefix(anchor)) if path.is_file())
-    except (ValueError, IndexError, OSError, RecursionError):
-        found = []
-    if not found:
+        paths = sorted(path for path in (folder / anchor).glob(text.removeprefix(anchor)) if path.is_file())
+    except (ValueError, IndexError, OSError, RecursionError):  # How `glob` refuses patterns, in one Python or another.
+        paths = []
+    if not paths:
         raise entry.error(f"no file fits {text}, looking from the folder of {Path(entry.file).name}.")
-    return list(map(str, found))
+    return list(map(str, paths))
 
 
-def _words(entry: Entry) -> tuple[str, ...]:
+def _read_words(entry: TomlValue) -> tuple[str, ...]:
+    """Read a command or its arguments: a list of words, or one text that is split as a shell would split it."""
     if not isinstance(entry.value, str):
         return entry.texts()
     try:

@@ -8,112 +8,140 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchbisect.model.errors import InputError, hint
-from torchbisect.readers.toml import refuse_deep_keys
+from torchbisect.readers.documents import load_toml
 
 _MARK = "bisect-mark"
-_MOST_PARSED = 2**20
+_MOST_PARSED = 2**19
 """How many characters may be parsed again to find a key's line."""
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_UNQUOTED_RELEASE = re.compile(r"[=\[,]\s*(\d+\.\d+\.|all)")
+"""`torch = 2.4.1` or `torch = all`."""
 
 
 @dataclass(frozen=True)
-class Entry:
-    """Numbers with a point are text, because Python 3.10 is not 3.1."""
+class TomlValue:
+    """One value of a TOML file, with its place there. Each way to read it refuses another type, naming the line.
+
+    Numbers with a point are kept as text, because Python 3.10 is not 3.1.
+    """
 
     file: str
     document: str
     value: Any
     path: tuple[str | int, ...] = ()
+    """The keys and list indexes that lead to it from the top."""
 
     @classmethod
-    def parse(cls, file: str, document: str) -> "Entry":
-        refuse_deep_keys(document, file)
+    def parse(cls, file: str, document: str) -> "TomlValue":
+        """Return the document's top table."""
         try:
-            return cls(file, document, tomllib.loads(document, parse_float=str))
+            return cls(file, document, load_toml(document, file, parse_float=str))
         except tomllib.TOMLDecodeError as error:
-            raise InputError(f"{file} is not valid TOML: {error}.{_advice(document, str(error))}") from None
-        except (RecursionError, ValueError):
-            raise InputError(f"{file} is nested too deeply, or holds too long a number.") from None
+            message = f"{file} is not valid TOML: {error}. {_syntax_advice(document, str(error))}"
+            raise InputError(message.rstrip()) from None
 
     @property
     def key(self) -> str:
-        return next((step for step in reversed(self.path) if isinstance(step, str)), "")
+        """The key that holds this value, or the list that it is in."""
+        keys = [step for step in self.path if isinstance(step, str)]
+        return keys[-1] if keys else ""
 
     def error(self, sentence: str) -> InputError:
+        """Return an error that puts the file and the line before `sentence`."""
         line = self._line()
-        return InputError(f"{self.file}{f', line {line}' if line else ''}: {sentence}")
+        where = f"{self.file}, line {line}" if line else self.file
+        return InputError(f"{where}: {sentence}")
 
-    def table(self, keys: Sequence[str], hints: Mapping[str, str] | None = None) -> dict[str, "Entry"]:
-        """The entries of a table that may have these keys. `hints` are for wrong keys that resemble no right one."""
+    def table(self, keys: Sequence[str], hints: Mapping[str, str] | None = None) -> dict[str, "TomlValue"]:
+        """Read a table that may have these keys. `hints` are for wrong keys that resemble no right one."""
         if not isinstance(self.value, dict):
             raise self.error(f"{self.key} takes tables, such as {{ {keys[0]} = … }}.")
-        entries = {key: self._child(key) for key in self.value}
-        for key, entry in entries.items():
+        children = {key: self._child(key) for key in self.value}
+        for key, child in children.items():
             if key not in keys:
                 advice = (hints or {}).get(key, hint(key, keys, "The keys here are"))
-                raise entry.error(f"there is no key {key!r}. {advice}")
-        return entries
+                raise child.error(f"there is no key {key!r}. {advice}")
+        return children
 
-    def each(self) -> list["Entry"]:
-        """The members of a list. Anything else is a list of one."""
-        return [self._child(index) for index in range(len(self.value))] if isinstance(self.value, list) else [self]
+    def members(self) -> list["TomlValue"]:
+        """Read a list. Anything else is a list of one."""
+        if not isinstance(self.value, list):
+            return [self]
+        return [self._child(index) for index in range(len(self.value))]
 
     def text(self) -> str:
-        if not (text := self._scalar()).strip():
+        """Read text that is not empty. A number counts as text."""
+        text = self._scalar()
+        if not text.strip():
             raise self.error(f"{self.key} takes text in quotes, and not empty text.")
-        if found := _CONTROL.search(text):
-            raise self.error(f"{self.key} holds the control character {found[0]!r}. Write a backslash twice.")
+        if control := _CONTROL.search(text):
+            raise self.error(f"{self.key} holds the control character {control[0]!r}. Write a backslash twice.")
         return text
 
     def texts(self) -> tuple[str, ...]:
-        return tuple(member.text() for member in self.each())
+        """Read a list of texts, or a single one."""
+        return tuple(member.text() for member in self.members())
 
-    def number(self, most: int, whole: bool = False) -> float:
+    def number(self, most: int, *, whole: bool = False) -> float:
+        """Read a number above 0 and up to `most`."""
         pattern = r"[0-9]{1,9}" if whole else r"[0-9]{1,9}(\.[0-9]+)?"
         if not re.fullmatch(pattern, self._scalar()) or not 0 < float(self.value) <= most:
-            raise self.error(f"{self.key} takes a {'whole ' * whole}number above 0 and up to {most:,}.")
+            noun = "whole number" if whole else "number"
+            raise self.error(f"{self.key} takes a {noun} above 0 and up to {most:,}.")
         return float(self.value)
 
     def flag(self) -> bool:
+        """Read true or false."""
         if not isinstance(self.value, bool):
             raise self.error(f"{self.key} takes true or false, without quotes.")
         return self.value
 
     def _scalar(self) -> str:
-        """Empty unless the value is text or a number. TOML's hexadecimal numbers can be too long for `str`."""
+        """Return text or a number as text, and anything else as nothing."""
+        # TOML's hexadecimal numbers can be too long for `str`.
         is_number = type(self.value) is int and self.value.bit_length() <= 64
         return str(self.value) if is_number or isinstance(self.value, str) else ""
 
-    def _child(self, step: str | int) -> "Entry":
-        return Entry(self.file, self.document, self.value[step], (*self.path, step))
+    def _child(self, step: str | int) -> "TomlValue":
+        return TomlValue(self.file, self.document, self.value[step], (*self.path, step))
 
     def _line(self) -> int | None:
-        """tomllib keeps no positions, so rename each spelling of the key in turn, and see which one is this."""
+        """Find the line of this value's key.
+
+        tomllib keeps no positions. So rename each place where the key is written in turn, and see which one is this.
+        """
         if not self.key:
             return None
-        above = self.path[: len(self.path) - 1 - self.path[::-1].index(self.key)]
-        spellings = re.finditer(rf"(?<![\w-]){re.escape(self.key[:100])}(?=[\"']?[ \t]*[=.\]])", self.document)
-        for found in itertools.islice(spellings, _MOST_PARSED // len(self.document)):
-            try:
-                table: Any = tomllib.loads(self.document[: found.end()] + _MARK + self.document[found.end() :])
-                for step in above:
-                    table = table[step]
-                if self.key + _MARK in table:
-                    return self.document.count("\n", 0, found.start()) + 1
-            except (tomllib.TOMLDecodeError, LookupError, TypeError):
-                continue
+        places = re.finditer(rf"(?<![\w-]){re.escape(self.key[:100])}(?=[\"']?[ \t]*[=.\]])", self.document)
+        for place in itertools.islice(places, _MOST_PARSED // len(self.document)):
+            if self._has_marked_key(self.document[: place.end()] + _MARK + self.document[place.end() :]):
+                return self.document.count("\n", 0, place.start()) + 1
         return None
 
+    def _has_marked_key(self, document: str) -> bool:
+        """Whether, in this edited document, the table that holds this value has the renamed key."""
+        key_depth = max(depth for depth, step in enumerate(self.path) if step == self.key)
+        try:
+            table: Any = tomllib.loads(document)
+            for step in self.path[:key_depth]:
+                table = table[step]
+            return self.key + _MARK in table
+        except (tomllib.TOMLDecodeError, LookupError, TypeError):  # Something else was renamed.
+            return False
 
-def _advice(document: str, error: str) -> str:
-    found = re.search(r"\(at line (\d+), column \d+\)$", error)
-    line = document.split("\n")[int(found[1]) - 1] if found else ""
+
+def _syntax_advice(document: str, error: str) -> str:
+    """Say how to mend the line that tomllib's error names, if it shows a common slip."""
+    position = re.search(r"\(at line (\d+), column \d+\)$", error)
+    if not position:
+        return ""
+    line = document.split("\n")[int(position[1]) - 1]
     if re.search("[\u201c\u201d\u2018\u2019]", line):
-        return " Replace its curly quotes with straight ones."
+        return "Replace its curly quotes with straight ones."
     if "\xa0" in line:
-        return " Replace its no-break spaces with plain ones."
+        return "Replace its no-break spaces with plain ones."
     if line.startswith("```"):
-        return " Remove the lines of backticks."
-    return (
-        ' Put a release or a range in quotes: torch = "2.4.1".' if re.search(r"[=\[,]\s*(\d+\.\d+\.|all)", line) else ""
-    )
+        return "Remove the lines of backticks."
+    if _UNQUOTED_RELEASE.search(line):
+        return 'Put a release or a range in quotes: torch = "2.4.1".'
+    return ""

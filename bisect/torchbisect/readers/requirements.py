@@ -4,9 +4,11 @@ A list of requirements usually pins torch and what comes with it. Those pins wou
 they are dropped, and a note says so. `--with` is taken at its word.
 """
 
+import dataclasses
 import os
 import re
-from collections.abc import Iterator, Sequence
+import tomllib
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -17,25 +19,40 @@ from packaging.utils import canonicalize_name
 from torchbisect.model.combination import AXES
 from torchbisect.model.errors import InputError
 from torchbisect.pytorch.packages import COMES_WITH_TORCH, FOLLOWERS, TORCH_NAMES
+from torchbisect.readers import limits
+from torchbisect.readers.documents import load_toml
+from torchbisect.readers.providers import (
+    INDEX_OPTIONS,
+    Provider,
+    ProviderKind,
+    is_pytorch_index,
+    located,
+    project_indexes,
+    provider_of_option,
+)
 from torchbisect.readers.text import read_text
 
-FILE_LIMIT = 4 * 2**20
-MOST_FILES = 100
-LONGEST = 1000
-
+OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
+"""An option of a requirements file and its value: `-r base.txt`, `--index-url=URL`."""
 _AXIS = re.compile(
     r"(?P<name>[A-Za-z0-9][\w.-]*)\s*(?P<extras>\[[^\]]*\])?\s*==\s*(?P<range>all|[^;]*(?:\.\.|,\s*\d)[^;]*)", re.ASCII
 )
-_PATH = re.compile(r"(?P<path>[.~].*?|[^@<>=;]*/.*?)(?P<extras>\[[\w.,\s-]*\])?")
-OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
-_INDEX_OPTIONS = {"-i": "--index", "--index-url": "--index", "--extra-index-url": "--index"}
-_INDEX_OPTIONS |= {"-f": "--find-links", "--find-links": "--find-links", "--no-index": "--offline"}
-_TORCH_INDEX = re.compile(r"(?=\S*pytorch)\S+/whl(/nightly|/test)?(/cpu|/cu\d+|/rocm[\d.]+)?(/torch_\w+\.html)?/?")
-_WITHOUT_EFFECT = re.compile(r"--(pre|prefer-binary|only-binary|no-binary|require-hashes|trusted-host|use-feature)")
+"""A package with several releases to try: `numpy==1.24..2.1`, `numpy==1.26,2.0`, `numpy==all`."""
+_FOLDER = re.compile(r"(?P<path>[.~].*?|[^@<>=;]*/.*?)(?P<extras>\[[\w.,\s-]*\])?")
+"""A project's folder and its extras: `.`, `~/work[test]`, `libs/core`."""
+_NAMED_ADDRESS = re.compile(r"(?:(?P<name>\w[\w.-]*(?:\[[\w,. -]*])?)\s*@\s*)?(?P<address>\S+)")
+"""An address, with or without `name[extras] @` before it."""
+_BUILDABLE = re.compile(r"git\+(?:https?|ssh|file|git)://|(?:https?|file)://[^#]*\.(?:tar\.gz|zip)(?:#|$)")
 _ADDRESS = re.compile(r"://|^git[+@]")
+_CONDA_PIN = re.compile(r"(?P<name>[\w.-]+)(?:=|\s+)(?P<version>\d[\w.]*)")
+"""`numpy=1.26` or `numpy 1.26`."""
+_WITHOUT_EFFECT = re.compile(r"--(pre|prefer-binary|only-binary|no-binary|require-hashes|trusted-host|use-feature)")
+_NAMES_IN_A_NOTE = 3
 
 
-class Wanted(Struct, frozen=True):
+class UserPackages(Struct, frozen=True):
+    """What the user asked to have installed beside torch."""
+
     requirements: tuple[str, ...] = ()
     axes: tuple[tuple[str, str], ...] = ()
     """(canonical name, range) for each package that is an axis."""
@@ -45,128 +62,220 @@ class Wanted(Struct, frozen=True):
     """Sentences for the user about what was left out."""
     origins: tuple[tuple[str, str], ...] = ()
     """Packages to build from a repository or an archive: a name, if one was given, and the address."""
+    providers: tuple[Provider, ...] = ()
+    """The indexes and folders of wheels that the files name."""
+    constraints: tuple[str, ...] = ()
+    """The bounds of `-c` files. They install nothing, and bind indirect dependencies too."""
+
+
+def read_packages(withs: Sequence[str], files: Sequence[str | os.PathLike[str]]) -> UserPackages:
+    """Read what `--with` and `-r` ask for. A package that is an axis loses the versions that a file gives it."""
+    collector = _PackageCollector()
+    for text in withs:
+        collector.add_with(_bounded(text, "--with"))
+    for file in files:
+        collector.add_top_file(Path(file))
+    return collector.packages()
+
+
+def read_dependencies(lines: Sequence[str], where: str) -> UserPackages:
+    """Read a scenario's own list of packages, which may name neither a path nor an address."""
+    limits.refuse_above(len(lines), limits.MOST_PACKAGES, where, "packages")
+    collector = _PackageCollector()
+    for line in lines:
+        collector.add_listed(_parse(_bounded(line, where), where), where)
+    return collector.packages()
 
 
 def is_buildable(address: str) -> bool:
-    return bool(re.match(r"git\+(?:https?|ssh|file|git)://|(?:https?|file)://[^#]*\.(?:tar\.gz|zip)(?:#|$)", address))
+    """Whether the address is a git repository or a source archive, from which a wheel can be built."""
+    return bool(_BUILDABLE.match(address))
 
 
-def read_packages(withs: Sequence[str], files: Sequence[str | os.PathLike[str]]) -> Wanted:
-    """What `--with` and `-r` ask for. A package that is an axis loses the versions that a file gives it."""
-    reading = _Reading()
-    for text in withs:
-        reading.option(_bounded(text, "--with"))
-    for file in files:
-        reading.file(Path(file))
-    return reading.wanted()
+def split_checkout(checkout: str) -> tuple[Path, str]:
+    """Split `/work/app[test]` into the folder and the extras in their brackets."""
+    extras = re.search(r"\[[^][/]*]$", checkout)
+    if not extras or os.path.isdir(checkout):
+        return Path(checkout), ""
+    return Path(checkout[: extras.start()]), extras[0]
 
 
-def read_dependencies(lines: Sequence[str], where: str) -> Wanted:
-    """A scenario's own list, which may name neither a path nor an address."""
-    reading = _Reading()
-    for line in lines:
-        reading.listed(_parse(_bounded(line, where), where), where)
-    return reading.wanted()
+def logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Yield each line that is neither blank nor a comment, joined with its continuations, and where it starts."""
+    pending: list[str] = []
+    for number, line in enumerate([*text.split("\n"), ""], 1):
+        line = line.replace("\xa0", " ")
+        if "#" in line:
+            line = re.sub(r"(^|\s)#.*", "", line)
+        line = line.rstrip()
+        pending.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            if joined := "".join(pending).strip():
+                yield number - len(pending) + 1, joined
+            pending = []
 
 
-class _Reading:
+def without_options(line: str) -> tuple[str, list[str]]:
+    """Split a line into its requirement and the options that follow it, such as `hash=sha256:…`."""
+    requirement, *options = re.split(r"\s--(?=hash|config-settings|global-option|install-option)", line)
+    return requirement.strip(), options
+
+
+def bound_to_sole_index(options: Sequence[tuple[str, Provider]], packages: Iterable[str]) -> list[Provider]:
+    """Return the places that a file's options name. If `--index-url` is the only one, each package must be there."""
+    providers = [provider for _, provider in options]
+    if len(options) == 1 and options[0][0] != "--extra-index-url" and providers[0].kind is ProviderKind.INDEX:
+        providers += [dataclasses.replace(providers[0], package=package) for package in packages]
+    return providers
+
+
+class _PackageCollector:
+    """Gathers the values of `--with` and the lines of requirements files into one `UserPackages`."""
+
     def __init__(self) -> None:
         self._requirements: list[Requirement] = []
         self._constraints: list[Requirement] = []
         self._axes: dict[str, str] = {}
         self._checkout: str | None = None
         self._origins: list[tuple[str, str]] = []
-        self._left_out: list[str] = []
+        self._providers: list[Provider] = []
+        self._index_options: list[tuple[str, Provider]] = []
+        self._unpinned_for_torch: list[str] = []
         self._notes: list[str] = []
-        self._files: set[tuple[str, bool]] = set()
+        self._files_read: set[tuple[str, bool]] = set()
+        self._budget = limits.ListBudget()
 
-    def wanted(self) -> Wanted:
+    def packages(self) -> UserPackages:
+        """Return all that was gathered, without repeats."""
+        notes = list(self._notes)
+        if self._unpinned_for_torch:
+            names = _first_names(list(dict.fromkeys(self._unpinned_for_torch)))
+            notes.append(f"Ignored the listed versions of {names}: each torch release brings its own.")
+        return UserPackages(
+            requirements=tuple(dict.fromkeys(map(str, self._constrained_requirements()))),
+            axes=tuple(self._axes.items()),
+            checkout=self._checkout,
+            notes=tuple(dict.fromkeys(notes)),
+            origins=tuple(dict.fromkeys(self._origins)),
+            providers=tuple(self._providers),
+            constraints=tuple(dict.fromkeys(map(str, filter(self._binds, self._constraints)))),
+        )
+
+    def _binds(self, constraint: Requirement) -> bool:
+        """Whether a constraint limits anything. A package that is an axis takes every release of its range."""
+        return bool(constraint.specifier) and canonicalize_name(constraint.name) not in self._axes
+
+    def _constrained_requirements(self) -> Iterator[Requirement]:
+        """Yield the requirements, narrowed by their constraints. A package that is an axis keeps no version."""
         constraints: dict[str, list[Requirement]] = {}
         for constraint in self._constraints:
             constraints.setdefault(canonicalize_name(constraint.name), []).append(constraint)
-        bound: list[Requirement] = []
-        for requirement in {str(one): one for one in self._requirements}.values():
+        distinct = {str(requirement): requirement for requirement in self._requirements}
+        for requirement in distinct.values():
             name = canonicalize_name(requirement.name)
             if name in self._axes:
                 requirement.specifier = SpecifierSet()
-            bound += [requirement] if name in self._axes else _constrained(requirement, constraints.get(name, []))
-        if names := list(dict.fromkeys(self._left_out)):
-            shown = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-            self._notes.append(f"Ignored the listed versions of {shown}: each torch release brings its own.")
-        requirements = tuple(dict.fromkeys(map(str, bound)))
-        notes, origins = tuple(dict.fromkeys(self._notes)), tuple(dict.fromkeys(self._origins))
-        return Wanted(requirements, tuple(self._axes.items()), self._checkout, notes, origins)
+                yield requirement
+            else:
+                yield from _constrained(requirement, constraints.get(name, []))
 
-    def option(self, text: str) -> None:
+    def add_with(self, text: str) -> None:
+        """Add one value of `--with`: an axis, an address, a folder or a requirement."""
         if axis := _axis_of(text):
             name, versions = axis
-            _refuse_built_in(name)
+            _refuse_built_in_axis(name, "--with")
             if self._axes.setdefault(name, versions) != versions:
                 raise InputError(f"--with gives two ranges for {name}. Join them with a comma.")
-            if "[" in text:
+            if "[" in text:  # Its extras are needed at every release.
                 self._requirements.append(_parse(text.partition("==")[0], "--with"))
-        elif not self._took_origin(text) and not self._took_checkout(text.removeprefix("-e "), "--with"):
-            requirement = _parse(text, "--with")
-            name = canonicalize_name(requirement.name)
-            if name in TORCH_NAMES and not requirement.specifier and not requirement.url:
-                return
-            _refuse_built_in(name)
-            self._requirements.append(_without_address(requirement, "--with"))
-
-    def listed(self, requirement: Requirement, where: str, constraint: bool = False) -> None:
-        name = canonicalize_name(requirement.name)
-        comes_with = name in TORCH_NAMES or bool(COMES_WITH_TORCH.fullmatch(name))
-        if comes_with or name in FOLLOWERS:
-            if requirement.specifier or requirement.url:
-                self._left_out.append(name)
-            requirement.specifier, requirement.url = SpecifierSet(), None
-        if not comes_with:
-            _refuse_built_in(name, where)
-            (self._constraints if constraint else self._requirements).append(_without_address(requirement, where))
-
-    def file(self, path: Path, constraints: bool = False) -> None:
-        if (key := (os.path.realpath(path) if os.path.exists(path) else str(path), constraints)) in self._files:
             return
-        text = read_text(path, FILE_LIMIT)
-        self._files.add(key)
-        if len(self._files) > MOST_FILES:
-            raise InputError(f"{path} is past the limit of {MOST_FILES} requirements files.")
+        if self._add_origin(text) or self._add_checkout(text.removeprefix("-e "), "--with"):
+            return
+        requirement = _parse(text, "--with")
+        name = canonicalize_name(requirement.name)
+        if name in TORCH_NAMES and not requirement.specifier and not requirement.url:
+            return
+        _refuse_built_in_axis(name, "--with")
+        if requirement.url:
+            raise _address_error("--with")
+        self._requirements.append(requirement)
+
+    def add_listed(self, requirement: Requirement, where: str, *, is_constraint: bool = False) -> None:
+        """Add a requirement of a file or a script, less what it says of torch and the packages that move with torch."""
+        name = canonicalize_name(requirement.name)
+        comes_with_torch = name in TORCH_NAMES or bool(COMES_WITH_TORCH.fullmatch(name))
+        if comes_with_torch or name in FOLLOWERS:
+            if requirement.specifier or requirement.url:
+                self._unpinned_for_torch.append(name)
+            requirement.specifier = SpecifierSet()
+            requirement.url = None
+        if comes_with_torch:
+            return
+        _refuse_built_in_axis(name, where)
+        if requirement.url:
+            raise _address_error(where)
+        if is_constraint:
+            self._constraints.append(requirement)
+        else:
+            self._requirements.append(requirement)
+
+    def add_top_file(self, path: Path) -> None:
+        """Add a file that `-r` names, with those that it includes."""
+        known = len(self._requirements)
+        self._index_options = []
+        self._add_file(path, are_constraints=False)
+        # A package with a marker may be for another system, and absent from the index.
+        names = [canonicalize_name(added.name) for added in self._requirements[known:] if not added.marker]
+        self._providers += bound_to_sole_index(self._index_options, names)
+
+    def _add_file(self, path: Path, *, are_constraints: bool) -> None:
+        identity = (os.path.realpath(path) if os.path.exists(path) else str(path), are_constraints)
+        if identity in self._files_read:
+            return
+        text = read_text(path, limits.REQUIREMENTS_BYTES)
+        self._files_read.add(identity)
+        self._budget.count_file(path, text)
         if not text.strip():
             self._notes.append(f"{path} is empty.")
-        for number, line in logical_lines(text):
+        for number, line in counted_lines(path, text, self._budget):
             where = f"{path}, line {number}"
             if option := OPTION.fullmatch(line):
-                self._file_option(option[1], _bounded(option[2], where).strip("\"'"), path, where)
+                self._add_file_option(option[1], _bounded(option[2], where).strip("\"'"), path, where)
                 continue
             line, options = without_options(line)
             if any(option.startswith("hash") for option in options):
                 self._notes.append(f"The hashes in {path} are not checked; those that the index lists are.")
-            if not self._took_origin(_bounded(line, where)) and not self._took_checkout(line, where):
-                self.listed(_parse(line, where), where, constraints)
+            if not self._add_origin(_bounded(line, where)) and not self._add_checkout(line, where):
+                self.add_listed(_parse(line, where), where, is_constraint=are_constraints)
 
-    def _file_option(self, option: str, value: str, path: Path, where: str) -> None:
+    def _add_file_option(self, option: str, value: str, path: Path, where: str) -> None:
         if option in ("-r", "--requirement", "-c", "--constraint"):
             if "://" in value or not value:
                 raise InputError(f"{where}: {option} needs the name of a local file.")
-            constraints = option in ("-c", "--constraint")
-            if constraints:
-                self._notes.append(f"The constraints in {value} bind only the packages that are listed by name.")
-            self.file(path.parent / value, constraints)
+            self._add_file(path.parent / value, are_constraints=option in ("-c", "--constraint"))
         elif option in ("-e", "--editable"):
-            if not self._took_origin(value) and not self._took_checkout(value, where, certain=True):
+            # After -e, a bare name is a folder too.
+            folder = value if "/" in value or value.startswith(".") else f"./{value}"
+            if self._add_origin(value):
+                return
+            if _ADDRESS.search(value) or not self._add_checkout(folder, where):
                 raise _address_error(where)
-        elif option in _INDEX_OPTIONS:
-            # Without a private index, its packages' names would be looked up in public, where anyone may own them.
-            if not _TORCH_INDEX.fullmatch(value):
-                instead = _INDEX_OPTIONS[option]
-                raise InputError(f"{where}: only the command line chooses an index. Move this line to {instead}.")
-            self._notes.append(f"{where}: ignored PyTorch's index, which --index pytorch opens.")
+        elif option in INDEX_OPTIONS:
+            self._index_options.append((option, provider_of_option(option, value, path.parent, where)))
+            if is_pytorch_index(value):
+                self._notes.append(f"{where}: ignored PyTorch's index, which --index pytorch opens.")
+        elif option == "--no-index":
+            raise InputError(f"{where}: only the command line chooses an index. Move this line to --offline.")
         elif not _WITHOUT_EFFECT.fullmatch(option):
             raise InputError(f"{where}: {option} is not an option of a requirements file.")
 
-    def _took_origin(self, text: str) -> bool:
-        found = re.fullmatch(r"(?:(\w[\w.-]*(?:\[[\w,. -]*])?)\s*@\s*)?(\S+)", text.removeprefix("-e "))
-        name, address = (found[1] or "", found[2]) if found else ("", "")
+    def _add_origin(self, text: str) -> bool:
+        """Add a package that is to be built from a repository or an archive. Returns whether `text` names one."""
+        match = _NAMED_ADDRESS.fullmatch(text.removeprefix("-e "))
+        if not match:
+            return False
+        name = match["name"] or ""
+        address = match["address"]
         if address.endswith((".tar.gz", ".zip")) and os.path.isfile(address):
             address = Path(address).absolute().as_uri()
         if not is_buildable(address) or name.partition("[")[0].lower() in (*TORCH_NAMES, *FOLLOWERS):
@@ -174,26 +283,61 @@ class _Reading:
         self._origins.append((name, address))
         return True
 
-    def _took_checkout(self, text: str, where: str, certain: bool = False) -> bool:
-        found = _PATH.fullmatch(f"./{text}" if certain and "/" not in text and not text.startswith(".") else text)
+    def _add_checkout(self, text: str, where: str) -> bool:
+        """Add the user's own project. Returns whether `text` names a folder."""
         if _ADDRESS.search(text):
             return False
         if text.endswith((".whl", ".tar.gz", ".zip")):
             raise InputError(f"{where}: {text} is a file. Name the package, and its wheel's folder with --find-links.")
-        if not found:
+        match = _FOLDER.fullmatch(text)
+        if not match:
             return False
-        folder = os.path.abspath(os.path.expanduser(found["path"]))
+        folder = os.path.abspath(os.path.expanduser(match["path"]))
         if not any(os.path.isfile(os.path.join(folder, name)) for name in ("pyproject.toml", "setup.py")):
-            raise InputError(f"{where}: {found['path']} is not a folder with a pyproject.toml or a setup.py.")
-        checkout = folder + "".join((found["extras"] or "").split())
-        if self._checkout not in (None, checkout):
+            raise InputError(f"{where}: {match['path']} is not a folder with a pyproject.toml or a setup.py.")
+        extras = "".join((match["extras"] or "").split())
+        if self._checkout not in (None, folder + extras):
             raise InputError(f"{where}: there can be one checkout, and {self._checkout} is named already.")
-        self._checkout = checkout
+        self._checkout = folder + extras
+        self._providers += _project_providers(Path(folder, "pyproject.toml"))
         return True
 
 
+def counted_lines(path: Path, text: str, budget: limits.ListBudget) -> list[tuple[int, str]]:
+    """Return a file's logical lines. All are counted before any is parsed, so a list that is too long fails at once."""
+    lines = []
+    for numbered_line in logical_lines(text):
+        budget.count_entry(path)
+        lines.append(numbered_line)
+    return lines
+
+
+def _project_providers(pyproject: Path) -> list[Provider]:
+    """Return the indexes from which the project's own tool would take its dependencies."""
+    if not pyproject.is_file():
+        return []
+    try:
+        document = load_toml(read_text(pyproject, limits.PROJECT_FILE_BYTES), str(pyproject))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{pyproject} cannot be read: {error}") from None
+    tools = document.get("tool")
+    addresses = project_indexes(tools) if isinstance(tools, dict) else []
+    return [Provider(ProviderKind.INDEX, str(pyproject), located(address, pyproject.parent)) for address in addresses]
+
+
+def _first_names(names: Sequence[str]) -> str:
+    """Write `a, b, c and 2 more`."""
+    shown = ", ".join(names[:_NAMES_IN_A_NOTE])
+    if len(names) > _NAMES_IN_A_NOTE:
+        return f"{shown} and {len(names) - _NAMES_IN_A_NOTE} more"
+    return shown
+
+
 def _constrained(requirement: Requirement, constraints: Sequence[Requirement]) -> list[Requirement]:
-    """A constraint with a marker of its own becomes a further requirement, since only the resolver knows the Python."""
+    """Narrow a requirement by its constraints.
+
+    A constraint with a marker of its own becomes a further requirement, since only the resolver knows the Python.
+    """
     further = []
     for constraint in constraints:
         if constraint.marker in (None, requirement.marker):
@@ -205,36 +349,20 @@ def _constrained(requirement: Requirement, constraints: Sequence[Requirement]) -
 
 
 def _axis_of(text: str) -> tuple[str, str] | None:
-    """The package and the range, if this `--with` value opens an axis."""
-    found = _AXIS.fullmatch(text.strip())
-    return (canonicalize_name(found["name"]), found["range"].strip()) if found else None
-
-
-def logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line that says something, with its continuations, and the number of the line where it starts."""
-    pending: list[str] = []
-    for number, line in enumerate([*text.split("\n"), ""], 1):
-        line = re.sub(r"(^|\s)#.*", "", line.replace("\xa0", " ")).rstrip()
-        pending.append(line.removesuffix("\\"))
-        if not line.endswith("\\"):
-            if joined := "".join(pending).strip():
-                yield number - len(pending) + 1, joined
-            pending = []
-
-
-def without_options(line: str) -> tuple[str, list[str]]:
-    """A line's requirement, and the options that follow it."""
-    requirement, *options = re.split(r"\s--(?=hash|config-settings|global-option|install-option)", line)
-    return requirement.strip(), options
+    """Return the package and the range, if this `--with` value opens an axis."""
+    match = _AXIS.fullmatch(text.strip())
+    return (canonicalize_name(match["name"]), match["range"].strip()) if match else None
 
 
 def _bounded(text: str, where: str) -> str:
-    if len(text) > LONGEST:
-        raise InputError(f"{where}: a requirement cannot be longer than {LONGEST} characters.")
+    """Return the text stripped, or refuse it if it is too long for a requirement."""
+    if len(text) > limits.LONGEST_REQUIREMENT:
+        raise InputError(f"{where}: a requirement cannot be longer than {limits.LONGEST_REQUIREMENT} characters.")
     return text.strip()
 
 
 def _parse(text: str, where: str) -> Requirement:
+    """Parse a requirement, or refuse it with advice on how to write it."""
     text = text.strip()
     try:
         return Requirement(text)
@@ -243,17 +371,11 @@ def _parse(text: str, where: str) -> Requirement:
             raise _address_error(where) from None
         if _axis_of(text):
             advice = "A range of versions belongs in --with."
-        elif conda := re.match(r"([\w.-]+)(?:=|\s+)(\d[\w.]*)", text):
-            advice = f"Write {conda[1]}=={conda[2]}."
+        elif pin := _CONDA_PIN.match(text):
+            advice = f"Write {pin['name']}=={pin['version']}."
         else:
             advice = "Write one package, as in numpy or 'numpy<2'."
         raise InputError(f"{where}: {text[:80]!r} is not a requirement. {advice}") from None
-
-
-def _without_address(requirement: Requirement, where: str) -> Requirement:
-    if requirement.url:
-        raise _address_error(where)
-    return requirement
 
 
 def _address_error(where: str) -> InputError:
@@ -264,13 +386,8 @@ def _address_error(where: str) -> InputError:
     )
 
 
-def _refuse_built_in(name: str, where: str = "--with") -> None:
+def _refuse_built_in_axis(name: str, where: str) -> None:
+    """Refuse torch, python and the other axes that have an option of their own."""
     axis = "torch" if name in TORCH_NAMES else name
     if axis in AXES:
         raise InputError(f"{where}: {name} is an axis of its own. Use --{axis}.")
-
-
-def split_checkout(checkout: str) -> tuple[Path, str]:
-    """A checkout's folder, and its extras in their brackets."""
-    found = None if os.path.isdir(checkout) else re.search(r"\[[^][/]*]$", checkout)
-    return (Path(checkout[: found.start()]), found[0]) if found else (Path(checkout), "")

@@ -6,37 +6,47 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchbisect.model.errors import InputError
-from torchbisect.readers.listing import Read
-from torchbisect.readers.text import decode
+from torchbisect.readers import limits
+from torchbisect.readers.listing import ReadFile
+from torchbisect.readers.text import decode, refuse_larger
 
 GIT_PREFIX = "git:"
 
 
-def at_revision(text: str, names: Sequence[str]) -> tuple[Path, Read]:
-    """The file that `git:REV:FILE` names, or for `git:REV` the first of `names` that is there, and its reader."""
+def at_revision(text: str, names: Sequence[str]) -> tuple[Path, ReadFile]:
+    """Return the file that `git:REV:FILE` names, and a function that reads files at that revision.
+
+    For a plain `git:REV`, the file is the first of `names` that the revision has.
+    """
     revision, _, named = text.removeprefix(GIT_PREFIX).partition(":")
     if revision.startswith("-") or _git("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}") is None:
         raise InputError(
             f"{text}: git knows no commit {revision!r} here. A shallow clone needs `git fetch --deepen 1`."
         )
 
-    def content(path: str | Path) -> bytes | None:
-        return _git("cat-file", "blob", f"{revision}:./{os.path.relpath(path)}")
+    def cat_file(what: str, path: str | Path) -> bytes | None:
+        return _git("cat-file", what, f"{revision}:./{os.path.relpath(path)}")
 
     def read(path: Path) -> str:
-        if (data := content(path)) is None:
+        name = f"{path} at {revision}"
+        refuse_larger(int(cat_file("-s", path) or 0), limits.END_BYTES, name)
+        data = cat_file("blob", path)
+        if data is None:
             raise InputError(f"{text}: that commit has no {path}.")
-        return decode(data, f"{path} at {revision}")
+        return decode(data, name)
 
-    found = named or next((name for name in names if content(name) is not None), None)
-    if not found:
-        raise InputError(f"{text}: that commit has none of {', '.join(names)} here. Name one, as {text}:FILE.")
-    return Path(found), read
+    if named:
+        return Path(named), read
+    for name in names:
+        if cat_file("-t", name) == b"blob\n":
+            return Path(name), read
+    raise InputError(f"{text}: that commit has none of {', '.join(names)} here. Name one, as {text}:FILE.")
 
 
 def _git(*words: str) -> bytes | None:
+    """Run git in the working folder. Returns its output, or None if it fails."""
     try:
-        done = subprocess.run(["git", *words], capture_output=True, stdin=subprocess.DEVNULL)
+        process = subprocess.run(["git", *words], capture_output=True, stdin=subprocess.DEVNULL)
     except FileNotFoundError:
         raise InputError(f"{GIT_PREFIX}REV needs git, which is not installed.") from None
-    return None if done.returncode else done.stdout
+    return None if process.returncode else process.stdout

@@ -10,44 +10,43 @@ from packaging.utils import canonicalize_name
 
 from torchbisect.model.combination import ABSENT, AXES, ENV_PREFIX, MODIFIERS, Source
 from torchbisect.model.errors import InputError
+from torchbisect.readers import limits
 from torchbisect.readers.locks import LOCK_FILES
 from torchbisect.readers.pins import Spec, read_pins
 from torchbisect.readers.ranges import is_single
-from torchbisect.readers.requirements import logical_lines
+from torchbisect.readers.requirements import counted_lines
 from torchbisect.readers.revisions import GIT_PREFIX, at_revision
 from torchbisect.readers.text import read_text
 
-FILE_LIMIT = 2**24
 SPEC_FILE = ".spec"
-"""Such a file holds a combination, with a line for each axis."""
+"""The ending of a file that holds a combination, with a line for each axis."""
 PROJECT_FILES = (*LOCK_FILES, "requirements.txt", "environment.yml", "environment.yaml")
-_DATE = re.compile(r"\s*\d{4}-\d\d?-\d\d?\s*")
 
+_DATE = re.compile(r"\s*\d{4}-\d\d?-\d\d?\s*")
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
-_PAIR = re.compile(rf"\s*({_NAME})\s*==?(.*)", re.DOTALL)
-# A path may hold commas, so only one that comes before `name=` parts two values.
-_BETWEEN = re.compile(rf",(?=\s*{_NAME}\s*=)")
+_PAIR = re.compile(rf"\s*(?P<name>{_NAME})\s*==?(?P<value>.*)", re.DOTALL)
+_BETWEEN_PAIRS = re.compile(rf",(?=\s*{_NAME}\s*=)")
+"""A path may hold commas, so only one that comes before `name=` parts two values."""
 _RELEASES = re.compile(
     r"(?:[\d.,*<>=!~\s]|(?<=\d)(?:a|b|rc)\d|\.(?:dev|post|x)|\+\w++|v\d|all|nightly)*", re.IGNORECASE
 )
+"""Text made only of what releases and ranges are made of: `2.5.1+cpu`, `>=2.1,<2.7`, `2.4.x`, `nightly`."""
 _ALIASES = {"pytorch": "torch"}
 _CHOICES = {"source": tuple(map(str, Source)), "dated": ("yes",)}
-_NO_PACKAGES = (*AXES, *MODIFIERS)
+_NOT_PACKAGES = (*AXES, *MODIFIERS)
 _EXAMPLE = "Write it like torch=2.4.1,source=conda,cudnn=9.1."
 
 
-def unpinned_requirements(good: Spec | None, bad: Spec | None) -> tuple[str, ...]:
-    """What must be installed at both ends, so that a package of unknown version is never taken for absent."""
-    found: list[str] = []
-    for end, other in ((good, bad), (bad, good)):
-        if end:
-            pinned = [
-                name for name, value in (other.values if other else ()) if name not in _NO_PACKAGES and value != ABSENT
-            ]
-            unlisted = end.partial and other and other.from_file and not other.partial
-            found += end.unpinned
-            found += (name for name in pinned if name not in dict(end.values) and (unlisted or name in end.unknown))
-    return tuple(dict.fromkeys(found))
+def read_spec(text: str, python: str | None = None, files: Sequence[str] = PROJECT_FILES) -> Spec:
+    """Read a SPEC in any of its forms. For a combination, this is the inverse of `Combination.spec()`.
+
+    `python` decides a file's markers. `git:REV` means the first of `files` that the revision has.
+    """
+    if not names_file(text):
+        return Spec(_read_pairs(text))
+    if text.endswith(SPEC_FILE):
+        return _read_spec_file(Path(os.path.expanduser(text)))
+    return _read_environment_file(text, python, files)
 
 
 def is_spec(text: str) -> bool:
@@ -59,73 +58,116 @@ def names_file(text: str) -> bool:
     """Whether the SPEC is a file's name. A release or a combination never is, whatever files there are."""
     if _is_combination(text) or _RELEASES.fullmatch(text) or _DATE.fullmatch(text):
         return False
-    return (
-        "/" in text or text.startswith(GIT_PREFIX) or bool(re.search(r"\.[A-Za-z]{2,}$", text)) or os.path.lexists(text)
-    )
+    has_ending = bool(re.search(r"\.[A-Za-z]{2,}$", text))
+    return "/" in text or text.startswith(GIT_PREFIX) or has_ending or os.path.lexists(text)
 
 
-def read_spec(text: str, python: str | None = None, files: Sequence[str] = PROJECT_FILES) -> Spec:
-    """The inverse of `Combination.spec()`, which also takes the other forms.
-
-    `python` decides a file's markers. `git:REV` means the first of `files` that the revision has.
-    """
-    if names_file(text) and text.endswith(SPEC_FILE):
-        lines = (line for _, line in logical_lines(read_text(os.path.expanduser(text), FILE_LIMIT)))
-        return Spec(_pairs(",".join(lines)), from_file=True)
-    return _from_file(text, python, files) if names_file(text) else Spec(_pairs(text))
+def is_rereadable_file(text: str) -> bool:
+    """Whether the SPEC is a file on the disk or in git. A pipe can be read only once."""
+    return names_file(text) and (text.startswith(GIT_PREFIX) or os.path.isfile(os.path.expanduser(text)))
 
 
-def _pairs(text: str) -> tuple[tuple[str, str], ...]:
-    values: dict[str, str] = {}
-    for part in _BETWEEN.split(text):
-        pair = _PAIR.fullmatch(part)
-        name, value = (
-            (canonicalize_name(pair[1]), pair[2]) if pair else ("date" if _DATE.fullmatch(part) else "torch", part)
-        )
-        axis = _ALIASES.get(name, name)
-        if axis in values:
-            raise InputError(f"The SPEC {text!r} gives {axis} twice.")
-        values[axis] = _value(axis, value, text)
-    return tuple(values.items())
+def unpinned_requirements(good: Spec | None, bad: Spec | None) -> tuple[str, ...]:
+    """Return what must be installed at both ends, so that a package of unknown version is never taken for absent."""
+    requirements: list[str] = []
+    for end, other in ((good, bad), (bad, good)):
+        if end:
+            requirements += end.unpinned
+        if end and other:
+            requirements += _present_without_pin(end, other)
+    return tuple(dict.fromkeys(requirements))
+
+
+def _present_without_pin(end: Spec, other: Spec) -> list[str]:
+    """Return the packages that only `other` pins, and that `end` has or may have in some version."""
+    own = dict(end.values)
+    only_there = [
+        name for name, value in other.values if name not in own and name not in _NOT_PACKAGES and value != ABSENT
+    ]
+    # A report lists only some of its packages, so it may have any that a whole environment has.
+    if end.partial and other.from_file and not other.partial:
+        return only_there
+    return [name for name in only_there if name in end.unknown]
 
 
 def _is_combination(text: str) -> bool:
-    first, *others = _BETWEEN.split(text)
-    return bool(text.lstrip().startswith(ENV_PREFIX) or _PAIR.fullmatch(first) or (others and "/" not in first))
+    """Whether the text is `env:PATH`, `axis=value,…`, or a release followed by such pairs."""
+    first, *others = _BETWEEN_PAIRS.split(text)
+    if text.lstrip().startswith(ENV_PREFIX) or _PAIR.fullmatch(first):
+        return True
+    return bool(others) and "/" not in first
 
 
-def _value(axis: str, typed: str, text: str) -> str:
+def _read_pairs(text: str) -> tuple[tuple[str, str], ...]:
+    """Read `axis=value,…`. A value without a name is a date or torch's."""
+    values: dict[str, str] = {}
+    for part in _BETWEEN_PAIRS.split(text):
+        if pair := _PAIR.fullmatch(part):
+            name = canonicalize_name(pair["name"])
+            axis = _ALIASES.get(name, name)
+            value = pair["value"]
+        else:
+            axis = "date" if _DATE.fullmatch(part) else "torch"
+            value = part
+        if axis in values:
+            raise InputError(f"The SPEC {_shown(text)} gives {axis} twice.")
+        values[axis] = _read_value(axis, value, text)
+    return tuple(values.items())
+
+
+def _read_value(axis: str, typed: str, spec: str) -> str:
+    """Check one axis's value, and return it in its usual spelling. `spec` is the whole text, for an error."""
     if axis == "torch" and typed.lstrip().startswith(ENV_PREFIX):
-        if not (path := typed.lstrip().removeprefix(ENV_PREFIX)):
+        path = typed.lstrip().removeprefix(ENV_PREFIX)
+        if not path:
             raise InputError("env: needs the path of a venv or an interpreter, as in env:.venv.")
         # Links stay as they are: a venv's python is a link to an interpreter that lacks the venv's packages.
         return ENV_PREFIX + os.path.abspath(os.path.expanduser(path))
     value = typed.strip().rstrip(", ")
     if not value:
-        raise InputError(f"The SPEC {text!r} gives no value for {axis}. {_EXAMPLE}")
+        raise InputError(f"The SPEC {_shown(spec)} gives no value for {axis}. {_EXAMPLE}")
     if axis == "date":
         try:
             return str(datetime.strptime(value, "%Y-%m-%d").date())
         except ValueError:
-            raise InputError(f"{value!r} is not a day. Write it like 2025-01-15.") from None
+            raise InputError(f"{_shown(value)} is not a day. Write it like 2025-01-15.") from None
     if axis in _CHOICES:
         if value.lower() not in _CHOICES[axis]:
-            raise InputError(f"In a SPEC, {axis} is {' or '.join(_CHOICES[axis])}, not {value!r}.")
+            raise InputError(f"In a SPEC, {axis} is {' or '.join(_CHOICES[axis])}, not {_shown(value)}.")
         return value.lower()
     if axis != "gpu" and not (is_single(value) and re.fullmatch(r"[\w.+!-]+", value)):
-        raise InputError(f"A SPEC takes one version of {axis}, and {value!r} is not one. {_EXAMPLE}")
+        raise InputError(f"A SPEC takes one version of {axis}, and {_shown(value)} is not one. {_EXAMPLE}")
     return value
 
 
-def _from_file(name: str, python: str | None, files: Sequence[str]) -> Spec:
+def _shown(text: str, most: int = 200) -> str:
+    """Quote a text for an error, which a whole file's would bury."""
+    return repr(text if len(text) <= most else f"{text[:most]}…")
+
+
+def _read_spec_file(path: Path) -> Spec:
+    text = _read_file(path)
+    budget = limits.ListBudget()
+    budget.count_file(path, text)
+    lines = [line for _, line in counted_lines(path, text, budget)]
+    limits.refuse_above(max(map(len, lines), default=0), limits.LONGEST_SPEC_LINE, f"A line of {path}", "characters")
+    return Spec(_read_pairs(",".join(lines)), from_file=True)
+
+
+def _read_environment_file(name: str, python: str | None, files: Sequence[str]) -> Spec:
+    """Read a lock, a list of packages or a report, from the disk or from `git:REV`."""
     path = os.path.expanduser(name)
     if os.path.isdir(path) or re.fullmatch(r"python[\d.]*", os.path.basename(path)):
         raise InputError(f"{name} is not a list of packages. For a venv or an interpreter, write env:{name}.")
     if name.startswith(GIT_PREFIX):
-        pins = read_pins(*at_revision(name, files), python)
+        spec = read_pins(*at_revision(name, files), python)
     else:
-        pins = read_pins(Path(path), lambda file: read_text(file, FILE_LIMIT), python)
-    if not (pins.values or pins.origins):
+        spec = read_pins(Path(path), _read_file, python)
+    if not (spec.values or spec.origins):
         advice = "Give a lock file, or the output of pip freeze, conda list or collect_env."
-        raise InputError(" ".join([f"{name} names no versions. {advice}", *pins.notes]))
-    return pins
+        raise InputError(" ".join([f"{name} names no versions. {advice}", *spec.notes]))
+    return spec
+
+
+def _read_file(path: Path) -> str:
+    return read_text(path, limits.END_BYTES)

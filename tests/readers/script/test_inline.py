@@ -111,3 +111,21 @@ def test_no_accepted_value_names_a_path_or_another_index(key, value):
 def test_a_key_that_would_exhaust_the_toml_parser_is_refused():
     with pytest.raises(InputError, match="line 3: a key cannot have more than 32 parts"):
         read("a" + ".a" * 1000 + " = 1")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        '[[tool.uv.index]]\n# url = "https://index.invalid/simple"',
+        '[tool.uv]\n# extra-index-url = ["https://index.invalid/simple"]',
+        '[tool.uv.sources]\n# inhouse = { git = "https://git.invalid/inhouse" }',
+    ],
+)
+def test_a_package_that_uv_would_take_from_elsewhere_is_not_looked_up_in_public(table):
+    with pytest.raises(InputError, match=r"tool\.uv.*a script cannot"):
+        read_inline(f'# /// script\n# dependencies = ["inhouse"]\n# {table}\n# ///\n', "a.py")
+
+
+def test_a_block_may_send_uv_to_pytorchs_index():
+    table = '[[tool.uv.index]]\n# url = "https://pytorch.invalid/whl/cpu"\n# [tool.uv.sources]\n# torch.index = "cpu"'
+    assert read_inline(f'# /// script\n# dependencies = ["six"]\n# {table}\n# ///\n', "a.py").dependencies == ("six",)

@@ -20,6 +20,13 @@ def notebook(*sources):
         ("!{sys.executable} -m pip install einops > /dev/null", ["einops"]),
         ("!pip install einops \\\n  six", ["einops", "six"]),
         ("%conda install -y -c conda-forge six=1.16", ["six==1.16.*"]),
+        ("!pip install --upgrade-strategy eager einops", ["einops"]),
+        ("!pip install --upgrade-strat eager --only-binary=:all: --progress-bar off einops -qqU", ["einops"]),
+        ("!pip install --no-binary six --timeout 60 -C a=b einops --novel-flag", ["einops"]),
+        ("%conda install -n base --yes six", ["six"]),
+        ("!uv pip install --system -p 3.11 --prerelease allow six", ["six"]),
+        ("!pip install einops 2>&1 | tail -1; echo done&&{sys.executable} -m pip -q install six", ["einops", "six"]),
+        ("!pip install \"six; python_version > '3'\"", ['six; python_version > "3"']),
     ],
 )
 def test_install_lines_become_packages(line, packages):
@@ -27,7 +34,19 @@ def test_install_lines_become_packages(line, packages):
 
 
 @pytest.mark.parametrize(
-    "words", ["-r needs.txt", "-e .", "--index-url https://index.invalid six", "git+https://a.invalid/b"]
+    "words",
+    [
+        "-r needs.txt",
+        "-e .",
+        "--index-url https://index.invalid six",
+        "git+https://a.invalid/b",
+        "-qr needs.txt",
+        "-ihttps://index.invalid six",
+        "--extra-index https://index.invalid six",
+        "--default-index=https://index.invalid six",
+        "six && pip install -f wheels einops",
+        "--novel-option value six",
+    ],
 )
 def test_a_notebook_cannot_choose_where_code_comes_from(words):
     with pytest.raises(InputError, match=r"a\.ipynb"):

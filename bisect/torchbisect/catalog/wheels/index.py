@@ -75,6 +75,10 @@ class WheelIndex:
             raise uncached
         return tuple(linked)
 
+    def has_project(self, index: str | None, project: str) -> bool:
+        """Whether one index lists any file of a project. None is PyPI."""
+        return bool(self._page(index, f"{project}/"))
+
     def project(self, index: str | None, project: str) -> _Wheels:
         """One index's wheels of a project. None is PyPI."""
         return tuple(

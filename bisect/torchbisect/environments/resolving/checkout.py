@@ -2,8 +2,8 @@
 
 import ast
 import configparser
+import itertools
 import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,10 +16,11 @@ from packaging.utils import canonicalize_name
 
 from torchbisect.catalog.http.addresses import redact
 from torchbisect.model.errors import InputError
+from torchbisect.readers import limits
+from torchbisect.readers.documents import load_toml
 from torchbisect.readers.requirements import split_checkout
 from torchbisect.readers.text import read_text
 
-_LIMIT = 1 << 20
 _SETUPTOOLS = "setuptools>=64"
 """The first that installs a project as editable the way pip asks."""
 _SELF = "this-very-checkout"
@@ -65,14 +66,16 @@ def read_checkout(checkout: str) -> Checkout:
     found = _Metadata()
     for path in present:
         try:
-            readers[path.name](read_text(path, _LIMIT), folder, found)
+            readers[path.name](read_text(path, limits.PROJECT_FILE_BYTES), folder, found)
             SpecifierSet(found.python or "")
+        except (RecursionError, MemoryError):
+            raise InputError(f"{path} is nested too deeply.") from None
         except (ValueError, TypeError, AttributeError, KeyError, SyntaxError, configparser.Error) as error:
             raise InputError(f"{path} cannot be read: {str(error).splitlines()[0]}") from None
     name, notes = found.name or folder.name, []
     if found.dependencies is None:
         listed = folder / "requirements.txt"
-        found.dependencies = _lines(read_text(listed, _LIMIT)) if listed.is_file() else []
+        found.dependencies = _lines(read_text(listed, limits.PROJECT_FILE_BYTES)) if listed.is_file() else []
         instead = "requirements.txt stands in for them" if listed.is_file() else "name them with --with or -r"
         notes.append(f"The dependencies of {name} cannot be read without running its code: {instead}.")
     requirements = _expand(name, [*found.dependencies, *(f"{_SELF}[{extra}]" for extra in extras)], found, set())
@@ -110,11 +113,11 @@ def _lines(value: str | Iterable[str]) -> list[str]:
 
 def _files(folder: Path, names: str | list[str]) -> str:
     names = names.split(",") if isinstance(names, str) else names
-    return "\n".join(read_text(folder / name.strip(), _LIMIT) for name in names)
+    return "\n".join(read_text(folder / name.strip(), limits.PROJECT_FILE_BYTES) for name in names)
 
 
 def _pyproject(text: str, folder: Path, found: _Metadata) -> None:
-    document = tomllib.loads(text)
+    document = load_toml(text, str(folder / "pyproject.toml"))
     project, tools = document.get("project", {}), document.get("tool", {})
     system = document.get("build-system", {})
     backend = system.get("build-backend", "setuptools").partition(".")[0]
@@ -187,8 +190,12 @@ def _setup_py(text: str, folder: Path, found: _Metadata) -> None:
         elif isinstance(node, ast.Attribute) and node.attr in ("append", "extend") and isinstance(node.value, ast.Name):
             assigned[node.value.id] = None
 
+    visits = itertools.count()
+
     def value(node: ast.expr | None, depth: int = 0) -> Any:
         """What a literal, a name for one or a sum of them holds; None for anything else."""
+        # Lists of names for lists multiply, as YAML's aliases do.
+        limits.refuse_above(next(visits), limits.MOST_SETUP_VALUES, folder / "setup.py", "values")
         match node:
             case _ if depth > 20:
                 return None

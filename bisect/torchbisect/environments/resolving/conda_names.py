@@ -34,6 +34,10 @@ class CondaNames:
         named = ((self.of(one.name), str(one.specifier).replace("===", "==")) for one in requirements)
         return [f"{name} {versions}".strip() for name, versions in named if name not in pinned]
 
+    def constraints(self, constraints: Iterable[Requirement], pinned: Container[str]) -> tuple[str, ...]:
+        """Translate constraints. One on a package that conda lacks binds nothing."""
+        return tuple(self.specs((bound for bound in constraints if self._known(bound.name)), pinned))
+
     def has(self, name: str, version: str) -> bool:
         """A version that was held at a pip end may not exist here."""
         return any(one.version == version for one in self.channels.records(name))

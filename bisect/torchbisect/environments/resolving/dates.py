@@ -22,15 +22,18 @@ def versions_on(
     cutoff, asked = datetime.combine(day, time.max, UTC), wanted.under(python)
     exact = {name: f"=={pin}.*" if pin.count(".") < 2 else f"=={pin}" for name, pin in pins.items() if pin}
     undated = tuple((name, None) for name in exact)
+    constraints = wanted.constraints_under(python, exact)
     if source is Source.PIP:
         requirements = (*map(str, asked), *(name + exact.get(name, "") for name in pins))
-        limits = follower_ceilings(pins.get("torch", ""), exact)
+        limits = (*follower_ceilings(pins.get("torch", ""), exact), *map(str, constraints))
         request = uv.Request(python, requirements, limits, cutoff=cutoff, own_cutoffs=undated)
         wheels = uv.resolve(catalog.index, request)
         return {wheel.name: wheel.version for wheel in wheels if not is_nvidia(wheel.name)}
     names = CondaNames(catalog.channels)
     specs = (f"python {python}.*", *names.specs(asked, pins), *(f"{names.of(n)} {exact.get(n, '*')}" for n in pins))
-    _, records = catalog.channels.solve_first([Problem(specs, cutoff=cutoff, own_cutoffs=undated)])
+    _, records = catalog.channels.solve_first(
+        [Problem(specs, names.constraints(constraints, ()), cutoff=cutoff, own_cutoffs=undated)]
+    )
     # The solver gives a package that is younger than the day its first release.
     young = (one for one in records if one.built and one.built > cutoff and one.name in map(names.of, pins))
     if late := next((one for one in young if not pins.get(_project(one.name))), None):

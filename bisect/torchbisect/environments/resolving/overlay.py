@@ -57,7 +57,7 @@ def _resolve(
     )
     named = {Requirement(requirement).name for requirement in requirements}
     kept = {"torch", *pins, *(package.name for package in lock.packages)} - named
-    limits = follower_ceilings(lock.torch, new)
+    limits = (*follower_ceilings(lock.torch, new), *map(str, wanted.constraints_under(lock.python, pins)))
     request = uv.Request(lock.python, requirements, limits, excluded=tuple(sorted(kept)), preferred=wanted.held)
     key = (catalog.index.key(), request)
     return catalog.memo.get("overlays", key, tuple[Package, ...], DAY, lambda: pip_builds.packages_of(catalog, request))

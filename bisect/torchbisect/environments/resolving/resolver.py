@@ -101,7 +101,9 @@ class Resolver:
                 return of_one_source(combination, wanted)
 
         # What is not dated, or not exact, can change with any upload.
-        loose = wanted.requirements or combination.packages or combination.cuda or combination.cudnn
+        loose = (
+            wanted.requirements or wanted.constraints or combination.packages or combination.cuda or combination.cudnn
+        )
         return self._memo.get("locks", self._key(request), Resolution, DAY if loose else 7 * DAY, resolve)
 
 

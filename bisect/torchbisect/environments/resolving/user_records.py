@@ -41,7 +41,7 @@ class UserRecords:
         names = CondaNames(self.catalog.channels, self.own.packages)
         asked = {one.name: names.of(one.name) for one in self.wanted.beside_torch(self.python)}
         pins = names.pins(self.combination)
-        if not asked and all(own.get(name, ABSENT) == pin for name, pin in pins.items()):
+        if not (asked or self.wanted.constraints) and all(own.get(name, ABSENT) == pin for name, pin in pins.items()):
             return self.own.packages, (), []
         direct = {key: name for key, name in asked.items() if name not in (*own, *pins, *FOLLOWERS)}
         held = {direct[key]: pin for key, pin in self.wanted.held if key in direct and names.has(direct[key], pin)}
@@ -77,14 +77,16 @@ class UserRecords:
             nvidia=bool(cuda_of_build(build.build)),
         )
         limit = () if "numpy" in pins else conda_builds.numpy_limit(build.version)
-        limits = [limit, ()] if limit and any(spec.startswith("numpy ") for spec in asked) else [limit]
+        names = CondaNames(self.catalog.channels, self.own.packages)
+        bounds = names.constraints(self.wanted.constraints_under(self.python, ()), pins)
+        limits = [limit, ()] if limit and any(spec.startswith("numpy ") for spec in (*asked, *bounds)) else [limit]
         # What torch's own packages needed beyond their date stays within reach.
         kept = [(package.name, None) for package in preferred]
         undated = [(name, None) for name in (*(package.name for package in fixed), *present)]
         problems = [
             replace(
                 problem,
-                constraints=numpy,
+                constraints=(*numpy, *bounds),
                 overruled=overruled,
                 cutoff=cutoff if self.combination.dated else None,
                 own_cutoffs=(*((name, cutoff) for name in FOLLOWERS), *undated, *kept),

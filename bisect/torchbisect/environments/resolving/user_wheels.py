@@ -33,7 +33,7 @@ class UserWheels:
         own = {package.name: package.version for package in self.own}
         named = ((name, pin) for name, pin in self.combination.packages if not is_nvidia(name))
         pins = {name: exact_pin(self.catalog, name, pin, self.python) for name, pin in named}
-        if not asked and all(own.get(name, ABSENT) == pin for name, pin in pins.items()):
+        if not (asked or self.wanted.constraints) and all(own.get(name, ABSENT) == pin for name, pin in pins.items()):
             return self.own
         held = {name: version for name, version in self.wanted.held if name not in FOLLOWERS}
         direct = {one.name for one in asked} - own.keys() - pins.keys() - {*FOLLOWERS, *self.wanted.yielding}
@@ -57,6 +57,7 @@ class UserWheels:
                 *(f"{name}=={pin}" for name, pin in held.items()),
                 *follower_floors(version, present),
                 *follower_ceilings(version, present),
+                *map(str, self.wanted.constraints_under(self.python, pins)),
             ),
             excluded=tuple(name for name in pins if name not in present),
             preferred=tuple(sorted((name, pin) for name, pin in preferred.items() if name not in pins)),
@@ -66,7 +67,8 @@ class UserWheels:
         # An override drops the extras that other packages ask of it, so a pin that changes nothing is none.
         changing = tuple(one for one, name in zip(overrides, present, strict=True) if preferred.get(name) != pins[name])
         limit = () if "numpy" in pins else pip_builds.numpy_limit(version)
-        limits = [limit, ()] if limit and any(one.name == "numpy" and one.specifier for one in asked) else [limit]
+        bounds = (*asked, *self.wanted.constraints_under(self.python, pins))
+        limits = [limit, ()] if limit and any(one.name == "numpy" and one.specifier for one in bounds) else [limit]
         undated = [(name, None) for name in ("torch", *present)]
         followers = [name for name in FOLLOWERS if name not in present]
         dated = {cutoff: pip_builds.followers_by(self.catalog, version, followers, cutoff) for cutoff in moments}

@@ -1,6 +1,6 @@
 """The user's packages, as one combination has them."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from msgspec import Struct
 from packaging.requirements import InvalidRequirement, Requirement
@@ -24,6 +24,7 @@ class Wanted(Struct, frozen=True):
     checkout: Checkout | None
     yielding: tuple[str, ...] = ()
     """Those of the held packages that give way, even if they were asked for by name."""
+    constraints: tuple[str, ...] = ()
 
     def under(self, python: str) -> list[Requirement]:
         """The requirements that hold for this Python, with canonical names and no markers."""
@@ -33,6 +34,10 @@ class Wanted(Struct, frozen=True):
         """torch is an axis and its followers move with it, so what a requirement says of their versions is dropped."""
         others = (one for one in self.under(python) if one.name != "torch")
         return [Requirement(one.name) if one.name in FOLLOWERS else one for one in others]
+
+    def constraints_under(self, python: str, pinned: Container[str]) -> list[Requirement]:
+        """Return the constraints that hold for this Python. None binds a `pinned` package, which is under test."""
+        return [constraint for constraint in _applying(self.constraints, python) if constraint.name not in pinned]
 
     def check(self, torch: str, python: str) -> None:
         """Refuse what the checkout's own metadata excludes."""
@@ -69,7 +74,7 @@ def gather(combination: Combination, needs: Needs) -> Wanted:
     requirements = (*needs.requirements, *((*checkout.requirements, *checkout.builders) if checkout else ()))
     preferred = dict(combination.preferred)
     held = (() if combination.dated else needs.held) + combination.preferred
-    return Wanted((*requirements, *preferred), tuple(dict(held).items()), checkout, tuple(preferred))
+    return Wanted((*requirements, *preferred), tuple(dict(held).items()), checkout, tuple(preferred), needs.constraints)
 
 
 def _applying(requirements: tuple[str, ...], python: str) -> list[Requirement]:

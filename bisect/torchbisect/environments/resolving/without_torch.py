@@ -55,6 +55,7 @@ def wheels_for(
     request = uv.Request(
         python,
         (*map(str, asked), *pinned),
+        constraints=tuple(map(str, wanted.constraints_under(python, pins))),
         overrides=pinned,
         excluded=(*(name for name in pins if name not in present), *sorted(installed)),
         preferred=tuple((name, version) for name, version in wanted.held if name not in pins),
@@ -72,8 +73,9 @@ def _records(catalog: Catalog, combination: Combination, wanted: Wanted, python:
     held = {direct[key]: pin for key, pin in wanted.held if key in direct and names.has(direct[key], pin)}
     specs = (f"python {python}.*", *names.specs(asked, pins), *(f"{name} =={pin}" for name, pin in present.items()))
     absent = tuple(name for name in pins if name not in present)
+    bounds = names.constraints(wanted.constraints_under(python, ()), pins)
     problems = [
-        Problem(specs, constraints, overruled=overruled, detached=absent, nvidia=nvidia)
+        Problem(specs, (*constraints, *bounds), overruled=overruled, detached=absent, nvidia=nvidia)
         for constraints in dict.fromkeys((tuple(f"{name} =={pin}" for name, pin in held.items()), ()))
         for overruled in dict.fromkeys(((), tuple(present)))
     ]

@@ -15,7 +15,7 @@ from torchbisect.model.question import Criterion, Question
 from torchbisect.pytorch.switches import switch as read_switch
 from torchbisect.readers.durations import read_seconds
 from torchbisect.readers.ranges import is_single, read_sources
-from torchbisect.readers.requirements import Wanted
+from torchbisect.readers.requirements import UserPackages
 from torchbisect.readers.specs import is_spec, read_spec
 
 
@@ -55,7 +55,7 @@ def _criterion(options: RunOptions) -> Criterion:
     return Criterion(options.match, options.compare, options.rtol, options.metric, options.atol or 0.0)
 
 
-def scope_of(options: RunOptions, wanted: Wanted, gpus: tuple[str, ...], requires_python: str | None) -> Scope:
+def scope_of(options: RunOptions, wanted: UserPackages, gpus: tuple[str, ...], requires_python: str | None) -> Scope:
     ranges = {
         axis: text for axis in ("torch", "cuda", "cudnn", "python") if (text := getattr(options, axis)) is not None
     }

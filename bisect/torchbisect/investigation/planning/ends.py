@@ -37,7 +37,9 @@ def read_ends(good: str | None, bad: str | None, python: str | None) -> Ends:
     if now is None:
         return ends[0], None
     other = read_spec(now, python)
-    return read_spec(good, python, [now]), replace(other, notes=(f"The bad end is {now}.", *other.notes))
+    # A revision is read again, for the same file as the bad end. A pipe could not be.
+    good_end = read_spec(good, python, [now]) if good.startswith(GIT_PREFIX) else ends[0]
+    return good_end, replace(other, notes=(f"The bad end is {now}.", *other.notes))
 
 
 def is_dated(spec: Spec | None) -> bool:

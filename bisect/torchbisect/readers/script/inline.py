@@ -3,36 +3,41 @@
 import re
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct, field
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from torchbisect.model.combination import ENV_PREFIX
 from torchbisect.model.errors import InputError, hint
 from torchbisect.model.options import CHOOSES_AN_INDEX, LOOSENS, NAMES_A_PATH, USES_THE_MACHINE, RunOptions
+from torchbisect.pytorch.packages import FOLLOWERS
 from torchbisect.pytorch.switches import switch
+from torchbisect.readers import limits
+from torchbisect.readers.documents import load_toml
+from torchbisect.readers.providers import is_pypi, is_pytorch_index, packages_from_addresses, project_indexes
 from torchbisect.readers.requirements import read_dependencies, read_packages
 from torchbisect.readers.specs import is_spec, names_file, read_spec
-from torchbisect.readers.toml import refuse_deep_keys
+from torchbisect.readers.text import refuse_larger
 
 _Value = TypeVar("_Value")
 
 _OTHER_INDEX = re.compile(r"\+|nightly|\d[._-]?dev", re.IGNORECASE)
-_OPTIONS = {flag.lstrip("-"): (one.name, option) for one, flag, option in RunOptions.declared()}
-_KEYS = [key for key, (_, option) in _OPTIONS.items() if option.script]
-_HARMS = {
-    name.replace("_", "-"): option.harm
-    for key, (own, option) in _OPTIONS.items()
-    for name in (key, own)
-    if not option.script
-}
-_HARMS |= {"env": LOOSENS, "index-url": CHOOSES_AN_INDEX, "extra-index-url": CHOOSES_AN_INDEX}
-_HARMS |= dict.fromkeys(("json", "no-explain"), USES_THE_MACHINE)
+"""A version that only PyTorch's own indexes have: `2.5.1+cpu`, `nightly`, `2.8.0.dev20250330`."""
+_PATH_AS_PACKAGE = re.compile(r"\s*[.~-]|[^@;]*/|.*\.(whl|zip|gz)\s*$")
+"""A `--with` value that is a folder, `-e …` or a file."""
+_LARGEST_NUMBER = 1e18
+
+_OPTIONS = {flag.lstrip("-"): (declared.name, option) for declared, flag, option in RunOptions.declared()}
+"""By the key that a script would use: the name of the API's argument, and the option."""
+_ALLOWED_KEYS = [key for key, (_, option) in _OPTIONS.items() if option.script]
 
 
 class Inline(Struct, frozen=True):
+    """What a script asks for in its own text."""
+
     dependencies: tuple[str, ...] = ()
     """Without torch and what comes with it."""
     python: str | None = None
@@ -44,57 +49,92 @@ class Inline(Struct, frozen=True):
 
 
 def read_inline(text: str, name: str, more: Sequence[str] = ()) -> Inline:
-    """`more` are packages that count as if the block listed them."""
-    block = _block(text, name)
+    """Read the `# /// script` block in `text`. `more` are packages that count as if the block listed them."""
+    block = _parse_block(text, name)
     tools = block.get("tool", {})
     table = tools.get("bisect", {}) if isinstance(tools, dict) else None
     if not isinstance(table, dict):
         raise InputError(f"{name}: tool.bisect must be a table.")
-    if stray := sorted(block.keys() & _KEYS):
-        raise InputError(f"{name}: {stray[0]} belongs under [tool.bisect].")
-    dependencies = _read(name, "dependencies", _texts, block.get("dependencies", []))
-    wanted = read_dependencies([*dependencies, *more], f"{name}: dependencies")
-    _read(name, "dependencies", _on_default_index, " ".join(map(_versions, wanted.requirements)))
-    python = (
-        _read(name, "requires-python", _specifiers, block["requires-python"]) if "requires-python" in block else None
-    )
-    options = dict(_option(name, key, value) for key, value in table.items())
-    return Inline(wanted.requirements, python, options, wanted.notes)
+    if misplaced := sorted(block.keys() & _ALLOWED_KEYS):
+        raise InputError(f"{name}: {misplaced[0]} belongs under [tool.bisect].")
+    _refuse_other_sources(tools, name)
+    dependencies = _read_key(name, "dependencies", _texts, block.get("dependencies", []))
+    packages = read_dependencies([*dependencies, *more], f"{name}: dependencies")
+    _read_key(name, "dependencies", _on_default_index, " ".join(map(_specifier_of, packages.requirements)))
+    python = None
+    if "requires-python" in block:
+        python = _read_key(name, "requires-python", _specifiers, block["requires-python"])
+    options = dict(_read_option(name, key, value) for key, value in table.items())
+    return Inline(packages.requirements, python, options, packages.notes)
 
 
-def _block(text: str, name: str) -> dict[str, object]:
+def _parse_block(text: str, name: str) -> dict[str, Any]:
+    """Return the block's TOML, which is empty if the script has no block."""
     lines = [line.rstrip() for line in text.split("\n")]
-    blocks = []
-    for start in (number for number, line in enumerate(lines) if line == "# /// script"):
-        stop = next((n for n in range(start + 1, len(lines)) if not lines[n].startswith("#")), len(lines))
-        ends = [number for number in range(start + 1, stop) if lines[number] == "# ///"]
-        if not ends:
-            raise InputError(f"{name}, line {start + 1}: the script block does not end with a line `# ///`.")
-        blocks.append((start + 1, ends[-1]))
-        if len(blocks) > 1:
-            raise InputError(f"{name}, line {start + 1}: a script can have only one script block.")
-    if not blocks:
+    starts = [index for index, line in enumerate(lines) if line == "# /// script"]
+    if not starts:
         return {}
-    first, end = blocks[0]
-    # The blank lines make TOML's line numbers those of the script.
-    document = "\n" * first + "\n".join(line[1:].removeprefix(" ") for line in lines[first:end])
-    refuse_deep_keys(document, name)
+    start = starts[0]
+    end = _block_end(lines, start, name)
+    if len(starts) > 1:
+        raise InputError(f"{name}, line {starts[1] + 1}: a script can have only one script block.")
+    document = "\n".join(line[1:].removeprefix(" ") for line in lines[start + 1 : end])
+    refuse_larger(len(document), limits.SETTINGS_BYTES, f"The script block of {name}")
     try:
-        return tomllib.loads(document)
-    except (ValueError, RecursionError) as error:
+        # The blank lines make TOML's line numbers those of the script.
+        return load_toml("\n" * (start + 1) + document, name)
+    except tomllib.TOMLDecodeError as error:
         raise InputError(f"{name}: the script block is not valid TOML: {error}.") from None
 
 
-def _option(name: str, key: str, value: object) -> tuple[str, object]:
-    if key in _KEYS:
+def _block_end(lines: Sequence[str], start: int, name: str) -> int:
+    """Return the index of the last `# ///` in the run of comments that begins at `start`, as PEP 723 asks."""
+    end = None
+    for index in range(start + 1, len(lines)):
+        if not lines[index].startswith("#"):
+            break
+        if lines[index] == "# ///":
+            end = index
+    if end is None:
+        raise InputError(f"{name}, line {start + 1}: the script block does not end with a line `# ///`.")
+    return end
+
+
+def _refuse_other_sources(tools: Mapping[str, Any], name: str) -> None:
+    """Refuse a block that tells uv to take packages from elsewhere, since their names would be looked up on PyPI."""
+    if not all(is_pypi(address) or is_pytorch_index(address) for address in project_indexes(tools)):
+        raise InputError(f"{name}: [tool.uv]: {_refusal(CHOOSES_AN_INDEX)}")
+    for package in packages_from_addresses(tools):
+        if canonicalize_name(package) not in ("torch", *FOLLOWERS):
+            raise InputError(f"{name}: [tool.uv.sources] {package}: {_refusal('name a path or an address')}")
+
+
+def _read_option(name: str, key: str, value: object) -> tuple[str, object]:
+    """Turn one key of [tool.bisect] into the name and the value of the API's argument."""
+    if key in _ALLOWED_KEYS:
         argument, option = _OPTIONS[key]
-        return argument, _read(name, f"[tool.bisect] {key}", _READERS[option.script], value)
-    if harm := _HARMS.get(key.replace("_", "-")):
+        return argument, _read_key(name, f"[tool.bisect] {key}", _READERS[option.script], value)
+    if harm := _harm_of(key.replace("_", "-")):
         raise InputError(f"{name}: [tool.bisect] {key}: {_refusal(harm)}")
-    raise InputError(f"{name}: [tool.bisect] has no key {key!r}. {hint(key, _KEYS, 'Its keys are')}")
+    raise InputError(f"{name}: [tool.bisect] has no key {key!r}. {hint(key, _ALLOWED_KEYS, 'Its keys are')}")
 
 
-def _read(name: str, key: str, reader: Callable[[object], _Value], value: object) -> _Value:
+def _harm_of(key: str) -> str:
+    """Say why a script may not set this option, under any name that people try. Empty if it is no such option."""
+    if key == "env":
+        return LOOSENS
+    if key in ("index-url", "extra-index-url"):
+        return CHOOSES_AN_INDEX
+    if key in ("json", "no-explain"):
+        return USES_THE_MACHINE
+    for flag, (argument, option) in _OPTIONS.items():
+        if not option.script and key in (flag, argument.replace("_", "-")):
+            return option.harm
+    return ""
+
+
+def _read_key(name: str, key: str, reader: Callable[[object], _Value], value: object) -> _Value:
+    """Return `reader(value)`, and put the script's name and the key before any error of the reader."""
     try:
         return reader(value)
     except InputError as error:
@@ -105,6 +145,13 @@ def _refusal(harm: str) -> InputError:
     return InputError(f"a script cannot {harm}. Remove it, and pass it on the command line if you trust it.")
 
 
+def _specifier_of(requirement: str) -> str:
+    return str(Requirement(requirement).specifier)
+
+
+# Each function below checks a TOML value of one kind, and returns it as the API takes it.
+
+
 def _text(value: object) -> str:
     if not isinstance(value, str):
         # TOML reads 3.10 as 3.1, so a number cannot be taken for a version.
@@ -113,17 +160,15 @@ def _text(value: object) -> str:
 
 
 def _texts(value: object) -> tuple[str, ...]:
-    return tuple(map(_text, value if isinstance(value, list) else [value]))
+    members = value if isinstance(value, list) else [value]
+    return tuple(map(_text, members))
 
 
 def _on_default_index(value: object) -> str:
-    if _OTHER_INDEX.search(text := _text(value)):
+    text = _text(value)
+    if _OTHER_INDEX.search(text):
         raise _refusal("choose a build from another index")
     return text
-
-
-def _versions(requirement: str) -> str:
-    return str(Requirement(requirement).specifier)
 
 
 def _spec(value: object) -> str:
@@ -142,19 +187,24 @@ def _range(value: object) -> str:
     return text
 
 
-def _torch(value: object) -> str:
+def _spec_or_range(value: object) -> str:
     text = ",".join(_texts(value))
     return _spec(text) if is_spec(text) else _range(text)
 
 
 def _packages(value: object) -> tuple[str, ...]:
     texts = _texts(value)
+    limits.refuse_above(len(texts), limits.MOST_PACKAGES, "it", "packages")
     for text in texts:
-        if re.match(r"\s*[.~-]|[^@;]*/|.*\.(whl|zip|gz)\s*$", text) and "://" not in text:
+        if _PATH_AS_PACKAGE.match(text) and "://" not in text:
             raise _refusal(NAMES_A_PATH)
-        if (wanted := read_packages([text], [])).origins:
+        packages = read_packages([text], [])
+        if packages.origins:
             raise _refusal("name an address")
-        _on_default_index(" ".join([*map(_versions, wanted.requirements), *(span for _, span in wanted.axes)]))
+        for requirement in packages.requirements:
+            _on_default_index(_specifier_of(requirement))
+        for _, versions in packages.axes:
+            _on_default_index(versions)
     return texts
 
 
@@ -170,11 +220,12 @@ def _pattern(value: object) -> str:
 
 
 def _specifiers(value: object) -> str:
+    text = _text(value)
     try:
-        SpecifierSet(_text(value))
+        SpecifierSet(text)
     except InvalidSpecifier:
         raise InputError("write it like '>=3.10'.") from None
-    return _text(value)
+    return text
 
 
 def _flag(value: object) -> bool:
@@ -184,16 +235,26 @@ def _flag(value: object) -> bool:
 
 
 def _number(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e18:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < _LARGEST_NUMBER:
         raise InputError("the value must be a number that is not negative.")
     return float(value)
 
 
 def _duration(value: object) -> str:
+    """A bare number means seconds."""
     return value if isinstance(value, str) else f"{_number(value):f}"
 
 
 _READERS: dict[str, Callable[[object], object]] = {
-    reader.__name__[1:]: reader
-    for reader in (_spec, _torch, _range, _packages, _pattern, _flag, _number, _text, _duration, _switches)
+    "spec": _spec,
+    "torch": _spec_or_range,
+    "range": _range,
+    "packages": _packages,
+    "pattern": _pattern,
+    "flag": _flag,
+    "number": _number,
+    "text": _text,
+    "duration": _duration,
+    "switches": _switches,
 }
+"""By the `script` that an option declares in `model/options.py`."""

@@ -13,6 +13,7 @@ from torchbisect.model.errors import InputError
 from torchbisect.model.options import nearby
 from torchbisect.model.scenario import NOTEBOOK, Scenario
 from torchbisect.model.shipped import shipped
+from torchbisect.readers import limits
 from torchbisect.readers.script import notebook, source, traits
 from torchbisect.readers.script.footprint import NOT_TEXT, Footprint
 from torchbisect.readers.script.inline import Inline, read_inline
@@ -29,10 +30,11 @@ def read_scenario(target: str | None, arguments: Sequence[str], mounts: Sequence
     path = _locate(target)
     footprint = Footprint(path.parent)
     if path.suffix == NOTEBOOK:
-        text, inline = notebook.read_notebook(read_bytes(path, notebook.LIMIT), target)
+        text, inline = notebook.read_notebook(read_bytes(path, limits.NOTEBOOK_BYTES), target)
         cells = [footprint.add_code(text)]
     else:
-        text, cells = source.decode(read_bytes(path, source.LIMIT), target), []
+        text, cells = source.decode(read_bytes(path, limits.SCRIPT_BYTES), target), []
+        source.refuse_long(text, target)
         inline = read_inline(text, target)
         source.check(text, target, inline.python)
         footprint.add_source(path)

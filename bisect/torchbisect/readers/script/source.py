@@ -2,18 +2,18 @@
 
 import ast
 import importlib.util
-import platform
 import re
+import sys
 import warnings
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from torchbisect.model.errors import InputError
+from torchbisect.readers import limits
+from torchbisect.readers.text import refuse_larger
 
-LIMIT = 4 * 2**20
-
-_TOO_HARD = (SyntaxError, ValueError, RecursionError, MemoryError)
+_UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _NEWER_SYNTAX = re.compile(
     r"""^\s*type\s+\w+\s*[\[=]                            # 3.12: a type alias
     | ^\s*(async\s+def|def|class)\s+\w+\s*\[              # 3.12: type parameters
@@ -25,11 +25,12 @@ _NEWER_SYNTAX = re.compile(
     """,
     re.VERBOSE,
 )
-_LONGEST_LINE = 1000
+_SEARCHED_CHARACTERS = 1000
+"""How much of a line `_NEWER_SYNTAX` sees, since its time grows faster than the line."""
 
 
 def decode(data: bytes, name: str) -> str:
-    """The text as Python itself would read it."""
+    """Return the text as Python itself would read it."""
     if b"\0" in data:
         raise InputError(f"{name} is not UTF-8 text, so Python cannot run it. Save it as UTF-8.")
     try:
@@ -38,36 +39,49 @@ def decode(data: bytes, name: str) -> str:
         raise InputError(f"{name} is not in UTF-8 or the encoding that it declares. Save it as UTF-8.") from None
 
 
+def refuse_long(text: str, name: str) -> None:
+    """Refuse code that is past the limits for a script."""
+    refuse_larger(len(text), limits.SCRIPT_BYTES, name)
+    limits.refuse_above(text.count("\n"), limits.MOST_SCRIPT_LINES, name, "lines")
+
+
 def check(text: str, name: str, requires_python: str | None) -> None:
     """Refuse a script that no Python can run."""
     try:
         with warnings.catch_warnings(action="ignore"):
             compile(text, name, "exec", dont_inherit=True)
     except SyntaxError as error:
-        line = text.split("\n")[(error.lineno or 1) - 1 :][:1] or [""]
-        if not _needs_newer(requires_python) and not _NEWER_SYNTAX.search(line[0][:_LONGEST_LINE]):
+        lines = text.split("\n")
+        number = error.lineno or 1
+        line = lines[number - 1] if number <= len(lines) else ""
+        if not _needs_newer_python(requires_python) and not _NEWER_SYNTAX.search(line[:_SEARCHED_CHARACTERS]):
             raise InputError(f"{name}, line {error.lineno} has a syntax error: {error.msg.rstrip('.?')}.") from None
     except (RecursionError, MemoryError):
         raise InputError(f"{name} is nested too deeply for Python to compile.") from None
 
 
 def parse(text: str) -> ast.Module:
-    """The tree of the whole text, or else of each line that is a statement by itself."""
+    """Parse the whole text. If that fails, return a module of those lines that are a statement by themselves."""
     with warnings.catch_warnings(action="ignore"):
         try:
             return ast.parse(text)
-        except _TOO_HARD:
-            return ast.Module([statement for line in text.split("\n") for statement in _statements(line)], [])
+        except _UNPARSABLE:
+            return ast.Module([statement for line in text.split("\n") for statement in _parse_line(line)], [])
 
 
-def _statements(line: str) -> list[ast.stmt]:
+def _parse_line(line: str) -> list[ast.stmt]:
+    """Parse one line alone: a decorator as an expression, and the head of a block with an empty body."""
+    code = line.strip().removeprefix("@")
+    if code.endswith(":"):
+        code += " pass"
     try:
-        return ast.parse(line.strip().removeprefix("@") + (" pass" if line.rstrip().endswith(":") else "")).body
-    except _TOO_HARD:
+        return ast.parse(code).body
+    except _UNPARSABLE:
         return []
 
 
-def _needs_newer(requires_python: str | None) -> bool:
-    own = Version(platform.python_version().rstrip("+")).release[:2]
-    floors = (part.version for part in SpecifierSet(requires_python or "") if part.operator in (">", ">=", "==", "~="))
-    return any(Version(floor.removesuffix(".*")).release[:2] > own for floor in floors)
+def _needs_newer_python(requires_python: str | None) -> bool:
+    """Whether `requires-python` has a lower bound above the minor that is running."""
+    bounds = SpecifierSet(requires_python or "")
+    floors = [bound.version.removesuffix(".*") for bound in bounds if bound.operator in (">", ">=", "==", "~=")]
+    return any(Version(floor).release[:2] > sys.version_info[:2] for floor in floors)

@@ -1,0 +1,58 @@
+"""Parse TOML and YAML in bounded time and memory. A syntax error is left to the caller, who knows the file's kind."""
+
+import re
+import tomllib
+from collections.abc import Callable
+from typing import Any
+
+import yaml
+
+from torchbisect.model.errors import InputError
+from torchbisect.readers import limits
+from torchbisect.readers.text import refuse_larger
+
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+"""One part of a TOML key: bare, in double quotes or in single quotes."""
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{limits.MOST_LEVELS}}}")
+
+
+def load_toml(text: str, name: str, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
+    """Parse TOML. Raises `tomllib.TOMLDecodeError` for bad syntax, and InputError for what is past a limit."""
+    limits.refuse_above(text.count(",") + text.count("\n"), limits.MOST_TOML_VALUES, name, "values and lines")
+    # tomllib's time and memory grow with the square of a dotted key's length: 100 kB of `a.a.a` take gigabytes.
+    if deep_key := _DEEP_KEY.search(text):
+        line = text.count("\n", 0, deep_key.start()) + 1
+        raise InputError(f"{name}, line {line}: a key cannot have more than {limits.MOST_LEVELS} parts.")
+    try:
+        return tomllib.loads(text, parse_float=parse_float)
+    except tomllib.TOMLDecodeError:
+        raise
+    except (RecursionError, ValueError):
+        raise InputError(f"{name} is nested too deeply, or holds too long a number.") from None
+
+
+def load_yaml(text: str, name: str) -> Any:
+    """Parse YAML, with every scalar as text. Raises `yaml.YAMLError` for bad syntax, and InputError past a limit."""
+    refuse_larger(len(text), limits.SETTINGS_BYTES, name)
+    _refuse_large_yaml(text, name)
+    return yaml.load(text, yaml.BaseLoader)
+
+
+def _refuse_large_yaml(text: str, name: str) -> None:
+    """Measure a document without building it. An alias counts for all that it repeats: ten lines can hold billions."""
+    values = 0
+    values_under_anchor: dict[str | None, int] = {}
+    open_collections: list[tuple[str | None, int]] = []  # The anchor of each, and the count at its start.
+    for event in yaml.parse(text, yaml.BaseLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, values))
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before = open_collections.pop()
+            values_under_anchor[anchor] = values - values_before
+        elif isinstance(event, yaml.AliasEvent):
+            values += values_under_anchor.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            values += 1
+        limits.refuse_above(len(open_collections), limits.MOST_LEVELS, name, "levels of nesting")
+        limits.refuse_above(values, limits.MOST_YAML_VALUES, name, "values once its aliases are written out")

@@ -1,0 +1,130 @@
+"""The places that a file names for its packages: an index, a folder of wheels, a single file or a conda channel.
+
+A file never chooses one by itself. Nor may its package come from somewhere else, where anyone could own the name.
+So the readers only list these places, and `catalog/providers.py` refuses those that the user has not opened.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from torchbisect.model.errors import InputError
+
+_PYTORCH_INDEX = re.compile(
+    r"(?=\S*pytorch)\S+/whl(/nightly|/test)?(/cpu|/xpu|/cu\d+|/rocm[\d.]+)?(/torch_\w+\.html)?/?"
+)
+"""One of PyTorch's own indexes or a mirror of one, such as `…/pytorch/whl/nightly/cu126`."""
+_PYTORCH_FILE = re.compile(r"https?://\S*pytorch\S*/whl/")
+_USUAL_CHANNEL = re.compile(
+    r"(\S+/)?conda-forge(/\S*)?|nodefaults|defaults|anaconda|main|(\S+/)?pkgs/(main|r|free|msys2)/?"
+    r"|pytorch(-nightly|-test|-lts)?|nvidia(/label/\S+)?|pypi|<\w+>"
+)
+"""A public channel for which conda-forge stands in, or what `conda list` prints for a package of no channel."""
+
+
+class ProviderKind(Enum):
+    """What sort of place it is."""
+
+    INDEX = "index"
+    LINKS = "folder of wheels"
+    FILE = "file"
+    CHANNEL = "channel"
+
+
+INDEX_OPTIONS = {
+    "-i": ProviderKind.INDEX,
+    "--index-url": ProviderKind.INDEX,
+    "--extra-index-url": ProviderKind.INDEX,
+    "-f": ProviderKind.LINKS,
+    "--find-links": ProviderKind.LINKS,
+}
+"""The options by which a requirements file names a place."""
+
+
+@dataclass(frozen=True)
+class Provider:
+    """One place from which a file takes packages."""
+
+    kind: ProviderKind
+    where: str
+    """The file that names it, and the line if that is known."""
+    address: str = field(repr=False)
+    """It may hold credentials: never logged."""
+    package: str = ""
+    """The package that must come from there. Empty if the file offers the place for any."""
+    hashes: frozenset[str] = frozenset()
+    """For a FILE, the sha256 sums that prove a copy elsewhere to be the same."""
+
+
+def provider_of_option(option: str, value: str, folder: Path, where: str) -> Provider:
+    """Return the place that one of `INDEX_OPTIONS` names, in a requirements file that lies in `folder`."""
+    if not value:
+        raise InputError(f"{where}: {option} needs an address.")
+    return Provider(INDEX_OPTIONS[option], where, located(value, folder))
+
+
+def located(address: str, folder: Path) -> str:
+    """Return a URL as it is, and a path as seen from `folder` if it exists there."""
+    if "://" not in address and os.path.exists(folder / address):
+        return str(folder / address)
+    return address
+
+
+def is_pypi(address: str) -> bool:
+    """Whether this is the address of PyPI itself."""
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # Slow to import.
+
+    return address.rstrip("/") == PYPI_SIMPLE_ENDPOINT.rstrip("/")
+
+
+def is_pytorch_index(address: str) -> bool:
+    """Whether this is one of PyTorch's indexes, whose packages are on PyPI under the same owner."""
+    return bool(_PYTORCH_INDEX.fullmatch(address))
+
+
+def is_pytorch_file(address: str) -> bool:
+    """Whether this is the address of a wheel on one of PyTorch's indexes."""
+    return bool(_PYTORCH_FILE.match(address))
+
+
+def is_usual_channel(channel: str) -> bool:
+    """Whether conda-forge may stand in for this channel."""
+    return bool(_USUAL_CHANNEL.fullmatch(channel))
+
+
+def project_indexes(tools: Mapping[str, Any]) -> list[str]:
+    """Return the indexes that the `tool` table of a pyproject.toml or a script names for uv, Poetry or PDM."""
+    uv = _table(tools, "uv")
+    addresses = [*_members(uv, "index-url"), *_members(uv, "extra-index-url")]
+    tables = [
+        *_members(uv, "index"),
+        *_members(_table(tools, "poetry"), "source"),
+        *_members(_table(tools, "pdm"), "source"),
+    ]
+    addresses += [table["url"] for table in tables if isinstance(table, dict) and "url" in table]
+    return [str(address) for address in addresses]
+
+
+def packages_from_addresses(tools: Mapping[str, Any]) -> list[str]:
+    """Return the packages that `tool.uv.sources` takes from a repository, a URL or a path, rather than an index."""
+    sources = _table(_table(tools, "uv"), "sources")
+    packages = []
+    for package in sources:
+        if any(isinstance(source, dict) and "index" not in source for source in _members(sources, package)):
+            packages.append(package)
+    return packages
+
+
+def _table(parent: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    table = parent.get(key)
+    return table if isinstance(table, dict) else {}
+
+
+def _members(table: Mapping[str, Any], key: str) -> list[Any]:
+    """Return the list under `key`. A single value is a list of one."""
+    value = table.get(key, [])
+    return value if isinstance(value, list) else [value]
