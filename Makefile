@@ -5,23 +5,41 @@ READY := .venv/.ready
 INSTALLED := .venv/.installed
 # More arguments for the tests, the benchmarks or the tables, as in `make test ARGS='-k ranges'`.
 ARGS ?=
+NEWEST_PYTHON := 3.15
+PARALLEL := -n auto --maxprocesses 8 --dist worksteal
+QUICK := -m 'not integration and not real and not slow'
 
-.PHONY: help demo test test-real test-slow lint bench results results-exports
+.PHONY: help demo test-quick test test-newest-python test-real test-slow coverage lint reference bench results results-exports
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1:\t\2/p' Makefile | expand -t 18
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1:\t\2/p' Makefile | expand -t 26
 
+# The script is our own, so it may run without a sandbox on a machine that has none.
 demo: $(INSTALLED) ## Bisect a real regression on conda-forge's CPU builds
-	$(BIN)/bisect run module_children_reorder --source conda --good 2.3.1 --bad 2.6.0
+	$(BIN)/bisect run module_children_reorder --source conda --good 2.3.1 --bad 2.6.0 --backend auto,local
 
-test: $(READY) ## Run the tests, on tiny stand-ins for torch
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+test-quick: $(READY) ## Run the tests that build no environment and need no network
+	$(BIN)/pytest $(PARALLEL) $(QUICK) $(ARGS)
+
+test: $(READY) ## Run those, and whole searches on tiny stand-ins for torch
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+test-newest-python: $(READY) ## Run the quick tests on the newest Python, which it fetches
+	$(BIN)/uv venv --quiet --clear --python "$$($(BIN)/python .ci/fetch_python.py $(NEWEST_PYTHON))" .venv-newest
+	$(BIN)/python -m pip --python .venv-newest install --quiet --disable-pip-version-check --no-compile --editable '.[test]'
+	.venv-newest/bin/pytest $(PARALLEL) $(QUICK) $(ARGS)
 
 test-real: $(READY) ## Run the tests that download real torch builds
 	$(BIN)/pytest -m 'real and not slow' $(ARGS)
 
 test-slow: $(READY) ## Run the tests that are too long for CI
 	$(BIN)/pytest -m slow $(ARGS)
+
+coverage: $(READY) ## Run the tests, and write what they cover to htmlcov/
+	$(BIN)/pytest $(PARALLEL) --cov --cov-report=html --cov-report=term:skip-covered $(ARGS)
+
+reference: $(READY) ## Write docs/reference.md from the declarations of the options and variables
+	$(BIN)/python docs/make_reference.py
 
 lint: $(READY) ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

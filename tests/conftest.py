@@ -6,6 +6,15 @@ import pytest
 
 pytest_plugins = ["standins.fixtures"]
 
+INTEGRATION_FIXTURES = {"store", "index", "channel", "own_index", "own_channel"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("docker") or INTEGRATION_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.integration)
+
 
 @functools.cache
 def engine_answers():

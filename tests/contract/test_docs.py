@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -104,6 +105,11 @@ def test_the_python_examples_run(shell):
     [table], [run] = blocks("tables.md", "python"), blocks("formats.md", "python")
     done = shell(f"python -c {shlex.quote(table + run)}")
     assert (done.returncode, "'torch': '2.5.0'" in done.stdout) == (0, True), done.stderr
+
+
+def test_the_reference_is_what_the_declarations_give():
+    reference = runpy.run_path(ROOT / "docs/make_reference.py")["reference"]
+    assert PAGES["reference.md"].read_text() == reference(), "run `make reference`"
 
 
 @pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)

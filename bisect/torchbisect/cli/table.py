@@ -5,7 +5,12 @@ import click
 
 @click.command(name="table", short_help="Print results as a compatibility table.")
 @click.argument("results", nargs=-1, required=True, type=click.Path())
-@click.option("--format", type=click.Choice(["md", "csv", "json", "junit"]), default="md", show_default=True)
+@click.option(
+    "--format",
+    type=click.Choice(["md", "csv", "json", "junit"]),
+    default="md",
+    help="Markdown, CSV, JSON, or JUnit XML for a CI service. Default: md.",
+)
 @click.option("--rows", multiple=True, metavar="AXES", help="The axes that run down, such as scenario or torch,python.")
 @click.option("--columns", multiple=True, metavar="AXES", help="The axes that run across.")
 def command(results: tuple[str, ...], format: str, rows: tuple[str, ...], columns: tuple[str, ...]) -> None:

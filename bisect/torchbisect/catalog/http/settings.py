@@ -16,6 +16,7 @@ from torchbisect.catalog.http.addresses import as_address, local_path, redact, w
 from torchbisect.facts.packaging import SYSTEM_AUTHORITIES
 from torchbisect.model.errors import InputError
 from torchbisect.model.lock import Indexes
+from torchbisect.model.variables import PYTORCH_INDEX
 from torchbisect.pytorch.sources import SOURCES
 from torchbisect.readers.text import decode
 
@@ -121,7 +122,7 @@ def read_settings(given: Indexes) -> Settings:
     links += [_with_login(one.name, one.url) for one in uv.index if not one.explicit and one.format == "flat"]
     links += pip.get("find-links", "").split()
     default = next(filter(None, defaults), None)
-    root = os.environ.get("BISECT_PYTORCH_INDEX")
+    root = PYTORCH_INDEX.read()
     typed = _addresses(_index(index) for index in given.indexes if index != PYTORCH)
     folders = {one: _pytorch_folder(one, as_address(root or SOURCES.pytorch_index)) for one in _addresses(extras)}
     last = {one: folder for one, folder in folders.items() if folder is not None and one not in typed}

@@ -12,9 +12,9 @@ import msgspec
 
 from torchbisect.environments.files.slots import CLAIM, REFUSAL, SEAL, Area, Part, Seal, Slot, held
 from torchbisect.model.errors import MachineryError
+from torchbisect.model.variables import CACHE_LIMIT
 from torchbisect.readers.sizes import read_size, show_size
 
-LIMIT_VARIABLE = "BISECT_CACHE_LIMIT"
 _SHARE = 0.5
 
 
@@ -35,8 +35,8 @@ def size_of(items: Iterable[Item]) -> int:
 
 
 def chosen_limit() -> int | None:
-    text = os.environ.get(LIMIT_VARIABLE, "").strip()
-    return read_size(text, LIMIT_VARIABLE) if text else None
+    text = CACHE_LIMIT.read().strip()
+    return read_size(text, CACHE_LIMIT.name) if text else None
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,12 @@ from torchbisect.environments.files.slots import Access, Part, Seal, Slot, check
 from torchbisect.environments.files.tree import Tree
 from torchbisect.environments.store.bytecode import seed_bytecode
 from torchbisect.environments.store.installing import Installation, install
-from torchbisect.environments.store.space import LIMIT_VARIABLE, Space, chosen_limit
+from torchbisect.environments.store.space import Space, chosen_limit
 from torchbisect.model.environment import Environment
 from torchbisect.model.errors import MachineryError, UnbuildableError, disk_full
 from torchbisect.model.lock import Kind, Lock, Package
 from torchbisect.model.progress import Progress
+from torchbisect.model.variables import CACHE, CACHE_LIMIT
 from torchbisect.pytorch.lean.form import Piece, is_torch, pieces
 from torchbisect.pytorch.lean.proof import FAILED_PROOF
 from torchbisect.readers.sizes import show_size
@@ -39,7 +40,7 @@ _FULL_BYTES = 1 << 20
 
 
 def store_root() -> Path:
-    chosen = os.environ.get("BISECT_CACHE")
+    chosen = CACHE.read()
     return (Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("bisect")).resolve()
 
 
@@ -158,7 +159,7 @@ class Store:
         with self._progress.doing(activity), self._space.claim(slot, needs, stop) as fits:
             if not fits and not self._overfull:
                 self._overfull = True
-                self._progress.say(f"The environments in use exceed the store's limit. {LIMIT_VARIABLE} raises it.")
+                self._progress.say(f"The environments in use exceed the store's limit. {CACHE_LIMIT.name} raises it.")
             slot.prefix.mkdir(parents=True)
             slot.bytecode.mkdir()
             downloads = Downloads(self.root, self._sources, self._progress, stop)
