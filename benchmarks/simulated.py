@@ -6,33 +6,89 @@ import subprocess
 import sys
 import time
 from argparse import Namespace
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from simulation import BUG, PASS, SCENARIO, Machine, asked, history, line_of, prepare, search, stepped_history
+from simulation import (
+    BUG,
+    PASS,
+    SCENARIO,
+    Machine,
+    asked,
+    history,
+    line_of,
+    prepare,
+    rising_history,
+    search,
+    stepped_history,
+    uneven_history,
+    unseen_by_forks,
+)
 from torchbisect.model.combination import Combination
+from torchbisect.model.outcome import Outcome
 from torchbisect.model.trial import Trial
 
 RELEASES = 32
 CONFIDENCE = 0.95
 
 
-def ours(seed: int, rate: float, *, forks: bool = True, stepped: bool = False) -> tuple[bool | None, float]:
-    """Whether the reported boundary is the true one, or None if there is none; and the simulated seconds."""
-    versions, first_bad, behave = (stepped_history if stepped else history)(seed, rate, RELEASES)
-    machine = Machine(behave)
-    line = line_of(versions, good=0, bad=RELEASES - 1)
-    step = search(line, machine, command=not forks, confidence=CONFIDENCE).boundary
-    return step.bad.torch == versions[first_bad] if step and step.good else None, machine.clock
+History = tuple[list[str], int, Callable[[Trial], Outcome]]
+
+HISTORIES: dict[str, Callable[[int], History]] = {
+    "1": lambda seed: history(seed, 1.0),
+    "0.7": lambda seed: history(seed, 0.7),
+    "0.5": lambda seed: history(seed, 0.5),
+    "0.3": lambda seed: history(seed, 0.3),
+    "0.1": lambda seed: history(seed, 0.1),
+    "0.5, later 1": lambda seed: stepped_history(seed, 0.5),
+    "0.2, later 1": lambda seed: stepped_history(seed, 0.2),
+    "0.1, later 1": lambda seed: stepped_history(seed, 0.1),
+    "0.1, doubling": rising_history,
+    "each its own": uneven_history,
+    "0.2, later 1, never in a fork": lambda seed: unseen_by_forks(*stepped_history(seed, 0.2)),
+}
+"""The kinds of history, by their failure rate. Each makes one from a seed."""
+
+SCENARIOS: dict[str, dict[str, Any]] = {
+    "with forks": {},
+    "fresh only": {"can_fork": False},
+    "slow": {"fresh": 60.0, "fork": 56.0},
+}
+"""The kinds of scenario, as settings of the simulated machine."""
+
+
+class Searched(NamedTuple):
+    """How one simulated search ended."""
+
+    right: bool | None
+    """Whether the reported boundary is the true one, or None if none was reported."""
+    confidence: float
+    seconds: float
+
+
+def searched(planted: History, **settings: Any) -> Searched:
+    """Search a history between its true ends, on a machine with these settings."""
+    versions, first_bad, behave = planted
+    machine = Machine(behave, **settings)
+    step = search(line_of(versions, good=0, bad=RELEASES - 1), machine, confidence=CONFIDENCE).boundary
+    if step is None or step.good is None:
+        return Searched(None, 0.0, machine.clock)
+    return Searched(step.bad.torch == versions[first_bad], step.confidence, machine.clock)
 
 
 def calibration(options: Namespace) -> Iterator[str]:
-    steady, stepping = itertools.product((1.0, 0.7, 0.5, 0.3, 0.1), [False]), itertools.product((0.5, 0.2), [True])
-    for (rate, stepped), forks in itertools.product((*steady, *stepping), (True, False)):
-        told = Counter(ours(seed, rate, forks=forks, stepped=stepped)[0] for seed in range(options.histories))
-        kind = f"rate {rate}{', later 1' * stepped}, {'with forks' if forks else 'fresh only'}"
-        yield f"{kind}: {told[True]} right, {told[False]} wrong, {told[None]} without a boundary"
+    """Compare, for each kind of history and scenario, how often the boundary is right with what the answers say."""
+    for (rate, plant), (scenario, settings) in itertools.product(HISTORIES.items(), SCENARIOS.items()):
+        searches = [searched(plant(seed), **settings) for seed in range(options.histories)]
+        answers = [search for search in searches if search.right is not None]
+        right = statistics.fmean(bool(answer.right) for answer in answers)
+        stated = statistics.fmean(answer.confidence for answer in answers)
+        seconds = statistics.fmean(search.seconds for search in searches)
+        yield (
+            f"rate {rate}, {scenario}: {right:.3f} right, {stated:.3f} stated, "
+            f"{len(searches) - len(answers)} without a boundary, {seconds:.0f} s"
+        )
 
 
 def bayesect(seed: int, rate: float) -> tuple[bool, float, float]:
@@ -56,7 +112,7 @@ def bayesect(seed: int, rate: float) -> tuple[bool, float, float]:
 def against_bayesect(options: Namespace) -> Iterator[str]:
     seeds = range(min(options.histories, 200))
     for rate in (0.5, 0.3, 0.1):
-        answers, times = zip(*(ours(seed, rate) for seed in seeds), strict=True)
+        answers, _, times = zip(*(searched(history(seed, rate)) for seed in seeds), strict=True)
         right, seconds = answers.count(True) / len(seeds), statistics.mean(times)
         theirs, keeping, moving = map(statistics.mean, zip(*(bayesect(seed, rate) for seed in seeds), strict=True))
         yield (

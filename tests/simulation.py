@@ -10,25 +10,26 @@ from msgspec.structs import replace
 from torchbisect.evidence.failures.signature import Likeness, likeness
 from torchbisect.evidence.metric import evidence_for
 from torchbisect.evidence.samples import Samples
-from torchbisect.evidence.statistics.rates import LOWEST_RATE
 from torchbisect.execution.loop import Journal, run_search
 from torchbisect.investigation.answer.statement import statement_of
 from torchbisect.investigation.lines.finding import read_line
+from torchbisect.investigation.planning.asking import question_of
 from torchbisect.investigation.planning.scope import Scope
 from torchbisect.investigation.replay import replay
 from torchbisect.investigation.stage import Tools
 from torchbisect.investigation.stages import Investigation
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.lock import Indexes, Kind, Lock, Package
+from torchbisect.model.options import RunOptions
 from torchbisect.model.outcome import Attestation, Ending, Frame, Outcome
 from torchbisect.model.plans import Line, Purpose
 from torchbisect.model.progress import Progress
-from torchbisect.model.question import Question
 from torchbisect.model.records import Locked
 from torchbisect.model.scenario import Scenario
 from torchbisect.model.trial import Observation
 
 SCENARIO = Scenario(id="simulated", name="simulated", folder="", script="simulated.py")
+DEFAULTS = question_of(RunOptions(scenario=None))
 PASS = Outcome(Ending.PASSED, 0)
 
 
@@ -72,15 +73,28 @@ class Machine:
     ids: object = field(default_factory=itertools.count)
     metrics: object = None
     resolve: object = lock_of
+    can_fork: bool = True
+    """If not, a trial that asks for a fork runs fresh."""
+    duration: object = None
+    """`duration(trial)` is how long a trial would take with no time limit, in place of `fresh` and `fork`."""
 
     def setup(self, trial):
         place = (trial.combination, trial.lean)
-        return self.environment * (place not in self.built) + self.fresh * (trial.forked and place not in self.parents)
+        seconds = 0.0 if place in self.built else self.environment
+        if trial.forked and self.can_fork and place not in self.parents:
+            seconds += max(self.fresh - self.fork, 0.0)  # The parent's import, which is what a fork saves.
+        return seconds
 
-    def run(self, trial):
+    def run(self, asked_for):
+        trial = asked_for if self.can_fork else replace(asked_for, forked=False)
         place = (trial.combination, trial.lean)
         results = []
         seconds = self.fork if trial.forked else self.fresh
+        outcome = self.behave(trial)
+        if self.duration:
+            limit = trial.payload.timeout if trial.payload else SCENARIO.timeout
+            seconds = min(self.duration(trial), limit)
+            outcome = Outcome(Ending.TIMED_OUT) if seconds == limit else outcome
         self.clock += self.setup(trial) + seconds
         if place not in self.built:
             self.built.add(place)
@@ -93,9 +107,9 @@ class Machine:
                 del self.parents[next(iter(self.parents))]
         observation = Observation(
             id=str(next(self.ids)),
-            trial=trial,
+            trial=asked_for,
             lock=self.resolve(*place).id,
-            outcome=self.behave(trial),
+            outcome=outcome,
             attestation=Attestation(torch=trial.combination.torch),
             parent=self.parents[place] if trial.forked else "",
             seconds=seconds,
@@ -117,7 +131,7 @@ class Machine:
 
 def asked(command=False, explain=False, **options):
     scenario = replace(SCENARIO, script=None) if command else SCENARIO
-    return Question((scenario,), command=("--no-explain",) * (not explain), lowest_rate=LOWEST_RATE, **options)
+    return replace(DEFAULTS, scenarios=(scenario,), command=("--no-explain",) * (not explain), **options)
 
 
 def prepare(line, machine, question, versions=None, published=()):
@@ -142,7 +156,8 @@ def prepare(line, machine, question, versions=None, published=()):
 
 
 def investigate(line, machine, versions=None, command=False, explain=True, published=(), **options):
-    """The log of every stage of `bisect run`. A command cannot be forked."""
+    """The log of every stage of `bisect run`. A command is one that cannot be forked."""
+    machine.can_fork = machine.can_fork and not command
     investigation, journal = prepare(line, machine, asked(command, explain, **options), versions, published)
     run_search(investigation, machine, journal, Progress())
     return machine.log
@@ -163,6 +178,27 @@ def stepped_history(seed, rate, count=32):
     versions, first_bad, rare = history(seed, rate, count)
     certain = set(versions[min(first_bad + random.Random(seed).randint(1, 4), count - 1) :])
     return versions, first_bad, lambda trial: BUG if trial.combination.torch in certain else rare(trial)
+
+
+def uneven_history(seed, count=32):
+    """A history in which each bad release has a failure rate of its own, from 0.1 to 1."""
+    versions, first_bad, _ = history(seed, 1.0, count)
+    rng = random.Random(f"uneven {seed}")
+    rates = {version: rng.uniform(0.1, 1.0) for version in versions[first_bad:]}
+    return versions, first_bad, lambda trial: BUG if rng.random() < rates.get(trial.combination.torch, 0) else PASS
+
+
+def rising_history(seed, count=32):
+    """A history in which the failure rate starts at 0.1, and doubles with each release."""
+    versions, first_bad, _ = history(seed, 1.0, count)
+    rng = random.Random(f"rising {seed}")
+    rates = {version: 0.1 * 2**later for later, version in enumerate(versions[first_bad:])}
+    return versions, first_bad, lambda trial: BUG if rng.random() < rates.get(trial.combination.torch, 0) else PASS
+
+
+def unseen_by_forks(versions, first_bad, behave):
+    """Return a history whose bug never shows in a fork."""
+    return versions, first_bad, lambda trial: PASS if trial.forked else behave(trial)
 
 
 def history(seed, rate, count=32):

@@ -1,12 +1,20 @@
 """Weighs trials: a variant's verdict, and the trials which that still lacks."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 
 from torchbisect.evidence.bug import find_bug, good_end, reference_outputs
 from torchbisect.evidence.failures.signature import CRASH, HANG, Likeness
+from torchbisect.evidence.repeats import (
+    Repeats,
+    brief_forks,
+    confidence_against_a_rare_start,
+    forks_save_time,
+    passes_against_a_rare_start,
+    repeats_at_a_boundary,
+)
 from torchbisect.evidence.samples import Sample, Samples
 from torchbisect.evidence.shortcuts import assess_shortcuts
 from torchbisect.evidence.statistics.rates import Rates, passes_to_rule_out
@@ -24,8 +32,6 @@ _REFERENCE_RUNS = 3
 _FAILURES_FOR_A_RATE = {False: 4, True: 7}
 """By whether the bug is intermittent."""
 _MOST_TRIALS = 1000
-_SECONDS_OF_FORKS = 6.0
-_SLOWEST_TO_FORK = 20.0
 _PASSES_WHILE_WAITING = 4
 _CHEAP_TRIALS_TO_DOUBT = 8
 
@@ -50,10 +56,22 @@ class Claim:
     objection: str = ""
     verdict: Verdict | None = None
     """What the trials so far point to."""
+    repeats: tuple[Repeats, ...] = ()
+    """Further trials that would make it surer, in the order to run them. It holds without them."""
 
     @property
     def holds(self) -> bool:
         return not self.lacking and not self.objection
+
+    def wanted(self, slots: int) -> list[Trial]:
+        """Return the trials to run now: those that it lacks, and the repeats that so many slots can afford."""
+        if self.objection:
+            return self.lacking
+        for repeats in self.repeats:
+            if trials := repeats.affordable(slots):
+                # Forks go first: if one fails, the costlier trials would have confirmed the wrong release.
+                return trials + self.lacking if repeats.trial.forked else self.lacking + trials
+        return self.lacking
 
 
 class Evidence:
@@ -76,29 +94,29 @@ class Evidence:
             claim = self._fails(variant, proof)
         elif verdict is Verdict.UNTESTABLE or (proof is Proof.STEER and not self.intermittent):
             claim = Claim()
-        elif proof is not Proof.STEER and self.shortcuts.forks.shows_bug and (forks := self._forks(variant)):
-            claim = Claim(forks)
-        else:
+        elif proof is Proof.STEER:
             claim = self._passes(variant, proof)
-        return Claim(claim.lacking, claim.confidence, claim.objection, verdict)
+        else:
+            claim = replace(self._passes(variant, proof), repeats=self._brief_forks(variant))
+        return replace(claim, verdict=verdict)
 
     def weigh_step(self, good: Variant, bad: Variant, proof: Proof) -> Claim:
         """That the bug is in one and not in the other: `weigh` for both, in the order that costs least."""
+        return self._against_a_rare_start(self._weigh_sides(good, bad, proof), good, bad)
+
+    def _weigh_sides(self, good: Variant, bad: Variant, proof: Proof) -> Claim:
         failing, passing = self._fails(bad, proof), self._passes(good, Proof.REPEAT)
         # Passes prove little while the rate is barely known, so measure that first. The full trial will add a failure.
         awaited = not self.intermittent and not failing.holds
         unsure = self.pooled.bad + awaited < _FAILURES_FOR_A_RATE[self.intermittent]
         behind = self.pooled.judged <= self.tally(good).independent.good + 1
-        # Passes in forks count only once a fork has shown the bug.
-        if forks := self._forks(good if self.shortcuts.forks.shows_bug else bad):
-            passing = Claim(forks)
-        elif unsure and (not passing.lacking or behind) and self.tally(bad).every.total < _MOST_TRIALS:
+        if unsure and (not passing.lacking or behind) and self.tally(bad).every.total < _MOST_TRIALS:
             passing = Claim([self._repeat(bad), *passing.lacking])
         elif passing.holds and (failing.holds or not self.intermittent):
             passing = self._passes(good, Proof.CONFIRM)
         if passing.lacking and awaited:
             # Lean passes go first, while the full environment downloads.
-            early = forks or (self.lean_counts and self.tally(good).independent.good < _PASSES_WHILE_WAITING)
+            early = self.lean_counts and self.tally(good).independent.good < _PASSES_WHILE_WAITING
             return Claim(passing.lacking + failing.lacking if early else failing.lacking + passing.lacking)
         return failing if passing.holds and not failing.holds else passing
 
@@ -250,17 +268,37 @@ class Evidence:
         missing = needed * (proof is Proof.CONFIRM) - (tally.fresh if self.lean_counts else tally.confirming).good
         return _more(tally, [self.fresh(variant)] * missing) if missing > 0 else Claim(confidence=1 - doubt)
 
-    def _forks(self, variant: Variant) -> list[Trial]:
-        """A bug may have been rare before it became certain, which the bad side's rate cannot tell."""
-        lowest, sample = self.question.lowest_rate, self.samples.of(variant)
-        if (
-            not (lowest and sample and self.can_fork and variant.is_plain)
-            or self.samples.fresh_seconds > _SLOWEST_TO_FORK
-        ):
-            return []
-        missing = passes_to_rule_out(lowest, self.question.confidence) - sample.forks
-        affordable = not sample.forks or sample.forks * sample.quickest_fork < _SECONDS_OF_FORKS
-        return [self.cheapest(variant, forked=True)] * min(missing, 4) * affordable
+    def _against_a_rare_start(self, claim: Claim, good: Variant, bad: Variant) -> Claim:
+        """Add the repeats that would rule out a rare failure on the good side. Without them, claim less."""
+        question, sample = self.question, self.samples.of(good)
+        if not (question.lowest_rate and question.repeat_seconds and sample and good.is_plain):
+            return claim
+        passes = self.tally(good).every.good
+        # A bug that is known to come and go is far likelier to be rarer still, so the search looks harder.
+        lowest_rate = question.lowest_rate / 2 if self.intermittent else question.lowest_rate
+        confidence = confidence_against_a_rare_start(passes, lowest_rate)
+        needed = passes_against_a_rare_start(question.confidence, lowest_rate)
+
+        repeats = []
+        if passes < needed and len(sample.observations) < _MOST_TRIALS:
+            bad_sample = self.samples.of(bad)
+            if self.can_fork and not self.shortcuts.forks.shows_bug and bad_sample:
+                # Passes in forks count only once a fork has shown the bug.
+                repeats.append(brief_forks(self.cheapest(bad, forked=True), needed - bad_sample.forks, bad_sample))
+            forked = self.can_fork and self.shortcuts.forks.shows_bug and forks_save_time(sample)
+            trial = self.cheapest(good, forked=True) if forked else self.fresh(good)
+            repeats.append(repeats_at_a_boundary(trial, needed - passes, sample, question.repeat_seconds))
+        return replace(claim, confidence=min(claim.confidence, confidence), repeats=tuple(repeats))
+
+    def _brief_forks(self, variant: Variant) -> tuple[Repeats, ...]:
+        """Return the few seconds of forks that any other pass gets, since a workaround may only make a bug rarer."""
+        lowest_rate, sample = self.question.lowest_rate, self.samples.of(variant)
+        if not (lowest_rate and sample and variant.is_plain and self.can_fork and self.shortcuts.forks.shows_bug):
+            return ()
+        if not forks_save_time(sample):
+            return ()
+        missing = passes_to_rule_out(lowest_rate, self.question.confidence) - sample.forks
+        return (brief_forks(self.cheapest(variant, forked=True), missing, sample),)
 
     def _repeat(self, variant: Variant) -> Trial:
         """The cheapest trial that adds to the confidence."""

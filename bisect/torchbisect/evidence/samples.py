@@ -27,6 +27,8 @@ class Sample:
     seconds: float = 0.0
     forks: int = 0
     quickest_fork: float = math.inf
+    fresh_trials: int = 0
+    quickest_fresh: float = math.inf
     lean_broke: bool = False
 
 
@@ -39,7 +41,7 @@ class Samples:
         self.observations: dict[str, Observation] = {}
         self.placeholder_called = False
         self.used_gpu = False
-        self.forks_refused = self.scenario.script is None
+        self.forks_refused = self.scenario.script is None and not question.forks_commands
         self.fresh_seconds = math.inf
         self.fork_seconds = math.inf
         """The quickest of each kind so far."""
@@ -101,6 +103,8 @@ class Samples:
             sample.quickest_fork = min(sample.quickest_fork, observation.seconds)
             self.fork_seconds = min(self.fork_seconds, observation.seconds)
         elif observation.outcome.ending is not Ending.SKIPPED:
+            sample.fresh_trials += 1
+            sample.quickest_fresh = min(sample.quickest_fresh, observation.seconds)
             self.fresh_seconds = min(self.fresh_seconds, observation.seconds)
 
     def switches(self, variant: Variant) -> tuple[str, ...]:

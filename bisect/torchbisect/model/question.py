@@ -41,6 +41,12 @@ class Question(Struct, frozen=True, omit_defaults=True, tag="question", tag_fiel
     """What its trials run on. Observations from other hardware are no evidence for it; empty admits all."""
     lowest_rate: float | None = None
     """The failure rate that cheap forks try to rule out on the good side of a boundary."""
+    repeat_seconds: float = 0.0
+    """How long the good side may be repeated to rule that rate out. Older logs have 0, and do not weigh the repeats."""
+    forks_commands: bool = False
+    """Whether a command is asked for forks, as a script is. In older logs it is not."""
+    hang_factor: int = 0
+    """The longest limit, as a multiple of the usual one, that tells a hang from a slow run. Older logs have 0."""
     patience: float = 120.0
     """The seconds of trials after which a bad hint that only passes is left alone."""
     notes: tuple[str, ...] = ()

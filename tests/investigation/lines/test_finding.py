@@ -12,14 +12,11 @@ from simulation import (
     Machine,
     asked,
     history,
-    investigate,
     line_of,
     prepare,
     raised,
     releases,
     search,
-    stated,
-    stepped_history,
 )
 from torchbisect.investigation.answer.notes import notes
 from torchbisect.investigation.replay import replay
@@ -127,22 +124,6 @@ def test_an_intermittent_bug_is_placed_as_often_as_the_confidence_says(rate, com
         step = search(line_of(versions, good=0, bad=11), Machine(behave), command).boundary
         right += bool(step and step.bad.torch == versions[first_bad])
     assert right >= 38
-
-
-def test_a_bug_that_was_rare_before_it_was_certain_is_placed_where_it_began():
-    right = 0
-    for seed in range(40):
-        versions, first_bad, behave = stepped_history(seed, 0.2, count=8)
-        step = search(line_of(versions, good=0, bad=7), Machine(behave)).boundary
-        right += step.bad.torch == versions[first_bad]
-    assert right >= 38
-
-
-@pytest.mark.parametrize("command", [True, False])
-def test_few_passes_on_the_good_side_warn_of_a_rarer_start(command):
-    machine = Machine(lambda trial: BUG if trial.combination.torch >= "2.2.0" else PASS)
-    log = investigate(line_of(minors(4), good=0, bad=3), machine, command=command, explain=False)
-    assert any("may have begun earlier" in note for note in stated(log).json["notes"]) == command
 
 
 def test_a_bad_hint_that_passes_is_repeated_until_a_rate_of_a_tenth_is_ruled_out():

@@ -1,4 +1,19 @@
-"""How often a release that has the bug fails, and so how much a run of passes proves."""
+"""How often a release that has the bug fails, and so how much a run of passes proves.
+
+A release that has the bug fails each trial at some rate r, so `bad` failures and `good` passes have the likelihood
+
+    L(r) = r ** bad * (1 - r) ** good
+
+The rate is unknown, and is taken from the grid `_RATES`. Most bad releases share one rate s, but with the chance
+own(s) a release has a rate of its own, which may be any:
+
+    P(bad, good | s) = (1 - own(s)) * L(s) + own(s) * mean over r of L(r)
+
+The prior over s is flat, so its posterior is proportional to the product of that over the known bad releases. The
+chance that another release with the bug passes n times in a row is then
+
+    P(n passes) = sum over s of posterior(s) * P(0, n | s)
+"""
 
 import functools
 import math
@@ -12,56 +27,78 @@ from torchbisect.evidence.statistics.tally import Counts
 Floats = NDArray[np.float64]
 
 LOWEST_RATE = 0.1
-"""A pass at the bad end counts once this rate is ruled out."""
+"""The lowest failure rate that a search tries to rule out before it calls a release good."""
 
 _RATES = np.array([0.02, *np.linspace(0.05, 0.95, 19), 0.9999])
 # One real crash failed 5 of 6 runs on one release and 0 of 6 on the next, so each may have a rate of its own.
-_OWN_RATE = np.where(_RATES > 0.9, 0.02, 0.15)
+_CHANCE_OF_OWN_RATE = np.where(_RATES > 0.9, 0.02, 0.15)
+_ODDS_OF_A_CERTAIN_BUG = 10
 # A search tries several releases as the last good one, more of them if the bug is intermittent, and stops when the
 # numbers look best. These margins make up for that; `make bench ARGS=calibration` checks them.
-_MARGIN = {False: 2.0, True: 20.0}
+_MARGIN_IF_CERTAIN = 2.0
+_MARGIN_IF_INTERMITTENT = 20.0
+_CHANCE_THAT_CONTRADICTS = 0.001
 
 
 @functools.lru_cache(maxsize=8192)
 def log_likelihood(bad: int, good: int) -> Floats:
-    """Of these results on a release that has the bug, for each rate that the bad releases may share."""
-    shared = bad * np.log(_RATES) + good * np.log1p(-_RATES)
-    own = np.logaddexp.reduce(shared[1:]) - math.log(len(shared) - 1)
-    return np.asarray(np.logaddexp(np.log1p(-_OWN_RATE) + shared, np.log(_OWN_RATE) + own))
+    """Return log P(bad, good | s) for a release that has the bug, for each shared rate s on the grid."""
+    at_each_rate = bad * np.log(_RATES) + good * np.log1p(-_RATES)
+    # The mean leaves out the grid's first rate, which no affordable number of trials could tell from none.
+    at_own_rate = np.logaddexp.reduce(at_each_rate[1:]) - math.log(len(at_each_rate) - 1)
+    shared = np.log1p(-_CHANCE_OF_OWN_RATE) + at_each_rate
+    own = np.log(_CHANCE_OF_OWN_RATE) + at_own_rate
+    return np.asarray(np.logaddexp(shared, own))
 
 
 class Rates:
-    """The probability over failure rates, given the results of the releases that are known to be bad."""
+    """The posterior over the shared failure rate, given the results of the releases that are known to be bad."""
 
     def __init__(self, failing: Sequence[Counts], *, hopeful: bool = False) -> None:
         """`hopeful` expects a bug that fails every time. That may choose a trial, but never supports an answer."""
-        logs = sum((log_likelihood(counts.bad, counts.good) for counts in failing), np.zeros(len(_RATES)))
-        weights = np.exp(logs - logs.max())
+        log_posterior = np.zeros(len(_RATES))
+        for counts in failing:
+            log_posterior += log_likelihood(counts.bad, counts.good)
+        weights = np.exp(log_posterior - log_posterior.max())
         if hopeful:
-            weights[-1] *= 10 * len(_RATES)
+            weights[-1] *= _ODDS_OF_A_CERTAIN_BUG * len(_RATES)
         self.weights: Floats = weights / weights.sum()
-        self._margin = _MARGIN[any(counts.good for counts in failing)]
+        intermittent = any(counts.good for counts in failing)
+        self._margin = _MARGIN_IF_INTERMITTENT if intermittent else _MARGIN_IF_CERTAIN
 
     def chance_of_passing(self, times: int) -> float:
-        """That a release with the bug passes this often in a row."""
+        """Return the chance that a release with the bug passes this often in a row."""
         return float(self.weights @ np.exp(log_likelihood(0, times)))
 
     def doubt(self, passes: int) -> float:
-        """The chance that calling a release good after this many passes is wrong."""
+        """Return the chance that calling a release good after this many passes is wrong: margin * P(n passes)."""
         return min(1.0, self._margin * self.chance_of_passing(passes))
 
 
+def chance_of_seeing(rate: float, trials: int) -> float:
+    """Return the chance that a failure at this rate shows at least once: 1 - (1 - rate) ** trials."""
+    return 1 - (1 - rate) ** trials
+
+
 def passes_to_rule_out(rate: float, confidence: float) -> int:
-    return 1 if rate >= 1 else math.ceil(math.log1p(-confidence) / math.log1p(-rate))
+    """Return the least n with (1 - rate) ** n <= 1 - confidence."""
+    if rate >= 1:
+        return 1
+    return math.ceil(math.log1p(-confidence) / math.log1p(-rate))
 
 
 def rate_ruled_out(passes: int, confidence: float) -> float:
-    """The lowest failure rate that this many passes in a row rule out."""
+    """Return the lowest failure rate that this many passes in a row rule out: 1 - (1 - confidence) ** (1 / passes)."""
     return 1 - math.pow(1 - confidence, 1 / passes)
 
 
 def contradict(failing: Counts, passes: int) -> bool:
-    """Whether so many passes in a row cannot come from the rate behind `failing`."""
-    bad, good = failing.bad + 1, failing.good + 1
-    beta = math.lgamma(good + passes) - math.lgamma(bad + good + passes) + math.lgamma(bad + good) - math.lgamma(good)
-    return beta < math.log(0.001)
+    """Whether so many passes in a row cannot come from the rate behind `failing`.
+
+    With a flat prior that rate is Beta(a, b), where a = failing.bad + 1 and b = failing.good + 1. The chance of n
+    passes is then B(a, b + n) / B(a, b), where B is the beta function.
+    """
+    a = failing.bad + 1
+    b = failing.good + 1
+    log_chance = math.lgamma(b + passes) - math.lgamma(a + b + passes) + math.lgamma(a + b) - math.lgamma(b)
+    return log_chance < math.log(_CHANCE_THAT_CONTRADICTS)

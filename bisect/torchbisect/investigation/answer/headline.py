@@ -8,6 +8,7 @@ from torchbisect.investigation.lines.edges import Step
 from torchbisect.investigation.lines.finding import Status
 from torchbisect.model.combination import UNORDERED
 from torchbisect.model.counting import counted
+from torchbisect.model.trial import Variant
 
 
 def headline(conclusion: Conclusion) -> str:
@@ -25,7 +26,10 @@ def headline(conclusion: Conclusion) -> str:
         return f"No regression in {metric}{on}: {span}." if metric else f"Never failed{on}: {span}."
     if conclusion.status is Status.ALWAYS_FAILS:
         return f"Always fails{on}: {span}."
-    fixed = f"fixed in {named(fix.good, line.axis)}" if fix and fix.good else ""
+    fixed = ""
+    if fix and fix.good:
+        verb = "not seen" if fix.confidence < conclusion.question.confidence else "fixed"
+        fixed = f"{verb} in {named(fix.good, line.axis)}"
     if boundary is None:
         return f"{fixed[0].upper()}{fixed[1:]}."
     unfixed = conclusion.findings[Fix].unfixed and boundary.axis == line.axis and line.candidates[-1] != boundary.bad
@@ -49,6 +53,9 @@ def _opening(conclusion: Conclusion, step: Step) -> str:
         return f"Passes up to {good}, is untestable from {named(step.gap[0], step.axis)}, and fails this way from {bad}"
     if step.omitted:
         return f"Passes in {good} and fails in {bad}, with {counted(len(step.omitted), 'release')} between them not run"
+    if step.confidence < conclusion.question.confidence:
+        passes = counted(conclusion.evidence.tally(Variant(step.good)).every.good, "run")
+        return f"Fails in {bad}, and perhaps rarely before it ({good} passed {passes})"
     unjudged = conclusion.question.criterion.metric and line.good is None and line.bad is None
     return f"{'Changed' if unjudged else 'Broke'} in {bad}"
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from torchbisect.evidence.hangs import longest_wait
 from torchbisect.evidence.outputs import GAP
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.answer.conclusion import Conclusion
@@ -69,8 +70,9 @@ def _wording(conclusion: Conclusion) -> Iterator[str]:
         if (theirs := next(filter(None, at_the_end), None)) and theirs != reference.difference(summary.stdout):
             yield f"This is the first change. At the bad end, {theirs}; --rtol and --atol look past a small one."
     if conclusion.example and conclusion.example.outcome.ending is Ending.TIMED_OUT:
-        limit = conclusion.samples.scenario.timeout
-        yield f"A hang here means no end within {limit:g} s. If the scenario is merely slow, raise --timeout."
+        failing = Variant(conclusion.example.trial.combination)
+        if conclusion.status is not Status.INCONCLUSIVE:
+            yield f"A hang here means no end within {longest_wait(conclusion.samples, failing):g} s."
 
 
 def _rates(conclusion: Conclusion) -> Iterator[str]:
@@ -91,7 +93,12 @@ def _rates(conclusion: Conclusion) -> Iterator[str]:
             yield f"This rules out {rate} in what was run{forks}."
         else:
             yield f"The passes on the good side rule out {rate} there."
-            if conclusion.rate_ruled_out > _COMMON_RATE:
+            if conclusion.confidence is not None and conclusion.confidence < conclusion.question.confidence:
+                yield (
+                    f"More repeats would take long, so the confidence is only {conclusion.confidence:.2f}. "
+                    f"--confidence {conclusion.question.confidence:g} runs them anyway, and --jobs side by side."
+                )
+            elif conclusion.rate_ruled_out > _COMMON_RATE:
                 yield "A rarer failure may have begun earlier. A higher --confidence looks harder for one."
 
 

@@ -92,7 +92,8 @@ class _Attributing:
         rests = [_without(guilty, axis) for axis in culprits if axis not in to_narrow] if culprits else [[]]
         claims = [self._confirm(failing, hybrid(pair, rest)) for rest in rests]
         cleared = bool(pair.followers) and "torch" in guilty and self._steer(without_followers(pair, guilty))
-        claim = min(claims, key=lambda claim: claim.confidence, default=Claim())
+        confidence = min((claim.confidence for claim in claims), default=1.0)
+        claim = Claim(confidence=confidence, repeats=tuple(repeats for claim in claims for repeats in claim.repeats))
         return Attribution(pair, claim, tuple(culprits), inseparable, to_narrow, cleared is Verdict.BAD)
 
     def _smallest_failing(self) -> list[str]:

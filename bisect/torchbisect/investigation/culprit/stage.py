@@ -58,9 +58,9 @@ class Culprit(Stage):
         self.first_failing = failing
 
     def lacking(self, costs: Costs) -> Work:
-        if self.attribution and self.attribution.claim.lacking:
+        if self.attribution and (wanted := self.attribution.claim.wanted(costs.slots)):
             among = counted(len(self.attribution.pair.suspects), "suspect")
-            return Work(self.attribution.claim.lacking, f"finding the culprit among {among}")
+            return Work(wanted, f"finding the culprit among {among}")
         return next(filter(None, (along_line(found, costs) for found in self.narrowed)), NO_WORK)
 
     def plan(self, tools: Tools) -> Pair | Line | None:

@@ -37,13 +37,14 @@ def along_line(finding: LineFinding, costs: Costs) -> Work:
 
 
 def along_edge(candidates: Candidates, edge: Edge, goal: str, costs: Costs) -> Work:
-    if not edge.claim.lacking:
+    wanted = edge.claim.wanted(costs.slots)
+    if not wanted:
         return _narrow(candidates, edge, goal, costs) if edge.open else NO_WORK
     outlook, axis = f"confirming the {goal}", candidates.line.axis
     if edge.good is not None and candidates.line.ordered:
         good, bad = (candidates.at(position).value(axis) for position in (edge.good, edge.bad))
         outlook += f": so far {axis} {good} passes and {bad} fails"
-    return Work(edge.claim.lacking, outlook)
+    return Work(wanted, outlook)
 
 
 def _middle(candidates: Candidates) -> list[Trial]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from torchbisect.evidence.evidence import Claim, Proof
+from torchbisect.evidence.hangs import weigh_hang
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.lines.candidates import Candidates
 from torchbisect.model.combination import Combination
@@ -70,6 +71,8 @@ def read_edge(candidates: Candidates, anchor: int, way: int, proof: Proof, *, ex
         return Edge(bad, claim=lucky)
     if good != next(position for position in beyond if tally(position).verdict is not Verdict.UNTESTABLE):
         return Edge(bad, open=beyond if failing[-1] == bad else range(bad + way, failing[-1], way))
+    if proof is Proof.CONFIRM and not (hang := weigh_hang(evidence, candidates[bad], candidates[good])).holds:
+        return Edge(bad, good, hang)
     if candidates.provisional:
         return Edge(bad, good, evidence.weigh(candidates[good], Proof.STEER))
     gap = [trial for position in range(bad + way, good, way) for trial in candidates.before_giving_up(position)]
@@ -86,4 +89,8 @@ def _without_a_pass(candidates: Candidates, anchor: int, bad: int, beyond: range
         # Patch releases may lie between the failure and the untestable x.y.0 that was run.
         unrun = beyond[:1] or candidates.unrun(range(min(anchor, bad), max(anchor, bad)))
         lacking = [evidence.cheapest(candidates[position]) for position in unrun]
-    return Edge(bad, claim=Claim(lacking) if lacking else evidence.weigh(candidates[bad], proof))
+    if lacking:
+        return Edge(bad, claim=Claim(lacking))
+    if proof is Proof.CONFIRM and not (hang := weigh_hang(evidence, candidates[bad], good=None)).holds:
+        return Edge(bad, claim=hang)
+    return Edge(bad, claim=evidence.weigh(candidates[bad], proof))

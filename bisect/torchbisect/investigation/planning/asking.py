@@ -18,6 +18,11 @@ from torchbisect.readers.ranges import is_single, read_sources
 from torchbisect.readers.requirements import UserPackages
 from torchbisect.readers.specs import is_spec, read_spec
 
+_HANG_FACTOR = 5
+_REPEAT_SECONDS = 60.0
+_SHARE_OF_BUDGET_FOR_REPEATS = 0.25
+_UNLIMITED_SECONDS = 1e9
+
 
 def question_of(options: RunOptions) -> Question:
     """Its scenario and hardware are still to come."""
@@ -29,9 +34,19 @@ def question_of(options: RunOptions) -> Question:
         switches=tuple(sorted({read_switch(name).name for name in options.switch})),
         trust_lean=bool(options.lean),
         lowest_rate=LOWEST_RATE,
+        repeat_seconds=_repeat_seconds(options),
+        forks_commands=True,
+        hang_factor=_HANG_FACTOR,
     )
     patience = max(question.patience, (budget_of(options) or 0) / 2)
     return replace(question, confidence=options.confidence or question.confidence, patience=patience)
+
+
+def _repeat_seconds(options: RunOptions) -> float:
+    """Return the time for repeats of a good side. Whoever asks for the usual confidence or more gets it at any cost."""
+    if options.confidence is not None and options.confidence >= Question(()).confidence:
+        return _UNLIMITED_SECONDS
+    return max(_REPEAT_SECONDS, (budget_of(options) or 0) * _SHARE_OF_BUDGET_FOR_REPEATS)
 
 
 def budget_of(options: RunOptions) -> float | None:

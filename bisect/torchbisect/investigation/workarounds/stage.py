@@ -18,6 +18,7 @@ from torchbisect.investigation.workarounds.cures import climb, missing_module, r
 from torchbisect.model import plans
 from torchbisect.model.plans import Workaround
 from torchbisect.model.records import Locked
+from torchbisect.runtimes.backends import is_sandbox
 
 _KERNEL_ASSERTION = re.compile(r"Assertion [`'].{1,300}?[`'] failed")
 _MACHINE_CAUSES = {
@@ -51,7 +52,8 @@ class Workarounds(Stage):
         self._untried = [trial for claim in self._claims.values() for trial in claim.lacking]
 
     def lacking(self, costs: Costs) -> Work:
-        return Work(self._untried, "trying workarounds")
+        wanted = [trial for claim in self._claims.values() for trial in claim.wanted(costs.slots)]
+        return Work(wanted, "trying workarounds")
 
     def plan(self, tools: Tools) -> plans.Workarounds | None:
         question, failing, status = self.findings.question, self._failing, self._main.status
@@ -73,7 +75,7 @@ class Workarounds(Stage):
             return plan
         outcome, step = example[0].outcome, self.findings[Culprit].blame.boundary
         good = locks[step.good] if step and step.good else None
-        cures = missing_module(locked, outcome, good, catalog if example[0].backend == "docker" else None)
+        cures = missing_module(locked, outcome, good, catalog if is_sandbox(example[0].backend) else None)
         return plans.Workarounds(failing, (*plan.workarounds, *cures), raises_at(locked, outcome, culprits, catalog))
 
     def part(self) -> Part:

@@ -1,0 +1,119 @@
+"""Tells a hang from a release that is merely slower than the time limit, by running it with a longer limit."""
+
+import math
+import re
+
+from msgspec.structs import replace
+
+from torchbisect.evidence.evidence import Claim, Evidence
+from torchbisect.evidence.failures.signature import HANG
+from torchbisect.evidence.samples import Samples
+from torchbisect.evidence.statistics.rates import passes_to_rule_out
+from torchbisect.model.counting import counted
+from torchbisect.model.outcome import Ending
+from torchbisect.model.trial import Observation, Payload, Variant
+
+_TIMES_THE_GOOD_SIDE = 20
+_ALWAYS_AFFORDABLE_SECONDS = 120.0
+"""The longer limit is at least this, however quick the good side is."""
+_CONFIDENCE_OF_RECURRING = 0.999
+
+
+def weigh_hang(evidence: Evidence, bad: Variant, good: Variant | None) -> Claim:
+    """Weigh the claim that `bad` hangs. It holds at once if the bug is no timeout, or the limit is long enough."""
+    samples = evidence.samples
+    if not samples.question.hang_factor or not _is_a_timeout(evidence):
+        return Claim()
+    if slow := _slow_trial(samples, bad):
+        return Claim(objection=_slow_and_no_hang(samples, slow, good))
+
+    multiple = _multiple_needed(samples, good)
+    trials = _longer_trials(samples, bad, multiple)
+    if multiple == 1 or any(trial.outcome.ending is Ending.TIMED_OUT for trial in trials):
+        return Claim()
+
+    # These ended within the usual limit. A hang may come and go, so try until its rate is ruled out.
+    counts = evidence.tally(bad).every
+    rate = (counts.bad + 1) / (counts.judged + 2)
+    if len(trials) < passes_to_rule_out(rate, _CONFIDENCE_OF_RECURRING):
+        return Claim([evidence.full(_with_longer_limit(samples, bad, multiple))])
+    return Claim(
+        objection=f"{bad.combination.spec()} ran out of time, and then ended in time in {counted(len(trials), 'run')} "
+        "with a longer limit. The machine may have been busy: raise --timeout."
+    )
+
+
+def _slow_trial(samples: Samples, variant: Variant) -> Observation | None:
+    """Return a trial that outlasted the usual limit and still ended, which shows that this variant does not hang."""
+    for trial in _longer_trials(samples, variant, least_multiple=2):
+        if trial.outcome.ending is not Ending.TIMED_OUT and _wall_seconds(trial) > samples.scenario.timeout:
+            return trial
+    return None
+
+
+def longest_wait(samples: Samples, variant: Variant) -> float:
+    """Return the longest limit, in seconds, that this variant has run out of."""
+    limits = [samples.scenario.timeout]
+    for trial in _longer_trials(samples, variant, least_multiple=2):
+        payload = trial.trial.payload
+        if payload and payload.timeout and trial.outcome.ending is Ending.TIMED_OUT:
+            limits.append(payload.timeout)
+    return max(limits)
+
+
+def _is_a_timeout(evidence: Evidence) -> bool:
+    """Whether running out of time is what makes a trial bad."""
+    if pattern := evidence.question.criterion.match:
+        return bool(re.search(pattern, HANG))
+    return evidence.bug.signature is not None and evidence.bug.signature.kind == HANG
+
+
+def _multiple_needed(samples: Samples, good: Variant | None) -> int:
+    """Return how many times the usual limit a hang must last. It is 1 where that limit dwarfs the good side's time."""
+    most = samples.question.hang_factor
+    good_seconds = _quickest_pass(samples, good)
+    if good_seconds is None:
+        return most
+    seconds = max(_TIMES_THE_GOOD_SIDE * good_seconds, _ALWAYS_AFFORDABLE_SECONDS)
+    return min(most, math.ceil(seconds / samples.scenario.timeout))
+
+
+def _with_longer_limit(samples: Samples, variant: Variant, multiple: int) -> Variant:
+    limit = multiple * samples.scenario.timeout
+    return replace(variant, payload=Payload(f"with a limit of {limit:g} s", timeout=limit))
+
+
+def _longer_trials(samples: Samples, variant: Variant, least_multiple: int) -> list[Observation]:
+    """Return the variant's trials whose limit was at least this multiple of the usual one."""
+    trials = []
+    for multiple in range(least_multiple, samples.question.hang_factor + 1):
+        if sample := samples.of(_with_longer_limit(samples, variant, multiple)):
+            trials += [observation for observation, _ in sample.observations]
+    return trials
+
+
+def _quickest_pass(samples: Samples, good: Variant | None) -> float | None:
+    """Return the seconds of the good side's quickest pass in a fresh process, or in a fork if it has no other."""
+    sample = samples.of(good) if good else None
+    if sample is None:
+        return None
+    passes = [observation for observation, summary in sample.observations if not summary.signature]
+    fresh = [observation for observation in passes if not observation.parent]
+    return min(map(_wall_seconds, fresh or passes), default=None)
+
+
+def _wall_seconds(observation: Observation) -> float:
+    """Return the time that the limit applies to, which leaves out the setting up of the trial."""
+    return dict(observation.metrics).get("wall", observation.seconds)
+
+
+def _slow_and_no_hang(samples: Samples, slow: Observation, good: Variant | None) -> str:
+    seconds = _wall_seconds(slow)
+    ended = "passed" if slow.outcome.ending is Ending.PASSED else "ended, without passing,"
+    text = (
+        f"It is slow, and does not hang: {slow.trial.combination.spec()} {ended} after {seconds:.3g} s, "
+        f"over the limit of {samples.scenario.timeout:g} s."
+    )
+    if good_seconds := _quickest_pass(samples, good):
+        text += f" The good side takes {good_seconds:.3g} s."
+    return f"{text} Give --timeout {math.ceil(3 * seconds)}, and add --metric wall to find a slowdown."
