@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torchbisect.execution.log import read_log
-from torchbisect.matrices.cells.cell import Cell, Status
+from torchbisect.matrices.cells.cell import Cell, CellStatus
 from torchbisect.matrices.cells.merge import cells_of
 
 HERE = Path(__file__).resolve().parent
@@ -36,7 +36,7 @@ def main(options: Sequence[str]) -> int:
     command = [Path(sys.executable).with_name("bisect"), "matrix", HERE / "lean.toml", "--results", results]
     if status := subprocess.run([*command, "--lean", "--device", "cpu", *options], check=False).returncode:
         return status
-    cells = [cell for cell in cells_of(read_log(results)).cells if cell.status is not Status.NOT_RUN]
+    cells = [cell for cell in cells_of(read_log(results)).cells if cell.status is not CellStatus.NOT_RUN]
     found = list(exceptions(cells, cells_of(read_log(HERE / "regressions")).cells))
     releases = {cell.combination.torch for cell in cells}
     print(f"\n{len(cells)} cells on {len(releases)} releases; exceptions: {len(found)}", *found, sep="\n")

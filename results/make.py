@@ -127,7 +127,7 @@ def for_the_public(records: Iterable[Record]) -> Iterator[Record]:
 
 def attested(cell: Cell) -> dict[str, object] | None:
     """What a build said of itself, if it imported and was the one that was asked for."""
-    if not (cell.trials and cell.sample and (loaded := cell.sample.attestation).torch):
+    if not (cell.trials and cell.example and (loaded := cell.example.attestation).torch):
         return None
     return {
         "torch": cell.combination.torch,
@@ -143,8 +143,8 @@ def builds_table(cells: Sequence[Cell]) -> str:
     rows, reasons = [], []
     for cell in cells:
         name = [cell.combination.torch, cell.combination.source]
-        if attested(cell) and cell.sample:
-            loaded = cell.sample.attestation
+        if attested(cell) and cell.example:
+            loaded = cell.example.attestation
             cuda = loaded.built_for_cuda
             targets = " ".join(loaded.architectures).replace("sm_", "")
             rows.append(

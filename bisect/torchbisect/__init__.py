@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from torchbisect.api.table import table
     from torchbisect.model.errors import BisectError, InputError, MachineryError
     from torchbisect.model.progress import Progress
-    from torchbisect.reports.tables.gate import MatrixResult
+    from torchbisect.reports.tables.result import MatrixResult
     from torchbisect.reports.tables.table import Table
 
 __all__ = [
@@ -39,7 +39,7 @@ _HOMES = {
     "BisectError": "model.errors",
     "InputError": "model.errors",
     "MachineryError": "model.errors",
-    "MatrixResult": "reports.tables.gate",
+    "MatrixResult": "reports.tables.result",
     "Progress": "model.progress",
     "Table": "reports.tables.table",
 }

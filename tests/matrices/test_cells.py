@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from simulated_logs import P6000, PASSED, V100, Simulated, every_status, raised, suite
-from torchbisect.matrices.cells.frame import frame_of
+from torchbisect.matrices.cells.cell import frame_of
 from torchbisect.matrices.cells.merge import cells_of
 from torchbisect.model.combination import Combination
 from torchbisect.model.hardware import Hardware
@@ -128,7 +128,8 @@ def test_a_narrower_matrix_keeps_earlier_results_and_drops_earlier_intentions():
 
 def test_only_cells_between_equal_neighbours_of_a_search_are_inferred():
     log = Simulated()
-    log.records.append(Line(Purpose.BOUNDARY, "torch", tuple(Combination(f"2.{minor}.0") for minor in range(10))))
+    candidates = tuple(Combination(f"2.{minor}.0") for minor in range(10))
+    log.records.append(Line(Purpose.BOUNDARY, "torch", candidates, bad=6))
     log.run("2.0.0", PASSED).run("2.2.0", PASSED).run("2.4.0", raised()).run("2.6.0", raised())
     log.run("2.8.0", raised("something else"))
     unmeasured = frame(log)["status"].tolist()[1::2]

@@ -90,7 +90,7 @@ def test_an_axis_that_moves_with_the_rule_is_named_as_a_rival():
 def test_cells_without_a_result_are_neither_for_nor_against_a_rule():
     (finding,) = summarize(every_status().records).findings
     assert (str(finding.rule), finding.failing, finding.measured) == ("torch >= 2.1.0", 2, 3)
-    assert [failure.first.reason for failure in finding.failures] == [
+    assert [failure.first.reason for failure in finding.signatures] == [
         "RuntimeError: bad shape",
         "RuntimeError: now and then",
     ]

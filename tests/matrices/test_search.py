@@ -8,7 +8,8 @@ import pytest
 
 from scaling import tenfold_cost
 from simulated_logs import PASSED, Simulated, raised
-from torchbisect.matrices.search import GridSearch, sharing_order
+from torchbisect.matrices.plan import sharing_order
+from torchbisect.matrices.search import GridSearch
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.hardware import Hardware
 from torchbisect.model.lock import Kind, Lock, Package

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from simulated_logs import PASSED, Simulated, raised
 from torchbisect.api.table import table
 from torchbisect.execution.log import Log, read_log
-from torchbisect.matrices.cells.cell import Status
+from torchbisect.matrices.cells.cell import CellStatus
 from torchbisect.matrices.cells.merge import cells_of
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.lock import Lock
@@ -69,7 +69,7 @@ def test_the_lean_check_lists_a_cell_that_differs_and_one_that_was_not_lean():
     exceptions = runpy.run_path(str(Path(__file__).parents[2] / "results/lean.py"))["exceptions"]
     published = cells_of(Simulated().run("2.0.0", PASSED).run("2.1.0", PASSED).run("2.2.0", PASSED).records).cells
     same, other, full = published
-    lean = [replace(same, lock=replace(same.lock, lean=True)), replace(other, status=Status.FAIL), full]
+    lean = [replace(same, lock=replace(same.lock, lean=True)), replace(other, status=CellStatus.FAIL), full]
     assert [line.partition(" (")[0] for line in exceptions(lean, published)] == [
         "repro on 2.1.0: fail",
         "repro on 2.2.0: it needed the full environment",

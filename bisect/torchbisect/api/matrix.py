@@ -19,7 +19,7 @@ from torchbisect.execution.masking import Secrets
 from torchbisect.execution.reuse.fingerprinting import Fingerprinting
 from torchbisect.matrices.axes import check_size, combinations_of
 from torchbisect.matrices.gate import Gate
-from torchbisect.matrices.plan import resolve, steps_of
+from torchbisect.matrices.plan import build_steps, resolve_in_build_order
 from torchbisect.matrices.rules.summary import summarize
 from torchbisect.matrices.scenarios import read_scenarios
 from torchbisect.matrices.search import GridSearch
@@ -32,8 +32,8 @@ from torchbisect.model.records import Record
 from torchbisect.pytorch.switches import switch as read_switch
 from torchbisect.readers.matrix import MAX_REPEATS, Axis, Listed, Matrix, read_matrix
 from torchbisect.readers.ranges import is_single
-from torchbisect.reports.tables.gate import MatrixResult, finished, planned
 from torchbisect.reports.tables.plan import plan_totals
+from torchbisect.reports.tables.result import MatrixResult, dry_run_result, final_result
 
 
 @taking(MatrixOptions)
@@ -72,7 +72,7 @@ def matrix(options: MatrixOptions) -> MatrixResult:
             return Forms(bench.store, assignment).lean_or_full(full) if lean else full
 
         locker = bench.locker(bench.needs())
-        resolved = resolve(combinations, locker, bench.store, form, progress)
+        resolved = resolve_in_build_order(combinations, locker, bench.store, form, progress)
         logged = tuple(replace(scenario, folder="") for scenario in scenarios)
         words = bench.shell_words(locker.needs, "switch")
         library = bench.wanted.checkout and read_checkout(bench.wanted.checkout).name
@@ -89,18 +89,20 @@ def matrix(options: MatrixOptions) -> MatrixResult:
 
         if options.dry_run:
             records = [*earlier, question, grid, *resolved]
-            return planned(summarize(records), steps_of(resolved, search(records), bench.store, form), asked.switches)
+            return dry_run_result(
+                summarize(records), build_steps(resolved, search(records), bench.store, form), asked.switches
+            )
         with Log(folder, fresh=fresh) as log:
             journal = Journal(log, Fingerprinting(scenarios, bench.sandbox.mount, progress), secrets)
             for record in (question, grid, *resolved):
                 journal.append(record)
-            steps = steps_of(resolved, search(journal.records), bench.store, form)
+            steps = build_steps(resolved, search(journal.records), bench.store, form)
             progress.say(plan_totals(steps))
             if any(step.cells for step in steps):
                 executor = bench.executor(locker, assignment, options.jobs)
                 run_search(search(journal.records), executor, journal, progress)
     summary = summarize(journal.records)
-    return finished(summary, gate.objections(summary.cells, question, grid), options.fail_on, str(folder))
+    return final_result(summary, gate.objections(summary.cells, question, grid), options.fail_on, str(folder))
 
 
 def _overruled(asked: Matrix, options: MatrixOptions, packages: Sequence[tuple[str, str]]) -> Matrix:

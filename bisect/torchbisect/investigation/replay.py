@@ -1,86 +1,81 @@
-"""One investigation, read from its log."""
+"""Reads one investigation from its log, through the analyzer."""
 
 import itertools
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from torchbisect.analysis.questions import Asked, last_question
+from torchbisect.analysis.search import SearchAnalysis
 from torchbisect.evidence.machines import disagreement
 from torchbisect.evidence.samples import Samples
-from torchbisect.evidence.trials import evidence_from_frame
 from torchbisect.execution.files import FileStore
 from torchbisect.execution.reuse.ids import shown
 from torchbisect.investigation.answer.conclusion import Conclusion
 from torchbisect.investigation.stage import Findings
-from torchbisect.model import plans
 from torchbisect.model.counting import counted
 from torchbisect.model.errors import InputError
-from torchbisect.model.plans import Grid, Line, Plan, Purpose
-from torchbisect.model.question import Question
+from torchbisect.model.plans import Changes
 from torchbisect.model.records import Record, Unreadable
 from torchbisect.model.trial import Observation
 
 
 def replay(logs: Sequence[Iterable[Record]], files: FileStore | None = None) -> Conclusion:
-    """The first log asks the question; the others add their observations of the same scenario, if they agree."""
-    first, *rest = (list(log) for log in logs)
-    lost = sum(isinstance(record, Unreadable) for log in (first, *rest) for record in log)
-    notes = [f"Skipped {counted(lost, 'unreadable line')} of the log. This is the answer of the rest."] * bool(lost)
+    """Conclude the first log's last search. The other logs add their trials of the same scenario, if they agree."""
+    first, *others = (list(log) for log in logs)
+    asked = last_question(first)
+    if not asked.boundary_lines:
+        raise InputError("The log ends before its search began. Run the command again.")
+
+    notes = []
+    unreadable = sum(isinstance(record, Unreadable) for record in itertools.chain(first, *others))
+    if unreadable:
+        notes.append(f"Skipped {counted(unreadable, 'unreadable line')} of the log. This is the answer of the rest.")
+
+    analysis = _analyze(asked, first, [])
+    dispute = None
     agreeing: list[list[Record]] = []
-    findings, disputed = _findings(first, [], files), None
-    for log in rest:
-        if edited := _edited(findings.samples, log):
+    for log in others:
+        if edited := _edited_file(analysis.samples, log):
             notes.append(f"This answer leaves out a log whose trials read another {shown(edited)}.")
             continue
-        merged = _findings(first, [*agreeing, log], files)
-        if (split := disagreement(merged.evidence)) and not disagreement(findings.evidence):
-            disputed = split
+        merged = _analyze(asked, first, [*agreeing, log])
+        new_dispute = disagreement(merged.main_evidence)
+        if new_dispute and not disagreement(analysis.main_evidence):
+            dispute = new_dispute
             notes.append("This answer leaves out the log that disagrees with the first.")
         else:
-            findings = merged
+            analysis = merged
             agreeing.append(log)
-    return Conclusion(findings, disputed or disagreement(findings.evidence), notes)
 
-
-def _findings(first: list[Record], rest: list[list[Record]], files: FileStore | None) -> Findings:
-    question, planned = last_question(first)
-    for log in rest:
-        # Another processor is no other answer, but a boundary is never drawn between two kinds of GPU.
-        gpus = {hardware.gpu for hardware in question.hardware}
-        alike = {r.hardware for r in log if isinstance(r, Observation) and r.hardware.gpu in gpus}
-        question = replace(question, hardware=(*question.hardware, *alike))
-    samples = Samples(question, itertools.chain(*rest, first))
     # Some logs hold a diff only under the first question that needed it.
-    diffs = [record for record in first if isinstance(record, plans.Changes)]
-    findings = Findings([*planned, *diffs], samples, evidence_from_frame, files)
-    if not findings.lines:
-        raise InputError("The log ends before its search began. Run the command again.")
-    return findings
+    diffs = [record for record in first if isinstance(record, Changes)]
+    findings = Findings([*asked.plans, *diffs], analysis.samples, lambda line, _: analysis.evidence_on(line), files)
+    return Conclusion(findings, analysis, dispute or disagreement(analysis.main_evidence), notes)
 
 
-def _edited(samples: Samples, log: list[Record]) -> str | None:
-    """A file that the scenario opened in both, with other contents."""
-    ours = dict(file for seen in samples.observations.values() for file in seen.opened)
-    theirs = (r.opened for r in log if isinstance(r, Observation) and r.trial.scenario == samples.scenario.id)
-    return next((name for files in theirs for name, content in files if ours.get(name, content) != content), None)
+def _analyze(asked: Asked, first: list[Record], others: list[list[Record]]) -> SearchAnalysis:
+    """Analyze a question of the first log, with the trials that other logs have of it."""
+    # Another processor is no other answer, but a boundary is never drawn between two kinds of GPU.
+    gpus = {hardware.gpu for hardware in asked.question.hardware}
+    their_hardware = {
+        record.hardware
+        for record in itertools.chain(*others)
+        if isinstance(record, Observation) and record.hardware.gpu in gpus
+    }
+    question = replace(asked.question, hardware=(*asked.question.hardware, *their_hardware))
+    # The first log is read last, so that its locks are the current ones.
+    return SearchAnalysis(Samples(question, itertools.chain(*others, first)), asked.boundary_lines)
 
 
-def last_question(records: Iterable[Record]) -> tuple[Question, list[Plan]]:
-    """The last question that got as far as a plan, and its plans."""
-    asked: Question | None = None
-    found: tuple[Question, list[Plan]] | None = None
-    lost = False
-    for record in records:
-        opens = isinstance(record, Grid) or (isinstance(record, Line) and record.purpose is Purpose.BOUNDARY)
-        if isinstance(record, Question):
-            asked = record
-        elif lost and opens:
-            # The line before it may have been another question, whose plans these are.
-            asked = None
-        elif isinstance(record, Plan) and asked:
-            found = found if found and found[0] is asked else (asked, [])
-            found[1].append(record)
-        lost = isinstance(record, Unreadable) and (lost or record.record in {"", "question"})
-    if found is None:
-        raise InputError("The log holds no question. Run `bisect run` or `bisect matrix` first.")
-    return found
+def _edited_file(samples: Samples, log: list[Record]) -> str | None:
+    """Name a file that the scenario opened both in our trials and in another log's, with different contents."""
+    ours: dict[str, str] = {}
+    for observation in samples.observations.values():
+        ours.update(observation.opened)
+    for record in log:
+        if isinstance(record, Observation) and record.trial.scenario == samples.scenario.id:
+            for name, fingerprint in record.opened:
+                if name in ours and ours[name] != fingerprint:
+                    return name
+    return None

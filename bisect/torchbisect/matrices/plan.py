@@ -1,6 +1,7 @@
 """A matrix's environments in the order of building, and what each will cost."""
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -8,22 +9,26 @@ from msgspec.structs import replace
 
 from torchbisect.environments.store.store import Store
 from torchbisect.execution.locker import Locker
-from torchbisect.matrices.search import GridSearch, sharing_order
+from torchbisect.matrices.search import GridSearch
 from torchbisect.model.combination import Combination
 from torchbisect.model.lock import Lock, Package
 from torchbisect.model.progress import Progress
 from torchbisect.model.records import Locked, Unbuildable
 
 _RESOLVING_AT_ONCE = 4
-_UPDATES = 10
-"""Where there is no terminal, each is a line."""
+_PROGRESS_UPDATES = 10
+"""How often to say how far resolving has got. Where there is no terminal, each update is a line."""
+_LOOKAHEAD = 100
+"""Among how many combinations the next to build is chosen, which keeps the ordering linear in time."""
 
-Form = Callable[[Lock], Lock]
+LockToBuild = Callable[[Lock], Lock]
 """Gives the lock that is built for a resolved one: itself, or its lean form."""
 
 
 @dataclass(frozen=True)
-class Step:
+class BuildStep:
+    """One combination of a matrix, and the work that is left in it."""
+
     resolved: Locked | Unbuildable
     cells: int
     """How many are still to run."""
@@ -31,31 +36,68 @@ class Step:
     """In bytes, beyond what the store has and the steps before it fetch. Eviction can only add to it."""
 
 
-def resolve(
-    combinations: Sequence[Combination], locker: Locker, store: Store, form: Form, progress: Progress
+def resolve_in_build_order(
+    combinations: Sequence[Combination], locker: Locker, store: Store, lock_to_build: LockToBuild, progress: Progress
 ) -> list[Locked | Unbuildable]:
-    """In the order in which to build them."""
+    """Resolve every combination, and return them in the order of building. Those that cannot be built come last."""
     resolved: dict[Combination, Locked | Unbuildable] = {}
     total = len(combinations)
+    updates_given = 0
     with ThreadPoolExecutor(_RESOLVING_AT_ONCE) as threads:
-        for done, one in enumerate(threads.map(locker.lock, combinations), 1):
-            resolved[combinations[done - 1]] = one
-            if total >= _UPDATES and done * _UPDATES // total > (done - 1) * _UPDATES // total:
-                progress.outlook(f"{done:,} of {total:,} combinations resolved")
-    locks = {where: form(one.lock) for where, one in resolved.items() if isinstance(one, Locked)}
-    order = sharing_order(locks, {where for where, lock in locks.items() if store.has(lock)})
-    return [resolved[where] for where in dict.fromkeys([*order, *resolved])]
+        for combination, result in zip(combinations, threads.map(locker.lock, combinations), strict=True):
+            resolved[combination] = result
+            updates_due = len(resolved) * _PROGRESS_UPDATES // total
+            if total >= _PROGRESS_UPDATES and updates_due > updates_given:
+                updates_given = updates_due
+                progress.outlook(f"{len(resolved):,} of {total:,} combinations resolved")
+
+    locks = {
+        combination: lock_to_build(result.lock)
+        for combination, result in resolved.items()
+        if isinstance(result, Locked)
+    }
+    built = {combination for combination, lock in locks.items() if store.has(lock)}
+    unbuildable = [combination for combination in resolved if combination not in locks]
+    return [resolved[combination] for combination in sharing_order(locks, built) + unbuildable]
 
 
-def steps_of(resolved: Iterable[Locked | Unbuildable], search: GridSearch, store: Store, form: Form) -> list[Step]:
-    """`search` has been told what the log holds."""
-    steps: list[Step] = []
+def sharing_order(locks: Mapping[Combination, Lock], built: Collection[Combination]) -> list[Combination]:
+    """Order combinations so that little is downloaded twice, even by a store that cannot hold them all.
+
+    Those that are built come first, before anything evicts them. Then each next one keeps the most bytes of the last.
+    """
+    # Sets of numbers are much quicker to subtract than sets of packages.
+    numbers: dict[Package, int] = {}
+    contents = {}
+    for combination, lock in locks.items():
+        contents[combination] = {numbers.setdefault(package, len(numbers)) for package in lock.packages}
+    sizes = [package.size for package in numbers]
+
+    order = [combination for combination in locks if combination in built]
+    waiting = (combination for combination in locks if combination not in built)
+    choices = list(itertools.islice(waiting, _LOOKAHEAD))
+    while choices:
+        previous = contents[order[-1]] if order else set()
+        bytes_dropped = [sum(sizes[number] for number in previous - contents[choice]) for choice in choices]
+        order.append(choices.pop(bytes_dropped.index(min(bytes_dropped))))
+        choices += itertools.islice(waiting, 1)
+    return order
+
+
+def build_steps(
+    resolved: Iterable[Locked | Unbuildable], search: GridSearch, store: Store, lock_to_build: LockToBuild
+) -> list[BuildStep]:
+    """Work out the cells and the download that each combination has left. `search` knows what the log holds."""
+    steps = []
     fetched: set[Package] = set()
-    for one in resolved:
-        cells, download = search.remaining(one.combination), 0
-        if cells and isinstance(one, Locked) and not store.has(lock := form(one.lock)):
-            new = tuple(package for package in lock.packages if package not in fetched)
-            download = store.missing_bytes(replace(lock, packages=new))
-            fetched.update(new)
-        steps.append(Step(one, cells, download))
+    for result in resolved:
+        cells = search.remaining(result.combination)
+        download = 0
+        if cells and isinstance(result, Locked):
+            lock = lock_to_build(result.lock)
+            if not store.has(lock):
+                new_packages = tuple(package for package in lock.packages if package not in fetched)
+                download = store.missing_bytes(replace(lock, packages=new_packages))
+                fetched.update(new_packages)
+        steps.append(BuildStep(result, cells, download))
     return steps

@@ -1,14 +1,15 @@
-"""A matrix as a search: every cell, one environment after another."""
+"""A matrix as a search: it asks for the trials of every cell, one environment after another."""
 
 import itertools
 from collections import OrderedDict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from torchbisect.analysis.logs import lean_lock_id, needs_full_environment
 from torchbisect.execution.search import Costs, Work
-from torchbisect.matrices.cells.replay import lean_id, needs_full, targets_of
+from torchbisect.matrices.cells.planned import configurations_of
 from torchbisect.model.combination import Combination
-from torchbisect.model.lock import Lock, Package
 from torchbisect.model.outcome import Ending
 from torchbisect.model.plans import Grid
 from torchbisect.model.question import Question
@@ -19,126 +20,158 @@ from torchbisect.model.trial import Observation, Trial
 CONFIRMATIONS = 3
 """How many fresh processes must pass before a failure in a fork is put down to the fork."""
 
-_LOOKAHEAD = 100
 
-_Cell = tuple[str, tuple[str, ...]]
-"""A scenario's id and switches."""
+class _GridCell(NamedTuple):
+    """One of a combination's cells."""
+
+    scenario_id: str
+    switches: tuple[str, ...]
+
+
+class _Resolved(NamedTuple):
+    """What the search needs to know of a combination's lock."""
+
+    lock_id: str
+    lean_lock_id: str | None
+    python: str
 
 
 @dataclass
-class _Count:
+class _CellProgress:
+    """How far the trials of one cell have got in one environment."""
+
     trials: int = 0
-    fresh: int = 0
+    fresh_trials: int = 0
     failed: bool = False
-    confirmed: bool = False
-    needs_full: bool = False
+    failed_fresh: bool = False
+    needs_full_environment: bool = False
 
 
 class GridSearch:
     """Runs the grid's combinations in their order, and each cell `repeats` times.
 
-    If the question trusts lean trials, a cell is lean until it has, or needs, a trial in the full environment.
+    If the question trusts lean trials, a cell is lean until it has, or needs, a trial in the full environment. The
+    counts here only choose the next trial: the table is read from the log.
     """
 
     def __init__(
         self, grid: Grid, question: Question, records: Iterable[Record] = (), *, repeats: int = 1, fork: bool = True
     ) -> None:
-        self._repeats, self._fork, self._hardware, self._question = repeats, fork, question.hardware, question
-        self._cells: dict[Combination, list[_Cell]] = {}
-        for combination, switches in targets_of(grid):
-            self._cells.setdefault(combination, []).extend((scenario.id, switches) for scenario in question.scenarios)
-        self._required = {scenario.id: scenario.requires_python for scenario in question.scenarios}
-        self._locks: dict[Combination, str] = {}
-        self._lean_locks: dict[Combination, str | None] = {}
-        self._pythons: dict[Combination, str] = {}
-        self._counts: dict[tuple[Combination, str, _Cell], _Count] = {}
+        self._question = question
+        self._repeats = repeats
+        self._fork = fork
+        self._required_python = {scenario.id: scenario.requires_python for scenario in question.scenarios}
+        self._cells: dict[Combination, list[_GridCell]] = {}
+        for combination, switches in configurations_of(grid):
+            cells = self._cells.setdefault(combination, [])
+            cells.extend(_GridCell(scenario.id, switches) for scenario in question.scenarios)
+        self._resolved: dict[Combination, _Resolved] = {}
+        self._progress: dict[tuple[Combination, str, _GridCell], _CellProgress] = {}
+        """By combination, lock id and cell."""
         # A plain dict gets slow to read from the front as its front is deleted.
-        self._open = OrderedDict((where, OrderedDict.fromkeys(cells)) for where, cells in self._cells.items())
+        self._open = OrderedDict(
+            (combination, OrderedDict.fromkeys(cells)) for combination, cells in self._cells.items()
+        )
+        """The cells that still need a trial, by combination."""
         for record in records:
             self.tell(record)
 
     def tell(self, result: Record) -> None:
+        """Take in a record of the log."""
         match result:
-            case Observation() if result.hardware in (self._hardware or [result.hardware]):
-                if self._question.trust_lean or not result.trial.lean:
-                    self._count(result)
-            case Locked() if not result.lock.lean and result.combination in self._cells:
-                self._locks[result.combination] = result.lock.id
-                self._lean_locks[result.combination] = lean_id(result.lock, self._question)
-                self._pythons[result.combination] = result.lock.python
-                self._reopen(result.combination, self._cells[result.combination])
-            case Unbuildable() if result.combination in self._cells:
-                self._locks.pop(result.combination, None)
-                self._lean_locks.pop(result.combination, None)
-                self._reopen(result.combination, [])
+            case Observation() if self._counts(result):
+                self._record(result)
+            case Locked(combination=combination, lock=lock) if not lock.lean and combination in self._cells:
+                self._resolved[combination] = _Resolved(lock.id, lean_lock_id(lock, self._question), lock.python)
+                self._reopen(combination, self._cells[combination])
+            case Unbuildable(combination=combination) if combination in self._cells:
+                self._resolved.pop(combination, None)
+                self._open.pop(combination, None)
 
     def ask(self, costs: Costs) -> Work:
+        """Return the next trials, in the grid's order."""
         # Each environment gives no more than the slots can take, so that the next ones are in sight for prefetching.
-        ahead = itertools.islice(self._open.items(), 2 * costs.slots + 1)
-        trials = [
-            one for where, cells in ahead for one in itertools.islice(self._trials(where, cells), 2 * costs.slots)
-        ]
-        return Work(trials, f"{len(self._cells) - len(self._open):,} of {len(self._cells):,} combinations done")
+        in_sight = 2 * costs.slots
+        trials: list[Trial] = []
+        for combination in itertools.islice(self._open, in_sight + 1):
+            trials += itertools.islice(self._trials_of(combination), in_sight)
+        done = len(self._cells) - len(self._open)
+        return Work(trials, f"{done:,} of {len(self._cells):,} combinations done")
 
     def remaining(self, combination: Combination) -> int:
-        """How many of its cells still need a trial."""
+        """Count the cells of a combination that still need a trial."""
         return len(self._open.get(combination, ()))
 
-    def _trials(self, combination: Combination, cells: Collection[_Cell]) -> Iterator[Trial]:
-        for cell in cells:
-            yield from self._wanted(combination, cell)
+    def _counts(self, observation: Observation) -> bool:
+        """Tell whether a logged trial can stand for one of this matrix."""
+        hardware = self._question.hardware
+        if hardware and observation.hardware not in hardware:
+            return False
+        return observation.trial.is_plain and (self._question.trust_lean or not observation.trial.lean)
 
-    def _wanted(self, combination: Combination, cell: _Cell) -> list[Trial]:
-        count = self._counts.get((combination, self._locks.get(combination, ""), cell), _Count())
-        scenario, switches = cell
-        if (python := self._pythons.get(combination)) and not allows_python(self._required.get(scenario), python):
+    def _trials_of(self, combination: Combination) -> Iterator[Trial]:
+        for cell in self._open[combination]:
+            yield from self._lacking(combination, cell)
+
+    def _lacking(self, combination: Combination, cell: _GridCell) -> list[Trial]:
+        """List the trials that one cell needs now."""
+        resolved = self._resolved.get(combination)
+        if resolved and not allows_python(self._required_python.get(cell.scenario_id), resolved.python):
             return []
-        lean = False
-        if not count.trials and (form := self._lean_locks.get(combination)):
-            lean_count = self._counts.get((combination, form, cell), _Count())
-            count, lean = (count, False) if lean_count.needs_full else (lean_count, True)
-        if count.failed and not count.confirmed:
-            more = count.fresh < max(CONFIRMATIONS, self._repeats)
-            return [Trial(scenario, combination, switches, lean=lean)] * more
-        return [Trial(scenario, combination, switches, forked=self._fork, lean=lean)] * (self._repeats - count.trials)
+        progress, lean = self._progress_of(combination, cell)
+        if progress.failed and not progress.failed_fresh:
+            if progress.fresh_trials >= max(CONFIRMATIONS, self._repeats):
+                return []
+            return [Trial(cell.scenario_id, combination, cell.switches, lean=lean)]
+        trial = Trial(cell.scenario_id, combination, cell.switches, forked=self._fork, lean=lean)
+        return [trial] * (self._repeats - progress.trials)
 
-    def _count(self, observation: Observation) -> None:
-        combination, cell = observation.trial.combination, (observation.trial.scenario, observation.trial.switches)
-        count = self._counts.setdefault((combination, observation.lock, cell), _Count())
-        failed, fresh = observation.outcome.ending not in (Ending.PASSED, Ending.SKIPPED), not observation.parent
-        count.trials += 1
-        count.fresh += fresh
-        count.failed |= failed
-        count.confirmed |= failed and fresh
-        count.needs_full |= needs_full(observation)
-        if observation.lock in (self._locks.get(combination), self._lean_locks.get(combination)):
-            self._settle(combination, cell)
+    def _progress_of(self, combination: Combination, cell: _GridCell) -> tuple[_CellProgress, bool]:
+        """Return a cell's progress in the environment that it is to run in, and whether that is the lean one."""
+        resolved = self._resolved.get(combination)
+        if resolved is None:
+            return _CellProgress(), False
+        in_full = self._progress.get((combination, resolved.lock_id, cell), _CellProgress())
+        if in_full.trials or resolved.lean_lock_id is None:
+            return in_full, False
+        in_lean = self._progress.get((combination, resolved.lean_lock_id, cell), _CellProgress())
+        if in_lean.needs_full_environment:
+            return in_full, False
+        return in_lean, True
 
-    def _settle(self, combination: Combination, cell: _Cell) -> None:
-        cells, wanted = self._open.get(combination, OrderedDict()), bool(self._wanted(combination, cell))
-        if cell in cells and not wanted:
-            del cells[cell]
-            if not cells:
+    def _record(self, observation: Observation) -> None:
+        """Add a trial to its cell's progress."""
+        combination = observation.trial.combination
+        cell = _GridCell(observation.trial.scenario, observation.trial.switches)
+        failed = observation.outcome.ending not in (Ending.PASSED, Ending.SKIPPED)
+
+        progress = self._progress.setdefault((combination, observation.lock, cell), _CellProgress())
+        progress.trials += 1
+        progress.failed |= failed
+        progress.needs_full_environment |= needs_full_environment(observation)
+        if not observation.parent:
+            progress.fresh_trials += 1
+            progress.failed_fresh |= failed
+
+        resolved = self._resolved.get(combination)
+        if resolved and observation.lock in (resolved.lock_id, resolved.lean_lock_id):
+            self._update_open_cell(combination, cell)
+
+    def _update_open_cell(self, combination: Combination, cell: _GridCell) -> None:
+        """Close a cell that needs no more trials. Open it again if a late failure needs confirming."""
+        open_cells = self._open.get(combination, OrderedDict())
+        lacks_trials = bool(self._lacking(combination, cell))
+        if cell in open_cells and not lacks_trials:
+            del open_cells[cell]
+            if not open_cells:
                 del self._open[combination]
-        elif wanted and cell not in cells and cell in self._cells[combination]:
+        elif lacks_trials and cell not in open_cells and cell in self._cells[combination]:
             self._reopen(combination, self._cells[combination])
 
-    def _reopen(self, combination: Combination, cells: Sequence[_Cell]) -> None:
-        self._open[combination] = OrderedDict.fromkeys(cell for cell in cells if self._wanted(combination, cell))
-        if not self._open[combination]:
-            del self._open[combination]
-
-
-def sharing_order(locks: Mapping[Combination, Lock], built: Collection[Combination]) -> list[Combination]:
-    """Those that are built come first, before anything evicts them. Then each shares most bytes with the last."""
-    numbers: dict[Package, int] = {}
-    files = {where: {numbers.setdefault(one, len(numbers)) for one in lock.packages} for where, lock in locks.items()}
-    size = [package.size for package in numbers].__getitem__
-    order = [where for where in locks if where in built]
-    waiting = (where for where in locks if where not in built)
-    near: list[Combination] = []
-    while near := [*near, *itertools.islice(waiting, _LOOKAHEAD - len(near))]:
-        last = files[order[-1]] if order else set()
-        unshared = [sum(map(size, last - files[where])) for where in near]
-        order.append(near.pop(unshared.index(min(unshared))))
-    return order
+    def _reopen(self, combination: Combination, cells: Sequence[_GridCell]) -> None:
+        """Work out anew which of a combination's cells need a trial."""
+        open_cells = OrderedDict.fromkeys(cell for cell in cells if self._lacking(combination, cell))
+        if open_cells:
+            self._open[combination] = open_cells
+        else:
+            self._open.pop(combination, None)

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from torchbisect.analysis.search import SearchAnalysis
+from torchbisect.analysis.trials import list_trials
 from torchbisect.evidence.machines import Disagreement
 from torchbisect.evidence.statistics.rates import rate_ruled_out
-from torchbisect.evidence.statistics.tally import Verdict
-from torchbisect.evidence.trials import judged
+from torchbisect.evidence.statistics.tally import Counts, Verdict
 from torchbisect.investigation.answer.table import table_of
 from torchbisect.investigation.boundary import Boundary
 from torchbisect.investigation.culprit.stage import Culprit
@@ -24,6 +25,8 @@ from torchbisect.probe.notebook import CELL
 
 
 class Cost(NamedTuple):
+    """What a search took, over all the logged trials of its scenario."""
+
     environments: int
     built: int
     trials: int
@@ -32,74 +35,131 @@ class Cost(NamedTuple):
 
 
 class Conclusion:
-    def __init__(self, findings: Findings, disagreement: Disagreement | None, notes: Sequence[str]) -> None:
-        """`notes` are about the logs."""
-        self.findings, self.disagreement, self.log_notes = findings, disagreement, notes
-        self.question, self.samples, self.evidence = findings.question, findings.samples, findings.evidence
-        self.parts = [findings[kind].part() for kind in STAGES]
-        self.main, self.blame = findings[Boundary].main, findings[Culprit].blame
-        self.boundary, self.fix = self.blame.boundary, findings[Fix].step
-        self.status = Status.INCONCLUSIVE if self.main.boundary and not self.boundary else self.main.status
+    """The findings of all stages, put together as the values that an answer reports."""
+
+    def __init__(
+        self, findings: Findings, analysis: SearchAnalysis, disagreement: Disagreement | None, log_notes: Sequence[str]
+    ) -> None:
+        """`findings` were read from `analysis`. `log_notes` say what was skipped or left out of the logs."""
+        self.findings = findings
+        self.question = findings.question
+        self.samples = findings.samples
+        self.evidence = findings.evidence
+        self.disagreement = disagreement
+        self.log_notes = log_notes
+        self._judged_trials = analysis.trials
+        self.trials = list_trials(self.samples.observations.values(), analysis.trials)
+        """A row for each observation, with its verdict if it counts."""
+
+        self.parts = [findings[stage].part() for stage in STAGES]
+        self.main = findings[Boundary].main
+        self.blame = findings[Culprit].blame
+        self.boundary = self.blame.boundary
+        self.fix = findings[Fix].step
         self.step = self.boundary or self.fix
+        """The step that the answer is about: where the bug began, or where it ended if only that is known."""
+        self.status = self.main.status
+        if self.main.boundary and not self.boundary:
+            # The two ends differ, but the search stopped before it could say in what.
+            self.status = Status.INCONCLUSIVE
+
         self.failing = self.step.bad if self.step else self.main.bad_end
+        """The combination whose failure the answer shows."""
         shown = findings[Culprit].example(self.failing)
-        self.example, self.summary = shown[0] if shown else None, shown[1] if shown else None
-        axes = {*(line.axis for line in findings.lines), *(self.blame.culprits or ()), *self.blame.followers}
-        self.packages = tuple(sorted(axes - {*AXES, ""}))
-        """The packages that are axes or culprits."""
-        self.sides = (Variant(one.good), Variant(one.bad)) if (one := self.boundary) and one.good else None
+        self.example = shown[0] if shown else None
+        """The trial that shows that failure best."""
+        self.summary = shown[1] if shown else None
+
+        self.sides: tuple[Variant, Variant] | None = None
+        """The good and the bad side of the boundary."""
+        if self.boundary and self.boundary.good:
+            self.sides = (Variant(self.boundary.good), Variant(self.boundary.bad))
         self.shift = self.evidence.shift(self.sides)
-        self.trials = judged(self.evidence)
+
+    @cached_property
+    def packages(self) -> tuple[str, ...]:
+        """The packages that are axes or culprits."""
+        axes = {line.axis for line in self.findings.lines if line.axis}
+        axes.update(self.blame.culprits or (), self.blame.followers)
+        return tuple(sorted(axes - set(AXES)))
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        line, roles = self.main.line, dict[Combination | None, str]()
+        """A row for each variant that the stages tried."""
+        rows = [row for part in self.parts for row in part.rows]
+        return table_of(rows, self._judged_trials, self.packages, self._roles())
+
+    def _roles(self) -> dict[Combination, str]:
+        """Label the combinations that the answer turns on."""
+        roles = {}
         if self.boundary:
-            roles |= dict(zip(line.candidates, ("good end", "bad end"), strict=True)) if line.two_ends else {}
-            roles |= {self.boundary.good: "last good", self.boundary.bad: "first bad"}
-        roles |= {self.fix.good: "fixed"} if self.fix else {}
-        return table_of([row for part in self.parts for row in part.rows], self.packages, roles)
+            if self.main.line.two_ends:
+                good_end, bad_end = self.main.line.candidates
+                roles[good_end] = "good end"
+                roles[bad_end] = "bad end"
+            if self.boundary.good:
+                roles[self.boundary.good] = "last good"
+            roles[self.boundary.bad] = "first bad"
+        if self.fix and self.fix.good:
+            roles[self.fix.good] = "fixed"
+        return roles
 
     def place(self, combination: Combination | None) -> dict[str, str | None] | None:
+        """Give a combination as the JSON does: its value on each axis, and on each of `packages`."""
         return describe(combination, self.samples, self.packages) if combination else None
+
+    def counts(self, combination: Combination | None) -> Counts:
+        """Count the verdicts of a combination's plain trials. No combination has none."""
+        return self.evidence.tally(Variant(combination)).every if combination else Counts()
 
     @property
     def confidence(self) -> float | None:
+        """The confidence in the step, if it has a passing side."""
         return self.step.confidence if self.step and self.step.good else None
 
     @property
     def failure_rate(self) -> float | None:
-        counts = self.failing and self.evidence.tally(Variant(self.failing)).every
-        return counts.bad / counts.judged if counts and counts.judged else None
+        """The share of the failing combination's trials that showed the bug."""
+        counts = self.counts(self.failing)
+        return counts.bad / counts.judged if counts.judged else None
 
     @property
     def rate_ruled_out(self) -> float | None:
-        candidates, good = self.main.candidates, self.step and self.step.good
+        """The lowest failure rate that the passes rule out: on the good side, or everywhere if nothing fails."""
         if self.question.criterion.metric:
             return None
         if self.status is Status.NEVER_FAILS:
+            candidates = self.main.candidates
             passes = min(candidates.tally(position).every.good for position in candidates.having(Verdict.GOOD))
         else:
-            passes = self.evidence.tally(Variant(good)).every.good if good else 0
+            passes = self.counts(self.step.good if self.step else None).good
         return rate_ruled_out(passes, self.question.confidence) if passes else None
 
     @property
     def signature(self) -> str | None:
-        criterion, bug = self.question.criterion, self.evidence.bug
+        """The bug in one line: a metric's change, a failure, a difference in the output, or a match in it."""
+        criterion = self.question.criterion
+        bug = self.evidence.bug
         if self.shift and self.failing:
             return f"{criterion.metric} went from {self.shift.before:.4g} to {self.shift.after:.4g}"
         if self.summary is None:
             return None
         if failure := bug.failure(self.summary):
-            cells = [found[1] for file, _, _ in failure.chain if (found := CELL.search(file))]
-            return f"{failure.with_output} (in {cells[0]})" if cells else failure.with_output
-        if bug.reference and (difference := bug.reference.difference(self.summary.stdout)):
-            return str(difference)
-        return f"the output matches {criterion.match}"
+            for file, _, _ in failure.chain:
+                if notebook_cell := CELL.search(file):
+                    return f"{failure.with_output} (in {notebook_cell[1]})"
+            return failure.with_output
+        difference = bug.reference.difference(self.summary.stdout) if bug.reference else None
+        return str(difference) if difference else f"the output matches {criterion.match}"
 
     @property
     def cost(self) -> Cost:
-        trials = self.trials
-        built, downloaded = (int(trials[column].sum()) for column in ("built", "downloaded_bytes"))
-        seconds = round(float(trials["seconds"].sum() + trials["build_seconds"].sum()), 1)
-        return Cost(trials["lock"].nunique(), built, len(trials), downloaded, seconds)
+        """What the search took. Trials that were set aside took their time too."""
+        seconds = self.trials["seconds"].sum() + self.trials["build_seconds"].sum()
+        return Cost(
+            environments=self.trials["lock"].nunique(),
+            built=int(self.trials["built"].sum()),
+            trials=len(self.trials),
+            downloaded_bytes=int(self.trials["downloaded_bytes"].sum()),
+            seconds=round(float(seconds), 1),
+        )

@@ -1,45 +1,52 @@
-"""The table of the variants that an investigation tried."""
+"""The answer's table: a row for each variant that an investigation tried."""
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from torchbisect.evidence.evidence import Evidence
-from torchbisect.evidence.statistics.tally import Verdict
-from torchbisect.evidence.trials import judged
+from torchbisect.analysis.tallies import count_by_sample
 from torchbisect.investigation.stage import Row
 from torchbisect.investigation.words import describe
 from torchbisect.model.combination import Combination
 from torchbisect.model.trial import Variant
 
-_COUNTED = (*map(str, Verdict), "forked", "lean")
-_NO_TRIALS: dict[str, Any] = {**dict.fromkeys(_COUNTED, 0), "value": None}
+_NO_TRIALS: dict[str, Any] = {"good": 0, "bad": 0, "untestable": 0, "forked": 0, "lean": 0, "value": None}
 
 
-def table_of(rows: Iterable[Row], packages: Sequence[str], roles: Mapping[Combination | None, str]) -> pd.DataFrame:
-    """A row for each that has a verdict. Of those that share their trials, the first and any with a role."""
-    table, seen = [], set[object]()
-    counts = functools.cache(_counts)
+def table_of(
+    rows: Iterable[Row], trials: pd.DataFrame, packages: Sequence[str], roles: Mapping[Combination, str]
+) -> pd.DataFrame:
+    """Make the table of the stages' rows that have a verdict, with their counts from the judged `trials`.
+
+    Of variants that share their trials, because they resolve to one lock, it lists the first and any with a role.
+    """
+    counts = count_by_sample(trials)
+    table = []
+    listed_variants = set()
+    listed_samples = set()
     for stage, variant, evidence, change in rows:
-        combination, tally, sample = variant.combination, evidence.tally(variant), evidence.samples.of(variant)
-        shared = (stage == "remedy", sample or variant)
-        if tally.verdict is None or variant in seen or (shared in seen and combination not in roles):
+        combination = variant.combination
+        tally = evidence.tally(variant)
+        sample = evidence.samples.of(variant)
+        # Workarounds are shown apart from the search, so one is listed even if the search has its trials too.
+        sample_key = (stage == "remedy", sample or variant)
+        repeats_a_row = variant in listed_variants or (sample_key in listed_samples and combination not in roles)
+        if tally.verdict is None or repeats_a_row:
             continue
-        seen |= {shared, variant}
-        role = roles.get(combination, "") if variant == Variant(combination) else ""
+        listed_variants.add(variant)
+        listed_samples.add(sample_key)
         table.append(
-            describe(combination, evidence.samples, packages)
-            | {"stage": stage, "change": change, "verdict": str(tally.verdict), "spec": combination.spec()}
-            | {"reason": tally.reason, "role": role}
-            | counts(evidence).get(sample.number if sample else None, _NO_TRIALS)
+            {
+                **describe(combination, evidence.samples, packages),
+                "stage": stage,
+                "change": change,
+                "verdict": str(tally.verdict),
+                "spec": combination.spec(),
+                "reason": tally.reason,
+                "role": roles.get(combination, "") if variant == Variant(combination) else "",
+                **(counts.get(sample.number, _NO_TRIALS) if sample else _NO_TRIALS),
+            }
         )
-    return pd.DataFrame(table, columns=None if table else list(_NO_TRIALS)).astype({"value": float})
-
-
-def _counts(evidence: Evidence) -> dict[Any, dict[Any, Any]]:
-    """By the sample's number."""
-    trials = judged(evidence).dropna(subset="verdict")
-    by_sample = trials.assign(**{str(one): trials["verdict"] == one for one in Verdict}).groupby("sample")
-    return by_sample[list(_COUNTED)].sum().astype(int).join(by_sample["value"].median()).to_dict("index")
+    frame = pd.DataFrame(table) if table else pd.DataFrame(columns=list(_NO_TRIALS))
+    return frame.astype({"value": float})

@@ -1,50 +1,57 @@
-"""One scenario, or one of its tests, in one combination."""
+"""The cells of a compatibility table, as values and as a DataFrame."""
 
 from enum import StrEnum
 
+import pandas as pd
 from msgspec import Struct
 
+from torchbisect.matrices.cells.places import Place, values_at
 from torchbisect.model.combination import Combination
 from torchbisect.model.lock import Lock
 from torchbisect.model.scenario import Scenario
 from torchbisect.model.trial import Observation
 
-Place = tuple[tuple[str, str], ...]
-"""Where a cell lies: (axis, value) for each axis that has a value there, in the order of `order.by_rank`."""
+METRIC_PREFIX = "metric:"
 
 
-class Status(StrEnum):
+class CellStatus(StrEnum):
+    """What is known of a cell."""
+
     PASS = "pass"
     FAIL = "fail"
     INTERMITTENT = "intermittent"
     UNTESTABLE = "untestable"
     UNBUILDABLE = "cannot-be-built"
     EXCLUDED = "excluded"
-    """The library's own metadata excludes this torch."""
+    """The library's or the script's own metadata excludes this combination."""
     INFERRED_PASS = "inferred-pass"
     INFERRED_FAIL = "inferred-fail"
     NOT_RUN = "not-run"
 
 
-FAILING = (Status.FAIL, Status.INTERMITTENT)
-MEASURED = (Status.PASS, *FAILING)
+FAILING = (CellStatus.FAIL, CellStatus.INTERMITTENT)
+MEASURED = (CellStatus.PASS, *FAILING)
+INFERRED = (CellStatus.INFERRED_PASS, CellStatus.INFERRED_FAIL)
 
 
 class Cell(Struct, frozen=True):
+    """The result of one scenario, or of one of its tests, in one combination."""
+
     scenario: Scenario
     place: Place
     combination: Combination
     switches: tuple[str, ...]
-    status: Status
+    status: CellStatus
     test: str = ""
     """Empty for the scenario as a whole."""
     failures: int = 0
     trials: int = 0
+    """How many trials passed or failed. Untestable ones are not counted."""
     reason: str = ""
     """The signature of a failure, or why there is no result."""
     note: str = ""
     """What a reader must know before relying on the status."""
-    sample: Observation | None = None
+    example: Observation | None = None
     """The trial that shows the status best."""
     lock: Lock | None = None
     metrics: tuple[tuple[str, float], ...] = ()
@@ -53,6 +60,8 @@ class Cell(Struct, frozen=True):
     """That machine, and whether they were forked. Metrics compare only where this is equal."""
     options: tuple[str, ...] = ()
     """What `bisect shell` needs besides the combination."""
+    fails_otherwise: bool = False
+    """Whether it is untestable because it fails with something other than a search's bug."""
 
     @property
     def lean(self) -> bool:
@@ -61,13 +70,39 @@ class Cell(Struct, frozen=True):
 
     @property
     def row(self) -> str:
+        """The name of its row in a table, such as `suite::test_save`."""
         return f"{self.scenario.name}::{self.test}" if self.test else self.scenario.name
+
+    @property
+    def fails_in_any_way(self) -> bool:
+        """Whether it was seen to fail, with a search's bug or otherwise."""
+        return self.status in FAILING or self.fails_otherwise
 
 
 class Cells(Struct, frozen=True):
-    """Sorted by scenario, test and place."""
+    """All the cells of a table, sorted by scenario, test and place."""
 
     title: str
     cells: tuple[Cell, ...]
     axes: tuple[str, ...]
     """Every axis on which some cell has a value."""
+    trials: pd.DataFrame
+    """The judged trials that the cells add up."""
+
+
+def frame_of(cells: Cells) -> pd.DataFrame:
+    """Return a row for each cell, in the same order: `scenario`, `test`, the axes, the result, and `metric:NAME`s.
+
+    The frame has the column `lean` only if some cell is lean.
+    """
+    points = {place: values_at(place, cells.axes) for place in {cell.place for cell in cells.cells}}
+    rows = []
+    for cell in cells.cells:
+        result = (cell.status.value, cell.failures, cell.trials, cell.reason, cell.note)
+        rows.append((cell.scenario.name, cell.test, *points[cell.place], *result))
+    columns = ["scenario", "test", *cells.axes, "status", "failures", "trials", "reason", "note"]
+    frame = pd.DataFrame(rows, columns=columns)
+    if any(cell.lean for cell in cells.cells):
+        frame["lean"] = [cell.lean for cell in cells.cells]
+    metrics = pd.DataFrame([dict(cell.metrics) for cell in cells.cells], dtype=float)
+    return frame.join(metrics.sort_index(axis="columns").add_prefix(METRIC_PREFIX))

@@ -1,183 +1,221 @@
-"""The cells of one log, or of several machines' logs."""
+"""Lays the judged trials of one log, or of several machines' logs, out as the cells of one table."""
 
 import functools
 import itertools
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
+import pandas as pd
 from msgspec.structs import replace
 
+from torchbisect.analysis.logs import JudgedLog
+from torchbisect.analysis.trials import judge_tests
 from torchbisect.evidence.failures.wording import masked
-from torchbisect.matrices.cells.cell import FAILING, MEASURED, Cell, Cells, Place, Status
-from torchbisect.matrices.cells.order import by_rank, in_order, value_key, values_at
-from torchbisect.matrices.cells.place import place_of
-from torchbisect.matrices.cells.replay import Asked, Replay, Target
-from torchbisect.matrices.cells.tally import Result, judge, judge_check, tally
+from torchbisect.matrices.cells.cell import FAILING, MEASURED, Cell, Cells, CellStatus
+from torchbisect.matrices.cells.measuring import measure_cells, split_by_environment, with_notes_on_other_locks
+from torchbisect.matrices.cells.places import Place, in_order, place_of, sort_axes, value_key, values_at
+from torchbisect.matrices.cells.planned import Configuration, PlannedScenario, planned_scenarios
 from torchbisect.model.combination import Combination
 from torchbisect.model.hardware import Gpu
-from torchbisect.model.lock import Lock
 from torchbisect.model.records import Record, Unbuildable
 from torchbisect.model.scenario import Scenario, allows_python
 
-_Key = tuple[str, Place]
+_CellKey = tuple[str, Place]
 """A scenario's id, and a place."""
+
+_APPLIES_TO_EVERY_TEST = (CellStatus.UNBUILDABLE, CellStatus.EXCLUDED, CellStatus.UNTESTABLE)
 
 
 def cells_of(*logs: Iterable[Record]) -> Cells:
-    """Each argument is one log's records. A trial that several logs hold counts once."""
-    replays = [Replay(log) for log in logs]
-    merge = _Merge(replays)
-    cells = list(merge.cells())
-    places = {cell.place for cell in cells}
-    axes = by_rank({axis for place in places for axis, _ in place})
-    points = {values_at(place, axes): place for place in places}
-    ranks = {points[point]: rank for rank, point in enumerate(in_order(points))}
-    rows = sorted({(cell.scenario.name, cell.test) for cell in cells}, key=lambda row: (value_key(row[0]), row[1]))
-    row_ranks = {row: rank for rank, row in enumerate(rows)}
-    cells.sort(key=lambda cell: (row_ranks[cell.scenario.name, cell.test], ranks[cell.place]))
-    return Cells(next((replay.title for replay in replays if replay.title), ""), tuple(cells), axes)
+    """Make the table of some logs, each given as its records. A trial that several logs hold counts once."""
+    judged_logs = [JudgedLog(log) for log in logs or [()]]
+    builder = _TableBuilder(judged_logs)
+    cells, trials = builder.build()
+    axes = sort_axes({axis for place in {cell.place for cell in cells} for axis, _ in place})
+    return Cells(_title_of(judged_logs), _sorted(cells, axes), axes, trials)
 
 
-class _Merge:
-    def __init__(self, replays: list[Replay]) -> None:
-        self._replays = replays
-        self._scenarios = _named_apart([asked.scenario for replay in replays for asked in replay.asked.values()])
-        self._locks = {key: lock for replay in replays for key, lock in replay.locks.items()}
-        self._full = {key: lock for replay in replays for key, lock in replay.full.items()}
-        self._wholes: dict[_Key, Cell] = {}
-        self._results: dict[_Key, list[Result]] = {}
-        self._ran: dict[tuple[str, Target, str | None], _Key] = {}
-        self._seen: set[str] = set()
-        self._place = functools.cache(self._locate)
+def _title_of(logs: Sequence[JudgedLog]) -> str:
+    """Return the newest title of the first log that has one."""
+    for log in logs:
+        for asked in reversed(log.questions):
+            if asked.question.title:
+                return asked.question.title
+    return ""
 
-    def cells(self) -> Iterator[Cell]:
-        for replay in self._replays:
-            self._gather(replay)
-        for key, results in self._results.items():
-            cell = self._wholes[key]
-            self._results[key] = kept = _of_one_lock(results, cell.combination)
-            cell = tally(replace(cell, lock=self._locks[kept[0].observation.lock]), kept)
-            self._wholes[key] = replace(cell, note=cell.note or _dissent(cell, results))
-        for replay in self._replays:
-            self._plan(replay)
-        yield from self._wholes.values()
-        yield from self._tests()
 
-    def _locate(self, target: Target, lock: str, gpu: Gpu | None) -> Place:
-        return place_of(*target, self._full.get(lock) or self._locks.get(lock), gpu)
+def _sorted(cells: list[Cell], axes: Sequence[str]) -> tuple[Cell, ...]:
+    """Sort cells by scenario, test and place."""
+    places = {values_at(place, axes): place for place in {cell.place for cell in cells}}
+    place_ranks = {places[point]: rank for rank, point in enumerate(in_order(places))}
+    names = sorted({cell.scenario.name for cell in cells}, key=value_key)
+    name_ranks = {name: rank for rank, name in enumerate(names)}
+    return tuple(sorted(cells, key=lambda cell: (name_ranks[cell.scenario.name], cell.test, place_ranks[cell.place])))
 
-    def _gather(self, replay: Replay) -> None:
-        current = {asked.scenario.id: asked for asked in replay.asked.values()}
-        for observation in replay.standing():
-            trial, gpu = observation.trial, observation.hardware.gpu
-            asked, lock = current.get(trial.scenario), self._locks.get(observation.lock)
-            if not asked or not lock or observation.id in self._seen:
+
+class _TableBuilder:
+    """Makes the cells that have trials, then those that were only planned, then those of a suite's single tests."""
+
+    def __init__(self, logs: list[JudgedLog]) -> None:
+        self._logs = logs
+        self._plans = [planned_scenarios(log.questions) for log in logs]
+        self._scenarios = _with_unique_names([planned.scenario for plans in self._plans for planned in plans])
+        self._locks = {lock_id: lock for log in logs for lock_id, lock in log.locks.items()}
+        self._cells: dict[_CellKey, Cell] = {}
+        """The cells of whole scenarios."""
+        self._measured_at: dict[tuple[str, Configuration, str | None], _CellKey] = {}
+        """The cell of each scenario id, configuration and kind of GPU that has trials."""
+        self._place = functools.cache(self._compute_place)
+
+    def build(self) -> tuple[list[Cell], pd.DataFrame]:
+        """Return all cells, and the judged trials that they add up."""
+        trials = self._assign_trials_to_cells()
+        keys = list(self._cells)
+        blank_cells = list(self._cells.values())
+        trials, other_trials = split_by_environment(trials, blank_cells)
+        measured = with_notes_on_other_locks(measure_cells(blank_cells, trials, self._locks), other_trials)
+        self._cells = dict(zip(keys, measured, strict=True))
+
+        for log, plans in zip(self._logs, self._plans, strict=True):
+            for planned, gpu in itertools.product(plans, log.gpus):
+                self._add_planned_cells(log, planned, gpu)
+        return [*self._cells.values(), *self._test_cells(trials)], trials
+
+    def _compute_place(self, configuration: Configuration, lock_id: str, gpu: Gpu | None) -> Place:
+        return place_of(*configuration, self._locks.get(lock_id), gpu)
+
+    def _blank_cell(self, planned: PlannedScenario, configuration: Configuration, place: Place) -> Cell:
+        scenario = self._scenarios[planned.scenario.id]
+        return Cell(scenario, place, *configuration, CellStatus.NOT_RUN, options=planned.question.options)
+
+    def _assign_trials_to_cells(self) -> pd.DataFrame:
+        """Make a blank cell wherever there are trials. Return all logs' trials, with their cell's number in `cell`."""
+        numbers: dict[_CellKey, int] = {}
+        frames = []
+        for log, plans in zip(self._logs, self._plans, strict=True):
+            plans_by_id = {planned.scenario.id: planned for planned in plans}
+            cell_numbers = []
+            rows = log.trials[["observation", "combination", "full_lock"]].itertuples(index=False, name=None)
+            for observation, combination, full_lock in rows:
+                planned = plans_by_id[observation.trial.scenario]
+                configuration = (combination, observation.trial.switches)
+                key = self._open_cell(planned, configuration, full_lock, observation.hardware.gpu)
+                cell_numbers.append(numbers.setdefault(key, len(numbers)))
+            trials = log.trials.assign(cell=pd.Series(cell_numbers, dtype=int))
+            # Where two commands of one log measured a cell, as on two processors, it shows what the newer one saw.
+            frames.append(trials[trials["age"] == trials.groupby("cell")["age"].transform("min")])
+        merged = pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
+        return merged.drop_duplicates(["cell", "id"])
+
+    def _open_cell(
+        self, planned: PlannedScenario, configuration: Configuration, lock_id: str, gpu: Gpu | None
+    ) -> _CellKey:
+        """Make sure that there is a cell for a trial, and return its key."""
+        combination = configuration[0]
+        place = self._place(configuration, lock_id, gpu)
+        key = (planned.scenario.id, place)
+        self._measured_at[planned.scenario.id, configuration, _gpu_kind(combination, gpu)] = key
+        # `python` left out and `python = "3.11"` are one place. The cell goes by the one that is asked for now.
+        existing = self._cells.get(key)
+        if existing is None or (configuration in planned.latest and existing.combination != combination):
+            self._cells[key] = self._blank_cell(planned, configuration, place)
+        return key
+
+    def _measured_cell(self, planned: PlannedScenario, configuration: Configuration, gpu: Gpu | None) -> Cell | None:
+        key = self._measured_at.get((planned.scenario.id, configuration, _gpu_kind(configuration[0], gpu)))
+        return self._cells[key] if key else None
+
+    def _add_planned_cells(self, log: JudgedLog, planned: PlannedScenario, gpu: Gpu | None) -> None:
+        """Add the cells that were planned and have no trial. Of an earlier plan, only the unbuildable ones stay."""
+        inferred = self._infer_results(planned, gpu)
+        for configuration in planned.earlier | planned.latest:
+            if self._measured_cell(planned, configuration, gpu):
                 continue
-            self._seen.add(observation.id)
-            target = (trial.combination, trial.switches)
-            key = (trial.scenario, self._place(target, observation.lock, gpu))
-            self._ran[trial.scenario, target, _kind(trial.combination, gpu)] = key
-            # `python` left out and `python = "3.11"` are one place. The cell goes by the one that is asked for now.
-            known = self._wholes.get(key)
-            if not known or (target in asked.latest and known.combination != trial.combination):
-                self._wholes[key] = self._blank(asked, target, key[1])
-            self._results.setdefault(key, []).append(judge(observation, lock, asked.scenario))
+            combination = configuration[0]
+            resolved = log.resolved.get(combination)
+            place = self._place(configuration, log.lock_ids.get(combination, ""), None if combination.gpu else gpu)
+            cell = self._blank_cell(planned, configuration, place)
+            required_python = planned.scenario.requires_python
 
-    def _blank(self, asked: Asked, target: Target, place: Place) -> Cell:
-        scenario = self._scenarios[asked.scenario.id]
-        return Cell(scenario, place, *target, Status.NOT_RUN, options=asked.question.options)
+            if isinstance(resolved, Unbuildable):
+                status = CellStatus.EXCLUDED if resolved.rule == "metadata" else CellStatus.UNBUILDABLE
+                cell = replace(cell, status=status, reason=resolved.reason)
+            elif configuration not in planned.latest:
+                continue
+            elif configuration in inferred:
+                status, reason = inferred[configuration]
+                cell = replace(cell, status=status, reason=reason, lock=resolved)
+            elif resolved and not allows_python(required_python, resolved.python):
+                reason = f"the script requires Python {required_python}, and this is {resolved.python}"
+                cell = replace(cell, status=CellStatus.EXCLUDED, reason=reason, lock=resolved)
+            else:
+                cell = replace(cell, lock=resolved)
+            self._cells.setdefault((planned.scenario.id, place), cell)
 
-    def _plan(self, replay: Replay) -> None:
-        """Add the cells that were planned and have no trial."""
-        ids = {c: lock.id for c, lock in replay.resolved.items() if isinstance(lock, Lock)}
-        for asked, gpu in itertools.product(replay.asked.values(), replay.gpus()):
-            inferred = self._inferred(asked, gpu)
-            for target in asked.earlier | asked.latest:
-                combination = target[0]
-                resolved = replay.resolved.get(combination)
-                if (asked.scenario.id, target, _kind(combination, gpu)) in self._ran:
-                    continue
-                place = self._place(target, ids.get(combination, ""), None if combination.gpu else gpu)
-                cell = self._blank(asked, target, place)
-                if isinstance(resolved, Unbuildable):
-                    status = Status.EXCLUDED if resolved.rule == "metadata" else Status.UNBUILDABLE
-                    cell = replace(cell, status=status, reason=resolved.reason)
-                elif target in asked.latest:
-                    status, reason = inferred.get(target) or _without_trial(asked.scenario, resolved)
-                    cell = replace(cell, status=status, reason=reason, lock=resolved)
-                else:
-                    continue
-                self._wholes.setdefault((asked.scenario.id, place), cell)
-
-    def _inferred(self, asked: Asked, gpu: Gpu | None) -> dict[Target, tuple[Status, str]]:
-        """The candidates of a search that lie between two passes, or between two failures of one signature."""
-        inferred: dict[Target, tuple[Status, str]] = {}
-        for line in asked.lines:
-            targets = [(combination, asked.question.switches) for combination in line.candidates]
-            keys = [self._ran.get((asked.scenario.id, target, _kind(target[0], gpu))) for target in targets]
-            run = [(index, self._wholes[key]) for index, key in enumerate(keys) if key]
-            for (start, one), (end, other) in itertools.pairwise(run):
-                if one.status in MEASURED and (one.status, masked(one.reason)) == (other.status, masked(other.reason)):
-                    status = Status.INFERRED_FAIL if one.status in FAILING else Status.INFERRED_PASS
-                    inferred |= dict.fromkeys(targets[start + 1 : end], (status, one.reason))
+    def _infer_results(self, planned: PlannedScenario, gpu: Gpu | None) -> dict[Configuration, tuple[CellStatus, str]]:
+        """Infer a status and a reason for a search's candidates that lie between two passes, or two like failures."""
+        inferred = {}
+        for line in planned.lines:
+            configurations = [(candidate, planned.question.switches) for candidate in line.candidates]
+            cells = [self._measured_cell(planned, configuration, gpu) for configuration in configurations]
+            with_trials = [(position, cell) for position, cell in enumerate(cells) if cell]
+            for (start, before), (end, after) in itertools.pairwise(with_trials):
+                alike = before.status is after.status and masked(before.reason) == masked(after.reason)
+                if alike and before.status in MEASURED:
+                    status = CellStatus.INFERRED_FAIL if before.status in FAILING else CellStatus.INFERRED_PASS
+                    for configuration in configurations[start + 1 : end]:
+                        inferred[configuration] = (status, before.reason)
         return inferred
 
-    def _tests(self) -> Iterator[Cell]:
-        """A row for each test that a suite reported anywhere."""
-        results: dict[_Key, dict[str, list[Result]]] = {}
-        names: dict[str, set[str]] = {}
-        for key, wholes in self._results.items():
-            for whole in wholes:
-                for check in whole.observation.outcome.checks:
-                    results.setdefault(key, {}).setdefault(check.name, []).append(judge_check(check, whole))
-                    names.setdefault(key[0], set()).add(check.name)
-        for key, cell in self._wholes.items():
-            for name in names.get(key[0], ()):
-                test = replace(cell, test=name, failures=0, trials=0, note="", metrics=())
-                if own := results.get(key, {}).get(name):
-                    yield tally(test, own)
-                elif cell.status in (Status.UNBUILDABLE, Status.EXCLUDED, Status.UNTESTABLE):
-                    yield test
-                else:
-                    reason = "the suite gave no result for this test" if cell.sample else ""
-                    yield replace(test, status=Status.NOT_RUN, reason=reason)
+    def _test_cells(self, trials: pd.DataFrame) -> list[Cell]:
+        """Make a row of cells for each test that a suite reported anywhere."""
+        test_trials = judge_tests(trials)
+        if test_trials.empty:
+            return []
+        scenario_cells = list(self._cells.values())
+        # Each test of each cell is a cell of its own, numbered as the groups are.
+        groups = test_trials.groupby(["cell", "test"], sort=False)
+        pairs = list(test_trials[["cell", "test"]].drop_duplicates().itertuples(index=False, name=None))
+        blank_cells = [_blank_test_cell(scenario_cells[number], test) for number, test in pairs]
+        cells = measure_cells(blank_cells, test_trials.assign(cell=groups.ngroup()), self._locks)
+
+        tests_by_scenario = defaultdict(set)
+        for cell in cells:
+            tests_by_scenario[cell.scenario.id].add(cell.test)
+        reported = set(pairs)
+        for number, scenario_cell in enumerate(scenario_cells):
+            for test in tests_by_scenario[scenario_cell.scenario.id]:
+                if (number, test) not in reported:
+                    cells.append(_unreported_test_cell(scenario_cell, test))
+        return cells
 
 
-def _without_trial(scenario: Scenario, lock: Lock | None) -> tuple[Status, str]:
-    if lock and not allows_python(scenario.requires_python, lock.python):
-        return Status.EXCLUDED, f"the script requires Python {scenario.requires_python}, and this is {lock.python}"
-    return Status.NOT_RUN, ""
+def _blank_test_cell(scenario_cell: Cell, test: str) -> Cell:
+    """Copy a scenario's cell for one of its tests, without the scenario's own counts."""
+    return replace(scenario_cell, test=test, failures=0, trials=0, note="", metrics=(), fails_otherwise=False)
 
 
-def _kind(combination: Combination, gpu: Gpu | None) -> str | None:
-    return combination.gpu or (gpu.name if gpu else None)
+def _unreported_test_cell(scenario_cell: Cell, test: str) -> Cell:
+    """Make the cell of a test where the suite gave no result for it."""
+    cell = _blank_test_cell(scenario_cell, test)
+    if cell.status in _APPLIES_TO_EVERY_TEST:
+        return cell
+    reason = "the suite gave no result for this test" if cell.example else ""
+    return replace(cell, status=CellStatus.NOT_RUN, reason=reason)
 
 
-def _of_one_lock(results: list[Result], combination: Combination) -> list[Result]:
-    """Two locks are two environments: pooling them would invent an intermittent cell. The newer one is shown.
-
-    A full environment comes before a lean one.
-    """
-    own = (result.observation for result in reversed(results) if result.observation.trial.combination == combination)
-    newest = max(own, key=lambda observation: (not observation.trial.lean, observation.finished)).lock
-    return [result for result in results if result.observation.lock == newest]
+def _gpu_kind(combination: Combination, gpu: Gpu | None) -> str | None:
+    """Name the GPU that a combination runs on: its own value on that axis, or else the machine's card."""
+    if combination.gpu:
+        return combination.gpu
+    return gpu.name if gpu else None
 
 
-def _dissent(cell: Cell, results: list[Result]) -> str:
-    """Says so when the same place gave the opposite result under another lock, as in another machine's log."""
-    opposite = {Status.PASS: Status.FAIL, Status.FAIL: Status.PASS}.get(cell.status)
-    shown = cell.sample and cell.sample.lock
-    other = next((one for one in results if one.status is opposite and one.observation.lock != shown), None)
-    if other is None:
-        return ""
-    return "with other packages, a trial here " + (f"failed: {other.reason}" if other.reason else "passed")
-
-
-def _named_apart(scenarios: list[Scenario]) -> dict[str, Scenario]:
-    """By id. Two machines that ran different scenarios under one name get a row each."""
+def _with_unique_names(scenarios: list[Scenario]) -> dict[str, Scenario]:
+    """Index scenarios by id. Different ones of one name, as from two machines, get a part of their id added to it."""
     by_id = {scenario.id: scenario for scenario in scenarios}
-    uses = Counter(scenario.name for scenario in by_id.values())
-    return {
-        key: scenario if uses[scenario.name] == 1 else replace(scenario, name=f"{scenario.name} ({key[:6]})")
-        for key, scenario in by_id.items()
-    }
+    name_uses = Counter(scenario.name for scenario in by_id.values())
+    for scenario in list(by_id.values()):
+        if name_uses[scenario.name] > 1:
+            by_id[scenario.id] = replace(scenario, name=f"{scenario.name} ({scenario.id[:6]})")
+    return by_id

@@ -1,53 +1,80 @@
 """What got worse since a baseline."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 
-from torchbisect.matrices.cells.cell import FAILING, Cell, Status
-from torchbisect.matrices.cells.order import value_key
+from torchbisect.matrices.cells.cell import FAILING, Cell, CellStatus
+from torchbisect.matrices.cells.places import value_key
 from torchbisect.model.outcome import Ending
 
-_DELIBERATE = (Status.PASS, Status.EXCLUDED)
+ACCEPTABLE = (CellStatus.PASS, CellStatus.EXCLUDED)
+"""The statuses that no gate objects to."""
+
+_CUT_SHORT = (Ending.CRASHED, Ending.TIMED_OUT, Ending.OUT_OF_MEMORY)
 
 
 def regressions(cells: Iterable[Cell], baseline: Iterable[Cell]) -> tuple[Cell, ...]:
-    """The cells that fail anew, and the scenarios that gave a result and now give none.
+    """Return the cells that fail anew, and those of scenarios that gave a result and now give none.
 
     Scenarios are matched by name, since their code is what changed. A torch release that the baseline lacks is
     compared with the one before it, so that a known failure is not news on each release.
     """
-    known: dict[object, list[Cell]] = {}
+    comparable = defaultdict(list)
     for cell in baseline:
-        if cell.status is not Status.NOT_RUN or cell.sample:
-            known.setdefault(_line(cell), []).append(cell)
-    return tuple(cell for cell in cells if _worse(cell, _nearest(cell, known.get(_line(cell), []))))
+        if cell.status is not CellStatus.NOT_RUN or cell.example:
+            comparable[_comparison_key(cell)].append(cell)
+
+    worse = []
+    for cell in cells:
+        before = _nearest_release(cell, comparable[_comparison_key(cell)])
+        if _is_worse(cell, before):
+            worse.append(cell)
+    return tuple(worse)
 
 
-def _line(cell: Cell) -> object:
-    """What must be equal for two cells to be compared. Python follows torch unless a matrix names it."""
-    return cell.row, cell.combination.at("torch", "").at("python", None), cell.switches, dict(cell.place).get("gpu")
+def _comparison_key(cell: Cell) -> Hashable:
+    """Return what must be equal for two cells to be compared: all but torch, and Python, which may follow it."""
+    other_axes = cell.combination.at("torch", "").at("python", None)
+    return cell.row, other_axes, cell.switches, dict(cell.place).get("gpu")
 
 
-def _nearest(cell: Cell, others: list[Cell]) -> Cell | None:
-    own = cell.combination
-    older = [other for other in others if value_key(other.combination.torch) <= value_key(own.torch)]
-    return max(older, key=lambda c: (value_key(c.combination.torch), c.combination.python == own.python), default=None)
+def _nearest_release(cell: Cell, baseline: list[Cell]) -> Cell | None:
+    """Pick the baseline's cell with the newest torch that is no newer than this cell's, at best with its Python."""
+
+    def nearness(other: Cell) -> tuple[tuple[object, ...], bool]:
+        return value_key(other.combination.torch), other.combination.python == cell.combination.python
+
+    own_release = value_key(cell.combination.torch)
+    not_newer = [other for other in baseline if value_key(other.combination.torch) <= own_release]
+    return max(not_newer, key=nearness, default=None)
 
 
-def _worse(cell: Cell, before: Cell | None) -> bool:
+def _is_worse(cell: Cell, before: Cell | None) -> bool:
+    """Tell whether a cell is worse than the baseline's, of which there may be none."""
     if cell.status not in FAILING:
-        return not cell.test and cell.status not in _DELIBERATE and before is not None and before.trials > 0
-    if before and before.status in FAILING:
-        # A suite with a known failure has regressed if it no longer gets as far as its tests, or through them.
-        return _ran_tests(before) and (
-            not _ran_tests(cell) or (not cell.test and _cut_short(cell) > _cut_short(before))
-        )
-    # The other way round, a test that never got to run before has not.
-    return not (cell.test and before and before.sample and not _ran_tests(before))
+        had_result = before is not None and before.trials > 0
+        return had_result and not cell.test and cell.status not in ACCEPTABLE
+    if before is None:
+        return True
+    if before.fails_in_any_way:
+        return _gets_less_far(cell, before)
+    # A test that the suite never got as far as has not regressed by failing now.
+    never_reached = bool(cell.test) and before.example is not None and not _ran_tests(before)
+    return not never_reached
 
 
-def _ran_tests(cell: Cell | None) -> bool:
-    return bool(cell and cell.sample and cell.sample.outcome.checks)
+def _gets_less_far(cell: Cell, before: Cell) -> bool:
+    """Tell whether a suite with a known failure no longer gets as far as its tests, or no longer through them."""
+    if not _ran_tests(before):
+        return False
+    if not _ran_tests(cell):
+        return True
+    return not cell.test and _was_cut_short(cell) and not _was_cut_short(before)
 
 
-def _cut_short(cell: Cell) -> bool:
-    return bool(cell.sample and cell.sample.outcome.ending in (Ending.CRASHED, Ending.TIMED_OUT, Ending.OUT_OF_MEMORY))
+def _ran_tests(cell: Cell) -> bool:
+    return cell.example is not None and bool(cell.example.outcome.checks)
+
+
+def _was_cut_short(cell: Cell) -> bool:
+    return cell.example is not None and cell.example.outcome.ending in _CUT_SHORT

@@ -14,7 +14,7 @@ import numpy.typing as npt
 import pandas as pd
 from msgspec import Struct
 
-from torchbisect.matrices.cells.order import is_ordered, value_key
+from torchbisect.matrices.cells.places import is_ordered, value_key
 
 _EXCEPTION = 1.5
 """An exception is longer than one condition, so that an exact rule wins, and shorter than two, so that one stray

@@ -1,108 +1,124 @@
-"""What a matrix shows, scenario by scenario."""
+"""What a table shows, scenario by scenario."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
 
 from torchbisect.evidence.failures.wording import masked
-from torchbisect.matrices.cells.cell import FAILING, MEASURED, Cell, Cells, Status
-from torchbisect.matrices.cells.frame import frame_of
+from torchbisect.matrices.cells.cell import FAILING, MEASURED, Cell, Cells, CellStatus, frame_of
 from torchbisect.matrices.cells.merge import cells_of
-from torchbisect.matrices.cells.order import telling_apart
+from torchbisect.matrices.cells.places import distinguishing_axes
+from torchbisect.matrices.rules.boundaries import FailingRange, find_failing_ranges
 from torchbisect.matrices.rules.shortest import Rule, shortest_rule
 from torchbisect.model.records import Record
 from torchbisect.model.versions import numbers, order
 
 
-class Failure(Struct, frozen=True):
-    """One signature of one scenario."""
+class SignatureCount(Struct, frozen=True):
+    """One way in which a scenario fails: the first cell with that signature, and how many cells have it."""
 
     first: Cell
     cells: int
 
 
-class Finding(Struct, frozen=True):
-    """A scenario, or one of its tests, that fails somewhere."""
+class FailingRow(Struct, frozen=True):
+    """A scenario, or one of its tests, that fails somewhere, and where it does."""
 
-    failures: tuple[Failure, ...]
+    signatures: tuple[SignatureCount, ...]
     """In the order of their first cells."""
     measured: int
+    """How many of its cells passed or failed."""
     rule: Rule
     exceptions: tuple[Cell, ...]
     """The measured cells that the rule gets wrong."""
+    ranges: tuple[FailingRange, ...]
 
     @property
     def first_failing(self) -> Cell:
-        return self.failures[0].first
+        """The first failing cell in the table's order."""
+        return self.signatures[0].first
 
     @property
     def failing(self) -> int:
-        return sum(failure.cells for failure in self.failures)
+        """How many of its cells fail."""
+        return sum(signature.cells for signature in self.signatures)
 
 
 class MatrixSummary(Struct, frozen=True):
+    """A table's cells, and what they show."""
+
     cells: Cells
-    counts: tuple[tuple[Status, int], ...]
-    """Of whole scenarios' cells, so that a suite's tests do not count twice."""
-    findings: tuple[Finding, ...]
+    counts: tuple[tuple[CellStatus, int], ...]
+    """How many cells have each status. Only whole scenarios count, so that a suite's tests do not count twice."""
+    findings: tuple[FailingRow, ...]
     naming: tuple[str, ...]
     """The axes that it takes to name a cell."""
 
     @property
     def supported_from(self) -> str | None:
-        """The oldest torch from which every cell was run and passes, if an older one was found not to work."""
-        statuses: dict[str, set[Status]] = {}
+        """The oldest torch from which every cell was run and passes, if the one before was found not to work."""
+        by_release = defaultdict(list)
         for cell in self.cells.cells:
-            if not cell.test and cell.status is not Status.UNBUILDABLE and numbers(cell.combination.torch):
-                statuses.setdefault(cell.combination.torch, set()).add(cell.status)
-        releases = sorted(statuses, key=order, reverse=True)
-        passing = list(takewhile(lambda release: statuses[release] == {Status.PASS}, releases))
-        before = releases[len(passing) :][:1]
-        return passing[-1] if passing and before and statuses[before[0]] & {*FAILING, Status.EXCLUDED} else None
+            if not cell.test and cell.status is not CellStatus.UNBUILDABLE and numbers(cell.combination.torch):
+                by_release[cell.combination.torch].append(cell)
+
+        oldest_passing = None
+        for release in sorted(by_release, key=order, reverse=True):
+            cells = by_release[release]
+            if any(cell.fails_in_any_way or cell.status is CellStatus.EXCLUDED for cell in cells):
+                return oldest_passing
+            if any(cell.status is not CellStatus.PASS for cell in cells):
+                return None
+            oldest_passing = release
+        return None
 
     @property
     def status(self) -> str:
         """`fails` if any cell does, `passes` if none does and one was measured, else `inconclusive`."""
-        present = dict(self.counts)
-        return "fails" if self.findings else "passes" if Status.PASS in present else "inconclusive"
+        if self.findings:
+            return "fails"
+        return "passes" if CellStatus.PASS in dict(self.counts) else "inconclusive"
 
 
 def summarize(*logs: Iterable[Record]) -> MatrixSummary:
-    """Each argument is one log's records."""
+    """Make the table of some logs, each given as its records, and find where each of its rows fails."""
     cells = cells_of(*logs)
-    counts = Counter(cell.status for cell in cells.cells if not cell.test)
-    naming = telling_apart((cell.place for cell in cells.cells), cells.axes)
-    return MatrixSummary(
-        cells,
-        tuple((status, counts[status]) for status in Status if counts[status]),
-        tuple(_findings(cells)),
-        naming or cells.axes[:1],
-    )
+    status_counts = Counter(cell.status for cell in cells.cells if not cell.test)
+    counts = tuple((status, status_counts[status]) for status in CellStatus if status_counts[status])
+    naming = distinguishing_axes((cell.place for cell in cells.cells), cells.axes) or cells.axes[:1]
+    return MatrixSummary(cells, counts, tuple(_failing_rows(cells, naming)), naming)
 
 
-def _findings(cells: Cells) -> Iterable[Finding]:
+def _failing_rows(cells: Cells, naming: Sequence[str]) -> Iterator[FailingRow]:
+    """Yield the rule and the boundaries of each scenario or test that fails somewhere."""
     frame = frame_of(cells)
-    measured = frame[frame["status"].isin(MEASURED)]
-    failing = measured["status"].isin(FAILING)
-    troubled = measured[failing.groupby([measured["scenario"], measured["test"]]).transform("any")]
-    # A suite's tests often fail together, and then share one search.
-    rules: dict[object, tuple[Rule, list[int]]] = {}
-    for _, rows in troubled.groupby(["scenario", "test"], sort=False):
-        own = [cells.cells[index] for index in rows.index]
-        flags = np.array([cell.status in FAILING for cell in own])
-        pattern = (tuple(cell.place for cell in own), flags.tobytes())
+    row_fails = frame["status"].isin(FAILING).groupby([frame["scenario"], frame["test"]]).transform("any")
+    frame = frame[row_fails]
+    if frame.empty:
+        return
+
+    ranges = defaultdict(list)
+    for failing_range in find_failing_ranges(cells, frame, naming):
+        ranges[failing_range.first_bad.row].append(failing_range)
+
+    # A suite's tests often fail in the same cells, and then share one search for a rule.
+    rules: dict[Hashable, tuple[Rule, list[int]]] = {}
+    for _, rows in frame[frame["status"].isin(MEASURED)].groupby(["scenario", "test"], sort=False):
+        measured = [cells.cells[index] for index in rows.index]
+        failing = np.array([cell.status in FAILING for cell in measured])
+        pattern = (tuple(cell.place for cell in measured), failing.tobytes())
         if pattern not in rules:
-            rules[pattern] = shortest_rule(rows[list(cells.axes)], flags)
-        rule, wrong = rules[pattern]
-        yield Finding(_failures(own), len(own), rule, tuple(own[index] for index in wrong))
+            rules[pattern] = shortest_rule(rows[list(cells.axes)], failing)
+        rule, exception_positions = rules[pattern]
+        exceptions = tuple(measured[position] for position in exception_positions)
+        yield FailingRow(_count_signatures(measured), len(measured), rule, exceptions, tuple(ranges[measured[0].row]))
 
 
-def _failures(cells: Sequence[Cell]) -> tuple[Failure, ...]:
-    alike: dict[str, list[Cell]] = {}
+def _count_signatures(cells: Sequence[Cell]) -> tuple[SignatureCount, ...]:
+    by_signature = defaultdict(list)
     for cell in cells:
         if cell.status in FAILING:
-            alike.setdefault(masked(cell.reason), []).append(cell)
-    return tuple(Failure(group[0], len(group)) for group in alike.values())
+            by_signature[masked(cell.reason)].append(cell)
+    return tuple(SignatureCount(alike[0], len(alike)) for alike in by_signature.values())

@@ -1,25 +1,35 @@
-"""A badge for a README."""
+"""A badge for a README, such as `torch | 5 releases pass, 2.4.1 to 2.8.0`."""
 
+from collections import defaultdict
 from html import escape
 
-from torchbisect.matrices.cells.cell import FAILING, Status
-from torchbisect.matrices.cells.order import value_key
+from torchbisect.matrices.cells.cell import FAILING, CellStatus
+from torchbisect.matrices.cells.places import is_ordered, value_key, values_at
 from torchbisect.matrices.rules.summary import MatrixSummary
+from torchbisect.model.combination import AXES
 
-_GREEN, _AMBER, _RED, _GREY = "#1a7f55", "#9a6700", "#c9302c", "#6a737d"
-_LETTER, _PADDING = 6.2, 12
+_GREEN = "#1a7f55"
+_AMBER = "#9a6700"
+_RED = "#c9302c"
+_GREY = "#6a737d"
+
+# In pixels, for Verdana at 11 px.
+_LETTER_WIDTH = 6.2
+_PADDING = 12
+
+_CANNOT_EXIST = (CellStatus.UNBUILDABLE, CellStatus.EXCLUDED)
 
 
 def render_badge(summary: MatrixSummary) -> str:
-    message, colour = _message(summary)
-    left, right = (round(len(text) * _LETTER) + _PADDING for text in ("torch", message))
-    texts = "".join(
-        f'<text x="{start + width / 2}" y="14" textLength="{width - _PADDING}">{escape(text)}</text>'
-        for text, start, width in (("torch", 0, left), (message, left, right))
-    )
+    """Draw a badge that says how many releases pass, as SVG."""
+    axis = _counted_axis(summary)
+    message, colour = _message_and_colour(summary, axis)
+    left = _width_of(axis)
+    right = _width_of(message)
+    texts = _text_element(axis, start=0) + _text_element(message, start=left)
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{left + right}" height="20" role="img">'
-        f"<title>torch: {escape(message)}</title>"
+        f"<title>{escape(axis)}: {escape(message)}</title>"
         f'<clipPath id="round"><rect width="{left + right}" height="20" rx="3"/></clipPath>'
         f'<g clip-path="url(#round)"><rect width="{left}" height="20" fill="#444d56"/>'
         f'<rect x="{left}" width="{right}" height="20" fill="{colour}"/></g>'
@@ -28,17 +38,44 @@ def render_badge(summary: MatrixSummary) -> str:
     )
 
 
-def _message(summary: MatrixSummary) -> tuple[str, str]:
-    """Counts releases. One passes if each of its cells that can exist was measured and passed."""
-    releases: dict[str, set[Status]] = {}
+def _width_of(text: str) -> int:
+    return round(len(text) * _LETTER_WIDTH) + _PADDING
+
+
+def _text_element(text: str, start: int) -> str:
+    """Centre a text in its half of the badge, which begins `start` pixels from the left."""
+    width = _width_of(text)
+    return f'<text x="{start + width / 2}" y="14" textLength="{width - _PADDING}">{escape(text)}</text>'
+
+
+def _counted_axis(summary: MatrixSummary) -> str:
+    """Choose whose releases to count: torch's, or without torch those of the axis that has the most."""
+    if "torch" in summary.cells.axes:
+        return "torch"
+    versions = defaultdict(set)
     for cell in summary.cells.cells:
-        if cell.status in FAILING or not (cell.test or cell.status in (Status.UNBUILDABLE, Status.EXCLUDED)):
-            releases.setdefault(dict(cell.place)["torch"], set()).add(cell.status)
-    passing = sorted((release for release, statuses in releases.items() if statuses == {Status.PASS}), key=value_key)
+        for axis, value in cell.place:
+            if is_ordered(axis, value):
+                versions[axis].add(value)
+    # Of two axes with as many, a package says more than Python does.
+    return max(versions, key=lambda axis: (len(versions[axis]), axis not in AXES), default="python")
+
+
+def _message_and_colour(summary: MatrixSummary, axis: str) -> tuple[str, str]:
+    """Count the releases on an axis. One passes if each of its cells that can exist was measured and passed."""
+    statuses = defaultdict(set)
+    for cell in summary.cells.cells:
+        # A single test counts only if it fails: it may well be skipped.
+        counts = cell.status in FAILING if cell.test else cell.status not in _CANNOT_EXIST
+        if counts:
+            (release,) = values_at(cell.place, [axis])
+            statuses[release].add(cell.status)
+
+    passing = sorted((release for release in statuses if statuses[release] == {CellStatus.PASS}), key=value_key)
     if not passing and not summary.findings:
         return "not measured", _GREY
-    if len(passing) < len(releases):
-        return f"{len(passing)} of {len(releases)} releases pass", _AMBER if passing else _RED
+    if len(passing) < len(statuses):
+        return f"{len(passing)} of {len(statuses)} releases pass", _AMBER if passing else _RED
     if len(passing) == 1:
         return f"{passing[0]} passes", _GREEN
     return f"{len(passing)} releases pass, {passing[0]} to {passing[-1]}", _GREEN

@@ -10,12 +10,12 @@ import jinja2
 import msgspec
 
 from torchbisect.execution.own_files import OwnFiles
-from torchbisect.matrices.cells.order import in_order, values_at
+from torchbisect.matrices.cells.places import in_order, values_at
 from torchbisect.matrices.rules.summary import MatrixSummary
 from torchbisect.model.errors import InputError
 from torchbisect.reports.site.badge import render_badge
-from torchbisect.reports.tables.document import table_json
-from torchbisect.reports.tables.layout import Layout
+from torchbisect.reports.tables.document import date_of, table_json
+from torchbisect.reports.tables.layout import TableLayout
 from torchbisect.reports.tables.words import count_words
 
 _SCRIPTS = ("model.js", "grid.js", "detail.js", "plot.js", "findings.js", "controls.js")
@@ -28,7 +28,7 @@ _HOW_OURS_LOOK: dict[str, Callable[[bytes], bool]] = {
 """Recognizes a site's files in a folder that has no manifest."""
 
 
-def write_site(summary: MatrixSummary, layout: Layout, folder: Path) -> Path:
+def write_site(summary: MatrixSummary, layout: TableLayout, folder: Path) -> Path:
     """Write `index.html`, `data.json` and `badge.svg`, and return the page's path.
 
     Other files in `folder` stay. So does a file of the user's with one of these names: ours is then `data_2.json`.
@@ -45,7 +45,7 @@ def write_site(summary: MatrixSummary, layout: Layout, folder: Path) -> Path:
         raise InputError(f"Cannot write the site to {folder}: {error.strerror}.") from error
 
 
-def _page(summary: MatrixSummary, layout: Layout, data: str, data_name: str, badge_name: str) -> str:
+def _page(summary: MatrixSummary, layout: TableLayout, data: str, data_name: str, badge_name: str) -> str:
     """Fill in the page's template. `data` is the table as JSON, and the names are those of the files beside it."""
     places = {cell.place for cell in summary.cells.cells}
     values = {}
@@ -55,12 +55,13 @@ def _page(summary: MatrixSummary, layout: Layout, data: str, data_name: str, bad
     view = {"rows": layout.rows, "columns": layout.columns, "naming": summary.naming, "values": values}
     style = _asset("style.css")
     script = '"use strict";\n' + "\n".join(map(_asset, _SCRIPTS))
+    default_title = "PyTorch compatibility" if "torch" in summary.cells.axes else "Compatibility"
     template: jinja2.Template = jinja2.Template(_asset("index.html"), autoescape=True, undefined=jinja2.StrictUndefined)
     return template.render(
         generator=_GENERATOR,
-        title=summary.cells.title or "PyTorch compatibility",
+        title=summary.cells.title or default_title,
         counts=count_words(summary),
-        measured=max((cell.sample.finished[:10] for cell in summary.cells.cells if cell.sample), default=""),
+        measured=max(map(date_of, summary.cells.cells), default=""),
         policy=f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}",
         data_name=data_name,
         badge_name=badge_name,

@@ -7,13 +7,15 @@ from typing import Any
 import msgspec
 
 from torchbisect.matrices.cells.cell import FAILING, Cell
-from torchbisect.matrices.rules.summary import Finding, MatrixSummary
+from torchbisect.matrices.rules.boundaries import FailingRange
+from torchbisect.matrices.rules.summary import FailingRow, MatrixSummary
 from torchbisect.model.combination import ENV_PREFIX
 from torchbisect.model.digest import digest
 from torchbisect.model.lock import Lock
+from torchbisect.model.outcome import Attestation
 from torchbisect.model.trial import Observation
 from torchbisect.reports.scrub import Scrub, scrub_command, scrubber
-from torchbisect.reports.tables.words import confounded_words
+from torchbisect.reports.tables.words import confounded_words, range_words
 from torchbisect.reports.text import printable
 
 FORMAT = 1
@@ -21,7 +23,7 @@ _LONGEST_TRACEBACK = 6000
 
 
 def summary_json(summary: MatrixSummary) -> dict[str, Any]:
-    """The counts and the rules, without the cells."""
+    """Return the counts, the rules and the boundaries, without the cells."""
     scrub = scrubber()
     return {
         "format": FORMAT,
@@ -29,28 +31,39 @@ def summary_json(summary: MatrixSummary) -> dict[str, Any]:
         "status": summary.status,
         "supported_from": summary.supported_from,
         "counts": {status.value: count for status, count in summary.counts},
-        "findings": [_finding(finding, scrub) for finding in summary.findings],
+        "findings": [_finding_json(finding, scrub) for finding in summary.findings],
     }
 
 
 def table_json(summary: MatrixSummary) -> dict[str, Any]:
-    """The summary and every cell. Cells share their `locks` and `attestations` by key."""
-    document = _Document()
-    cells = [document.cell(cell) for cell in summary.cells.cells]
-    shared = {"locks": document.locks, "attestations": document.attestations}
-    return summary_json(summary) | {"axes": list(summary.cells.axes), "cells": cells} | shared
+    """Return the summary and every cell. Cells name their entries in `locks` and `attestations` by key."""
+    writer = _CellWriter()
+    cells = [writer.cell_json(cell) for cell in summary.cells.cells]
+    return {
+        **summary_json(summary),
+        "axes": list(summary.cells.axes),
+        "cells": cells,
+        "locks": writer.locks,
+        "attestations": writer.attestations,
+    }
 
 
 def objections_json(cells: Iterable[Cell]) -> list[dict[str, Any]]:
+    """Return the place and the result of each cell that `--fail-on` objects to."""
     scrub = scrubber()
-    return [_result(cell, scrub) for cell in cells]
+    return [_result_json(cell, scrub) for cell in cells]
+
+
+def date_of(cell: Cell) -> str:
+    """Return the day on which a cell was measured, or nothing if it has no trial."""
+    return cell.example.finished.partition("T")[0] if cell.example else ""
 
 
 def traceback_of(cell: Cell, scrub: Scrub) -> str:
-    """Standard output is never shown: a script may print anything, its variables included."""
-    if not cell.sample or cell.status not in FAILING:
+    """Return the end of a failing cell's traceback. It is never standard output, where a script may print anything."""
+    if not cell.example or cell.status not in FAILING:
         return ""
-    outcome = cell.sample.outcome
+    outcome = cell.example.outcome
     if cell.test:
         text = next(check.message for check in reversed(outcome.checks) if check.name == cell.test)
     else:
@@ -60,91 +73,143 @@ def traceback_of(cell: Cell, scrub: Scrub) -> str:
     return text if len(text) <= _LONGEST_TRACEBACK else "…" + text[-_LONGEST_TRACEBACK:]
 
 
-def _result(cell: Cell, scrub: Scrub) -> dict[str, Any]:
-    counts = {"failures": cell.failures, "trials": cell.trials} | ({"lean": True} if cell.lean else {})
-    return {**_names(cell, scrub), "combination": dict(cell.place), "status": cell.status.value, **counts}
+def _result_json(cell: Cell, scrub: Scrub) -> dict[str, Any]:
+    result: dict[str, Any] = {
+        "scenario": _scrubbed_name(cell.scenario.name, scrub),
+        "test": _scrubbed_name(cell.test, scrub),
+        "combination": dict(cell.place),
+        "status": cell.status.value,
+        "failures": cell.failures,
+        "trials": cell.trials,
+    }
+    if cell.lean:
+        result["lean"] = True
+    return result
 
 
-def _names(cell: Cell, scrub: Scrub) -> dict[str, str]:
-    """Two names that differ only in what was taken out stay two names."""
-    names = {"scenario": cell.scenario.name, "test": cell.test}
-    return {key: name if scrub(name) == name else f"{scrub(name)} ({digest(name)[:4]})" for key, name in names.items()}
+def _scrubbed_name(name: str, scrub: Scrub) -> str:
+    """Scrub a row's name. A digest keeps two names apart that differ only in what was taken out."""
+    scrubbed = scrub(name)
+    return name if scrubbed == name else f"{scrubbed} ({digest(name)[:4]})"
 
 
-def _finding(finding: Finding, scrub: Scrub) -> dict[str, Any]:
+def _finding_json(finding: FailingRow, scrub: Scrub) -> dict[str, Any]:
     first = finding.first_failing
     return {
-        **_names(first, scrub),
+        "scenario": _scrubbed_name(first.scenario.name, scrub),
+        "test": _scrubbed_name(first.test, scrub),
         "failing": finding.failing,
         "measured": finding.measured,
         "first_failing": dict(first.place),
         "rule": str(finding.rule),
-        "exceptions": [{"combination": dict(c.place), "status": c.status.value} for c in finding.exceptions],
+        "exceptions": _statuses_json(finding.exceptions),
         "cautions": confounded_words(finding),
         "signatures": [
-            {"signature": scrub(failure.first.reason), "first": dict(failure.first.place), "cells": failure.cells}
-            for failure in finding.failures
+            {"signature": scrub(signature.first.reason), "first": dict(signature.first.place), "cells": signature.cells}
+            for signature in finding.signatures
         ],
+        "boundaries": [_range_json(failing_range, scrub) for failing_range in finding.ranges],
     }
 
 
-class _Document:
+def _statuses_json(cells: Iterable[Cell]) -> list[dict[str, Any]]:
+    return [{"combination": dict(cell.place), "status": cell.status.value} for cell in cells]
+
+
+def _range_json(failing_range: FailingRange, scrub: Scrub) -> dict[str, Any]:
+    last_good = failing_range.last_good
+    first_bad = failing_range.first_bad
+    fixed_in = failing_range.fixed_in
+    return {
+        "axis": failing_range.axis,
+        "last_good": dict(last_good.place) if last_good else None,
+        "first_bad": dict(first_bad.place),
+        "last_bad": dict(failing_range.last_bad.place),
+        "fixed_in": dict(fixed_in.place) if fixed_in else None,
+        "gap": _statuses_json(failing_range.gap),
+        "also_changes": failing_range.also_changes,
+        "signature": scrub(first_bad.reason),
+        "failure_rate": first_bad.failures / first_bad.trials,
+        "rate_ruled_out": failing_range.rate_ruled_out,
+        "text": range_words(failing_range),
+    }
+
+
+class _CellWriter:
+    """Turns cells into JSON, and collects the locks and attestations that they share."""
+
     def __init__(self) -> None:
         self.locks: dict[str, list[dict[str, str]]] = {}
         self.attestations: dict[str, dict[str, Any]] = {}
         self._scrub = scrubber()
         self._lock_keys: dict[int, str] = {}
-        self._machines: dict[str, int] = {}
+        self._machine_numbers: dict[str, int] = {}
 
-    def cell(self, cell: Cell) -> dict[str, Any]:
+    def cell_json(self, cell: Cell) -> dict[str, Any]:
+        """Return a cell's result, and those of its details that it has."""
         details = {
             "reason": self._scrub(cell.reason),
             "note": self._scrub(cell.note),
             "traceback": traceback_of(cell, self._scrub),
             "metrics": {self._scrub(name): value for name, value in cell.metrics},
-            "series": cell.metrics and self._series_name(*cell.series),
-            "lock": cell.lock and self._lock(cell.lock),
-            "attestation": cell.sample and self._attestation(cell.sample),
-            "date": cell.sample and cell.sample.finished[:10],
-            "command": cell.lock and self._command(cell),
+            "series": self._series_name(*cell.series) if cell.metrics else None,
+            "lock": self._add_lock(cell.lock) if cell.lock else None,
+            "attestation": self._add_attestation(cell.example) if cell.example else None,
+            "date": date_of(cell),
+            "command": self._shell_command(cell) if cell.lock else None,
         }
-        return _result(cell, self._scrub) | {key: value for key, value in details.items() if value}
+        return _result_json(cell, self._scrub) | {key: value for key, value in details.items() if value}
 
     def _series_name(self, node: str, forked: bool) -> str:
-        number = self._machines.setdefault(node, len(self._machines) + 1)
+        """Name the trials whose metrics compare. Machines are numbered, so that no name of one is published."""
+        number = self._machine_numbers.setdefault(node, len(self._machine_numbers) + 1)
         return f"machine {number}, {'forked' if forked else 'fresh'} process"
 
-    def _lock(self, lock: Lock) -> str:
+    def _add_lock(self, lock: Lock) -> str:
+        """Add a lock's packages to `locks`, torch first, and return its key there."""
         # Hashing a lock's packages again for each cell would take most of the time.
         if id(lock) not in self._lock_keys:
-            key = self._lock_keys[id(lock)] = lock.id
-            self.locks[key] = [
+            self._lock_keys[id(lock)] = lock.id
+            self.locks[lock.id] = [
                 {"name": package.name, "version": package.version, "build": package.build, "sha256": package.sha256}
                 for package in sorted(lock.packages, key=lambda package: (package.axis != "torch", package.name))
             ]
         return self._lock_keys[id(lock)]
 
-    def _attestation(self, observation: Observation) -> str:
+    def _add_attestation(self, observation: Observation) -> str:
+        """Add what a trial loaded and ran on to `attestations`, and return its key there."""
         key = digest(observation.attestation, observation.hardware, observation.backend)
         if key not in self.attestations:
-            gpu = observation.hardware.gpu
             machine = {"cpu": observation.hardware.cpu, "backend": observation.backend}
-            machine |= {"gpu": gpu.name, "driver": gpu.driver} if gpu else {}
-            loaded = msgspec.to_builtins(observation.attestation)
-            for name, value in loaded.items():
-                if isinstance(value, str):
-                    loaded[name] = self._scrub(value)
-                elif name == "packages":
-                    loaded[name] = [self._scrub(" ".join(package)) for package in value]
-                elif not isinstance(value, bool):
-                    loaded[name] = list(map(self._scrub, value))
-            self.attestations[key] = loaded | {name: value for name, value in machine.items() if value}
+            if gpu := observation.hardware.gpu:
+                machine.update(gpu=gpu.name, driver=gpu.driver)
+            known = {name: value for name, value in machine.items() if value}
+            self.attestations[key] = self._attestation_json(observation.attestation) | known
         return key
 
-    def _command(self, cell: Cell) -> str:
-        combination, scenario = cell.combination.at("gpu", None), cell.scenario
+    def _attestation_json(self, attestation: Attestation) -> dict[str, Any]:
+        """Return an attestation's fields, with every text in them scrubbed."""
+        fields: dict[str, Any] = msgspec.to_builtins(attestation)
+        for name, value in fields.items():
+            if name == "packages":
+                fields[name] = [self._scrub(f"{package} {version}") for package, version in value]
+            elif isinstance(value, str):
+                fields[name] = self._scrub(value)
+            elif isinstance(value, list | tuple):
+                fields[name] = [self._scrub(text) for text in value]
+        return fields
+
+    def _shell_command(self, cell: Cell) -> str:
+        """Return the `bisect shell` command that runs a cell's scenario again."""
+        combination = cell.combination.at("gpu", None)
         if combination.existing:
             combination = combination.at("torch", ENV_PREFIX + "PATH")
-        switches = [word for name in cell.switches for word in ("--switch", name)]
-        theirs = scrub_command([*cell.options, *switches, *scenario.shell_words], self._scrub)
-        return shlex.join(["bisect", "shell", combination.spec(), *["--lean"] * cell.lean, *theirs])
+        command = ["bisect", "shell", combination.spec()]
+        if cell.lean:
+            command.append("--lean")
+
+        users_words = list(cell.options)
+        for switch in cell.switches:
+            users_words += ["--switch", switch]
+        users_words += cell.scenario.shell_words
+        return shlex.join(command + scrub_command(users_words, self._scrub))

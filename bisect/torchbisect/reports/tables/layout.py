@@ -4,63 +4,94 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from torchbisect.matrices.cells.cell import Cell, Cells
-from torchbisect.matrices.cells.order import in_order, telling_apart, values_at
+from torchbisect.matrices.cells.places import distinguishing_axes, in_order, values_at
 from torchbisect.model.errors import InputError, hint
 
 SCENARIO = "scenario"
 
-Point = tuple[str, ...]
+Heading = tuple[str, ...]
+"""The name of one row or column: its value on each of the axes that run that way."""
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Between them, the rows and the columns tell every cell apart: no two cells are ever merged."""
+class TableLayout:
+    """The axes of a table's rows and of its columns. Between them they tell every cell apart."""
 
     rows: tuple[str, ...]
     columns: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Arranged:
-    rows: Sequence[Point]
-    columns: Sequence[Point]
-    cells: Mapping[tuple[Point, Point], Cell]
+class ArrangedCells:
+    """Cells in a layout: the sorted headings, and the cell at each row and column that has one."""
+
+    rows: Sequence[Heading]
+    columns: Sequence[Heading]
+    cells: Mapping[tuple[Heading, Heading], Cell]
+
+    def across(self, row: Heading) -> list[Cell | None]:
+        """Return a row's cell in each column, or None where it has none."""
+        return [self.cells.get((row, column)) for column in self.columns]
 
 
-def choose_layout(cells: Cells, rows: Sequence[str] = (), columns: Sequence[str] = ()) -> Layout:
-    """The axes that were asked for, and whichever others it takes."""
-    rows, columns = _names(rows), _names(columns)
-    given = (*rows, *columns)
-    _check(given, (SCENARIO, *cells.axes))
-    missing = list(telling_apart((cell.place for cell in cells.cells), cells.axes, given))
-    if SCENARIO not in given and len({cell.row for cell in cells.cells}) > 1:
+def choose_layout(cells: Cells, rows: Sequence[str] = (), columns: Sequence[str] = ()) -> TableLayout:
+    """Lay a table out along the axes that were asked for, and add whichever others it takes to tell cells apart."""
+    rows = _split_names(rows)
+    columns = _split_names(columns)
+    chosen = (*rows, *columns)
+    all_axes = (SCENARIO, *cells.axes)
+    _check_names(chosen, all_axes)
+
+    missing = list(distinguishing_axes((cell.place for cell in cells.cells), cells.axes, chosen))
+    if SCENARIO not in chosen and len({cell.row for cell in cells.cells}) > 1:
         missing.insert(0, SCENARIO)
-    if not given:
-        beside = [axis for axis in missing[1:] if axis == "switches" and len(missing) > 2]
-        rows, missing = [*missing[:1], *beside], [axis for axis in missing[1:] if axis not in beside]
-    rows, columns = ([*rows, *missing], columns) if columns else (rows, missing)
-    spare = [axis for axis in (SCENARIO, *cells.axes) if axis not in (*rows, *columns)]
-    columns = columns or spare[:1]
-    return Layout(tuple(rows or [axis for axis in spare if axis not in columns][:1]), tuple(columns))
+    if columns:
+        rows += missing
+    elif rows:
+        columns = missing
+    else:
+        rows, columns = _default_split(missing)
+
+    # Each side needs an axis to be named by, even one that has a single value.
+    spare = [axis for axis in all_axes if axis not in (*rows, *columns)]
+    if not columns and spare:
+        columns = [spare.pop(0)]
+    if not rows and spare:
+        rows = [spare.pop(0)]
+    return TableLayout(tuple(rows), tuple(columns))
 
 
-def arrange(cells: Cells, layout: Layout) -> Arranged:
-    placed = {(_point(cell, layout.rows), _point(cell, layout.columns)): cell for cell in cells.cells}
-    return Arranged(in_order(row for row, _ in placed), in_order(column for _, column in placed), placed)
+def _default_split(axes: list[str]) -> tuple[list[str], list[str]]:
+    """Put the first axis down the side and the rest across. Switches go down too, if another axis stays across."""
+    rows = axes[:1]
+    columns = axes[1:]
+    if "switches" in columns and len(columns) > 1:
+        columns.remove("switches")
+        rows.append("switches")
+    return rows, columns
 
 
-def _names(axes: Sequence[str]) -> list[str]:
+def arrange(cells: Cells, layout: TableLayout) -> ArrangedCells:
+    """Put each cell in its row and column."""
+    placed = {(_heading(cell, layout.rows), _heading(cell, layout.columns)): cell for cell in cells.cells}
+    rows = in_order(row for row, _ in placed)
+    columns = in_order(column for _, column in placed)
+    return ArrangedCells(rows, columns, placed)
+
+
+def _split_names(axes: Sequence[str]) -> list[str]:
+    """Read axes given as a list, as one text with commas, or as a mix of the two."""
     text = axes if isinstance(axes, str) else ",".join(axes)
     return text.replace(",", " ").split()
 
 
-def _point(cell: Cell, axes: Sequence[str]) -> Point:
+def _heading(cell: Cell, axes: Sequence[str]) -> Heading:
     return values_at((*cell.place, (SCENARIO, cell.row)), axes)
 
 
-def _check(given: Sequence[str], known: Sequence[str]) -> None:
-    for index, axis in enumerate(given):
-        if axis in given[:index]:
+def _check_names(chosen: Sequence[str], known: Sequence[str]) -> None:
+    for position, axis in enumerate(chosen):
+        if axis in chosen[:position]:
             raise InputError(f"The axis {axis} is named twice. Put it in the rows or in the columns.")
         if axis not in known:
             raise InputError(f"These results have no axis {axis!r}. {hint(axis, known, 'They have:')}")

@@ -1,52 +1,62 @@
-"""What a matrix is about to do."""
+"""What a matrix is about to do, as text and as JSON."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from tabulate import tabulate
 
-from torchbisect.matrices.plan import Step
+from torchbisect.matrices.plan import BuildStep
 from torchbisect.model.counting import counted
-from torchbisect.model.records import FORMAT, Locked, Unbuildable
+from torchbisect.model.records import FORMAT, Unbuildable
 from torchbisect.readers.sizes import show_size
 from torchbisect.reports.text import printable
 
+_HEADERS = ["combination", "python", "cuda", "cudnn", "cells to run", "download"]
 
-def plan_totals(steps: Sequence[Step]) -> str:
-    cells, environments = sum(step.cells for step in steps), sum(step.cells > 0 for step in steps)
-    refused = sum(isinstance(step.resolved, Unbuildable) for step in steps)
-    work = f"{counted(cells, 'cell')} to run in {counted(environments, 'environment')}"
+
+def plan_totals(steps: Sequence[BuildStep]) -> str:
+    """Say how much there is to run and to download, and how many combinations cannot be built."""
+    cells = sum(step.cells for step in steps)
+    environments = sum(step.cells > 0 for step in steps)
     download = sum(step.download for step in steps)
-    sentence = (
-        f"{work}, with {show_size(download) if download else 'nothing'} to download." if cells else "Nothing to run."
-    )
-    return sentence + f" {refused:,} of {len(steps):,} combinations cannot be built." * (refused > 0)
+    unbuildable = sum(isinstance(step.resolved, Unbuildable) for step in steps)
+
+    totals = "Nothing to run."
+    if cells:
+        size = show_size(download) if download else "nothing"
+        totals = f"{counted(cells, 'cell')} to run in {counted(environments, 'environment')}, with {size} to download."
+    if unbuildable:
+        totals += f" {unbuildable:,} of {len(steps):,} combinations cannot be built."
+    return totals
 
 
-def render_plan(steps: Sequence[Step], scenarios: Sequence[str], switches: Sequence[Sequence[str]]) -> str:
-    rows = [
-        [step.resolved.combination.spec(), lock.python, lock.cuda, lock.cudnn, step.cells or "done", _download(step)]
-        for step in steps
-        if isinstance(step.resolved, Locked) and (lock := step.resolved.lock)
-    ]
-    headers = ["combination", "python", "cuda", "cudnn", "cells to run", "download"]
-    refused = [
-        f"  {step.resolved.combination.spec()}: {step.resolved.reason}"
-        for step in steps
-        if isinstance(step.resolved, Unbuildable)
-    ]
-    lists = [f"Scenarios: {', '.join(scenarios)}"]
-    lists += [f"Switches: {', '.join('+'.join(names) or 'none' for names in switches)}"] * any(switches)
-    blocks = [
-        "\n".join(lists),
-        tabulate(rows, headers, tablefmt="plain", disable_numparse=True) if rows else "",
-        "\n".join(["Cannot be built:", *refused]) if refused else "",
-        plan_totals(steps),
-    ]
-    return printable("\n\n".join(filter(None, blocks)))
+def render_plan(steps: Sequence[BuildStep], scenarios: Sequence[str], switches: Sequence[Sequence[str]]) -> str:
+    """Write what `--dry-run` prints: the scenarios, a line for each combination, and the totals."""
+    rows = []
+    refusals = []
+    for step in steps:
+        spec = step.resolved.combination.spec()
+        if isinstance(step.resolved, Unbuildable):
+            refusals.append(f"  {spec}: {step.resolved.reason}")
+        else:
+            lock = step.resolved.lock
+            download = show_size(step.download) if step.download else ""
+            rows.append([spec, lock.python, lock.cuda, lock.cudnn, step.cells or "done", download])
+
+    heading = f"Scenarios: {', '.join(scenarios)}"
+    if any(switches):
+        heading += "\nSwitches: " + ", ".join("+".join(names) or "none" for names in switches)
+    blocks = [heading]
+    if rows:
+        blocks.append(tabulate(rows, _HEADERS, tablefmt="plain", disable_numparse=True))
+    if refusals:
+        blocks.append("\n".join(["Cannot be built:", *refusals]))
+    blocks.append(plan_totals(steps))
+    return printable("\n\n".join(blocks))
 
 
-def plan_json(steps: Sequence[Step]) -> dict[str, Any]:
+def plan_json(steps: Sequence[BuildStep]) -> dict[str, Any]:
+    """Return what `--dry-run --json` prints."""
     return {
         "format": FORMAT,
         "cells": sum(step.cells for step in steps),
@@ -61,7 +71,3 @@ def plan_json(steps: Sequence[Step]) -> dict[str, Any]:
             for step in steps
         ],
     }
-
-
-def _download(step: Step) -> str:
-    return show_size(step.download) if step.download else ""

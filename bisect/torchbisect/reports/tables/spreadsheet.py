@@ -4,36 +4,47 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 
-from torchbisect.matrices.cells.cell import Cells
-from torchbisect.matrices.cells.frame import frame_of
+from torchbisect.matrices.cells.cell import Cells, frame_of
 from torchbisect.reports.scrub import scrubber
-from torchbisect.reports.tables.layout import Layout, arrange
+from torchbisect.reports.tables.layout import TableLayout, arrange
 from torchbisect.reports.tables.words import result_words
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def render_cells(cells: Cells) -> str:
-    """A line for each cell."""
+    """Write a line of CSV for each cell."""
     frame = frame_of(cells)
-    return _csv([list(frame.columns), *frame.astype(object).where(frame.notna(), "").to_numpy().tolist()])
+    with_blanks = frame.astype(object).where(frame.notna(), "")
+    return _write_csv([list(frame.columns), *with_blanks.to_numpy().tolist()])
 
 
-def render_grid(cells: Cells, layout: Layout) -> str:
+def render_grid(cells: Cells, layout: TableLayout) -> str:
+    """Write the cells' results as CSV, in the layout's rows and columns."""
     arranged = arrange(cells, layout)
     lines = [[*layout.rows, *(", ".join(column) for column in arranged.columns)]]
     for row in arranged.rows:
-        found = (arranged.cells.get((row, column)) for column in arranged.columns)
-        lines.append([*row, *(result_words(cell) if cell else "" for cell in found)])
-    return _csv(lines)
+        results = [result_words(cell) if cell else "" for cell in arranged.across(row)]
+        lines.append([*row, *results])
+    return _write_csv(lines)
 
 
-def _csv(lines: Iterable[Sequence[object]]) -> str:
-    scrub, text = scrubber(), io.StringIO()
-    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([_inert(scrub(field)) if isinstance(field, str) else field for field in line] for line in lines)
-    return text.getvalue()
+def _write_csv(lines: Iterable[Sequence[object]]) -> str:
+    """Write lines as CSV. Every text is scrubbed, made harmless and quoted, and numbers stay numbers."""
+    scrub = scrubber()
+    output = io.StringIO()
+    writer = csv.writer(output, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    for line in lines:
+        writer.writerow([_escape_formulas(scrub(field)) if isinstance(field, str) else field for field in line])
+    return output.getvalue()
 
 
-def _inert(text: str) -> str:
+def _escape_formulas(text: str) -> str:
+    """Put a text on one line, with a `'` before whatever a spreadsheet would run as a formula."""
+    one_line = " ".join(text.split())
+    parts = []
     # Where the list separator is `;`, a spreadsheet splits a quoted field there too.
-    parts = " ".join(text.split()).split(";")
-    return ";".join(f"'{part}" if part.lstrip(' "').startswith(("=", "+", "-", "@")) else part for part in parts)
+    for part in one_line.split(";"):
+        is_formula = part.lstrip(' "').startswith(_FORMULA_STARTS)
+        parts.append(f"'{part}" if is_formula else part)
+    return ";".join(parts)

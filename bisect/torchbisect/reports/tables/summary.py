@@ -1,71 +1,105 @@
 """A matrix's summary, for the terminal."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
-from torchbisect.matrices.cells.cell import Cell
-from torchbisect.matrices.rules.summary import Finding, MatrixSummary
+from torchbisect.matrices.cells.cell import INFERRED, Cell
+from torchbisect.matrices.rules.summary import FailingRow, MatrixSummary
 from torchbisect.model.counting import counted
 from torchbisect.reports.scrub import scrubber
-from torchbisect.reports.tables.words import confounded_words, count_words, exception_words, place_words, result_words
+from torchbisect.reports.tables.words import (
+    boundary_caveat,
+    confounded_words,
+    count_words,
+    exception_words,
+    place_words,
+    range_words,
+    result_words,
+    status_words,
+)
 
 _SHOWN_FINDINGS = 40
-_SHOWN_FAILURES = 4
-_WIDTH = 160
+_SHOWN_SIGNATURES = 4
+_SHOWN_RANGES = 4
+_SHOWN_DOUBTS = 8
+_LONGEST_LINE = 160
 
 
 def render_summary(summary: MatrixSummary) -> str:
-    """The counts, and for each scenario that fails: where, where first, and how."""
-    blocks = ["\n".join(filter(None, [summary.cells.title, count_words(summary)]))]
-    blocks += [_finding(finding, summary) for finding in summary.findings[:_SHOWN_FINDINGS]]
-    if (more := len(summary.findings) - _SHOWN_FINDINGS) > 0:
-        blocks.append(f"{more:,} more scenarios or tests fail. `bisect table` shows them all.")
-    blocks += _doubts(summary)
+    """Give the counts, and for each scenario that fails: where, where first, and how."""
+    heading = f"{summary.cells.title}\n" if summary.cells.title else ""
+    blocks = [heading + count_words(summary)]
+    blocks += [_finding_block(finding, summary.naming) for finding in summary.findings[:_SHOWN_FINDINGS]]
+    unshown = len(summary.findings) - _SHOWN_FINDINGS
+    if unshown > 0:
+        blocks.append(f"{unshown:,} more scenarios or tests fail. `bisect table` shows them all.")
+    if caveat := boundary_caveat(summary):
+        blocks.append(caveat)
+    if doubts := _doubt_lines(summary):
+        blocks.append("\n".join(doubts))
     return scrubber()("\n\n".join(blocks))
 
 
 def render_objections(cells: Sequence[Cell], naming: Sequence[str], fail_on: str) -> str:
-    """The cells that `--fail-on` objects to."""
+    """List the cells that `--fail-on` objects to."""
     if not cells:
         return f"No {fail_on}."
-    results = ((cell, f"{result_words(cell)}; {_one_line(cell.reason)}".rstrip("; ")) for cell in cells)
-    lines = [f"  {_name(cell)} at {place_words(cell, naming)}: {words}" for cell, words in results][:_SHOWN_FINDINGS]
-    lines += [f"  and {len(cells) - len(lines):,} more"] * (len(cells) > len(lines))
-    return scrubber()("\n".join([f"{counted(len(cells), fail_on)}:", *lines]))
+    lines = [f"{counted(len(cells), fail_on)}:"]
+    for cell in cells[:_SHOWN_FINDINGS]:
+        line = f"  {_row_name(cell)} at {place_words(cell, naming)}: {result_words(cell)}"
+        lines.append(f"{line}; {_one_line(cell.reason)}" if cell.reason else line)
+    if len(cells) > _SHOWN_FINDINGS:
+        lines.append(f"  and {len(cells) - _SHOWN_FINDINGS:,} more")
+    return scrubber()("\n".join(lines))
 
 
-def _finding(finding: Finding, summary: MatrixSummary) -> str:
+def _finding_block(finding: FailingRow, naming: Sequence[str]) -> str:
+    """Lay out one failing scenario: its name, and labelled lines under it."""
     lines = [("Fails", f"{finding.rule}   ({finding.failing} of {finding.measured} measured cells)")]
-    lines += [("Except", words) for words in exception_words(finding, summary.naming)]
+    lines += [("Except", words) for words in exception_words(finding, naming)]
     lines += [("Caution", words) for words in confounded_words(finding)]
-    for index, failure in enumerate(finding.failures[:_SHOWN_FAILURES]):
-        where = place_words(failure.first, summary.naming)
-        lines.append(("Also from" if index else "First", f"{where}   {_one_line(failure.first.reason)}"))
-    if (more := len(finding.failures) - _SHOWN_FAILURES) > 0:
-        lines.append(("", f"and {more} more signatures"))
-    return "\n".join([_name(finding.first_failing), *(f"  {label:<10} {text}" for label, text in lines)])
+
+    label = "First"
+    for signature in finding.signatures[:_SHOWN_SIGNATURES]:
+        lines.append((label, f"{place_words(signature.first, naming)}   {_one_line(signature.first.reason)}"))
+        label = "Also from"
+    if len(finding.signatures) > _SHOWN_SIGNATURES:
+        lines.append(("", f"and {len(finding.signatures) - _SHOWN_SIGNATURES} more signatures"))
+
+    lines += [("Boundary", range_words(failing_range)) for failing_range in finding.ranges[:_SHOWN_RANGES]]
+    if len(finding.ranges) > _SHOWN_RANGES:
+        lines.append(("", f"and {len(finding.ranges) - _SHOWN_RANGES:,} more boundaries, which --json lists"))
+    return "\n".join([_row_name(finding.first_failing), *(f"  {label:<10} {text}" for label, text in lines)])
 
 
-def _doubts(summary: MatrixSummary) -> list[str]:
-    """Why whole scenarios have no result, or one that needs care: the first cell for each reason."""
-    doubts: dict[tuple[str, str], list[str]] = {}
+def _doubt_lines(summary: MatrixSummary) -> list[str]:
+    """Say why whole scenarios have no result, or one that needs care. Each reason gets a line, with its first cell."""
+    cells_by_doubt = defaultdict(list)
     for cell in summary.cells.cells:
-        text = cell.note or ("" if cell.trials or cell.status.startswith("inferred") else cell.reason)
-        if text and not cell.test:
-            doubts.setdefault((cell.status, text), []).append(f"{_name(cell)} at {place_words(cell, summary.naming)}")
-    lines = [
-        f"{cells[0]}{f' and {len(cells) - 1} more' * (len(cells) > 1)}: {status.replace('-', ' ')}; {_one_line(text)}"
-        for (status, text), cells in doubts.items()
-    ]
-    if (more := len(lines) - 2 * _SHOWN_FAILURES) > 0:
-        lines[2 * _SHOWN_FAILURES :] = [f"{more} more reasons are in `bisect table`."]
-    return ["\n".join(lines)] if lines else []
+        has_result = cell.trials or cell.status in INFERRED
+        doubt = cell.note if has_result else cell.reason
+        if doubt and not cell.test:
+            cells_by_doubt[cell.status, doubt].append(cell)
+
+    lines = []
+    for (status, doubt), cells in list(cells_by_doubt.items())[:_SHOWN_DOUBTS]:
+        where = f"{_row_name(cells[0])} at {place_words(cells[0], summary.naming)}"
+        if len(cells) > 1:
+            where += f" and {len(cells) - 1} more"
+        lines.append(f"{where}: {status_words(status)}; {_one_line(doubt)}")
+    if len(cells_by_doubt) > _SHOWN_DOUBTS:
+        lines.append(f"{len(cells_by_doubt) - _SHOWN_DOUBTS} more reasons are in `bisect table`.")
+    return lines
 
 
-def _name(cell: Cell) -> str:
-    """A suite names its own tests, and must not be able to start a line of the summary."""
+def _row_name(cell: Cell) -> str:
+    """Put a row's name on one line. A suite names its own tests, and must not be able to start a line here."""
     return " ".join(cell.row.split())
 
 
 def _one_line(text: str) -> str:
+    """Put a text on one line, and cut a long one at a space."""
     line = " ".join(text.split())
-    return line if len(line) <= _WIDTH else line[: line.rfind(" ", 0, _WIDTH)] + " …"
+    if len(line) <= _LONGEST_LINE:
+        return line
+    return line[: line.rfind(" ", 0, _LONGEST_LINE)] + " …"

@@ -1,52 +1,118 @@
-"""What statuses, places and rules are called."""
+"""How a table's statuses, places, rules and boundaries are put in words."""
 
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 
-from torchbisect.matrices.cells.cell import Cell, Status
-from torchbisect.matrices.cells.order import values_at
-from torchbisect.matrices.rules.summary import Finding, MatrixSummary
+from torchbisect.matrices.cells.cell import Cell, CellStatus
+from torchbisect.matrices.cells.places import values_at
+from torchbisect.matrices.rules.boundaries import FailingRange
+from torchbisect.matrices.rules.summary import FailingRow, MatrixSummary
 from torchbisect.model.counting import counted
 
 _SHOWN_EXCEPTIONS = 5
+_SHOWN_GAP = 3
 
 
-def status_words(status: Status) -> str:
+def status_words(status: CellStatus) -> str:
+    """Spell a status as words: `not run`."""
     return status.replace("-", " ")
 
 
 def result_words(cell: Cell) -> str:
-    # `2/5` would be a date in a spreadsheet.
-    intermittent = cell.status is Status.INTERMITTENT
-    words = f"fails {cell.failures} of {cell.trials}" if intermittent else status_words(cell.status)
-    return words + " (lean)" * cell.lean
+    """Say a cell's result: `pass`, `fails 2 of 5`, `fail (lean)`."""
+    words = status_words(cell.status)
+    if cell.status is CellStatus.INTERMITTENT:
+        # `2/5` would be a date in a spreadsheet.
+        words = f"fails {cell.failures} of {cell.trials}"
+    return f"{words} (lean)" if cell.lean else words
+
+
+def remark_words(cell: Cell) -> list[str]:
+    """List a cell's reason and its note, as far as it has them."""
+    return [text for text in (cell.reason, cell.note) if text]
 
 
 def place_words(cell: Cell, axes: Sequence[str]) -> str:
+    """Name a cell by its values on some axes: `torch 2.5.1, source pip`."""
     return ", ".join(f"{axis} {value}" for axis, value in zip(axes, values_at(cell.place, axes), strict=True))
 
 
 def count_words(summary: MatrixSummary) -> str:
+    """Say how many cells have each status, and from which torch on all of them pass."""
     total = sum(count for _, count in summary.counts)
     counts = ", ".join(f"{count:,} {status_words(status)}" for status, count in summary.counts)
-    tests = len({cell.row for cell in summary.cells.cells if cell.test})
-    apart = f" The rows of single tests ({tests:,}) are not counted." * (tests > 0)
-    support = f" It supports torch >= {oldest}." if (oldest := summary.supported_from) else ""
-    lean = sum(cell.lean and not cell.test for cell in summary.cells.cells)
-    form = f" {lean:,} ran lean, without the GPU's code." * (lean > 0)
-    return f"{counted(total, 'cell')}: {counts or 'nothing was planned'}.{form}{apart}{support}"
+    sentences = [f"{counted(total, 'cell')}: {counts or 'nothing was planned'}."]
+
+    lean_cells = sum(cell.lean and not cell.test for cell in summary.cells.cells)
+    if lean_cells:
+        sentences.append(f"{lean_cells:,} ran lean, without the GPU's code.")
+    test_rows = {cell.row for cell in summary.cells.cells if cell.test}
+    if test_rows:
+        sentences.append(f"The rows of single tests ({len(test_rows):,}) are not counted.")
+    if oldest := summary.supported_from:
+        sentences.append(f"It supports torch >= {oldest}.")
+    return " ".join(sentences)
 
 
-def exception_words(finding: Finding, axes: Sequence[str]) -> list[str]:
-    lines = [
-        f"{place_words(cell, axes)} {'passes' if cell.status is Status.PASS else 'fails'}"
-        for cell in finding.exceptions[:_SHOWN_EXCEPTIONS]
-    ]
-    more = len(finding.exceptions) - len(lines)
-    return [*lines, f"and {more:,} more"] if more else lines
+def exception_words(finding: FailingRow, axes: Sequence[str]) -> list[str]:
+    """Name the first few cells that a rule gets wrong, one a line."""
+    lines = []
+    for cell in finding.exceptions[:_SHOWN_EXCEPTIONS]:
+        result = "passes" if cell.status is CellStatus.PASS else "fails"
+        lines.append(f"{place_words(cell, axes)} {result}")
+    if len(finding.exceptions) > _SHOWN_EXCEPTIONS:
+        lines.append(f"and {len(finding.exceptions) - _SHOWN_EXCEPTIONS:,} more")
+    return lines
 
 
-def confounded_words(finding: Finding) -> list[str]:
-    rivals: dict[str, list[str]] = {}
+def confounded_words(finding: FailingRow) -> list[str]:
+    """For each condition of a rule, name the others that would fit the measured cells as well."""
+    rivals = defaultdict(list)
     for condition, rival in finding.rule.confounded:
-        rivals.setdefault(str(condition), []).append(str(rival))
-    return [f"these cells cannot tell {own} from {', or '.join(others)}" for own, others in rivals.items()]
+        rivals[condition].append(str(rival))
+    return [f"these cells cannot tell {condition} from {', or '.join(others)}" for condition, others in rivals.items()]
+
+
+def range_words(failing_range: FailingRange) -> str:
+    """Say between which values a failure starts and ends, and on how many trials that rests.
+
+    For example: `torch 2.4.1 passes (1 trial), 2.5.1 fails (2 of 2), 2.6.0 passes; with source pip`.
+    """
+
+    def value(cell: Cell) -> str:
+        return dict(cell.place)[failing_range.axis]
+
+    first_bad = failing_range.first_bad
+    steps = []
+    if failing_range.last_good:
+        steps.append(f"{value(failing_range.last_good)} passes ({counted(failing_range.last_good.trials, 'trial')})")
+    if failing_range.gap:
+        names = [value(cell) for cell in failing_range.gap]
+        unknown = ", ".join(names) if len(names) <= _SHOWN_GAP else f"{names[0]} to {names[-1]}"
+        steps.append(f"no result for {unknown}")
+    steps.append(f"{value(first_bad)} fails ({first_bad.failures} of {first_bad.trials})")
+    if failing_range.fixed_in:
+        if failing_range.last_bad is not first_bad:
+            steps.append(f"{value(failing_range.last_bad)} still fails")
+        steps.append(f"{value(failing_range.fixed_in)} passes")
+
+    words = f"{failing_range.axis} {', '.join(steps)}"
+    if failing_range.held_axes:
+        words += f"; with {place_words(first_bad, failing_range.held_axes)}"
+    if failing_range.also_changes:
+        words += f"; {', '.join(failing_range.also_changes)} changed too"
+    return words
+
+
+def boundary_caveat(summary: MatrixSummary) -> str:
+    """Say what the table's boundaries do not prove. Return nothing if it has none."""
+    ranges = [failing_range for finding in summary.findings for failing_range in finding.ranges]
+    rates = [failing_range.rate_ruled_out for failing_range in ranges if failing_range.rate_ruled_out is not None]
+    if not rates:
+        return ""
+    return (
+        "A failure may start at a release that the table lacks, or earlier if it comes and goes: the passes before "
+        f"a boundary are sure to rule out only a failure rate of {math.ceil(max(rates) * 100) / 100:.2f} or more. "
+        "`bisect run` with the two sides as --good and --bad settles both."
+    )

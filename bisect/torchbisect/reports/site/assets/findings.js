@@ -32,5 +32,6 @@ function findingItem(finding) {
       element("code", { class: "rule" }, finding.rule),
       ...some(finding.exceptions, (one) => ["Except ", link(one.combination), one.status === "pass" ? ", which passes" : ", which fails"]),
       ...some(finding.signatures, (one) => ["From ", link(one.first), " ", element("code", {}, one.signature)]),
+      ...some(finding.boundaries, (boundary) => [`Boundary: ${boundary.text}.`]),
       ...some(finding.cautions, (words) => [`Caution: ${words}.`])));
 }

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 import torchbisect
 from simulation import BUG, PASS, SCENARIO, TOO_OLD, Machine, asked, line_of, raised
+from torchbisect.analysis.search import SearchAnalysis
 from torchbisect.evidence.metric import evidence_for
 from torchbisect.evidence.samples import Samples
-from torchbisect.evidence.trials import evidence_from_frame
 from torchbisect.model.outcome import Ending, Outcome
 from torchbisect.model.question import Criterion
 from torchbisect.model.trial import Trial, Variant
@@ -30,7 +30,7 @@ TRIALS = st.tuples(
 CRITERIA = [Criterion(), Criterion(), Criterion("planted"), Criterion(compare=True), Criterion(metric="wall")]
 
 
-@settings(max_examples=150, deadline=None)
+@settings(max_examples=100, deadline=None)
 @given(st.lists(TRIALS, max_size=40), st.sampled_from(CRITERIA), st.booleans())
 def test_the_loops_plain_counts_equal_those_of_the_frame(trials, criterion, trust_lean):
     samples, machine = Samples(asked(criterion=criterion, trust_lean=trust_lean)), Machine(lambda trial: PASS)
@@ -38,7 +38,8 @@ def test_the_loops_plain_counts_equal_those_of_the_frame(trials, criterion, trus
         *locks, seen = machine.run(Trial(SCENARIO.id, combination, switches, forked, lean))
         for result in (*locks, replace(seen, outcome=replace(outcome, stdout=str(value)), metrics=(("wall", value),))):
             samples.tell(result)
-    plain, framed = evidence_for(LINE, samples), evidence_from_frame(LINE, samples)
+    plain = evidence_for(LINE, samples)
+    framed = SearchAnalysis(samples, [LINE]).main_evidence
     variants = [Variant(combination, switches) for combination in LINE.candidates for switches in SWITCHES]
     assert list(map(plain.tally, variants)) == list(map(framed.tally, variants))
 

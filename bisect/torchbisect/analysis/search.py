@@ -1,0 +1,67 @@
+"""One search, read from the frame of its judged trials."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import pandas as pd
+
+from torchbisect.analysis.tallies import tally_by
+from torchbisect.analysis.trials import judge_for_search
+from torchbisect.evidence.evidence import Evidence
+from torchbisect.evidence.metric import evidence_for
+from torchbisect.evidence.samples import Samples
+from torchbisect.evidence.statistics.tally import unrun
+from torchbisect.model.plans import Line
+from torchbisect.model.trial import Variant
+
+
+class SearchAnalysis:
+    """The judged trials of one search. Its answer and its table are both read from them."""
+
+    def __init__(self, samples: Samples, lines: Sequence[Line]) -> None:
+        """`lines` were searched for a boundary, the main one last. The bad end of each defines a bug."""
+        self.samples = samples
+        self._lines = lines
+        self._evidence: dict[Line, Evidence] = {}
+        self._trials: dict[Line, pd.DataFrame] = {}
+
+    def evidence_on(self, line: Line) -> Evidence:
+        """Return the evidence for a line's bug, which takes its counts and its boundaries from the frame."""
+        if line not in self._evidence:
+            evidence = evidence_for(line, self.samples)
+            self._trials[line] = judge_for_search(evidence)
+            tallies = tally_by(self._trials[line], "sample")
+            evidence.adopt({sample: tallies.get(sample.number) or unrun() for sample in self.samples})
+            self._evidence[line] = evidence
+        return self._evidence[line]
+
+    @property
+    def main_evidence(self) -> Evidence:
+        """The evidence for the bug that the answer is about."""
+        return self.evidence_on(self._lines[-1])
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """The trials that count, judged by the main line's bug. Those that lie only on another line go by its bug."""
+        main = self._lines[-1]
+        trials = self._judged_on(main)
+        placed = self._samples_on(main)
+        for line in dict.fromkeys(self._lines[:-1]):
+            own = self._samples_on(line) - placed
+            if own:
+                theirs = self._judged_on(line)
+                parts = [trials[~trials["sample"].isin(own)], theirs[theirs["sample"].isin(own)]]
+                trials = pd.concat(parts, ignore_index=True)
+                placed |= own
+        return trials
+
+    def _judged_on(self, line: Line) -> pd.DataFrame:
+        """Return all trials, judged by one line's bug."""
+        self.evidence_on(line)
+        return self._trials[line]
+
+    def _samples_on(self, line: Line) -> set[int]:
+        """Return the numbers of the samples of a line's candidates and their fallbacks."""
+        combinations = [*line.candidates, *line.fallback_at.values()]
+        samples = (self.samples.of(Variant(combination)) for combination in combinations)
+        return {sample.number for sample in samples if sample}

@@ -1,0 +1,61 @@
+"""The cells that a log's commands set out to measure."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from torchbisect.analysis.questions import Asked
+from torchbisect.model.combination import Combination
+from torchbisect.model.plans import Grid, Line
+from torchbisect.model.question import Question
+from torchbisect.model.scenario import Scenario
+from torchbisect.pytorch.switches import applies
+
+Configuration = tuple[Combination, tuple[str, ...]]
+"""A combination, and the switches that it runs under."""
+
+
+def configurations_of(grid: Grid) -> list[Configuration]:
+    """List what a grid runs. A release that lacks a switch is left out: a pass there is no pass under the switch."""
+    configurations = []
+    for combination in grid.combinations:
+        for switches in grid.switches:
+            if combination.existing or all(applies(switch, combination.torch) for switch in switches):
+                configurations.append((combination, switches))
+    return configurations
+
+
+@dataclass
+class PlannedScenario:
+    """One scenario, and where a log's commands meant to run it. The dicts are ordered sets."""
+
+    scenario: Scenario
+    question: Question
+    """The last one that names the scenario."""
+    latest: dict[Configuration, None] = field(default_factory=dict)
+    """What the last command with a plan meant to run."""
+    earlier: dict[Configuration, None] = field(default_factory=dict)
+    lines: list[Line] = field(default_factory=list)
+    """The lines of that command, if it was a search."""
+
+
+def planned_scenarios(questions: Iterable[Asked]) -> list[PlannedScenario]:
+    """List a log's scenarios with their plans. An edited scenario replaces its earlier self, plans included."""
+    by_name: dict[str, PlannedScenario] = {}
+    for asked in questions:
+        question = asked.question
+        lines = [plan for plan in asked.plans if isinstance(plan, Line)]
+        configurations = [configuration for grid in asked.grids for configuration in configurations_of(grid)]
+        configurations += [(candidate, question.switches) for line in lines for candidate in line.candidates]
+        latest = dict.fromkeys(configurations)
+
+        for scenario in question.scenarios:
+            planned = by_name.get(scenario.name)
+            if planned is None or planned.scenario.id != scenario.id:
+                planned = PlannedScenario(scenario, question)
+                by_name[scenario.name] = planned
+            planned.question = question
+            if lines or asked.grids:
+                planned.earlier.update(planned.latest)
+                planned.latest = latest
+                planned.lines = lines
+    return list(by_name.values())

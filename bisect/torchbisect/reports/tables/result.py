@@ -1,0 +1,43 @@
+"""What `bisect matrix` returns: the table, its summary, and whether CI should accept it."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torchbisect.matrices.cells.cell import Cell
+from torchbisect.matrices.plan import BuildStep
+from torchbisect.matrices.rules.summary import MatrixSummary
+from torchbisect.reports.tables.document import objections_json, summary_json
+from torchbisect.reports.tables.plan import plan_json, render_plan
+from torchbisect.reports.tables.summary import render_objections, render_summary
+from torchbisect.reports.tables.table import Table
+
+
+@dataclass(frozen=True)
+class MatrixResult:
+    """What a matrix came to. `text` and `json` are what the command prints."""
+
+    table: Table
+    accepted: bool
+    """False if `fail_on` objects to a cell."""
+    text: str
+    json: dict[str, Any]
+
+
+def dry_run_result(
+    summary: MatrixSummary, steps: Sequence[BuildStep], switches: Sequence[Sequence[str]]
+) -> MatrixResult:
+    """Make the result of `--dry-run`: the plan, and the table of what the log holds so far."""
+    names = list(dict.fromkeys(cell.scenario.name for cell in summary.cells.cells))
+    return MatrixResult(Table(summary), accepted=True, text=render_plan(steps, names, switches), json=plan_json(steps))
+
+
+def final_result(summary: MatrixSummary, objections: Sequence[Cell], fail_on: str | None, folder: str) -> MatrixResult:
+    """Make the result of a matrix that has run into the results folder `folder`."""
+    quoted = shlex.quote(folder)
+    blocks = [render_summary(summary), f"Table  bisect table {quoted}\nSite   bisect publish {quoted} -o site"]
+    if fail_on:
+        blocks.append(render_objections(objections, summary.naming, fail_on))
+    document = summary_json(summary) | {"objections": objections_json(objections)}
+    return MatrixResult(Table(summary), accepted=not objections, text="\n\n".join(blocks), json=document)
