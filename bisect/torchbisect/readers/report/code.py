@@ -5,57 +5,76 @@ import re
 import textwrap
 import warnings
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, islice, takewhile
 
 from torchbisect.readers.report.statements import Line
 
 _IMPORT = re.compile(r"\s*(?:import [\w.]+(?:(?: as|,) [\w.]+)*|from [\w.]+ import .*)\s*(?:#.*)?$")
 _IMPORTS_TORCH = re.compile(r"^[ \t]*(?:import (?:[\w.]+, *){0,20}|from )torch\b", re.MULTILINE)
 _ONLY_VERSIONS = re.compile(r"\s*(?:import|from|#|$)|.*(?:__version__|\.version\b|is_available)")
-_STATEMENT = re.compile(r"(?:def|class|for|while|if|with|try)\b.*:$|[\w.]+(?: = |\()|@\w+[.(]|\s+\S")
-_LONGEST = 1000
-_ATTEMPTS = 20
+"""A line that does no work: an import, a comment, or a question about the install."""
+_LOOKS_LIKE_CODE = re.compile(r"(?:def|class|for|while|if|with|try)\b.*:$|[\w.]+(?: = |\()|@\w+[.(]|\s+\S")
+"""The head of a block, an assignment, a call, a decorator, or anything indented."""
+_PROSE_THAT_PARSES = re.compile(r"\w*(?:: [\w.]+)?")
+"""A lone word, or `Error: something`, is valid Python too."""
+_PROMPTS = (">>> ", "... ")
+_MOST_LINES = 1000
+_MOST_ATTEMPTS = 20
 
 
 def find_code(lines: Sequence[Line]) -> str | None:
-    """The first block that is valid Python, imports torch, and does more than print versions."""
-    for _, block in zip(range(_ATTEMPTS), _blocks(lines), strict=False):
+    """Return the first block that is valid Python, imports torch, and does more than print versions."""
+    for block in islice(_candidate_blocks(lines), _MOST_ATTEMPTS):
         code = textwrap.dedent("\n".join(block)).strip() + "\n"
-        if _IMPORTS_TORCH.search(code) and not all(map(_ONLY_VERSIONS.match, block)) and _error_line(code) is None:
+        does_work = not all(map(_ONLY_VERSIONS.match, block))
+        if _IMPORTS_TORCH.search(code) and does_work and _syntax_error_line(code) is None:
             return code
     return None
 
 
-def _blocks(lines: Sequence[Line]) -> Iterator[list[str]]:
+def _candidate_blocks(lines: Sequence[Line]) -> Iterator[list[str]]:
+    """Yield what may be the script: fenced blocks, then all that was typed at a prompt, then code among the prose."""
     runs = [(fenced, [line.raw for line in run]) for fenced, run in groupby(lines, key=lambda line: line.fenced)]
-    yield from (rows for fenced, rows in runs if fenced and _IMPORTS_TORCH.search("\n".join(rows)))
-    yield [line.raw.lstrip()[4:] for line in lines if line.raw.lstrip().startswith((">>> ", "... "))]
-    for rows in (rows for fenced, rows in runs if not fenced):
-        for at, row in enumerate(rows):
-            if _IMPORT.match(row) and not (at and _IMPORT.match(rows[at - 1])):
-                yield _until_prose(rows[at : at + _LONGEST])
+    for fenced, rows in runs:
+        if fenced and _IMPORTS_TORCH.search("\n".join(rows)):
+            yield rows
+    unindented = (line.raw.lstrip() for line in lines)
+    yield [row[len(_PROMPTS[0]) :] for row in unindented if row.startswith(_PROMPTS)]
+    for fenced, rows in runs:
+        if not fenced:
+            yield from _unfenced_blocks(rows)
+
+
+def _unfenced_blocks(rows: list[str]) -> Iterator[list[str]]:
+    """Yield the code that begins at each run of imports."""
+    for index, row in enumerate(rows):
+        follows_import = index > 0 and _IMPORT.match(rows[index - 1])
+        if _IMPORT.match(row) and not follows_import:
+            yield _until_prose(rows[index : index + _MOST_LINES])
 
 
 def _until_prose(rows: list[str]) -> list[str]:
-    """Without a fence, a script ends at the last blank line up to which it is Python."""
-    margin = rows[0][: len(rows[0]) - len(rows[0].lstrip())]
-    end = next((at for at, row in enumerate(rows) if row.strip() and not row.startswith(margin)), len(rows))
-    rows = [row.removeprefix(margin) for row in rows[:end]]
-    for _ in range(_ATTEMPTS):
-        line = _error_line("\n".join(rows))
-        if line is None:
+    """Cut a script that has no fence at the last blank line up to which it is Python."""
+    margin = rows[0].removesuffix(rows[0].lstrip())
+    inside_margin = takewhile(lambda row: not row.strip() or row.startswith(margin), rows)
+    rows = [row.removeprefix(margin) for row in inside_margin]
+    for _ in range(_MOST_ATTEMPTS):
+        error_line = _syntax_error_line("\n".join(rows))
+        if error_line is None:
             break
-        gap = max((at for at, row in enumerate(rows[: line - 1]) if not row.strip()), default=0)
-        if _STATEMENT.match(rows[min(gap + 1, len(rows) - 1)]):
+        blanks = [index for index, row in enumerate(rows[: error_line - 1]) if not row.strip()]
+        last_blank = max(blanks, default=0)
+        after_blank = rows[min(last_blank + 1, len(rows) - 1)]
+        if _LOOKS_LIKE_CODE.match(after_blank):
             return []  # Broken code, not prose: the part before it would pass, and prove nothing.
-        rows = rows[:gap]
-    # A lone word, or `Error: something`, is valid Python too.
-    while rows and re.fullmatch(r"\w*(?:: [\w.]+)?", rows[-1].rstrip()):
+        rows = rows[:last_blank]
+    while rows and _PROSE_THAT_PARSES.fullmatch(rows[-1].rstrip()):
         rows.pop()
     return rows
 
 
-def _error_line(code: str) -> int | None:
+def _syntax_error_line(code: str) -> int | None:
+    """Return the number of the line at which the code stops being Python, or None if all of it is."""
     try:
         with warnings.catch_warnings(action="ignore"):
             ast.parse(code)

@@ -6,7 +6,7 @@ from torchbisect.readers.report.values import FLAGS
 
 
 def _words(latin: str, other: str = "(?!)") -> re.Pattern[str]:
-    """`other` is for scripts that have no word boundaries in ASCII's sense."""
+    """Compile a pattern that finds `latin` as whole words, or `other` anywhere: its scripts have no such bounds."""
     return re.compile(rf"(?<![a-z_.])(?:{latin})(?![a-z_])|{other}", FLAGS)
 
 
@@ -18,6 +18,7 @@ NOT_WORKING = _words(
     r"|funktioniert nicht",
     r"[不没未无][能法有]?(?:正常|解决|成功)|不行|没有?用|не работает",
 )
+"""A denial of a word of `WORKS`: "does not work", "never fixed it"."""
 WORKS = _words(
     r"(?<!I'm )(?<!I am )(?<!I )(?<!your )(?<!great )(?<!nice )(?<!the )(?<!this )(?!^work )"
     r"work(?:ing)?(?! around| on a)"
@@ -34,11 +35,13 @@ WORKS = _words(
     r"|funciona|funktioniert|fonctionne",
     r"正常|解决了|已解决|没有?问题|可以(?:运行|跑|了)|就好了|成功|動きま(?:す|した)|работает|정상",
 )
+"""Something works: "runs fine", "fixed it", "no errors", "cannot reproduce". Not "I work" or "fine-tune"."""
 FAILS = _words(
     rf"{_TROUBLE}|fail\w*|crash\w*|broken?|breaks?|rais\w+|throws?|dies|quits|hangs?|segfaults?|cannot|can't|unable"
     r"|wrong|nan|bad|regress\w+|happens?|occurs?|ends in|fehler|erreur|erro|falla",
     r"_STATUS_|报错|错误|失败|出错|エラー|ошибк|오류",
 )
+"""Something fails."""
 TICKED = re.compile(r"\((?:works|worked|working|ok|good|fine|passes)\)|[\u2705\u2713\u2714]", FLAGS)
 """A row's value is marked as one that works."""
 SWITCHED = _words(
@@ -61,10 +64,11 @@ CLAIMS = re.compile(
 )
 """The only words that can lead up to a value of the failing environment, once the glue is taken out."""
 FAILING = re.compile(r"fail(?:s|ed)|crash(?:es|ed)|hangs|breaks|raises|throws|(?:i )?(?:get|got) error|错误|报错")
-"""Or, if nothing leads up to it, follow it."""
+"""The words that can follow a value of the failing environment, if nothing leads up to it."""
 OWN = re.compile(r"\bI(?:'ve| have)? (?:installed|use|am using)\b|\bI'm using\b", FLAGS)
 """What follows is the reporter's, whatever the sentence goes on to announce."""
 DEFINES = re.compile(r"^ ?the (?:card|gpu|os|system|driver|environment) is\b", FLAGS)
+"""A sentence's start that means no more than "my": "The card is …"."""
 ADVICE = _words(
     r"tr(?:y|ied|ying)(?! to (?:run|train|use|repro))|should|would|could|might|maybe|perhaps|please|must|if|unless"
     r"|you|your(?! (?:code|repo|model|script|demo|project))"
@@ -82,31 +86,37 @@ DEMANDED = re.compile(
     r"| (?:only |does not |doesn't )?(?:requires|needs|supports?|ships|comes)",
     FLAGS,
 )
-"""Nor is what comes just before these."""
+"""What follows a value that is a requirement: "2.1 or later", "2.1 is required"."""
 ALTERNATIVE = re.compile(r" ?(?:,|/|~|-|or|and|to|->|vs\.?|\((?:and|or)|和|或) ?v?\d{1,3}\.\d", FLAGS)
+"""What follows a value that is one of several: "2.1 or 2.2", "2.1/2.2"."""
 CHANGED = _words(
     r"(?:up|down)grad\w+|updat\w+|switch\w+|mov(?:e|ed|ing)|chang(?:e|ed|ing)|revert\w*|back"
     r"|reinstall\w*|installing|pinn\w+",
     r"降[级到]?|升级到?|更?换[成到]?|改[成到]?",
 )
+"""A move to another version."""
 QUESTION = re.compile(
     r"^(?:(?:so|and|but|hi|hello),? )?"
     r"(?:is|are|do|does|did|can|could|should|which|what|how|where|will|has|have|any\w*)\b.*\?|[吗呢]\W*$",
     FLAGS,
 )
+"""A sentence that asks, and so asserts nothing."""
 SUBJECT = re.compile(
     r"(?:^|(?<![a-z])(?:it|this|that|which|everything|all|code|script|and|one))"
     r"[ ,(:-]*(?:(?:still|used|to|also|all|is|was|does|did|now|just) )*$",
     FLAGS,
 )
-"""What works is the reported program, and not some other part of it."""
+"""Before "works": what works is the reported program ("it still", "my code"), and not some other thing."""
 FILLER = _words(
     r"everything|all|same|still|also|was|does|did|now|just|then|which|makes|by|after|using|my|fine|well|perfectly|me"
 )
+"""Words that may stand between "works" and the value that it is said of."""
 SUPPOSED = _words(r"should|would|might|may|will|if|whether|you|they|hope|says?|said|seems?|to get|make it|tr(?:y|ied)")
+"""With these, "works" is a hope or hearsay."""
 PLACE = re.compile(
     r" *(?:(?:fine|well|perfectly|correctly|for me|again) )*(?:on|with|in|under|using|for|by|after|:)", FLAGS
 )
+"""After "works": it goes on to say where, as in "works fine on"."""
 PURPOSE = re.compile(
     r"(?: (?:fine|well|perfectly|correctly))* (?:for|in|with) (?!me\b|us\b|(?:this|the same|my|our) )", FLAGS
 )
@@ -120,18 +130,23 @@ USED_TO_WORK = _words(
     r"used to|stopped|no longer|anymore|any more|broke|regress\w+|(?:since|after) (?:\w+ ){0,2}(?:upgrad|updat|mov)\w+"
     r"|(?:upgraded|updated)|(?:worked|was working) (?:\w+ )?(?:before|yesterday|until|last)"
 )
+"""The trouble is a regression."""
 NEVER_WORKED = _words(
     r"never worked|first time|fresh\w*|new (?:laptop|machine|pc|install\w*)|just (?:installed|cloned)"
 )
+"""The trouble came with the first install."""
 CONTRAST = re.compile(
     r"(?<![a-z])(?:but|while|whereas|however|although|though|yet|pero|aber|mais)(?![a-z])|;|但是?|不过|而", FLAGS
 )
+"""Where a sentence turns from one environment to another."""
 ME_TOO = re.compile(
     r"\bsame (?:issue|problem|error|bug|here)\b(?! (?:both|if|even|after|again))|\bme too\b|^\+1\b|同样的|同问", FLAGS
 )
+"""Somebody else has the same trouble."""
 ADVISES = _words(r"you (?:need|should|must|have to|can|may|might|could)", "你需要|你可以|您可以")
 """A paragraph with these is a helper's, whose "I have" is of another machine."""
 ANNOUNCES = _words(r"env(?:ironment)?s?|setup|config\w*|versions|following|below|combination", r"环境|配置|:$|^#")
+"""A listing may follow a sentence with these."""
 OTHER_MACHINE = _words(
     r"(?:another|other|different|second|two) (?:machine|server|computer|pc|laptop|gpu|card|node|host)s?"
 )
@@ -149,7 +164,10 @@ IT_WORKS = re.compile(
     r"(?:work(?:s|ed)|fixed it|solved it)(?: now| fine| for me)*\W*$",
     FLAGS,
 )
+"""A whole sentence such as "And now it works."."""
 NEXT_VERDICT = re.compile(
     r"(?:,| and) (?=(?:it |this )?(?:works|worked|fails|failed|crashes|breaks) (?:fine )?(?:on|with|in)\b)", FLAGS
 )
+"""The comma or "and" in "works on A, fails on B"."""
 CURED = _words(r"had to|solution|workaround|the fix|did the trick|(?:up|down)graded|reinstalled")
+"""A later post with these tells how the trouble ended."""

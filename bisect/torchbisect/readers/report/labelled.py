@@ -4,85 +4,101 @@ import re
 
 from torchbisect.readers.report import cues, values
 from torchbisect.readers.report.statements import Field, Form, Line, Statement
-from torchbisect.readers.report.values import FLAGS, Reader, Values
+from torchbisect.readers.report.values import FLAGS, Reader, Values, as_statements
 
 _ROW = re.compile(
     r"(?P<label>[^\W\d](?:[(\[][^()\[\]]{0,60}[)\]]|[^:|=()\[\]]){0,60}?)(?: ?[:|]| \.{3,}|  |\t)[ \t:|]*(?P<value>.*)"
 )
-_NOISE = re.compile(r"[(\[][^()\[\]]*[)\]]|\bversions?\b|\bver\b|版本号?|\b(?:my|your|the)\b|[^\w/]|_")
+"""A label, perhaps with a remark in brackets, and a value after a colon, a bar, a row of dots or a wide gap."""
+_LABEL_NOISE = re.compile(r"[(\[][^()\[\]]*[)\]]|\bversions?\b|\bver\b|版本号?|\b(?:my|your|the)\b|[^\w/]|_")
+"""What is taken out of a label before it is looked up: brackets, punctuation, spaces and words such as "version"."""
 _NUMBERED_GPU = re.compile(r"GPU ?\[?(?P<indexes>\d{1,2}(?:,\d{1,2}){0,15})\]?(?::|  ) *(?P<name>\S.*)")
+"""`GPU 0: Tesla T4` or `GPU 0,1  NVIDIA A100`."""
 _CUDNN_FILE = re.compile(r"(?:cuDNN version *: )?/\S{0,300}libcudnn\w{0,40}\.(?:so\.(?P<version>\d[\d.]*)|so|a)$")
-_SEVERAL = re.compile(
+"""One of the files that `collect_env` finds on the system: `/usr/lib/libcudnn.so.8.9.0`."""
+_SEVERAL_VALUES = re.compile(
     r"(?:\bor|\band|\bto|[,/&~]|->)[ (]{0,2}v?\d{1,3}\.\d|^[\d.]+(?:\+(?!\w)| or | ?- ?\d{1,2}\.\d)|^\[?e\.g", FLAGS
 )
+"""`2.1 or 2.2`, `2.1-2.3`, `2.1+`, or a template's `e.g.` that was left in."""
+_CUDA_AND_CUDNN = re.compile(
+    r"(?:cuda[ :=-]{0,3})?v?(?P<cuda>[\d.]+)(?:[ /,;&]{1,4}(?:and )?(?:cudnn[ :=-]{0,3})?(?P<cudnn>v?[\d.]+))?", FLAGS
+)
+"""`10.2/7.6.5` or `CUDA 10.2, cuDNN 7.6.5`."""
 
 
 def _cuda_and_cudnn(text: str) -> Values:
-    found = re.match(
-        r"(?:cuda[ :=-]{0,3})?v?([\d.]+)(?:[ /,;&]{1,4}(?:and )?(?:cudnn[ :=-]{0,3})?(v?[\d.]+))?", text, FLAGS
-    )
-    return values.some_cuda(found[1]) + values.some_cudnn(found[2] or "") if found else []
+    """Read the answer to the template's "CUDA/cuDNN version"."""
+    match = _CUDA_AND_CUDNN.match(text)
+    if not match:
+        return []
+    return values.some_cuda(match["cuda"]) + values.some_cudnn(match["cudnn"] or "")
 
 
 def _built_for_cuda(text: str) -> Values:
+    """Read "CUDA used to build PyTorch", which is `None` for a CPU build."""
     return [(Field.ACCELERATOR, "cpu")] if text == "None" else values.cuda(text)
 
 
 def _built_for_rocm(text: str) -> Values:
+    """Read "ROCM used to build PyTorch", which is a number only for a ROCm build."""
     return [(Field.ACCELERATOR, "rocm")] if text[:1].isdigit() else []
 
 
 def _gpus(text: str) -> Values:
-    numbered = _NUMBERED_GPU.match(text)
-    if numbered:
+    """Read a card as a tool prints it, or the cards that a person typed, unless they only remark on them."""
+    if numbered := _NUMBERED_GPU.match(text):
         return values.printed_gpu(numbered["name"])
     is_remark = any(words.search(text) for words in (cues.ADVICE, cues.WORKS, cues.FAILS))
     return [] if is_remark else values.typed_gpus(text)
 
 
 def _nvcc(text: str) -> Values:
+    """Read a bare version, or nvcc's own `release 12.1` or `cuda_12.1`."""
     return values.system_cuda(re.sub(r"^.*(?:release |cuda_)", "", text))
 
 
-# Labels are compared in lower case, without brackets, punctuation, spaces or the word "version".
-_LABELS: dict[str, Reader] = {
-    label: reader
-    for labels, reader in (
-        ("torch pytorch pytorch/torch", values.torch),
-        ("cudausedtobuildpytorch torchcuda pytorchcuda", _built_for_cuda),
-        ("rocmusedtobuildpytorch torchhip", _built_for_rocm),
-        ("cudaruntime systemcuda cudatoolkitinstalled", values.system_cuda),
-        ("nvcc", _nvcc),
-        ("cuda", values.some_cuda),
-        ("cudnn", values.some_cudnn),
-        ("cuda/cudnn", _cuda_and_cudnn),
-        ("python", values.python),
-        ("os system platform sysplatform operatingsystem osplatformanddistribution pythonplatform", values.system),
-        ("系统 操作系统", values.system),
-        ("driver nvidiadriver gpudriver cudadriver 驱动 显卡驱动", values.driver),
-        ("gpu gpus gputype gpumodel gpumodels gpuname gpumodelsandconfiguration gpumodelandmemory", _gpus),
-        ("graphicscard videocard 显卡", _gpus),
-        ("howyouinstalledpytorch howdidyouinstallpytorch", values.source),
-    )
-    for label in labels.split()
-}
+_LABELS_AND_READERS: tuple[tuple[str, Reader], ...] = (
+    ("torch pytorch pytorch/torch", values.torch),
+    ("cudausedtobuildpytorch torchcuda pytorchcuda", _built_for_cuda),
+    ("rocmusedtobuildpytorch torchhip", _built_for_rocm),
+    ("cudaruntime systemcuda cudatoolkitinstalled", values.system_cuda),
+    ("nvcc", _nvcc),
+    ("cuda", values.some_cuda),
+    ("cudnn", values.some_cudnn),
+    ("cuda/cudnn", _cuda_and_cudnn),
+    ("python", values.python),
+    ("os system platform sysplatform operatingsystem osplatformanddistribution pythonplatform", values.system),
+    ("系统 操作系统", values.system),
+    ("driver nvidiadriver gpudriver cudadriver 驱动 显卡驱动", values.driver),
+    ("gpu gpus gputype gpumodel gpumodels gpuname gpumodelsandconfiguration gpumodelandmemory", _gpus),
+    ("graphicscard videocard 显卡", _gpus),
+    ("howyouinstalledpytorch howdidyouinstallpytorch", values.source),
+)
+_READERS = {label: reader for labels, reader in _LABELS_AND_READERS for label in labels.split()}
+"""By label, in lower case and without its noise."""
 
 
 def read_row(line: Line, form: Form) -> list[Statement] | None:
-    """What a row states; None if the line is no row that we know."""
+    """Return what a row states, or None if the line is no row that we know."""
     text = line.text.strip("| ")
-    if found := _NUMBERED_GPU.match(text):
-        stated = values.printed_gpu(found["name"])
-        return [Statement(*pair, line, form, index) for index in found["indexes"].split(",") for pair in stated]
-    if found := _CUDNN_FILE.match(text):
-        return [Statement(*pair, line, form) for pair in values.cudnn(found["version"] or "", Field.SYSTEM_CUDNN)]
-    found = _ROW.match(text)
-    reader = _LABELS.get(_NOISE.sub("", found["label"].lower())) if found else None
-    if not found or not reader:
+    if gpu := _NUMBERED_GPU.match(text):
+        card = values.printed_gpu(gpu["name"])
+        statements = []
+        for index in gpu["indexes"].split(","):
+            statements += as_statements(card, line, form, index)
+        return statements
+    if library := _CUDNN_FILE.match(text):
+        return as_statements(values.cudnn(library["version"] or "", Field.SYSTEM_CUDNN), line, form)
+    row = _ROW.match(text)
+    if not row:
         return None
-    value = found["value"].strip("| ")
+    reader = _READERS.get(_LABEL_NOISE.sub("", row["label"].lower()))
+    if not reader:
+        return None
+    value = row["value"].strip("| ")
     if line.text.startswith("|") and "|" in value:
         return []  # A table with a column for each of several environments.
-    if reader is not _cuda_and_cudnn and reader is not values.system and _SEVERAL.search(value.partition(" (")[0]):
+    has_two_numbers_by_nature = reader in (_cuda_and_cudnn, values.system)
+    if not has_two_numbers_by_nature and _SEVERAL_VALUES.search(value.partition(" (")[0]):
         return []
-    return [Statement(*pair, line, form) for pair in reader(value)]
+    return as_statements(reader(value), line, form)

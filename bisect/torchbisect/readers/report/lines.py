@@ -8,115 +8,153 @@ from collections import Counter
 from torchbisect.readers.credentials import without_credentials
 from torchbisect.readers.report.statements import Line
 
+_Row = tuple[int, str]
+"""A line's number, and its text as the file has it."""
+
 # These two bound the work of every pattern in this package.
 _WIDTH = 2000
-_BUDGET = 100_000
-_REPEATS = 32
+_PART_BUDGET = 100_000
+"""How many characters are read of each of a long log's three parts: its start, its middle and its end."""
+_COST_OF_A_ROW = 20
+"""What even an empty row counts for in that budget."""
+_MOST_REPEATS = 32
 _ROWS_AT_EACH_END = 500_000
 
-_ESCAPE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
+_TERMINAL_ESCAPE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys("\u201c\u201d\u201e", '"')
     | dict.fromkeys("\u2018\u2019", "'")
     | dict.fromkeys("\u2010\u2011\u2013\u2212", "-")
     | {"\u00d7": "x", "\u00a0": " "}
 )
+"""Turns curly quotes, dashes, the times sign and the no-break space into ASCII."""
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\xae\u2122]")
+"""Control characters, marks of no width, and the trademark signs in a card's name."""
 _QUOTING = re.compile(r"^ {0,3}(?:>(?!>> ) ?)+")
+"""An e-mail's `> > `, but not Python's `>>> `."""
 _FENCE = re.compile(r"\s*(?:`{3,}|~{3,})[\w+ -]{0,20}$")
 _LOG_PREFIX = re.compile(r"^(?:\[(?:rank|default)\d+\]:|\([\w ]{1,30} pid=\d+\)|\d{4}-\d\d-\d\dT[\d:.]{8,20}Z) ?")
+"""torchrun's `[rank0]:`, Ray's `(Worker pid=1)` or a CI log's time."""
 _BULLET = re.compile(r"^(?:[-*+\u2022](?: +|(?=[A-Za-z]))|\d{1,2}[.)] +)(?:\[[ xX]\] )?")
+"""`- `, `1. `, and a check box after either."""
 _LINK = re.compile(r"\[([^\[\]]{1,300})\]\((?:https?|vscode|file)[^()\s]{0,600}\)")
+"""Markdown's `[text](URL)`."""
 _EXAMPLE = re.compile(r"[(\[]e\.?g\b[^()\[\]]{0,80}[)\]]", re.IGNORECASE)
+"""A template's `(e.g., 1.0)`."""
 _MARKUP = re.compile(
     r"~~[^~]{1,200}~~|\*\*|`|</?(?:details|summary|b|i|p|br|pre|code|strong|em|li|ul|h\d)\b[^<>]{0,40}>|\\(?=[_*\[\]]\W)"
 )
+"""Text that is struck through, the marks for bold and code, common HTML tags, and Markdown's backslash."""
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _KEYWORD = re.compile("torch|cud|error|version|nvidia|gpu|python|^os")
 
 
 def read_lines(text: str) -> tuple[list[Line], int]:
-    """The lines to read, and how many others were passed over."""
-    rows, unread = _rows(text.replace("\r\n", "\n").replace("\r", "\n"))
-    if _size(rows) > 3 * _BUDGET:
+    """Return the lines to read, and how many others were passed over or cut short. Repeats do not count."""
+    rows, unread = _numbered_rows(text.replace("\r\n", "\n").replace("\r", "\n"))
+    if _total_cost(rows) > 3 * _PART_BUDGET:
         distinct = _without_repeats(rows)
         rows = _within_budget(distinct)
         unread += len(distinct) - len(rows)
+    unread += sum(len(row) > _WIDTH for _, row in rows)
     lines = []
-    fenced = commented = False
+    fenced = False
+    in_comment = False
     for number, row in rows:
-        raw = _INVISIBLE.sub("", _ESCAPE.sub("", row[:_WIDTH])).translate(_TYPOGRAPHY)
-        raw = without_credentials(_LOG_PREFIX.sub("", _QUOTING.sub("", raw)))
-        unread += len(row) > _WIDTH
+        raw = _cleaned(row)
         if _FENCE.match(raw):
             fenced = not fenced
             lines.append(Line(number, "", ""))
             continue
-        shown, commented = (raw, False) if fenced else _without_comments(raw, commented)
+        if fenced:
+            shown = raw
+            in_comment = False
+        else:
+            shown, in_comment = _without_comments(raw, in_comment)
         # People often put a fence on the first or the last line of what it holds.
-        fenced ^= raw.count("```") == 1 and not commented
-        lines.append(Line(number, _plain(shown), raw, fenced))
+        if raw.count("```") == 1 and not in_comment:
+            fenced = not fenced
+        lines.append(Line(number, _without_markup(shown), raw, fenced))
     return lines, unread
 
 
-def _rows(text: str) -> tuple[list[tuple[int, str]], int]:
-    """The numbered rows, and how many in the middle were left out: each costs far more memory than its text."""
+def _numbered_rows(text: str) -> tuple[list[_Row], int]:
+    """Return the rows, and how many in the middle were left out: each costs far more memory than its text."""
     count = text.count("\n") + 1
     if count <= 2 * _ROWS_AT_EACH_END:
         return list(enumerate(text.split("\n"), 1)), 0
-    head, tail = text.split("\n", _ROWS_AT_EACH_END)[:-1], text.rsplit("\n", _ROWS_AT_EACH_END)[1:]
+    head = text.split("\n", _ROWS_AT_EACH_END)[:-1]
+    tail = text.rsplit("\n", _ROWS_AT_EACH_END)[1:]
     return [*enumerate(head, 1), *enumerate(tail, count - len(tail) + 1)], count - len(head) - len(tail)
 
 
-def _without_comments(text: str, commented: bool) -> tuple[str, bool]:
-    """Issue templates keep their example values in HTML comments, which may span lines."""
+def _cleaned(row: str) -> str:
+    """Take out what a terminal, a mail program or a launcher has added, and any credentials."""
+    row = _TERMINAL_ESCAPE.sub("", row[:_WIDTH])
+    row = _INVISIBLE.sub("", row).translate(_TYPOGRAPHY)
+    row = _LOG_PREFIX.sub("", _QUOTING.sub("", row))
+    return without_credentials(row)
+
+
+def _without_comments(text: str, in_comment: bool) -> tuple[str, bool]:
+    """Return a line's text outside HTML comments, and whether one is still open at its end.
+
+    Issue templates keep their example values in such comments, which may span lines.
+    """
     shown = ""
     while text:
-        before, mark, text = text.partition("-->" if commented else "<!--")
-        shown += "" if commented else before
-        commented ^= bool(mark)
-    return shown, commented
+        before, mark, text = text.partition("-->" if in_comment else "<!--")
+        if not in_comment:
+            shown += before
+        if mark:
+            in_comment = not in_comment
+    return shown, in_comment
 
 
-def _plain(text: str) -> str:
+def _without_markup(text: str) -> str:
+    """Reduce a line of Markdown or HTML to its words."""
     text = unicodedata.normalize("NFKC", html.unescape(text))[:_WIDTH].translate(_TYPOGRAPHY)
-    return _BULLET.sub(
-        "", _INVISIBLE.sub("", _MARKUP.sub("", _EXAMPLE.sub("", _LINK.sub(r"\1", text)))).lstrip("> \t").rstrip()
-    )
+    text = _LINK.sub(r"\1", text)
+    for pattern in (_EXAMPLE, _MARKUP, _INVISIBLE):
+        text = pattern.sub("", text)
+    return _BULLET.sub("", text.lstrip("> \t").rstrip())
 
 
-def _size(rows: list[tuple[int, str]]) -> int:
+def _total_cost(rows: list[_Row]) -> int:
     return sum(_cost(row) for _, row in rows)
 
 
 def _cost(row: str) -> int:
-    return min(len(row), _WIDTH) + 20
+    return min(len(row), _WIDTH) + _COST_OF_A_ROW
 
 
-def _without_repeats(rows: list[tuple[int, str]]) -> list[tuple[int, str]]:
-    seen: Counter[str] = Counter()
-    kept: list[tuple[int, str]] = []
+def _without_repeats(rows: list[_Row]) -> list[_Row]:
+    """Keep only the first few rows that differ in nothing but digits. Blank rows and fences still part the rest."""
+    counts: Counter[str] = Counter()
+    kept: list[_Row] = []
     for number, row in rows:
         shape = row[:_WIDTH].translate(_NO_DIGITS)
-        seen[shape] += 1
-        if seen[shape] <= _REPEATS or (row.strip() in ("", "```") and kept[-1][1] != row):
+        counts[shape] += 1
+        if counts[shape] <= _MOST_REPEATS or (row.strip() in ("", "```") and kept[-1][1] != row):
             kept.append((number, row))
     return kept
 
 
-def _within_budget(rows: list[tuple[int, str]]) -> list[tuple[int, str]]:
-    head = _first(rows)
-    tail = _first(rows[len(head) :][::-1])[::-1]
+def _within_budget(rows: list[_Row]) -> list[_Row]:
+    """Keep a log's start and its end. Of a long middle, keep the rows that have a keyword."""
+    head = _affordable_start(rows)
+    tail = _affordable_start(rows[len(head) :][::-1])[::-1]
     middle = rows[len(head) : len(rows) - len(tail)]
-    if _size(middle) > _BUDGET:
-        middle = _first([(number, row) for number, row in middle if _KEYWORD.search(row[:_WIDTH].lower())])
+    if _total_cost(middle) > _PART_BUDGET:
+        middle = _affordable_start([(number, row) for number, row in middle if _KEYWORD.search(row[:_WIDTH].lower())])
     return head + middle + tail
 
 
-def _first(rows: list[tuple[int, str]]) -> list[tuple[int, str]]:
+def _affordable_start(rows: list[_Row]) -> list[_Row]:
+    """Return as many of the first rows as one part's budget covers."""
     spent = 0
     for count, (_, row) in enumerate(rows):
         spent += _cost(row)
-        if spent > _BUDGET:
+        if spent > _PART_BUDGET:
             return rows[:count]
     return rows

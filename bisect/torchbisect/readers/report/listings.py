@@ -7,28 +7,30 @@ from packaging.utils import canonicalize_name
 
 from torchbisect.readers.report import values
 from torchbisect.readers.report.statements import Field, Form, Line, Statement
-from torchbisect.readers.report.values import FLAGS, Reader, Values
+from torchbisect.readers.report.values import FLAGS, Reader, Values, as_statements
 
 _NAME = r"(?:\[(?:pip3?|conda)\] +)?(?:[\w-]{1,30}::)?(?P<name>[a-z_][\w.-]{0,80})"
+"""A package's name, after `collect_env`'s `[pip3]` or a `channel::`."""
 _VERSION = r"(?P<version>\d[\w.+!-]{0,60})"
 _BUILD = r"(?P<build>(?=[a-z_]{0,20}\d)(?=[\w.]{0,80}_|\d+\b(?!\.))[\w.]{1,80}|<pip>)"
-_ENTRIES = tuple(
-    re.compile(_NAME + rest + r",?(?: *[#;\\].*)?$", FLAGS)
-    for rest in (
-        rf" ?={{2,3}} ?{_VERSION}",
-        rf"={_VERSION}={_BUILD}",
-        rf" \({_VERSION}\)",
-        rf"[ \t]+{_VERSION}[ \t]+{_BUILD}(?:[ \t]+(?P<channel>[\w:/.-]{{1,200}}))?",
-        rf"(?: [ \t]+|\t){_VERSION}(?: +/\S+)?",
-        r" @ \S{1,400}/[\w.]{1,80}-(?P<version>\d[\w.+%]{0,60})-\S{1,200}\.whl",
-    )
+"""conda's build string. It has a digit, and an underscore unless it is a bare number: `py311_0`, `2`."""
+_AFTER_NAME = (
+    rf" ?={{2,3}} ?{_VERSION}",  # six==1.16.0
+    rf"={_VERSION}={_BUILD}",  # six=1.16.0=pyhd_1
+    rf" \({_VERSION}\)",  # six (1.16.0)
+    rf"[ \t]+{_VERSION}[ \t]+{_BUILD}(?:[ \t]+(?P<channel>[\w:/.-]{{1,200}}))?",  # six 1.16.0 pyhd_1 conda-forge
+    rf"(?: [ \t]+|\t){_VERSION}(?: +/\S+)?",  # six    1.16.0    /an/editable/folder
+    r" @ \S{1,400}/[\w.]{1,80}-(?P<version>\d[\w.+%]{0,60})-\S{1,200}\.whl",  # six @ file:///six-1.16.0-….whl
 )
-# Words in an address, such as conda's `/work`, are not prose.
+_END_OF_ENTRY = r",?(?: *[#;\\].*)?$"
+"""A comma, a comment, a marker or a continuation may follow."""
+_ENTRIES = tuple(re.compile(_NAME + rest + _END_OF_ENTRY, FLAGS) for rest in _AFTER_NAME)
 _WITHOUT_VERSION = re.compile(
     _NAME + r"(?:\[[\w,.-]{0,80}\])? ?@ ?[\w+]{1,20}://|(?:-?e|--editable) (?:[\w+]{1,20}://|[./])", FLAGS
 )
+"""`name @ URL` or `-e PATH`. The words in an address, such as conda's `/work`, are not prose."""
 
-_AXES: dict[str, Reader] = {
+_AXIS_READERS: dict[str, Reader] = {
     "python": values.python,
     "cuda": values.some_cuda,
     "cudatoolkit": values.some_cuda,
@@ -40,39 +42,54 @@ _AXES: dict[str, Reader] = {
 
 
 def read_entry(line: Line) -> list[Statement] | None:
-    """What one line of a listing states; None if it is not one."""
-    found = next(filter(None, (entry.match(line.text) for entry in _ENTRIES)), None)
-    if not found:
+    """Return what one line of a listing states, or None if it is not such a line."""
+    entry = _match_entry(line.text)
+    if not entry:
         return [] if _WITHOUT_VERSION.match(line.text) else None
-    name, version = canonicalize_name(found["name"]), unquote(found["version"])
-    build = found.groupdict().get("build") or ""
+    name = canonicalize_name(entry["name"])
+    version = unquote(entry["version"])
+    build = entry.groupdict().get("build") or ""
     if name in ("torch", "pytorch"):
-        return [
-            Statement(*pair, line, Form.LISTED) for pair in values.torch(version) + _torch_build(name, version, build)
-        ]
+        return as_statements(values.torch(version) + _read_torch_build(name, version, build), line, Form.LISTED)
     if "." not in version and not build and "==" not in line.text:
-        return None
-    reader = _AXES.get(re.sub(r"-cu\d\d$", "", name))
-    stated = [Statement(*pair, line, Form.LISTED) for pair in reader(version)] if reader else []
-    if name not in _AXES and (not build or build.startswith(("py", "<pip>"))):
-        stated.append(Statement(Field.PACKAGE, version, line, Form.LISTED, name))
-    return stated
+        return None  # A word and a whole number are likelier prose.
+    statements = []
+    if reader := _AXIS_READERS.get(_without_cuda_suffix(name)):
+        statements += as_statements(reader(version), line, Form.LISTED)
+    is_python_package = not build or build.startswith(("py", "<pip>"))
+    if name not in _AXIS_READERS and is_python_package:
+        statements.append(Statement(Field.PACKAGE, version, line, Form.LISTED, name))
+    return statements
 
 
 def is_axis(name: str) -> bool:
     """Whether a package's version is that of Python, CUDA or cuDNN."""
-    return re.sub(r"-cu\d\d$", "", name) in _AXES
+    return _without_cuda_suffix(name) in _AXIS_READERS
 
 
-def _torch_build(name: str, version: str, build: str) -> Values:
+def _match_entry(text: str) -> re.Match[str] | None:
+    for pattern in _ENTRIES:
+        if entry := pattern.match(text):
+            return entry
+    return None
+
+
+def _without_cuda_suffix(name: str) -> str:
+    return re.sub(r"-cu\d\d$", "", name)
+
+
+def _read_torch_build(name: str, version: str, build: str) -> Values:
+    """Read the source, CUDA and cuDNN from the build string that `conda list` gives for torch."""
     if build in ("pypi_0", "<pip>"):
         # conda lists a source build in this way too.
         return [] if "a0" in version else [(Field.SOURCE, "pip")]
     if name != "pytorch" or not build:
         return []
     stated = [(Field.SOURCE, "conda")]
-    if found := re.search(r"cuda([\d.]+)", build):
-        stated += values.cuda(found[1])
-    if found := re.search(r"cudnn([\d.]+)", build):
-        stated += values.cudnn(found[1])
-    return stated + [(Field.ACCELERATOR, "cpu")] * ("cpu" in build)
+    if cuda := re.search(r"cuda([\d.]+)", build):
+        stated += values.cuda(cuda[1])
+    if cudnn := re.search(r"cudnn([\d.]+)", build):
+        stated += values.cudnn(cudnn[1])
+    if "cpu" in build:
+        stated.append((Field.ACCELERATOR, "cpu"))
+    return stated

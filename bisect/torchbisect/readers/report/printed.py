@@ -5,22 +5,26 @@ from collections.abc import Iterator, Sequence
 
 from torchbisect.readers.report import values
 from torchbisect.readers.report.statements import Field, Form, Line, Statement
-from torchbisect.readers.report.values import Reader, Values
+from torchbisect.readers.report.values import Reader, Values, as_statements
 
 
 def _architectures(text: str) -> Values:
+    """Read the GPU architectures that torch was compiled for, such as `sm_80 sm_90`."""
     targets = re.findall(r"(?:sm|compute)_\d{2,3}[af]?", text)
     return [(Field.ARCHITECTURES, " ".join(targets))] if targets else []
 
 
-# nvidia-smi's CUDA is only the driver's ceiling, so nvcc's outranks it.
+# In each pattern, the last group is the value. nvidia-smi's CUDA is only the driver's ceiling,
+# so nvcc's outranks it.
 _OUTPUTS: tuple[tuple[re.Pattern[str], Reader, Form], ...] = tuple(
     (re.compile(pattern), reader, form)
     for pattern, reader, form in (
         (r"NVIDIA-SMI .{0,40}Driver Version: *(\S+)", values.driver, Form.LISTED),
         (r"Driver Version: *[\d.]+ +CUDA Version: *(\S+)", values.system_cuda, Form.LISTED),
+        # A row of nvidia-smi's table: `|   0  Tesla T4   Off  |`.
         (r"^\| +(?P<index>\d{1,2}) +(\w.{0,40}?) +(?:On|Off|WDDM|TCC) +\|", values.printed_gpu, Form.LISTED),
         (r"Cuda compilation tools, release (\S+)", values.system_cuda, Form.LOADED),
+        # Two lines of `torch.__config__.show()`.
         (r"^CUDA Runtime (\d+\.\d)$", values.cuda, Form.LOADED),
         (r"^CuDNN (\d[\d.]+)(?: +\(built against .*)?$", values.cudnn, Form.LABELLED),
         (r"(?:^|: )([\w ()-]{2,50}) with CUDA capability sm_\d+ is not compatible", values.printed_gpu, Form.LABELLED),
@@ -38,6 +42,7 @@ _CHATTER = re.compile(
     r"(?:Requirement already|Collecting|Downloading|Using cached|Found existing|Uninstalling|Successfully uninstalled"
     r"|Build cuda_|Build settings|NVCC architecture|If you want to use the|nvcc: NVIDIA|ERROR:|WARNING:)"
 )
+"""The output of installers and compilers, whose versions say nothing certain of what ran."""
 _QUERIES: dict[str, Reader] = {
     "torch.__version__": values.torch,
     "torch.version.cuda": values.cuda,
@@ -46,40 +51,58 @@ _QUERIES: dict[str, Reader] = {
     "get_arch_list()": _architectures,
 }
 _QUERY = re.compile("|".join(map(re.escape, _QUERIES)) + r"|\w\.__version__")
-_SAME_LINE = re.compile(r"(?:\(\d?\))?\)? *(?::|=|#|->|=>|is|returns|gives|prints|shows|outputs) *(.*)")
+_SAME_LINE_ANSWER = re.compile(r"(?:\(\d?\))?\)? *(?::|=|#|->|=>|is|returns|gives|prints|shows|outputs) *(.*)")
+"""What follows the expression in `torch.__version__ gives 2.4.1` or `get_device_name(0))  # Tesla T4`."""
 _ANSWER = re.compile(
     r"(?:Out ?\[\d+\]: *)?(['\"]?\d[\w.+]{2,40}['\"]?|['\[].{2,200}['\]]|(?:NVIDIA|GeForce|Tesla) .{2,40})$"
 )
-_PATIENCE = 12
+"""A line that is only a version, a quoted text, a list or a card's name, perhaps after IPython's `Out[1]:`."""
+_MOST_LINES_TO_ANSWER = 12
 
 
 def read_output(line: Line) -> list[Statement] | None:
-    """What a line of a tool's output states; None if it is not one."""
-    stated = []
+    """Return what a line of a tool's output states, or None if it is not such a line."""
+    statements = []
     for pattern, reader, form in _OUTPUTS:
-        if found := pattern.search(line.text):
-            index = found.groupdict().get("index", "")
-            stated += [Statement(*pair, line, form, index) for pair in reader(found.groups()[-1])]
-    return stated if stated or _CHATTER.match(line.text) else None
+        if match := pattern.search(line.text):
+            gpu_index = match.groupdict().get("index", "")
+            statements += as_statements(reader(match.groups()[-1]), line, form, gpu_index)
+    if statements or _CHATTER.match(line.text):
+        return statements
+    return None
 
 
 def read_answers(lines: Sequence[Line]) -> Iterator[Statement]:
-    """Pairs the expressions that were printed with the bare values that follow them, in order."""
-    waiting: list[Reader | None] = []
+    """Pair the expressions that were printed with the bare values that follow them, in order."""
+    unanswered: list[Reader | None] = []  # None waits for another package's version, which is not read.
     asked_at = 0
     for line in lines:
-        if line.number > asked_at + _PATIENCE:
-            waiting = []
-        queries = [] if re.match(r"(?:if|elif|assert)\b", line.text) else list(_QUERY.finditer(line.text))
+        if line.number > asked_at + _MOST_LINES_TO_ANSWER:
+            unanswered = []
+        queries = _queries_in(line)
         for query in queries:
-            reader = _QUERIES.get(query[0])
-            answer = _SAME_LINE.match(line.text, query.end())
-            if reader and answer and (stated := reader(answer[1])):
-                yield from (Statement(*pair, line, Form.LOADED) for pair in stated)
-            else:
-                # At a prompt, an answer belongs to the last question alone.
-                prompted = query is queries[0] and line.raw.lstrip().startswith((">>>", "In ["))
-                waiting = [reader] if prompted else [*waiting, reader]
-                asked_at = line.number
-        if waiting and not queries and (answer := _ANSWER.match(line.text)) and (reader := waiting.pop(0)):
-            yield from (Statement(*pair, line, Form.LOADED) for pair in reader(answer[1]))
+            if stated := _answer_on_same_line(query, line):
+                yield from as_statements(stated, line, Form.LOADED)
+                continue
+            # At a prompt, an answer belongs to the last question alone.
+            if query is queries[0] and line.raw.lstrip().startswith((">>>", "In [")):
+                unanswered = []
+            unanswered.append(_QUERIES.get(query[0]))
+            asked_at = line.number
+        if unanswered and not queries and (answer := _ANSWER.match(line.text)):
+            reader = unanswered.pop(0)
+            if reader:
+                yield from as_statements(reader(answer[1]), line, Form.LOADED)
+
+
+def _queries_in(line: Line) -> list[re.Match[str]]:
+    """Find the expressions whose value a line may print. A condition prints none."""
+    if re.match(r"(?:if|elif|assert)\b", line.text):
+        return []
+    return list(_QUERY.finditer(line.text))
+
+
+def _answer_on_same_line(query: re.Match[str], line: Line) -> Values:
+    reader = _QUERIES.get(query[0])
+    answer = _SAME_LINE_ANSWER.match(line.text, query.end())
+    return reader(answer[1]) if reader and answer else []

@@ -1,6 +1,6 @@
 """Chooses a probable value for each field that no certain wording settles."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -18,73 +18,98 @@ _FIELDS = (Field.TORCH, Field.SOURCE, Field.CUDA, Field.CUDNN, Field.SYSTEM_CUDA
 
 
 def read_probable(lines: Sequence[Line], scan: Scan, failing: Setup, working: Setup) -> tuple[Setup, Setup]:
-    """For the failing environment and for the working one."""
-    own = [line for line in lines if line.number not in scan.bystanders]
-    asserted = sorted(scan.statements, key=lambda one: -one.form)
-    cures = {(one.field, one.value, one.line.number) for one in asserted if one.side is Side.WORKS}
-    loose = [
-        replace(one, side=one.side or _side(one, scan))
-        for one in read_loosely(own)
-        if (one.field, one.value, one.line.number) not in cures
-    ]
-    fails, works = ([one for one in asserted + loose if one.side is side] for side in (Side.FAILS, Side.WORKS))
-    probable = list(_choose(fails, failing))
-    if not failing.fact(Field.ERROR) and (error := failing.error or read_logged_error(own)):
-        probable.append(replace(error, field=Field.ERROR))
-    return Setup(tuple(probable)), Setup(tuple(_choose(works, working)))
+    """Return the probable values of the failing and the working environment, for what their certain setups lack."""
+    own_lines = [line for line in lines if line.number not in scan.bystanders]
+    statements = sorted(scan.statements, key=lambda statement: -statement.form)
+    cures = {_identity(statement) for statement in statements if statement.side is Side.WORKS}
+    for loose in read_loosely(own_lines):
+        if _identity(loose) not in cures:
+            statements.append(replace(loose, side=loose.side or _side_by_position(loose, scan)))
+    probably_failing = _fill_gaps([statement for statement in statements if statement.side is Side.FAILS], failing)
+    probably_working = _fill_gaps([statement for statement in statements if statement.side is Side.WORKS], working)
+    if not failing.fact(Field.ERROR):
+        error = failing.error or read_logged_error(own_lines)
+        if error:
+            probably_failing.append(replace(error, field=Field.ERROR))
+    return Setup(tuple(probably_failing)), Setup(tuple(probably_working))
 
 
-def _side(stated: Statement, scan: Scan) -> Side:
-    """What the end of a paragraph announces does not hold for its start."""
-    line, pair = stated.line, (stated.field, stated.value)
-    if scan.sides[line.number] is Side.ASIDE and stated.field in (Field.OS, Field.PYTHON) and "-packages" in line.text:
-        # An attempt at a cure prints paths of the same machine.
-        return Side.FAILS
-    if line.number in scan.announcing and scan.announcing[line.number] is not scan.sides[line.number]:
-        *said, last = sentences(line.text) or [""]
-        if (own := cues.OWN.search(last)) and scan.sides[line.number] is Side.ASIDE:
-            said.append(last[own.end() :])
-        earlier = (mention for sentence in said for mention in find_mentions(sentence))
-        if any(pair in mention.stated for mention in earlier):
-            return scan.announcing[line.number]
-    return scan.sides[line.number]
+def _identity(statement: Statement) -> tuple[Field, str, int]:
+    """Return what is the same when two readers find one value in one line."""
+    return statement.field, statement.value, statement.line.number
 
 
-def _choose(stated: list[Statement], certain: Setup) -> Iterator[Statement]:
-    torch = certain.fact(Field.TORCH) or _first(stated, Field.TORCH)
-    # What a line says of another torch's build says nothing of this one's.
-    others = {
-        one.line.number for one in stated if one.field is Field.TORCH and torch and not agree(one.value, torch.value)
-    }
-    others -= {torch.line.number} if torch else set()
-    stated = [
-        _placed(one, torch, certain) for one in stated if one.line.number not in others or one.field not in OF_THE_BUILD
-    ]
-    yield from filter(None, (_first(stated, field) for field in _FIELDS if not certain.fact(field)))
-    if not certain.fact(Field.GPU) and (first := next((one for one in stated if one.field is Field.GPU), None)):
-        yield from {one.value: one for one in stated if one.field is Field.GPU and one.line == first.line}.values()
+def _side_by_position(statement: Statement, scan: Scan) -> Side:
+    """Return the side of a statement whose own words give none."""
+    line = statement.line
+    side = scan.sides[line.number]
+    if side is Side.ASIDE and statement.field in (Field.OS, Field.PYTHON) and "-packages" in line.text:
+        return Side.FAILS  # An attempt at a cure prints paths of the same machine.
+    # What the end of a paragraph announces does not hold for its start.
+    earlier_side = scan.announcing.get(line.number, side)
+    if earlier_side is not side and _precedes_announcement(statement, side):
+        return earlier_side
+    return side
 
 
-def _first(stated: list[Statement], field: Field) -> Statement | None:
-    """In its most exact wording."""
-    own = [one for one in stated if one.field is field]
-    return max((one for one in own if agree(one.value, own[0].value)), key=lambda one: len(one.value), default=None)
+def _precedes_announcement(statement: Statement, announced: Side) -> bool:
+    """Whether the value stands before its line's last sentence, or after an "I installed" within an aside."""
+    *earlier, last = sentences(statement.line.text) or [""]
+    own = cues.OWN.search(last)
+    if own and announced is Side.ASIDE:
+        earlier.append(last[own.end() :])
+    mentions = (mention for sentence in earlier for mention in find_mentions(sentence))
+    return any((statement.field, statement.value) in mention.stated for mention in mentions)
 
 
-def _placed(stated: Statement, torch: Statement | None, certain: Setup) -> Statement:
-    """A plain CUDA is probably torch's if torch has such a build, and else the system's."""
-    if stated.field is Field.SOME_CUDNN:
-        return replace(stated, field=Field.CUDNN)
-    if stated.field is not Field.SOME_CUDA:
-        return stated
-    own, system = certain.value(Field.CUDA), certain.value(Field.SYSTEM_CUDA)
-    if own:
-        is_torchs = agree(own, stated.value)
-    else:
-        is_torchs = is_official_cuda(torch.value if torch else None, stated.value) and not agree(
-            system or "", stated.value
-        )
+def _fill_gaps(statements: list[Statement], certain: Setup) -> list[Statement]:
+    """Choose a statement for each field that `certain` lacks. `statements` has the likeliest first."""
+    torch = certain.fact(Field.TORCH) or _likeliest(statements, Field.TORCH)
+    if torch:
+        statements = _without_other_builds(statements, torch)
+    statements = [_with_owner(statement, torch, certain) for statement in statements]
+    chosen = []
+    for field in _FIELDS:
+        if not certain.fact(field) and (likeliest := _likeliest(statements, field)):
+            chosen.append(likeliest)
+    if not certain.fact(Field.GPU):
+        gpus = [statement for statement in statements if statement.field is Field.GPU]
+        models_of_first_line = {gpu.value: gpu for gpu in gpus if gpu.line == gpus[0].line}
+        chosen += models_of_first_line.values()
+    return chosen
+
+
+def _without_other_builds(statements: list[Statement], torch: Statement) -> list[Statement]:
+    """Leave out what a line says of another torch's build, which says nothing of this one's."""
+    others = [other for other in statements if other.field is Field.TORCH and not agree(other.value, torch.value)]
+    their_lines = {other.line.number for other in others} - {torch.line.number}
+    return [kept for kept in statements if kept.line.number not in their_lines or kept.field not in OF_THE_BUILD]
+
+
+def _likeliest(statements: list[Statement], field: Field) -> Statement | None:
+    """Return a field's first value, in the most exact wording that any statement gives it."""
+    of_field = [statement for statement in statements if statement.field is field]
+    agreeing = [statement for statement in of_field if agree(statement.value, of_field[0].value)]
+    return max(agreeing, key=lambda statement: len(statement.value), default=None)
+
+
+def _with_owner(statement: Statement, torch: Statement | None, certain: Setup) -> Statement:
+    """Guess whose a plain version is. cuDNN is torch's; CUDA is if torch has such a build, and else the system's."""
+    if statement.field is Field.SOME_CUDNN:
+        return replace(statement, field=Field.CUDNN)
+    if statement.field is not Field.SOME_CUDA:
+        return statement
+    if _is_torchs_cuda(statement.value, torch, certain):
+        return replace(statement, field=Field.CUDA)
     # A package in a list is no toolkit of the system's, and a bare major is too little to go by.
-    if not is_torchs and (stated.form is Form.LISTED or "." not in stated.value):
-        return stated
-    return replace(stated, field=Field.CUDA if is_torchs else Field.SYSTEM_CUDA)
+    if statement.form is Form.LISTED or "." not in statement.value:
+        return statement
+    return replace(statement, field=Field.SYSTEM_CUDA)
+
+
+def _is_torchs_cuda(cuda: str, torch: Statement | None, certain: Setup) -> bool:
+    if torchs := certain.value(Field.CUDA):
+        return agree(torchs, cuda)
+    if agree(certain.value(Field.SYSTEM_CUDA) or "", cuda):
+        return False
+    return is_official_cuda(torch.value if torch else None, cuda)

@@ -15,18 +15,20 @@ from torchbisect.readers.report.settling import Settlement
 from torchbisect.readers.report.statements import Field, Form, Line, Report, Setup, Side, Statement
 from torchbisect.readers.report.tracebacks import read_frames
 
-_MACHINE = (Field.OS, Field.DRIVER, Field.GPU, Field.PYTHON)
 PART_OF_AN_AXIS = re.compile(r"nvidia-.*-cu\d\d|nvidia-(?:cu|nv(?!idia)|nccl).*|cuda-toolkit|pytorch-mutex")
+"""The packages that torch's build chooses, such as `nvidia-cublas-cu12`."""
+_OF_THE_MACHINE = (Field.OS, Field.DRIVER, Field.GPU, Field.PYTHON)
 
 
 def read_report(text: str) -> Report:
+    """Read a bug report: its failing and working environments, its errors, torch's frames and its script."""
     lines, unread = read_lines(text)
     scan = Scan(lines)
-    failing = Settlement(_failing(scan.statements))
-    working = Settlement(one for one in scan.statements if one.side is Side.WORKS)
-    certain = Setup(failing.setup.facts + _same_machine(failing, working.setup, lines))
+    failing = Settlement(_about_the_failure(scan.statements))
+    working = Settlement(statement for statement in scan.statements if statement.side is Side.WORKS)
+    certain = Setup(failing.setup.facts + _facts_of_same_machine(failing, working.setup, lines))
     probable, probably_working = read_probable(lines, scan, certain, working.setup)
-    errors = (one for one in scan.statements if one.field in (Field.ERROR, Field.SOME_ERROR))
+    errors = [statement for statement in scan.statements if statement.field in (Field.ERROR, Field.SOME_ERROR)]
     return Report(
         failing=certain,
         working=working.setup,
@@ -37,18 +39,21 @@ def read_report(text: str) -> Report:
         unread=unread,
         probable=probable,
         probably_working=probably_working,
-        errors=tuple(one for one in errors if one.side is Side.FAILS),
+        errors=tuple(error for error in errors if error.side is Side.FAILS),
         bystanders=frozenset(scan.bystanders),
     )
 
 
 def axes_of(text: str) -> tuple[tuple[str, str], ...]:
-    """The values of a SPEC that a listing gives, or that a report gives for its failing environment."""
+    """Return the values of a SPEC that a listing gives, or that a report gives for its failing environment."""
     setup = read_report(text).failing
-    axes = {axis: value for axis in AXES if axis != "gpu" and (value := setup.value(Field(axis)))}
-    if axes.get("source") == "source":
+    axes = {}
+    for axis in AXES:
+        if axis != "gpu" and (value := setup.value(Field(axis))):
+            axes[axis] = value
+    if axes.get("source") == "source":  # A build from source is none that could be installed.
         del axes["source"]
-    for package in sorted(setup.all(Field.PACKAGE), key=lambda one: one.name):
+    for package in sorted(setup.all(Field.PACKAGE), key=lambda package: package.name):
         if package.name not in AXES and not PART_OF_AN_AXIS.fullmatch(package.name):
             try:
                 axes[package.name] = Version(package.value).public
@@ -58,24 +63,27 @@ def axes_of(text: str) -> tuple[tuple[str, str], ...]:
 
 
 def failing_lines(text: str) -> Iterator[tuple[int, str]]:
-    """The numbered lines that describe the failing environment."""
+    """Yield the numbered lines that describe the failing environment."""
     lines, _ = read_lines(text)
     sides = Scan(lines).sides
     return ((line.number, line.text) for line in lines if sides[line.number] is Side.FAILS)
 
 
-def _failing(statements: Sequence[Statement]) -> list[Statement]:
-    own = [one for one in statements if one.side is Side.FAILS]
-    stated = {(one.field, one.form) for one in own}
-    return own + [one for one in statements if one.side is Side.RIVAL and (one.field, one.form) in stated]
+def _about_the_failure(statements: Sequence[Statement]) -> list[Statement]:
+    """Return the statements about what fails, and those of a rival dump that could contradict them."""
+    failing = [statement for statement in statements if statement.side is Side.FAILS]
+    rivals = [statement for statement in statements if statement.side is Side.RIVAL]
+    stated = {(statement.field, statement.form) for statement in failing}
+    return failing + [rival for rival in rivals if (rival.field, rival.form) in stated]
 
 
-def _same_machine(failing: Settlement, working: Setup, lines: Sequence[Line]) -> tuple[Statement, ...]:
-    """Where reinstalling torch cured it, the dump of what works describes the failing machine too."""
+def _facts_of_same_machine(failing: Settlement, working: Setup, lines: Sequence[Line]) -> tuple[Statement, ...]:
+    """Return what the working dump says of the machine, if a reinstall cured it and nothing else describes it."""
     text = "\n".join(line.text for line in lines)
     if not re.search(r"reinstall|same machine", text, re.IGNORECASE) or cues.OTHER_MACHINE.search(text):
         return ()
-    stated = {one.field for one in failing.setup.facts} | {one.statements[0].field for one in failing.contradictions}
-    if stated.intersection(_MACHINE):
+    settled = {fact.field for fact in failing.setup.facts}
+    disputed = {contradiction.statements[0].field for contradiction in failing.contradictions}
+    if (settled | disputed).intersection(_OF_THE_MACHINE):
         return ()
-    return tuple(one for one in working.facts if one.field in _MACHINE and one.form is Form.LOADED)
+    return tuple(fact for fact in working.facts if fact.field in _OF_THE_MACHINE and fact.form is Form.LOADED)

@@ -13,180 +13,231 @@ from torchbisect.readers.report.printed import read_answers, read_output
 from torchbisect.readers.report.statements import Field, Form, Line, Side, Statement
 from torchbisect.readers.report.tracebacks import is_traceback, read_errors, read_paths
 
-_SPEAKER = re.compile(r"@?([\w.\[\]-]{1,40}) (?:\u00b7 .{0,40}\d|commented\b|opened this issue)")
-_ANSWERS = re.compile(
+INSTALL = re.compile(r"\b(?:pip3?|conda|mamba|uv|poetry) (?:install|create|add) .*")
+"""An installer's command, to the end of its line."""
+
+_POST_HEADER = re.compile(r"@?(?P<author>[\w.\[\]-]{1,40}) (?:\u00b7 .{0,40}\d|commented\b|opened this issue)")
+"""The line above a post in a copied thread: `@name commented`, `name opened this issue`, `name · 3 May 2024`."""
+_OPENING_HEADER = re.compile("opened this issue|\u00b7 (?:description|asked|opened)")
+_ANSWERS_HEADING = re.compile(
     r"(?:#+ )?(?:\d{1,3} |Accepted |Best |Top )?Answers?(?: \d{1,3})?(?: ?\(.{0,40}\))?:?$", re.IGNORECASE
 )
-INSTALL = re.compile(r"\b(?:pip3?|conda|mamba|uv|poetry) (?:install|create|add) .*")
-_NOBODY = "?"
-_TITLE_LINES = 3
-_LONGEST_POST = 200
+"""Where the question ends on a forum's page: `2 Answers`, `## Accepted answer:`."""
 _DUMP_MARK = re.compile(r"Is debug build|CUDA used to build PyTorch")
+"""What follows `PyTorch version` in a dump, which is the output of `collect_env`."""
 _DUMP_BODY = re.compile(r"$|[^:]{1,45}:(?: |$)|[/\[=]|[A-Z]:\\|\w+=|(?:\S+ ?){1,4}$")
+"""A line that can be part of a dump: an empty one, `label: value`, a path, a package, or up to four words."""
 _NEUTRAL = re.compile(
     r"[\W_]*$|Collecting environment|Traceback|(?:#+ )?(?:Name +Version|Package +Version|packages in)"
     r"|(?:#+ ?|[\"'])[\w.-]+ ?==[\w.+ ]+[\"',]*$"  # A pin that is commented out, or stands in a project's list.
 )
+"""A line that states nothing and announces nothing: a rule, or the heading of a dump, a traceback or a list."""
+
+_UNKNOWN_REPORTER = "?"
+"""No author has this name, so every post with a header is then a bystander's."""
+_TITLE_LINES = 3
+_LONGEST_POST = 200
+_DUMP_MARK_LINES = 4
+_BUTTON_WORDS = 3
+_ITEM_WORDS = 3
+_HEADING_WORDS = 5
 
 
 class Scan:
-    """The statements of a report, each with its side."""
+    """Reads a report from top to bottom, and holds its statements, each with its side."""
 
     def __init__(self, lines: Sequence[Line]) -> None:
         self.statements: list[Statement] = []
         self.sides: dict[int, Side] = {}
+        """By line number, the side that the text above gives to a line."""
         self.announcing: dict[int, Side] = {}
         """The lines whose last sentence sets the side of what follows, and the side of their earlier sentences."""
-        self._usual = Side.FAILS
-        """The side of whatever the present post does not place otherwise."""
-        self._block = self._usual
-        self._reporter: str | None = None
-        self._bystander = False
-        self._awaits_opening = False
         self.bystanders: set[int] = set()
         """The numbers of the lines that somebody other than the reporter wrote."""
+        self._post_side = Side.FAILS
+        """The side of whatever the present post does not place otherwise."""
+        self._block_side = Side.FAILS
+        """The side that was last announced."""
+        self._reporter: str | None = None
+        self._in_bystanders_post = False
+        self._awaits_opening_post = False
         self._in_dump = False
         self._seen_dump = False
         self._topic: Statement | None = None
-        for at, line in enumerate(lines):
-            stated = self._read(lines, at) + read_paths(line)
-            self.sides[line.number] = self._block
-            if self._bystander:
+        """The last torch or Python that prose has named."""
+        for index, line in enumerate(lines):
+            statements = self._read_line(lines, index) + read_paths(line)
+            self.sides[line.number] = self._block_side
+            if self._in_bystanders_post:
                 self.bystanders.add(line.number)
-            self.statements += map(self._placed, stated)
-        self.statements += [self._placed(stated) for stated in read_answers(lines)]
-        # What works has no error, so a heading above one cannot have meant it.
-        self.statements += [
-            self._placed(replace(stated, side=Side.FAILS)) for stated in read_errors(lines) if stated.value
-        ]
+            self.statements += map(self._with_side, statements)
+        self.statements += map(self._with_side, read_answers(lines))
+        for error in read_errors(lines):
+            if error.value:
+                # What works has no error, so a heading above one cannot have meant it.
+                self.statements.append(self._with_side(replace(error, side=Side.FAILS)))
 
-    def _placed(self, stated: Statement) -> Statement:
-        if stated.line.number in self.bystanders:
-            return replace(stated, side=Side.ASIDE)
-        return replace(stated, side=stated.side or self.sides[stated.line.number])
+    def _with_side(self, statement: Statement) -> Statement:
+        """Give a statement its line's side, unless it has its own. What a bystander says is always aside."""
+        if statement.line.number in self.bystanders:
+            return replace(statement, side=Side.ASIDE)
+        return replace(statement, side=statement.side or self.sides[statement.line.number])
 
-    def _read(self, lines: Sequence[Line], at: int) -> list[Statement]:
-        line = lines[at]
-        if speaker := _SPEAKER.match(line.text):
-            is_later = self._reporter and not self._awaits_opening
-            self._usual = Side.ASIDE if is_later and _tells_of_a_cure(_post(lines, at)) else Side.FAILS
-            # A page has a header of its own above the opening post's, with only its buttons between them.
-            self._awaits_opening = "opened this issue" in line.text and all(
-                len(one.text.split()) <= 3 for one in _post(lines, at)
-            )
-            self._reporter = self._reporter or (speaker[1] if _opens_the_thread(lines, at) else _NOBODY)
-            self._bystander, self._block, self._in_dump = speaker[1] != self._reporter, self._usual, False
+    def _read_line(self, lines: Sequence[Line], index: int) -> list[Statement]:
+        """Offer a line to each reader in turn, from the strictest form down to prose."""
+        line = lines[index]
+        if header := _POST_HEADER.match(line.text):
+            self._begin_post(header["author"], lines, index)
             return []
-        if self.statements and _ANSWERS.match(line.text):
-            self._bystander = True
-        self._track_dump(lines, at)
-        if (stated := read_output(line)) is not None:
-            return stated
-        if _NEUTRAL.match(line.text) or is_traceback(lines, at):
+        if self.statements and _ANSWERS_HEADING.match(line.text):
+            self._in_bystanders_post = True
+        self._track_dump(lines, index)
+        statements = read_output(line)
+        if statements is not None:
+            return statements
+        if _NEUTRAL.match(line.text) or is_traceback(lines, index):
             return []
-        if (stated := read_entry(_shown_package(lines, at) or line)) is not None:
-            return stated
-        if (stated := read_row(line, Form.LOADED if self._in_dump else Form.LABELLED)) is not None:
-            return stated if self._in_dump else self._row(line, stated)
-        return [] if self._in_dump else self._prose(line)
+        statements = read_entry(_pip_show_line(lines, index) or line)
+        if statements is not None:
+            return statements
+        if self._in_dump:
+            return read_row(line, Form.LOADED) or []
+        statements = read_row(line, Form.LABELLED)
+        if statements is not None:
+            return _with_rest_of_row(line, statements)
+        return self._read_prose(line)
 
-    def _track_dump(self, lines: Sequence[Line], at: int) -> None:
-        text = lines[at].text
-        if text.lower().startswith("pytorch version") and any(
-            _DUMP_MARK.match(line.text) for line in lines[at + 1 : at + 5]
-        ):
+    def _begin_post(self, author: str, lines: Sequence[Line], header: int) -> None:
+        """Decide whose post begins at this header, and whether it still describes what fails."""
+        is_later_post = self._reporter and not self._awaits_opening_post
+        if is_later_post and _tells_of_a_cure(_post_below(lines, header)):
+            self._post_side = Side.ASIDE
+        else:
+            self._post_side = Side.FAILS
+        # A page has a header of its own above the opening post's, with only its buttons between them.
+        self._awaits_opening_post = "opened this issue" in lines[header].text and all(
+            len(line.text.split()) <= _BUTTON_WORDS for line in _post_below(lines, header)
+        )
+        if not self._reporter:
+            self._reporter = author if _opens_the_thread(lines, header) else _UNKNOWN_REPORTER
+        self._in_bystanders_post = author != self._reporter
+        self._block_side = self._post_side
+        self._in_dump = False
+
+    def _track_dump(self, lines: Sequence[Line], index: int) -> None:
+        """Notice where a dump begins and ends. A second dump that nothing announces is a rival of the first."""
+        text = lines[index].text
+        if _begins_dump(lines, index):
             self._in_dump = True
-            if self._block is not Side.WORKS and not self._bystander:
-                self._block = Side.RIVAL if self._seen_dump and self._usual is Side.FAILS else self._usual
+            if self._block_side is not Side.WORKS and not self._in_bystanders_post:
+                is_rival = self._seen_dump and self._post_side is Side.FAILS
+                self._block_side = Side.RIVAL if is_rival else self._post_side
                 self._seen_dump = True
-        elif self._in_dump and (not _DUMP_BODY.match(text) or self._is_heading(text)):
+        elif self._in_dump and (not _DUMP_BODY.match(text) or _is_heading(text)):
             self._in_dump = False
 
-    @staticmethod
-    def _is_heading(text: str) -> bool:
-        if text.startswith("Vulnerability"):
-            return False
-        return text.startswith("#") or bool(cues.WORKS.search(text) or cues.FAILS.search(text.partition(":")[0]))
-
-    def _row(self, line: Line, stated: list[Statement]) -> list[Statement]:
-        """A typed row may go on to other fields, or say that its value is the one that works."""
-        if prose.works(cues.NOT_WORKING.sub("fails", re.split(r"[(,;]", line.text)[0])) or cues.TICKED.search(
-            line.text
-        ):
-            return [replace(one, side=Side.ASIDE) for one in stated]
-        fields = {one.field for one in stated}
-        rest = Line(line.number, line.text.partition(" (")[0], line.raw)
-        return stated + [replace(one, line=line) for one in prose.read_prose(rest, None) if one.field not in fields]
-
-    def _prose(self, line: Line) -> list[Statement]:
+    def _read_prose(self, line: Line) -> list[Statement]:
+        """Read a line of sentences, and let it announce the side of the lines below."""
         # People paste the command that cured it, or that a README gives, as readily as the one that they ran.
         words = replace(line, text=INSTALL.sub("", line.text))
-        stated = [replace(one, line=line) for one in prose.read_prose(words, self._topic)]
-        self._topic = next((one for one in stated[::-1] if one.field in (Field.TORCH, Field.PYTHON)), self._topic)
-        if line.text.endswith("\\") and words != line:
-            self._block = Side.ASIDE
-        elif not line.fenced and not _is_item(words.text):
+        statements = [replace(statement, line=line) for statement in prose.read_prose(words, self._topic)]
+        for statement in statements:
+            if statement.field in (Field.TORCH, Field.PYTHON):
+                self._topic = statement
+        if words != line and line.text.endswith("\\"):  # The command goes on below.
+            self._block_side = Side.ASIDE
+        elif not line.fenced and not _is_list_item(words.text):
             if self._is_me_too(words.text):
-                self._usual = Side.ASIDE
-            self._block, self.announcing[line.number] = self._announced(words.text), self._usual
+                self._post_side = Side.ASIDE
+            self._block_side = self._announced_side(words.text)
+            self.announcing[line.number] = self._post_side
             # The sentences of this line speak for themselves: what it announces begins after them.
-            stated = [replace(one, side=one.side or self._usual) for one in stated]
-        if self._usual is Side.ASIDE:
-            return [one for one in stated if one.side is not Side.FAILS]
-        return stated
+            statements = [replace(statement, side=statement.side or self._post_side) for statement in statements]
+        if self._post_side is Side.ASIDE:
+            return [statement for statement in statements if statement.side is not Side.FAILS]
+        return statements
 
     def _is_me_too(self, text: str) -> bool:
         """Whether a second person begins to speak, in a thread that has no headers to tell."""
         return bool(self.statements and not self._reporter and cues.ME_TOO.search(text))
 
-    def _announced(self, text: str) -> Side:
-        """The side of the listing that may follow a line of prose."""
-        said = prose.sentences(text)
-        if not said:
-            return self._block
-        last = cues.CONTRAST.split(said[-1])[-1]
-        announces = cues.ANNOUNCES.search(last) or (
-            len(last.split()) <= 5 and not last.rstrip().endswith((".", "!", "?"))
-        )
-        if not announces or cues.FAILS.search(cues.WORKS.sub("", last)):
-            return self._usual
-        if prose.works(last):
-            return Side.ASIDE if cues.SUPPOSED.search(last) else Side.WORKS
-        if cues.NOW.search(last) and prose.works(" ".join(said[-2:])):
+    def _announced_side(self, text: str) -> Side:
+        """Return the side of the listing that may follow a line of prose. Its last clause decides."""
+        sentences = prose.sentences(text)
+        if not sentences:
+            return self._block_side
+        clause = cues.CONTRAST.split(sentences[-1])[-1]
+        is_heading = len(clause.split()) <= _HEADING_WORDS and not clause.rstrip().endswith((".", "!", "?"))
+        announces = is_heading or cues.ANNOUNCES.search(clause)
+        if not announces or cues.FAILS.search(cues.WORKS.sub("", clause)):
+            return self._post_side
+        if prose.works(clause):
+            return Side.ASIDE if cues.SUPPOSED.search(clause) else Side.WORKS
+        if cues.NOW.search(clause) and prose.works(" ".join(sentences[-2:])):  # "Solved. My setup now:"
             return Side.WORKS
-        return Side.ASIDE if cues.ELSEWHERE.search(last) else self._usual
+        return Side.ASIDE if cues.ELSEWHERE.search(clause) else self._post_side
 
 
-def _is_item(text: str) -> bool:
+def _begins_dump(lines: Sequence[Line], index: int) -> bool:
+    if not lines[index].text.lower().startswith("pytorch version"):
+        return False
+    return any(_DUMP_MARK.match(line.text) for line in lines[index + 1 : index + 1 + _DUMP_MARK_LINES])
+
+
+def _is_heading(text: str) -> bool:
+    """Whether a line that has the shape of a dump's row is the reporter's own, such as `Works:`."""
+    if text.startswith("Vulnerability"):  # One of lscpu's rows.
+        return False
+    return text.startswith("#") or bool(cues.WORKS.search(text) or cues.FAILS.search(text.partition(":")[0]))
+
+
+def _with_rest_of_row(line: Line, statements: list[Statement]) -> list[Statement]:
+    """Add the other fields that a typed row goes on to, or set it aside if it says that its value works."""
+    first_part = re.split(r"[(,;]", line.text)[0]
+    if prose.works(cues.NOT_WORKING.sub("fails", first_part)) or cues.TICKED.search(line.text):
+        return [replace(statement, side=Side.ASIDE) for statement in statements]
+    fields = {statement.field for statement in statements}
+    without_remark = Line(line.number, line.text.partition(" (")[0], line.raw)
+    further = prose.read_prose(without_remark, None)
+    return statements + [replace(statement, line=line) for statement in further if statement.field not in fields]
+
+
+def _is_list_item(text: str) -> bool:
     """Whether a line goes on with a list, and so announces nothing."""
-    is_short = len(text.split()) <= 3 and re.search(r"\d\.\d", text) and not re.search(":$|^#", text)
-    return (
-        len(text) <= 2 or prose.is_terse(text) or bool(is_short and not (prose.works(text) or cues.FAILS.search(text)))
-    )
+    if len(text) <= 2 or prose.is_terse(text):
+        return True
+    is_name_and_version = len(text.split()) <= _ITEM_WORDS and bool(re.search(r"\d\.\d", text))
+    if not is_name_and_version or text.endswith(":") or text.startswith("#"):
+        return False
+    return not (prose.works(text) or cues.FAILS.search(text))
 
 
 def _opens_the_thread(lines: Sequence[Line], header: int) -> bool:
     """Whether the first header is the reporter's. It is not if the opening post has none, or was left out."""
-    if re.search("opened this issue|\u00b7 (?:description|asked|opened)", lines[header].text):
+    if _OPENING_HEADER.search(lines[header].text):
         return True
     above = [line.text for line in lines[:header] if line.text]
-    is_title = len(above) <= _TITLE_LINES and not any(re.search(r"\d\.\d|Error|[.?!]$", text) for text in above[1:])
-    return is_title and not re.search(r"\b(?:comment|reply)\b", lines[header].text)
+    has_post_above = len(above) > _TITLE_LINES or any(re.search(r"\d\.\d|Error|[.?!]$", text) for text in above[1:])
+    return not has_post_above and not re.search(r"\b(?:comment|reply)\b", lines[header].text)
 
 
-def _post(lines: Sequence[Line], header: int) -> Iterable[Line]:
-    return takewhile(lambda line: not _SPEAKER.match(line.text), lines[header + 1 : header + _LONGEST_POST])
+def _post_below(lines: Sequence[Line], header: int) -> Iterable[Line]:
+    """Return the lines from a post's header to the next one."""
+    return takewhile(lambda line: not _POST_HEADER.match(line.text), lines[header + 1 : header + _LONGEST_POST])
 
 
 def _tells_of_a_cure(post: Iterable[Line]) -> bool:
     """Whether a post may describe the environment as it is after the trouble ended."""
-    said = (sentence for line in post if not line.fenced for sentence in prose.sentences(line.text))
-    return any(prose.works(sentence) or cues.CURED.search(sentence) for sentence in said)
+    sentences = (sentence for line in post if not line.fenced for sentence in prose.sentences(line.text))
+    return any(prose.works(sentence) or cues.CURED.search(sentence) for sentence in sentences)
 
 
-def _shown_package(lines: Sequence[Line], at: int) -> Line | None:
-    """The two lines of `pip show` that name a package and its version, as one line of a freeze."""
-    before, line = lines[at - 1].text, lines[at]
-    if at and before.startswith("Name: ") and line.text.startswith("Version: "):
-        return replace(line, text=f"{before.removeprefix('Name: ')}=={line.text.removeprefix('Version: ')}")
+def _pip_show_line(lines: Sequence[Line], index: int) -> Line | None:
+    """Join the two lines of `pip show` that name a package and its version into one line of a freeze."""
+    if index == 0:
+        return None
+    above = lines[index - 1].text
+    line = lines[index]
+    if above.startswith("Name: ") and line.text.startswith("Version: "):
+        return replace(line, text=f"{above.removeprefix('Name: ')}=={line.text.removeprefix('Version: ')}")
     return None

@@ -10,167 +10,216 @@ from torchbisect.pytorch.builds import is_official_cuda, pypi_build
 from torchbisect.readers.report import values
 from torchbisect.readers.report.statements import INDIRECT, Contradiction, Field, Form, Setup, Statement
 
-_SINGLE = (Field.SOURCE, Field.CUDA, Field.CUDNN, Field.PYTHON, Field.OS, Field.DRIVER, Field.ARCHITECTURES)
 OF_THE_BUILD = (Field.SOURCE, Field.CUDA, Field.CUDNN, Field.SOME_CUDA, Field.SOME_CUDNN, Field.ACCELERATOR)
-_ACCELERATORS = ("jetson", "rocm", "xpu", "mps", "cpu")
-_OF_TORCH = re.compile(r"nvidia-cuda-runtime|torch\W{0,3}[\d.]+ \(?(?:built |compiled )?for cuda", values.FLAGS)
+"""The fields that describe one install of torch, and not the machine."""
 CUDNN_WHEEL = re.compile(r"nvidia-cudnn-cu(\d\d)")
+
+_SINGLE_VALUED = (Field.SOURCE, Field.CUDA, Field.CUDNN, Field.PYTHON, Field.OS, Field.DRIVER, Field.ARCHITECTURES)
+_ACCELERATORS = ("jetson", "rocm", "xpu", "mps", "cpu")
+"""Where a report shows several, the earliest here is believed."""
+_SAYS_TORCHS_CUDA = re.compile(r"nvidia-cuda-runtime|torch\W{0,3}[\d.]+ \(?(?:built |compiled )?for cuda", values.FLAGS)
+"""The runtime's wheel, or "torch 1.7.1 for CUDA 11.0"."""
+_MOST_VALUES = 50
+"""How many values of one field are compared with each other."""
 
 
 class Settlement:
-    """The best form wins. Where two statements of that form disagree, the field stays unknown."""
+    """Decides what to believe of one environment.
+
+    The best form wins. Where two statements of that form disagree, the field stays unknown.
+    """
 
     def __init__(self, statements: Iterable[Statement]) -> None:
-        self._statements = sorted(statements, key=lambda one: (-one.form, one.line.number))
+        self._statements = sorted(statements, key=lambda statement: (-statement.form, statement.line.number))
+        """The best form first, and within a form in the report's order."""
         self._facts: list[Statement] = []
         self.contradictions: list[Contradiction] = []
-        self._settle(Field.TORCH)
+        self._believe_one_of(self._about(Field.TORCH))
         self._drop_other_installs()
-        for field in _SINGLE:
-            self._settle(field)
+        for field in _SINGLE_VALUED:
+            self._believe_one_of(self._about(field))
         # nvcc and nvidia-smi may differ without either being wrong.
-        self._facts += filter(None, [self._choose(_best(self._of(Field.SYSTEM_CUDA)))])
+        self._believe_one_of(_of_best_form(self._about(Field.SYSTEM_CUDA)))
         self._settle_error()
-        self._facts += _distinct(self._of(Field.SYSTEM_CUDNN))
-        self._facts += sorted(self._of(Field.ACCELERATOR), key=lambda one: _ACCELERATORS.index(one.value))[:1]
-        self._facts += {one.name: one for one in self._of(Field.PACKAGE)[::-1]}.values()
+        self._facts += _distinct(self._about(Field.SYSTEM_CUDNN))
+        if accelerators := self._about(Field.ACCELERATOR):
+            self._facts.append(min(accelerators, key=lambda statement: _ACCELERATORS.index(statement.value)))
+        self._settle_packages()
         self._settle_gpus()
         self._place_cuda()
         self._place_cudnn()
 
     @property
     def setup(self) -> Setup:
+        """The statements that are believed."""
         return Setup(tuple(self._facts))
 
-    def _of(self, field: Field) -> list[Statement]:
-        return [one for one in self._statements if one.field is field]
+    def _about(self, field: Field) -> list[Statement]:
+        return [statement for statement in self._statements if statement.field is field]
 
-    def _settle(self, field: Field) -> None:
-        if believed := self._choose(self._of(field)):
+    def _believe_one_of(self, statements: list[Statement]) -> None:
+        if believed := self._choose(statements):
             self._facts.append(believed)
 
-    def _choose(self, stated: list[Statement]) -> Statement | None:
-        if not stated:
-            return None
-        best = _distinct(_best(stated))
+    def _choose(self, statements: list[Statement]) -> Statement | None:
+        """Return the one value of the best form, in its most exact wording. Any disagreement is recorded."""
+        best = _distinct(_of_best_form(statements))
         believed = None
         if len(best) == 1:
-            agreeing = _distinct([one for one in stated if values.agree(one.value, best[0].value)])
+            agreeing = _distinct([other for other in statements if values.agree(other.value, best[0].value)])
             believed = agreeing[0] if len(agreeing) == 1 else best[0]
-        if len(rivals := _distinct(stated)) > 1:
+        rivals = _distinct(statements)
+        if len(rivals) > 1:
             self.contradictions.append(Contradiction(tuple(rivals), believed))
         return believed
 
     def _drop_other_installs(self) -> None:
-        """What a line says about the build of a torch that did not run says nothing about the one that did."""
+        """Forget what is said of the build of a torch that did not run: it says nothing of the one that did."""
         torch = self.setup.value(Field.TORCH)
-        others = [one for one in self._of(Field.TORCH) if not torch or not values.agree(one.value, torch)]
-        lines = {one.line.number for one in others}
-        shadowed = any(one.form is Form.LISTED for one in others)
-        self._statements = [
-            one
-            for one in self._statements
-            if one.field not in OF_THE_BUILD
-            or not (one.line.number in lines or (shadowed and one.form is not Form.LOADED))
-        ]
+        others = [other for other in self._about(Field.TORCH) if not torch or not values.agree(other.value, torch)]
+        their_lines = {other.line.number for other in others}
+        # If a package list shows another torch, then any of its lines may belong to that install.
+        another_is_listed = any(other.form is Form.LISTED for other in others)
+
+        def may_be_of_another(statement: Statement) -> bool:
+            if statement.field not in OF_THE_BUILD:
+                return False
+            return statement.line.number in their_lines or (another_is_listed and statement.form is not Form.LOADED)
+
+        self._statements = [statement for statement in self._statements if not may_be_of_another(statement)]
 
     def _settle_error(self) -> None:
-        """The first of the best form, since later ones follow from it or from attempts. It is certain if it is also
-        the first that the report speaks of."""
-        stated = self._of(Field.ERROR) + self._of(Field.SOME_ERROR)
-        if not stated:
+        """Believe the first error of the best form, since later ones follow from it or from attempts.
+
+        It is certain if it is also the first that the report speaks of.
+        """
+        errors = self._about(Field.ERROR) + self._about(Field.SOME_ERROR)
+        if not errors:
             return
-        error = stated[0]
-        rivals = [
-            one
-            for one in stated
-            if (one.line.number < error.line.number or error.form is Form.PROSE)
-            and "Warning:" not in one.line.text
-            and not (one.name == INDIRECT and error.form is Form.LOADED)
-            and one.value.lower() not in error.line.text.lower()
-            and error.value.lower() not in one.line.text.lower()
-        ]
+        error = errors[0]
+        rivals = [other for other in errors if _casts_doubt(other, error)]
         if rivals:
-            error = replace(error, field=Field.SOME_ERROR)
             self.contradictions.append(Contradiction((replace(error, field=Field.ERROR), rivals[0]), None))
+            error = replace(error, field=Field.SOME_ERROR)
         self._facts.append(error)
 
+    def _settle_packages(self) -> None:
+        """Believe each package's first statement."""
+        by_name = {package.name: package for package in reversed(self._about(Field.PACKAGE))}
+        self._facts += by_name.values()
+
     def _settle_gpus(self) -> None:
-        best = _best(self._of(Field.GPU))
-        if any(one.name for one in best):
-            rows = {int(one.name or 0): one for one in best[::-1]}
-            cards = [rows[index] for index in sorted(rows)]
-            rivals = [one for one in best if one.name and one.value != rows[int(one.name)].value]
+        """Believe a tool's numbered cards, or else the cards of the first line, unless another line disagrees."""
+        gpus = _of_best_form(self._about(Field.GPU))
+        if any(gpu.name for gpu in gpus):
+            by_index = {int(gpu.name or 0): gpu for gpu in reversed(gpus)}
+            cards = [by_index[index] for index in sorted(by_index)]
+            rivals = [gpu for gpu in gpus if gpu.name and gpu.value != by_index[int(gpu.name)].value]
         else:
-            cards = list({one.value: one for one in best if one.line.number == best[0].line.number}.values())
-            rivals = [one for one in best if not any(one.value == card.value for card in cards)]
+            by_model = {gpu.value: gpu for gpu in gpus if gpu.line.number == gpus[0].line.number}
+            cards = list(by_model.values())
+            rivals = [gpu for gpu in gpus if gpu.value not in by_model]
         if rivals:
             self.contradictions.append(Contradiction((cards[0], rivals[0]), None))
         else:
             self._facts += cards
 
     def _place_cuda(self) -> None:
-        """A plain "CUDA 11.2" is as often the system's as torch's, so it takes evidence to be more than SOME_CUDA."""
-        setup = self.setup
-        stated, own = self._of(Field.SOME_CUDA), setup.value(Field.CUDA)
-        if own or self._of(Field.CUDA):
-            self._facts += [one for one in stated if own and not values.agree(one.value, own)][:1]
-        elif claim := self._choose(stated):
-            self._facts.append(replace(claim, field=Field.CUDA) if self._is_torchs(claim, setup) else claim)
+        """Decide whose a plain "CUDA 11.2" is. It is as often the system's as torch's, so that takes evidence."""
+        plain = self._about(Field.SOME_CUDA)
+        if torchs := self.setup.value(Field.CUDA):
+            differing = [cuda for cuda in plain if not values.agree(cuda.value, torchs)]
+            self._facts += differing[:1]
+        elif not self._about(Field.CUDA) and (cuda := self._choose(plain)):
+            self._facts.append(replace(cuda, field=Field.CUDA) if self._is_torchs_cuda(cuda) else cuda)
 
-    def _is_torchs(self, cuda: Statement, setup: Setup) -> bool:
+    def _is_torchs_cuda(self, cuda: Statement) -> bool:
+        setup = self.setup
         torch = setup.value(Field.TORCH)
         if not torch or setup.fact(Field.ACCELERATOR):
             return False
-        if _OF_TORCH.search(cuda.line.text):
+        if _SAYS_TORCHS_CUDA.search(cuda.line.text):
             return is_official_cuda(torch, cuda.value)
-        if any(values.agree(cuda.value, one.value) for one in self._of(Field.SYSTEM_CUDA)):
+        if any(values.agree(cuda.value, systems.value) for systems in self._about(Field.SYSTEM_CUDA)):
             return False
         build = pypi_build(torch)
         return setup.value(Field.SOURCE) == "source" or bool(build and values.agree(cuda.value, build.cuda))
 
     def _place_cudnn(self) -> None:
-        setup = self.setup
-        if self._of(Field.CUDNN):
+        """Where nothing states torch's own cuDNN, take it from its wheel, or decide whose a plain "cuDNN 8" is."""
+        if self._about(Field.CUDNN):
             return
-        if wheel := self._cudnn_wheel(setup):
-            self._facts.append(wheel)
-        elif claim := self._choose(self._of(Field.SOME_CUDNN)):
-            build = pypi_build(setup.value(Field.TORCH) or "")
-            is_shipped = build and setup.value(Field.CUDA) == build.cuda and values.agree(claim.value, build.cudnn)
-            is_own = setup.value(Field.SOURCE) == "source" or (is_shipped and not setup.fact(Field.SYSTEM_CUDNN))
-            self._facts.append(replace(claim, field=Field.CUDNN) if is_own else claim)
-
-    @staticmethod
-    def _cudnn_wheel(setup: Setup) -> Statement | None:
-        torch, cuda = setup.value(Field.TORCH) or "", setup.value(Field.CUDA)
-        build = pypi_build(torch)
-        # Before 2.2 only PyPI's build used the wheel; the others brought their own cuDNN.
-        uses_wheel = within(torch, "2.2..") or (
-            build and build.cudnn_shipping == "wheel" and cuda in (None, build.cuda)
-        )
-        if not uses_wheel or setup.value(Field.SOURCE) not in (None, "pip") or setup.fact(Field.ACCELERATOR):
-            return None
-        wheels = [
-            one
-            for one in setup.all(Field.PACKAGE)
-            if (found := CUDNN_WHEEL.fullmatch(one.name)) and (not cuda or values.agree(found[1], cuda))
-        ]
-        if len(wheels) != 1 or setup.value(Field.OS) == "windows":
-            return None
-        return next((Statement(*pair, wheels[0].line, Form.LISTED) for pair in values.cudnn(wheels[0].value)), None)
+        setup = self.setup
+        if from_wheel := _cudnn_of_wheel(setup):
+            self._facts.append(from_wheel)
+        elif cudnn := self._choose(self._about(Field.SOME_CUDNN)):
+            self._facts.append(replace(cudnn, field=Field.CUDNN) if _is_torchs_cudnn(cudnn, setup) else cudnn)
 
 
-def _best(stated: list[Statement]) -> list[Statement]:
-    """Those of the first one's form. A row and a sentence are both typed from memory, so neither outranks the other."""
-    return [one for one in stated if max(one.form, Form.LABELLED) is max(stated[0].form, Form.LABELLED)]
+def _casts_doubt(other: Statement, error: Statement) -> bool:
+    """Whether another error may be the one that the report is about, rather than `error`."""
+    is_later = other.line.number >= error.line.number
+    if is_later and error.form is not Form.PROSE:
+        return False
+    if "Warning:" in other.line.text or (other.name == INDIRECT and error.form is Form.LOADED):
+        return False
+    is_the_same = other.value.lower() in error.line.text.lower() or error.value.lower() in other.line.text.lower()
+    return not is_the_same
 
 
-def _distinct(stated: list[Statement]) -> list[Statement]:
-    """One statement for each value, the most exact of those that agree."""
+def _is_torchs_cudnn(cudnn: Statement, setup: Setup) -> bool:
+    """Whether torch was built here, or PyPI's build ships this cuDNN and the system shows none."""
+    if setup.value(Field.SOURCE) == "source":
+        return True
+    build = pypi_build(setup.value(Field.TORCH) or "")
+    if not build or setup.fact(Field.SYSTEM_CUDNN):
+        return False
+    return setup.value(Field.CUDA) == build.cuda and values.agree(cudnn.value, build.cudnn)
+
+
+def _cudnn_of_wheel(setup: Setup) -> Statement | None:
+    """Return the version of the listed cuDNN wheel, if there is just one that this torch would load."""
+    if not _loads_cudnn_wheel(setup):
+        return None
+    cuda = setup.value(Field.CUDA)
+    wheels = []
+    for package in setup.all(Field.PACKAGE):
+        name = CUDNN_WHEEL.fullmatch(package.name)
+        if name and (not cuda or values.agree(name[1], cuda)):
+            wheels.append(package)
+    if len(wheels) != 1:
+        return None
+    statements = values.as_statements(values.cudnn(wheels[0].value), wheels[0].line, Form.LISTED)
+    return statements[0] if statements else None
+
+
+def _loads_cudnn_wheel(setup: Setup) -> bool:
+    is_pips = setup.value(Field.SOURCE) in (None, "pip")
+    if not is_pips or setup.fact(Field.ACCELERATOR) or setup.value(Field.OS) == "windows":
+        return False
+    torch = setup.value(Field.TORCH) or ""
+    if within(torch, "2.2.."):
+        return True
+    # Before 2.2 only PyPI's build used the wheel; the others brought their own cuDNN.
+    build = pypi_build(torch)
+    return bool(build and build.cudnn_shipping == "wheel" and setup.value(Field.CUDA) in (None, build.cuda))
+
+
+def _of_best_form(statements: list[Statement]) -> list[Statement]:
+    """Return those of the first one's form. A row and a sentence are both typed from memory, so they rank alike."""
+
+    def rank(statement: Statement) -> Form:
+        return max(statement.form, Form.LABELLED)
+
+    return [statement for statement in statements if rank(statement) is rank(statements[0])]
+
+
+def _distinct(statements: list[Statement]) -> list[Statement]:
+    """Return one statement for each value, the most exact of those that agree, in the report's order."""
+    first_by_value = {statement.value: statement for statement in reversed(statements)}
+    most_exact_first = sorted(first_by_value.values(), key=lambda statement: -len(statement.value))
     kept: list[Statement] = []
-    first = {one.value: one for one in stated[::-1]}
-    for one in sorted(first.values(), key=lambda one: -len(one.value))[:50]:
-        if not any(values.agree(one.value, other.value) for other in kept):
-            kept.append(one)
-    return sorted(kept, key=lambda one: one.line.number)
+    for statement in most_exact_first[:_MOST_VALUES]:
+        if not any(values.agree(statement.value, other.value) for other in kept):
+            kept.append(statement)
+    return sorted(kept, key=lambda statement: statement.line.number)

@@ -9,6 +9,8 @@ INDIRECT = "indirect"
 
 
 class Field(StrEnum):
+    """What a statement is about."""
+
     TORCH = "torch"
     SOURCE = "source"
     CUDA = "cuda"
@@ -16,8 +18,9 @@ class Field(StrEnum):
     SYSTEM_CUDA = "system_cuda"
     SYSTEM_CUDNN = "system_cudnn"
     SOME_CUDA = "some_cuda"
+    """A CUDA version that may be torch's own or the system's."""
     SOME_CUDNN = "some_cudnn"
-    """Like SOME_CUDA: a version that may be torch's own or the system's."""
+    """A cuDNN version that may be torch's own or the system's."""
     PYTHON = "python"
     OS = "os"
     DRIVER = "driver"
@@ -35,12 +38,18 @@ class Form(IntEnum):
     """How a value was stated. A higher form is better evidence of what ran."""
 
     PROSE = auto()
+    """In a sentence."""
     LABELLED = auto()
+    """In a row that a person may have typed."""
     LISTED = auto()
+    """In a list of packages or a path: it is installed, but may not be what ran."""
     LOADED = auto()
+    """Printed by the running program, as `collect_env` does."""
 
 
 class Side(Enum):
+    """Which environment a statement describes."""
+
     FAILS = auto()
     WORKS = auto()
     ASIDE = auto()
@@ -50,15 +59,20 @@ class Side(Enum):
 
 
 class Line(Struct, frozen=True):
+    """One line of a report."""
+
     number: int
     text: str
     """Without indentation, e-mail quoting or Markdown."""
     raw: str
     """Without e-mail quoting only."""
     fenced: bool = False
+    """Whether it stands in a block of code."""
 
 
 class Statement(Struct, frozen=True):
+    """One value that a line of a report gives for one field."""
+
     field: Field
     value: str
     line: Line
@@ -90,13 +104,18 @@ class Setup(Struct, frozen=True):
     facts: tuple[Statement, ...] = ()
 
     def all(self, field: Field) -> tuple[Statement, ...]:
+        """Return every fact about a field that can have several, such as the GPUs."""
         return tuple(fact for fact in self.facts if fact.field is field)
 
     def fact(self, field: Field) -> Statement | None:
-        return next(iter(self.all(field)), None)
+        """Return the first fact about a field, or None if it is unknown."""
+        facts = self.all(field)
+        return facts[0] if facts else None
 
     def value(self, field: Field) -> str | None:
-        return next((fact.value for fact in self.all(field)), None)
+        """Return a field's value, or None if it is unknown."""
+        fact = self.fact(field)
+        return fact.value if fact else None
 
     @property
     def error(self) -> Statement | None:
@@ -105,12 +124,17 @@ class Setup(Struct, frozen=True):
 
 
 class Contradiction(Struct, frozen=True):
+    """Statements about one environment that cannot all be true."""
+
     statements: tuple[Statement, ...]
     """One for each value, all of one field."""
     believed: Statement | None
+    """None if no form outranks the others."""
 
 
 class Report(Struct, frozen=True):
+    """All that was read from a bug report."""
+
     failing: Setup
     working: Setup
     contradictions: tuple[Contradiction, ...]

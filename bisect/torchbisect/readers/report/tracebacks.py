@@ -2,29 +2,37 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from torchbisect.readers.report import values
 from torchbisect.readers.report.statements import INDIRECT, Field, Form, Frame, Line, Statement
 
 _FRAME = re.compile(r'File "(?P<path>[^"]{1,400})", line (?P<line>\d{1,6})(?:,? in ?(?P<function>[\w<>]*))?')
+"""Python's `File "a.py", line 3, in f`."""
 _NOTEBOOK_FRAME = re.compile(r"(?:File )?(?P<path>\S{1,400}\.py)(?::\d{1,6},)? in (?:\w+\.)*(?P<function>[\w<>]+)")
+"""IPython's `File a.py:3, in Class.f` or `a.py in f`."""
 _ARROW = re.compile(r"-*> *(?P<line>\d{1,6}) (?P<source>.*)")
+"""How IPython marks the line that was running: `---> 3 x = f()`."""
 _WARNING = re.compile(r"(?P<path>\S{1,400}\.py):(?P<line>\d{1,6}): \w{0,40}Warning:")
 _TORCH_FILE = re.compile(r"(?P<install>.*-packages)/(?P<file>torch/[\w/]+\.py)$")
 _EXCEPTION = re.compile(
     r"(?<![\w.])(?:(?:[a-z_][\w.]{0,60}\.)?[A-Z]\w{0,40}(?:Error|Exception)|torch\.[\w.]{1,30}\.exc\.[A-Z]\w{1,40})"
     r" ?: *(?P<message>\S.*)"
 )
-_LOADER = re.compile(
+"""`RuntimeError: …`, `pkg.SomeException: …` or dynamo's `torch._dynamo.exc.Unsupported: …`."""
+_LOADER_ERROR = re.compile(
     r"(?:\S{1,200}: )?(?P<message>(?:Could not (?:load library|locate) \S+\.(?:so|dll)|Unable to load any of \{"
     r"|symbol lookup error: |error while loading shared libraries: ).*)"
 )
-_SYMBOL = re.compile(r"(?:symbol lookup error: )?\S+: (undefined symbol: \w+)")
-_SOURCE = re.compile(r"  (?:[\w.]+\(|[\w.\[\], ]{1,80} [-+*]?= |(?:return|if|with|for|from|import) )")
-_WARNS = re.compile(r"  [\w.]*warn\w*\(")
+"""What cuDNN or the dynamic loader prints before the process ends without an exception."""
+_MISSING_SYMBOL = re.compile(r"(?:symbol lookup error: )?\S+: (undefined symbol: \w+)")
+_SOURCE_LINE = re.compile(r"  (?:[\w.]+\(|[\w.\[\], ]{1,80} [-+*]?= |(?:return|if|with|for|from|import) )")
+"""An indented call, assignment or statement, as Python prints it under a warning."""
+_WARN_CALL = re.compile(r"  [\w.]*warn\w*\(")
 _STATUS = re.compile(
     r"(?<![A-Z_])(?:CU[A-Z]{2,8}_STATUS_(?!SUCCESS)|CUFFT_)[A-Z_]{0,50}[A-Z](?![A-Z_]|\.\.\.)|miopenStatus\w+"
 )
+"""A GPU library's code for a failure, if it is not cut short: `CUDNN_STATUS_NOT_SUPPORTED`."""
 _CRASH = re.compile(r"Segmentation fault|Illegal instruction|Bus error|Floating point exception", re.IGNORECASE)
 _NO_FAILURE = re.compile(r"Caught \w+ in |ChildFailedError|ProcessRaisedException|CalledProcessError|^except |^raise ")
 """A launcher's word that something else failed, or source code."""
@@ -33,163 +41,239 @@ _INTRODUCES = re.compile(r"because of the following error|following operation fa
 _END_OF_MESSAGE = re.compile(
     r"(?<=[a-z]{3})(?=[\u4e00-\u9fff])|\.(?: |$)|\u3002|(?: \([^()]{0,60})? at (?:\.{0,2}/|[A-Za-z]:\\)"
 )
-_BARE_IMPORT = re.compile(r"ImportError: cannot import name '?\w{1,80}'?$")
+"""Where English runs on into Chinese, a full stop, or the ` at ../file.cpp` that torch appends."""
+_BARE_IMPORT_ERROR = re.compile(r"ImportError: cannot import name '?\w{1,80}'?$")
 _FROM_IMPORT = re.compile(r"from (\w[\w.]{0,200}) import ")
 _CHAINED = ("During handling of", "The above exception was")
-_CONTEXT = 12
+
+_NEARBY_LINES = 12
+"""How far apart the parts of a frame, or a frame and its exception, may be."""
+_CHAIN_LINES = 3
+_TITLE_LINES = 4
+_LONGEST_MESSAGE = 200
+
+
+class _Location(NamedTuple):
+    """A place in some source file that a frame or a warning names."""
+
+    path: str
+    line: str
+    function: str
+    source: str
 
 
 def read_frames(lines: Sequence[Line]) -> Iterator[Frame]:
-    """The frames that lie in an installed torch."""
+    """Yield the frames that lie in an installed torch."""
     traceback = 0
-    for at, line in enumerate(lines):
-        traceback += bool(line.text.startswith("Traceback") or _EXCEPTION.match(line.text) or _WARNING.match(line.text))
-        if found := _FRAME.search(line.text):
-            number, source = found["line"], _source(lines, at)
-        elif (found := _NOTEBOOK_FRAME.match(line.text)) and (arrow := _arrow(lines[at + 1 : at + _CONTEXT])):
-            number, source = arrow["line"], arrow["source"].strip()
-        elif (found := _WARNING.match(line.text)) and (source := _warned_source(lines[at + 1 : at + _CONTEXT])):
-            number = found["line"]
-        else:
-            continue
-        # Markdown takes the underscores of `__init__.py` for emphasis.
-        path = (
-            re.sub(r"[\\/]+", "/", found["path"])
-            .replace("/init.py", "/__init__.py")
-            .replace("/nn/__init__", "/nn/init")
-        )
-        if own := _TORCH_FILE.match(path):
-            function = found.groupdict().get("function") or ""
-            yield Frame(own["file"], int(number), function, source, own["install"], traceback, line)
+    for index, line in enumerate(lines):
+        if line.text.startswith("Traceback") or _EXCEPTION.match(line.text) or _WARNING.match(line.text):
+            traceback += 1
+        location = _location_at(lines, index)
+        if location and (path := _TORCH_FILE.match(_repaired_path(location.path))):
+            number = int(location.line)
+            yield Frame(path["file"], number, location.function, location.source, path["install"], traceback, line)
 
 
-def _arrow(lines: Sequence[Line]) -> re.Match[str] | None:
-    for line in lines:
+def _location_at(lines: Sequence[Line], index: int) -> _Location | None:
+    """Read the frame of Python or IPython, or the warning, that begins at this line."""
+    text = lines[index].text
+    if frame := _FRAME.search(text):
+        return _Location(frame["path"], frame["line"], frame["function"] or "", _source_below(lines, index))
+    following = lines[index + 1 : index + _NEARBY_LINES]
+    frame = _NOTEBOOK_FRAME.match(text)
+    if frame and (arrow := _find_arrow(following)):
+        return _Location(frame["path"], arrow["line"], frame["function"], arrow["source"].strip())
+    warning = _WARNING.match(text)
+    if warning and (source := _warned_source(following)):
+        return _Location(warning["path"], warning["line"], "", source)
+    return None
+
+
+def _repaired_path(path: str) -> str:
+    """Return a path with forward slashes, and with the underscores of `__init__.py` that Markdown took for emphasis."""
+    path = re.sub(r"[\\/]+", "/", path).replace("/init.py", "/__init__.py")
+    return path.replace("/nn/__init__", "/nn/init")  # torch/nn/init.py is a real file.
+
+
+def _find_arrow(following: Sequence[Line]) -> re.Match[str] | None:
+    """Find the marked line of an IPython frame, before the next frame begins."""
+    for line in following:
         if _NOTEBOOK_FRAME.match(line.text):
             break
-        if found := _ARROW.match(line.raw.strip()):
-            return found
+        if arrow := _ARROW.match(line.raw.strip()):
+            return arrow
     return None
 
 
 def _warned_source(following: Sequence[Line]) -> str:
-    """Python prints the source after the warning's text, which may take several indented lines itself."""
-    for at, line in enumerate(following):
+    """Find the source that Python prints after a warning's text.
+
+    That text may take several indented lines itself, so past the first only a call to `warn` counts.
+    """
+    for distance, line in enumerate(following):
         if _WARNING.match(line.text) or _FRAME.search(line.text):
             break
-        if (_WARNS if at else _SOURCE).match(line.raw):
+        pattern = _SOURCE_LINE if distance == 0 else _WARN_CALL
+        if pattern.match(line.raw):
             return line.raw.strip()
     return ""
 
 
-def _source(lines: Sequence[Line], at: int) -> str:
-    following = lines[at + 1] if at + 1 < len(lines) else None
-    if not following or following.number != lines[at].number + 1:
+def _source_below(lines: Sequence[Line], index: int) -> str:
+    """Return the source under a frame, or nothing if Python printed none or the line was passed over."""
+    if index + 1 == len(lines):
         return ""
-    return "" if _FRAME.search(following.text) or _EXCEPTION.match(following.text) else following.raw.strip()
+    below = lines[index + 1]
+    if below.number != lines[index].number + 1 or _FRAME.search(below.text) or _EXCEPTION.match(below.text):
+        return ""
+    return below.raw.strip()
 
 
-def is_traceback(lines: Sequence[Line], at: int) -> bool:
+def _match_location(text: str) -> re.Match[str] | None:
+    return _FRAME.search(text) or _NOTEBOOK_FRAME.match(text) or _WARNING.match(text)
+
+
+def is_traceback(lines: Sequence[Line], index: int) -> bool:
     """Whether a line is a frame, its source, an exception or a warning, whose versions describe no environment."""
-    text = lines[at].text
-    if _FRAME.search(text) or _NOTEBOOK_FRAME.match(text) or _WARNING.match(text) or _EXCEPTION.match(text):
+    text = lines[index].text
+    if _match_location(text) or _EXCEPTION.match(text):
         return True
-    return at > 0 and bool(_FRAME.search(lines[at - 1].text))
+    return index > 0 and bool(_FRAME.search(lines[index - 1].text))
 
 
 def without_exception(text: str) -> str:
-    """A sentence without the words of an exception that it quotes."""
-    return _EXCEPTION.sub(lambda found: "error" + "".join(found[0].partition(". ")[1:]), text)
+    """Return a text with the word "error" in place of an exception that it quotes. Later sentences stay."""
+
+    def replacement(exception: re.Match[str]) -> str:
+        _, full_stop, later_sentences = exception[0].partition(". ")
+        return f"error{full_stop}{later_sentences}"
+
+    return _EXCEPTION.sub(replacement, text)
 
 
 def read_paths(line: Line) -> list[Statement]:
+    """Return what a line's paths and an exception's wording give away: the Python, the system, conda or MPS."""
     stated: values.Values = []
-    found = _FRAME.search(line.text) or _NOTEBOOK_FRAME.match(line.text) or _WARNING.match(line.text)
-    if found and "-packages" in (path := found["path"]):
-        if version := re.search(r"/lib(?:64)?/python(\d\.\d+)/", path):
-            stated += values.python(version[1])
-        if version := re.search(r"[\\/]Python(3)(\d{1,2})[\\/]", path):
-            stated += values.python(f"{version[1]}.{version[2]}")
-        if re.match(r"[A-Za-z]:[\\/]", path):
-            stated.append((Field.OS, "windows"))
+    location = _match_location(line.text)
+    if location and "-packages" in location["path"]:
+        stated += _read_install_path(location["path"])
     if "[WinError " in line.text and _EXCEPTION.match(line.text):
         stated.append((Field.OS, "windows"))
     if re.search(r"conda-bld/pytorch(?:-nightly)?_\d", line.text):
         stated.append((Field.SOURCE, "conda"))
     if re.search(r"MPS (?:device|backend)|/mps/", line.text) and _EXCEPTION.search(line.text):
         stated.append((Field.ACCELERATOR, "mps"))
-    return [Statement(*pair, line, Form.LISTED) for pair in stated]
+    return values.as_statements(stated, line, Form.LISTED)
+
+
+def _read_install_path(path: str) -> values.Values:
+    stated: values.Values = []
+    if unix := re.search(r"/lib(?:64)?/python(\d\.\d+)/", path):
+        stated += values.python(unix[1])
+    if windows := re.search(r"[\\/]Python(3\d{1,2})[\\/]", path):
+        stated += values.python_tag(windows[1])
+    if re.match(r"[A-Za-z]:[\\/]", path):
+        stated.append((Field.OS, "windows"))
+    return stated
 
 
 def read_errors(lines: Sequence[Line]) -> Iterator[Statement]:
-    """Every error, as its status code if it has one. The end of a traceback is the best evidence."""
-    framed_at, title = -_CONTEXT, _title(lines)
-    for at, line in enumerate(lines):
+    """Yield every error, as its status code if it has one. The end of a traceback is the best evidence."""
+    title = _title_index(lines)
+    last_frame = -_NEARBY_LINES
+    for index, line in enumerate(lines):
         if _FRAME.search(line.text) or _ARROW.match(line.raw.strip()):
-            framed_at = at
-        status = _STATUS.search(line.text)
-        exception = _EXCEPTION.search(line.text)
-        if exception and (wrapper := _NO_FAILURE.search(line.text)):
-            # A title may go on from a worker's wrapper to the error itself.
-            exception = _EXCEPTION.search(line.text, wrapper.end()) if wrapper[0].startswith("Caught") else None
-        if exception and not exception.start():
-            if status or not is_chained(lines, at):
-                form = Form.LOADED if at - framed_at < _CONTEXT else Form.LISTED
-                if status:
-                    yield Statement(Field.ERROR, status[0], line, form)
-                elif at == title:
-                    # People add their own words to the error in a title.
-                    yield Statement(Field.SOME_ERROR, first_sentence(exception["message"]), line, form, INDIRECT)
-                elif not _INTRODUCES.search(line.text):
-                    yield Statement(Field.ERROR, first_sentence(exception["message"]), line, form)
-                else:
-                    yield Statement(Field.SOME_ERROR, first_sentence(exception["message"]), line, Form.PROSE, INDIRECT)
-        elif loader := _LOADER.match(line.text):
-            field, name = (Field.SOME_ERROR, INDIRECT) if at == title else (Field.ERROR, "")
-            yield Statement(field, first_sentence(loader["message"]), line, Form.LISTED, name)
-        elif status:
-            yield Statement(Field.ERROR, status[0], line, Form.PROSE)
-        elif exception:
-            # Only quotation marks tell where an error ends and the reporter's sentence goes on.
-            quoted = _quoted(exception, line)
-            message = first_sentence(quoted or exception["message"])
-            field, name = (Field.ERROR, "") if quoted else (Field.SOME_ERROR, INDIRECT * (at == title))
-            yield Statement(field, message, line, Form.PROSE, name)
-        elif crash := _CRASH.search(line.text):
-            is_printed = line.text.rstrip(": 0123456789") == crash[0] or "(core dumped)" in line.text
-            yield Statement(Field.ERROR if is_printed else Field.SOME_ERROR, crash[0].capitalize(), line, Form.PROSE)
+            last_frame = index
+        exception = _find_exception(line.text)
+        if exception is None or exception.start() > 0:
+            if error := _error_among_words(line, exception, is_title=index == title):
+                yield error
+        elif _STATUS.search(line.text) or not is_chained(lines, index):
+            form = Form.LOADED if index - last_frame < _NEARBY_LINES else Form.LISTED
+            yield _printed_error(line, exception, form, is_title=index == title)
 
 
-def is_chained(lines: Sequence[Line], at: int) -> bool:
+def _find_exception(text: str) -> re.Match[str] | None:
+    """Find an exception that is a failure itself, rather than a launcher's wrapper or source code."""
+    exception = _EXCEPTION.search(text)
+    wrapper = _NO_FAILURE.search(text) if exception else None
+    if not wrapper:
+        return exception
+    # A title may go on from a worker's wrapper to the error itself.
+    return _EXCEPTION.search(text, wrapper.end()) if wrapper[0].startswith("Caught") else None
+
+
+def _printed_error(line: Line, exception: re.Match[str], form: Form, *, is_title: bool) -> Statement:
+    """Read a line that begins with an exception, as Python prints one."""
+    if status := _STATUS.search(line.text):
+        return Statement(Field.ERROR, status[0], line, form)
+    message = first_sentence(exception["message"])
+    if is_title:  # People add their own words to the error in a title.
+        return Statement(Field.SOME_ERROR, message, line, form, INDIRECT)
+    if _INTRODUCES.search(line.text):
+        return Statement(Field.SOME_ERROR, message, line, Form.PROSE, INDIRECT)
+    return Statement(Field.ERROR, message, line, form)
+
+
+def _error_among_words(line: Line, exception: re.Match[str] | None, *, is_title: bool) -> Statement | None:
+    """Read any other error: a loader's message, a status code, an exception inside a sentence, or a crash."""
+    if loader := _LOADER_ERROR.match(line.text):
+        message = first_sentence(loader["message"])
+        if is_title:
+            return Statement(Field.SOME_ERROR, message, line, Form.LISTED, INDIRECT)
+        return Statement(Field.ERROR, message, line, Form.LISTED)
+    if status := _STATUS.search(line.text):
+        return Statement(Field.ERROR, status[0], line, Form.PROSE)
+    if exception:
+        # Only quotation marks tell where an error ends and the reporter's sentence goes on.
+        if quoted := _quoted_message(exception, line):
+            return Statement(Field.ERROR, first_sentence(quoted), line, Form.PROSE)
+        mark = INDIRECT if is_title else ""
+        return Statement(Field.SOME_ERROR, first_sentence(exception["message"]), line, Form.PROSE, mark)
+    if crash := _CRASH.search(line.text):
+        is_printed = line.text.rstrip(": 0123456789") == crash[0] or "(core dumped)" in line.text
+        return Statement(Field.ERROR if is_printed else Field.SOME_ERROR, crash[0].capitalize(), line, Form.PROSE)
+    return None
+
+
+def is_chained(lines: Sequence[Line], index: int) -> bool:
     """Whether a line is an exception that another was raised from."""
-    following = lines[at + 1 : at + 4]
-    return any(later.text.startswith(_CHAINED) for later in following) and bool(_EXCEPTION.match(lines[at].text))
+    following = lines[index + 1 : index + 1 + _CHAIN_LINES]
+    return any(line.text.startswith(_CHAINED) for line in following) and bool(_EXCEPTION.match(lines[index].text))
 
 
 def with_module(lines: Sequence[Line], line: Line) -> str:
-    """The text of a line. Before 3.7, Python leaves out the module that a name could not be imported from."""
-    if _BARE_IMPORT.search(line.text):
-        above = (one for one in reversed(lines) if one.number < line.number and one.text)
-        if source := _FROM_IMPORT.match(next(above, line).text):
-            return f"{line.text} from {source[1]}"
+    """Return a line's text, with the module that a name could not be imported from. Before 3.7, Python omits it."""
+    if _BARE_IMPORT_ERROR.search(line.text):
+        above = [earlier.text for earlier in lines if earlier.number < line.number and earlier.text]
+        if statement := _FROM_IMPORT.match(above[-1] if above else line.text):
+            return f"{line.text} from {statement[1]}"
     return line.text
 
 
-def _title(lines: Sequence[Line]) -> int | None:
-    """A top heading near the start, or a first line that stands alone."""
-    first = [at for at, line in enumerate(lines[:_CONTEXT]) if line.text and "<summary" not in line.raw][:4]
-    headings = [at for at in first if lines[at].text.startswith("# ")]
-    alone = [at for at in first[:1] if len(first) > 1 and not lines[at + 1].text and not lines[at].fenced]
-    return next(iter(headings + alone), None)
+def _title_index(lines: Sequence[Line]) -> int | None:
+    """Find the report's title: a top heading near the start, or else a first line that stands alone."""
+    start = enumerate(lines[:_NEARBY_LINES])
+    filled = [index for index, line in start if line.text and "<summary" not in line.raw][:_TITLE_LINES]
+    for index in filled:
+        if lines[index].text.startswith("# "):
+            return index
+    if len(filled) > 1 and not lines[filled[0] + 1].text and not lines[filled[0]].fenced:
+        return filled[0]
+    return None
 
 
-def _quoted(exception: re.Match[str], line: Line) -> str:
-    found = re.search(rf"([`\"]) ?{re.escape(exception[0].partition(':')[0])}:(.*)", line.raw)
-    return found[2].partition(found[1])[0] if found and found[2].count(found[1]) == 1 else ""
+def _quoted_message(exception: re.Match[str], line: Line) -> str:
+    """Return the exception's message if it stands in one pair of quotation marks or backticks, else nothing."""
+    name = exception[0].partition(":")[0]
+    quoted = re.search(rf"(?P<mark>[`\"]) ?{re.escape(name)}:(?P<rest>.*)", line.raw)
+    if not quoted or quoted["rest"].count(quoted["mark"]) != 1:
+        return ""
+    return quoted["rest"].partition(quoted["mark"])[0]
 
 
 def first_sentence(message: str) -> str:
-    """For a missing symbol, without the path of the library, which would crowd the symbol out."""
-    if symbol := _SYMBOL.match(message):
+    """Cut a message to its first sentence. A missing symbol loses its library's path, which would crowd it out."""
+    if symbol := _MISSING_SYMBOL.match(message):
         return symbol[1]
-    return _END_OF_MESSAGE.split(message.strip())[0][:200].strip(" ,;:")
+    return _END_OF_MESSAGE.split(message.strip())[0][:_LONGEST_MESSAGE].strip(" ,;:")
