@@ -15,7 +15,7 @@ from torchbisect.pytorch.causes.table import known_causes
 from torchbisect.readers.report.reading import read_report
 from torchbisect.triage.case import Case
 from torchbisect.triage.diagnosis import diagnose
-from torchbisect.triage.findings import Kind
+from torchbisect.triage.findings import FindingKind
 from torchbisect.triage.fingerprint import Fingerprint
 from torchbisect.triage.missing import find_missing
 from torchbisect.triage.reproduction import Reproduction, nearest_reproduction
@@ -61,7 +61,7 @@ def ids(text, kind):
     ],
 )
 def test_the_checks_find_what_is_wrong_and_nothing_else(text, problems):
-    assert sorted(ids(text, Kind.PROBLEM)) == sorted(problems)
+    assert sorted(ids(text, FindingKind.PROBLEM)) == sorted(problems)
 
 
 @pytest.mark.parametrize(
@@ -80,18 +80,20 @@ def test_the_checks_find_what_is_wrong_and_nothing_else(text, problems):
     ],
 )
 def test_the_cause_with_the_most_evidence_comes_first(text, cause):
-    assert ids(text, Kind.CAUSE)[0] == cause
+    assert ids(text, FindingKind.CAUSE)[0] == cause
 
 
 def test_a_narrow_cause_is_not_offered_without_evidence_or_against_it():
-    assert "pascal-pip-wheel" not in ids(FAILED, Kind.CAUSE) + ids(FAILED + "torch: 1.9.0+cu111", Kind.CAUSE)
-    assert ids("ValueError: my own mistake\ntorch: 2.5.1", Kind.CAUSE) == []
+    assert "pascal-pip-wheel" not in ids(FAILED, FindingKind.CAUSE) + ids(
+        FAILED + "torch: 1.9.0+cu111", FindingKind.CAUSE
+    )
+    assert ids("ValueError: my own mistake\ntorch: 2.5.1", FindingKind.CAUSE) == []
 
 
 def test_a_strong_cause_is_not_padded_with_guesses_and_a_guess_is_called_one():
-    assert ids("two_envs_pip_vs_conda", Kind.CAUSE) == ["pascal-pip-wheel"]
+    assert ids("two_envs_pip_vs_conda", FindingKind.CAUSE) == ["pascal-pip-wheel"]
     assert "rests on the error alone" not in diagnosis_of("two_envs_pip_vs_conda").reply
-    assert len(ids(FAILED, Kind.CAUSE)) == 3
+    assert len(ids(FAILED, FindingKind.CAUSE)) == 3
     assert "rests on the error alone" in diagnosis_of(FAILED).reply
     assert diagnosis_of(FAILED).reply.count("EXECUTION_FAILED") == 1
 
@@ -221,7 +223,7 @@ def test_a_credential_in_a_report_is_not_repeated(posted):
 
 @pytest.mark.parametrize("name", [name for name, label in LABELS.items() if "cause_ids" in label])
 def test_a_labelled_report_gets_its_cause_first(name):
-    assert ids(name, Kind.CAUSE)[0] in LABELS[name]["cause_ids"]
+    assert ids(name, FindingKind.CAUSE)[0] in LABELS[name]["cause_ids"]
 
 
 def test_a_certain_cause_leads_with_its_fix_and_asks_and_suggests_nothing_more():
@@ -244,14 +246,14 @@ def test_a_certain_cause_leads_with_its_fix_and_asks_and_suggests_nothing_more()
     ids=["versions-against", "broad", "warning-beside-error", "warning-beside-hang", "probable-values", "other-person"],
 )
 def test_a_cause_comes_first_without_being_certain(text, cause):
-    first = next(finding for finding in diagnosis_of(text).findings if finding.kind is Kind.CAUSE)
+    first = next(finding for finding in diagnosis_of(text).findings if finding.kind is FindingKind.CAUSE)
     assert (first.id, first.certain) == (cause, False)
-    assert ids(text, Kind.PROBLEM) == []
+    assert ids(text, FindingKind.PROBLEM) == []
 
 
 def test_the_error_outranks_a_harmless_warning_and_a_chained_error_counts_as_the_error():
     warning = "UserWarning: Plan failed with a cudnnException\n\n"
-    assert ids(warning + "RuntimeError: Found no NVIDIA driver on your system.", Kind.CAUSE)[0] == "no-driver"
+    assert ids(warning + "RuntimeError: Found no NVIDIA driver on your system.", FindingKind.CAUSE)[0] == "no-driver"
     chain = "RuntimeError: operator torchvision::nms does not exist\n\nThe above exception was the cause\n\n"
     (cause,) = diagnosis_of("I get:\n" + chain + "ImportError: Could not import module 'Model'").findings
     assert (cause.id, cause.certain) == ("companion-for-other-torch", True)

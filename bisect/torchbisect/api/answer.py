@@ -16,7 +16,7 @@ _EXIT_CODES = {"found": 0, "never-fails": 1, "always-fails": 1, "inconclusive": 
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """`str(answer)` is what the command prints."""
+    """The result of a search. `str(answer)` is what the command prints."""
 
     json: dict[str, Any]
     """What `--json` prints."""
@@ -24,6 +24,7 @@ class Answer:
     """A row for each combination that was tried."""
     exit_code: int
     report: Path | None
+    """The report that was written, if one was."""
     _render: Callable[[], str] = field(repr=False)
     trials: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
     """A row for each observation, with its verdict."""
@@ -33,5 +34,7 @@ class Answer:
 
 
 def answer_of(statement: Statement, report: Path | None = None) -> Answer:
-    exit_code, render = _EXIT_CODES[statement.json["status"]], functools.partial(render_terminal, statement, report)
+    """Wrap a statement as the public functions return it."""
+    exit_code = _EXIT_CODES[statement.json["status"]]
+    render = functools.partial(render_terminal, statement, report)
     return Answer(statement.json, statement.table, exit_code, report, render, statement.trials)

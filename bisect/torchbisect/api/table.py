@@ -8,7 +8,7 @@ from torchbisect.reports.tables.table import Table
 
 
 def table(*results: str | os.PathLike[str], rows: Sequence[str] = (), columns: Sequence[str] = ()) -> Table:
-    """The compatibility table of one log, or of several machines' logs merged.
+    """Return the compatibility table of one log, or of several machines' logs merged.
 
     `rows` and `columns` name axes, of which `scenario` is one. Any others that tell cells apart are added.
     """

@@ -9,5 +9,5 @@ _Shape = TypeVar("_Shape")
 
 
 def load(module: str, shape: type[_Shape]) -> _Shape:
-    """The TOML file that is named like this module's file, checked against `shape`."""
+    """Read the TOML file that is named like a module's `__file__`, and check it against `shape`."""
     return msgspec.toml.decode(Path(module).with_suffix(".toml").read_bytes(), type=shape)

@@ -8,6 +8,8 @@ from torchbisect.facts.data import load
 
 
 class Nature(StrEnum):
+    """The kind of a failure, as far as it changes how a search treats it. failures.toml has the messages of each."""
+
     PLAIN = "plain"
     MISSING_API = "missing-api"
     UNSUPPORTED = "unsupported"
@@ -26,8 +28,10 @@ def _patterns() -> tuple[tuple[Nature, re.Pattern[str]], ...]:
 
 
 def nature_of(failure: str) -> tuple[Nature, str]:
-    """The nature of `Class: message`, and for a missing API the name that is missing."""
+    """Return the nature of `Class: message`, and for a missing API the name that is missing."""
     for nature, pattern in _patterns():
-        if found := pattern.search(failure):
-            return nature, next(filter(None, found.groups()), "")
+        match = pattern.search(failure)
+        if match:
+            names = [group for group in match.groups() if group]
+            return nature, names[0] if names else ""
     return Nature.PLAIN, ""

@@ -1,4 +1,4 @@
-"""The contents of packaging.toml."""
+"""Facts about packages' names, and where systems keep their certificates, from packaging.toml."""
 
 from typing import Any
 
@@ -13,5 +13,5 @@ _MODULE_PROJECTS: dict[str, str] = _FACTS["module_projects"]
 
 
 def project_of(module: str) -> str:
-    """The project that most likely holds a top-level module."""
+    """Name the project that most likely holds a top-level module."""
     return _MODULE_PROJECTS.get(module) or canonicalize_name(module)

@@ -8,8 +8,8 @@ from torchbisect.facts.data import load
 from torchbisect.model.versions import numbers, within
 
 
-class Build(Struct, frozen=True):
-    """The Linux wheel on PyPI."""
+class PypiBuild(Struct, frozen=True):
+    """What torch's Linux wheels on PyPI were built with, for a span of releases."""
 
     torch: str
     """The span of releases that this describes."""
@@ -22,8 +22,11 @@ class Build(Struct, frozen=True):
 
 
 class _Builds(Struct, frozen=True):
-    builds: tuple[Build, ...]
+    """The contents of builds.toml."""
+
+    builds: tuple[PypiBuild, ...]
     companions: dict[str, dict[str, str]]
+    """For each package, spans of its own releases, each with the span of torch's that it works with."""
 
 
 _FACTS = load(__file__, _Builds)
@@ -32,24 +35,32 @@ COMPANIONS = tuple(_FACTS.companions)
 
 
 def is_official_cuda(torch: str | None, cuda: str) -> bool:
-    """Whether an official build of this torch, or of any if it is None, may be for this CUDA."""
-    build = pypi_build(torch) if torch else None
-    if torch and not (build and build.variants):
-        return True
-    builds = [build] if build else _FACTS.builds
-    return any(within(variant, cuda) for one in builds for variant in one.variants)
+    """Tell whether an official build of this torch, or of any if it is None, may be for this CUDA."""
+    builds = _FACTS.builds
+    if torch:
+        build = pypi_build(torch)
+        if not build or not build.variants:
+            return True  # Its builds are not known.
+        builds = (build,)
+    return any(within(variant, cuda) for build in builds for variant in build.variants)
 
 
-def pypi_build(torch: str) -> Build | None:
+def pypi_build(torch: str) -> PypiBuild | None:
+    """Return the facts about this release's wheel on PyPI, if there are any."""
     return next((build for build in _FACTS.builds if within(torch, build.torch)), None)
 
 
 def torch_for(package: str, version: str) -> str | None:
-    """The span of torch releases that this release of a companion works with, if it is limited and known."""
-    return next((span for own, span in _FACTS.companions[package].items() if within(version, own)), None)
+    """Return the span of torch releases that this release of a companion works with, if it is limited and known."""
+    for own_releases, torch_releases in _FACTS.companions[package].items():
+        if within(version, own_releases):
+            return torch_releases
+    return None
 
 
 def first_too_new(package: str, torch: str) -> str | None:
-    """The first release of a companion that is built for a later torch than this one."""
-    spans = _FACTS.companions[package].items()
-    return next((own for own, span in spans if numbers(torch) < numbers(span) and not within(torch, span)), None)
+    """Return the first release of a companion that is built for a later torch than this one."""
+    for own_release, torch_releases in _FACTS.companions[package].items():
+        if numbers(torch) < numbers(torch_releases) and not within(torch, torch_releases):
+            return own_release
+    return None

@@ -8,17 +8,24 @@ TABLE = Path(__file__).with_suffix(".xz")
 
 
 def exporters(symbol: str, table: Path = TABLE) -> dict[str, bool]:
-    """For each measured release, oldest first, whether it has the symbol. Empty if the table lacks the symbol."""
+    """Tell for each measured release, oldest first, whether it has the symbol. Empty if the table lacks the symbol."""
     with lzma.open(table, "rt", encoding="ascii") as rows:
         releases = next(rows).split()
-        mask = next((int(row.split()[1], 16) for row in rows if row.startswith(f"{symbol} ")), 0)
-    return {release: bool(mask >> at & 1) for at, release in enumerate(releases)} if mask else {}
+        for row in rows:
+            if row.startswith(f"{symbol} "):
+                bits = int(row.split()[1], 16)
+                return {release: bool(bits & (1 << index)) for index, release in enumerate(releases)}
+    return {}
 
 
 def write_table(exports: Mapping[str, Set[str]], table: Path = TABLE) -> None:
-    """A row of releases, then a row for each symbol, with a bit for each release."""
-    rows = [
-        f"{symbol} {sum((symbol in names) << at for at, names in enumerate(exports.values())):x}"
-        for symbol in sorted(set[str]().union(*exports.values()))
-    ]
-    table.write_bytes(lzma.compress("\n".join([" ".join(exports), *rows, ""]).encode("ascii")))
+    """Write the table from each release's symbols.
+
+    Its first row names the releases. Each other has a symbol and a hex number, whose bit n is set if release n has it.
+    """
+    rows = [" ".join(exports)]
+    for symbol in sorted(set[str]().union(*exports.values())):
+        bits = sum(1 << index for index, symbols in enumerate(exports.values()) if symbol in symbols)
+        rows.append(f"{symbol} {bits:x}")
+    text = "".join(f"{row}\n" for row in rows)
+    table.write_bytes(lzma.compress(text.encode("ascii")))

@@ -21,56 +21,68 @@ class Card(Struct, frozen=True):
 
 
 class _Series(Struct, frozen=True):
+    """Models that share a brand and a compute capability."""
+
     capability: str
     brand: str
     models: tuple[str, ...]
     needs: str = ""
+    """A brand that must stand beside the model, whose name alone could mean something else."""
 
 
 class _Cards(Struct, frozen=True):
+    """The contents of gpus.toml."""
+
     series: tuple[_Series, ...]
     aliases: dict[str, str]
 
 
 def _pieces(model: str) -> tuple[str, ...]:
+    """Split a name into its runs of letters and of digits: `("titan", "x")` or `("a", "100")`."""
     return tuple(re.findall(r"[a-z]+|\d+", model.lower()))
 
 
-def _spelling(pieces: tuple[str, ...]) -> str:
-    # "a 100" is English, so a single letter keeps to its number.
-    return pieces[0] + "".join(
-        ("" if 1 in (len(before), len(piece)) and not (before + piece).isalpha() else "[ _(-]{0,2}") + piece
-        for before, piece in pairwise(pieces)
-    )
+def _pattern_of(pieces: tuple[str, ...]) -> str:
+    """Write a pattern for a model's name, which allows the separators that people put between its pieces."""
+    pattern = pieces[0]
+    for before, piece in pairwise(pieces):
+        # "a 100" is English, so a single letter keeps to its number.
+        stays_joined = (len(before) == 1 or len(piece) == 1) and not (before + piece).isalpha()
+        pattern += piece if stays_joined else f"[ _(-]{{0,2}}{piece}"
+    return pattern
 
 
 _CARDS = load(__file__, _Cards)
 _MODELS = {_pieces(model): (model, series) for series in _CARDS.series for model in series.models}
 _MODELS |= {_pieces(alias): _MODELS[_pieces(model)] for alias, model in _CARDS.aliases.items()}
-_BY_LETTERS = {"".join(pieces): found for pieces, found in _MODELS.items()}
+_MODELS_BY_LETTERS = {"".join(pieces): model for pieces, model in _MODELS.items()}
+_LONGEST_FIRST = sorted(_MODELS, key=lambda pieces: len("".join(pieces)), reverse=True)
 _SUFFIXES = {"ti": "Ti", "super": "SUPER", "s": "SUPER", "d": "D"}
 _CARD = re.compile(
+    # It starts a word, or follows a count (`4xV100`) or `gpu`.
     r"(?:(?<![a-z0-9.])|(?<=\b\dx)|(?<=gpu))"
     r"(?P<brand>(?:(?:nvidia|geforce|gtx|rtx|gt|tesla|quadro|jetson)[ _-]{0,2}){0,4})"
-    rf"(?P<model>{'|'.join(_spelling(pieces) for pieces in sorted(_MODELS, key=lambda p: -len(''.join(p))))})"
+    rf"(?P<model>{'|'.join(map(_pattern_of, _LONGEST_FIRST))})"
+    # `1080 Ti`, `4070 Ti Super` or `1660s`; then a brand in the wrong place, as in `1080 GTX`.
     r"(?P<suffix>(?:[ _-]?(?:ti|super|d)(?![a-z])){1,2}|s)?(?P<after> ?[gr]tx(?! ?\d))?(?![a-z0-9]|\.\d)",
     re.IGNORECASE | re.ASCII,
 )
 
 
 def find_cards(text: str) -> Iterator[Card]:
-    """Everything in a text that could name a card, in order."""
-    for found in _CARD.finditer(text):
-        model, series = _BY_LETTERS["".join(_pieces(found["model"]))]
-        brand = (found["brand"] + (found["after"] or "")).lower()
-        if series.needs not in brand:
+    """Yield everything in a text that could name a card, in order."""
+    for match in _CARD.finditer(text):
+        model, series = _MODELS_BY_LETTERS["".join(_pieces(match["model"]))]
+        typed_brand = (match["brand"] + (match["after"] or "")).lower()
+        if series.needs not in typed_brand:
             continue
-        suffixes = [_SUFFIXES[piece] for piece in _pieces(found["suffix"] or "")] if model.isdigit() else []
+        typed_suffixes = _pieces(match["suffix"] or "")
+        suffixes = [_SUFFIXES[suffix] for suffix in typed_suffixes] if model.isdigit() else []
         name = " ".join([series.brand, model, *suffixes]).strip()
-        branded = bool(brand or {"ti", "super"} & set(_pieces(found["suffix"] or "")) or "TITAN" in model)
-        yield Card(name, series.capability, found.start(), found.end(), branded)
+        branded = bool(typed_brand) or "ti" in typed_suffixes or "super" in typed_suffixes or "TITAN" in model
+        yield Card(name, series.capability, match.start(), match.end(), branded)
 
 
 def capability_of(name: str) -> str | None:
-    """`8.6` for `NVIDIA GeForce RTX 3090`; None for a card that is unknown, or whose name does not tell."""
+    """Return a card's compute capability: `8.6` for `NVIDIA GeForce RTX 3090`. None if its name does not tell."""
     return next((card.capability for card in find_cards(name)), None)

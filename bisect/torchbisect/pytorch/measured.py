@@ -11,18 +11,24 @@ from torchbisect.model.versions import minor
 
 
 class _Measured(Struct, frozen=True):
+    """One build, and the GPU targets that it reported."""
+
     torch: str
     source: Source
     built_for_cuda: str = ""
     architectures: tuple[str, ...] = ()
 
 
-class _Table(Struct, frozen=True):
+class _MeasuredBuilds(Struct, frozen=True):
+    """The contents of measured.toml."""
+
     builds: tuple[_Measured, ...] = ()
 
 
 @functools.cache
 def measured_architectures() -> dict[tuple[str, Source, str], tuple[str, ...]]:
-    """By release, source and the CUDA minor that it was built for. They were measured on x86-64."""
-    builds = load(__file__, _Table).builds if MACHINE == "x86_64" else ()
-    return {(one.torch, one.source, minor(one.built_for_cuda)): one.architectures for one in builds}
+    """Return each measured build's GPU targets, by its release, its source and the CUDA minor that it is for."""
+    if MACHINE != "x86_64":
+        return {}  # They were measured on x86-64.
+    builds = load(__file__, _MeasuredBuilds).builds
+    return {(build.torch, build.source, minor(build.built_for_cuda)): build.architectures for build in builds}

@@ -27,10 +27,15 @@ CONDA_NAMES = {"cuda": ("cuda-cudart", "cudatoolkit"), "cudnn": ("cudnn", "libcu
 WHEEL_MAJORS = (11, 12, 13)
 """The CUDA majors to look through where torch's own is not known."""
 
-_PARTS = "cublas|cudnn|cudss|cufft|cufile|curand|cusolver|cusparse|cusparselt|nccl|nvjitlink|nvjpeg|nvshmem|nvtx|nvvm"
-_NVIDIA = {
-    Kind.WHEEL: re.compile(rf"nvidia-(cuda-[a-z]+|{_PARTS})(-cu\d+)?|cuda-toolkit"),
-    Kind.CONDA: re.compile(rf"(lib)?({_PARTS})\d*(-dev)?|cudatoolkit|cuda-(?!python|bindings|pathfinder|core).+"),
+_FIRST_CUDA_WITHOUT_SUFFIX = 13
+_NVIDIA_LIBRARIES = (
+    "cublas|cudnn|cudss|cufft|cufile|curand|cusolver|cusparse|cusparselt|nccl|nvjitlink|nvjpeg|nvshmem|nvtx|nvvm"
+)
+_NVIDIA_PACKAGES = {
+    Kind.WHEEL: re.compile(rf"nvidia-(cuda-[a-z]+|{_NVIDIA_LIBRARIES})(-cu\d+)?|cuda-toolkit"),
+    Kind.CONDA: re.compile(
+        rf"(lib)?({_NVIDIA_LIBRARIES})\d*(-dev)?|cudatoolkit|cuda-(?!python|bindings|pathfinder|core).+"
+    ),
 }
 _AXES = {
     Kind.WHEEL: {
@@ -48,34 +53,41 @@ _AXES = {
 
 
 def is_nvidia(name: str, kind: Kind = Kind.WHEEL) -> bool:
-    return bool(_NVIDIA[kind].fullmatch(name))
+    """Tell whether a package is one of NVIDIA's libraries, such as `nvidia-cublas-cu12` or conda's `libcublas`."""
+    return bool(_NVIDIA_PACKAGES[kind].fullmatch(name))
 
 
 def axis_of(name: str, kind: Kind = Kind.WHEEL) -> str:
+    """Return the axis that decides a package's version: `torch`, `cuda`, `cudnn`, `python`, or "" for none."""
     return next((axis for axis, pattern in _AXES[kind].items() if pattern.fullmatch(name)), "")
 
 
 def labelled(package: Package) -> Package:
+    """Return a copy of the package with its `axis` and `nvidia` filled in."""
     return replace(package, axis=axis_of(package.name, package.kind), nvidia=is_nvidia(package.name, package.kind))
 
 
 def on_axis(packages: Iterable[Package], axis: str) -> Package | None:
+    """Return the first package that belongs to an axis, if any does."""
     return next((package for package in packages if package.axis == axis), None)
 
 
 def wheel_name(axis: str, cuda_major: int) -> str:
-    """The project that holds cuDNN or the runtime. The runtime's lost its suffix with CUDA 13."""
+    """Name the project on PyPI that holds cuDNN or the CUDA runtime. The runtime's lost its suffix with CUDA 13."""
     if axis == "cudnn":
         return f"nvidia-cudnn-cu{cuda_major}"
-    return "nvidia-cuda-runtime" + (f"-cu{cuda_major}" if cuda_major < 13 else "")
+    if cuda_major < _FIRST_CUDA_WITHOUT_SUFFIX:
+        return f"nvidia-cuda-runtime-cu{cuda_major}"
+    return "nvidia-cuda-runtime"
 
 
 def has_runtime_wheel(torch: str) -> bool:
+    """Tell whether this release gets the CUDA runtime as a wheel of its own, and not inside torch's."""
     return numbers(torch) >= numbers(SOURCES.runtime_wheel_since)
 
 
 def follower_floors(torch: str, pinned: Container[str]) -> tuple[str, ...]:
-    """Constraints that keep a resolver from a follower so old that it accepts any torch."""
+    """Return constraints that keep a resolver from a follower so old that it accepts any torch."""
     floor = SOURCES.torchvision_floor
     if Version(torch).is_prerelease:
         # Naming a pre-release lets uv take one.
@@ -85,17 +97,26 @@ def follower_floors(torch: str, pinned: Container[str]) -> tuple[str, ...]:
 
 
 def follower_ceilings(torch: str, pinned: Container[str] = ()) -> tuple[str, ...]:
-    """Constraints against a follower that is built for a later torch. torchaudio 2.11 does not say which it needs."""
-    free = (name for name in FOLLOWERS if name not in pinned and numbers(torch))
-    return tuple(f"{name}<{limit}" for name in free if (limit := first_too_new(name, torch)))
+    """Return constraints against a follower that is built for a later torch. torchaudio 2.11 declares no torch."""
+    if not numbers(torch):
+        return ()
+    constraints = []
+    for name in FOLLOWERS:
+        limit = first_too_new(name, torch)
+        if limit and name not in pinned:
+            constraints.append(f"{name}<{limit}")
+    return tuple(constraints)
 
 
 def takes_numpy2(torch: str) -> bool:
-    """Earlier releases install beside it, and fail only on conversion."""
+    """Tell whether this release works with numpy 2. Earlier ones install beside it, and fail only on conversion."""
     return within(torch, torch_for("numpy", "2.0") or "..")
 
 
 def cuda_of_build(label: str) -> str | None:
-    """`11.8` for a wheel's `2.1.0+cu118`, conda-forge's `cuda118_py310` and the pytorch channel's `py3.10_cuda11.8`."""
-    found = re.search(r"cuda(\d+)\.(\d+)", label) or re.search(r"(?:\+cu|cuda)(\d{1,2})(\d)(?!\d)", label)
-    return found and f"{found[1]}.{found[2]}"
+    """Read the CUDA minor from a build's label.
+
+    It is `11.8` for a wheel's `2.1.0+cu118`, conda-forge's `cuda118_py310` and the pytorch channel's `py3.10_cuda11.8`.
+    """
+    match = re.search(r"cuda(\d+)\.(\d+)", label) or re.search(r"(?:\+cu|cuda)(\d{1,2})(\d)(?!\d)", label)
+    return f"{match[1]}.{match[2]}" if match else None

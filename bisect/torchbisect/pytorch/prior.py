@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 # patch of the same minor.
 _IN_A_PATCH = 0.05
 _FIX_IN_THE_SAME_MINOR = 1.5
-_FADING = {"boundary": 0.9, "fix": 0.6}
+# Each minor further from the bad release is so much less likely, down to a floor.
+_FADING_TOWARDS_A_BREAK = 0.9
+_FADING_TOWARDS_A_FIX = 0.6
+_FAINTEST = 0.05
 _PAST_THE_HINT = 0.1
 _NEVER = 0.1
 
@@ -17,16 +20,30 @@ _NEVER = 0.1
 def prior(
     opens: Sequence[bool], positions: range, hint: int | None, patches: float | None = None
 ) -> NDArray[np.float64]:
-    """For each of `positions`, walking away from a bad release, that it is the first good one; last, that none is."""
-    at = np.arange(positions.start, positions.stop, positions.step)
-    upward = positions.step > 0
-    steps = np.array(opens)[at if upward else at + 1]
-    steps |= patches == 1
-    minors = np.cumsum(steps)
-    weights = np.where(steps, 1.0, np.where(upward & (minors == 0), _FIX_IN_THE_SAME_MINOR, patches or _IN_A_PATCH))
+    """Weigh each of `positions` as the first good release, and last the chance that none is. They do not sum to 1.
+
+    `positions` walk away from a bad release: down to find the break, or up to find the fix. `opens` says of each
+    release on the line whether it opens a minor, and `hint` is where the user says that it passes. A step across a
+    minor weighs 1, and one between two patches weighs `patches`. With `patches` at 1, every step counts as a minor's.
+    """
+    seeks_fix = positions.step > 0
+    releases = np.arange(positions.start, positions.stop, positions.step)
+    # The change that matters came with the newer of a step's two releases.
+    newer_releases = releases if seeks_fix else releases + 1
+    crosses_minor = np.array(opens)[newer_releases]
+    if patches == 1:
+        crosses_minor[:] = True
+    minors_crossed = np.cumsum(crosses_minor)
+
+    weights = np.full(len(releases), patches or _IN_A_PATCH, dtype=np.float64)
+    if seeks_fix:
+        weights[minors_crossed == 0] = _FIX_IN_THE_SAME_MINOR
+    weights[crosses_minor] = 1.0
+
     if hint is not None and hint in positions:
         weights[positions.index(hint) + 1 :] *= _PAST_THE_HINT
     else:
         # Looking near the bad release first keeps the search out of older windows, which are other bugs.
-        weights *= np.maximum(_FADING["fix" if upward else "boundary"] ** minors, 0.05)
+        fading = _FADING_TOWARDS_A_FIX if seeks_fix else _FADING_TOWARDS_A_BREAK
+        weights *= np.maximum(fading**minors_crossed, _FAINTEST)
     return np.append(weights, _NEVER * weights.sum())

@@ -1,4 +1,4 @@
-"""The contents of sources.toml."""
+"""Where PyTorch publishes its code and builds, from sources.toml."""
 
 import msgspec
 
@@ -6,11 +6,15 @@ from torchbisect.facts.data import load
 
 
 class _Floor(msgspec.Struct, frozen=True):
+    """The oldest torchvision that a resolver may take, from this release of torch on."""
+
     torch: str
     torchvision: str
 
 
 class _Sources(msgspec.Struct, frozen=True):
+    """The contents of sources.toml."""
+
     repository: str
     pytorch_index: str
     pytorch_projects: tuple[str, ...]

@@ -8,7 +8,9 @@ from torchbisect.model.scenario import Switch
 from torchbisect.model.versions import within
 
 
-class _Fact(Struct, frozen=True, forbid_unknown_fields=True):
+class _SwitchFact(Struct, frozen=True, forbid_unknown_fields=True):
+    """One entry of switches.toml."""
+
     name: str
     source: str
     code: str = ""
@@ -18,36 +20,42 @@ class _Fact(Struct, frozen=True, forbid_unknown_fields=True):
     """What to do instead, where `code` is nothing to paste."""
     variables: dict[str, str] = field(default_factory=dict)
     torch: str | None = None
+    """The span of releases in which it has an effect. None means all."""
     needs_gpu: bool = True
 
 
-_FACTS = {fact.name: fact for fact in load(__file__, dict[str, list[_Fact]])["switches"]}
+_FACTS = {fact.name: fact for fact in load(__file__, dict[str, list[_SwitchFact]])["switches"]}
 
 
 def switch(name: str) -> Switch:
+    """Return the switch with this name, as a trial applies it. An unknown name is an InputError."""
     fact = _fact(name)
     return Switch(name, f"{fact.code}\n{fact.hold}".strip(), tuple(fact.variables.items()))
 
 
 def applies(name: str, torch_version: str) -> bool:
-    """Whether the switch has an effect in that release."""
+    """Tell whether the switch has an effect in that release."""
     releases = _fact(name).torch
     return releases is None or within(torch_version, releases)
 
 
 def applicable(torch_version: str, on_gpu: bool) -> tuple[Switch, ...]:
-    """The switches worth trying, narrowest first."""
+    """Return the switches worth trying, narrowest first."""
     possible = (fact.name for fact in _FACTS.values() if on_gpu or not fact.needs_gpu)
     return tuple(switch(name) for name in possible if applies(name, torch_version))
 
 
 def advice(name: str) -> str:
-    """The line to paste: Python for the script, or a variable for the shell."""
+    """Return the line to paste: Python for the script, or a variable for the shell."""
     fact = _fact(name)
-    return fact.advice or fact.code or "export " + " ".join(f"{key}={value}" for key, value in fact.variables.items())
+    if fact.advice:
+        return fact.advice
+    if fact.code:
+        return fact.code
+    return "export " + " ".join(f"{key}={value}" for key, value in fact.variables.items())
 
 
-def _fact(name: str) -> _Fact:
+def _fact(name: str) -> _SwitchFact:
     if name in _FACTS:
         return _FACTS[name]
     raise InputError(f"There is no switch {name!r}. {hint(name, _FACTS, 'The switches are')}")

@@ -9,20 +9,12 @@ from torchbisect.model.versions import minor, numbers
 from torchbisect.readers.sizes import show_size
 
 _HEADERS = ("torch", "source", "date", "python", "cuda", "cudnn", "download", "driver")
+_CUDNN_PARTS = 3
 
 
 def show_builds(builds: Sequence[Build], asked: bool) -> str:
-    """`asked` says that a GPU or a driver was named."""
-    rows = [
-        (
-            *(build.torch, build.source, build.date or "", _pythons(build.pythons)),
-            *(minor(build.cuda or ""), ".".join((build.cudnn or "").split(".")[:3])),
-            show_size(build.download_bytes) if build.download_bytes else "",
-            build.minimum_driver or "",
-            _fit(build) if asked else build.reason or "",
-        )
-        for build in builds
-    ]
+    """Lay out the builds as a table. With `asked`, a GPU or a driver was named, and it says which builds fit."""
+    rows = [(*_row(build), _whether_it_fits(build) if asked else build.reason or "") for build in builds]
     table = tabulate(rows, (*_HEADERS, "fits" if asked else ""), "plain", disable_numparse=True)
     if not asked:
         return table
@@ -31,7 +23,21 @@ def show_builds(builds: Sequence[Build], asked: bool) -> str:
     return f"{table}\n\n{verdict}"
 
 
-def _fit(build: Build) -> str:
+def _row(build: Build) -> tuple[object, ...]:
+    """Return a build's cells, in the order of the headers."""
+    return (
+        build.torch,
+        build.source,
+        build.date or "",
+        _range_or_list(build.pythons),
+        minor(build.cuda or ""),
+        ".".join((build.cudnn or "").split(".")[:_CUDNN_PARTS]),
+        show_size(build.download_bytes) if build.download_bytes else "",
+        build.minimum_driver or "",
+    )
+
+
+def _whether_it_fits(build: Build) -> str:
     if build.fits is None:
         return "unknown"
     if not build.fits:
@@ -39,6 +45,9 @@ def _fit(build: Build) -> str:
     return "yes (kernels measured)" if build.measured else "yes"
 
 
-def _pythons(pythons: Sequence[str]) -> str:
-    unbroken = numbers(pythons[-1])[1] - numbers(pythons[0])[1] == len(pythons) - 1
-    return f"{pythons[0]}..{pythons[-1]}" if unbroken and len(pythons) > 1 else ",".join(pythons)
+def _range_or_list(pythons: Sequence[str]) -> str:
+    """Write Pythons as `3.9..3.12` if none between is missing, and else as `3.8,3.10`."""
+    minors_spanned = numbers(pythons[-1])[1] - numbers(pythons[0])[1] + 1
+    if len(pythons) > 1 and minors_spanned == len(pythons):
+        return f"{pythons[0]}..{pythons[-1]}"
+    return ",".join(pythons)

@@ -9,10 +9,16 @@ _HEADERS = ("id", "environment", "cuda", "cudnn", "python", "size", "unshared", 
 
 
 def show_contents(contents: StoreContents) -> str:
+    """Lay out the store's environments as a table, and say how much room the store takes."""
     rows = [
         (
-            *(stored.id, stored.title, stored.cuda, stored.cudnn, stored.python),
-            *(show_size(stored.bytes), show_size(stored.own_bytes)),
+            stored.id,
+            stored.title,
+            stored.cuda,
+            stored.cudnn,
+            stored.python,
+            show_size(stored.bytes),
+            show_size(stored.own_bytes),
             "in use" if stored.in_use else f"{stored.used.astimezone():%Y-%m-%d %H:%M}",
         )
         for stored in contents.environments

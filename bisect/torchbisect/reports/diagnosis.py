@@ -7,5 +7,9 @@ from torchbisect.runtimes.diagnosis import Diagnosis
 
 
 def show_diagnosis(diagnosis: Diagnosis) -> str:
-    rows = [(one.subject, one.state.value, f"{one.detail}\n{one.advice}".strip()) for one in diagnosis.findings]
+    """Lay out a row for each thing that was checked, with any advice under its detail."""
+    rows = [
+        (finding.subject, finding.state.value, f"{finding.detail}\n{finding.advice}".strip())
+        for finding in diagnosis.findings
+    ]
     return printable(tabulate(rows, tablefmt="plain", disable_numparse=True))

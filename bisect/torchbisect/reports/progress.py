@@ -11,29 +11,31 @@ from torchbisect.reports.text import printable
 _LONG_ACTIVITIES = ("building", "baking", "downloading", "pushing")
 
 
-class _Plain(Progress):
-    """A sentence that repeats is printed once, and then counted."""
+class _PlainProgress(Progress):
+    """Prints progress as plain lines. A sentence that repeats is printed once, and then counted."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._last, self._repeats, self._outlook = "", 0, ""
+        self._last_sentence = ""
+        self._repeats = 0
+        self._outlook = ""
 
     def _print(self, line: str) -> None:
         print(printable(line), file=sys.stderr, flush=True)
 
     def say(self, sentence: str) -> None:
         with self._lock:
-            if sentence == self._last:
+            if sentence == self._last_sentence:
                 self._repeats += 1
                 return
-            self._count_repeats()
-            self._last = sentence
+            self._print_repeats()
+            self._last_sentence = sentence
             self._print(sentence)
 
     def pause(self) -> None:
-        self._count_repeats()
+        self._print_repeats()
 
-    def _count_repeats(self) -> None:
+    def _print_repeats(self) -> None:
         with self._lock:
             if self._repeats:
                 self._print(f"  and {self._repeats} more like it")
@@ -51,7 +53,9 @@ class _Plain(Progress):
         yield
 
 
-class _Live(_Plain):
+class _LiveProgress(_PlainProgress):
+    """Also keeps the outlook and each running activity at the foot of a terminal, with a spinner."""
+
     def __init__(self) -> None:
         from rich import progress
         from rich.console import Console
@@ -65,7 +69,8 @@ class _Live(_Plain):
         self._live.start()
 
     def _print(self, line: str) -> None:
-        self._console.print(printable(line), style="dim", no_wrap=": " in line and line.startswith("torch "))
+        is_trial = line.startswith("torch ") and ": " in line  # Its error may be long, and one line of it will do.
+        self._console.print(printable(line), style="dim", no_wrap=is_trial)
 
     def pause(self) -> None:
         super().pause()
@@ -85,7 +90,8 @@ class _Live(_Plain):
 
 @contextmanager
 def display() -> Iterator[Progress]:
-    progress = _Live() if sys.stderr.isatty() else _Plain()
+    """Show progress on standard error while the block runs."""
+    progress = _LiveProgress() if sys.stderr.isatty() else _PlainProgress()
     try:
         yield progress
     finally:

@@ -2,30 +2,38 @@
 
 import re
 
+# Control characters other than tab and newline, the marks that turn the direction of text, and lone surrogates.
 CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#@!]")
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$#!]")
 
 
 def printable(text: str) -> str:
+    """Replace each character that could drive a terminal or disguise the text."""
     return CONTROLS.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def escaped(text: str) -> str:
-    """For running Markdown text or a table's cell. GitHub pings @names even after a backslash, so part those."""
-    return _MARKUP.sub(
-        lambda found: "@\u200b" if found[0] == "@" else f"\\{found[0]}", " ".join(printable(text).split())
-    )
-
-
-def _ticks(text: str, fewest: int) -> str:
-    return "`" * max([fewest, *(len(run) + 1 for run in re.findall(r"`+", text))])
+    """Make a text into one line that Markdown shows as it is, in a paragraph or a table's cell."""
+    line = " ".join(printable(text).split())
+    # GitHub notifies an @name even after a backslash.
+    return _MARKUP.sub(r"\\\g<0>", line).replace("@", "@\N{ZERO WIDTH SPACE}")
 
 
 def code(text: str) -> str:
-    text = " ".join(printable(text).splitlines())
-    padding = " " * ("`" in text)
-    return f"{_ticks(text, 1)}{padding}{text}{padding}{_ticks(text, 1)}"
+    """Put a text into a Markdown code span that nothing in it can end."""
+    line = " ".join(printable(text).splitlines())
+    ticks = _backticks_around(line, fewest=1)
+    padding = " " if "`" in line else ""
+    return f"{ticks}{padding}{line}{padding}{ticks}"
 
 
 def fenced(text: str, language: str = "text") -> str:
-    return f"{_ticks(text, 3)}{language}\n{printable(text).rstrip()}\n{_ticks(text, 3)}"
+    """Put a text into a Markdown code block that nothing in it can end."""
+    fence = _backticks_around(text, fewest=3)
+    return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
+
+
+def _backticks_around(text: str, fewest: int) -> str:
+    """Return a run of backticks that is longer than any in the text."""
+    longest = max((len(run) for run in re.findall(r"`+", text)), default=0)
+    return "`" * max(fewest, longest + 1)

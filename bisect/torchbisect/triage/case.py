@@ -1,4 +1,4 @@
-"""A report together with what its traceback proves."""
+"""A report together with what torch's wheels prove about it."""
 
 import re
 from dataclasses import dataclass, replace
@@ -12,98 +12,131 @@ from torchbisect.readers.report.values import agree
 from torchbisect.triage.fingerprint import Fingerprint
 from torchbisect.triage.missing import Missing
 
-_NVIDIA = re.compile(r"cuda|cudnn|cublas|cufft|cusolver|cusparse|nccl|gpu|kernel image|find an engine", re.IGNORECASE)
-
-_LOADING = re.compile(
+_NVIDIA_ERROR = re.compile(
+    r"cuda|cudnn|cublas|cufft|cusolver|cusparse|nccl|gpu|kernel image|find an engine", re.IGNORECASE
+)
+# The words of a failed import, of the dynamic loader, of pip, and of a compiler.
+_LOADING_ERROR = re.compile(
     r"ImportError|ModuleNotFound|undefined symbol|shared object|shared librar|\.dll\b|\.so\b|DLL load|satisfies the req"
     r"|No matching distribution|fatal error|nvcc fatal"
 )
+_PRERELEASE_MARKS = ("a", "b", "rc", "dev")
+
+
+def is_development_build(torch: str) -> bool:
+    """Tell whether a version is a source build's (`2.1.0a0`) or a nightly's (`2.1.0.dev20230601`)."""
+    return "a" in torch or "dev" in torch
 
 
 @dataclass(frozen=True)
 class Case:
+    """Everything that the checks and the reply work from."""
+
     report: Report
     fingerprint: Fingerprint
+    """The releases that the report's traceback fits."""
     missing: Missing | None = None
+    """The releases that have the name which the report's error misses."""
 
     @property
     def probable(self) -> "Case":
-        """The same, with the probable values taken for true."""
-        report = self.report
-        failing = Setup(report.failing.facts + report.probable.facts)
-        working = Setup(report.working.facts + report.probably_working.facts)
-        return replace(
-            self,
-            report=structs.replace(
-                report, failing=failing, working=working, probable=Setup(), probably_working=Setup()
-            ),
+        """A copy of this case in which the probable values count as certain."""
+        report = structs.replace(
+            self.report,
+            failing=Setup(self.report.failing.facts + self.report.probable.facts),
+            working=Setup(self.report.working.facts + self.report.probably_working.facts),
+            probable=Setup(),
+            probably_working=Setup(),
         )
+        return replace(self, report=report)
 
     @property
     def setup(self) -> Setup:
+        """The environment in which it fails."""
         return self.report.failing
 
     @property
     def is_misnamed(self) -> bool:
         """Whether the traceback rules out the torch that the report names."""
-        stated, found = self.setup.value(Field.TORCH), self.fingerprint
-        if not stated or not found.releases or any(agree(stated, one) for one in found.releases + found.unchecked):
+        stated = self.setup.value(Field.TORCH)
+        fingerprint = self.fingerprint
+        if not stated or not fingerprint.releases:
+            return False
+        if any(agree(stated, release) for release in fingerprint.releases + fingerprint.unchecked):
             return False
         # A nightly or a source build lies between releases, so it may share a neighbour's files.
-        return not any(mark in stated for mark in ("a", "b", "rc", "dev")) and any(
-            agree(stated, one) for one in found.checked
-        )
+        if any(mark in stated for mark in _PRERELEASE_MARKS):
+            return False
+        return any(agree(stated, release) for release in fingerprint.checked)
 
     @property
     def believes_traceback(self) -> bool:
         """Whether the traceback is better evidence of the release than what the report says."""
+        if not self.fingerprint.releases:
+            return False
         stated = self.setup.fact(Field.TORCH)
-        return bool(self.fingerprint.releases) and (not stated or (self.is_misnamed and stated.form is not Form.LOADED))
+        if stated is None:
+            return True
+        return self.is_misnamed and stated.form is not Form.LOADED
 
     @property
     def torches(self) -> tuple[str, ...]:
         """The releases that may have run, oldest first."""
         stated = self.setup.value(Field.TORCH)
+        fitting = self.fingerprint.releases
         if self.believes_traceback or not stated:
-            return self.fingerprint.releases
-        return tuple(one for one in self.fingerprint.releases if agree(stated, one) and len(one) > len(stated)) or (
-            stated,
-        )
+            return fitting
+        # The traceback can narrow a stated `2.3` to `2.3.1`.
+        more_exact = tuple(release for release in fitting if agree(stated, release) and len(release) > len(stated))
+        return more_exact or (stated,)
 
-    def built(self, field: Field) -> Statement | None:
-        """A statement about the build, unless it describes a torch that did not run."""
-        return None if self.is_misnamed and self.believes_traceback else self.setup.fact(field)
+    def build_fact(self, field: Field) -> Statement | None:
+        """Return what the report says about torch's build, unless it describes a torch that did not run."""
+        if self.is_misnamed and self.believes_traceback:
+            return None
+        return self.setup.fact(field)
 
     @property
     def newest_cuda(self) -> str | None:
         """The CUDA of the build, or else the newest that any official build of these releases has."""
-        if stated := self.built(Field.CUDA):
+        stated = self.build_fact(Field.CUDA)
+        if stated:
             return stated.value
-        build = pypi_build(self.torches[-1]) if self.torches and self.is_official else None
+        if not self.torches or not self.is_official:
+            return None
+        build = pypi_build(self.torches[-1])
         return build.variants[-1] if build and build.variants else None
 
     @property
     def is_official(self) -> bool:
-        """Whether it may be one of the builds that the facts describe."""
-        source = self.built(Field.SOURCE)
-        own = (source and source.value == "source") or any("a" in one or "dev" in one for one in self.torches)
-        return not own and not self.setup.fact(Field.ACCELERATOR)
+        """Whether it may be one of PyTorch's own CUDA builds, which the facts describe."""
+        installer = self.build_fact(Field.SOURCE)
+        if installer and installer.value == "source":
+            return False
+        if any(is_development_build(torch) for torch in self.torches):
+            return False
+        return not self.setup.fact(Field.ACCELERATOR)
 
     @property
     def capabilities(self) -> dict[str, Statement]:
-        """A card for each compute capability in the machine."""
-        return {found: gpu for gpu in self.setup.all(Field.GPU)[::-1] if (found := capability_of(gpu.value))}
+        """Each compute capability in the machine, with the first card that has it."""
+        cards = {}
+        for gpu in reversed(self.setup.all(Field.GPU)):
+            capability = capability_of(gpu.value)
+            if capability:
+                cards[capability] = gpu
+        return cards
 
     @property
     def fails_to_load(self) -> bool:
         """Whether an import or an install fails, which takes no script to show."""
         error = self.setup.error
-        return bool(error and _LOADING.search(error.line.text))
+        return bool(error and _LOADING_ERROR.search(error.line.text))
 
     @property
     def is_about_nvidia(self) -> bool:
+        """Whether the error comes from an NVIDIA GPU or its libraries. ROCm's errors say `cuda` too."""
         error = self.setup.error
-        return bool(error and _NVIDIA.search(error.line.text)) and self.setup.value(Field.ACCELERATOR) in (
-            None,
-            "jetson",
-        )
+        if not error or not _NVIDIA_ERROR.search(error.line.text):
+            return False
+        return self.setup.value(Field.ACCELERATOR) in (None, "jetson")

@@ -5,99 +5,135 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from torchbisect.model.counting import listed
-from torchbisect.pytorch.causes.ranking import Fit, Passage, Place, Symptoms, rank
+from torchbisect.pytorch.causes.ranking import Fit, Passage, Prominence, Symptoms, rank
 from torchbisect.pytorch.causes.table import known_causes
 from torchbisect.readers.report import cues
 from torchbisect.readers.report.statements import INDIRECT, Field, Line, Report, Statement
 from torchbisect.readers.report.tracebacks import is_chained, with_module
 from torchbisect.triage.case import Case
 from torchbisect.triage.checks import check
-from torchbisect.triage.findings import Finding, Kind, quote
+from torchbisect.triage.findings import FindingKind, TriageFinding, cite
 
 _MESSAGE_LINES = 8
-_WARNS = re.compile(r"Warning:|\bWARNING\b")
+"""The most lines that one error or warning is taken to have."""
+_WARNING = re.compile(r"Warning:|\bWARNING\b")
+# An empty line, a traceback or a warning: what ends the message before it.
 _NEXT_MESSAGE = re.compile(r"$|Traceback|File \"|.{0,400}Warning:")
-_CONDITIONS = {"torch": Field.TORCH, "cuda": Field.CUDA, "installer": Field.SOURCE, "os": Field.OS}
-_WORDS = {"cuda": "CUDA version", "capability": "GPU", "installer": "installer", "os": "operating system"}
+_BUILD_CONDITIONS = {"torch": Field.TORCH, "cuda": Field.CUDA, "installer": Field.SOURCE}
+_CONDITION_NAMES = {"cuda": "CUDA version", "capability": "GPU", "installer": "installer", "os": "operating system"}
 
 
-def rank_causes(certain: Case, checked: Sequence[Finding]) -> list[Finding]:
-    """The likeliest first. Probable values count towards the rank, and never towards certainty."""
+def rank_causes(certain: Case, checked: Sequence[TriageFinding]) -> list[TriageFinding]:
+    """Return the causes that fit, the likeliest first. `checked` are the findings of the checks on `certain`.
+
+    Probable values count towards the rank, and never towards certainty.
+    """
     case = certain.probable
-    suspected = [*checked, *check(case)]
-    stated = _statements(case)
-    values = {key: [one.value for one in own] for key, own in stated.items()}
-    values |= {"torch": list(case.torches), "capability": list(case.capabilities)}
-    fits = rank(Symptoms(list(_passages(case.report)), values, [finding.id for finding in suspected]))
+    suspicions = [*checked, *check(case)]
+    statements = _statements_by_condition(case)
+    values = {key: [statement.value for statement in stated] for key, stated in statements.items()}
+    values["torch"] = list(case.torches)
+    values["capability"] = list(case.capabilities)
+    fits = rank(Symptoms(list(_passages(case.report)), values, [finding.id for finding in suspicions]))
+
     lines = {line.number: line for line in case.report.lines}
     findings = []
     for fit in fits:
-        cause = fit.cause
-        cited = quote(*(lines[number] for number in fit.lines), *(one for key in fit.met for one in stated[key]))
-        evidence = {*cited, *(one for found in suspected if found.id in cause.checks for one in found.evidence)}
-        ordered = tuple(sorted(evidence, key=lambda one: one.line))
-        is_certain = fit is fits[0] and _is_certain(fits, checked)
+        evidence = set(cite(*(lines[number] for number in fit.lines)))
+        for key in fit.met:
+            evidence.update(cite(*statements[key]))
+        for suspicion in suspicions:
+            if suspicion.id in fit.cause.checks:
+                evidence.update(suspicion.evidence)
         findings.append(
-            Finding(fit.id, Kind.CAUSE, _message(fit), ordered, cause.experiment, cause.source, cause.fix, is_certain)
+            TriageFinding(
+                fit.id,
+                FindingKind.CAUSE,
+                _message(fit),
+                evidence=tuple(sorted(evidence, key=lambda citation: citation.line)),
+                experiment=fit.cause.experiment,
+                source=fit.cause.source,
+                fix=fit.cause.fix,
+                certain=fit is fits[0] and _best_is_certain(fits, checked),
+            )
         )
     return findings
 
 
-def suspects_system(causes: Sequence[Finding]) -> bool:
-    """Whether the system's CUDA may be at fault."""
+def suspects_system(causes: Sequence[TriageFinding]) -> bool:
+    """Tell whether any of these causes puts the fault in the system's CUDA."""
     return any(known_causes()[cause.id].system_cuda for cause in causes)
 
 
-def _is_certain(fits: Sequence[Fit], checked: Sequence[Finding]) -> bool:
-    best = fits[0]
-    problems = {finding.id for finding in checked if finding.kind is Kind.PROBLEM}
-    is_proven = best.cause.errors and problems.intersection(best.cause.checks)
-    return bool(best.stated or is_proven) and best.can_be_certain and all(fit.score < best.score for fit in fits[1:])
+def _best_is_certain(fits: Sequence[Fit], checked: Sequence[TriageFinding]) -> bool:
+    """Tell whether the first fit is stated by the error or proven by a check, and has no rival with its score."""
+    best, *others = fits
+    if not best.can_be_certain or any(other.score >= best.score for other in others):
+        return False
+    problems = {finding.id for finding in checked if finding.kind is FindingKind.PROBLEM}
+    is_proven = bool(best.cause.errors) and not problems.isdisjoint(best.cause.checks)
+    return best.stated or is_proven
 
 
 def _message(fit: Fit) -> str:
-    def named(keys: Sequence[str], word: str) -> str:
-        return listed([_WORDS.get(key, f"{key} version") for key in keys], word)
-
+    """Return a cause's message, with a sentence on the values that speak against it or are not known."""
     if fit.against:
-        return f"{fit.cause.message} What you give for the {named(fit.against, 'and')} speaks against it."
-    return fit.cause.message + (
-        f" I could not tell the {named(fit.unknown, 'or')}." if fit.unknown and not fit.stated else ""
-    )
+        return f"{fit.cause.message} What you give for the {_named(fit.against, 'and')} speaks against it."
+    if fit.unknown and not fit.stated:
+        return f"{fit.cause.message} I could not tell the {_named(fit.unknown, 'or')}."
+    return fit.cause.message
 
 
-def _statements(case: Case) -> dict[str, list[Statement]]:
-    """The evidence for each key of `Symptoms.values`."""
-    stated = {one.name: [one] for one in case.setup.all(Field.PACKAGE)}
-    for key, field in _CONDITIONS.items():
-        found = case.setup.fact(field) if field is Field.OS else case.built(field)
-        stated[key] = [found] if found else []
-    return stated | {"capability": list(case.capabilities.values())}
+def _named(conditions: Sequence[str], conjunction: str) -> str:
+    return listed([_CONDITION_NAMES.get(key, f"{key} version") for key in conditions], conjunction)
+
+
+def _statements_by_condition(case: Case) -> dict[str, list[Statement]]:
+    """Return what the report says about each key of `Symptoms.values`."""
+    statements = {package.name: [package] for package in case.setup.all(Field.PACKAGE)}
+    facts = {key: case.build_fact(field) for key, field in _BUILD_CONDITIONS.items()}
+    facts["os"] = case.setup.fact(Field.OS)
+    for key, fact in facts.items():
+        statements[key] = [fact] if fact else []
+    statements["capability"] = list(case.capabilities.values())
+    return statements
 
 
 def _passages(report: Report) -> Iterator[Passage]:
-    lines, error = report.lines, report.failing.error
-    main = {one.line.number for one in (error, *(one for one in report.errors if one.name == INDIRECT)) if one}
-    others = {one.line.number for one in report.errors}
-    places: dict[int, Place] = {}
-    for at, line in enumerate(lines):
-        if line.number in main or (line.number not in report.bystanders and is_chained(lines, at)):
-            place = Place.ERROR
-        elif _WARNS.search(line.text):
-            place = Place.WARNING
-        elif line.number in others:
-            place = Place.OTHER_ERROR
+    """Yield each line of the report, marked as part of its error, of another error, of a warning, or of the text."""
+    main_error_lines = {error.line.number for error in report.errors if error.name == INDIRECT}
+    if report.failing.error:
+        main_error_lines.add(report.failing.error.line.number)
+    prominences = _prominence_of_messages(report, main_error_lines)
+    # Without an error or other trouble, the report is about what it quotes, be it only a warning.
+    is_about_all = not report.failing.error and not any(cues.MISBEHAVES.search(line.text) for line in report.lines)
+    for line in report.lines:
+        text = with_module(report.lines, line) if line.number in main_error_lines else line.text
+        if is_about_all and line.number not in report.bystanders:
+            yield Passage(line.number, text, Prominence.ERROR)
+        else:
+            yield Passage(line.number, text, prominences.get(line.number, Prominence.TEXT))
+
+
+def _prominence_of_messages(report: Report, main_error_lines: set[int]) -> dict[int, Prominence]:
+    """Mark the lines of errors and warnings, by number. A message runs on over the lines after its first."""
+    lines = report.lines
+    error_lines = {error.line.number for error in report.errors}
+    prominences: dict[int, Prominence] = {}
+    for index, first in enumerate(lines):
+        if first.number in main_error_lines or (first.number not in report.bystanders and is_chained(lines, index)):
+            prominence = Prominence.ERROR
+        elif _WARNING.search(first.text):
+            prominence = Prominence.WARNING
+        elif first.number in error_lines:
+            prominence = Prominence.OTHER_ERROR
         else:
             continue
-        for one in (line, *takewhile(_goes_on, lines[at + 1 : at + _MESSAGE_LINES])):
-            places[one.number] = max(place, places.get(one.number, place))
-    # Without an error or other trouble, the report is about what it quotes, be it only a warning.
-    is_subject = not error and not any(cues.MISBEHAVES.search(line.text) for line in lines)
-    for line in lines:
-        is_own = is_subject and line.number not in report.bystanders
-        text = with_module(lines, line) if line.number in main else line.text
-        yield Passage(line.number, text, Place.ERROR if is_own else places.get(line.number, Place.TEXT))
+        rest = takewhile(_continues_message, lines[index + 1 : index + _MESSAGE_LINES])
+        for line in (first, *rest):
+            prominences[line.number] = max(prominence, prominences.get(line.number, prominence))
+    return prominences
 
 
-def _goes_on(line: Line) -> bool:
+def _continues_message(line: Line) -> bool:
     return not _NEXT_MESSAGE.match(line.text)

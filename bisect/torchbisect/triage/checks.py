@@ -1,6 +1,6 @@
 """Checks a report against itself and against the facts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from torchbisect.model.counting import listed
@@ -9,13 +9,13 @@ from torchbisect.pytorch.architectures import FAMILIES, architecture_problem, fa
 from torchbisect.pytorch.builds import COMPANIONS, is_official_cuda, pypi_build, torch_for
 from torchbisect.pytorch.drivers import driver_problem
 from torchbisect.readers.report.settling import CUDNN_WHEEL
-from torchbisect.readers.report.statements import Field, Form
+from torchbisect.readers.report.statements import Field, Form, Line, Statement
 from torchbisect.readers.report.values import agree
 from torchbisect.reports.text import code
-from torchbisect.triage.case import Case
-from torchbisect.triage.findings import Finding, Kind, quote
+from torchbisect.triage.case import Case, is_development_build
+from torchbisect.triage.findings import FindingKind, TriageFinding, cite, quoted
 
-NAMES = {
+FIELD_NAMES = {
     Field.TORCH: "torch",
     Field.SOURCE: "installer",
     Field.CUDA: "torch's CUDA",
@@ -32,6 +32,11 @@ NAMES = {
     Field.ERROR: "error",
     Field.SOME_ERROR: "error (as far as I can tell)",
 }
+"""The fields that a reply shows, in its order, each with its name there."""
+MOST_VALUES_NAMED = 5
+"""Of those that contradict each other."""
+
+_MOST_RELEASES_NAMED = 4
 _PLATFORMS = {
     "rocm": "This is a ROCm build, for AMD's GPUs. bisect installs only CUDA and CPU builds",
     "xpu": "This is a build for Intel's GPUs. bisect installs only CUDA and CPU builds",
@@ -42,224 +47,262 @@ _PLATFORMS = {
 }
 
 
-def check(case: Case) -> list[Finding]:
-    checks = (
-        _traceback,
-        _missing,
-        _contradictions,
-        _kernels,
-        _unnamed_gpu,
-        _driver,
-        _pair,
-        _companions,
-        _cudnn_copies,
-        _system,
-        _platform,
-        _length,
-    )
-    return [finding for one in checks for finding in one(case)]
+def check(case: Case) -> list[TriageFinding]:
+    """Run every check, and return their problems and notes."""
+    return [
+        *_check_traceback(case),
+        *_check_missing_name(case),
+        *_check_contradictions(case),
+        *_check_kernels(case),
+        *_check_unnamed_gpu(case),
+        *_check_driver(case),
+        *_check_build_exists(case),
+        *_check_companions(case),
+        *_check_cudnn_copies(case),
+        *_check_system_cuda(case),
+        *_check_platform(case),
+        *_check_length(case),
+    ]
 
 
-def _traceback(case: Case) -> Iterator[Finding]:
-    found, stated = case.fingerprint, case.setup.fact(Field.TORCH)
-    frames = [frame.stated_at for frame in found.frames[-2:]]
-    fitting = (
-        listed(found.releases, "or")
-        if len(found.releases) < 5
-        else f"{len(found.releases)} releases from {found.releases[0]} to {found.releases[-1]}"
-    )
-    if found.obstacle:
-        extent = f"torch {listed(found.unchecked)}" if found.checked else "torch's releases"
-        yield Finding(
-            "traceback-not-checked",
-            Kind.NOTE,
-            f"The traceback was not compared with {extent}: {code(found.obstacle)}",
-        )
+def _problem(finding_id: str, message: str, *sources: Statement | Line | None) -> TriageFinding:
+    return TriageFinding(finding_id, FindingKind.PROBLEM, message, cite(*sources))
+
+
+def _note(finding_id: str, message: str, *sources: Statement | Line | None) -> TriageFinding:
+    return TriageFinding(finding_id, FindingKind.NOTE, message, cite(*sources))
+
+
+def _check_traceback(case: Case) -> Iterator[TriageFinding]:
+    """Say which releases the traceback fits, and whether that rules out the one that the report names."""
+    fingerprint = case.fingerprint
+    stated = case.setup.fact(Field.TORCH)
+    last_frames = [frame.stated_at for frame in fingerprint.frames[-2:]]
+    fitting = _alternatives(fingerprint.releases)
+    if fingerprint.obstacle:
+        extent = f"torch {listed(fingerprint.unchecked)}" if fingerprint.checked else "torch's releases"
+        message = f"The traceback was not compared with {extent}: {quoted(fingerprint.obstacle)}"
+        yield _note("traceback-not-checked", message)
     if stated and case.is_misnamed:
         proof = f"the lines of torch's source that it quotes fit only {fitting}, or a nightly of that time."
         if case.believes_traceback:
             message = f"The traceback shows that another torch ran than the {stated.value} that you name: {proof}"
-            yield Finding("other-torch-ran", Kind.PROBLEM, message, quote(stated, *frames))
+            yield _problem("other-torch-ran", message, stated, *last_frames)
         else:
-            message = (
-                f"The traceback is from another environment than the one that printed torch {stated.value}: {proof}"
-            )
-            yield Finding("traceback-from-other-torch", Kind.PROBLEM, message, quote(stated, *frames))
-    elif found.releases:
-        yield Finding("traceback-fits", Kind.NOTE, f"The traceback's lines fit torch {fitting}.", quote(*frames))
-    elif found.checked and not found.obstacle:
+            message = f"The traceback is from another environment than the one that printed torch {stated.value}"
+            yield _problem("traceback-from-other-torch", f"{message}: {proof}", stated, *last_frames)
+    elif fingerprint.releases:
+        yield _note("traceback-fits", f"The traceback's lines fit torch {fitting}.", *last_frames)
+    elif fingerprint.checked and not fingerprint.obstacle:
         message = (
-            f"The traceback's lines fit no release from {found.checked[0]} to {found.checked[-1]}. "
+            f"The traceback's lines fit no release from {fingerprint.checked[0]} to {fingerprint.checked[-1]}. "
             "It may be from an older one, a nightly or a source build, or it or torch's files were edited."
         )
-        yield Finding("traceback-fits-no-release", Kind.NOTE, message, quote(*frames))
+        yield _note("traceback-fits-no-release", message, *last_frames)
 
 
-def _missing(case: Case) -> Iterator[Finding]:
+def _alternatives(releases: Sequence[str]) -> str:
+    if len(releases) <= _MOST_RELEASES_NAMED:
+        return listed(releases, "or")
+    return f"{len(releases)} releases from {releases[0]} to {releases[-1]}"
+
+
+def _check_missing_name(case: Case) -> Iterator[TriageFinding]:
+    """Say which releases have the name or symbol that the error misses, and whether the reporter's lacks it."""
     missing = case.missing
     if not missing:
         return
-    releases, evidence = list(missing.releases), quote(missing.line, case.built(Field.TORCH))
-    runs = [list(run) for has, run in groupby(releases, missing.releases.get) if has]
-    spans = listed([run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs])
-    ran = [has for release, has in missing.releases.items() if any(agree(release, one) for one in case.torches)]
-    lacks = bool(ran) and not any(ran) and case.is_official
+    releases = list(missing.releases)
+    spans_with_it = [list(span) for has_it, span in groupby(releases, missing.releases.get) if has_it]
+    reporters_releases = [release for release in releases if any(agree(release, torch) for torch in case.torches)]
+    reporter_lacks_it = (
+        bool(reporters_releases)
+        and not any(missing.releases[release] for release in reporters_releases)
+        and case.is_official
+    )
+
+    spans = listed([span[0] if len(span) == 1 else f"{span[0]} to {span[-1]}" for span in spans_with_it])
     verb = "export that symbol" if missing.is_symbol else f"have {code(missing.name)}"
-    message = f"PyPI's Linux wheels of torch {spans} {verb}" + (
-        f"; that of {case.torches[-1]} does not." if lacks else "."
-    )
-    if missing.is_symbol or (ran and not lacks) or all(missing.releases.values()):
-        yield Finding("name-in-releases", Kind.NOTE, message, evidence)
+    ending = f"; that of {case.torches[-1]} does not." if reporter_lacks_it else "."
+    message = f"PyPI's Linux wheels of torch {spans} {verb}{ending}"
+    sources = (missing.line, case.build_fact(Field.TORCH))
+
+    if missing.is_symbol or (reporters_releases and not reporter_lacks_it) or all(missing.releases.values()):
+        yield _note("name-in-releases", message, *sources)
+    elif reporter_lacks_it:
+        came_later = numbers(case.torches[-1]) < numbers(spans_with_it[0][0])
+        yield _problem("name-is-newer" if came_later else "name-was-removed", message, *sources)
     else:
-        is_newer = numbers(case.torches[-1]) < numbers(runs[0][0]) if lacks else missing.releases[releases[-1]]
-        yield Finding(
-            "name-is-newer" if is_newer else "name-was-removed", Kind.PROBLEM if lacks else Kind.NOTE, message, evidence
-        )
+        is_in_newest = missing.releases[releases[-1]]
+        yield _note("name-is-newer" if is_in_newest else "name-was-removed", message, *sources)
 
 
-def _contradictions(case: Case) -> Iterator[Finding]:
+def _check_contradictions(case: Case) -> Iterator[TriageFinding]:
+    """Point out each field that has several values. For torch, that can mean that one install hides another."""
     for contradiction in case.report.contradictions:
-        stated, believed = contradiction.statements[:5], contradiction.believed
-        field, evidence = stated[0].field, quote(*stated)
-        listing = next((one for one in stated if one.form is Form.LISTED), None)
-        if (
-            field is Field.TORCH
-            and believed
-            and believed.form is Form.LOADED
-            and listing
-            and not agree(listing.value, believed.value)
-        ):
-            message = f"Python imports torch {believed.value}, which hides the {listing.value} in the list of packages."
-            yield Finding("shadowed-install", Kind.PROBLEM, message, evidence)
-            continue
-        taken = f"Line {believed.line.number} is taken to be right" if believed else "It is left unknown"
-        given = listed([code(one.value) for one in stated])
-        yield Finding(
-            "contradiction", Kind.NOTE, f"For {code(NAMES[field])} the report gives {given}. {taken}.", evidence
-        )
+        statements = contradiction.statements[:MOST_VALUES_NAMED]
+        believed = contradiction.believed
+        field = statements[0].field
+        in_list = next((statement for statement in statements if statement.form is Form.LISTED), None)
+        imported = believed if field is Field.TORCH and believed and believed.form is Form.LOADED else None
+        if imported and in_list and not agree(in_list.value, imported.value):
+            message = f"Python imports torch {imported.value}, which hides the {in_list.value} in the list of packages."
+            yield _problem("shadowed-install", message, *statements)
+        else:
+            values = listed([quoted(statement.value) for statement in statements])
+            choice = f"Line {believed.line.number} is taken to be right" if believed else "It is left unknown"
+            message = f"For {code(FIELD_NAMES[field])} the report gives {values}. {choice}."
+            yield _note("contradiction", message, *statements)
 
 
-def _kernels(case: Case) -> Iterator[Finding]:
-    cuda, stated, targets = case.newest_cuda, case.built(Field.CUDA), case.setup.fact(Field.ARCHITECTURES)
-    subject = f"CUDA {cuda}" if stated else f"The official builds of this torch end at CUDA {cuda}, which"
-    cudnn = case.built(Field.CUDNN)
+def _check_kernels(case: Case) -> Iterator[TriageFinding]:
+    """Find the GPUs for which the build has no code. Jetson's builds are not in the facts."""
     for capability, gpu in case.capabilities.items():
-        if is_embedded(capability):
-            continue
-        card, family = code(gpu.value), family_of(capability)
-        if targets and not runs_on(targets.value.split(), capability):
-            message = (
-                f"This build has no kernels for the {card} (compute capability {capability}): it has {targets.value}."
-            )
-            yield Finding("no-kernels", Kind.PROBLEM, message, quote(gpu, targets))
-        elif problem := _wheel_problem(case, capability):
-            yield Finding(
-                "no-kernels", Kind.PROBLEM, f"The wheel of {problem}, so it cannot use the {card}.", quote(gpu, stated)
-            )
-        elif cuda and family and numbers(cuda) < numbers(family.first_cuda)[: len(numbers(cuda))]:
-            needed = f"they need CUDA {family.first_cuda} or later"
-            message = f"{subject} has no support for {family.name} GPUs such as the {card}: {needed}."
-            yield Finding("gpu-too-new", Kind.PROBLEM, message, quote(gpu, stated))
-        elif cudnn and (problem := architecture_problem("", None, cudnn.value, capability)):
-            yield Finding("cudnn-lacks-gpu", Kind.PROBLEM, f"{problem}, such as the {card}.", quote(gpu, cudnn))
+        if not is_embedded(capability):
+            finding = _why_gpu_is_unusable(case, gpu, capability)
+            if finding:
+                yield finding
 
 
-def _unnamed_gpu(case: Case) -> Iterator[Finding]:
-    stated = case.built(Field.CUDA)
-    build = pypi_build(case.torches[-1]) if case.torches and case.is_official else None
-    cuda = stated.value if stated else build and build.cuda
-    if not cuda or case.setup.fact(Field.GPU) or not case.is_about_nvidia or not within(cuda, "..10"):
-        return
-    family = next(family for family in FAMILIES if not within(cuda, f"{family.first_cuda}.."))
-    message = (
-        f"CUDA {numbers(cuda)[0]} has no support for {family.name} or later GPUs ({family.examples} and newer), "
-        "and I could not tell which GPU this is."
-    )
-    lead = "" if stated else f"PyPI's build of torch {case.torches[-1]} is for CUDA {cuda}. "
-    yield Finding("gpu-may-be-too-new", Kind.NOTE, lead + message, quote(stated))
+def _why_gpu_is_unusable(case: Case, gpu: Statement, capability: str) -> TriageFinding | None:
+    """Return the first reason, from the best evidence down: the build's own list, its wheel, its CUDA, its cuDNN."""
+    card = quoted(gpu.value)
+    targets = case.setup.fact(Field.ARCHITECTURES)
+    if targets and not runs_on(targets.value.split(), capability):
+        message = f"This build has no kernels for the {card} (compute capability {capability}): it has {targets.value}."
+        return _problem("no-kernels", message, gpu, targets)
+
+    stated_cuda = case.build_fact(Field.CUDA)
+    wheel_problem = _wheel_problem(case, capability)
+    if wheel_problem:
+        return _problem("no-kernels", f"The wheel of {wheel_problem}, so it cannot use the {card}.", gpu, stated_cuda)
+
+    cuda = case.newest_cuda
+    family = family_of(capability)
+    if cuda and family and numbers(cuda) < numbers(family.first_cuda)[: len(numbers(cuda))]:
+        subject = f"CUDA {cuda}" if stated_cuda else f"The official builds of this torch end at CUDA {cuda}, which"
+        needed = f"they need CUDA {family.first_cuda} or later"
+        message = f"{subject} has no support for {family.name} GPUs such as the {card}: {needed}."
+        return _problem("gpu-too-new", message, gpu, stated_cuda)
+
+    cudnn = case.build_fact(Field.CUDNN)
+    cudnn_problem = architecture_problem("", None, cudnn.value, capability) if cudnn else None
+    if cudnn_problem:
+        return _problem("cudnn-lacks-gpu", f"{cudnn_problem}, such as the {card}.", gpu, cudnn)
+    return None
 
 
 def _wheel_problem(case: Case, capability: str) -> str | None:
-    cuda, source = case.built(Field.CUDA), case.built(Field.SOURCE)
-    # conda's builds have other targets, and most carry PTX.
-    if (
-        not (cuda and case.torches and case.is_official)
-        or (source and source.value == "conda")
-        or "." not in cuda.value
-    ):
+    """Say why no official wheel that may have run has kernels for this GPU. None if one has, or if that is unknown."""
+    cuda = case.build_fact(Field.CUDA)
+    if not cuda or "." not in cuda.value or not case.torches or not case.is_official:
         return None
+    installer = case.build_fact(Field.SOURCE)
+    if installer and installer.value == "conda":
+        return None  # conda's builds have other targets, and most carry PTX.
     problems = [architecture_problem(torch, cuda.value, None, capability) for torch in case.torches]
     return problems[-1] if all(problems) else None
 
 
-def _driver(case: Case) -> Iterator[Finding]:
-    cuda, driver = case.built(Field.CUDA), case.setup.fact(Field.DRIVER)
-    if cuda and driver and (problem := driver_problem(cuda.value, driver.value)):
-        yield Finding("driver-too-old", Kind.PROBLEM, f"{problem}.", quote(cuda, driver))
-
-
-def _pair(case: Case) -> Iterator[Finding]:
-    torch, cuda = case.setup.fact(Field.TORCH), case.setup.fact(Field.CUDA) or case.setup.fact(Field.SOME_CUDA)
-    build = pypi_build(torch.value) if torch else None
-    if not (torch and cuda and build and build.variants and case.is_official) or (
-        cuda.form >= Form.LISTED and cuda.field is Field.CUDA
-    ):
+def _check_unnamed_gpu(case: Case) -> Iterator[TriageFinding]:
+    """Warn that a build for CUDA 10 or older fails on recent GPUs, if a GPU's error does not say which GPU it is."""
+    if case.setup.fact(Field.GPU) or not case.is_about_nvidia:
         return
-    if not is_official_cuda(torch.value, cuda.value):
+    stated = case.build_fact(Field.CUDA)
+    build = pypi_build(case.torches[-1]) if case.torches and case.is_official else None
+    if stated:
+        cuda = stated.value
+        opening = ""
+    elif build:
+        cuda = build.cuda
+        opening = f"PyPI's build of torch {case.torches[-1]} is for CUDA {cuda}. "
+    else:
+        return
+    if cuda and within(cuda, "..10"):
+        family = next(family for family in FAMILIES if not within(cuda, f"{family.first_cuda}.."))
+        message = (
+            f"{opening}CUDA {numbers(cuda)[0]} has no support for {family.name} or later GPUs "
+            f"({family.examples} and newer), and I could not tell which GPU this is."
+        )
+        yield _note("gpu-may-be-too-new", message, stated)
+
+
+def _check_driver(case: Case) -> Iterator[TriageFinding]:
+    cuda = case.build_fact(Field.CUDA)
+    driver = case.setup.fact(Field.DRIVER)
+    problem = driver_problem(cuda.value, driver.value) if cuda and driver else None
+    if problem:
+        yield _problem("driver-too-old", f"{problem}.", cuda, driver)
+
+
+def _check_build_exists(case: Case) -> Iterator[TriageFinding]:
+    """Doubt a typed CUDA version for which this torch has no official build."""
+    torch = case.setup.fact(Field.TORCH)
+    cuda = case.setup.fact(Field.CUDA) or case.setup.fact(Field.SOME_CUDA)
+    if not torch or not cuda or not case.is_official:
+        return
+    if cuda.field is Field.CUDA and cuda.form >= Form.LISTED:
+        return  # A tool printed it.
+    build = pypi_build(torch.value)
+    if build and build.variants and not is_official_cuda(torch.value, cuda.value):
         message = (
             f"The official builds of torch {torch.value} that I know are for CUDA {listed(build.variants)}. "
             f"Unless torch came from conda-forge or from source, {cuda.value} is probably the system's CUDA."
         )
-        yield Finding("no-such-build", Kind.NOTE, message, quote(torch, cuda))
+        yield _note("no-such-build", message, torch, cuda)
 
 
-def _companions(case: Case) -> Iterator[Finding]:
+def _check_companions(case: Case) -> Iterator[TriageFinding]:
+    """Find packages, such as torchvision, whose release is for another torch."""
     torch = case.setup.fact(Field.TORCH)
+    if not torch or is_development_build(torch.value):
+        return
     for package in case.setup.all(Field.PACKAGE):
         span = torch_for(package.name, package.value) if package.name in COMPANIONS else None
-        if torch and span and not within(torch.value, span) and not any(mark in torch.value for mark in ("a", "dev")):
-            wanted = f"{span[:-2]} or later" if span.endswith("..") else span.replace("..", " or ")
+        if span and not within(torch.value, span):
+            wanted = f"{span.removesuffix('..')} or later" if span.endswith("..") else span.replace("..", " or ")
             message = f"{package.name} {code(package.value)} is for torch {wanted}, not for {torch.value}."
-            yield Finding(f"{package.name}-mismatch", Kind.PROBLEM, message, quote(torch, package))
+            yield _problem(f"{package.name}-mismatch", message, torch, package)
 
 
-def _cudnn_copies(case: Case) -> Iterator[Finding]:
-    wheels = [one for one in case.setup.all(Field.PACKAGE) if CUDNN_WHEEL.fullmatch(one.name)]
+def _check_cudnn_copies(case: Case) -> Iterator[TriageFinding]:
+    wheels = [package for package in case.setup.all(Field.PACKAGE) if CUDNN_WHEEL.fullmatch(package.name)]
     if len(wheels) > 1:
-        names = listed(sorted(code(f"{one.name} {one.value}") for one in wheels))
+        names = listed(sorted(code(f"{wheel.name} {wheel.value}") for wheel in wheels))
         message = f"Two copies of cuDNN are mixed: {names} install into the same folder."
-        yield Finding(
-            "two-cudnn-copies", Kind.PROBLEM, message, quote(*wheels), "Uninstall both, then reinstall torch."
-        )
+        experiment = "Uninstall both, then reinstall torch."
+        yield TriageFinding("two-cudnn-copies", FindingKind.PROBLEM, message, cite(*wheels), experiment)
 
 
-def _system(case: Case) -> Iterator[Finding]:
-    system, own = case.setup.fact(Field.SYSTEM_CUDA), case.setup.value(Field.CUDA)
-    if not system or not case.is_official or (own and agree(own, system.value)):
+def _check_system_cuda(case: Case) -> Iterator[TriageFinding]:
+    """Explain that the system's CUDA is not the one that torch uses, where the two differ."""
+    system = case.setup.fact(Field.SYSTEM_CUDA)
+    torchs_cuda = case.setup.value(Field.CUDA)
+    if not system or not case.is_official or (torchs_cuda and agree(torchs_cuda, system.value)):
         return
     if "smi" in system.line.text.lower():
         message = f"The CUDA {system.value} that nvidia-smi shows is only the newest that the driver supports"
     else:
         message = f"The system's nvcc {system.value} does not matter, except for building extensions"
-    brings = f"CUDA {own}" if own else "CUDA"
-    yield Finding(
-        "system-cuda-unused", Kind.NOTE, f"{message}: torch's binaries bring their own {brings}.", quote(system)
-    )
+    brought = f"CUDA {torchs_cuda}" if torchs_cuda else "CUDA"
+    yield _note("system-cuda-unused", f"{message}: torch's binaries bring their own {brought}.", system)
 
 
-def _platform(case: Case) -> Iterator[Finding]:
-    accelerator, system = case.setup.fact(Field.ACCELERATOR), case.setup.fact(Field.OS)
-    named = [(one.value, one) for one in (accelerator, system) if one and one.value in _PLATFORMS]
-    named += [("jetson", gpu) for capability, gpu in case.capabilities.items() if is_embedded(capability)]
-    for name, stated in named[:1]:
-        message = f"{_PLATFORMS[name]}, so a fault that is specific to this platform cannot be reproduced with it."
-        yield Finding(f"platform-{name}", Kind.NOTE, message, quote(stated))
+def _check_platform(case: Case) -> Iterator[TriageFinding]:
+    """Note the first sign of a platform whose builds bisect cannot run."""
+    signs = []
+    for field in (Field.ACCELERATOR, Field.OS):
+        stated = case.setup.fact(field)
+        if stated and stated.value in _PLATFORMS:
+            signs.append((stated.value, stated))
+    signs += [("jetson", gpu) for capability, gpu in case.capabilities.items() if is_embedded(capability)]
+    if signs:
+        platform, source = signs[0]
+        message = f"{_PLATFORMS[platform]}, so a fault that is specific to this platform cannot be reproduced with it."
+        yield _note(f"platform-{platform}", message, source)
 
 
-def _length(case: Case) -> Iterator[Finding]:
-    if count := case.report.unread:
-        yield Finding(
-            "partly-read",
-            Kind.NOTE,
-            f"The report is very long: {count:,} of its lines were not read, or only their start.",
-        )
+def _check_length(case: Case) -> Iterator[TriageFinding]:
+    if case.report.unread:
+        message = f"The report is very long: {case.report.unread:,} of its lines were not read, or only their start."
+        yield _note("partly-read", message)

@@ -6,26 +6,26 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from torchbisect.reports.text import code
 from torchbisect.triage.case import Case
 from torchbisect.triage.causes import rank_causes, suspects_system
 from torchbisect.triage.checks import check
 from torchbisect.triage.environment import environment_of, probable_of
-from torchbisect.triage.findings import Finding, Kind, quote
+from torchbisect.triage.findings import FindingKind, TriageFinding, cite, quoted
 from torchbisect.triage.questions import open_questions
 from torchbisect.triage.reply import draft_reply
 from torchbisect.triage.reproduction import Reproduction
 
 FORMAT = 1
+_WORDS_COMPARED = 4
 
 
 class Triage(Struct, frozen=True):
-    """`str(triage)` is the reply."""
+    """The result of `bisect triage`: what was read and found, and the reply, which `str` gives."""
 
     environment: dict[str, object]
     """Only what the report states."""
     traceback_releases: tuple[str, ...]
-    findings: tuple[Finding, ...]
+    findings: tuple[TriageFinding, ...]
     """Problems, then causes from the likeliest down, then notes."""
     questions: tuple[str, ...]
     command: str
@@ -56,34 +56,40 @@ class Run(Struct, frozen=True):
 
 
 def diagnose(case: Case, reproduction: Reproduction, run: Run | None = None) -> Triage:
+    """Check a report, rank its causes, and draft the reply."""
     checked = [*check(case), *_other_failure(case, run)]
     causes = rank_causes(case, checked)
     if suspects_system(causes):
         checked = [finding for finding in checked if finding.id != "system-cuda-unused"]
-    findings = sorted([*checked, *causes], key=lambda finding: list(Kind).index(finding.kind))
+    findings = sorted([*checked, *causes], key=lambda finding: list(FindingKind).index(finding.kind))
     questions = [] if any(cause.certain for cause in causes) else open_questions(case)
     return Triage(
-        environment_of(case.report),
-        case.fingerprint.releases,
-        tuple(findings),
-        tuple(questions),
-        reproduction.command(),
-        draft_reply(case, findings, questions, reproduction, run.summary if run else ""),
-        run.answer if run else None,
-        run.exit_code if run else 0,
-        probable_of(case.report),
+        environment=environment_of(case.report),
+        traceback_releases=case.fingerprint.releases,
+        findings=tuple(findings),
+        questions=tuple(questions),
+        command=reproduction.command(),
+        reply=draft_reply(case, findings, questions, reproduction, run.summary if run else ""),
+        answer=run.answer if run else None,
+        exit_code=run.exit_code if run else 0,
+        probable=probable_of(case.report),
     )
 
 
-def _other_failure(case: Case, run: Run | None) -> list[Finding]:
-    error, signature = case.setup.error, run.answer.get("signature") if run else None
+def _other_failure(case: Case, run: Run | None) -> list[TriageFinding]:
+    """Return a note if bisecting the script met another error than the reported one."""
+    error = case.setup.error
+    signature = run.answer.get("signature") if run else None
     if not error or not signature or _alike(error.value, signature):
         return []
-    message = f"The run failed with {code(signature)}, which may not be the reported error."
-    return [Finding("run-failed-differently", Kind.NOTE, message, quote(error))]
+    message = f"The run failed with {quoted(signature)}, which may not be the reported error."
+    return [TriageFinding("run-failed-differently", FindingKind.NOTE, message, cite(error))]
 
 
 def _alike(error: str, signature: str) -> bool:
-    """A signature has lost its numbers and paths, and names a crash by its signal."""
+    """Tell whether a signature has the first words of a reported error.
+
+    Only words are compared, since a signature has lost its numbers and paths. It names a crash by its signal.
+    """
     words = re.findall(r"[a-z_]{3,}", error.lower().replace("segmentation fault", "sigsegv"))
-    return all(word in signature.lower() for word in words[:4])
+    return all(word in signature.lower() for word in words[:_WORDS_COMPARED])

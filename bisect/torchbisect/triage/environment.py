@@ -3,36 +3,44 @@
 from torchbisect.pytorch.gpus import capability_of
 from torchbisect.readers.report.statements import Field, Report, Setup
 
-_BUILD = (Field.TORCH, Field.SOURCE, Field.CUDA)
-_OTHERS = (Field.CUDNN, Field.SYSTEM_CUDA, Field.PYTHON, Field.OS, Field.DRIVER)
+_BUILD_FIELDS = (Field.TORCH, Field.SOURCE, Field.CUDA)
+_OTHER_FIELDS = (Field.CUDNN, Field.SYSTEM_CUDA, Field.PYTHON, Field.OS, Field.DRIVER)
 
 
 def environment_of(report: Report) -> dict[str, object]:
-    """The failing environment. `works_on` names the working build, and whatever else differs there."""
-    failing = _keys(report.failing)
+    """Describe the failing environment, from the certain values. `works_on` describes the working one."""
+    failing = _as_json(report.failing)
     return failing | _works_on(report.working, failing)
 
 
 def probable_of(report: Report) -> dict[str, object]:
-    """In the same form, what `environment_of` lacks."""
-    failing = _keys(report.probable)
-    return failing | _works_on(report.probably_working, _keys(report.failing) | failing)
+    """Give the probable values of the keys that `environment_of` lacks, in the same form."""
+    probable = _as_json(report.probable)
+    return probable | _works_on(report.probably_working, _as_json(report.failing) | probable)
 
 
-def _works_on(setup: Setup, failing: dict[str, object]) -> dict[str, object]:
-    working = {key: value for key, value in _keys(setup).items() if key in _BUILD or value != failing.get(key)}
-    return {"works_on": working} if any(value != failing.get(key) for key, value in working.items()) else {}
+def _works_on(working: Setup, failing: dict[str, object]) -> dict[str, object]:
+    """Return the key `works_on`, with the working build and whatever else differs there. Empty if nothing differs."""
+    values = _as_json(working)
+    differing = {key for key, value in values.items() if value != failing.get(key)}
+    if not differing:
+        return {}
+    return {"works_on": {key: value for key, value in values.items() if key in differing or key in _BUILD_FIELDS}}
 
 
-def _keys(setup: Setup) -> dict[str, object]:
-    keys: dict[str, object] = {field.value: value for field in _BUILD + _OTHERS if (value := setup.value(field))}
-    if gpus := setup.all(Field.GPU):
-        keys["gpus"] = [_gpu(gpu.value) for gpu in gpus]
-    if error := setup.value(Field.ERROR):
-        keys["error"] = error
-    return keys
+def _as_json(setup: Setup) -> dict[str, object]:
+    """Return the values that a setup has, by their keys in the JSON."""
+    values: dict[str, object] = {}
+    for field in _BUILD_FIELDS + _OTHER_FIELDS:
+        if setup.value(field):
+            values[field.value] = setup.value(field)
+    if setup.fact(Field.GPU):
+        values["gpus"] = [_gpu_as_json(gpu.value) for gpu in setup.all(Field.GPU)]
+    if setup.value(Field.ERROR):
+        values["error"] = setup.value(Field.ERROR)
+    return values
 
 
-def _gpu(name: str) -> dict[str, str]:
+def _gpu_as_json(name: str) -> dict[str, str]:
     capability = capability_of(name)
     return {"name": name, "sm": capability} if capability else {"name": name}

@@ -1,15 +1,19 @@
-"""What triage finds out about a report."""
+"""What triage finds out about a report, and how it quotes the report."""
 
 from enum import StrEnum
 
 from msgspec import Struct
 
 from torchbisect.readers.report.statements import Line, Statement
+from torchbisect.reports.scrub import scrubber
+from torchbisect.reports.text import code
 
 _LONGEST_QUOTE = 160
 
 
-class Kind(StrEnum):
+class FindingKind(StrEnum):
+    """What a finding claims. The reply lists the kinds in this order."""
+
     PROBLEM = "problem"
     """Something in the environment is wrong, whether or not it causes the error."""
     CAUSE = "cause"
@@ -17,17 +21,21 @@ class Kind(StrEnum):
     NOTE = "note"
 
 
-class Evidence(Struct, frozen=True):
+class Citation(Struct, frozen=True):
+    """A line of the report that a finding rests on."""
+
     line: int
     text: str
 
 
-class Finding(Struct, frozen=True, omit_defaults=True):
+class TriageFinding(Struct, frozen=True, omit_defaults=True):
+    """The result of one check, or one known cause that fits the report."""
+
     id: str
-    kind: Kind
+    kind: FindingKind
     message: str
     """Markdown, in which the report's own words stand in code spans."""
-    evidence: tuple[Evidence, ...] = ()
+    evidence: tuple[Citation, ...] = ()
     experiment: str = ""
     source: str = ""
     fix: str = ""
@@ -35,13 +43,25 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     """Whether the error states this cause, or a check proves it, and nothing speaks against it."""
 
 
-def quote(*cited: Statement | Line | None) -> tuple[Evidence, ...]:
-    """The lines behind a finding, shortened."""
-    lines = {one.line if isinstance(one, Statement) else one for one in cited if one}
-    return tuple(Evidence(line.number, _excerpt(line.text)) for line in sorted(lines, key=lambda line: line.number))
+def cite(*sources: Statement | Line | None) -> tuple[Citation, ...]:
+    """Cite the lines of these statements, each once and in the report's order. None is passed over."""
+    lines = set()
+    for source in sources:
+        if source is not None:
+            lines.add(source.line if isinstance(source, Statement) else source)
+    scrub = scrubber()
+    ordered = sorted(lines, key=lambda line: line.number)
+    return tuple(Citation(line.number, _excerpt(scrub(line.text))) for line in ordered)
+
+
+def quoted(text: str) -> str:
+    """Put words that are not ours into a code span, after the filter that everything posted passes."""
+    return code(scrubber()(text))
 
 
 def _excerpt(text: str) -> str:
     text = " ".join(text.split())
+    if len(text) <= _LONGEST_QUOTE:
+        return text
     half = _LONGEST_QUOTE // 2
-    return text if len(text) <= _LONGEST_QUOTE else f"{text[:half]} ... {text[-half:]}"
+    return f"{text[:half]} ... {text[-half:]}"

@@ -8,18 +8,20 @@ from msgspec import Struct
 
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.readers.report.statements import Frame
-from torchbisect.triage.wheels import Wheel, ask_wheels, bases
+from torchbisect.triage.wheels import RemoteWheel, ask_wheels, base_versions
 
 _MOST_FRAMES = 24
 _SHORTEST_PART = 12
-_DEFINITION = re.compile(r"( *)(?:async )?def (\w+)")
+"""A quoted line that was cut short counts if so many of its letters are left."""
+_DEFINITION = re.compile(r"(?P<indent> *)(?:async )?def (?P<name>\w+)")
 
 
 class Fingerprint(Struct, frozen=True):
-    """Releases are oldest first, and a post-release counts as its base."""
+    """The releases that a traceback fits. Releases are oldest first, and a post-release counts as its base."""
 
     releases: tuple[str, ...] = ()
     frames: tuple[Frame, ...] = ()
+    """Those that were compared."""
     checked: tuple[str, ...] = ()
     unchecked: tuple[str, ...] = ()
     obstacle: str = ""
@@ -27,50 +29,69 @@ class Fingerprint(Struct, frozen=True):
 
 
 def fingerprint(frames: Sequence[Frame], catalog: Catalog) -> Fingerprint:
-    """The first traceback decides. Later ones of the same install narrow it, unless they contradict it."""
+    """Compare a report's frames with every release.
+
+    The first traceback decides. Later ones of the same install narrow it, unless they contradict it.
+    """
     if not frames:
         return Fingerprint()
-    own = (frame for frame in frames if frame.install == frames[0].install)
-    distinct = list({(frame.file, frame.line): frame for frame in list(own)[::-1]}.values())
-    distinct = sorted(distinct, key=lambda frame: frame.stated_at.number)[:_MOST_FRAMES]
-    tracebacks = [tuple(group) for _, group in groupby(distinct, key=lambda frame: frame.traceback)]
+    tracebacks = _tracebacks_of_first_install(frames)
 
-    def fitting(wheel: Wheel) -> int:
-        """How many of the tracebacks, from the first on, fit a release."""
-        fits = (all(_has(wheel.text(frame.file).split("\n"), frame) for frame in frames) for frames in tracebacks)
-        return next((count for count, fit in enumerate(fits) if not fit), len(tracebacks))
+    def count_fitting(wheel: RemoteWheel) -> int:
+        """Count how many of the tracebacks, from the first on, fit a release."""
+        for count, traceback in enumerate(tracebacks):
+            if not all(_fits(frame, wheel.text(frame.file).split("\n")) for frame in traceback):
+                return count
+        return len(tracebacks)
 
-    fits, obstacle = ask_wheels(catalog, "comparing the traceback with", fitting)
-    best = max((fit for fit in fits.values() if fit is not None), default=0)
+    counts, obstacle = ask_wheels(catalog, "comparing the traceback with", count_fitting)
+    checked = {version: count for version, count in counts.items() if count is not None}
+    best = max(checked.values(), default=0)
     return Fingerprint(
-        releases=bases(version for version, fit in fits.items() if fit and fit == best),
-        frames=tuple(frame for traceback in tracebacks[: best or 1] for frame in traceback),
-        checked=bases(version for version, fit in fits.items() if fit is not None),
-        unchecked=bases(version for version, fit in fits.items() if fit is None),
+        releases=base_versions(version for version, count in checked.items() if count == best and best > 0),
+        frames=tuple(frame for traceback in tracebacks[: max(best, 1)] for frame in traceback),
+        checked=base_versions(checked),
+        unchecked=base_versions(version for version in counts if version not in checked),
         obstacle=obstacle,
     )
 
 
+def _tracebacks_of_first_install(frames: Sequence[Frame]) -> list[tuple[Frame, ...]]:
+    """Group the frames by traceback. A line counts once, and frames of another copy of torch are left out."""
+    first_mentions: dict[tuple[str, int], Frame] = {}
+    for frame in frames:
+        if frame.install == frames[0].install:
+            first_mentions.setdefault((frame.file, frame.line), frame)
+    distinct = sorted(first_mentions.values(), key=lambda frame: frame.stated_at.number)[:_MOST_FRAMES]
+    return [tuple(group) for _, group in groupby(distinct, key=lambda frame: frame.traceback)]
+
+
 def _letters(text: str) -> str:
-    """Forums change quotes, and take `*` and `_` for emphasis."""
+    """Keep only letters and digits. Forums change quotes, and take `*` and `_` for emphasis."""
     return re.sub(r"[\W_]", "", text)
 
 
-def _has(lines: list[str], frame: Frame) -> bool:
+def _fits(frame: Frame, lines: list[str]) -> bool:
+    """Tell whether a file has the frame's source at the frame's line or, if it quotes none, the frame's function."""
     if not 0 < frame.line < len(lines):
         return False
-    stated, actual = _letters(frame.source), _letters(lines[frame.line - 1])
+    stated = _letters(frame.source)
+    actual = _letters(lines[frame.line - 1])
     if stated:
         return stated == actual or (len(stated) >= _SHORTEST_PART and actual.startswith(stated))
     function = _letters(frame.function)
-    return not function or frame.function.startswith("<") or function in _functions_around(lines, frame.line)
+    if not function or frame.function.startswith("<"):  # such as `<module>`
+        return True
+    return function in _functions_around(lines, frame.line)
 
 
 def _functions_around(lines: list[str], number: int) -> set[str]:
+    """Return the letters of the names of the functions that enclose a line, as their indentation shows."""
     names = set()
-    depth = len(lines[number - 1]) - len(lines[number - 1].lstrip())
+    indent = len(lines[number - 1]) - len(lines[number - 1].lstrip())
     for line in reversed(lines[:number]):
-        if (found := _DEFINITION.match(line)) and len(found[1]) < depth:
-            names.add(_letters(found[2]))
-            depth = len(found[1])
+        definition = _DEFINITION.match(line)
+        if definition and len(definition["indent"]) < indent:
+            names.add(_letters(definition["name"]))
+            indent = len(definition["indent"])
     return names

@@ -14,12 +14,12 @@ from torchbisect.catalog.catalog import Catalog
 from torchbisect.pytorch.exports import exporters
 from torchbisect.readers.report.statements import Line, Report
 from torchbisect.readers.report.tracebacks import with_module
-from torchbisect.triage.wheels import Wheel, ask_wheels
+from torchbisect.triage.wheels import RemoteWheel, ask_wheels
 
 _MODULE = r"['\"]?(?P<module>torch(?:\.\w{1,60}){0,8})(?![\w.])['\"]?"
 _NAME = r"['\"]?(?P<name>\w{1,80})['\"]?"
 _SYMBOL = re.compile(r"undefined symbol: (_Z\w+)")
-_NAMES = tuple(
+_MISSING_NAME_ERRORS = tuple(
     re.compile(pattern, re.ASCII)
     for pattern in (
         rf"(?<!initialized )module {_MODULE} has no attribute {_NAME}",
@@ -27,16 +27,20 @@ _NAMES = tuple(
         rf"No module named ['\"]?(?P<module>torch(?:\.\w{{1,60}}){{0,8}})\.{_NAME}",
     )
 )
+# A name at the start of a line: `def add(`, `class Size:`, `pi: float` or `e = `.
 _STUB_NAME = re.compile(r"^(?:def |class )?(\w+)(?= ?[(:=])", re.MULTILINE)
 _IS_MODULE = "."
+"""Starts the names of each module that exists, so that an empty module differs from none."""
 _OPERATORS = "torch._C._VariableFunctions"
 """A loop copies its names into `torch`."""
-_DEPTH = 2
+_STAR_IMPORTS_FOLLOWED = 2
 _PARSING = threading.Lock()
 """Python 3.11 fails with a SystemError if two threads parse at once."""
 
 
 class Missing(Struct, frozen=True):
+    """A name or a C++ symbol that an error misses, and the releases that have it."""
+
     name: str
     is_symbol: bool
     line: Line
@@ -45,54 +49,77 @@ class Missing(Struct, frozen=True):
 
 
 def find_missing(report: Report, catalog: Catalog) -> Missing | None:
-    """None unless some release has it: a name that none has may be made at run time."""
+    """Look up the name that the report's error misses.
+
+    Return None unless some release has it: a name that none has may be made at run time.
+    """
     error = report.failing.error or report.probable.error
     if not error:
         return None
-    if symbol := _SYMBOL.search(error.line.text):
+    symbol = _SYMBOL.search(error.line.text)
+    if symbol:
         releases = exporters(symbol[1])
-        return Missing(symbol[1], True, error.line, releases) if releases else None
-    text = with_module(report.lines, error.line)
-    found = next(filter(None, (pattern.search(text) for pattern in _NAMES)), None)
+        return Missing(symbol[1], is_symbol=True, line=error.line, releases=releases) if releases else None
+
+    match = _match_missing_name(with_module(report.lines, error.line))
     # What torch._C has depends on how it was built, and its stubs do not tell.
-    if not found or f"{found['module']}.".startswith("torch._C."):
+    if not match or f"{match['module']}.".startswith("torch._C."):
         return None
-    module, name = found["module"], found["name"]
-    answers, _ = ask_wheels(catalog, f"looking for {module}.{name} in", lambda wheel: _has(wheel, module, name))
+    module = match["module"]
+    name = match["name"]
+    answers, _ = ask_wheels(catalog, f"looking for {module}.{name} in", lambda wheel: _has_name(wheel, module, name))
     releases = {version: has for version, has in answers.items() if has is not None and "post" not in version}
-    return Missing(f"{module}.{name}", False, error.line, releases) if any(releases.values()) else None
+    if not any(releases.values()):
+        return None
+    return Missing(f"{module}.{name}", is_symbol=False, line=error.line, releases=releases)
 
 
-def _has(wheel: Wheel, module: str, name: str) -> bool:
-    if _names(wheel, f"{module}.{name}") or _binds(wheel, module, name, _DEPTH):
+def _match_missing_name(error: str) -> re.Match[str] | None:
+    for pattern in _MISSING_NAME_ERRORS:
+        match = pattern.search(error)
+        if match:
+            return match
+    return None
+
+
+def _has_name(wheel: RemoteWheel, module: str, name: str) -> bool:
+    """Tell whether `module.name` exists in a release: as a submodule, as an attribute, or as one of the operators."""
+    if _names_in(wheel, f"{module}.{name}") or _binds(wheel, module, name, _STAR_IMPORTS_FOLLOWED):
         return True
-    return module == "torch" and _binds(wheel, _OPERATORS, name, 0)
+    return module == "torch" and _binds(wheel, _OPERATORS, name, depth=0)
 
 
-def _binds(wheel: Wheel, module: str, name: str, depth: int) -> bool:
-    names = _names(wheel, module)
-    starred = (one.removeprefix("*") for one in names if one.startswith("*torch") and depth and name[0] != "_")
-    return name in names or any(_binds(wheel, other, name, depth - 1) for other in starred)
+def _binds(wheel: RemoteWheel, module: str, name: str, depth: int) -> bool:
+    """Tell whether a module binds a name, itself or through a chain of at most `depth` imports of `*`."""
+    names = _names_in(wheel, module)
+    if name in names:
+        return True
+    if depth == 0 or name.startswith("_"):
+        return False
+    star_imports = [bound.removeprefix("*") for bound in names if bound.startswith("*torch")]
+    return any(_binds(wheel, imported, name, depth - 1) for imported in star_imports)
 
 
-def _names(wheel: Wheel, module: str) -> list[str]:
-    """What a module binds, with a star before each module whose names it takes over. Empty if there is none."""
+def _names_in(wheel: RemoteWheel, module: str) -> list[str]:
+    """List what a module binds, with `*torch.x` for `from torch.x import *`. Empty if there is no such module."""
     path = module.replace(".", "/")
-    files = {f"{path}/__init__.py": module, f"{path}.py": module.rpartition(".")[0]}
+    names = []
     # Older releases describe their compiled names in a stub beside the module.
-    stubs = (f"{path}/__init__.pyi", f"{path}.pyi")
-    names = [name for stub in stubs for name in wheel.digest("names", stub, _declared)]
-    for file, package in files.items():
-        names += wheel.digest("names", file, functools.partial(_defined, package))
+    for stub in (f"{path}/__init__.pyi", f"{path}.pyi"):
+        names += wheel.derived("names", stub, _declared)
+    packages = {f"{path}/__init__.py": module, f"{path}.py": module.rpartition(".")[0]}
+    for file, package in packages.items():
+        names += wheel.derived("names", file, functools.partial(_defined, package))
     return names
 
 
 def _declared(stub: str | None) -> list[str]:
-    """A stub can hold megabytes, which would take long to parse."""
+    """List the names in a stub. It can hold megabytes, so it is searched and not parsed."""
     return [] if stub is None else [_IS_MODULE, *dict.fromkeys(_STUB_NAME.findall(stub))]
 
 
 def _defined(package: str, source: str | None) -> list[str]:
+    """List the names that a source binds. Its relative imports start from `package`."""
     if source is None:
         return []
     try:
@@ -104,6 +131,7 @@ def _defined(package: str, source: str | None) -> list[str]:
 
 
 def _bound(node: ast.AST, package: str) -> Iterator[str]:
+    """Yield the names that are bound below a node, without looking into functions and classes."""
     for child in ast.iter_child_nodes(node):
         match child:
             case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.Name(id=name, ctx=ast.Store()):

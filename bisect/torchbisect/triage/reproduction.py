@@ -15,11 +15,18 @@ from torchbisect.readers.report.statements import Field, Report, Setup
 from torchbisect.readers.report.values import agree
 from torchbisect.triage.case import Case
 
-_Ends = tuple[Combination, Combination]
-_IMPORTED = re.compile(r"^[ \t]*(?:import|from) +([A-Za-z]\w*)", re.MULTILINE)
+_BadAndGood = tuple[Combination, Combination]
+# The top-level module of `import x.y` or `from x import y`.
+_IMPORTED_MODULE = re.compile(r"^[ \t]*(?:import|from) +([A-Za-z]\w*)", re.MULTILINE)
+_PRERELEASE = re.compile("a|b|rc|dev")
+_WARNING = re.compile("Warning: |Plan failed with")
+_PARTS_OF_A_RELEASE = 3
+_BROUGHT_BY_BISECT = ("numpy", "triton")
 
 
 class Reproduction(Struct, frozen=True):
+    """The options of a search that starts from the versions in a report."""
+
     bad: str | None = None
     good: str | None = None
     packages: tuple[str, ...] = ()
@@ -28,27 +35,37 @@ class Reproduction(Struct, frozen=True):
     """Where it departs from the report."""
 
     def command(self) -> str:
-        options = [
-            ("--good", self.good),
-            ("--bad", self.bad),
-            *(("--with", one) for one in self.packages),
-            ("--match", self.match),
-        ]
-        return shlex.join(
-            ["bisect", "run", "repro.py", *(word for option, value in options if value for word in (option, value))]
-        )
+        """Write the search as a command, for a script that is saved as `repro.py`."""
+        words = ["bisect", "run", "repro.py"]
+        if self.good:
+            words += ["--good", self.good]
+        if self.bad:
+            words += ["--bad", self.bad]
+        for package in self.packages:
+            words += ["--with", package]
+        if self.match:
+            words += ["--match", self.match]
+        return shlex.join(words)
 
 
 def nearest_reproduction(case: Case, releases: Sequence[Release], *, variants: bool) -> Reproduction:
-    """`releases` are PyPI's, or none if they are not known. `variants` allows builds from PyTorch's own indexes."""
-    failing, working = case.report.failing, case.report.working
-    remarks: list[str] = []
-    bad = good = None
+    """Choose the installable ends that are nearest to the report's failing and working environments.
+
+    `releases` are PyPI's, or none if they are not known. `variants` allows builds from PyTorch's own indexes.
+    """
+    failing = case.report.failing
+    working = case.report.working
+    bad = None
+    good = None
+    remarks = []
     if case.torches:
-        cuda = case.built(Field.CUDA)
-        bad = _nearest(case.torches[-1], cuda.value if cuda else None, releases, variants, remarks)
-    if torch := working.value(Field.TORCH):
-        good = _nearest(torch, working.value(Field.CUDA), releases, variants, remarks)
+        cuda = case.build_fact(Field.CUDA)
+        bad, remark = _nearest_build(case.torches[-1], cuda.value if cuda else None, releases, variants=variants)
+        remarks.append(remark)
+    working_torch = working.value(Field.TORCH)
+    if working_torch:
+        good, remark = _nearest_build(working_torch, working.value(Field.CUDA), releases, variants=variants)
+        remarks.append(remark)
     if bad:
         bad, good = _with_differences(bad, good or bad, failing, working)
         bad, good = _with_pythons(bad, good, failing.value(Field.PYTHON), working.value(Field.PYTHON), releases)
@@ -57,81 +74,102 @@ def nearest_reproduction(case: Case, releases: Sequence[Release], *, variants: b
     return Reproduction(
         bad=bad.spec() if bad else None,
         good=good.spec() if good and good != bad else None,
-        packages=_packages(case.report),
-        match=_match(failing),
-        remarks=tuple(dict.fromkeys(remarks)),
+        packages=_imported_packages(case.report),
+        match=_warning_to_match(failing),
+        remarks=tuple(remark for remark in dict.fromkeys(remarks) if remark),
     )
 
 
-def _nearest(
-    torch: str, cuda: str | None, releases: Sequence[Release], variants: bool, remarks: list[str]
-) -> Combination:
-    base = ".".join(map(str, numbers(torch)))
-    known = [release.version for release in releases]
-    same = [version for version in known if agree(version, base)]
-    later = [version for version in known if numbers(version) > numbers(base)]
-    # Of a minor, x.y.0 is what "2.3" most often means, and is the likeliest to hold a regression.
-    chosen = torch if torch in same else next(iter(same or later or known[-1:]), base)
-    if not agree(chosen, torch) or re.search("a|b|rc|dev", torch):
-        remarks.append(f"torch {torch} cannot be installed from PyPI; the nearest release is {chosen}.")
-        return Combination(chosen)
-    build = pypi_build(chosen)
-    if cuda and build and minor(cuda) in build.variants and minor(cuda) != build.cuda:
-        if variants and len(numbers(chosen)) == 3:
-            return Combination(f"{'.'.join(map(str, numbers(chosen)))}+cu{minor(cuda).replace('.', '')}")
-        remarks.append(
-            f"PyPI's torch {chosen} is for CUDA {build.cuda}, not {cuda}; `--index pytorch` opens the other builds."
-        )
-    return Combination(chosen)
+def _nearest_build(
+    torch: str, cuda: str | None, releases: Sequence[Release], *, variants: bool
+) -> tuple[Combination, str]:
+    """Return the build that stands in for a reported one, and a remark if it is not the same build."""
+    release = _nearest_release(torch, [release.version for release in releases])
+    if not agree(release, torch) or _PRERELEASE.search(torch):
+        return Combination(release), f"torch {torch} cannot be installed from PyPI; the nearest release is {release}."
+    build = pypi_build(release)
+    if not cuda or not build or minor(cuda) not in build.variants or minor(cuda) == build.cuda:
+        return Combination(release), ""
+    if variants and len(numbers(release)) == _PARTS_OF_A_RELEASE:
+        return Combination(f"{_numbers_only(release)}+cu{minor(cuda).replace('.', '')}"), ""
+    remark = f"PyPI's torch {release} is for CUDA {build.cuda}, not {cuda}; `--index pytorch` opens the other builds."
+    return Combination(release), remark
 
 
-def _with_differences(bad: Combination, good: Combination, failing: Setup, working: Setup) -> _Ends:
-    """Adds the source and numpy, where the report says that its two environments differ in them."""
-    sources = failing.value(Field.SOURCE), working.value(Field.SOURCE)
-    if sources == ("pip", "conda"):
-        good = Combination(_public(good), Source.CONDA)
-    elif sources == ("conda", "pip"):
-        bad = Combination(_public(bad), Source.CONDA)
-    numpy = _listed(failing).get("numpy"), _listed(working).get("numpy")
-    if all(numpy) and numpy[0] != numpy[1]:
-        return bad.at("numpy", numpy[0]), good.at("numpy", numpy[1])
+def _nearest_release(torch: str, releases: Sequence[str]) -> str:
+    """Return the first release that agrees with a reported version, else the next after it, else the newest."""
+    version = _numbers_only(torch)
+    agreeing = [release for release in releases if agree(release, version)]
+    if torch in agreeing:
+        return torch
+    if agreeing:
+        # Of a minor, x.y.0 is what "2.3" most often means, and is the likeliest to hold a regression.
+        return agreeing[0]
+    for release in releases:
+        if numbers(release) > numbers(version):
+            return release
+    return releases[-1] if releases else version
+
+
+def _with_differences(bad: Combination, good: Combination, failing: Setup, working: Setup) -> _BadAndGood:
+    """Give the ends a source and a numpy, where the report says that its two environments differ in them."""
+    installers = (failing.value(Field.SOURCE), working.value(Field.SOURCE))
+    if installers == ("pip", "conda"):
+        good = Combination(_release_of(good), Source.CONDA)
+    elif installers == ("conda", "pip"):
+        bad = Combination(_release_of(bad), Source.CONDA)
+    failing_numpy = _listed_versions(failing).get("numpy")
+    working_numpy = _listed_versions(working).get("numpy")
+    if failing_numpy and working_numpy and failing_numpy != working_numpy:
+        return bad.at("numpy", failing_numpy), good.at("numpy", working_numpy)
     return bad, good
 
 
 def _with_pythons(
-    bad: Combination, good: Combination, fails: str | None, works: str | None, releases: Sequence[Release]
-) -> _Ends:
-    """Both ends get a Python or neither does, so that they differ in it only if the report says so."""
+    bad: Combination, good: Combination, failing: str | None, working: str | None, releases: Sequence[Release]
+) -> _BadAndGood:
+    """Give both ends a Python or neither, so that they differ in it only if the report says so."""
     pythons = {release.version: release.pythons for release in releases}
-    for one, other in ((fails, works), (fails, fails)):
-        if one in pythons.get(_public(bad), ()) and other in pythons.get(_public(good), ()):
-            return bad.at("python", one), good.at("python", other)
+    if failing in pythons.get(_release_of(bad), ()):
+        for good_python in (working, failing):
+            if good_python in pythons.get(_release_of(good), ()):
+                return bad.at("python", failing), good.at("python", good_python)
     return bad, good
 
 
-def _public(combination: Combination) -> str:
+def _release_of(combination: Combination) -> str:
+    """Return its torch without a build's label: `2.1.0` for `2.1.0+cu118`."""
     return combination.torch.partition("+")[0]
 
 
-def _listed(setup: Setup) -> dict[str, str]:
-    return {one.name: ".".join(map(str, numbers(one.value))) for one in setup.all(Field.PACKAGE)}
+def _numbers_only(version: str) -> str:
+    return ".".join(map(str, numbers(version)))
 
 
-def _packages(report: Report) -> tuple[str, ...]:
-    """Only packages that the report lists: the name of an import is no proof of what an index holds under it."""
-    listed = _listed(report.failing)
-    imported = dict.fromkeys(name.lower().replace("_", "-") for name in _IMPORTED.findall(report.code or ""))
-    return tuple(
-        name if name in FOLLOWERS else f"{name}=={listed[name]}"
-        for name in imported
-        if name in FOLLOWERS or (name in listed and name not in ("numpy", "triton"))
-    )
+def _listed_versions(setup: Setup) -> dict[str, str]:
+    return {package.name: _numbers_only(package.value) for package in setup.all(Field.PACKAGE)}
 
 
-def _match(setup: Setup) -> str | None:
-    """A warning leaves the exit status at 0, so it must be named."""
+def _imported_packages(report: Report) -> tuple[str, ...]:
+    """List what to install for the report's script.
+
+    Apart from torch's own companions, that is only what the report lists: the name of an import is no proof of what an
+    index holds under it.
+    """
+    versions = _listed_versions(report.failing)
+    modules = _IMPORTED_MODULE.findall(report.code or "")
+    packages = []
+    for name in dict.fromkeys(module.lower().replace("_", "-") for module in modules):
+        if name in FOLLOWERS:
+            packages.append(name)
+        elif name in versions and name not in _BROUGHT_BY_BISECT:
+            packages.append(f"{name}=={versions[name]}")
+    return tuple(packages)
+
+
+def _warning_to_match(setup: Setup) -> str | None:
+    """Return the status code of a reported warning. A warning leaves the exit status at 0, so it must be named."""
     error = setup.error
-    is_warning = (
-        error and re.search(r"Warning: |Plan failed with", error.line.text) and re.fullmatch(r"\w+", error.value)
-    )
-    return error.value if error and is_warning else None
+    if error and _WARNING.search(error.line.text) and re.fullmatch(r"\w+", error.value):
+        return error.value
+    return None

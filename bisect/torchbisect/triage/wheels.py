@@ -16,22 +16,26 @@ from torchbisect.model.combination import Source
 from torchbisect.model.errors import BisectError
 
 _THREADS = 8
+_MOST_OBSTACLES = 4
 _Value = TypeVar("_Value")
 
 
-class Wheel:
-    """It is opened only for what the store's catalog does not hold yet."""
+class RemoteWheel:
+    """One release's wheel on the index. It is opened only for what the store's catalog does not hold yet."""
 
     def __init__(self, catalog: Catalog, version: str, obstacles: list[str]) -> None:
-        self._catalog, self._url, self._obstacles = catalog, catalog.wheel_url(version), obstacles
+        """`obstacles` is shared by all wheels, and says why those before this one could not be read."""
+        self._catalog = catalog
+        self._url = catalog.wheel_url(version)
+        self._obstacles = obstacles
         self._archive = functools.cache(self._open)
 
     def text(self, file: str) -> str:
-        """Empty for a file that the wheel lacks."""
+        """Return a file's text, or "" if the wheel lacks the file."""
         return self._catalog.memo.get("sources", (self._url, file), str, FOREVER, lambda: self._read(file) or "")
 
-    def digest(self, kind: str, file: str, compute: Callable[[str | None], list[str]]) -> list[str]:
-        """What `compute` makes of a file, or of None if there is none. That is kept in place of the file."""
+    def derived(self, kind: str, file: str, compute: Callable[[str | None], list[str]]) -> list[str]:
+        """Return what `compute` makes of a file, or of None if there is none. That is cached in place of the file."""
         return self._catalog.memo.get(kind, (self._url, file), list[str], FOREVER, lambda: compute(self._read(file)))
 
     def _read(self, file: str) -> str | None:
@@ -42,13 +46,18 @@ class Wheel:
 
     def _open(self) -> zipfile.ZipFile:
         # A network that is down would otherwise time out once for each release.
-        if len(self._obstacles) >= _THREADS // 2:
+        if len(self._obstacles) >= _MOST_OBSTACLES:
             raise BisectError(self._obstacles[0])
         return open_wheel(self._catalog.index.http, self._url)
 
 
-def ask_wheels(catalog: Catalog, activity: str, ask: Callable[[Wheel], _Value]) -> tuple[dict[str, _Value | None], str]:
-    """Each release's answer, oldest first, or None if its wheel cannot be read; and the first reason for that."""
+def ask_wheels(
+    catalog: Catalog, activity: str, ask: Callable[[RemoteWheel], _Value]
+) -> tuple[dict[str, _Value | None], str]:
+    """Call `ask` with the wheel of every release.
+
+    Return each release's answer, oldest first, or None if its wheel cannot be read; and the first reason for that.
+    """
     try:
         # Somebody may well run a release that was yanked since.
         versions = [release.version for release in catalog.all_releases(Source.PIP, False)]
@@ -58,7 +67,7 @@ def ask_wheels(catalog: Catalog, activity: str, ask: Callable[[Wheel], _Value]) 
 
     def answer(version: str) -> _Value | None:
         try:
-            return ask(Wheel(catalog, version, obstacles))
+            return ask(RemoteWheel(catalog, version, obstacles))
         except BisectError as error:
             obstacles.append(str(error))
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError):
@@ -66,9 +75,10 @@ def ask_wheels(catalog: Catalog, activity: str, ask: Callable[[Wheel], _Value]) 
         return None
 
     with catalog.progress.doing(f"{activity} {len(versions)} releases"), ThreadPoolExecutor(_THREADS) as pool:
-        return dict(zip(versions, pool.map(answer, versions), strict=True)), next(iter(obstacles), "")
+        answers = dict(zip(versions, pool.map(answer, versions), strict=True))
+    return answers, obstacles[0] if obstacles else ""
 
 
-def bases(versions: Iterable[str]) -> tuple[str, ...]:
-    """A post-release counts as its base."""
+def base_versions(versions: Iterable[str]) -> tuple[str, ...]:
+    """Return the versions without repeats, counting a post-release such as `1.0.1.post2` as `1.0.1`."""
     return tuple(dict.fromkeys(Version(version).base_version for version in versions))

@@ -12,16 +12,16 @@ from msgspec import Struct
 from torchbisect.model.versions import numbers, within
 from torchbisect.pytorch.causes.table import Cause, known_causes
 
-_SHOWN = 3
-_STRONG = 6
+_MOST_FITS = 3
+_STRONG_SCORE = 6
 """Beside a cause with this score, those with half of its score or less only distract."""
 _POINTS = 2
 """What each piece of evidence adds to a cause's weight, and each missing or contrary one takes away."""
 _QUOTES = str.maketrans("", "", "'\"`")
 
 
-class Place(IntEnum):
-    """Where words stand. The value is what it adds to a cause that they state."""
+class Prominence(IntEnum):
+    """Where in a report words stand. The value is what that adds to the score of a cause that they state."""
 
     ERROR = 8
     OTHER_ERROR = 2
@@ -30,65 +30,98 @@ class Place(IntEnum):
 
 
 class Passage(Struct, frozen=True):
+    """One line of a report, or one message of a trial."""
+
     line: int
     text: str
-    place: Place
+    prominence: Prominence
 
 
 class Symptoms(Struct, frozen=True):
+    """All that is known of a failure."""
+
     passages: Sequence[Passage]
     values: Mapping[str, Sequence[str]]
     """What `torch`, `cuda`, `capability`, `installer`, `os` and each package may be. Nothing, if it is not known."""
     checks: Sequence[str] = ()
+    """The ids of triage's findings."""
 
 
 class Fit(Struct, frozen=True):
+    """A known cause, and how well it fits some symptoms."""
+
     id: str
     cause: Cause
     score: int
     stated: bool
     """Whether the error itself states this cause."""
     lines: tuple[int, ...]
+    """The numbers of the lines that speak for it."""
     met: tuple[str, ...]
     unknown: tuple[str, ...]
     against: tuple[str, ...]
-    """These three hold keys of `Symptoms.values`."""
+    """The cause's conditions that hold, that cannot be told, and that fail, as keys of `Symptoms.values`."""
 
     @property
     def can_be_certain(self) -> bool:
+        """Whether no value speaks against it, and it leaves no doubt about the reason."""
         return not (self.against or self.cause.broad)
 
 
 def rank(symptoms: Symptoms) -> list[Fit]:
-    """The likeliest first."""
-    text = _Text(symptoms.passages)
-    fits = [fit for name, cause in known_causes().items() if (fit := _weigh(name, cause, text, symptoms))]
-    best = max((fit.score for fit in fits), default=0)
-    floor = best / 2 if best >= _STRONG else 0
-    return [fit for fit in sorted(fits, key=lambda fit: -fit.score) if fit.score > floor][:_SHOWN]
+    """Return the few causes that fit best, the likeliest first."""
+    text = _SearchableText(symptoms.passages)
+    fits = []
+    for name, cause in known_causes().items():
+        fit = _weigh(name, cause, text, symptoms)
+        if fit:
+            fits.append(fit)
+    fits.sort(key=lambda fit: fit.score, reverse=True)
+    has_strong_fit = bool(fits) and fits[0].score >= _STRONG_SCORE
+    floor = fits[0].score / 2 if has_strong_fit else 0
+    return [fit for fit in fits if fit.score > floor][:_MOST_FITS]
 
 
 def first_stated(passages: Sequence[Passage]) -> Passage | None:
-    """One that states any of the causes."""
-    return _Text(passages).find([pattern for cause in known_causes().values() for pattern in cause.states])
+    """Return a passage that states one of the known causes, if there is any."""
+    patterns = [pattern for cause in known_causes().values() for pattern in cause.states]
+    return _SearchableText(passages).find(patterns)
 
 
-class _Text:
-    """The passages of each place as one string, so that a pattern runs once over a long log."""
+class _JoinedPassages:
+    """Passages as one string in lower case and without quotes, so that a pattern runs once over a long log."""
 
     def __init__(self, passages: Sequence[Passage]) -> None:
-        self._places = {}
-        for place in Place:
-            own = [one for one in passages if one.place is place]
-            rows = [" ".join(one.text.lower().translate(_QUOTES).split()) for one in own]
-            self._places[place] = own, "\n".join(rows), list(accumulate(len(row) + 1 for row in rows))
-        self.has_error = bool(self._places[Place.ERROR][0])
+        rows = [" ".join(passage.text.lower().translate(_QUOTES).split()) for passage in passages]
+        self._passages = passages
+        self._text = "\n".join(rows)
+        self._row_ends = list(accumulate(len(row) + 1 for row in rows))
 
-    def find(self, patterns: Sequence[str], places: Sequence[Place] = tuple(Place)) -> Passage | None:
-        """The match in the best place."""
-        for passages, text, ends in (self._places[place] for place in places):
-            if found := next(filter(None, (_compiled(pattern).search(text) for pattern in patterns)), None):
-                return passages[bisect_right(ends, found.start())]
+    def find(self, patterns: Sequence[str]) -> Passage | None:
+        """Return the passage in which the first pattern that matches does so."""
+        for pattern in patterns:
+            match = _compiled(pattern).search(self._text)
+            if match:
+                return self._passages[bisect_right(self._row_ends, match.start())]
+        return None
+
+
+class _SearchableText:
+    """All passages of a failure, to be searched from the most prominent down."""
+
+    def __init__(self, passages: Sequence[Passage]) -> None:
+        self._groups = {
+            prominence: _JoinedPassages([passage for passage in passages if passage.prominence is prominence])
+            for prominence in Prominence
+        }
+        self.has_error = any(passage.prominence is Prominence.ERROR for passage in passages)
+
+    def find(self, patterns: Sequence[str], among: Sequence[Prominence] = tuple(Prominence)) -> Passage | None:
+        """Return the most prominent passage that any of the patterns matches."""
+        for prominence in among:
+            passage = self._groups[prominence].find(patterns)
+            if passage:
+                return passage
         return None
 
 
@@ -98,37 +131,62 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern.lower().replace(" ", r"\s"), re.MULTILINE)
 
 
-def _weigh(name: str, cause: Cause, text: _Text, symptoms: Symptoms) -> Fit | None:
-    stated = text.find(cause.states)
-    shared = text.find(cause.errors, (Place.ERROR, Place.OTHER_ERROR) if text.has_error else tuple(Place))
-    checked = any(check in symptoms.checks for check in cause.checks)
-    if not (stated or shared) and (cause.states or cause.errors or not checked):
+def _weigh(name: str, cause: Cause, text: _SearchableText, symptoms: Symptoms) -> Fit | None:
+    """Score one cause, or return None if it does not fit. `Cause` explains the kinds of evidence."""
+    statement = text.find(cause.states)
+    errors = (Prominence.ERROR, Prominence.OTHER_ERROR) if text.has_error else tuple(Prominence)
+    shared_error = text.find(cause.errors, errors)
+    is_checked = any(check in symptoms.checks for check in cause.checks)
+    rests_on_check_alone = is_checked and not cause.states and not cause.errors
+    if not (statement or shared_error or rests_on_check_alone):
         return None
-    word, hint = text.find(cause.words), text.find(cause.hints)
-    if (cause.words and not word) or text.find(cause.unless, (Place.ERROR,)):
+    word = text.find(cause.words)
+    hint = text.find(cause.hints)
+    if (cause.words and not word) or text.find(cause.unless, (Prominence.ERROR,)):
         return None
-    verdicts = dict(_conditions(cause, symptoms.values))
-    met, unknown, against = (tuple(key for key in verdicts if verdicts[key] is kind) for kind in (True, None, False))
-    score = cause.weight + _POINTS * (len(met) + checked + bool(word) + bool(hint))
-    if stated:
-        score += stated.place - _POINTS * len(against)
+
+    conditions = dict(_conditions(cause, symptoms.values))
+    met = tuple(key for key, holds in conditions.items() if holds is True)
+    unknown = tuple(key for key, holds in conditions.items() if holds is None)
+    against = tuple(key for key, holds in conditions.items() if holds is False)
+    other_evidence = [is_checked, word is not None, hint is not None].count(True)
+    score = cause.weight + _POINTS * (len(met) + other_evidence)
+    if statement:
+        score += statement.prominence - _POINTS * len(against)
     else:
         is_far_fetched = len(unknown) > len(met) and not word and cause.weight < 2 * _POINTS * len(unknown)
-        if against or is_far_fetched or (cause.checks and not checked):
+        if against or is_far_fetched or (cause.checks and not is_checked):
             return None
-        score -= _POINTS * (len(unknown) + bool(shared and shared.place is Place.OTHER_ERROR))
-    lines = tuple(one.line for one in (stated or shared, word, hint) if one)
-    return Fit(name, cause, score, bool(stated and stated.place is Place.ERROR), lines, met, unknown, against)
+        score -= _POINTS * len(unknown)
+        if shared_error and shared_error.prominence is Prominence.OTHER_ERROR:
+            score -= _POINTS
+
+    lines = tuple(passage.line for passage in (statement or shared_error, word, hint) if passage)
+    is_stated_by_error = statement is not None and statement.prominence is Prominence.ERROR
+    return Fit(name, cause, score, is_stated_by_error, lines, met, unknown, against)
 
 
 def _conditions(cause: Cause, values: Mapping[str, Sequence[str]]) -> Iterator[tuple[str, bool | None]]:
-    """Whether each condition of a cause holds; None if that is not known."""
-    wanted = {"torch": cause.torch, "cuda": cause.cuda, "capability": cause.capability}
-    for key, span in (wanted | {"installer": cause.installer, "os": cause.os} | cause.packages).items():
-        if span:
-            yield key, any(_lies_in(value, span) for value in values[key]) if values.get(key) else None
+    """Yield each condition that a cause has, and whether it holds: None if the value is not known."""
+    spans = {
+        "torch": cause.torch,
+        "cuda": cause.cuda,
+        "capability": cause.capability,
+        "installer": cause.installer,
+        "os": cause.os,
+        **cause.packages,
+    }
+    for key, span in spans.items():
+        if not span:
+            continue
+        if values.get(key):
+            yield key, any(_may_lie_in(value, span) for value in values[key])
+        else:
+            yield key, None
 
 
-def _lies_in(value: str, span: str) -> bool:
-    """A plain CUDA `11` may be 11.7."""
-    return (within(value, span) or within(span, value)) if numbers(value) else value == span
+def _may_lie_in(value: str, span: str) -> bool:
+    """Tell whether a value meets a condition. A name must equal it, and a plain CUDA `11` may be 11.7."""
+    if not numbers(value):
+        return value == span
+    return within(value, span) or within(span, value)

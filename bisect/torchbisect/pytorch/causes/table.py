@@ -8,9 +8,10 @@ from msgspec import Struct
 
 
 class Cause(Struct, frozen=True, forbid_unknown_fields=True):
-    """Patterns are regular expressions, matched without regard to case, quotation marks or backticks.
+    """A known cause of failures: what to say about it, and how to recognize it.
 
-    A space in one also stands for a line break. Versions are spans, as `within` takes them.
+    Patterns are regular expressions, matched without regard to case, quotation marks or backticks. A space in one also
+    stands for a line break. Versions are spans, as `within` takes them.
     """
 
     title: str
@@ -47,6 +48,6 @@ class Cause(Struct, frozen=True, forbid_unknown_fields=True):
 
 @functools.cache
 def known_causes() -> dict[str, Cause]:
-    """By their ids."""
+    """Read all causes, by their ids."""
     files = sorted(Path(__file__).parent.glob("*.toml"))
     return msgspec.toml.decode(b"\n".join(map(Path.read_bytes, files)), type=dict[str, Cause])

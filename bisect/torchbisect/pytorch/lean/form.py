@@ -15,7 +15,10 @@ GPU_LIBRARY = re.compile(
     r"[\w.-]*\.so[.\d]*"
 )
 """The name of a library that a lean environment lacks. The driver's own are in no environment."""
+# Tests and tools in the wheel. DataLoader starts torch_shm_manager.
 _NEVER_RUN = re.compile(r"torch/test/|torch/bin/(?!torch_shm_manager$)|caffe2/python/caffe2_pybind11_state_gpu\.")
+_MOST_CPU_BYTES = 140_000_000
+_MOST_HEADER_BYTES = 8_000_000
 
 
 class Piece(StrEnum):
@@ -25,39 +28,46 @@ class Piece(StrEnum):
     HEADERS = "headers"
 
     def holds(self, name: str) -> bool:
+        """Tell whether a file of the wheel belongs to this piece. The GPU's libraries belong to none."""
         if name.startswith("torch/include/"):
             return self is Piece.HEADERS
         for_gpu = name.startswith("torch/lib/") and GPU_LIBRARY.fullmatch(name.removeprefix("torch/lib/"))
         return self is Piece.CPU and not for_gpu and not _NEVER_RUN.match(name)
 
     def size(self, wheel: Package) -> int:
-        """About how much is downloaded. It hardly depends on the release, while the GPU's share does."""
-        return min(140_000_000, wheel.size // 2) if self is Piece.CPU else min(8_000_000, wheel.size // 20)
+        """Estimate the bytes to download. That hardly depends on the release, while the GPU's share does."""
+        if self is Piece.CPU:
+            return min(_MOST_CPU_BYTES, wheel.size // 2)
+        return min(_MOST_HEADER_BYTES, wheel.size // 20)
 
 
 _PIECES = {Members.ALL: (), Members.CPU: (Piece.CPU,), Members.CPU_AND_HEADERS: (Piece.CPU, Piece.HEADERS)}
 
 
 def lean(lock: Lock, compiles: bool = True) -> Lock | None:
-    """The lock less what a trial on the CPU never calls, or None if that saves nothing or cannot work.
+    """Return the lock less what a trial on the CPU never calls, or None if that saves nothing or cannot work.
 
     A scenario that `compiles` keeps torch's headers, and triton, since torch.compile behaves differently without it.
     """
-    torch = next(filter(is_torch, lock.packages), None) if lock.torch else None
-    if lock.source is not Source.PIP or lock.existing or lock.lean or torch is None or "x86_64" not in torch.filename:
+    if not lock.torch or lock.source is not Source.PIP or lock.existing or lock.lean:
+        return None
+    if not any(is_torch(package) and "x86_64" in package.filename for package in lock.packages):
         return None
     dropped = {package for package in lock.packages if package.nvidia and not _CALLED_WITHOUT_GPU.match(package.name)}
     if not dropped and not lock.cuda:
         return None
-    kept = (p for p in lock.packages if p not in dropped and (compiles or p.name not in _TRITON))
+    if not compiles:
+        dropped |= {package for package in lock.packages if package.name in _TRITON}
+    kept = (package for package in lock.packages if package not in dropped)
     members = Members.CPU_AND_HEADERS if compiles else Members.CPU
     return replace(lock, packages=tuple(kept), cudnn=None, lean=True, members=members)
 
 
 def is_torch(package: Package) -> bool:
+    """Tell whether a package is torch's own wheel."""
     return package.name == "torch" and package.kind is Kind.WHEEL
 
 
 def pieces(lock: Lock, package: Package) -> tuple[Piece, ...]:
-    """Empty if the lock installs the whole package."""
+    """Return the pieces of a package that the lock installs. Empty if it installs the whole package."""
     return _PIECES[lock.members] if is_torch(package) else ()

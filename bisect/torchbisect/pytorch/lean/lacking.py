@@ -20,9 +20,11 @@ _SIGNS_OF_COMPILING = {
 
 
 def lacked(outcome: Outcome, lock: Lock) -> str | None:
-    """What a trial that failed in this lean environment may have needed."""
+    """Name what a trial that failed in this lean environment may have needed, if its output shows a sign of that."""
     if outcome.ending is Ending.PASSED:
         return None
     text = "\n".join((outcome.message, outcome.stderr, outcome.stdout, *(check.message for check in outcome.checks)))
-    signs = _SIGNS | (_SIGNS_OF_COMPILING if lock.members is Members.CPU else {})
+    signs = dict(_SIGNS)
+    if lock.members is Members.CPU:
+        signs |= _SIGNS_OF_COMPILING
     return next((name for name, sign in signs.items() if sign.search(text)), None)

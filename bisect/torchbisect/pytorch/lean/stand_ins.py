@@ -3,7 +3,9 @@
 import re
 
 CALLED = "bisect-placeholder-called: "
+"""What a placeholder prints before the symbol's name, when it is called."""
 EXIT_STATUS = 86
+"""The status with which it then ends the process."""
 
 RETURNS_STATE = re.compile(r"_ZN4c10d(15get_gil_checker|17nvshmem_extension9shmem_ops)Ev")
 """`import torch` calls these for a place to store its callbacks in."""
@@ -16,6 +18,7 @@ _NOT_THE_SYSTEMS = re.compile(r"_Z[A-Z]*\d+(?:[A-Za-z]|__TH)|(?:aoti_)?torch_|nc
 _FOR_THE_GPU = re.compile(r"cuda|cudnn|nccl|THC|^cu|^nv", re.IGNORECASE)
 """Any other symbol that an extension lacks means that it was built for another torch, and it must fail to load."""
 REGISTRY = "torch/_native/registry.py"
+"""From 2.14, this file asks for CUDA kernels at import. The text below is appended to it."""
 WITHOUT_CUDA_OVERRIDES = b"""
 
 # Added by bisect: a lean environment has no CUDA kernels to override.
@@ -26,4 +29,5 @@ def _register_overrides_from_graph(*arguments, _original=globals().get("_registe
 
 
 def may_stand_in(symbol: str, importer: str) -> bool:
+    """Tell whether a placeholder may define a symbol that the library at the path `importer` lacks."""
     return bool(_NOT_THE_SYSTEMS.match(symbol) and (importer.startswith("torch/") or _FOR_THE_GPU.search(symbol)))

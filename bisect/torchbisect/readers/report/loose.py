@@ -6,7 +6,7 @@ from itertools import islice, pairwise
 
 from msgspec.structs import replace
 
-from torchbisect.pytorch.causes.ranking import Passage, Place, first_stated
+from torchbisect.pytorch.causes.ranking import Passage, Prominence, first_stated
 from torchbisect.readers.report import cues, prose, values
 from torchbisect.readers.report.labelled import read_row
 from torchbisect.readers.report.mentions import find_mentions
@@ -119,7 +119,7 @@ def _known_message(lines: Sequence[Line]) -> Statement | None:
         return None
     plain = [line for at, line in enumerate(lines[:_MOST_LINES]) if not is_traceback(lines, at)]
     said = [(line, one) for line in plain if "warning" not in line.text.lower() for one in line.text.split(". ")]
-    found = first_stated([Passage(at, one, Place.TEXT) for at, (_, one) in enumerate(said)])
+    found = first_stated([Passage(at, one, Prominence.TEXT) for at, (_, one) in enumerate(said)])
     if not found:
         return None
     return Statement(Field.ERROR, first_sentence(found.text.lstrip("# ")), said[found.line][0], Form.PROSE)

@@ -2,6 +2,7 @@
 
 import shlex
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 
 from tabulate import tabulate
@@ -12,37 +13,61 @@ from torchbisect.reports.text import printable
 
 _LONGEST_REMARK = 90
 _MOST_DIFF_LINES = 14
+_LABEL_WIDTH = 12
 
 
 def render_terminal(statement: Statement, report: Path | None) -> str:
+    """Lay out the answer: the table of what ran, the headline, and a labelled line for each thing to know."""
+    signature = statement.json["signature"]
+    lines = [f"{statement.headline}   {signature}" if signature else statement.headline]
+    for label, texts in _sections(statement, report):
+        for index, text in enumerate(text for text in texts if text):
+            margin = label if index == 0 else ""
+            lines.append(f"{margin:<{_LABEL_WIDTH}}{text}")
+    note = "\n".join(lines)
+    table = _table(statement)
+    return printable(f"{table}\n\n{note}" if table else note)
+
+
+def _table(statement: Statement) -> str:
     headings, rows = searched(statement)
-    short = [[*row[:-1], textwrap.shorten(row[-1], _LONGEST_REMARK, placeholder=" …")] for row in rows]
-    table = textwrap.indent(tabulate(short, headings, tablefmt="plain", disable_numparse=True), " ") if rows else ""
-    lines = ["   ".join(filter(None, (statement.headline, statement.json["signature"])))]
-    files = [
-        (file.heading, [f"{statement.paths[file.name]} {file.caption}"])
-        for file in statement.files
-        if file.heading and file.name in statement.paths
-    ]
-    for label, texts in (
-        ("Cause", [statement.json["cause"]]),
-        ("Code", [*statement.code, *_diff(statement.diff)] if statement.code else []),
-        ("History", statement.history),
-        *files,
-        ("Workaround", statement.advice),
-        ("Note", statement.json["notes"]),
-        ("Changes", [statement.link]),
-        ("Reproduce", [shlex.join(statement.reproduce)]),
-        ("Report", [report and str(report)]),
-    ):
-        lines += [f"{'' if index else label:<12}{text}" for index, text in enumerate(filter(None, texts))]
-    return printable("\n\n".join(filter(None, (table, "\n".join(lines)))))
+    if not rows:
+        return ""
+    for row in rows:
+        row[-1] = textwrap.shorten(row[-1], _LONGEST_REMARK, placeholder=" …")
+    return textwrap.indent(tabulate(rows, headings, tablefmt="plain", disable_numparse=True), " ")
 
 
-def _diff(diff: str) -> list[str]:
-    lines = [
-        line for line in diff.splitlines() if line[:1] in "+-" and line[1:].strip() and line[:3] not in ("+++", "---")
-    ]
-    bodies = textwrap.dedent("\n".join(line[1:] for line in lines)).splitlines()
-    shown = [f"  {line[0]} {body}" for line, body in zip(lines, bodies, strict=True)]
-    return shown[:_MOST_DIFF_LINES] + ["  … the rest is in the report"] * (len(shown) > _MOST_DIFF_LINES)
+def _sections(statement: Statement, report: Path | None) -> Iterator[tuple[str, list[str]]]:
+    """Yield each label with its lines, in the order in which they are shown."""
+    if statement.json["cause"]:
+        yield "Cause", [statement.json["cause"]]
+    if statement.code:
+        yield "Code", [*statement.code, *_changed_lines(statement.diff)]
+    yield "History", statement.history
+    for file in statement.files:
+        if file.heading and file.name in statement.paths:
+            yield file.heading, [f"{statement.paths[file.name]} {file.caption}"]
+    yield "Workaround", statement.advice
+    yield "Note", statement.json["notes"]
+    if statement.link:
+        yield "Changes", [statement.link]
+    if statement.reproduce:
+        yield "Reproduce", [shlex.join(statement.reproduce)]
+    if report:
+        yield "Report", [str(report)]
+
+
+def _changed_lines(diff: str) -> list[str]:
+    """Return the first lines that a diff adds or removes, without blank ones and without their common indentation."""
+    signs = []
+    bodies = []
+    for line in diff.splitlines():
+        if line.startswith(("+", "-")) and not line.startswith(("+++", "---")) and line[1:].strip():
+            signs.append(line[0])
+            bodies.append(line[1:])
+    dedented = textwrap.dedent("\n".join(bodies)).splitlines()
+    lines = [f"  {sign} {body}" for sign, body in zip(signs, dedented, strict=True)]
+    if len(lines) > _MOST_DIFF_LINES:
+        return [*lines[:_MOST_DIFF_LINES], "  … the rest is in the report"]
+    return lines
