@@ -10,8 +10,10 @@ from msgspec.structs import replace
 import torchbisect
 from simulation import BUG, PASS, SCENARIO, TOO_OLD, Machine, asked, line_of, raised
 from torchbisect.analysis.search import SearchAnalysis
+from torchbisect.evidence.counting import PlainCounting
 from torchbisect.evidence.metric import evidence_for
 from torchbisect.evidence.samples import Samples
+from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.model.outcome import Ending, Outcome
 from torchbisect.model.question import Criterion
 from torchbisect.model.trial import Trial, Variant
@@ -42,6 +44,22 @@ def test_the_loops_plain_counts_equal_those_of_the_frame(trials, criterion, trus
     framed = SearchAnalysis(samples, [LINE]).main_evidence
     variants = [Variant(combination, switches) for combination in LINE.candidates for switches in SWITCHES]
     assert list(map(plain.tally, variants)) == list(map(framed.tally, variants))
+
+
+@settings(max_examples=50, deadline=None)
+@given(st.dictionaries(st.integers(0, 12), st.sampled_from(Verdict), min_size=1))
+def test_the_loop_finds_the_same_bad_runs_as_the_frame(verdicts):
+    samples = Samples(asked())
+    plain = evidence_for(LINE, samples).counting
+    framed = SearchAnalysis(samples, [LINE]).main_evidence.counting
+    assert plain.bad_runs(verdicts) == framed.bad_runs(verdicts)
+
+
+def test_an_answer_owes_nothing_to_the_loops_plain_counts(monkeypatch):
+    monkeypatch.delattr(PlainCounting, "tally")
+    monkeypatch.delattr(PlainCounting, "bad_runs")
+    answer = torchbisect.analyze(Path(__file__).parents[1] / "contract/log-1.jsonl").json
+    assert (answer["last_good"]["torch"], answer["first_bad"]["torch"], answer["failure_rate"]) == ("2.4.1", "2.5.0", 1)
 
 
 def test_an_answer_has_a_row_for_each_trial_and_its_table_adds_them_up():

@@ -1,18 +1,35 @@
 """One search, read from the frame of its judged trials."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import pandas as pd
 
+from torchbisect.analysis.boundaries import find_bad_runs
 from torchbisect.analysis.tallies import tally_by
 from torchbisect.analysis.trials import judge_for_search
+from torchbisect.evidence.counting import BadRun
 from torchbisect.evidence.evidence import Evidence
 from torchbisect.evidence.metric import evidence_for
-from torchbisect.evidence.samples import Samples
-from torchbisect.evidence.statistics.tally import unrun
+from torchbisect.evidence.samples import Sample, Samples
+from torchbisect.evidence.statistics.tally import Tally, Verdict, unrun
 from torchbisect.model.plans import Line
 from torchbisect.model.trial import Variant
+
+
+class FrameCounting:
+    """The `Counting` behind an answer: tallies and bad runs, from a frame of judged trials."""
+
+    def __init__(self, trials: pd.DataFrame) -> None:
+        self._tallies = tally_by(trials, "sample")
+
+    def tally(self, sample: Sample) -> Tally:
+        """Return what the trials of one sample add up to."""
+        return self._tallies.get(sample.number) or unrun()
+
+    def bad_runs(self, verdicts: Mapping[int, Verdict | None]) -> list[BadRun]:
+        """Find the bad runs among a line's verdicts, which are given by position. The lowest comes first."""
+        return find_bad_runs(pd.DataFrame({"line": 0, "position": list(verdicts), "verdict": list(verdicts.values())}))
 
 
 class SearchAnalysis:
@@ -30,8 +47,7 @@ class SearchAnalysis:
         if line not in self._evidence:
             evidence = evidence_for(line, self.samples)
             self._trials[line] = judge_for_search(evidence)
-            tallies = tally_by(self._trials[line], "sample")
-            evidence.adopt({sample: tallies.get(sample.number) or unrun() for sample in self.samples})
+            evidence.counting = FrameCounting(self._trials[line])
             self._evidence[line] = evidence
         return self._evidence[line]
 

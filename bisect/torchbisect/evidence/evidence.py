@@ -1,11 +1,12 @@
 """Weighs trials: a variant's verdict, and the trials which that still lacks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 
 from torchbisect.evidence.bug import find_bug, good_end, reference_outputs
+from torchbisect.evidence.counting import Counting, PlainCounting
 from torchbisect.evidence.failures.signature import CRASH, HANG, Likeness
 from torchbisect.evidence.repeats import (
     Repeats,
@@ -83,7 +84,8 @@ class Evidence:
         self.shortcuts = assess_shortcuts(samples, self.bug)
         if self.shortcuts.forks_dropped or self.shortcuts.lean_dropped:
             self.bug = find_bug(line, samples, self.shortcuts.admits)
-        self._tallies: dict[Sample, Tally] = {}
+        self.counting: Counting = PlainCounting(self.judge, self.shortcuts, trust_lean=self.question.trust_lean)
+        """For an answer, the analyzer puts its DataFrame here."""
 
     def weigh(self, variant: Variant, proof: Proof) -> Claim:
         """The one question that every stage asks."""
@@ -159,33 +161,7 @@ class Evidence:
         sample = self.samples.of(variant)
         if sample is None:
             return unrun()
-        if sample not in self._tallies:
-            self._tallies[sample] = self._count(sample)
-        return self._tallies[sample]
-
-    def adopt(self, tallies: Mapping[Sample, Tally]) -> None:
-        """Take these in place of its own counts."""
-        self._tallies = dict(tallies)
-
-    def _count(self, sample: Sample) -> Tally:
-        """`trials.tallies` in plain counts, since this runs after every trial."""
-        every, independent, fresh, confirming = Counts(), Counts(), Counts(), Counts()
-        parents, untestable = set(), []
-        for summary, times in sample.summaries.items():
-            if (judgement := self.judge(sample, summary)) is None:
-                continue
-            verdict, full = judgement.verdict, not summary.lean or self.question.trust_lean
-            copies = summary.parent and not self.shortcuts.forks_vary
-            every.add(verdict, times)
-            fresh.add(verdict, times * (not summary.parent))
-            confirming.add(verdict, times * (full and not summary.parent))
-            if full or self.shortcuts.lean.shows_bug:
-                independent.add(verdict, int(summary.parent not in parents) if copies else times)
-                parents.add(summary.parent)
-            untestable += [judgement] * (verdict is Verdict.UNTESTABLE)
-        reason, hopeless = (untestable[0].reason, untestable[0].hopeless) if untestable else ("", False)
-        doubtful = any(one.doubtful for one in untestable)
-        return Tally(every, independent, fresh, confirming, reason, hopeless=hopeless, doubtful=doubtful)
+        return self.counting.tally(sample)
 
     @cached_property
     def failing(self) -> list[Tally]:

@@ -56,21 +56,22 @@ def read_edge(candidates: Candidates, anchor: int, way: int, proof: Proof, *, ex
     """Walk up or down from a bad position. Unless `exhaustive`, a bad last candidate ends a side that has no pass."""
     evidence, tally = candidates.evidence, candidates.tally
     end = candidates.line.last if way > 0 else 0
-    seen = sorted((position for position in candidates.tallies if (position - anchor) * way > 0), reverse=way < 0)
-    good = next((position for position in seen if tally(position).verdict is Verdict.GOOD), None)
-    failing = [anchor, *(position for position in seen if tally(position).verdict is Verdict.BAD)]
-    bad = [position for position in failing if good is None or (good - position) * way > 0][-1]
+    runs = evidence.counting.bad_runs({position: tally(position).verdict for position in candidates.tallies})
+    run = next(run for run in runs if run.first_bad <= anchor <= run.last_bad)
+    bad = run.last_bad if way > 0 else run.first_bad
+    good = run.good_after if way > 0 else run.good_before
+    farthest_bad = runs[-1].last_bad if way > 0 else runs[0].first_bad
     beyond = range(bad + way, end + way, way)
 
     if good is None:
         if not exhaustive and end not in candidates.tallies:
             return Edge(bad, claim=Claim([evidence.cheapest(candidates[end])]))
         return Edge(bad) if not exhaustive and bad == end else _without_a_pass(candidates, anchor, bad, beyond, proof)
-    if failing[-1] != bad and not (lucky := evidence.weigh(candidates[good], Proof.REPEAT)).holds:
+    if farthest_bad != bad and not (lucky := evidence.weigh(candidates[good], Proof.REPEAT)).holds:
         # A pass between two failures either parts two bugs or was luck.
         return Edge(bad, claim=lucky)
     if good != next(position for position in beyond if tally(position).verdict is not Verdict.UNTESTABLE):
-        return Edge(bad, open=beyond if failing[-1] == bad else range(bad + way, failing[-1], way))
+        return Edge(bad, open=beyond if farthest_bad == bad else range(bad + way, farthest_bad, way))
     if proof is Proof.CONFIRM and not (hang := weigh_hang(evidence, candidates[bad], candidates[good])).holds:
         return Edge(bad, good, hang)
     if candidates.provisional:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 from msgspec import Struct
 
-from torchbisect.analysis.boundaries import NO_POSITION, find_bad_runs
+from torchbisect.analysis.boundaries import find_bad_runs
 from torchbisect.evidence.statistics.rates import rate_ruled_out
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.matrices.cells.cell import Cell, Cells, CellStatus
@@ -67,10 +67,14 @@ def find_failing_ranges(cells: Cells, frame: pd.DataFrame, axes: Sequence[str]) 
         points["position"] = range(len(points))
         in_line = [cells.cells[index] for index in points.index]
 
-        runs = find_bad_runs(points)[["good_before", "first_bad", "last_bad", "good_after"]]
-        for good_before, first_bad, last_bad, good_after in runs.itertuples(index=False, name=None):
-            last_good = None if good_before == NO_POSITION else in_line[good_before]
-            fixed_in = None if good_after == NO_POSITION else in_line[good_after]
-            gap = tuple(in_line[good_before + 1 : first_bad]) if last_good else ()
+        for run in find_bad_runs(points):
+            last_good = None
+            gap: tuple[Cell, ...] = ()
+            if run.good_before is not None:
+                last_good = in_line[run.good_before]
+                gap = tuple(in_line[run.good_before + 1 : run.first_bad])
+            fixed_in = None if run.good_after is None else in_line[run.good_after]
             if last_good or fixed_in:
-                yield FailingRange(axis, held_axes, last_good, in_line[first_bad], in_line[last_bad], fixed_in, gap)
+                first_bad = in_line[run.first_bad]
+                last_bad = in_line[run.last_bad]
+                yield FailingRange(axis, held_axes, last_good, first_bad, last_bad, fixed_in, gap)
