@@ -131,7 +131,7 @@ class Machine:
 
 def asked(command=False, explain=False, **options):
     scenario = replace(SCENARIO, script=None) if command else SCENARIO
-    return replace(DEFAULTS, scenarios=(scenario,), command=("--no-explain",) * (not explain), **options)
+    return replace(DEFAULTS, scenarios=(scenario,), explains=explain, **options)
 
 
 def prepare(line, machine, question, versions=None, published=()):

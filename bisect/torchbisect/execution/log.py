@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
+from torchbisect.execution.migrations import migrated
 from torchbisect.execution.own_files import numbered_names, write_atomically
 from torchbisect.model.counting import counted
 from torchbisect.model.errors import InputError, MachineryError
@@ -93,7 +94,7 @@ def _decode_records(path: Path, lines: Iterable[bytes]) -> Iterator[Record]:
         elif not has_header:
             raise InputError(f"{path} is not a bisect log: it does not start with a header.")
         else:
-            yield record
+            yield migrated(record, line)
     if skipped_lines:
         _logger.warning(
             "Skipped %s of %s that cannot be read, from line %d. Results that were there are missing.",

@@ -1,6 +1,4 @@
-"""What was asked."""
-
-from itertools import takewhile
+"""The record of what a command was asked."""
 
 from msgspec import Struct
 
@@ -20,13 +18,16 @@ class Criterion(Struct, frozen=True, omit_defaults=True):
     """The absolute change that does not count."""
 
 
-class Question(Struct, frozen=True, omit_defaults=True, tag="question", tag_field="record"):
-    """Opens each command's part of a log. The plans that follow it hold the candidates."""
+class Question(Struct, frozen=True, tag="question", tag_field="record"):
+    """What a command was asked. It opens that command's part of a log, and the plans after it hold the candidates.
+
+    Every field is written, also at its default, so that a migration can tell by a missing key that a record is older.
+    """
 
     scenarios: tuple[Scenario, ...]
     """One for `run`, any number for `matrix`."""
     command: tuple[str, ...] = ()
-    """The arguments that ask it again, without secrets or addresses."""
+    """The arguments that ask it again, without secrets or addresses. They are only printed."""
     options: tuple[str, ...] = ()
     """The part of them that `bisect shell` needs to give a trial's environment."""
     criterion: Criterion = Criterion()
@@ -51,8 +52,9 @@ class Question(Struct, frozen=True, omit_defaults=True, tag="question", tag_fiel
     """The seconds of trials after which a bad hint that only passes is left alone."""
     notes: tuple[str, ...] = ()
     """Sentences about the input, such as a line of a file that could not be used."""
-
-    @property
-    def explains(self) -> bool:
-        """Whether the culprit was asked for."""
-        return "--no-explain" not in takewhile(lambda word: word != "--", self.command)
+    explains: bool = True
+    """Whether to go on after the boundary: to the culprit, the workarounds, the fix and the code."""
+    network: bool = False
+    """Whether trials could use the network."""
+    mounts: tuple[str, ...] = ()
+    """What trials could read besides the scenario's folder, as seen from where the command was typed."""

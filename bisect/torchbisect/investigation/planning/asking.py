@@ -10,7 +10,7 @@ from torchbisect.investigation.planning.ends import read_ends
 from torchbisect.investigation.planning.scope import Scope
 from torchbisect.model.combination import MODIFIERS
 from torchbisect.model.errors import InputError
-from torchbisect.model.options import RunOptions
+from torchbisect.model.options import RunOptions, nearby
 from torchbisect.model.question import Criterion, Question
 from torchbisect.pytorch.switches import switch as read_switch
 from torchbisect.readers.durations import read_seconds
@@ -37,6 +37,9 @@ def question_of(options: RunOptions) -> Question:
         repeat_seconds=_repeat_seconds(options),
         forks_commands=True,
         hang_factor=_HANG_FACTOR,
+        explains=options.explain,
+        network=options.network,
+        mounts=tuple(nearby(mount) for mount in options.mount),
     )
     patience = max(question.patience, (budget_of(options) or 0) / 2)
     return replace(question, confidence=options.confidence or question.confidence, patience=patience)

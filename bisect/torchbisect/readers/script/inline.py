@@ -11,8 +11,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from torchbisect.model.combination import ENV_PREFIX
+from torchbisect.model.declarations import Harm
 from torchbisect.model.errors import InputError, hint
-from torchbisect.model.options import CHOOSES_AN_INDEX, LOOSENS, NAMES_A_PATH, USES_THE_MACHINE, RunOptions
+from torchbisect.model.options import RunOptions
 from torchbisect.pytorch.packages import FOLLOWERS
 from torchbisect.pytorch.switches import switch
 from torchbisect.readers import limits
@@ -103,7 +104,7 @@ def _block_end(lines: Sequence[str], start: int, name: str) -> int:
 def _refuse_other_sources(tools: Mapping[str, Any], name: str) -> None:
     """Refuse a block that tells uv to take packages from elsewhere, since their names would be looked up on PyPI."""
     if not all(is_pypi(address) or is_pytorch_index(address) for address in project_indexes(tools)):
-        raise InputError(f"{name}: [tool.uv]: {_refusal(CHOOSES_AN_INDEX)}")
+        raise InputError(f"{name}: [tool.uv]: {_refusal(Harm.CHOOSES_INDEX)}")
     for package in packages_from_addresses(tools):
         if canonicalize_name(package) not in ("torch", *FOLLOWERS):
             raise InputError(f"{name}: [tool.uv.sources] {package}: {_refusal('name a path or an address')}")
@@ -122,11 +123,11 @@ def _read_option(name: str, key: str, value: object) -> tuple[str, object]:
 def _harm_of(key: str) -> str:
     """Say why a script may not set this option, under any name that people try. Empty if it is no such option."""
     if key == "env":
-        return LOOSENS
+        return Harm.LOOSENS_SANDBOX
     if key in ("index-url", "extra-index-url"):
-        return CHOOSES_AN_INDEX
+        return Harm.CHOOSES_INDEX
     if key in ("json", "no-explain"):
-        return USES_THE_MACHINE
+        return Harm.USES_MACHINE
     for flag, (argument, option) in _OPTIONS.items():
         if not option.script and key in (flag, argument.replace("_", "-")):
             return option.harm
@@ -174,7 +175,7 @@ def _on_default_index(value: object) -> str:
 def _spec(value: object) -> str:
     text = _text(value)
     if names_file(text) or ENV_PREFIX in text:
-        raise _refusal(NAMES_A_PATH)
+        raise _refusal(Harm.NAMES_PATH)
     for _, version in read_spec(text).values:
         _on_default_index(version)
     return text
@@ -183,7 +184,7 @@ def _spec(value: object) -> str:
 def _range(value: object) -> str:
     text = _on_default_index(",".join(_texts(value)))
     if "/" in text or ENV_PREFIX in text:
-        raise _refusal(NAMES_A_PATH)
+        raise _refusal(Harm.NAMES_PATH)
     return text
 
 
@@ -197,7 +198,7 @@ def _packages(value: object) -> tuple[str, ...]:
     limits.refuse_above(len(texts), limits.MOST_PACKAGES, "it", "packages")
     for text in texts:
         if _PATH_AS_PACKAGE.match(text) and "://" not in text:
-            raise _refusal(NAMES_A_PATH)
+            raise _refusal(Harm.NAMES_PATH)
         packages = read_packages([text], [])
         if packages.origins:
             raise _refusal("name an address")
