@@ -23,37 +23,42 @@ def build(options: BuildOptions) -> str:
 
     With `dockerfile`, write a build context into that folder instead, and return the folder.
     """
-    spec, tag, push, dockerfile = options.spec, options.tag, options.push, options.dockerfile
-    if dockerfile is not None and (tag or push or options.base_image):
+    if options.dockerfile is not None and (options.tag or options.push or options.base_image):
         raise InputError("--dockerfile builds nothing, so --tag, --push and --base-image belong to `docker build`.")
-    if push and not tag:
+    if options.push and not options.tag:
         raise InputError("--push needs --tag REGISTRY/NAME, which says where the image goes.")
-    if tag is not None:
-        split_name(tag)
+    if options.tag is not None:
+        split_name(options.tag)  # Refuses a wrong name before anything is built.
     with Workbench(options) as bench:
         if bench.wanted.checkout:
             bench.progress.say("The image gets your project's dependencies, but not the project.")
-        if dockerfile is not None:
-            _, lock = bench.lock(spec)
-            lock = replace(lock, packages=tuple(map(bench.catalog.hashed, lock.packages)))
-            write_context(lock, Path(dockerfile), bench.local_files(lock))
-            if options.index or options.channel:
-                bench.progress.say("The context holds no address: give `docker build` your EXTRA_INDEXES and CHANNELS.")
-            return str(dockerfile)
-        return _image(bench, spec, tag, push)
+        if options.dockerfile is None:
+            return _bake_image(options, bench)
+        _write_build_context(options, bench, Path(options.dockerfile))
+        return str(options.dockerfile)
 
 
-def _image(bench: Workbench, spec: str, tag: str | None, push: bool) -> str:
+def _write_build_context(options: BuildOptions, bench: Workbench, folder: Path) -> None:
+    """Write a Dockerfile and the lock, with a hash for every package, for `docker build` to install."""
+    _, lock = bench.lock(options.spec)
+    lock = replace(lock, packages=tuple(map(bench.catalog.hashed, lock.packages)))
+    write_context(lock, folder, bench.local_files(lock))
+    if options.index or options.channel:
+        bench.progress.say("The context holds no address: give `docker build` your EXTRA_INDEXES and CHANNELS.")
+
+
+def _bake_image(options: BuildOptions, bench: Workbench) -> str:
+    """Install the combination in the store, copy it into an image, and tag and push that. Returns the image's name."""
     engine = connect()
-    _, lock = bench.lock(spec)
+    _, lock = bench.lock(options.spec)
     base = find_base(engine.client, bench.store, bench.resolver, bench.progress, bench.sandbox.base_image)
     with (
         closing(DockerRuntime(engine, bench.equipment)) as runtime,
         bench.store.use(lock, runtime.finish) as environment,
     ):
         image = bake(engine.client, environment, base, bench.progress)
-    if tag:
-        image = name_image(engine.client, image, tag)
-    if push:
+    if options.tag:
+        image = name_image(engine.client, image, options.tag)
+    if options.push:
         push_image(engine.client, image, bench.progress)
     return image

@@ -8,7 +8,9 @@ from tempfile import TemporaryDirectory
 from torchbisect.api.signatures import taking
 from torchbisect.api.workbench import Workbench
 from torchbisect.execution.forms import check_lean
+from torchbisect.model.environment import Environment
 from torchbisect.model.errors import InputError, UnbuildableError
+from torchbisect.model.lock import Lock
 from torchbisect.model.options import ShellOptions
 from torchbisect.model.records import Locked
 from torchbisect.model.scenario import NOTEBOOK
@@ -21,28 +23,45 @@ from torchbisect.runtimes.runtime import command_compiles
 @taking(ShellOptions)
 def shell(options: ShellOptions) -> int:
     """Run a command, or a shell, inside one combination, beside the working folder's files. Returns its exit status."""
-    switches, command = [read_switch(name) for name in options.switch], options.command
+    switches = [read_switch(name) for name in options.switch]
     if (options.setup is None) != (options.good is None):
         raise InputError("--setup runs under --good, so each needs the other.")
-    if not (folder := Path(options.folder or ".").resolve()).is_dir():
+    folder = Path(options.folder or ".").resolve()
+    if not folder.is_dir():
         raise InputError(f"--folder {options.folder} is not a folder.")
-    if command and command[0].endswith(NOTEBOOK):
+    if options.command and options.command[0].endswith(NOTEBOOK):
         options = dataclasses.replace(options, packages=("ipython", *options.packages))
-    with Workbench(options) as bench, ExitStack() as using:
+    with Workbench(options) as bench, ExitStack() as cleanup:
         combination, lock = bench.lock(options.spec)
-        given = None
-        if options.setup is not None and options.good is not None:
-            kept = Path(using.enter_context(TemporaryDirectory(prefix="bisect-")))
-            given, _ = bench.set_up(options.setup, Locked(*bench.lock(options.good)), kept, lean=options.lean or False)
+        setup_files = _run_setup(options, bench, cleanup)
         environment = None
         if options.lean:
             check_lean([combination], bench.gpus)
-            with suppress(UnbuildableError):
-                if form := lean_form(lock, bench.compiles or command_compiles(folder, command)):
-                    environment = using.enter_context(bench.store.use(form, bench.runtime.finish))
-        environment = environment or using.enter_context(bench.store.use(lock, bench.runtime.finish))
+            compiles = bench.compiles or command_compiles(folder, options.command)
+            environment = _use_lean(lock, bench, cleanup, compiles=compiles)
+        if environment is None:
+            environment = cleanup.enter_context(bench.store.use(lock, bench.runtime.finish))
         bench.progress.pause()
-        status = bench.runtime.shell(environment, folder, command, next(iter(bench.gpus), None), switches, given)
+        gpu = bench.gpus[0] if bench.gpus else None
+        status = bench.runtime.shell(environment, folder, options.command, gpu, switches, setup_files)
         if environment.lock.lean and status == EXIT_STATUS:
             bench.progress.say("That is the status of a call into the GPU's code. Run it again without --lean.")
         return status
+
+
+def _run_setup(options: ShellOptions, bench: Workbench, cleanup: ExitStack) -> Path | None:
+    """Run `--setup` at the good end, if it is given. Returns the folder of its files, which lasts until `cleanup`."""
+    if options.setup is None or options.good is None:
+        return None
+    folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="bisect-")))
+    good = Locked(*bench.lock(options.good))
+    files, _ = bench.set_up(options.setup, good, folder, lean=bool(options.lean))
+    return files
+
+
+def _use_lean(lock: Lock, bench: Workbench, cleanup: ExitStack, *, compiles: bool) -> Environment | None:
+    """Install the lock without the GPU's code, and hold it until `cleanup`. Returns None if it has no such form."""
+    with suppress(UnbuildableError):
+        if lean_lock := lean_form(lock, compiles):
+            return cleanup.enter_context(bench.store.use(lean_lock, bench.runtime.finish))
+    return None

@@ -33,11 +33,15 @@ print("\\n" + json.dumps({
     "torch": os.path.dirname(torch.origin) if torch and torch.has_location else "",
 }))
 """
-_CUDA = re.compile(r"""^cuda\b[^=]*= *['"]([\d.]+)""", re.MULTILINE)
+"""A program for the environment's own interpreter. Its last line of output has the first fields of `Existing`."""
+_CUDA_ASSIGNMENT = re.compile(r"""^cuda\b[^=]*= *['"]([\d.]+)""", re.MULTILINE)
+"""The line `cuda: Optional[str] = '12.4'` of `torch/version.py`."""
 
 
 @dataclass(frozen=True)
 class Installed:
+    """A package in the user's environment."""
+
     name: str
     version: str
     metadata: Path
@@ -46,15 +50,22 @@ class Installed:
 
 @dataclass(frozen=True)
 class Existing:
+    """The user's own environment: its interpreter, its folders and its packages."""
+
     version: str
+    """Its Python's minor."""
     prefix: Path
     base: Path
+    """The prefix of the interpreter that a venv was made from."""
     stdlib: Path
     sites: tuple[Path, ...]
     """The folders on `sys.path` beyond the standard library."""
     uses_home: bool
+    """Whether it sees the packages of `pip install --user`."""
     torch: Path
+    """The folder of the torch that it would import."""
     path: str = ""
+    """What the user named, made absolute."""
     python: Path = Path()
     built_for: str | None = None
     """The CUDA minor that its torch was built for."""
@@ -62,18 +73,43 @@ class Existing:
 
     @functools.cached_property
     def lock(self) -> Lock:
-        """What is installed."""
+        """What is installed, as a lock."""
         versions = {installed.name: installed.version for installed in self.installed}
-        cuda = _from_wheel(self, versions, "libcudart", "nvidia-cuda-runtime")
-        cudnn = _from_wheel(self, versions, "libcudnn", "nvidia-cudnn")
-        packages = tuple(_package(installed, self, {"cuda": cuda, "cudnn": cudnn}) for installed in self.installed)
+        cuda = _version_from_wheel(self, versions, library="libcudart", wheel="nvidia-cuda-runtime")
+        cudnn = _version_from_wheel(self, versions, library="libcudnn", wheel="nvidia-cudnn")
+        packages = tuple(_as_package(installed, self, {"cuda": cuda, "cudnn": cudnn}) for installed in self.installed)
         return Lock(versions["torch"], Source.PIP, self.version, packages, cuda, cudnn, existing=self.path)
 
 
 def read_existing(path: Path) -> Existing:
-    """`path` is an interpreter, a venv or a conda prefix."""
-    python = _interpreter(Path(os.path.abspath(path)))
-    variables = {name: value for name in ("HOME", "PATH", "LD_LIBRARY_PATH") if (value := os.environ.get(name))}
+    """Describe the environment at `path`, which is an interpreter, a venv or a conda prefix."""
+    python = _find_interpreter(Path(os.path.abspath(path)))
+    existing = _ask_interpreter(python, path)
+    installed = _list_installed(existing.sites)
+    if not existing.torch.name or "torch" not in installed:
+        raise InputError(f"env:{path} has no torch. Name an environment in which torch is installed.")
+    return replace(
+        existing,
+        path=os.path.abspath(path),
+        python=python,
+        built_for=_cuda_built_for(existing.torch),
+        installed=tuple(installed[name] for name in sorted(installed)),
+    )
+
+
+def _find_interpreter(path: Path) -> Path:
+    """Return the environment's Python. Links are not followed: a venv's interpreter is a link to its base."""
+    if not os.path.lexists(path):
+        raise InputError(f"env:{path} does not exist.")
+    for candidate in (path, path / "bin" / "python", path / "bin" / "python3"):
+        if candidate.is_file():
+            return candidate
+    raise InputError(f"env:{path} has no working bin/python. Name a venv, a conda prefix or an interpreter.")
+
+
+def _ask_interpreter(python: Path, path: Path) -> Existing:
+    """Run `_DESCRIBE`, away from the working folder and from any variable that would add to `sys.path`."""
+    variables = {name: os.environ[name] for name in ("HOME", "PATH", "LD_LIBRARY_PATH") if os.environ.get(name)}
     try:
         output = subprocess.run(
             [python, "-B", "-c", _DESCRIBE],
@@ -83,30 +119,23 @@ def read_existing(path: Path) -> Existing:
             capture_output=True,
             timeout=_TIMEOUT_SECONDS,
         ).stdout
-        found = msgspec.json.decode(output.strip().rpartition(b"\n")[2], type=Existing, dec_hook=lambda _, at: Path(at))
+        last_line = output.strip().rpartition(b"\n")[2]  # A `.pth` file may print something first.
+        return msgspec.json.decode(last_line, type=Existing, dec_hook=lambda _, text: Path(text))
     except (OSError, subprocess.TimeoutExpired, msgspec.DecodeError):
         raise InputError(f"env:{path} does not run as Python 3. Try `{python} --version`.") from None
-    installed = _installed(found.sites)
-    if not found.torch.name or "torch" not in installed:
-        raise InputError(f"env:{path} has no torch. Name an environment in which torch is installed.")
-    version_file = Path(found.torch, "version.py")
-    cuda = _CUDA.search(version_file.read_text(errors="replace")) if version_file.is_file() else None
-    listed, built_for = tuple(installed[name] for name in sorted(installed)), minor(cuda[1]) if cuda else None
-    return replace(found, path=os.path.abspath(path), python=python, built_for=built_for, installed=listed)
 
 
-def _interpreter(path: Path) -> Path:
-    """Links are not followed: a venv's interpreter is a link to its base."""
-    if not os.path.lexists(path):
-        raise InputError(f"env:{path} does not exist.")
-    for candidate in (path, path / "bin" / "python", path / "bin" / "python3"):
-        if candidate.is_file():
-            return candidate
-    raise InputError(f"env:{path} has no working bin/python. Name a venv, a conda prefix or an interpreter.")
+def _cuda_built_for(torch: Path) -> str | None:
+    version_file = torch / "version.py"
+    if not version_file.is_file():
+        return None
+    assignment = _CUDA_ASSIGNMENT.search(version_file.read_text(errors="replace"))
+    return minor(assignment[1]) if assignment else None
 
 
-def _installed(sites: tuple[Path, ...]) -> dict[str, Installed]:
-    found: dict[str, Installed] = {}
+def _list_installed(sites: tuple[Path, ...]) -> dict[str, Installed]:
+    """Return the packages by name. Where two folders have one, the earlier wins, as it does for an import."""
+    packages: dict[str, Installed] = {}
     for site in sites:
         for metadata in sorted((*site.glob("*.dist-info"), *site.glob("*.egg-info"))):
             try:
@@ -115,23 +144,29 @@ def _installed(sites: tuple[Path, ...]) -> dict[str, Installed]:
                 continue
             if "Name" in fields and "Version" in fields:
                 name = canonicalize_name(fields["Name"])
-                found.setdefault(name, Installed(name, fields["Version"], metadata))
-    return found
+                packages.setdefault(name, Installed(name, fields["Version"], metadata))
+    return packages
 
 
-def _package(installed: Installed, existing: Existing, loaded: dict[str, str | None]) -> Package:
-    name, build = installed.name, ""
-    if name == "torch":
-        # A source build keeps its version when it is built again, and is another environment all the same.
-        files = [file for file in (*existing.torch.rglob("*.py"), *existing.torch.glob("lib/*")) if file.is_file()]
-        build = digest(sorted((str(file), file.stat().st_mtime_ns) for file in files), existing.version)
+def _as_package(installed: Installed, existing: Existing, loaded: dict[str, str | None]) -> Package:
+    """Return a lock's record of an installed package. `loaded` has the versions that torch loads, by axis."""
+    name = installed.name
+    build = _torch_stamp(existing) if name == "torch" else ""
+    axis = axis_of(name)
     # A wheel of the CUDA runtime or cuDNN may lie beside a torch that does not load it.
-    axis = axis_of(name) if loaded.get(axis_of(name), installed.version) == installed.version else ""
+    if axis in loaded and loaded[axis] != installed.version:
+        axis = ""
     return Package(name, installed.version, Kind.EXISTING, build=build, axis=axis, nvidia=is_nvidia(name))
 
 
-def _from_wheel(existing: Existing, versions: dict[str, str], library: str, wheel: str) -> str | None:
-    """The version of an NVIDIA library, if torch takes it from a wheel. Otherwise only a trial can tell."""
+def _torch_stamp(existing: Existing) -> str:
+    """Digest the times of torch's files. A source build that is built again keeps its version, but is another."""
+    files = [file for file in (*existing.torch.rglob("*.py"), *existing.torch.glob("lib/*")) if file.is_file()]
+    return digest(sorted((str(file), file.stat().st_mtime_ns) for file in files), existing.version)
+
+
+def _version_from_wheel(existing: Existing, versions: dict[str, str], *, library: str, wheel: str) -> str | None:
+    """Return the version of an NVIDIA library, if torch takes it from a wheel. Otherwise only a trial can tell."""
     if not existing.built_for or any(existing.torch.glob(f"lib/{library}*")):
         return None
     torch = next(installed for installed in existing.installed if installed.name == "torch")

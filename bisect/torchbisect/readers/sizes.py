@@ -4,19 +4,31 @@ import re
 
 from torchbisect.model.errors import InputError
 
-_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?)\s*(?:([kmgt])(i)?)?(b)?", re.IGNORECASE | re.ASCII)
+_SIZE = re.compile(
+    r"(?P<number>\d{1,20}(?:\.\d{1,20})?)\s*(?:(?P<prefix>[kmgt])(?P<binary>i)?)?(?P<bytes>b)?",
+    re.IGNORECASE | re.ASCII,
+)
+"""`45GB`, `1.5 GiB`, `500m`."""
+_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def read_size(text: str, what: str) -> int:
-    """A bare number other than 0 is refused: whoever writes `45` does not mean bytes, and would lose the store."""
-    match = _SIZE.fullmatch(text.strip())
-    if not match or not (match[2] or match[4] or float(match[1]) == 0):
+    """Read a size such as `45GB` as bytes. `what` names the setting in an error.
+
+    A bare number other than 0 is refused: whoever writes `45` does not mean bytes, and would lose the store.
+    """
+    size = _SIZE.fullmatch(text.strip())
+    if not size or not (size["prefix"] or size["bytes"] or float(size["number"]) == 0):
         raise InputError(f"{what} is {text!r}, which is not a size. Write one such as 45GB, 500MB or 20GiB.")
-    power = "bkmgt".index((match[2] or "b").lower())
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+    base = 1024 if size["binary"] else 1000
+    power = _POWERS[(size["prefix"] or "").lower()]
+    return int(float(size["number"]) * base**power)
 
 
 def show_size(size: int) -> str:
+    """Write a number of bytes in kB, MB or GB."""
     if size >= 10**9:
         return f"{size / 10**9:.1f} GB"
-    return f"{size / 10**6:.0f} MB" if size >= 10**6 else f"{size / 10**3:.0f} kB"
+    if size >= 10**6:
+        return f"{size / 10**6:.0f} MB"
+    return f"{size / 10**3:.0f} kB"

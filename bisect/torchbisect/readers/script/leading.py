@@ -7,18 +7,19 @@ import warnings
 Import = tuple[str, tuple[str, ...]]
 """A module, and the names that are taken from it."""
 
-_WITH_TORCH = {*sys.stdlib_module_names, "torch", "numpy"}
+_CHEAP_AFTER_TORCH = {*sys.stdlib_module_names, "torch", "numpy"}
 
 
 def leading_imports(script: bytes) -> tuple[Import, ...]:
-    """Those before any other statement; none unless they load much more than `import torch` does."""
+    """Return the imports before any other statement, but none unless they load much more than `import torch` does."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(script)
     except (SyntaxError, ValueError):  # It may be for a newer Python.
         return ()
+    statements = tree.body if ast.get_docstring(tree) is None else tree.body[1:]
     imports: list[Import] = []
-    for statement in tree.body[ast.get_docstring(tree) is not None :]:
+    for statement in statements:
         match statement:
             case ast.Import(names=names):
                 imports += [(alias.name, ()) for alias in names]
@@ -26,5 +27,9 @@ def leading_imports(script: bytes) -> tuple[Import, ...]:
                 imports.append((module, tuple(alias.name for alias in names)))
             case _:
                 break
-    slow = any(name.partition(".")[0] not in _WITH_TORCH or name.startswith("torch._") for name, _ in imports)
-    return tuple(imports) if slow else ()
+    return tuple(imports) if any(_is_slow(module) for module, _ in imports) else ()
+
+
+def _is_slow(module: str) -> bool:
+    """Whether importing it takes time once torch is loaded. `torch._dynamo` and its kin are not loaded with torch."""
+    return module.partition(".")[0] not in _CHEAP_AFTER_TORCH or module.startswith("torch._")

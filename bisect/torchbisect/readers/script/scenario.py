@@ -19,32 +19,49 @@ from torchbisect.readers.script.footprint import NOT_TEXT, Footprint
 from torchbisect.readers.script.inline import Inline, read_inline
 from torchbisect.readers.text import read_bytes
 
+_SCRIPT_NAME = re.compile(r"\.(py|sh)(::|$)")
+"""The ending of `train.py`, `run.sh` or pytest's `test_a.py::test_b`."""
+_LEAST_LIKENESS = 0.75
+"""How like a mistyped name another must be to be suggested."""
+
 
 def read_scenario(target: str | None, arguments: Sequence[str], mounts: Sequence[str] = ()) -> tuple[Scenario, Inline]:
-    """`target` is a script's path or a shipped scenario's name. With None, `arguments` is a command to run here."""
+    """Return the scenario to run, and what its own text asks for.
+
+    `target` is a script's path or a shipped scenario's name. With None, `arguments` is a command to run here.
+    """
     for argument in arguments:
         if NOT_TEXT.search(argument):
             raise InputError(f"The argument {argument!r} is not UTF-8 text.")
     if target is None:
-        return _command(tuple(arguments)), Inline()
+        return _read_command(tuple(arguments)), Inline()
+    return _read_script(target, arguments, mounts)
+
+
+def _read_script(target: str, typed_arguments: Sequence[str], mounts: Sequence[str]) -> tuple[Scenario, Inline]:
+    """Read a script or a notebook, with the files beside it that it imports or names."""
     path = _locate(target)
     footprint = Footprint(path.parent)
+    # A notebook counts by its code, and not as a file, so that new outputs do not make it another scenario.
+    notebook_code = []
+    trees = []
     if path.suffix == NOTEBOOK:
         text, inline = notebook.read_notebook(read_bytes(path, limits.NOTEBOOK_BYTES), target)
-        cells = [footprint.add_code(text)]
+        notebook_code.append(text)
+        trees.append(footprint.add_code(text))
     else:
-        text, cells = source.decode(read_bytes(path, limits.SCRIPT_BYTES), target), []
+        text = source.decode(read_bytes(path, limits.SCRIPT_BYTES), target)
         source.refuse_long(text, target)
         inline = read_inline(text, target)
         source.check(text, target, inline.python)
         footprint.add_source(path)
-    arguments = tuple(_seen_from(path.parent, argument, mounts) for argument in arguments)
+    arguments = tuple(_as_seen_from(path.parent, argument, mounts) for argument in typed_arguments)
     footprint.add_arguments(arguments)
     footprint.add_sought(arguments)
-    trees = [*cells, *footprint.trees()]
+    trees += footprint.trees()
     imports = traits.imports(trees, footprint.files())
     scenario = Scenario(
-        id=digest(path.name, arguments, footprint.fingerprints(), *[text] * len(cells)),
+        id=digest(path.name, arguments, footprint.fingerprints(), *notebook_code),
         name=path.stem,
         folder=str(path.parent),
         script=path.name,
@@ -61,87 +78,100 @@ def read_scenario(target: str | None, arguments: Sequence[str], mounts: Sequence
 
 
 def _locate(target: str) -> Path:
+    """Return the path of the user's file, or else of the shipped scenario of that name."""
     if os.path.isfile(target):
-        suffix = Path(target).suffix
-        if suffix in (".sh", ".bash"):
+        if Path(target).suffix in (".sh", ".bash"):
             raise InputError(f"{target} is not Python. Run it as a command: bisect run -- bash {target}")
         # Python looks for a script's siblings beside the real file, not beside a link to it.
-        return _text_path(Path(target).resolve())
-    folder = shipped("scenarios")
-    ready = {path.stem: path for path in sorted(folder.glob("*/*.py"))}
-    for name, path in ready.items():
+        return _checked_path(Path(target).resolve())
+    shipped_scripts = {path.stem: path for path in sorted(shipped("scenarios").glob("*/*.py"))}
+    for name, path in shipped_scripts.items():
         if target.removesuffix(".py") in (name, f"{path.parent.name}/{name}"):
             return path
     if os.path.exists(target):
         raise InputError(f"{target} is not a file. Name a script, or a command as in: bisect run -- pytest tests")
-    beside = [str(path) for path in Path(target).parent.glob("*.py")] if os.path.isdir(Path(target).parent) else []
-    nearest = difflib.get_close_matches(target, [*beside, *ready], n=1, cutoff=0.75)
-    raise InputError(f"{target} does not exist." + "".join(f" Did you mean {name}?" for name in nearest))
+    folder = Path(target).parent
+    siblings = [str(path) for path in folder.glob("*.py")] if os.path.isdir(folder) else []
+    if nearest := difflib.get_close_matches(target, [*siblings, *shipped_scripts], n=1, cutoff=_LEAST_LIKENESS):
+        raise InputError(f"{target} does not exist. Did you mean {nearest[0]}?")
+    raise InputError(f"{target} does not exist.")
 
 
-def _text_path(path: Path) -> Path:
+def _checked_path(path: Path) -> Path:
+    """Return the path, or refuse it if the log could not hold it."""
     if NOT_TEXT.search(str(path)):
         raise InputError(f"The path {str(path)!r} is not UTF-8 text. Rename it.")
     return path
 
 
-def _seen_from(folder: Path, argument: str, mounts: Sequence[str]) -> str:
-    """A trial starts in the script's folder, so a file named from the working folder needs another name there."""
-    option, equals, value = argument.partition("=") if argument.startswith("-") else ("", "", argument)
-    named = os.path.isfile(value) or ("/" in value and os.path.isdir(value))
-    if not named or os.path.isabs(value) or os.path.lexists(folder / value):
+def _as_seen_from(folder: Path, argument: str, mounts: Sequence[str]) -> str:
+    """Rewrite an argument that names a file from the working folder, since a trial starts in the script's `folder`."""
+    value = argument.partition("=")[2] if argument.startswith("-") else argument
+    option = argument.removesuffix(value)  # Such as `--data=`.
+    names_path = os.path.isfile(value) or ("/" in value and os.path.isdir(value))
+    if not names_path or os.path.isabs(value) or os.path.lexists(folder / value):
         return argument
     path = Path(value).resolve()
     if path.is_relative_to(folder):
-        return f"{option}{equals}{path.relative_to(folder)}"
+        return f"{option}{path.relative_to(folder)}"
     if any(Path(os.path.abspath(value)).is_relative_to(os.path.abspath(mount)) for mount in mounts):
-        return f"{option}{equals}{os.path.relpath(value, folder)}"
+        return f"{option}{os.path.relpath(value, folder)}"
     raise InputError(f"{value} is outside the script's folder, where trials start. Add --mount {value}.")
 
 
-def _holds_code(folder: Path) -> bool:
-    """If not, a command is some package's own, and has a use for torch only if that package has."""
-    return any(any(folder.glob(pattern)) for pattern in ("*.py", "*.sh", "Makefile", "*/*.py", "*/*.sh"))
-
-
-def _command(arguments: tuple[str, ...]) -> Scenario:
+def _read_command(arguments: tuple[str, ...]) -> Scenario:
+    """Read a command that runs in the working folder, any of whose sources it may load."""
     if not arguments:
         raise InputError("There is nothing to run. Name a script, or a command after --.")
-    folder = _text_path(Path.cwd().resolve())
-    words = _words(arguments)
+    folder = _checked_path(Path.cwd().resolve())
+    words = _command_words(arguments)
     footprint = Footprint(folder)
     footprint.add_arguments(words)
-    own = list(footprint.trees(named_only=True))
+    named_trees = footprint.trees(named_only=True)
     for option, value in pairwise(words):
         if option == "-c":
-            own.append(footprint.add_code(value))
+            named_trees.append(footprint.add_code(value))
         elif option == "-m":
-            own += footprint.add_module(value)
-    reached = [*own, *footprint.trees()]
+            named_trees += footprint.add_module(value)
+    trees = [*named_trees, *footprint.trees()]
     footprint.add_sought(words)
     footprint.add_project()
-    named = next((Path(word.partition("::")[0]).stem for word in words if re.search(r"\.(py|sh)(::|$)", word)), "")
-    trees = reached or list(footprint.project_trees())
+    if not trees:
+        trees = list(footprint.project_trees())
     imports = traits.imports(trees, footprint.files())
+    # Without any code in the folder, a command is some package's own, and needs torch only if that package does.
+    runs_unread_code = not trees and _holds_code(folder)
     return Scenario(
         id=digest(arguments, footprint.fingerprints()),
-        name=named or Path(arguments[0]).name or "command",
+        name=_script_stem(words) or Path(arguments[0]).name or "command",
         folder=str(folder),
         arguments=arguments,
         files=footprint.files(),
         compiles=traits.compiles(trees),
-        imports_torch=traits.imports_torch(imports) or words[0] == "torchrun" or (not trees and _holds_code(folder)),
+        imports_torch=traits.imports_torch(imports) or words[0] == "torchrun" or runs_unread_code,
         imports=imports,
         # Most libraries mention CUDA somewhere, so only what the command itself names counts.
-        uses_cuda=traits.uses_cuda(own, words),
+        uses_cuda=traits.uses_cuda(named_trees, words),
     )
 
 
-def _words(arguments: tuple[str, ...]) -> tuple[str, ...]:
-    """The command's words, or those of the line that it gives to a shell."""
+def _holds_code(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in ("*.py", "*.sh", "Makefile", "*/*.py", "*/*.sh"))
+
+
+def _script_stem(words: Sequence[str]) -> str:
+    """Return the name, less its folder and ending, of the first script among a command's words. Empty if none."""
+    for word in words:
+        if _SCRIPT_NAME.search(word):
+            return Path(word.partition("::")[0]).stem
+    return ""
+
+
+def _command_words(arguments: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the command's words, or for `sh -c LINE` those of the line."""
     if Path(arguments[0]).name in ("sh", "bash") and len(arguments) > 2 and re.fullmatch(r"-\w*c", arguments[1]):
         try:
-            return tuple(shlex.split(arguments[2]))
+            return tuple(shlex.split(arguments[2])) or arguments
         except ValueError:
             return tuple(arguments[2].split())
     return arguments

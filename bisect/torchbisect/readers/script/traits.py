@@ -3,21 +3,24 @@
 import ast
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
-from types import MappingProxyType
 
 _COMPILERS = ("torch.compile", "torch._dynamo.optimize")
 _ALWAYS_COMPILES = re.compile(
     r"torch\.(utils\.cpp_extension\.(load|load_inline|CppExtension|CUDAExtension)|_inductor\.(aot\w*|compile\w*)|"
     r"_export\.aot_compile)\b"
 )
+"""The functions that build C++ whatever their arguments."""
 _GPU_WORK = re.compile(
     r"torch\.cuda\.(\w+Tensor|Stream|Event|CUDAGraph|graph|init|set_device|synchronize|current_stream)\b"
 )
+"""The parts of `torch.cuda` that need a GPU, unlike `is_available`."""
 _GPU_NAME = re.compile(r"cuda(:(\d+|%[ds]|\{\w*\})?)?|nccl|torch\.cuda\.\w+Tensor")
+"""A text that chooses a GPU: `cuda`, `cuda:0`, `cuda:%d`, `cuda:{rank}`, the `nccl` backend or a tensor type."""
 _ONLY_MENTIONS = ("autocast", "GradScaler", "getattr", "hasattr", "print", "startswith", "get", "skip", "find", "split")
+"""The functions to which "cuda" is passed without putting any work on a GPU."""
 
 
 def compiles(trees: Iterable[ast.Module]) -> bool:
@@ -26,9 +29,11 @@ def compiles(trees: Iterable[ast.Module]) -> bool:
 
 
 def builds_native_code(project: Path) -> bool:
+    """Whether installing the project needs a compiler."""
     setup = project / "setup.py"
-    named = setup.is_file() and re.search(rb"ext_modules|cythonize|cffi_modules", setup.read_bytes())
-    return bool(named) or any((project / name).is_file() for name in ("CMakeLists.txt", "meson.build"))
+    if setup.is_file() and re.search(rb"ext_modules|cythonize|cffi_modules", setup.read_bytes()):
+        return True
+    return any((project / name).is_file() for name in ("CMakeLists.txt", "meson.build"))
 
 
 def uses_cuda(trees: Iterable[ast.Module], arguments: Sequence[str]) -> bool:
@@ -42,56 +47,75 @@ def uses_cuda(trees: Iterable[ast.Module], arguments: Sequence[str]) -> bool:
 
 
 def imports(trees: Iterable[ast.Module], files: Iterable[str]) -> tuple[str, ...]:
-    """The top-level modules that are neither Python's nor among the scenario's `files`."""
+    """Return the imported top-level modules that are neither Python's nor among the scenario's `files`."""
     own = {part.removesuffix(".py") for file in files for part in file.split("/")}
-    found = {name.partition(".")[0] for tree in trees for name in _imported(tree, {}).values()}
-    return tuple(sorted(found - own - sys.stdlib_module_names))
+    imported = {name.partition(".")[0] for tree in trees for name in _imported_names(tree).values()}
+    return tuple(sorted(imported - own - sys.stdlib_module_names))
 
 
 def imports_torch(modules: Iterable[str]) -> bool:
+    """Whether any of these modules is torch or is named after it, as torchvision is."""
     return any("torch" in module for module in modules)
 
 
 def _compiles(tree: ast.Module) -> bool:
-    names = _imported(tree)
-    defined = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
-    calls = {node.func: node for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    names = _known_names(tree)
+    functions = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
+    call_of: dict[ast.AST, ast.Call] = {node.func: node for node in ast.walk(tree) if isinstance(node, ast.Call)}
     for node in ast.walk(tree):
-        name, call = _dotted(node, names), calls.get(node) if isinstance(node, ast.expr) else None
+        name = _full_name(node, names)
+        call = call_of.get(node)
         if _ALWAYS_COMPILES.match(name):
             return True
-        # nn.Module.compile takes only keywords, unlike re.compile and its kin.
-        method = isinstance(node, ast.Attribute) and node.attr == "compile" and call and not call.args and not name
-        if name in _COMPILERS or method:
-            backends = [keyword.value for keyword in call.keywords if keyword.arg == "backend"] if call else []
-            backends += call.args[:1] if call and name.endswith("optimize") else []
-            if not backends or _may_be_inductor(backends[0], defined):
+        if name in _COMPILERS or (not name and _is_module_compile(call)):
+            backend = _backend_argument(call, name) if call else None
+            if backend is None or _may_be_inductor(backend, functions):
                 return True
     return False
 
 
-def _may_be_inductor(backend: ast.expr, defined: set[str]) -> bool:
+def _is_module_compile(call: ast.Call | None) -> bool:
+    """Whether a call looks like `model.compile()`. That takes only keywords, unlike re.compile and its kin."""
+    return call is not None and isinstance(call.func, ast.Attribute) and call.func.attr == "compile" and not call.args
+
+
+def _backend_argument(call: ast.Call, name: str) -> ast.expr | None:
+    """Return the backend that a compiler's call names. Only `optimize` takes it by position."""
+    for keyword in call.keywords:
+        if keyword.arg == "backend":
+            return keyword.value
+    if name.endswith("optimize") and call.args:
+        return call.args[0]
+    return None
+
+
+def _may_be_inductor(backend: ast.expr, functions: set[str]) -> bool:
+    """Whether a backend may be inductor. Another name, a lambda and one of the script's own functions are not."""
     if isinstance(backend, ast.Constant):
         return backend.value in ("inductor", None)
-    return not (isinstance(backend, ast.Lambda) or (isinstance(backend, ast.Name) and backend.id in defined))
+    is_own_function = isinstance(backend, ast.Name) and backend.id in functions
+    return not (is_own_function or isinstance(backend, ast.Lambda))
 
 
 def _uses_cuda(tree: ast.Module) -> bool:
-    names = _imported(tree)
-    mentions = {inner for node in ast.walk(tree) for part in _mentioned(node) for inner in _literals(part)}
+    names = _known_names(tree)
+    mere_mentions: set[ast.expr | None] = set()
     for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "cuda":
-            return True
-        if _GPU_WORK.match(_dotted(node, names)):
-            return True
-        text = node.value if isinstance(node, ast.Constant) and node not in mentions else None
-        if isinstance(text, str) and _GPU_NAME.fullmatch(text):
+        for part in _mentioning_parts(node):
+            mere_mentions.update(_literals(part))
+    for node in ast.walk(tree):
+        match node:
+            case ast.Call(func=ast.Attribute(attr="cuda")):
+                return True
+            case ast.Constant(value=str(text)) if node not in mere_mentions and _GPU_NAME.fullmatch(text):
+                return True
+        if _GPU_WORK.match(_full_name(node, names)):
             return True
     return False
 
 
-def _mentioned(node: ast.AST) -> Sequence[ast.expr | None]:
-    """The parts of a node in which "cuda" is a word to compare or print, and not a device to use."""
+def _mentioning_parts(node: ast.AST) -> Sequence[ast.expr | None]:
+    """Return the parts of a node in which "cuda" is a word to compare or print, and not a device to use."""
     match node:
         case ast.Compare():
             return [node.left, *node.comparators]
@@ -102,33 +126,46 @@ def _mentioned(node: ast.AST) -> Sequence[ast.expr | None]:
         case ast.keyword(arg="choices" | "help" | "reason"):
             return [node.value]
         case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)) if name in _ONLY_MENTIONS:
-            return [*node.args[: 1 if name == "get" else None], *(keyword.value for keyword in node.keywords)]
+            # In `settings.get("device", "cuda")` the default is a device to use.
+            arguments = node.args[:1] if name == "get" else node.args
+            return [*arguments, *(keyword.value for keyword in node.keywords)]
     return []
 
 
 def _literals(node: ast.expr | None) -> Sequence[ast.expr | None]:
+    """Return the pieces of an f-string or the members of a collection, and any other node as it is."""
     if isinstance(node, ast.JoinedStr):
         return node.values
     return node.elts if isinstance(node, ast.Tuple | ast.List | ast.Set) else [node]
 
 
-def _imported(tree: ast.Module, known: Mapping[str, str] = MappingProxyType({"torch": "torch"})) -> dict[str, str]:
-    """The full name behind each name that an import binds."""
-    names = dict(known)
+def _known_names(tree: ast.Module) -> dict[str, str]:
+    """Return the imported names, and `torch` even if it came by `import *` or from another cell."""
+    return {"torch": "torch"} | _imported_names(tree)
+
+
+def _imported_names(tree: ast.Module) -> dict[str, str]:
+    """Return the full name behind each name that an import binds: `{"F": "torch.nn.functional"}`."""
+    names = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             for alias in node.names:
-                top = alias.name.partition(".")[0]
-                names[alias.asname or top] = alias.name if alias.asname else top
+                if alias.asname:
+                    names[alias.asname] = alias.name
+                else:
+                    top = alias.name.partition(".")[0]
+                    names[top] = top
         elif isinstance(node, ast.ImportFrom) and not node.level:
             names |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
     return names
 
 
-def _dotted(node: ast.AST, names: dict[str, str]) -> str:
-    """The full name of something imported, else nothing."""
+def _full_name(node: ast.AST, names: dict[str, str]) -> str:
+    """Return the dotted name of an expression such as `F.relu`, or nothing if it starts with no imported name."""
     attributes: list[str] = []
     while isinstance(node, ast.Attribute):
         attributes.insert(0, node.attr)
         node = node.value
-    return ".".join([names[node.id], *attributes]) if isinstance(node, ast.Name) and node.id in names else ""
+    if isinstance(node, ast.Name) and node.id in names:
+        return ".".join([names[node.id], *attributes])
+    return ""
