@@ -13,11 +13,9 @@ from torchbisect.api.answer import Answer, answer_of
 from torchbisect.api.signatures import taking
 from torchbisect.api.workbench import Workbench
 from torchbisect.execution.executor import Assignment
-from torchbisect.execution.experiments import Experiments
 from torchbisect.execution.files import open_files
 from torchbisect.execution.log import Log
 from torchbisect.execution.loop import Journal, OutOfTimeError, run_search
-from torchbisect.execution.machine import MachineExecutor
 from torchbisect.execution.masking import Secrets
 from torchbisect.execution.reuse.fingerprinting import Fingerprinting
 from torchbisect.execution.setup import forget_setups
@@ -81,7 +79,7 @@ def run(options: RunOptions) -> Answer:
         scope = less_torch(scope, read, bench.catalog, bench.resolver, needs)
         planner = Planner(scope, bench.catalog, bench.resolver, needs, fix=options.explain)
         first = planner.first()
-        tools = Tools(planner, first, bench.locker(planner.held(first)), bench.store, None, options.repository)
+        tools = Tools(planner, first, bench.locker(planner.held(first)), bench.store, options.repository)
         words = (*bench.shell_words(tools.locker.needs, ends=(None, scope.bad)), *_setup_words(options, first))
         question = replace(question, command=command, options=words, notes=notes)
         question = replace(question, scout_lean=scouts_lean(options, nvidia=needs.nvidia), hardware=bench.hardware)
@@ -99,9 +97,6 @@ def run(options: RunOptions) -> Answer:
             journal.refresh(tools.locker)
             journal.append(question)
             clear_report(folder)
-            if isinstance(executor, MachineExecutor):
-                parts = (settled, journal, bench.progress, bench.store.root / "experiments", deadline)
-                tools = tools._replace(experiments=lambda: Experiments(executor.worker, *parts))
             error = None
             try:
                 investigation = Investigation(question, tools, journal, bench.progress, trial_files)

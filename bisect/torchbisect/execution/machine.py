@@ -4,7 +4,7 @@ import queue
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -59,12 +59,6 @@ class MachineExecutor:
     @property
     def slots(self) -> int:
         return len(self._workers)
-
-    @property
-    def worker(self) -> Worker:
-        """For experiments, which run while no trial is wanted."""
-        wait(self._running)
-        return self._workers[0]
 
     def setup(self, trial: Trial) -> float:
         full = self._locker.glimpse(trial.combination)

@@ -101,10 +101,6 @@ class Worker:
                     raise
         return self._run(trial, lock, keep)
 
-    def experiment(self, trial: Trial, lock: Lock, scenario: Scenario, exchange: Exchange | None) -> Observation:
-        """A trial with a patch, or of a script that was written for it."""
-        return self._observe(trial, lock, scenario, None, exchange)
-
     def _run(self, trial: Trial, lock: Lock, keep: Path | None) -> Observation:
         scenario = self._scenarios[trial.scenario]
         if trial.payload is None:

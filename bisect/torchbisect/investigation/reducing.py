@@ -72,14 +72,20 @@ def _halve(
 
 
 def _delete_runs(items: list[_Item], holds: Callable[[list[_Item]], bool]) -> list[_Item]:
-    """Leave out ever shorter runs of items, last first, until no single item can go. This is the idea of ddmin."""
+    """Cut the items into ever shorter runs, and keep one run or all but one, until no single item can go.
+
+    This is Zeller's ddmin.
+    """
     length = max(1, len(items) // 2)
     while items:
-        starts = reversed(range(0, len(items), length))
-        rests = (items[:start] + items[start + length :] for start in starts)
-        rest = next(filter(holds, rests), None)
-        if rest is not None:
-            items = rest
+        starts = range(0, len(items), length)
+        parts = [items[:start] + items[start + length :] for start in reversed(starts)]
+        if len(starts) > 2:  # Of two runs, each is what the other leaves.
+            parts += [items[start : start + length] for start in starts]
+        smaller = next(filter(holds, parts), None)
+        if smaller is not None:
+            items = smaller
+            length = min(length, max(1, len(items) // 2))
         elif length == 1:
             break
         else:

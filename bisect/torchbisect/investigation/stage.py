@@ -7,7 +7,6 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 from torchbisect.environments.store.store import Store
 from torchbisect.evidence.evidence import Evidence
 from torchbisect.evidence.samples import Samples
-from torchbisect.execution.experiments import Experiments
 from torchbisect.execution.files import FileStore
 from torchbisect.execution.locker import Locker
 from torchbisect.execution.search import NO_WORK, Costs, Work
@@ -15,6 +14,8 @@ from torchbisect.investigation.planning.planner import Planner
 from torchbisect.investigation.words import axis_name, describe, installing
 from torchbisect.model.combination import AXES, Combination
 from torchbisect.model.plans import Line, Plan, Purpose
+from torchbisect.model.progress import Progress
+from torchbisect.model.records import Record
 from torchbisect.model.trial import Observation, Variant
 
 _Plan = TypeVar("_Plan", bound=Plan)
@@ -28,9 +29,10 @@ class Tools(NamedTuple):
     first: Line
     locker: Locker
     store: Store
-    experiments: Callable[[], Experiments] | None = None
-    """None on a cluster."""
     repository: str | None = None
+    earlier: Sequence[Record] = ()
+    """The whole log so far, with the plans of earlier commands."""
+    progress: Progress = Progress()
 
 
 class Row(NamedTuple):

@@ -32,7 +32,9 @@ class Investigation:
     ) -> None:
         self._files = files
         self._memo: dict[Hashable, Any] = {}
-        self._tools, self._journal, self._progress = tools, journal, progress
+        self._tools = tools._replace(earlier=journal.records, progress=progress)
+        self._journal = journal
+        self._progress = progress
         self._samples = Samples(question, journal.records)
         self._plans: list[Plan] = []
         self._log(tools.first)

@@ -192,11 +192,37 @@ class Changes(Struct, frozen=True, omit_defaults=True, tag="changes", tag_field=
     diff: str
 
 
-class Commit(Struct, frozen=True):
+class Commit(Struct, frozen=True, omit_defaults=True):
+    """A commit that holds the guilty change, or may."""
+
     sha: str
     subject: str
-    pull_request: int | None
-    confirmed: bool
+    pull_request: int | None = None
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    """The ids of the fresh trials of the guilty definitions as they were just before it, and as it left them."""
+    confirmed: bool = False
+    """Whether the verdict turns there. It is derived from those trials; only an older log stores it."""
+
+
+class Revision(Struct, frozen=True, omit_defaults=True):
+    """A commit, and its text of the guilty definitions."""
+
+    commit: Commit
+    patches: tuple[str, ...] = ()
+    """The hashes of the patches that put that text into the bad side, in the order in which to try them."""
+
+
+class Revisions(Struct, frozen=True, omit_defaults=True, tag="revisions", tag_field="record"):
+    """What a repository holds about the guilty code: the revisions of its definitions, or commits that name it."""
+
+    subject: str
+    """A digest of that code and of the two releases."""
+    revisions: tuple[Revision, ...] = ()
+    problem: str = ""
+    """A sentence on why there are none."""
+    is_transient: bool = False
+    """Whether another command might not meet that problem, as with a network that is down."""
 
 
 class NotFinite(Struct, frozen=True):
@@ -209,10 +235,12 @@ class NotFinite(Struct, frozen=True):
 
 
 class Code(Struct, frozen=True, omit_defaults=True, tag="code", tag_field="record"):
-    """What a search below the release came to. It counts only as far as the observations in `proof` bear it out."""
+    """What the search below a release has found so far. It counts only as far as its trials bear it out."""
 
-    sought: str
-    """A digest of what was searched."""
+    sought: str = ""
+    """A digest of what is searched. A later record with the same digest replaces this one."""
+    history: bool = False
+    """Whether there is a repository in which to look for the commit."""
     tried: tuple[str, ...] = ()
     """A sentence for each search that came to nothing."""
     finished: bool = True
@@ -226,15 +254,22 @@ class Code(Struct, frozen=True, omit_defaults=True, tag="code", tag_field="recor
     at_fix: bool = False
     definitions: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
+    """The file of each definition, under site-packages."""
     diff: str = ""
     patch: str = ""
     operator: str = ""
     effect: str = ""
     """What the operator does on the bad side, as the rest of a sentence."""
     reproducer: str = ""
+    reproducer_data: str = ""
+    """The hash of the file that the reproducer reads, if it reads one."""
+    reproduced: tuple[str, str] | None = None
+    """The ids of the reproducer's trials on the good side and on the bad. An older log has none."""
     carries_data: bool = False
+    """Whether the reproducer's text holds values that the scenario computed."""
     not_finite: NotFinite | None = None
+    """Only older logs hold this here."""
     commits: tuple[Commit, ...] = ()
 
 
-Plan = Line | Pair | Changes | Code | Workarounds | Grid
+Plan = Line | Pair | Changes | Code | Revisions | Workarounds | Grid

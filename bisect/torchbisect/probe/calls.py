@@ -1,5 +1,13 @@
 """A recorded call of an operator as JSON, its data as bytes, and both as Python source. Nothing is pickled.
 
+A call is a dict with the `function`'s name, its `args` and `kwargs`, and the settings that it ran under. In the
+arguments, a tensor is a dict of its `size`, `stride`, `dtype` and `device`, and of one of these:
+
+    data    the name of its bytes in a `Pack`
+    fill    the value of every element
+    scale   the spread of normal random numbers that stand in for its values
+    range   the bounds of random integers that do
+
 The source of a call is what a replay runs and what `minimal.py` shows. A recording is untrusted, so every word that
 goes into source is checked.
 """
@@ -10,9 +18,12 @@ import json
 import math
 import os
 import re
-from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Tuple
 
 Json = Dict[str, Any]
+Stored = Callable[[Json], str]
+"""Returns the expression for a flat tensor that holds a recorded tensor's data."""
+
 FLAGS = (
     "torch.backends.cudnn.enabled",
     "torch.backends.cudnn.benchmark",
@@ -21,67 +32,104 @@ FLAGS = (
     "torch.backends.cuda.matmul.allow_tf32",
     "torch.backends.mkldnn.enabled",
 )
+# Such as `torch.mul`, `torch.nn.functional.linear` or `torch.Tensor.add_`.
 _FUNCTION = re.compile(r"torch(\.(nn\.functional|_C\._nn|_VF|linalg|fft|special|Tensor))?\.\w+", re.ASCII)
+# Such as `add_` or `__iadd__`.
+_IN_PLACE = re.compile(r"[a-z0-9]_$|\.__i(add|sub|mul|div|truediv|and|or|xor)__$")
 _NOT_OPERATORS = ("load", "save", "from_file")
+_DIGITS = 16
+_HEADER = re.compile(rb"([0-9a-f]{16})([0-9a-f]{16})")
+
+
+def name_of(data: bytes) -> str:
+    """Return the name that some bytes have in a pack: the start of their hash."""
+    return hashlib.sha256(data).hexdigest()[:_DIGITS]
+
+
+def pack_entry(data: bytes) -> bytes:
+    """Return some bytes as a pack holds them: behind their name and their length, each in 16 hex digits."""
+    return f"{name_of(data)}{len(data):016x}".encode() + data
 
 
 class Pack:
-    """One file of byte strings, each behind its digest and its length."""
+    """One file that holds many byte strings, each of them once."""
 
     def __init__(self, path: str) -> None:
-        self._path, self.size = path, 0
-        self._places: Dict[str, Any] = {}
-        with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
-            for head in iter(lambda: file.read(32), b""):
-                length = abs(int(head[16:], 16))
-                self._places[head[:16].decode()] = self.size + 32, length
+        """Index the file, as far as it is whole. One that does not exist is an empty pack."""
+        self._path = path
+        self._places: Dict[str, Tuple[int, int]] = {}
+        self.size = 0
+        if not os.path.isfile(path):
+            return
+        end = os.path.getsize(path)
+        with open(path, "rb") as file:
+            while True:
+                header = _HEADER.fullmatch(file.read(2 * _DIGITS))
+                if header is None or file.tell() + int(header.group(2), 16) > end:
+                    break
+                length = int(header.group(2), 16)
+                self._places[header.group(1).decode()] = (file.tell(), length)
                 self.size = file.seek(length, os.SEEK_CUR)
 
     def add(self, data: bytes) -> str:
-        name = hashlib.sha256(data).hexdigest()[:16]
+        """Append some bytes, unless they are there, and return their name."""
+        name = name_of(data)
         if name not in self._places:
             with open(self._path, "ab") as file:
-                file.write(f"{name}{len(data):016x}".encode() + data)
-            self._places[name] = self.size + 32, len(data)
-            self.size += 32 + len(data)
+                file.write(pack_entry(data))
+            self._places[name] = (self.size + 2 * _DIGITS, len(data))
+            self.size += 2 * _DIGITS + len(data)
         return name
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._places
 
     def __getitem__(self, name: str) -> bytes:
         start, length = self._places[name]
         with open(self._path, "rb") as file:
             file.seek(start)
-            return file.read(min(length, os.path.getsize(self._path)))
+            return file.read(length)
 
 
 def write(path: str, line: Json) -> None:
+    """Append facts about one call to a file of JSON lines. `line["key"]` names the call."""
     with open(path, "a") as file:
         file.write(json.dumps(line) + "\n")
 
 
 def read(path: str) -> Dict[str, Json]:
-    """By key, in order. A later line adds to an earlier one."""
-    found: Dict[str, Json] = {}
+    """Return the facts in such a file by key, in order. A later line adds to an earlier one; a torn one is skipped."""
+    by_key: Dict[str, Json] = {}
     with contextlib.suppress(OSError), open(path, errors="replace") as file:
         for line in file:
-            with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
+            try:
                 facts = json.loads(line)
-                found.setdefault(str(facts["key"]), {}).update(facts)
-    return found
+            except (ValueError, RecursionError):
+                continue
+            if isinstance(facts, dict) and isinstance(facts.get("key"), str):
+                by_key.setdefault(facts["key"], {}).update(facts)
+    return by_key
 
 
 def span(size: List[int], stride: List[int]) -> int:
-    """How many elements of its storage a tensor reaches."""
-    return 0 if 0 in size else 1 + sum((length - 1) * stride[at] for at, length in enumerate(size))
+    """Return how many elements of its storage a tensor reaches."""
+    if 0 in size:
+        return 0
+    return 1 + sum((length - 1) * stride[dimension] for dimension, length in enumerate(size))
 
 
 def dense(size: List[int]) -> List[int]:
-    strides = [1]
-    for length in size[:0:-1]:
-        strides.insert(0, strides[0] * max(length, 1))
-    return strides[: len(size)]
+    """Return the strides of a contiguous tensor."""
+    strides: List[int] = []
+    stride = 1
+    for length in reversed(size):
+        strides.insert(0, stride)
+        stride *= max(length, 1)
+    return strides
 
 
 def tensors(value: Any) -> Iterator[Json]:
+    """Yield each recorded tensor in a call, or in any part of one."""
     if isinstance(value, dict) and "size" in value and "dtype" in value and "stride" in value:
         yield value
     elif isinstance(value, (dict, list)):
@@ -89,80 +137,139 @@ def tensors(value: Any) -> Iterator[Json]:
             yield from tensors(inner)
 
 
+def uses_gpu(call: Json) -> bool:
+    """Whether any tensor of a call is on a GPU."""
+    return any(recorded["device"] == "cuda" for recorded in tensors(call))
+
+
 def changes_its_input(function: str) -> bool:
-    return bool(re.search(r"[a-z0-9]_$|\.__i(add|sub|mul|div|truediv|and|or|xor)__$", function))
+    """Whether a function works in place, going by its name."""
+    return bool(_IN_PLACE.search(function))
 
 
 class Source(NamedTuple):
+    """A call as lines of Python, in the order in which they run."""
+
     inputs: List[str]
+    """They restore the settings, and make the tensors `x0`, `x1` and so on."""
     call: List[str]
-    """It sets `out`."""
+    """They set `out`."""
     backward: List[str]
     gradients: List[str]
     """The expressions that `backward` gives a value, one for each input that needs one."""
 
 
-def source(call: Json, stored: Callable[[Json], str]) -> Source:
-    """`stored` gives the expression for a flat tensor of recorded data."""
-    inputs = [f"{flag} = {bool(call['flags'][flag])}" for flag in FLAGS if flag in call.get("flags", {})]
-    inputs += [f"torch.set_num_threads({int(call['threads'])})"] if call.get("threads") else []
-    inputs += ["torch.manual_seed(0)"] * any("scale" in one for one in tensors(call))
-    names: List[str] = []
-    gradients: List[str] = []
-
-    def text(value: Any) -> str:
-        if isinstance(value, list):
-            return f"[{', '.join(map(text, value))}]"
-        if not isinstance(value, dict):
-            return repr(value)
-        if "float" in value:
-            return number(value["float"])
-        if "size" not in value:
-            return f"torch.{_word(value['torch'])}" if "torch" in value else repr(str(value["device"]))
-        names.append(f"x{len(names)}")
-        inputs.append(f"{names[-1]} = {tensor(value, stored)}{'.requires_grad_()' * bool(value.get('grad'))}")
-        gradients.extend([f"{names[-1]}.grad"] * bool(value.get("grad")))
-        return names[-1]
-
+def source(call: Json, stored: Stored) -> Source:
+    """Write a call as Python. Raise ValueError if a word in it is not what a recording can hold."""
     function = call["function"]
     if not _FUNCTION.fullmatch(function) or function.rpartition(".")[2] in _NOT_OPERATORS:
         raise ValueError("no operator")
-    words = [*map(text, call["args"]), *(f"{_word(name)}={text(value)}" for name, value in call["kwargs"].items())]
+    arguments = _Arguments(stored)
+    words = [arguments.expression(value) for value in call["args"]]
+    words += [f"{_word(name)}={arguments.expression(value)}" for name, value in call["kwargs"].items()]
     lines = [f"out = {function}({', '.join(words)})"]
     if call.get("autocast"):
         device, dtype = map(_word, call["autocast"])
         lines = [f"with torch.autocast({device!r}, dtype=torch.{dtype}):", f"    {lines[0]}"]
-    for device, state in call.get("states", {}).items() if call.get("random") else ():
-        inputs.append(f"torch{'.cuda' * (device == 'cuda')}.set_rng_state({stored(state)})")
-    inputs += ["torch.manual_seed(0)"] * bool(call.get("random") and not call.get("states"))
-    place, back = call.get("place"), call.get("back")
-    out = "out" if place is None else f"out[{int(place)}]"
-    backward = [f"{out}.backward({tensor(back, stored)}.to({out}.dtype))"] if back else []
-    return Source(inputs, lines, backward, gradients if back else [])
+    inputs = _settings(call) + arguments.assignments + _generator_settings(call, stored)
+    if not call.get("back"):
+        return Source(inputs, lines, [], [])
+    out = "out" if call.get("place") is None else f"out[{int(call['place'])}]"
+    backward = f"{out}.backward({tensor(call['back'], stored)}.to({out}.dtype))"
+    return Source(inputs, lines, [backward], arguments.gradients)
 
 
-def tensor(one: Json, stored: Callable[[Json], str]) -> str:
-    size, stride = [*map(int, one["size"])], [*map(int, one["stride"])]
-    plain, dtype = stride == dense(size), f"torch.{_word(one['dtype'])}"
-    shape = size if plain else [span(size, stride)]
-    if "fill" in one:
-        made = f"torch.full({shape}, {number(one['fill'])}, dtype={dtype})"
-    elif "scale" in one:
-        made = f"torch.randn({shape})" + f".mul({number(one['scale'])})" * (one["scale"] != 1)
-        made += f".to({dtype})" * (dtype != "torch.float32")
+class _Arguments:
+    """Turns recorded arguments into expressions, and gives each tensor among them a variable."""
+
+    def __init__(self, stored: Stored) -> None:
+        self._stored = stored
+        self.assignments: List[str] = []
+        self.gradients: List[str] = []
+
+    def expression(self, value: Any) -> str:
+        if isinstance(value, list):
+            return f"[{', '.join(map(self.expression, value))}]"
+        if not isinstance(value, dict):
+            return repr(value)
+        if "float" in value:
+            return number(value["float"])
+        if "torch" in value:
+            return f"torch.{_word(value['torch'])}"
+        if "size" not in value:
+            return repr(str(value["device"]))
+        name = f"x{len(self.assignments)}"
+        assignment = f"{name} = {tensor(value, self._stored)}"
+        if value.get("grad"):
+            assignment += ".requires_grad_()"
+            self.gradients.append(f"{name}.grad")
+        self.assignments.append(assignment)
+        return name
+
+
+def _settings(call: Json) -> List[str]:
+    """Return the lines that go before a call's inputs: torch's flags, its threads, and a seed for random inputs."""
+    lines = [f"{flag} = {bool(call['flags'][flag])}" for flag in FLAGS if flag in call.get("flags", {})]
+    if call.get("threads"):
+        lines.append(f"torch.set_num_threads({int(call['threads'])})")
+    if any("scale" in recorded or "range" in recorded for recorded in tensors(call)):
+        lines.append("torch.manual_seed(0)")
+    return lines
+
+
+def _generator_settings(call: Json, stored: Stored) -> List[str]:
+    """Return the lines that make a call which draws random numbers draw the same each time."""
+    if not call.get("random"):
+        return []
+    lines = []
+    for device, state in call.get("states", {}).items():
+        owner = "torch.cuda" if device == "cuda" else "torch"
+        lines.append(f"{owner}.set_rng_state({stored(state)})")
+    return lines or ["torch.manual_seed(0)"]
+
+
+def tensor(recorded: Json, stored: Stored) -> str:
+    """Return the expression that makes a recorded tensor, with its strides and on its device."""
+    size = [int(length) for length in recorded["size"]]
+    stride = [int(step) for step in recorded["stride"]]
+    dtype = f"torch.{_word(recorded['dtype'])}"
+    is_contiguous = stride == dense(size)
+    shape = size if is_contiguous else [span(size, stride)]
+    if "fill" in recorded:
+        expression = f"torch.full({shape}, {number(recorded['fill'])}, dtype={dtype})"
+    elif "scale" in recorded:
+        expression = f"torch.randn({shape})"
+        if recorded["scale"] != 1:
+            expression += f".mul({number(recorded['scale'])})"
+        if dtype != "torch.float32":
+            expression += f".to({dtype})"
+    elif "range" in recorded:
+        low, high = map(int, recorded["range"])
+        expression = f"torch.randint({low}, {high}, {shape})"
+        if dtype != "torch.int64":
+            expression += f".to({dtype})"
     else:
-        made = stored(one) + f".view({size})" * (plain and len(size) != 1)
-    moved = "" if one["device"] == "cpu" else f".to({str(one['device'])!r})"
-    return made + moved + f".as_strided({size}, {stride})" * (not plain)
+        expression = stored(recorded)
+        if is_contiguous and len(size) != 1:
+            expression += f".view({size})"
+    if recorded["device"] != "cpu":
+        expression += f".to({str(recorded['device'])!r})"
+    if not is_contiguous:
+        expression += f".as_strided({size}, {stride})"
+    return expression
 
 
 def number(value: Any) -> str:
+    """Return the expression for a number, which may be NaN or infinite, or be given as its text."""
     if isinstance(value, int):
         return repr(value)
-    return repr(float(value)) if math.isfinite(float(value)) else f"float('{float(value)}')"
+    if math.isfinite(float(value)):
+        return repr(float(value))
+    return f"float('{float(value)}')"
 
 
-def _word(text: Optional[str]) -> str:
-    if not re.fullmatch(r"[A-Za-z]\w*", text or "", re.ASCII):
+def _word(text: str) -> str:
+    """Return a text if it is a plain name, and so safe to put into source."""
+    if not re.fullmatch(r"[A-Za-z]\w*", text, re.ASCII):
         raise ValueError("not a name")
-    return str(text)
+    return text

@@ -13,10 +13,17 @@ from typing import Any, Callable, Iterator, Tuple
 
 from . import calls
 
+_MODULES = ("torch", "torch.nn.functional", "torch._C._nn", "torch.linalg", "torch.fft", "torch.special")
+# The names of what computes nothing, or cannot be replayed.
 _SKIPPED = re.compile(
-    r"_?(is|has|get|set|register)_|_infer|_add_doc|_make|_assert|_use_|.*(empty|storage|_ptr|numpy|dlpack|_hook)|"
-    r"(size|dim|ndimension|numel|nelement|stride|item|tolist|element_size|requires_grad_|retain_grad|detach_?|new|type|"
-    r"as_subclass|record_stream|pin_memory|from_file|frombuffer|resize_|as_strided_?|__(bool|int|float|index|len)__)$"
+    r"""
+    _?(is|has|get|set|register)_ | _infer | _add_doc | _make | _assert | _use_   # queries, settings and plumbing
+    | .*(empty|storage|_ptr|numpy|dlpack|_hook)                                  # memory, whose content is arbitrary
+    | (size|dim|ndimension|numel|nelement|stride|item|tolist|element_size|__(bool|int|float|index|len)__)$
+    | (requires_grad_|retain_grad|detach_?|new|type|as_subclass|record_stream|pin_memory)$
+    | (from_file|frombuffer|resize_|as_strided_?)$
+    """,
+    re.VERBOSE,
 )
 _state = threading.local()
 
@@ -24,7 +31,10 @@ Handler = Callable[[str, Any, Any, Any], Any]
 
 
 def wrap(torch: Any, handler: Handler, only: str = "") -> None:
-    """`handler(name, function, args, kwargs)` takes each call in this process, but none that it makes itself."""
+    """Have `handler(name, function, args, kwargs)` make each call of a compiled function, or of the one named `only`.
+
+    It gets the calls of this process alone, and none of those that it makes itself.
+    """
     pid = os.getpid()
 
     def wrapped(title: str, function: Any) -> Any:
@@ -36,35 +46,45 @@ def wrap(torch: Any, handler: Handler, only: str = "") -> None:
 
         return call
 
-    for title, owner, name in list(_functions(torch)):
+    for title, owner, name in list(_compiled_functions(torch)):
         if only in ("", title) and not _SKIPPED.match(name):
             setattr(owner, name, wrapped(title, getattr(owner, name)))
 
 
 def unwatched(function: Any, *args: Any) -> Any:
-    before, _state.inside = getattr(_state, "inside", False), True
+    """Call a function, and keep the calls of torch that it makes from the handler."""
+    was_inside = getattr(_state, "inside", False)
+    _state.inside = True
     try:
         return function(*args)
     finally:
-        _state.inside = before
+        _state.inside = was_inside
 
 
-def _functions(torch: Any) -> Iterator[Tuple[str, Any, str]]:
-    compiled = [name for name in dir(torch._C._VariableFunctions) if not name.startswith("__")]
-    for title in ("torch", "torch.nn.functional", "torch._C._nn", "torch.linalg", "torch.fft", "torch.special"):
-        owner = sys.modules.get(title)
-        for name, value in vars(owner).items() if owner else ():
-            of_torch = name in compiled if title == "torch" else getattr(value, "__module__", "") != "math"
-            if type(value).__name__ == "builtin_function_or_method" and of_torch:
-                yield f"{title}.{name}", owner, name
-    for name in compiled if hasattr(torch, "_VF") else ():
-        yield f"torch._VF.{name}", torch._VF, name
+def _compiled_functions(torch: Any) -> Iterator[Tuple[str, Any, str]]:
+    """Yield the full name of each of torch's compiled functions and methods, what holds it, and its name there."""
+    operators = [name for name in dir(torch._C._VariableFunctions) if not name.startswith("__")]
+    for module in _MODULES:
+        owner = sys.modules.get(module)
+        if owner is None:
+            continue
+        for name, value in vars(owner).items():
+            if type(value).__name__ != "builtin_function_or_method":
+                continue
+            # `torch` also holds compiled functions that are no operators, and the others import some from `math`.
+            is_operator = name in operators if module == "torch" else getattr(value, "__module__", "") != "math"
+            if is_operator:
+                yield f"{module}.{name}", owner, name
+    if hasattr(torch, "_VF"):
+        for name in operators:
+            yield f"torch._VF.{name}", torch._VF, name
     for name in vars(torch.Tensor.__base__):
         if type(getattr(torch.Tensor, name)).__name__ == "method_descriptor":
             yield f"torch.Tensor.{name}", torch.Tensor, name
 
 
 def tensors_in(torch: Any, value: Any) -> Iterator[Any]:
+    """Yield each tensor in a value, which may be tuples, lists and dicts within each other."""
     if isinstance(value, torch.Tensor):
         yield value
     elif isinstance(value, (tuple, list, dict)):
@@ -73,37 +93,56 @@ def tensors_in(torch: Any, value: Any) -> Iterator[Any]:
 
 
 def describe(torch: Any, tensor: Any, pack: calls.Pack, limit: int) -> calls.Json:
-    """With its strides, which some bugs need. Raises for one that has no plain memory, or more than `limit` bytes."""
-    size, stride = list(tensor.size()), list(tensor.stride())
+    """Put a tensor's bytes into a pack, and return its record. That has the strides too, which some bugs need.
+
+    Raise for a tensor that has no plain memory, or more than `limit` bytes.
+    """
+    size = list(tensor.size())
+    stride = list(tensor.stride())
     count = calls.span(size, stride)
     ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.device.type in ("cpu", "cuda")
     if not ordinary or tensor.is_quantized or count * tensor.element_size() > limit:
         raise ValueError("cannot be recorded")
     flat = tensor.detach().as_strided([count], [1]).to("cpu", copy=True)
     data = pack.add(ctypes.string_at(flat.data_ptr(), count * flat.element_size()) if count else b"")
-    return {"size": size, "stride": stride, "dtype": str(tensor.dtype)[6:], "device": tensor.device.type, "data": data}
+    return {
+        "size": size,
+        "stride": stride,
+        "dtype": short_name(tensor.dtype),
+        "device": tensor.device.type,
+        "data": data,
+    }
+
+
+def short_name(constant: Any) -> str:
+    """Return the name of a dtype, a layout or a memory format, such as `float32` for `torch.float32`."""
+    return str(constant)[len("torch.") :]
 
 
 def scope(torch: Any, pack: calls.Pack) -> calls.Json:
-    """The names that a call's source needs, if it is written with `stored`."""
+    """Return the global names in which a call's source can run, if it was written with `stored`."""
 
     def load(name: str, dtype: Any) -> Any:
         data = pack[name]
         flat = torch.empty(len(data) // torch.empty(0, dtype=dtype).element_size(), dtype=dtype)
-        ctypes.memmove(flat.data_ptr(), data, len(data))
+        ctypes.memmove(flat.data_ptr(), data, flat.numel() * flat.element_size())
         return flat
 
     return {"torch": torch, "load": load}
 
 
-def stored(one: calls.Json) -> str:
-    return f"load({one['data']!r}, getattr(torch, {one['dtype']!r}))"
+def stored(recorded: calls.Json) -> str:
+    """Return the expression that loads a recorded tensor's data from the pack of `scope`."""
+    return f"load({recorded['data']!r}, getattr(torch, {recorded['dtype']!r}))"
 
 
-def restore(torch: Any, one: calls.Json, pack: calls.Pack) -> Any:
-    return eval(calls.tensor(one, stored), scope(torch, pack))
+def restore(torch: Any, recorded: calls.Json, pack: calls.Pack) -> Any:
+    """Make the tensor that `describe` recorded."""
+    return eval(calls.tensor(recorded, stored), scope(torch, pack))
 
 
 def generator_states(torch: Any) -> calls.Json:
-    on_gpu = {"cuda": torch.cuda.get_rng_state()} if torch.cuda.is_initialized() else {}
-    return dict(on_gpu, cpu=torch.get_rng_state())
+    """Return the state of torch's random generator on each kind of device that is in use."""
+    states = {"cuda": torch.cuda.get_rng_state()} if torch.cuda.is_initialized() else {}
+    states["cpu"] = torch.get_rng_state()
+    return states

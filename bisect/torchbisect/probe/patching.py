@@ -9,98 +9,128 @@ import inspect
 import sys
 from typing import Any, Dict, Iterator, Tuple
 
+_DEEPEST_WRAPPING = 4
+
 
 def require(package: str, module: str, release: str) -> None:
-    """Refuse any other release."""
-    found = getattr(importlib.import_module(module), "__version__", None)
-    found = str(found or importlib.import_module("importlib.metadata").version(package))
-    if (found.partition("+")[0] + ".")[: len(release) + 1] != release + "." and found != release:
-        raise ImportError(f"This patch is for {package} {release}, and {found} is installed.")
+    """Raise ImportError unless the package is installed in this release, or in a build of it such as 2.0.0.post1."""
+    installed = getattr(importlib.import_module(module), "__version__", None)
+    installed = str(installed or importlib.import_module("importlib.metadata").version(package))
+    if not (installed.partition("+")[0] + ".").startswith(release + "."):
+        raise ImportError(f"This patch is for {package} {release}, and {installed} is installed.")
 
 
 def provide(module: str, text: str) -> None:
-    """Add what the code below refers to, as far as this release allows."""
+    """Run an import or a helper's definition in a module, as far as this release allows: it may never be needed."""
     with contextlib.suppress(Exception):
         names = vars(importlib.import_module(module))
         _run(text, names, names)
 
 
 def remove(module: str, name: str) -> None:
-    with _finding(module, name) as (_, owner, last):
-        delattr(owner, last)
+    """Delete a function or variable. Like every `name` here, it may lie in a class, as `Subset.__getitems__` does."""
+    with _changing(module, name) as (_, owner, attribute):
+        delattr(owner, attribute)
 
 
 def assign(module: str, name: str, text: str) -> None:
-    with _finding(module, name) as (names, owner, last):
+    """Give a variable the value that some statements compute."""
+    with _changing(module, name) as (names, owner, attribute):
         scope = dict(vars(owner)) if "." in name else names
         _run(text, names, scope)
-        setattr(owner, last, scope[last])
+        setattr(owner, attribute, scope[attribute])
 
 
 def define(module: str, name: str, text: str) -> None:
-    """Where it can, only the code is swapped, so that decorators and other names for the function keep working."""
-    with _finding(module, name) as (names, owner, last):
-        old, scope = vars(owner).get(last), {}  # type: (Any, Dict[str, Any])
-        if "." in name:  # In a class of the same name, `super()` and private names compile as they should.
-            known = f"{text[: len(text) - len(text.lstrip())]}locals().update(_known)\n"
-            scope["_known"] = {key: value for key, value in vars(owner).items() if key == last or key[:2] != "__"}
-            _run(f"class {owner.__name__}:\n{known}{text}", dict(names, **scope), scope)
-            new = vars(scope[owner.__name__])[last]
-        else:
-            _run(text, dict(names), scope)
-            new = scope[last]
-        source = names["__file__"]
-        olds, news = (list(_functions(one, last, source, 0)) for one in (old, new))
-        alike = [one.__code__.co_freevars for one in olds] == [one.__code__.co_freevars for one in news]
-        if olds and alike and _wrappers(old) == _wrappers(new):
-            for index, one in enumerate(olds):
-                for part in ("__code__", "__defaults__", "__kwdefaults__"):
-                    setattr(one, part, getattr(news[index], part))
-            return
-        _replace(names, owner, last, text if "." not in name else f"class {owner.__name__}:\n{text}", old)
+    """Give a function another text. If it can, only the code is swapped, so that other names for it keep working."""
+    with _changing(module, name) as (names, owner, attribute):
+        old = vars(owner).get(attribute)
+        new = _build_aside(names, owner, attribute, text)
+        if not _swap_code(old, new, attribute, names["__file__"]):
+            _replace(names, owner, attribute, text, old)
 
 
-def _replace(names: Dict[str, Any], owner: Any, last: str, text: str, old: Any) -> None:
-    scope = {}  # type: Dict[str, Any]
-    _run(text, names, scope)
-    new = vars(scope[owner.__name__])[last] if inspect.isclass(owner) else scope[last]
-    for function in _functions(new, last, names["__file__"], 0):
-        if "__class__" in function.__code__.co_freevars:
+def _build_aside(names: Dict[str, Any], owner: Any, attribute: str, text: str) -> Any:
+    """Return the function that a text defines, and change neither its module nor its class."""
+    scope: Dict[str, Any] = {}
+    if not inspect.isclass(owner):
+        _run(text, dict(names), scope)
+        return scope[attribute]
+    # In a class of the same name, `super()` and private names compile as they should. Decorators may name its members.
+    members = {key: value for key, value in vars(owner).items() if key == attribute or not key.startswith("__")}
+    indent = text[: len(text) - len(text.lstrip())]
+    _run(f"class {owner.__name__}:\n{indent}locals().update(_members)\n{text}", dict(names, _members=members), scope)
+    return vars(scope[owner.__name__])[attribute]
+
+
+def _swap_code(old: Any, new: Any, name: str, file: str) -> bool:
+    """Move the new function's code into the old one. Return False if their decorators or closures differ."""
+    old_functions = list(_plain_functions(old, name, file))
+    new_functions = list(_plain_functions(new, name, file))
+    old_closures = [function.__code__.co_freevars for function in old_functions]
+    new_closures = [function.__code__.co_freevars for function in new_functions]
+    if not old_functions or old_closures != new_closures or _wrappers(old) != _wrappers(new):
+        return False
+    for index, function in enumerate(old_functions):
+        for part in ("__code__", "__defaults__", "__kwdefaults__"):
+            setattr(function, part, getattr(new_functions[index], part))
+    return True
+
+
+def _replace(names: Dict[str, Any], owner: Any, attribute: str, text: str, old: Any) -> None:
+    """Put a new function in the old one's place, and wherever else in its package that was imported."""
+    scope: Dict[str, Any] = {}
+    if inspect.isclass(owner):
+        _run(f"class {owner.__name__}:\n{text}", names, scope)
+        new = vars(scope[owner.__name__])[attribute]
+    else:
+        _run(text, names, scope)
+        new = scope[attribute]
+    for function in _plain_functions(new, attribute, names["__file__"]):
+        if "__class__" in function.__code__.co_freevars:  # which `super()` reads
             function.__closure__[function.__code__.co_freevars.index("__class__")].cell_contents = owner
-    setattr(owner, last, new)
+    setattr(owner, attribute, new)
+    if old is None or inspect.isclass(owner):
+        return
     package = names["__name__"].partition(".")[0]
-    for title, other in list(sys.modules.items()) if old is not None and not inspect.isclass(owner) else ():
-        if title.partition(".")[0] == package and getattr(other, "__dict__", {}).get(last) is old:
-            setattr(other, last, new)
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == package and getattr(module, "__dict__", {}).get(attribute) is old:
+            setattr(module, attribute, new)
 
 
-def _functions(value: Any, name: str, source: str, depth: int) -> Iterator[Any]:
-    """The plain functions of that name, inside whatever decorates them."""
-    if inspect.isfunction(value) and (value.__code__.co_name, value.__code__.co_filename) == (name, source):
+def _plain_functions(value: Any, name: str, file: str, depth: int = 0) -> Iterator[Any]:
+    """Yield the functions of that name and file inside whatever decorates them. A property may hold two."""
+    if inspect.isfunction(value) and (value.__code__.co_name, value.__code__.co_filename) == (name, file):
         yield value
-    elif depth < 4 and value is not None:
-        inner = [getattr(value, part, None) for part in ("__func__", "fget", "fset", "func", "__wrapped__")]
-        if inspect.isfunction(value) and not any(inner):
-            inner = [cell.cell_contents for cell in value.__closure__ or () if callable(cell.cell_contents)]
-        for one in {id(one): one for one in inner}.values():
-            yield from _functions(one, name, source, depth + 1)
+    elif depth < _DEEPEST_WRAPPING and value is not None:
+        wrapped = [getattr(value, part, None) for part in ("__func__", "fget", "fset", "func", "__wrapped__")]
+        if inspect.isfunction(value) and not any(wrapped):
+            wrapped = [cell.cell_contents for cell in value.__closure__ or () if callable(cell.cell_contents)]
+        for inner in {id(inner): inner for inner in wrapped}.values():
+            yield from _plain_functions(inner, name, file, depth + 1)
 
 
 def _wrappers(value: Any) -> Tuple[Any, ...]:
+    """Return the type and the name of each layer of a decorated function, outermost first."""
+    layer = (type(value), getattr(getattr(value, "__code__", None), "co_name", ""))
     inner = getattr(value, "__func__", None) or getattr(value, "__wrapped__", None)
-    return (type(value), getattr(getattr(value, "__code__", None), "co_name", ""), *(_wrappers(inner) if inner else ()))
+    return layer + _wrappers(inner) if inner else layer
 
 
 def _run(text: str, names: Dict[str, Any], scope: Dict[str, Any]) -> None:
+    """Run code as part of the module whose globals are `names`. Its annotations are not evaluated."""
+    if text[0].isspace():
+        text = "if True:\n" + text
     flags = getattr(getattr(__future__, "annotations", None), "compiler_flag", 0)
-    exec(compile("if True:\n" * text[0].isspace() + text, names["__file__"], "exec", flags), names, scope)
+    exec(compile(text, names["__file__"], "exec", flags), names, scope)
 
 
 @contextlib.contextmanager
-def _finding(module: str, name: str) -> Iterator[Tuple[Dict[str, Any], Any, str]]:
+def _changing(module: str, name: str) -> Iterator[Tuple[Dict[str, Any], Any, str]]:
+    """Give a module's globals, the module or class that holds `name`, and its last part. Name it in any failure."""
     try:
         loaded = importlib.import_module(module)
-        *owners, last = name.split(".")
-        yield vars(loaded), functools.reduce(getattr, owners, loaded), last
+        *classes, attribute = name.split(".")
+        yield vars(loaded), functools.reduce(getattr, classes, loaded), attribute
     except Exception as error:
         raise ImportError(f"This patch cannot change {module}.{name}: {error!r}") from None

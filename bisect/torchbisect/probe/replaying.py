@@ -1,160 +1,223 @@
-"""Runs recorded calls by themselves, in place of the scenario."""
+"""Runs recorded calls by themselves, in place of the scenario. Each public function is one trial, and ends it."""
 
 import contextlib
 import os
 import signal
 import sys
 import time
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Callable, Dict, Optional, Tuple
 
 from . import calls, hook, operators, recording
+from .recording import path
 
-MEASURED, OUTPUTS, COMPARED = "measured", "outputs", "compared"
+MEASURED = "measured"
+OUTPUTS = "outputs"
+COMPARED = "compared"
+CRASH = "crash"
+"""The error of a call that ended its process, or never returned."""
+
 # In a dtype's epsilons, relative to the largest value. Two healthy releases differ by a few.
-_LIMITS = {"torch.float16": 16, "torch.bfloat16": 16}
-_LIMIT, _NOISE_MARGIN = 300, 8
-_TOO_SLOW_TO_REPEAT, _LARGEST_TENSOR, _MOST_BYTES, _PATIENCE = 0.3, 64 << 20, 256 << 20, 30
-_inputs: List[calls.Pack] = []
+_HALF_PRECISION_LIMIT = 16
+_LIMIT = 300
+_NOISE_MARGIN = 8
+_SECONDS_TOO_SLOW_TO_REPEAT = 0.3
+_SECONDS_OF_TIMING_NOISE = 0.01
+_SECONDS_FOR_A_CALL_ALONE = 30
+_LARGEST_TENSOR = 64 << 20
+_MOST_BYTES = 256 << 20
+_MOST_RESULTS = 16
 
 
 def measure() -> None:
-    """On the bad side: each call's results, and how much they vary."""
-    _each(_measure, MEASURED, OUTPUTS)
+    """On the bad side, write each call's results and how much they vary."""
+    replayer = _Replayer(OUTPUTS)
+    replayer.run_all(replayer.measure, MEASURED)
 
 
 def compare() -> None:
-    """On the good side: how the results differ from those measured."""
-    measured = calls.read(_path(MEASURED))
-    _each(lambda torch, call, pack: _compare(torch, call, measured.get(call["key"], {}), pack), COMPARED, OUTPUTS)
+    """On the good side, write how each call's results differ from those that were measured."""
+    replayer = _Replayer(OUTPUTS)
+    measured = calls.read(path(MEASURED))
+    replayer.run_all(lambda call: replayer.compare(call, measured.get(call["key"], {})), COMPARED)
 
 
 def answer() -> None:
-    """On the good side: the results to put into the scenario."""
-    _each(_answer, recording.ANSWERS, recording.RESULTS)
+    """On the good side, write the results to put into the scenario. A call that fails here gets none."""
+    replayer = _Replayer(recording.RESULTS)
+    replayer.run_all(replayer.answer, recording.ANSWERS, with_errors=False)
 
 
-def _path(name: str) -> str:
-    return os.path.join(hook.exchange(), name)
+class _Replayer:
+    """Makes the recorded calls. The tensors that they return go into the pack `results`."""
 
+    def __init__(self, results: str) -> None:
+        self._torch: Any = sys.modules["torch"]
+        self._inputs = calls.Pack(path(recording.INPUTS))
+        self._results_file = path(results)
+        self._results = calls.Pack(self._results_file)
 
-def _each(job: Callable[[Any, calls.Json, calls.Pack], calls.Json], lines: str, data: str) -> None:
-    """A call that may crash gets a process of its own."""
-    torch, pack = sys.modules["torch"], calls.Pack(_path(data))
-    _inputs.append(calls.Pack(_path(recording.INPUTS)))
-    for key, call in calls.read(_path(recording.CALLS)).items():
-        child = os.fork() if call.get("alone") else None
-        if child:
-            ended = os.waitpid(child, 0)[1]
-            if ended:
-                calls.write(_path(lines), {"key": key, "error": "crash"})
-            pack = calls.Pack(_path(data))
-            continue
-        signal.alarm(0 if child is None else _PATIENCE)
+    def run_all(self, job: Callable[[calls.Json], calls.Json], file: str, with_errors: bool = True) -> None:
+        """Write what `job` finds about each call to `file`. A call marked `alone` may crash, so it is forked."""
+
+        def run(call: calls.Json) -> None:
+            try:
+                calls.write(path(file), dict(job(call), key=call["key"]))
+            except Exception as error:  # Whatever a call raises is its result.
+                if with_errors:
+                    calls.write(path(file), {"key": call["key"], "error": f"{type(error).__name__}: {error}"[:200]})
+
+        for call in calls.read(path(recording.CALLS)).values():
+            if not call.get("alone"):
+                run(call)
+                continue
+            child = os.fork()
+            if child == 0:
+                signal.alarm(_SECONDS_FOR_A_CALL_ALONE)
+                run(call)
+                hook.exit_now(0)
+            if os.waitpid(child, 0)[1] != 0:
+                calls.write(path(file), {"key": call["key"], "error": CRASH})
+            self._results = calls.Pack(self._results_file)  # The child has added to it.
+        hook.exit_now(0)
+
+    def measure(self, call: calls.Json) -> calls.Json:
+        """Make a call twice. Return the results that keep their shape and kind of values, their noise, and its time."""
+        if not call.get("ended") and not call.get("alone"):
+            return {"error": CRASH}
+        results, seconds = self._call(call)
+        again = self._call(call)[0] if seconds < _SECONDS_TOO_SLOW_TO_REPEAT else results
+        differences = {}
+        # A result that cannot be read, such as a meta tensor, is no error of the call.
+        with contextlib.suppress(Exception):
+            differences = {name: _difference(self._torch, result, again[name]) for name, result in results.items()}
+        steady = {}
+        noise = {}
+        for name, difference in differences.items():
+            if difference is None or difference["kind"] == "value":
+                steady[name] = results[name]
+            if difference is not None:
+                noise[name] = difference["size"]
+        return {"results": self._stored(steady), "noise": noise, "seconds": seconds}
+
+    def compare(self, call: calls.Json, measured: calls.Json) -> calls.Json:
+        """Make a call, and return how the bad side's result differs, and whether it took over twice as long there."""
+        results, seconds = self._call(call)
+        difference = {"kind": "error"} if "error" in measured else self._first_difference(results, measured)
+        slower = measured.get("seconds", 0) > 2 * seconds + _SECONDS_OF_TIMING_NOISE
+        operator = _operator_name(self._torch, call["function"]) if difference or slower else ""
+        return {"difference": difference, "seconds": seconds, "slower": slower, "operator": operator}
+
+    def answer(self, call: calls.Json) -> calls.Json:
+        """Make a call, and return what `recording` needs to make it come out the same on the bad side."""
+        results, seconds = self._call(call)
+        states = operators.generator_states(self._torch) if call.get("random") else {}
+        return {
+            "results": self._stored(results),
+            "gradients": calls.source(call, operators.stored).gradients,
+            "states": self._stored(states),
+            "seconds": seconds,
+        }
+
+    def _first_difference(self, results: Dict[str, Any], measured: calls.Json) -> Optional[calls.Json]:
+        """Return the first difference from the measured results that is more than rounding and noise."""
+        torch = self._torch
+        for name, recorded in measured.get("results", {}).items():
+            if name not in results:
+                continue
+            difference = _difference(torch, results[name], operators.restore(torch, recorded, self._results))
+            if difference is None:
+                continue
+            limit = max(_rounding_limit(torch, results[name].dtype), _NOISE_MARGIN * measured["noise"].get(name, 0))
+            if difference["kind"] != "value" or difference["size"] > limit:
+                return dict(difference, of=name)
+        return None
+
+    def _call(self, call: calls.Json) -> Tuple[Dict[str, Any], float]:
+        """Make a call. Return its tensors by their expressions, such as `out` or `x0.grad`, and the seconds it took."""
+        torch = self._torch
+        source = calls.source(call, operators.stored)
+        names = operators.scope(torch, self._inputs)
+        threads = torch.get_num_threads()
+        flags = {flag: eval(flag, names) for flag in calls.FLAGS if flag in call["flags"]}
         try:
-            found = job(torch, call, pack)
-        except Exception as error:
-            found = {"error": f"{type(error).__name__}: {error}"[:200]}
-        if lines != recording.ANSWERS or "error" not in found:
-            calls.write(_path(lines), dict(found, key=key))
-        if child == 0:
-            hook.exit_now(0)
-    hook.exit_now(0)
+            exec("\n".join(source.inputs), names)
+            code = compile("\n".join(source.call + source.backward), "<call>", "exec")
+            seconds = self._timed(lambda: exec(code, names), on_gpu=calls.uses_gpu(call))
+        finally:
+            exec("\n".join(f"{flag} = {value}" for flag, value in flags.items()), names)
+            if call["threads"]:
+                torch.set_num_threads(threads)
+        expressions = ["out"]
+        if isinstance(names["out"], (tuple, list)):
+            expressions = [f"out[{index}]" for index in range(min(len(names["out"]), _MOST_RESULTS))]
+        values = {expression: eval(expression, names) for expression in expressions + source.gradients}
+        return {name: value.detach() for name, value in values.items() if isinstance(value, torch.Tensor)}, seconds
 
-
-def _run(torch: Any, call: calls.Json) -> Tuple[Dict[str, Any], float]:
-    """Each result by its expression, and the seconds that the call took."""
-    source, names = calls.source(call, operators.stored), operators.scope(torch, _inputs[0])
-    threads, flags = torch.get_num_threads(), {flag: eval(flag, names) for flag in calls.FLAGS if flag in call["flags"]}
-    wait = torch.cuda.synchronize if any(one["device"] == "cuda" for one in calls.tensors(call)) else int
-    try:
-        exec("\n".join(source.inputs), names)
-        code = compile("\n".join(source.call + source.backward), "<call>", "exec")
-        wait()
+    def _timed(self, work: Callable[[], None], on_gpu: bool) -> float:
+        if on_gpu:
+            self._torch.cuda.synchronize()
         began = time.perf_counter()
-        exec(code, names)
-        wait()
-        seconds = time.perf_counter() - began
-    finally:
-        exec("\n".join(f"{flag} = {value}" for flag, value in flags.items()), names)
-        if call["threads"]:
-            torch.set_num_threads(threads)
-    out = names["out"]
-    outs = [f"out[{at}]" for at in range(min(len(out), 16))] if isinstance(out, (tuple, list)) else ["out"]
-    found = {name: eval(name, names) for name in outs + source.gradients}
-    return {name: value.detach() for name, value in found.items() if isinstance(value, torch.Tensor)}, seconds
+        work()
+        if on_gpu:
+            self._torch.cuda.synchronize()
+        return time.perf_counter() - began
+
+    def _stored(self, tensors: Dict[str, Any]) -> calls.Json:
+        """Put tensors into the pack of results, and return their records; or none, if one cannot be recorded."""
+        limit = _LARGEST_TENSOR if self._results.size < _MOST_BYTES else 0
+        with contextlib.suppress(Exception):
+            return {
+                name: operators.describe(self._torch, tensor.contiguous(), self._results, limit)
+                for name, tensor in tensors.items()
+            }
+        return {}
 
 
-def _described(torch: Any, values: Dict[str, Any], pack: calls.Pack) -> calls.Json:
-    limit = _LARGEST_TENSOR if pack.size < _MOST_BYTES else 0
-    with contextlib.suppress(Exception):
-        return {name: operators.describe(torch, one.contiguous(), pack, limit) for name, one in values.items()}
-    return {}
-
-
-def _measure(torch: Any, call: calls.Json, pack: calls.Pack) -> calls.Json:
-    if not call.get("ended") and not call.get("alone"):
-        return {"error": "crash"}
-    results, seconds = _run(torch, call)
-    again = _run(torch, call)[0] if seconds < _TOO_SLOW_TO_REPEAT else results
-    noise = {}
-    with contextlib.suppress(
-        Exception
-    ):  # A result that cannot be read, such as a meta tensor, is no error of the call.
-        noise = {name: _difference(torch, one, again[name]) for name, one in results.items()}
-    steady = {name: results[name] for name, found in noise.items() if not found or found["kind"] == "value"}
-    sizes = {name: found["size"] for name, found in noise.items() if found}
-    return {"results": _described(torch, steady, pack), "noise": sizes, "seconds": seconds}
-
-
-def _compare(torch: Any, call: calls.Json, theirs: calls.Json, pack: calls.Pack) -> calls.Json:
-    results, seconds = _run(torch, call)
-    found = {"kind": "error", "size": 1.0} if "error" in theirs else None
-    for name, one in theirs.get("results", {}).items():
-        differs = name in results and _difference(torch, results[name], operators.restore(torch, one, pack))
-        if differs and not found:
-            dtype = results[name].dtype
-            limit = _LIMITS.get(str(dtype), _LIMIT) * torch.finfo(dtype).eps if dtype.is_floating_point else 0
-            limit = max(limit, _NOISE_MARGIN * theirs["noise"].get(name, 0))
-            found = dict(differs, of=name) if differs["size"] > limit or differs["kind"] != "value" else None
-    slower = theirs.get("seconds", 0) > 2 * seconds + 0.01
-    name = _operator(torch, call) if found or slower else ""
-    return {"difference": found, "seconds": seconds, "slower": slower, "operator": name}
+def _rounding_limit(torch: Any, dtype: Any) -> float:
+    """Return the relative difference up to which two results of this dtype count as the same."""
+    if not dtype.is_floating_point:
+        return 0.0
+    epsilons = _HALF_PRECISION_LIMIT if str(dtype) in ("torch.float16", "torch.bfloat16") else _LIMIT
+    return float(epsilons * torch.finfo(dtype).eps)
 
 
 def _difference(torch: Any, good: Any, bad: Any) -> Optional[calls.Json]:
+    """Return the gravest way in which two tensors differ: in shape, in NaNs, in infinities, in dtype or in value.
+
+    For values, `size` is the largest difference relative to the largest value, and `at` its place once flattened.
+    """
     if good.shape != bad.shape:
-        return {"kind": "shape", "expected": list(good.shape), "size": 1.0}
-    real = (torch.view_as_real(one) if one.is_complex() else one for one in (good, bad))
-    ours, theirs = (one.cpu().flatten().double() for one in real)
+        return {"kind": "shape", "shape": list(good.shape), "size": 1.0}
+    expected = _flat_doubles(torch, good)
+    got = _flat_doubles(torch, bad)
     for kind in ("isnan", "isinf"):
-        counts = [int(getattr(torch, kind)(one).sum()) for one in (ours, theirs)]
-        if counts[0] != counts[1]:
-            return {"kind": kind, "expected": counts[0], "got": counts[1], "size": 1.0}
+        expected_count = int(getattr(torch, kind)(expected).sum())
+        count = int(getattr(torch, kind)(got).sum())
+        if count != expected_count:
+            return {"kind": kind, "expected": expected_count, "got": count, "size": 1.0}
     if good.dtype != bad.dtype:
-        return {"kind": "dtype", "expected": str(good.dtype)[6:], "size": 1.0}
-    finite = torch.isfinite(ours) & torch.isfinite(theirs)
-    apart = (ours - theirs).abs().masked_fill(~finite, 0)
-    if not apart.numel() or not apart.max():
+        return {"kind": "dtype", "dtype": operators.short_name(good.dtype), "size": 1.0}
+    finite = torch.isfinite(expected) & torch.isfinite(got)
+    distances = (expected - got).abs().masked_fill(~finite, 0)
+    if not distances.numel() or not distances.max():
         return None
-    at, scale = int(apart.argmax()), float(torch.max(ours[finite].abs().max(), theirs[finite].abs().max()))
-    values = {"expected": float(ours[at]), "got": float(theirs[at]), "complex": good.is_complex()}
-    return dict(values, kind="value", at=at, size=float(apart[at]) / scale)
+    at = int(distances.argmax())
+    largest = float(torch.max(expected[finite].abs().max(), got[finite].abs().max()))
+    values = {"expected": float(expected[at]), "got": float(got[at]), "complex": good.is_complex()}
+    return dict(values, kind="value", at=at, size=float(distances[at]) / largest)
 
 
-def _operator(torch: Any, call: calls.Json) -> str:
-    """What the dispatcher calls the function."""
-    *_, module, name = call["function"].split(".")
-    names = (f"{module}_{name}", name.strip("_") if name.endswith("__") else name)
-    with contextlib.suppress(Exception):
-        return "aten::" + next(one for one in names if hasattr(torch.ops.aten, one))
-    return str(call["function"])
+def _flat_doubles(torch: Any, tensor: Any) -> Any:
+    real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    return real.cpu().flatten().double()
 
 
-def _answer(torch: Any, call: calls.Json, pack: calls.Pack) -> calls.Json:
-    results, seconds = _run(torch, call)
-    return {
-        "results": _described(torch, results, pack),
-        "gradients": calls.source(call, operators.stored).gradients,
-        "states": _described(torch, operators.generator_states(torch) if call.get("random") else {}, pack),
-        "seconds": seconds,
-    }
+def _operator_name(torch: Any, function: str) -> str:
+    """Return what the dispatcher calls a function, such as `aten::linalg_inv` for `torch.linalg.inv`."""
+    *_, module, name = function.split(".")
+    plain_name = name.strip("_") if name.endswith("__") else name
+    for candidate in (f"{module}_{name}", plain_name):
+        with contextlib.suppress(RuntimeError):  # Older releases raise this for an operator that does not exist.
+            if hasattr(torch.ops.aten, candidate):
+                return f"aten::{candidate}"
+    return function

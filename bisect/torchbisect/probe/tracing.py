@@ -1,35 +1,100 @@
-"""Writes down each function of a package as it is first called, so that a crash loses none."""
+"""Writes down which of a package's functions a trial calls, and which of the user's lines it runs.
 
+Each is written as it first happens, so that a crash loses none.
+"""
+
+import linecache
 import os
 import sys
 import threading
+from typing import Any, Dict, List, Optional, Set, Tuple
 
 from . import hook, opened
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Set
+FUNCTIONS = "functions"
+LINES = "lines"
+SOURCE = "source-{}"
+_INSTALLED = "-packages/"
 
-FILE = "trace"
 
+def watch_functions() -> None:
+    """Write `FILE LINE` for each function of an installed package, with the file's path under site-packages.
 
-def start() -> None:
-    """What runs only while a module is being imported is left out: a patch comes too late for that."""
-    descriptor = os.open(os.path.join(hook.exchange(), FILE), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    seen: Set[Any] = set()
-    importing, write = [0], os.write
+    What runs only while a module is being imported is left out: a patch comes too late for that.
+    """
+    descriptor = _create(FUNCTIONS)
+    write = os.write  # The scenario may patch `os`.
+    called: Set[Tuple[str, int]] = set()
+    imports_running = 0
 
-    def note(frame: "Any", event: str, _: "Any") -> None:
+    def note(frame: Any, event: str, _: Any) -> None:
+        nonlocal imports_running
         code = frame.f_code
+        if _INSTALLED not in code.co_filename:
+            return
         if code.co_name == "<module>":
-            if "-packages/" in code.co_filename and event in ("call", "return"):
-                importing[0] = max(0, importing[0] + (1 if event == "call" else -1))
-        elif event == "call" and not importing[0] and (code.co_filename, code.co_firstlineno) not in seen:
-            seen.add((code.co_filename, code.co_firstlineno))
-            if "-packages/" in code.co_filename:
-                write(descriptor, f"{code.co_filename.rpartition('-packages/')[2]} {code.co_firstlineno}\n".encode())
+            if event == "call":
+                imports_running += 1
+            elif event == "return":
+                imports_running = max(0, imports_running - 1)
+        elif event == "call" and not imports_running and (code.co_filename, code.co_firstlineno) not in called:
+            called.add((code.co_filename, code.co_firstlineno))
+            write(descriptor, f"{code.co_filename.rpartition(_INSTALLED)[2]} {code.co_firstlineno}\n".encode())
 
-    if hasattr(note.__code__, "replace"):
-        note.__code__ = note.__code__.replace(co_filename=opened.UNTRACED)
+    _hide_from_dynamo(note)
     threading.setprofile(note)
     sys.setprofile(note)
+
+
+def watch_lines(files: List[str], with_sources: bool = False) -> None:
+    """Write `INDEX LINE` for each line that runs in one of the user's files, given by their relative paths.
+
+    With `with_sources`, the text of each file is written too.
+    """
+    descriptor = _create(LINES)
+    write = os.write  # The scenario may patch `os`.
+    endings = ["/" + file for file in files]
+    indexes: Dict[str, Optional[int]] = {}
+    ran: Set[Tuple[Optional[int], int]] = set()
+
+    def on_call(frame: Any, event: str, _: Any) -> Any:
+        path = frame.f_code.co_filename
+        if path not in indexes:
+            indexes[path] = index_of(path)
+        return None if indexes[path] is None else on_line
+
+    def index_of(path: str) -> Optional[int]:
+        for index, ending in enumerate(endings):
+            if ("/" + path).endswith(ending) and _INSTALLED not in path and "/lib/python3" not in path:
+                if with_sources:
+                    write(_create(SOURCE.format(index), os.O_TRUNC), "".join(linecache.getlines(path)).encode())
+                return index
+        return None
+
+    def on_line(frame: Any, event: str, _: Any) -> Any:
+        place = (indexes[frame.f_code.co_filename], frame.f_lineno)
+        if event == "line" and place not in ran:
+            ran.add(place)
+            write(descriptor, f"{place[0]} {place[1]}\n".encode())
+        return on_line
+
+    for function in (on_call, index_of, on_line):
+        _hide_from_dynamo(function)
+    # This runs in the middle of one of the scenario's imports, so its frames have had their call already.
+    frame: Any = sys._getframe()
+    while frame is not None:
+        if on_call(frame, "call", None):
+            frame.f_trace = on_line(frame, "line", None)
+        frame = frame.f_back
+    threading.settrace(on_call)
+    sys.settrace(on_call)
+
+
+def _create(name: str, flags: int = os.O_APPEND) -> int:
+    return os.open(os.path.join(hook.exchange(), name), os.O_WRONLY | os.O_CREAT | flags, 0o600)
+
+
+def _hide_from_dynamo(function: Any) -> None:
+    """Give a function a file name that torch.compile leaves alone, since it is called inside compiled code too."""
+    if hasattr(function.__code__, "replace"):
+        function.__code__ = function.__code__.replace(co_filename=opened.UNTRACED)

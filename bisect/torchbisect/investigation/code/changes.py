@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from torchbisect.investigation.code.definitions import Definition, Module, Release, module_name
 
@@ -11,9 +12,16 @@ Trace = Mapping[str, Sequence[int]]
 """The first lines of the functions that ran, by file."""
 
 
+class _Block(NamedTuple):
+    """Lines of the good text, and those that stand in their place in the bad one."""
+
+    good: list[str]
+    bad: list[str]
+
+
 @dataclass(frozen=True, eq=False)
 class Change:
-    """One side has no definition of a method that came or went."""
+    """A function or variable that differs between the two sides. One that came or went is None on one side."""
 
     file: str
     name: str
@@ -23,57 +31,98 @@ class Change:
 
     @property
     def title(self) -> str:
+        """Its full name, such as `torch.serialization.load`."""
         return f"{module_name(self.file)}.{self.name}"
 
     @cached_property
-    def _blocks(self) -> list[tuple[list[str], list[str]]]:
-        """The two texts side by side: line by line where each can go back alone."""
-        good, bad = (one.text.splitlines(keepends=True) if one else [] for one in (self.good, self.bad))
-        ours, theirs = ([line.replace("'", '"') for line in lines] for lines in (good, bad))
-        blocks: list[tuple[list[str], list[str]]] = []
-        for _, a, b, c, d in difflib.SequenceMatcher(None, ours, theirs, autojunk=False).get_opcodes():
-            pairs = list(zip(range(a, b), range(c, d), strict=False))
-            mixes = ([*bad[:y], good[x], *bad[y + 1 :]] for x, y in pairs if good[x] != bad[y])
-            by_line = b - a == d - c and all(Definition.of("".join(lines)) for lines in mixes)
-            blocks += [([good[x]], [bad[y]]) for x, y in pairs] if by_line else [(good[a:b], bad[c:d])]
-        return blocks
+    def hunks(self) -> list[int]:
+        """The numbers of the blocks that differ in more than comments, docstrings and annotations."""
+        hunks = []
+        for number, block in enumerate(self._blocks):
+            if block.good != block.bad:
+                mixed = self.mixed([number])
+                if mixed is None or self.bad is None or mixed.meaning != self.bad.meaning:
+                    hunks.append(number)
+        return hunks
+
+    def mixed(self, hunks: Collection[int] | None, *, reverse: bool = False) -> Definition | None:
+        """Return the bad text with these hunks of the good one, or the reverse. None as `hunks` means all of it.
+
+        The result is None if that text is empty, or is no Python.
+        """
+        lines = []
+        for number, block in enumerate(self._blocks):
+            is_chosen = hunks is None or number in hunks
+            lines += block.good if is_chosen != reverse else block.bad
+        return Definition.of("".join(lines))
 
     @cached_property
-    def hunks(self) -> list[int]:
-        """The places that differ in more than comments, docstrings and annotations."""
-        differing = [at for at, (good, bad) in enumerate(self._blocks) if good != bad]
-        meanings = ((at, self.mixed([at])) for at in differing)
-        return [at for at, one in meanings if not (one and self.bad and one.meaning == self.bad.meaning)]
+    def _blocks(self) -> list[_Block]:
+        """The two texts cut into matching blocks: single lines, wherever each line can go back alone."""
+        good = self.good.text.splitlines(keepends=True) if self.good else []
+        bad = self.bad.text.splitlines(keepends=True) if self.bad else []
+        matcher = difflib.SequenceMatcher(None, _same_quotes(good), _same_quotes(bad), autojunk=False)
+        blocks = []
+        for _, good_start, good_stop, bad_start, bad_stop in matcher.get_opcodes():
+            block = _Block(good[good_start:good_stop], bad[bad_start:bad_stop])
+            if _swaps_line_by_line(block, bad, bad_start):
+                blocks += [_Block([ours], [theirs]) for ours, theirs in zip(block.good, block.bad, strict=True)]
+            else:
+                blocks.append(block)
+        return blocks
 
-    def mixed(self, hunks: Collection[int], *, reverse: bool = False) -> Definition | None:
-        """The bad text with these hunks of the good one, or the reverse. None if that is empty or no Python."""
-        chosen = (block[(at in hunks) == reverse] for at, block in enumerate(self._blocks))
-        return Definition.of("".join(line for lines in chosen for line in lines))
+
+def _same_quotes(lines: list[str]) -> list[str]:
+    """Hide a change of quotes, which a formatter makes on every line, from the diff."""
+    return [line.replace("'", '"') for line in lines]
+
+
+def _swaps_line_by_line(block: _Block, bad: list[str], start: int) -> bool:
+    """Whether the bad text stays Python when any one line of a block, which begins at `start`, goes back."""
+    if len(block.good) != len(block.bad):
+        return False
+    for position, line in enumerate(block.good, start):
+        if line != bad[position] and Definition.of("".join([*bad[:position], line, *bad[position + 1 :]])) is None:
+            return False
+    return True
 
 
 def changes_between(good: Release, bad: Release, good_trace: Trace, bad_trace: Trace) -> Iterator[Change]:
-    """Those of files that both releases have. A moved file cannot be put back."""
+    """Yield the changed definitions that either side ran, in files that both have. A moved file cannot be put back."""
     for file in dict.fromkeys([*bad_trace, *good_trace]):
-        if (before := good.module(file)) and (after := bad.module(file)):
-            ran = _ran(before, good_trace.get(file, ())), _ran(after, bad_trace.get(file, ()))
-            for name in dict.fromkeys([*ran[1], *ran[0]]):
-                ours, theirs = before.definitions.get(name), after.definitions.get(name)
-                owner = name.rpartition(".")[0]
-                if owner and not (owner in before.classes and owner in after.classes):
-                    continue
-                if (
-                    (ours and theirs and ours.meaning != theirs.meaning)
-                    or (ours and not theirs)
-                    or (owner and not ours)
-                ):
-                    yield Change(file, name, ours, theirs, name in ran[1] or (not theirs and file in bad_trace))
+        good_module = good.module(file)
+        bad_module = bad.module(file)
+        if good_module is None or bad_module is None:
+            continue
+        ran_in_good = _names_that_ran(good_module, good_trace.get(file, ()))
+        ran_in_bad = _names_that_ran(bad_module, bad_trace.get(file, ()))
+        for name in dict.fromkeys([*ran_in_bad, *ran_in_good]):
+            if _can_be_put_back(name, good_module, bad_module):
+                good_definition = good_module.definitions.get(name)
+                bad_definition = bad_module.definitions.get(name)
+                is_missed = bad_definition is None and file in bad_trace
+                yield Change(file, name, good_definition, bad_definition, ran_in_bad=name in ran_in_bad or is_missed)
 
 
-def _ran(module: Module, lines: Sequence[int]) -> list[str]:
-    """The functions, the latest first, then the variables that they read."""
-    functions = {name: one for name, one in module.definitions.items() if one.is_function}
-    ran = [name for line in reversed(lines) for name, one in functions.items() if one.holds(line)]
-    names = {word for name in ran for word in functions[name].names}
-    attributes = {word for name in ran for word in functions[name].attributes}
-    variables = (name for name in module.definitions if name not in functions)
-    return [*ran, *(name for name in variables if name in names or ("." in name and name.split(".")[-1] in attributes))]
+def _can_be_put_back(name: str, good: Module, bad: Module) -> bool:
+    """Whether a definition differs in a way that a patch can undo."""
+    owner = name.rpartition(".")[0]
+    if owner and not (owner in good.classes and owner in bad.classes):
+        return False
+    if name not in good.definitions:
+        # A new method may hide an inherited one. A new function does nothing unless changed code calls it.
+        return bool(owner)
+    return name not in bad.definitions or good.definitions[name].meaning != bad.definitions[name].meaning
+
+
+def _names_that_ran(module: Module, lines: Sequence[int]) -> list[str]:
+    """Return the functions that begin at these lines, the latest first, and then the variables that they read."""
+    functions = {name: definition for name, definition in module.definitions.items() if definition.is_function}
+    ran = [name for line in reversed(lines) for name, function in functions.items() if function.holds(line)]
+    names_read = {word for name in ran for word in functions[name].names}
+    attributes_read = {word for name in ran for word in functions[name].attributes}
+    for name in module.definitions:
+        owner, _, attribute = name.rpartition(".")
+        if name not in functions and (name in names_read or (owner and attribute in attributes_read)):
+            ran.append(name)
+    return ran

@@ -13,119 +13,158 @@ _BLOCKS = ("body", "orelse", "finalbody", "handlers")
 
 @dataclass(frozen=True)
 class Definition:
-    """A function with its setter, or all the statements that make up one variable."""
+    """The source of one name: a function with its setter, or all the statements that make up a variable."""
 
     nodes: tuple[ast.stmt, ...]
     text: str
 
+    @classmethod
+    def of(cls, text: str) -> "Definition | None":
+        """Parse a text, which may be indented as a method is. Return None if it is empty or no Python."""
+        is_indented = text[:1].isspace()
+        tree = parse(f"if True:\n{text}" if is_indented else text)
+        if tree is None or not tree.body:
+            return None
+        body = tree.body
+        if is_indented and len(body) == 1 and isinstance(body[0], ast.If):
+            body = body[0].body
+        return cls(tuple(body), text)
+
     @property
     def is_function(self) -> bool:
+        """Whether it is a function or method, rather than a variable or a class."""
         return isinstance(self.nodes[0], _Function)
 
     @cached_property
-    def bare(self) -> list[ast.AST]:
-        return [_Bare().visit(copy.deepcopy(node)) for node in self.nodes]
-
-    @cached_property
     def meaning(self) -> str:
-        """Equal where only comments, docstrings or annotations differ."""
-        return "".join(map(ast.dump, self.bare))
+        """A text that is equal for two definitions which differ only in comments, docstrings or annotations."""
+        return "".join(map(ast.dump, self._bare_nodes))
 
     @cached_property
     def names(self) -> set[str]:
-        return {one.id for node in self.bare for one in ast.walk(node) if isinstance(one, ast.Name)}
+        """The plain names that it uses, such as `torch` in `torch.load`."""
+        return {node.id for root in self._bare_nodes for node in ast.walk(root) if isinstance(node, ast.Name)}
 
     @cached_property
     def attributes(self) -> set[str]:
-        return {one.attr for node in self.bare for one in ast.walk(node) if isinstance(one, ast.Attribute)}
+        """The names that it uses after a dot, such as `load` in `torch.load`."""
+        return {node.attr for root in self._bare_nodes for node in ast.walk(root) if isinstance(node, ast.Attribute)}
 
     def holds(self, line: int) -> bool:
+        """Whether a line of its file is part of it."""
         return any(_first_line(node) <= line <= (node.end_lineno or 0) for node in self.nodes)
 
-    @classmethod
-    def of(cls, text: str) -> "Definition | None":
-        """None if the text is no Python."""
-        indented = text[:1].isspace()
-        body = tree.body if (tree := _parse("if True:\n" * indented + text)) else []
-        body = body[0].body if indented and len(body) == 1 and isinstance(body[0], ast.If) else body
-        return cls(tuple(body), text) if body else None
+    @cached_property
+    def _bare_nodes(self) -> list[ast.AST]:
+        try:
+            return [_WithoutRemarks().visit(copy.deepcopy(node)) for node in self.nodes]
+        except RecursionError:
+            return [ast.Constant(self.text)]  # Generated code can nest too deeply to walk, so its text is compared.
 
 
 class Module:
+    """What one Python file defines and imports."""
+
     def __init__(self, text: str, tree: ast.Module) -> None:
         self._lines = text.split("\n")
         self._nodes: dict[str, list[ast.stmt]] = {}
         self.classes: dict[str, ast.ClassDef] = {}
         self.imports: dict[str, tuple[ast.Import | ast.ImportFrom, ast.alias]] = {}
-        self._read(tree.body, "")
+        """By the name that each binds: the statement, and the part of it for that name."""
+        self._read_block(tree.body, prefix="")
         self.definitions = {name: self.definition(nodes) for name, nodes in self._nodes.items()}
         """By their names inside the module, such as `Module.__init__`."""
 
     def binds(self, name: str) -> bool:
+        """Whether it defines or imports a global name."""
         return name in self.definitions or name in self.classes or name in self.imports
 
     def definition(self, nodes: Iterable[ast.stmt]) -> Definition:
+        """Return the definition that some of its statements make up, in their own words if they are indented alike."""
         nodes = tuple(nodes)
-        texts = ["\n".join(self._lines[_first_line(node) - 1 : node.end_lineno]) for node in nodes]
-        alike = len({node.col_offset for node in nodes}) == 1
-        return Definition(nodes, "\n".join(texts if alike else map(ast.unparse, nodes)) + "\n")
+        if len({node.col_offset for node in nodes}) == 1:
+            texts = ["\n".join(self._lines[_first_line(node) - 1 : node.end_lineno]) for node in nodes]
+        else:
+            texts = [ast.unparse(node) for node in nodes]
+        return Definition(nodes, "\n".join(texts) + "\n")
 
-    def _read(self, body: Iterable[ast.stmt], outer: str) -> None:
+    def _read_block(self, body: Iterable[ast.stmt], prefix: str) -> None:
+        """Note what a module's or a class's statements define. `prefix` names the class, as in `Module.`."""
         for node in body:
             if isinstance(node, _Function):
-                decorators = [ast.unparse(one).rpartition(".")[2] for one in node.decorator_list]
-                if {"setter", "deleter"} & {*decorators}:
-                    self._nodes.setdefault(outer + node.name, []).append(node)
-                elif not any("overload" in one for one in decorators):
-                    self._nodes[outer + node.name] = [node]
+                self._read_function(node, prefix)
             elif isinstance(node, ast.ClassDef):
-                self.classes[outer + node.name] = node
-                self._read(node.body, f"{outer}{node.name}.")
-            elif not (isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test)):
-                self._statement(node, outer)
+                self.classes[prefix + node.name] = node
+                self._read_block(node.body, f"{prefix}{node.name}.")
+            elif isinstance(node, ast.If) and "TYPE_CHECKING" in ast.unparse(node.test):
+                self._read_block(node.orelse, prefix)
             else:
-                self._read(node.orelse, outer)
+                self._read_statement(node, prefix)
 
-    def _statement(self, node: ast.stmt, outer: str) -> None:
-        inner = list(ast.walk(node))
-        if any(isinstance(one, _Function | ast.ClassDef) for one in inner):
-            self._read([one for block in _BLOCKS for one in getattr(node, block, ())], outer)
+    def _read_function(self, node: _Function, prefix: str) -> None:
+        decorators = {ast.unparse(decorator).rpartition(".")[2] for decorator in node.decorator_list}
+        if decorators & {"setter", "deleter"}:
+            self._nodes.setdefault(prefix + node.name, []).append(node)
+        elif not any("overload" in decorator for decorator in decorators):
+            self._nodes[prefix + node.name] = [node]
+
+    def _read_statement(self, statement: ast.stmt, prefix: str) -> None:
+        """Note the imports of a statement, and add it to each variable that it sets or changes."""
+        nodes = list(ast.walk(statement))
+        if any(isinstance(node, _Function | ast.ClassDef) for node in nodes):
+            # It defines something under a condition, such as `if` or `try`.
+            for block in _BLOCKS:
+                self._read_block(getattr(statement, block, ()), prefix)
             return
-        for one in (one for one in inner if isinstance(one, ast.Import | ast.ImportFrom) and not outer):
-            self.imports |= {alias.asname or alias.name.partition(".")[0]: (one, alias) for alias in one.names}
-        for name in dict.fromkeys(_changed(inner)):
-            known = self._nodes.get(outer + name)
-            stored = any(
-                isinstance(one, ast.Name) and one.id == name and isinstance(one.ctx, ast.Store) for one in inner
-            )
-            if (stored and not known) or (known and not isinstance(known[0], _Function)):
-                self._nodes.setdefault(outer + name, []).append(node)
+        for node in nodes:
+            if isinstance(node, ast.Import | ast.ImportFrom) and not prefix:
+                for alias in node.names:
+                    self.imports[alias.asname or alias.name.partition(".")[0]] = (node, alias)
+        assigned = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        for name in dict.fromkeys(_variables_changed(nodes)):
+            earlier = self._nodes.get(prefix + name)
+            if earlier is None and name in assigned:
+                self._nodes[prefix + name] = [statement]
+            elif earlier is not None and not isinstance(earlier[0], _Function):
+                earlier.append(statement)
 
 
 class Release:
     """The Python files of one release or commit, by their paths under site-packages."""
 
     def __init__(self, read: Callable[[str], str | None]) -> None:
+        """`read` returns a file's text, or None if there is no such file."""
         self._read = read
-        self.module = cache(self._module)
-
-    def _module(self, file: str) -> Module | None:
-        text = self._read(file)
-        return Module(text, tree) if text is not None and (tree := _parse(text)) else None
+        self.module = cache(self._parse_file)
 
     def file_of(self, module: str) -> str | None:
+        """Return the file of a module, such as `torch/nn/__init__.py` for `torch.nn`."""
         path = module.replace(".", "/")
-        return next((file for file in (f"{path}/__init__.py", f"{path}.py") if self.module(file)), None)
+        for file in (f"{path}/__init__.py", f"{path}.py"):
+            if self.module(file):
+                return file
+        return None
 
     def definition(self, file: str, name: str) -> Definition | None:
-        return module.definitions.get(name) if (module := self.module(file)) else None
+        """Return a function or variable, or None if this release lacks it."""
+        module = self.module(file)
+        return module.definitions.get(name) if module else None
+
+    def _parse_file(self, file: str) -> Module | None:
+        text = self._read(file)
+        if text is None:
+            return None
+        tree = parse(text)
+        return Module(text, tree) if tree else None
 
 
 def module_name(file: str) -> str:
+    """Return the module that a file holds, such as `torch.nn` for `torch/nn/__init__.py`."""
     return file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
-def _parse(text: str) -> ast.Module | None:
+def parse(text: str) -> ast.Module | None:
+    """Return the syntax tree of a text, or None if this Python cannot read it."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(text)
@@ -134,11 +173,12 @@ def _parse(text: str) -> ast.Module | None:
 
 
 def _first_line(node: ast.stmt) -> int:
-    return min([node.lineno, *(one.lineno for one in getattr(node, "decorator_list", ()))])
+    """Return where a statement begins, counting its decorators."""
+    return min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
 
 
-def _changed(nodes: Iterable[ast.AST]) -> Iterator[str]:
-    """The variables that these set, fill or call a method of."""
+def _variables_changed(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """Yield the variables that these nodes set (`x = 1`), fill (`x[0] = 1`) or call a method of (`x.add(1)`)."""
     for node in nodes:
         match node:
             case ast.AnnAssign(value=None):
@@ -149,7 +189,9 @@ def _changed(nodes: Iterable[ast.AST]) -> Iterator[str]:
                 yield name
 
 
-class _Bare(ast.NodeTransformer):
+class _WithoutRemarks(ast.NodeTransformer):
+    """Removes docstrings and annotations from a syntax tree."""
+
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
         return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
 
@@ -157,6 +199,6 @@ class _Bare(ast.NodeTransformer):
         return ast.Assign([node.target], self.visit(node.value)) if node.value else ast.Pass()
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
-        for part in {"annotation", "returns"} & {*node._fields}:
-            setattr(node, part, None)
+        for field in {"annotation", "returns"} & set(node._fields):
+            setattr(node, field, None)
         return super().generic_visit(node)

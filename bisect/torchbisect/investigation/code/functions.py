@@ -2,181 +2,284 @@
 
 import difflib
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
-
-from msgspec.structs import replace
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 from torchbisect.evidence.failures.wrappers import errors_of
 from torchbisect.evidence.statistics.tally import Verdict
-from torchbisect.execution.loop import OutOfTimeError
 from torchbisect.investigation.code.changes import Change, Trace, changes_between
-from torchbisect.investigation.code.patches import Edit, Target, patch_text
-from torchbisect.investigation.code.sides import Result, Side, Sides, UndecidedError
-from torchbisect.investigation.code.smallest import smallest
-from torchbisect.model.counting import counted
+from torchbisect.investigation.code.failing_line import Referee
+from torchbisect.investigation.code.patches import Edit, patch_text
+from torchbisect.investigation.code.sources import installed_packages
+from torchbisect.investigation.code.trials import AllowanceSpentError, PatchedTrials, UndecidedError, probe_call
+from torchbisect.investigation.reducing import first_holding, minimize
+from torchbisect.model.counting import counted, listed
 from torchbisect.model.outcome import Outcome
 from torchbisect.model.plans import Code
+from torchbisect.model.trial import Payload
 from torchbisect.probe import tracing
 
-_MOST_DROPPED, _MOST_ALONE, _MOST_DEFINITIONS = 12, 40, 8
+_MOST_LEFT_OUT = 12
+_LIKELIEST = 3
+_MOST_PARTS_TRIED_APART = 40
+_MOST_DEFINITIONS = 8
 _MOST_DIFF_LINES = 120
-_SECONDS_TO_CONFIRM = 25.0
-_Hunks = Mapping[Change, Collection[int]]
+_TRACED = re.compile(r"^((\w+)[\w/]*\.py) (\d{1,9})$", re.MULTILINE)
+"""A line of a trace, such as `torch/nn/init.py 12`: the file, its top-level module, and a function's first line."""
 
 
-class Functions:
-    def __init__(self, sides: Sides, good: Target, bad: Target, modules: Collection[str]) -> None:
-        self._sides, self._good, self._bad = sides, good, bad
-        self._results: dict[str, Result] = {}
-        self._best: _Hunks = {}
-        sides.after = bad.module
-        sides.check()
-        traces = [self._trace(side, modules) for side in (sides.good, sides.bad)]
-        failure = sides.evidence.samples.seen(sides.bad.variant.combination)[-1][0].outcome
-        changes = list(changes_between(good.files, bad.files, *traces))
-        self.changes = list(dict.fromkeys([*_in_traceback(failure, changes), *changes]))
+class _Reversal(NamedTuple):
+    """A change, and how much of it to put back."""
+
+    change: Change
+    hunks: tuple[int, ...] | None = None
+    """None means the whole definition."""
+
+
+_Candidate = tuple[_Reversal, ...]
+"""What one patch puts back."""
+
+
+class FunctionSearch:
+    """The search among one package's changed definitions. It is replayed from the log, as `reducing` describes."""
+
+    def __init__(self, trials: PatchedTrials) -> None:
+        self._trials = trials
+        self.good, self.bad = installed_packages(trials)
+        self.referee = Referee(trials, after=self.bad.modules[0])
+        self._changes = self._find_changes()
+        self._best: _Candidate = ()
+        """The smallest candidate that has passed."""
+        self._skipping: _Candidate = ()
+        """The smallest with which the scenario passed by not running its failing line."""
+        self._fails_as_before = False
         self.tangled = False
-        """Whether putting them all back gave another failure."""
+        """Whether putting them all back gave neither the bug nor a pass that counts."""
 
     def together(self) -> Code | None:
-        """Put back what the bad side ran, then all. One that cannot go back without breaking something is left."""
-        ran = [change for change in self.changes if change.ran_in_bad]
-        left: list[Change] = []
-        for group in (ran, self.changes):
-            for _ in range(_MOST_DROPPED):
-                changes = [change for change in group if change not in left]
-                result = self._try(_whole(changes)) if changes else None
-                if result and result.verdict is Verdict.GOOD:
+        """Put back all that the bad side ran, then all that either side did, and narrow whichever passes.
+
+        A definition that cannot go back without breaking something is left out, and the rest tried again.
+        """
+        left_out: list[Change] = []
+        for group in ([change for change in self._changes if change.ran_in_bad], self._changes):
+            for _ in range(_MOST_LEFT_OUT):
+                changes = [change for change in group if change not in left_out]
+                payload = self._payload(_whole(changes))
+                if payload is None:
+                    break
+                verdict = self._verdict(_whole(changes))
+                if verdict is Verdict.GOOD:
                     return self._narrow(changes)
-                if not result or result.verdict is Verdict.BAD:
+                if verdict is Verdict.BAD:
+                    self._fails_as_before = len(changes) == len(self._changes)
                     break
                 self.tangled = True
-                if not (breaking := _in_traceback(result.observations[-1].outcome, changes)[:1]):
+                breaking = _named_in(self._trials.last_run(self._trials.bad, payload).outcome, changes)
+                if not breaking:
                     break
-                left += breaking
+                left_out.append(breaking[0])
         return None
 
     def apart(self) -> Code | None:
-        """File by file, then one by one."""
-        files = [
-            [one for one in self.changes if one.file == file] for file in dict.fromkeys(c.file for c in self.changes)
-        ]
-        parts = [*([one] for one in self.changes[:3]), *files, *([one] for one in self.changes[3:] if one.ran_in_bad)]
-        found = next((part for part in parts[:_MOST_ALONE] if self._passes(_whole(part))), None)
-        return self._narrow(found) if found else None
+        """Put back the likeliest definitions alone, then each file, then each other definition."""
+        files: dict[str, list[Change]] = {}
+        for change in self._changes:
+            files.setdefault(change.file, []).append(change)
+        parts = [[change] for change in self._changes[:_LIKELIEST]]
+        parts += files.values()
+        parts += [[change] for change in self._changes[_LIKELIEST:] if change.ran_in_bad]
+        passing = first_holding(parts[:_MOST_PARTS_TRIED_APART], self._passes_whole, self._trials.ahead)
+        return self._narrow(passing) if passing else None
 
     @property
     def account(self) -> str:
-        if not self.changes:
+        """A sentence on why no definitions make it pass. It is empty if some do, or if the search was cut short."""
+        if self._best:
+            return ""
+        if not self._changes:
             return "No Python definition that ran differs."
-        changed = f"{counted(len(self.changes), 'changed Python definition')} ran"
+        if self._skipping:
+            put_back = counted(len(self._skipping), "definition")
+            if len(self._skipping) <= _LIKELIEST:
+                put_back = listed([reversal.change.title for reversal in self._skipping])
+            return f"With {put_back} put back, {self.referee.checkpoint} never runs, so that pass proves nothing."
+        changed = f"{counted(len(self._changes), 'changed Python definition')} ran"
         if self.tangled:
             return f"{changed}, and no set that was tried makes it pass: some cannot be put back without others."
-        return f"{changed}, and with all of them put back it fails as before."
+        if self._fails_as_before:
+            return f"{changed}, and with all of them put back it fails as before."
+        return ""
 
-    def _trace(self, side: Side, modules: Collection[str]) -> Trace:
-        trace: dict[str, list[int]] = {}
-        with self._sides.experiments.folder() as folder:
-            self._sides.run(side, "__import__('_bisect_probe.tracing').tracing.start()", folder)
-            text = (folder / tracing.FILE).read_text("utf-8", "replace") if (folder / tracing.FILE).is_file() else ""
-        for file, top, line in re.findall(r"(?m)^((\w+)[\w/]*\.py) (\d{1,9})$", text):
-            if top in modules:
-                trace[file] = [*trace.pop(file, []), int(line)]
-        return dict(reversed(trace.items()))
+    def _find_changes(self) -> list[Change]:
+        """Trace both sides, and return the changed definitions that ran. Those in the bug's traceback come first."""
+        trials = self._trials
+        payload = trials.patch("tracing its functions", probe_call("tracing", "watch_functions"), self.bad.modules[0])
+        traced = trials.run_all([(trials.good, payload), (trials.bad, payload)])
 
-    def _patch(self, hunks: _Hunks, summary: str = "") -> str | None:
-        edits = _edits(hunks, reverse=False)
-        return patch_text(edits, self._good.files, self._bad, summary) if edits else None
+        def compare() -> list[Change]:
+            traces = [_read_trace(trials.text(trial, tracing.FUNCTIONS), self.bad.modules) for trial in traced]
+            changes = list(changes_between(self.good.files, self.bad.files, *traces))
+            failure = trials.last_run(trials.bad, None).outcome
+            return list(dict.fromkeys([*_named_in(failure, changes), *changes]))
 
-    def _try(self, hunks: _Hunks) -> Result | None:
-        if (patch := self._patch(hunks)) and patch not in self._results:
-            self._results[patch] = self._sides.judge(self._sides.bad, patch)
-        return self._results[patch] if patch else None
+        return trials.remember((Change, self.good, self.bad, *(trial.id for trial in traced)), compare)
 
-    def _passes(self, hunks: _Hunks) -> bool:
-        if self._best and self._sides.experiments.left < _SECONDS_TO_CONFIRM:
-            raise OutOfTimeError
-        passes = bool((result := self._try(hunks)) and result.verdict is Verdict.GOOD)
-        self._best = hunks if passes else self._best
-        return passes
+    def _payload(self, candidate: _Candidate) -> Payload | None:
+        """Return the watched patch of a candidate, or None if it has none that is Python."""
+
+        def write() -> Payload | None:
+            edits = _edits(candidate, reverse=False)
+            if not edits:
+                return None
+            return self.referee.watched(_label(candidate), patch_text(edits, self.good.files, self.bad))
+
+        return self._trials.remember((Payload, candidate, self.referee.checkpoint), write)
+
+    def _verdict(self, candidate: _Candidate) -> Verdict:
+        """Judge a candidate, and note it if it is the smallest so far that passes, or that skips the failing line."""
+        payload = self._payload(candidate)
+        if payload is None:
+            return Verdict.UNTESTABLE
+        verdict = self.referee.verdict(payload)
+        if verdict is Verdict.GOOD and (not self._best or len(candidate) <= len(self._best)):
+            self._best = candidate
+        if self.referee.skips_the_line(payload) and (not self._skipping or len(candidate) < len(self._skipping)):
+            self._skipping = candidate
+        return verdict
+
+    def _passes_whole(self, changes: Sequence[Change]) -> bool:
+        return self._verdict(_whole(changes)) is Verdict.GOOD
+
+    def _passes_hunks(self, hunks: Sequence[tuple[Change, int]]) -> bool:
+        return self._verdict(_by_change(hunks)) is Verdict.GOOD
 
     def _narrow(self, changes: Sequence[Change]) -> Code:
+        """Reduce definitions that pass together to the fewest, then to the fewest hunks, and confirm those."""
+        try:
+            if self._passes_whole(changes[:1]):
+                changes = changes[:1]
+            changes = minimize(changes, self._passes_whole, self._trials.ahead)
+        except AllowanceSpentError:
+            raise self._no_fewer_than(len(self._best)) from None
+        if len(changes) > _MOST_DEFINITIONS:
+            raise self._no_fewer_than(len(changes))
         self._best = _whole(changes)
-        fewest = False
-        with suppress(OutOfTimeError):
-            first = changes[:1] if self._passes(_whole(changes[:1])) else changes
-            changes, fewest = smallest(first, lambda some: self._passes(_whole(some))), True
-            self._best = _whole(changes)
-            places = [(change, at) for change in changes for at in change.hunks]
-            if self._passes(_gathered(places)):
-                smallest(places, lambda some: self._passes(_gathered(some)))
-        if not fewest or len(self._best) > _MOST_DEFINITIONS:
-            raise UndecidedError(
-                f"It passes with {counted(len(self._best), 'definition')} put back, and no fewer were found."
-            )
-        return self._confirmed(self._best)
+        hunks = [(change, number) for change in changes for number in change.hunks]
+        try:
+            if self._passes_hunks(hunks):
+                return self._confirm(_by_change(minimize(hunks, self._passes_hunks, self._trials.ahead)))
+        except AllowanceSpentError:
+            pass  # The definitions are known, if not their fewest lines.
+        return self._confirm(self._best)
 
-    def _confirmed(self, hunks: _Hunks) -> Code:
-        sides, titles = self._sides, tuple(change.title for change in hunks)
-        summary = (
-            f"Makes {sides.experiments.scenario.name} pass on {sides.bad.name}, if it is imported first.\n"
-            f"This is no fix: it puts in lines of {sides.good.name}, and may undo a change that was meant.\n"
-            "It changes:\n" + "".join(f"  {title}\n" for title in titles)
-        )
-        patch = self._patch(hunks, summary) or ""
-        if (proof := sides.judge(sides.bad, patch, fresh=True)).verdict is not Verdict.GOOD:
+    def _no_fewer_than(self, count: int) -> UndecidedError:
+        return UndecidedError(f"It passes with {counted(count, 'definition')} put back, and no fewer were found.")
+
+    def _confirm(self, candidate: _Candidate) -> Code:
+        """Run the very `patch.py` that the user gets in fresh processes, and then its reverse on the good side."""
+        trials = self._trials
+        titles = tuple(reversal.change.title for reversal in candidate)
+        summary = [
+            f"Makes {trials.findings.samples.scenario.name} pass on {trials.bad.name}, if it is imported first.",
+            f"This is no fix: it puts in lines of {trials.good.name}, and may undo a change that was meant.",
+            "It changes:",
+            *(f"  {title}" for title in titles),
+        ]
+        patch = patch_text(_edits(candidate, reverse=False), self.good.files, self.bad, "\n".join(summary))
+        proof = trials.confirm(trials.bad, trials.patch("patch.py", patch, self.bad.modules[0]), Verdict.GOOD)
+        if proof.verdict is not Verdict.GOOD:
             raise UndecidedError("A patch passed while it was being narrowed, and not in a fresh process.")
-        files = tuple(change.file for change in hunks)
-        code = Code(
-            "", proof=proof.ids, definitions=titles, files=files, diff="\n".join(self._diff(hunks)), patch=patch
+        return Code(
+            proof=proof.ids,
+            reverse=self._run_reverse(candidate),
+            definitions=titles,
+            files=tuple(reversal.change.file for reversal in candidate),
+            diff="\n".join(self._diff(candidate)),
+            patch=patch,
         )
-        with suppress(OutOfTimeError):
-            for tried in (hunks, _whole(list(hunks))):
-                if edits := _edits(tried, reverse=True):
-                    result = sides.judge(sides.good, patch_text(edits, self._bad.files, self._good), fresh=True)
-                    code = replace(code, reverse=result.ids)
-                    if result.verdict is Verdict.BAD:
-                        break
-        return code
 
-    def _diff(self, hunks: _Hunks) -> Iterator[str]:
-        """From the older text to the newer, in the guilty lines alone."""
-        for change, chosen in hunks.items():
-            texts = [one.text.splitlines() if one else [] for one in (change.mixed(chosen), change.bad)]
-            labels = [f"{change.file} in {side.name}" for side in (self._sides.good, self._sides.bad)]
-            order = -1 if self._sides.at_fix else 1
-            (before, after), (old, new) = texts[::order], labels[::order]
-            lines = list(difflib.unified_diff(before, after, old, new, lineterm="", n=2))
-            lines = [f"@@ {change.name} @@" if line.startswith("@@") else line for line in lines]
-            yield from lines[:_MOST_DIFF_LINES] + ["…"] * (len(lines) > _MOST_DIFF_LINES)
+    def _run_reverse(self, candidate: _Candidate) -> tuple[str, ...]:
+        """Put the guilty lines into the good side, or else their whole definitions. Return the ids of the trials."""
+        trials = self._trials
+        ids: tuple[str, ...] = ()
+        for tried in (candidate, _whole([reversal.change for reversal in candidate])):
+            if edits := _edits(tried, reverse=True):
+                text = patch_text(edits, self.bad.files, self.good)
+                payload = trials.patch("the reverse patch", text, self.bad.modules[0])
+                verdict, ids = trials.confirm(trials.good, payload, Verdict.BAD)
+                if verdict is Verdict.BAD:
+                    break
+        return ids
 
-
-def _whole(changes: Sequence[Change]) -> _Hunks:
-    return dict.fromkeys(changes, range(1 << 30))
-
-
-def _gathered(places: Sequence[tuple[Change, int]]) -> _Hunks:
-    return {change: [at for other, at in places if other is change] for change, _ in places}
-
-
-def _edits(hunks: _Hunks, *, reverse: bool) -> list[Edit]:
-    """None of them, if a mix of two texts is no Python."""
-    mixed = {change: change.mixed(chosen, reverse=reverse) for change, chosen in hunks.items()}
-    if any(one is None and change.good and change.bad for change, one in mixed.items()):
-        return []
-    # A variable's text may call the functions.
-    edits = (Edit(change.file, change.name, one) for change, one in mixed.items())
-    return sorted(edits, key=lambda edit: bool(edit.definition and not edit.definition.is_function))
+    def _diff(self, candidate: _Candidate) -> Iterator[str]:
+        """Yield a unified diff from the older text to the newer, in the guilty lines alone."""
+        for change, hunks in candidate:
+            mended = change.mixed(hunks)
+            older = (f"{change.file} in {self._trials.good.name}", mended.text if mended else "")
+            newer = (f"{change.file} in {self._trials.bad.name}", change.bad.text if change.bad else "")
+            if self._trials.comparison.at_fix:
+                older, newer = newer, older
+            lines = list(
+                difflib.unified_diff(older[1].splitlines(), newer[1].splitlines(), older[0], newer[0], lineterm="", n=2)
+            )
+            for line in lines[:_MOST_DIFF_LINES]:
+                # Its line numbers would count from the definition's start, so the name says more.
+                yield f"@@ {change.name} @@" if line.startswith("@@") else line
+            if len(lines) > _MOST_DIFF_LINES:
+                yield "…"
 
 
-def _in_traceback(outcome: Outcome, changes: Sequence[Change]) -> list[Change]:
-    """Innermost first. A wrong argument is raised in the caller, and names the function that was called."""
+def _read_trace(text: str, modules: Collection[str]) -> Trace:
+    """Return the functions of these top-level modules, with the file that was last to be entered first."""
+    trace: dict[str, list[int]] = {}
+    for file, module, line in _TRACED.findall(text):
+        if module in modules:
+            lines = trace.pop(file, [])
+            trace[file] = [*lines, int(line)]
+    return dict(reversed(trace.items()))
+
+
+def _whole(changes: Sequence[Change]) -> _Candidate:
+    # One order for each set, whichever order the reducer has it in, or the same patch would be run twice.
+    return tuple(_Reversal(change) for change in sorted(changes, key=lambda change: change.title))
+
+
+def _by_change(hunks: Sequence[tuple[Change, int]]) -> _Candidate:
+    numbers: dict[Change, list[int]] = {}
+    for change, number in hunks:
+        numbers.setdefault(change, []).append(number)
+    return tuple(_Reversal(change, tuple(sorted(numbers[change]))) for change, _ in _whole(list(numbers)))
+
+
+def _label(candidate: _Candidate) -> str:
+    """Say what a candidate puts back, for the progress messages."""
+    if candidate[0].hunks is None:
+        return f"{counted(len(candidate), 'definition')} put back"
+    return f"{counted(sum(len(reversal.hunks or ()) for reversal in candidate), 'hunk')} put back"
+
+
+def _edits(candidate: _Candidate, *, reverse: bool) -> list[Edit]:
+    """Turn the chosen hunks into edits. Return [] if mixing the two releases' lines gives invalid syntax."""
+    edits = []
+    for change, hunks in candidate:
+        mixed = change.mixed(hunks, reverse=reverse)
+        if mixed is None and change.good and change.bad:
+            return []
+        edits.append(Edit(change.file, change.name, mixed))
+    # Variables go last, since their text may call the functions.
+    return sorted(edits, key=lambda edit: edit.definition is not None and not edit.definition.is_function)
+
+
+def _named_in(outcome: Outcome, changes: Sequence[Change]) -> list[Change]:
+    """Return the changes that a failure's message names, and then those in its traceback, innermost first."""
     errors = errors_of(outcome)[::-1]
-    named = [
-        one
-        for one in changes
-        if re.search(rf"change {re.escape(one.title)}:|{re.escape(one.name)}\(\)", errors[0].message)
-    ]
-    places = [(frame.file, frame.function) for error in errors for frame in reversed(error.frames)]
-    return [*named, *(one for place in places for one in changes if (one.file, one.name.rpartition(".")[2]) == place)]
+    message = errors[0].message
+    # A patch that cannot be applied says so. A wrong argument is raised in the caller, and names what was called.
+    named = [change for change in changes if f"change {change.title}:" in message or f"{change.name}()" in message]
+    for error in errors:
+        for frame in reversed(error.frames):
+            for change in changes:
+                if change.file == frame.file and change.name.rpartition(".")[2] == frame.function:
+                    named.append(change)
+    return named

@@ -1,4 +1,4 @@
-"""The commit that changed the guilty definitions, found by trying their texts along a git history."""
+"""Reads from a git repository the commits that may hold the guilty change. It runs no trial."""
 
 import os
 import re
@@ -6,148 +6,164 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from torchbisect.catalog.http.addresses import redact, without_login
 from torchbisect.environments.files.slots import held
-from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.execution.building.archives import git
+from torchbisect.execution.files import FileStore
+from torchbisect.investigation.code.commits import MOST_CANDIDATES
 from torchbisect.investigation.code.definitions import Release, module_name
-from torchbisect.investigation.code.patches import Edit, Target, patch_text
-from torchbisect.investigation.code.sides import Sides, UndecidedError
+from torchbisect.investigation.code.patches import Edit, patch_text
+from torchbisect.investigation.code.sources import InstalledPackage
+from torchbisect.investigation.code.trials import UndecidedError
 from torchbisect.model.digest import digest
 from torchbisect.model.errors import FetchError, InputError
-from torchbisect.model.plans import Code, Commit
+from torchbisect.model.plans import Code, Commit, Revision
 
-_MOST_CANDIDATES = 5
+_LONGEST_SUBJECT = 200
 _PULL_REQUEST = re.compile(r"Pull Request resolved: \S+/pull/(\d+)|\A.*(?:\(#|pull request #)(\d+)")
+"""PyTorch's trailer; or in the subject, GitHub's `Fix it (#12)` and `Merge pull request #12`."""
+_ADDRESS = re.compile(r"(?:https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
+"""The start of a URL, or of ssh's short form `git@host:path`."""
+_NEW_BLOB = re.compile(r"^:\d+ \d+ \w+ (?!0{40})(\w+)", re.MULTILINE)
+"""In `git log --raw`, `:100644 100644 OLD NEW M file`. NEW is all zeros for a deletion."""
+
+
+class _Name(NamedTuple):
+    """Where a definition is: its file under site-packages, and its name in that module."""
+
+    file: str
+    name: str
 
 
 def check_repository(place: str) -> None:
-    """Before the search, so that a slip does not show only at its end."""
+    """Refuse a `--repository` that is none before the search begins, so that a slip does not show only at its end."""
     if os.path.isdir(place):
         try:
             git(Path(place), "rev-parse", "--git-dir")
         except FetchError:
             raise InputError(f"--repository {place} is not a git repository.") from None
-    elif not re.match(r"(?:https?|ssh|git|file)://|[\w.-]+@[\w.-]+:", place):
+    elif not _ADDRESS.match(place):
         raise InputError(f"--repository {redact(place)} is neither a folder nor the address of a git repository.")
 
 
 class History:
-    """Between the merge base of two releases' tags and the newer one."""
+    """The commits from the merge base of two releases' tags to the newer tag."""
 
     def __init__(self, place: str, store: Path, older: str, newer: str) -> None:
+        """`place` is a folder, or an address that is cloned into the store."""
         self._is_clone = not os.path.isdir(place)
         self._folder = _clone(place, store / "repositories") if self._is_clone else Path(place).absolute()
-        old, self._new = self._tag(older), self._tag(newer)
-        self._base = self._git("merge-base", old, self._new).strip()
+        older_tag = self._tag(older)
+        self._newer_tag = self._tag(newer)
+        self._base = self._git("merge-base", older_tag, self._newer_tag).strip()
+
+    def naming(self, operator: str) -> tuple[Revision, ...]:
+        """Return a few commits whose messages name an operator, those with it in their subject first."""
+        word = re.split(r"::|\.", operator)[-1].strip("_")
+        # The whole word, with each underscore perhaps a space or left out: `layer_norm`, `layer norm`, `LayerNorm`.
+        pattern = rf"(^|[^a-z]){word.replace('_', '[_ ]?')}([^a-z]|$)"
+        log = self._git("log", "--format=%H", "-n200", "-iE", f"--grep={pattern}", f"{self._base}..{self._newer_tag}")
+        commits = [self._commit(sha) for sha in log.split()]
+        commits.sort(key=lambda commit: not re.search(pattern, commit.subject.lower()))
+        return tuple(Revision(commit) for commit in commits[:MOST_CANDIDATES])
+
+    def changing(self, code: Code, target: InstalledPackage, files: FileStore) -> tuple[Revision, ...]:
+        """Return the merge base and each commit that changes a guilty definition, with its text as patches."""
+        names = []
+        for file, title in zip(code.files, code.definitions, strict=True):
+            names.append(_Name(file, title.removeprefix(f"{module_name(file)}.")))
+        root = self._root_of(code.files[0])
+        revisions = []
+        previous_meanings = None
+        for sha in (self._base, *self._commits_touching([root + file for file in code.files])):
+            release = self._release_at(sha, root)
+            definitions = [release.definition(*name) for name in names]
+            meanings = [definition.meaning if definition else None for definition in definitions]
+            if meanings != previous_meanings:
+                patches = tuple(files.add(text) for text in _patches(names, release, target))
+                revisions.append(Revision(self._commit(sha), patches))
+            previous_meanings = meanings
+        return tuple(revisions)
 
     def _git(self, *words: str) -> str:
         return git(self._folder, *words)
 
     def _tag(self, version: str) -> str:
-        tags, public = self._git("tag", "--list").split(), re.escape(version.partition("+")[0])
-        found = min((tag for tag in tags if re.fullmatch(rf"(.*[-_/])?v?{public}", tag)), key=len, default=None)
-        if found is None:
+        """Return the shortest tag for a version, such as `v1.2` or `release/1.2`."""
+        pattern = rf"(.*[-_/])?v?{re.escape(version.partition('+')[0])}"
+        tags = [tag for tag in self._git("tag", "--list").split() if re.fullmatch(pattern, tag)]
+        if not tags:
             raise UndecidedError(f"The repository has no tag for {version}, so no commit was looked for.")
-        return f"refs/tags/{found}"
+        return f"refs/tags/{min(tags, key=len)}"
 
-    def naming(self, operator: str) -> tuple[Commit, ...]:
-        """Those whose message names an operator, the ones with it in their subject first. None is confirmed."""
-        word = re.split(r"::|\.", operator)[-1].strip("_")
-        pattern = rf"(^|[^a-z]){word.replace('_', '[_ ]?')}([^a-z]|$)"
-        shas = self._git(
-            "log", "--format=%H", "-n200", "-iE", f"--grep={pattern}", f"{self._base}..{self._new}"
-        ).split()
-        commits = [self._commit(sha, confirmed=False) for sha in shas]
-        return tuple(sorted(commits, key=lambda one: not re.search(pattern, one.subject.lower()))[:_MOST_CANDIDATES])
+    def _root_of(self, file: str) -> str:
+        """Return the folder of the repository that stands for site-packages, such as `src/`."""
+        paths = self._git("ls-tree", "-r", "--name-only", "--full-tree", self._newer_tag).splitlines()
+        fitting = [path for path in paths if f"/{path}".endswith(f"/{file}")]
+        if not fitting:
+            raise UndecidedError(f"The repository has no {file}, so no commit was looked for.")
+        return min(fitting, key=len).removesuffix(file)
 
-    def changing(self, code: Code, sides: Sides, target: Target) -> tuple[Commit, ...]:
-        """The one at which the verdict turns; else, unconfirmed, those that are left."""
-        names = [
-            (file, title[len(module_name(file)) + 1 :])
-            for file, title in zip(code.files, code.definitions, strict=True)
-        ]
-        listed = self._git("ls-tree", "-r", "--name-only", "--full-tree", self._new).splitlines()
-        homes = [path for path in listed if f"/{path}".endswith(f"/{code.files[0]}")]
-        if not homes:
-            raise UndecidedError(f"The repository has no {code.files[0]}, so no commit was looked for.")
-        root = min(homes, key=len).removesuffix(code.files[0])
-        texts = self._texts(root, names)
-        before, after = (Verdict.BAD, Verdict.GOOD) if sides.at_fix else (Verdict.GOOD, Verdict.BAD)
-
-        def verdict(at: int, *, fresh: bool = False) -> Verdict:
-            files, found = texts[at][1], Verdict.UNTESTABLE
-            # An older text may take other arguments, and then needs the callers of its own day.
-            for tried in dict.fromkeys([(*names,), (*names, *_callers(names, files, target.files))]):
-                edits = [Edit(file, name, files.definition(file, name)) for file, name in tried]
-                edits = [edit for edit in edits if edit.definition or target.files.definition(edit.file, edit.name)]
-                if found is Verdict.UNTESTABLE:
-                    found = sides.judge(sides.bad, patch_text(edits, files, target), fresh=fresh).verdict
-            return found
-
-        if len(texts) < 2 or verdict(0) is after:
-            raise UndecidedError("The change is older than the two releases' merge base: one has it by a cherry-pick.")
-        low, high, between = 0, len(texts) - 1, list(range(1, len(texts) - 1))
-        while between:
-            found = verdict(middle := between.pop(len(between) // 2))
-            low, high = middle if found is before else low, middle if found is after else high
-            between = [at for at in between if low < at < high]
-        confirmed = high == low + 1 and (verdict(low, fresh=True), verdict(high, fresh=True)) == (before, after)
-        return tuple(self._commit(sha, confirmed=confirmed) for sha, _ in texts[low + 1 : high + 1][:_MOST_CANDIDATES])
-
-    def _texts(self, root: str, names: Sequence[tuple[str, str]]) -> list[tuple[str, Release]]:
-        """The merge base, and each commit that changes what one of the definitions means."""
-        span = ("--first-parent", f"{self._base}..{self._new}", "--", *(f":/{root}{file}" for file, _ in names))
-        if self._is_clone:  # One request for all the texts, where git would make one for each.
-            blobs = re.findall(
-                r"(?m)^:\d+ \d+ \w+ (?!0{40})(\w+)", self._git("log", "--raw", "--no-abbrev", "--no-renames", *span)
-            )
+    def _commits_touching(self, paths: Sequence[str]) -> list[str]:
+        """Return the commits on the first-parent line that change one of these files, oldest first."""
+        span = ("--first-parent", f"{self._base}..{self._newer_tag}", "--", *(f":/{path}" for path in paths))
+        if self._is_clone:
+            # One request for all the texts, where git would make one for each.
+            blobs = _NEW_BLOB.findall(self._git("log", "--raw", "--no-abbrev", "--no-renames", *span))
+            fetch = ("-c", "fetch.negotiationAlgorithm=noop", "fetch", "--no-tags", "--filter=blob:none", "origin")
             with suppress(FetchError):
-                self._git(
-                    "-c",
-                    "fetch.negotiationAlgorithm=noop",
-                    "fetch",
-                    "--no-tags",
-                    "--filter=blob:none",
-                    "origin",
-                    *blobs,
-                )
-        found, last = [], None
-        for sha in (self._base, *self._git("log", "--reverse", "--format=%H", *span).split()):
-            files = self._release(sha, root)
-            meanings = [one and one.meaning for one in (files.definition(*name) for name in names)]
-            found += [(sha, files)] * (meanings != last)
-            last = meanings
-        return found
+                self._git(*fetch, *blobs)
+        return self._git("log", "--reverse", "--format=%H", *span).split()
 
-    def _release(self, sha: str, root: str) -> Release:
+    def _release_at(self, sha: str, root: str) -> Release:
         def read(file: str) -> str | None:
-            with suppress(FetchError):
+            try:
                 return self._git("cat-file", "blob", f"{sha}:{root}{file}")
-            return None
+            except FetchError:
+                return None
 
         return Release(read)
 
-    def _commit(self, sha: str, *, confirmed: bool) -> Commit:
+    def _commit(self, sha: str) -> Commit:
         message = self._git("log", "-1", "--format=%B", sha)
-        number = found[1] or found[2] if (found := _PULL_REQUEST.search(message)) else None
-        return Commit(sha, message.partition("\n")[0][:200], (number and int(number)) or None, confirmed)
+        subject = message.partition("\n")[0][:_LONGEST_SUBJECT]
+        match = _PULL_REQUEST.search(message)
+        return Commit(sha, subject, pull_request=int(match[1] or match[2]) if match else None)
 
 
-def _callers(names: Sequence[tuple[str, str]], commit: Release, installed: Release) -> Iterator[tuple[str, str]]:
-    """The changed functions beside these definitions that name one of them."""
+def _patches(names: Sequence[_Name], commit: Release, target: InstalledPackage) -> Iterator[str]:
+    """Yield the patch that puts in a commit's text of these definitions, and then one that adds their callers.
+
+    An older text may take other arguments, and then works only with the callers of its own day.
+    """
+    callers = list(_changed_callers(names, commit, target.files))
+    for chosen in [names, [*names, *callers]] if callers else [names]:
+        edits = []
+        for file, name in chosen:
+            definition = commit.definition(file, name)
+            if definition or target.files.definition(file, name):
+                edits.append(Edit(file, name, definition))
+        yield patch_text(edits, commit, target)
+
+
+def _changed_callers(names: Sequence[_Name], commit: Release, installed: Release) -> Iterator[_Name]:
+    """Yield the other functions in the same files that name one of these definitions, and that differ in `commit`."""
     words = {name.rpartition(".")[2] for _, name in names}
     for file in dict.fromkeys(file for file, _ in names):
-        for name, ours in module.definitions.items() if (module := installed.module(file)) else ():
-            theirs = commit.definition(file, name)
-            changed = theirs and ours.is_function and theirs.meaning != ours.meaning
-            if changed and (file, name) not in names and words & (ours.names | ours.attributes):
-                yield file, name
+        module = installed.module(file)
+        if module is None:
+            continue
+        for name, function in module.definitions.items():
+            then = commit.definition(file, name)
+            has_changed = function.is_function and then is not None and then.meaning != function.meaning
+            if has_changed and _Name(file, name) not in names and words & (function.names | function.attributes):
+                yield _Name(file, name)
 
 
 def _clone(url: str, area: Path) -> Path:
-    """Without the files' contents, which come as they are needed."""
+    """Clone a repository, or update the clone, without the files' contents: those come as they are needed."""
     folder = area / digest(without_login(url))
     with held(folder.with_suffix(".lock"), threading.Event()):
         if folder.exists():

@@ -1,160 +1,258 @@
 """Finds the operator: record on the bad side, replay on both, and confirm with the good side's results."""
 
-import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from torchbisect.evidence.statistics.tally import Verdict
-from torchbisect.execution.loop import OutOfTimeError
-from torchbisect.investigation.code.reproducer import Difference, carries_data, reproducer, simpler
-from torchbisect.investigation.code.sides import Result, Sides, UndecidedError
+from torchbisect.investigation.code.discrepancy import Discrepancy
+from torchbisect.investigation.code.failing_line import Referee
+from torchbisect.investigation.code.recordings import LoadedCall, calls_file, pack_of, read_calls
+from torchbisect.investigation.code.reproducer import DATA, SCRIPT, Reproducer, write_reproducer
+from torchbisect.investigation.code.sides import Side
+from torchbisect.investigation.code.simplifying import simpler_calls
+from torchbisect.investigation.code.trials import Judged, PatchedTrials, UndecidedError, probe_call
 from torchbisect.model.counting import counted, listed
-from torchbisect.model.outcome import Ending
+from torchbisect.model.outcome import Ending, Outcome
 from torchbisect.model.plans import Code
+from torchbisect.model.trial import Observation, Payload
 from torchbisect.probe import calls, recording, replaying
 from torchbisect.probe.calls import Json
 
-_MOST_FUNCTIONS, _MOST_ROUNDS, _MOST_SHRINKS = 3, 6, 6
-_SECONDS_TO_CHECK = 20.0
+_MOST_FUNCTIONS = 3
+_MOST_ROUNDS = 6
+_MOST_SHRINKS = 8
 _ENDS_IN_A_CALL = (Ending.CRASHED, Ending.TIMED_OUT)
-
-
-class Flagged(NamedTuple):
-    call: Json
-    operator: str
-    difference: Difference
-
-
-def find_operator(sides: Sides) -> Code:
-    sides.after = "torch"
-    with sides.experiments.folder() as folder:
-        opening, ending = _record(sides, folder)
-        recorded = calls.read(str(folder / recording.CALLS))
-        recorded = {key: call for key, call in recorded.items() if call.get("ended") or ending in _ENDS_IN_A_CALL}
-        flagged = flag(sides, folder, recorded.values())
-        first = {one.call["function"]: one for one in reversed(flagged)}
-        suspects = sorted(first.values(), key=flagged.index)[:_MOST_FUNCTIONS]
-        for one in suspects:
-            if proof := _confirm(sides, folder, recorded, flagged, one, opening):
-                code = Code("", proof=proof.ids, operator=one.operator, effect=one.difference.effect(ending))
-                with suppress(OutOfTimeError):
-                    return _with_reproducer(sides, folder, one, code, hangs=ending is Ending.TIMED_OUT)
-                return code
-        cut = ", before the recording was full" * (folder / recording.CUT_SHORT).exists()
-    replayed = f"Of {counted(len(recorded), 'call')} of torch's operators{cut}"
-    if not suspects:
-        raise UndecidedError(f"{replayed}, none differs on the good side.")
-    names = listed([one.operator for one in suspects])
-    raise UndecidedError(f"{replayed}, those of {names} differ, but the good side's results did not make it pass.")
-
-
-def _record(sides: Sides, folder: Path) -> tuple[str, Ending]:
-    """The lines that recording has to begin with, and how the recorded trial ended."""
+_PRELUDES = {
+    "recording its operators": "",
     # Dynamo, which an optimizer imports late, may refuse to load among wrapped functions.
-    for opening in ("", "import torch._dynamo\n"):
-        for file in folder.iterdir():
-            file.unlink()
-        patch = f"{opening}__import__('_bisect_probe.recording').recording.start()"
-        result = sides.judge(sides.bad, patch, folder=folder)
-        if result.verdict is Verdict.BAD:
-            return opening, result.observations[-1].outcome.ending
-        if result.verdict is Verdict.GOOD:
-            break
-    raise UndecidedError("The failure does not show while torch's operators are being recorded.")
+    "recording its operators, with Dynamo loaded": "import torch._dynamo\n",
+}
+
+_Files = Mapping[str, str]
+"""Files for a trial's exchange folder: their hashes, by name."""
 
 
-def _replay(sides: Sides, folder: Path, chosen: Iterable[Json], *jobs: str) -> None:
-    (folder / recording.CALLS).unlink(missing_ok=True)
-    for call in chosen:
-        calls.write(str(folder / recording.CALLS), call)
-    for job in jobs:
-        side = sides.bad if job == "measure" else sides.good
-        sides.run(side, f"__import__('_bisect_probe.replaying').replaying.{job}()", folder)
+class _Flagged(NamedTuple):
+    """A call that comes out differently on the two sides."""
+
+    call: Json
+    discrepancy: Discrepancy
 
 
-def flag(sides: Sides, folder: Path, chosen: Iterable[Json]) -> list[Flagged]:
-    """The calls that differ, in order; then, for a metric, those that lose most time."""
-    chosen = list(chosen)
-    for name in (replaying.MEASURED, replaying.OUTPUTS, replaying.COMPARED):
-        (folder / name).unlink(missing_ok=True)
-    _replay(sides, folder, chosen, "measure", "compare")
-    bad, good = (calls.read(str(folder / name)) for name in (replaying.MEASURED, replaying.COMPARED))
-    found = list(_flagged(chosen, bad, good, timed=bool(sides.evidence.question.criterion.metric)))
-    return sorted(found, key=lambda one: -one.difference.lost_seconds if one.difference.kind == "slow" else -1e9)
+class _Step(NamedTuple):
+    """Such a call with its data, as one step on the way to a small one."""
+
+    loaded: LoadedCall
+    discrepancy: Discrepancy
 
 
-def _flagged(
-    chosen: list[Json], bad: Mapping[str, Json], good: Mapping[str, Json], *, timed: bool
-) -> Iterator[Flagged]:
-    for call in chosen:
-        ours, theirs = good.get(call["key"], {}), bad.get(call["key"], {})
-        if difference := Difference.read(ours, theirs, timed=timed):
-            yield Flagged(call, str(ours["operator"]), difference)
+class OperatorSearch:
+    """The search among the calls that a failing run made. It is replayed from the log, as `reducing` describes.
 
-
-def _confirm(
-    sides: Sides, folder: Path, recorded: Mapping[str, Json], flagged: list[Flagged], one: Flagged, opening: str
-) -> Result | None:
-    """A result that is put in changes the inputs of later calls, so each round answers those that are new.
-
-    The calls before the first that differs are left alone: each would cost a round.
+    Every payload here is private, since its files hold the scenario's tensors.
     """
-    function = one.call["function"]
-    patch = f"{opening}__import__('_bisect_probe.recording').recording.start({function!r}, {one.difference.how!r})"
-    own_calls = [call for call in recorded.values() if call.get("function") == function]
-    differing = {other.call["key"] for other in flagged}
-    earlier = {call["key"] for call in takewhile(lambda call: call["key"] not in differing, own_calls)}
-    unanswered = own_calls[len(earlier) :]
-    with sides.experiments.folder() as own:
-        shutil.copyfile(folder / recording.INPUTS, own / recording.INPUTS)
-        for _ in range(_MOST_ROUNDS):
-            _replay(sides, own, unanswered, "answer")
-            (own / recording.CALLS).unlink()
-            if sides.judge(sides.bad, patch, folder=own).verdict is Verdict.GOOD:
-                proof = sides.judge(sides.bad, patch, fresh=True, folder=own)
-                return proof if proof.verdict is Verdict.GOOD else None
-            new = {key: call for key, call in calls.read(str(own / recording.CALLS)).items() if key not in earlier}
-            if not new.keys() - {call["key"] for call in unanswered}:
+
+    def __init__(self, trials: PatchedTrials) -> None:
+        self._trials = trials
+        self._referee = Referee(trials, after="torch")
+        self._prelude, self._recording = self._record()
+        self._ending = self._recording.outcome.ending
+        self._calls = self._calls_of(self._recording)
+        if self._ending not in _ENDS_IN_A_CALL:
+            self._calls = [call for call in self._calls if call.get("ended")]
+        self._guilty: _Flagged | None = None
+        self._has_skipped_the_line = False
+
+    def find(self) -> Code:
+        """Return the first flagged operator with whose good results the scenario passes."""
+        trials = self._trials
+        replayed = trials.remember((calls_file, self._recording.id), lambda: self._add(calls_file(self._calls)))
+        files = {recording.CALLS: replayed, **_written(self._recording, recording.INPUTS)}
+        flagged = self._flag(self._calls, files, "the recorded calls")
+        first_of_each: dict[str, _Flagged] = {}
+        for suspect in flagged:
+            first_of_each.setdefault(suspect.call["function"], suspect)
+        suspects = list(first_of_each.values())[:_MOST_FUNCTIONS]
+        for suspect in suspects:
+            if proof := self._confirm(suspect, flagged):
+                self._guilty = suspect
+                discrepancy = suspect.discrepancy
+                return Code(proof=proof.ids, operator=discrepancy.operator, effect=discrepancy.effect(self._ending))
+        raise UndecidedError(self._account(suspects))
+
+    def with_reproducer(self, code: Code) -> Code:
+        """Add the smallest script of the guilty call that passes on the good side and fails on the bad."""
+        trials = self._trials
+        steps = self._shrink()
+        heading = f"Passes on {trials.good.name}, and fails on {trials.bad.name}."
+        hangs = self._ending is Ending.TIMED_OUT
+        # The last two steps and the first: a small call may differ in a replay, and not in its own process.
+        for step in dict.fromkeys([*reversed(steps[-2:]), *steps[:1]]):
+            reproducer = write_reproducer(step.loaded, step.discrepancy, heading, hangs=hangs)
+            if reproducer is None:
+                continue
+            payload = self._script_payload(reproducer)
+            good, bad = trials.run_all([(trials.good, payload), (trials.bad, payload)])
+            if good.outcome.ending is Ending.PASSED and _fails_as_meant(bad.outcome, step.discrepancy):
+                return replace(
+                    code,
+                    reproducer=reproducer.script,
+                    reproducer_data=trials.findings.files.add(reproducer.data) if reproducer.data else "",
+                    reproduced=(good.id, bad.id),
+                    carries_data=reproducer.carries_data,
+                )
+        raise UndecidedError("No script of that call alone passed on the good side and failed on the bad.")
+
+    def _record(self) -> tuple[str, Observation]:
+        """Return a failing trial with its calls recorded, and the lines that its patch had to begin with."""
+        trials = self._trials
+        for label, prelude in _PRELUDES.items():
+            payload = replace(trials.patch(label, prelude + probe_call("recording", "start"), "torch"), private=True)
+            if failing := trials.failing_run(payload):
+                return prelude, failing
+            if trials.verdict(trials.bad, payload) is Verdict.GOOD:
                 break
-            unanswered = list(new.values())
-    return None
+        raise UndecidedError("The failure does not show while torch's operators are being recorded.")
+
+    def _flag(self, chosen: Sequence[Json], files: _Files, label: str) -> list[_Flagged]:
+        """Replay calls on both sides. Return those that differ, in order, and then the slow ones, slowest first."""
+        if not chosen:
+            return []
+        trials = self._trials
+        measuring = self._replay(trials.bad, "measure", files, label)
+        measured_files = _written(measuring, replaying.MEASURED, replaying.OUTPUTS)
+        comparing = self._replay(trials.good, "compare", {**files, **measured_files}, label)
+
+        def read() -> list[_Flagged]:
+            measured = calls.read(str(trials.path(measuring, replaying.MEASURED) or ""))
+            compared = calls.read(str(trials.path(comparing, replaying.COMPARED) or ""))
+            timed = bool(trials.findings.question.criterion.metric)
+            flagged = []
+            for call in chosen:
+                key = call["key"]
+                if discrepancy := Discrepancy.read(compared.get(key, {}), measured.get(key, {}), timed=timed):
+                    flagged.append(_Flagged(call, discrepancy))
+            wrong = [suspect for suspect in flagged if suspect.discrepancy.kind != "slow"]
+            slow = [suspect for suspect in flagged if suspect.discrepancy.kind == "slow"]
+            return wrong + sorted(slow, key=lambda suspect: suspect.discrepancy.expected - suspect.discrepancy.got)
+
+        return trials.remember((_Flagged, measuring.id, comparing.id), read)
+
+    def _replay(self, side: Side, job: str, files: _Files, label: str) -> Observation:
+        """Return the trial that runs a function of `probe.replaying` on these files."""
+        payload = self._trials.patch(f"replaying {label}", probe_call("replaying", job), "torch", files)
+        return self._trials.run(side, replace(payload, private=True))
+
+    def _confirm(self, suspect: _Flagged, flagged: Sequence[_Flagged]) -> Judged | None:
+        """Return the fresh trials that pass when the good side computes one function, or None if they do not.
+
+        A result that is put in changes the inputs of later calls, so each round answers the calls that are new. Those
+        before the first that differs are left alone: each would cost a round.
+        """
+        trials = self._trials
+        function = suspect.call["function"]
+        operator = suspect.discrepancy.operator
+        patch = self._prelude + probe_call("recording", "start", function, suspect.discrepancy.way_to_answer)
+        own_calls = [call for call in self._calls if call["function"] == function]
+        differing = {other.call["key"] for other in flagged}
+        left_alone = {call["key"] for call in takewhile(lambda call: call["key"] not in differing, own_calls)}
+        unanswered = own_calls[len(left_alone) :]
+        recorded_by = self._recording
+        answers: _Files = {}
+        for _ in range(_MOST_ROUNDS):
+            asked = {recording.CALLS: self._add(calls_file(unanswered)), **_written(recorded_by, recording.INPUTS)}
+            answering = self._replay(trials.good, "answer", {**asked, **answers}, f"the calls of {operator}")
+            answers = {**answers, **_written(answering, recording.ANSWERS, recording.RESULTS)}
+            payload = replace(self._referee.watched(f"{operator} from the good side", patch, answers), private=True)
+            if self._referee.skips_the_line(payload):
+                self._has_skipped_the_line = True
+                return None
+            if self._referee.verdict(payload) is Verdict.GOOD:
+                proof = trials.confirm(trials.bad, payload, Verdict.GOOD)
+                return proof if proof.verdict is Verdict.GOOD else None
+            recorded_by = trials.run(trials.bad, payload)
+            new_calls = [call for call in self._calls_of(recorded_by) if call["key"] not in left_alone]
+            if {call["key"] for call in new_calls} <= {call["key"] for call in unanswered}:
+                break
+            unanswered = new_calls
+        return None
+
+    def _account(self, suspects: Sequence[_Flagged]) -> str:
+        """Return a sentence on why no operator was found."""
+        replayed = f"Of {counted(len(self._calls), 'call')} of torch's operators"
+        if recording.CUT_SHORT in dict(self._recording.written):
+            replayed += ", before the recording was full"
+        if not suspects:
+            return f"{replayed}, none differs on the good side."
+        names = listed([suspect.discrepancy.operator for suspect in suspects])
+        if self._has_skipped_the_line:
+            never_runs = f"{self._referee.checkpoint} never runs"
+            return f"{replayed}, those of {names} differ, but with the good side's results {never_runs}."
+        return f"{replayed}, those of {names} differ, but the good side's results did not make it pass."
+
+    def _shrink(self) -> list[_Step]:
+        """Return the guilty call, and then ever simpler ones that still differ in the same way."""
+        trials = self._trials
+        guilty = self._guilty
+        assert guilty is not None
+        pack = trials.path(self._recording, recording.INPUTS)
+        key = (LoadedCall, self._recording.id, guilty.call["key"])
+        loaded = trials.remember(key, lambda: LoadedCall.from_pack(guilty.call, pack))
+        if loaded is None:
+            return []
+        steps = [_Step(loaded, guilty.discrepancy)]
+        # Each call that hangs would take its whole time limit.
+        while len(steps) <= _MOST_SHRINKS and self._ending is not Ending.TIMED_OUT and trials.has_time:
+            simpler = self._simplify(steps[-1])
+            if simpler is None:
+                break
+            steps.append(simpler)
+        return steps
+
+    def _simplify(self, step: _Step) -> _Step | None:
+        """Replay all the simpler candidates in one trial on each side, and return the first that still differs."""
+
+        def prepare() -> tuple[list[LoadedCall], _Files]:
+            candidates = []
+            for number, simpler in enumerate(simpler_calls(step.loaded, step.discrepancy)):
+                call = {**simpler.call, "key": str(number), "alone": step.discrepancy.crashes}
+                candidates.append(LoadedCall(call, simpler.data))
+            replayed = self._add(calls_file(candidate.call for candidate in candidates))
+            return candidates, {recording.CALLS: replayed, recording.INPUTS: self._add(pack_of(candidates))}
+
+        candidates, files = self._trials.remember((simpler_calls, step), prepare)
+        flagged = self._flag([candidate.call for candidate in candidates], files, "simpler calls")
+        for call, discrepancy in sorted(flagged, key=lambda suspect: int(suspect.call["key"])):
+            if (discrepancy.kind, discrepancy.exception) == (step.discrepancy.kind, step.discrepancy.exception):
+                return _Step(candidates[int(call["key"])], discrepancy)
+        return None
+
+    def _script_payload(self, reproducer: Reproducer) -> Payload:
+        files = [(SCRIPT, self._add(reproducer.script))]
+        if reproducer.data:
+            files.append((DATA, self._add(reproducer.data)))
+        return Payload(SCRIPT, tuple(files), script=SCRIPT, private=True)
+
+    def _calls_of(self, observation: Observation) -> list[Json]:
+        trials = self._trials
+        return trials.remember(
+            (read_calls, observation.id), lambda: read_calls(trials.path(observation, recording.CALLS))
+        )
+
+    def _add(self, content: str | bytes) -> str:
+        return self._trials.findings.files.add(content, private=True)
 
 
-def _with_reproducer(sides: Sides, folder: Path, found: Flagged, code: Code, *, hangs: bool) -> Code:
-    """The smallest call that still differs, if a script of it passes on the good side and fails on the bad."""
-    steps = [found]
-    for _ in range(0 if hangs else _MOST_SHRINKS):
-        if sides.experiments.left < _SECONDS_TO_CHECK or not (step := _shrink(sides, folder, steps[-1])):
-            break
-        steps.append(step)
-    pack = calls.Pack(str(folder / recording.INPUTS))
-    for one in [steps[-1], *steps[:-1][-1:], *steps[:-2][:1]]:
-        heading = f"Passes on {sides.good.name}, and fails on {sides.bad.name}."
-        if text := reproducer(one.call, one.difference, pack, heading, hangs=hangs):
-            good, bad = (
-                sides.experiments.script(sides.trial(s), s.lock, text).outcome for s in (sides.good, sides.bad)
-            )
-            as_meant = bad.exception == "AssertionError" or one.difference.kind == "error"
-            if good.ending is Ending.PASSED and bad.ending not in {Ending.PASSED, Ending.SKIPPED} and as_meant:
-                return replace(code, reproducer=text, carries_data=carries_data(one.call))
-    return replace(code, tried=("No script of that call alone passed on the good side and failed on the bad.",))
+def _written(observation: Observation, *names: str) -> _Files:
+    """Return those of these files that a trial wrote."""
+    return {name: content_hash for name, content_hash in observation.written if name in names}
 
 
-def _shrink(sides: Sides, folder: Path, one: Flagged) -> Flagged | None:
-    pack, kind = calls.Pack(str(folder / recording.INPUTS)), one.difference.kind
-    candidates = [
-        {**call, "key": str(number), "alone": one.difference.error == "crash"}
-        for number, call in enumerate(simpler(one.call, one.difference, pack))
-    ]
-    flagged = flag(sides, folder, candidates) if candidates else []
-    same = (
-        other
-        for other in flagged
-        if (other.difference.kind, other.difference.error[:12]) == (kind, one.difference.error[:12])
-    )
-    return min(same, key=lambda other: int(other.call["key"]), default=None)
+def _fails_as_meant(outcome: Outcome, discrepancy: Discrepancy) -> bool:
+    """Whether a script failed by its own assertion, or in the way that its call did."""
+    if discrepancy.crashes:
+        return outcome.ending not in {Ending.PASSED, Ending.SKIPPED} and not outcome.exception
+    return outcome.exception == (discrepancy.exception if discrepancy.kind == "error" else "AssertionError")

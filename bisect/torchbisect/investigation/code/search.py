@@ -1,110 +1,186 @@
-"""The order of the searches below a release, within their time."""
+"""The order of the searches below a release: the function, the operator, its reproducer, and the commit."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
-from torchbisect.environments.store.store import Store
-from torchbisect.evidence.statistics.tally import Verdict
-from torchbisect.execution.loop import OutOfTimeError
-from torchbisect.investigation.code.functions import Functions
-from torchbisect.investigation.code.history import History
-from torchbisect.investigation.code.installed import installed, modules_of
-from torchbisect.investigation.code.operators import find_operator
-from torchbisect.investigation.code.patches import Target
-from torchbisect.investigation.code.sides import Side, Sides, UndecidedError
-from torchbisect.model.errors import BisectError
-from torchbisect.model.plans import Code, NotFinite
-from torchbisect.probe import calls, finite
+from torchbisect.evidence.statistics.rates import passes_to_rule_out
+from torchbisect.investigation.code.commits import CommitSearch
+from torchbisect.investigation.code.functions import FunctionSearch
+from torchbisect.investigation.code.operators import OperatorSearch
+from torchbisect.investigation.code.sides import Comparison
+from torchbisect.investigation.code.sources import InstalledPackage
+from torchbisect.investigation.code.trials import SECONDS, AllowanceSpentError, PatchedTrials, UndecidedError
+from torchbisect.investigation.reducing import UnsettledError
+from torchbisect.investigation.stage import Findings
+from torchbisect.model.digest import digest
+from torchbisect.model.plans import Code, Revisions
+from torchbisect.model.trial import Trial
 
-SECONDS = 120.0
-"""For each of: the break, the fix, the commit."""
-_MOST_RUNS = 12
+_Found = TypeVar("_Found")
+
+_MOST_RUNS_FOR_A_PASS = 12
+_FUNCTION = "looking for the function"
+_OPERATOR = "looking for the operator"
+_REPRODUCER = "shrinking its call"
+_COMMIT = "looking for the commit"
 
 
-@dataclass
-class Search:
-    """It gathers a sentence for each thing that came to nothing."""
+class HistoryRequest(NamedTuple):
+    """What the search needs from the repository before it can go on."""
 
-    store: Store
-    repository: str | None
-    tried: list[str]
-    finished: bool = True
+    subject: str
+    """A digest that the `Revisions` record repeats."""
+    code: Code
+    target: InstalledPackage
+    older: str
+    newer: str
+    """The two releases."""
 
-    @contextmanager
-    def trying(self, sides: Sides, activity: str) -> Iterator[None]:
-        """Nothing that goes wrong here may cost the boundary."""
-        sides.experiments.progress.outlook(activity)
+
+class Standing(NamedTuple):
+    """How far the search gets with the log as it is."""
+
+    code: Code
+    """What it has found so far."""
+    lacking: Sequence[Trial] = ()
+    activity: str = ""
+    history: HistoryRequest | None = None
+
+
+class _HistoryNeededError(Exception):
+    """Stops the replay where it needs a `Revisions` record."""
+
+    def __init__(self, request: HistoryRequest) -> None:
+        self.request = request
+
+
+class CodeSearch:
+    """One replay of the whole search, from its start to the first trial or record that the log lacks."""
+
+    def __init__(self, findings: Findings, begun: Code, ahead: int) -> None:
+        """`begun` is a record of this search, which says what is sought. Up to `ahead` candidates run at once."""
+        self._findings = findings
+        self._begun = begun
+        self._ahead = ahead
+        self._code = Code()
+        self._tried: list[str] = []
+        """A sentence for each thing that came to nothing."""
+        self._activity = ""
+        self._is_final = True
+        """False if another command might get further, since the repository could not be read."""
+
+    def replay(self, comparisons: Sequence[Comparison]) -> Standing:
+        """Search between each pair of sides in turn, until one gives the guilty code."""
         try:
-            yield
+            for comparison in comparisons:
+                if not self._code.proof:
+                    self._search(comparison)
+        except UnsettledError as error:
+            return Standing(self._unfinished(), error.claim.lacking, self._activity)
+        except _HistoryNeededError as error:
+            return Standing(self._unfinished(), history=error.request)
+        return Standing(self._record(self._tried, finished=self._is_final))
+
+    def _unfinished(self) -> Code:
+        """Return the record that is the answer if the command ends here."""
+        return self._record([*self._tried, f"It stopped while {self._activity}; the same command goes on."])
+
+    def _record(self, tried: Sequence[str], *, finished: bool = False) -> Code:
+        sought = self._begun.sought
+        return replace(self._code, sought=sought, history=self._begun.history, tried=tuple(tried), finished=finished)
+
+    def _search(self, comparison: Comparison) -> None:
+        trials = PatchedTrials(comparison, self._findings, self._ahead)
+        earlier = len(self._tried)
+        if obstacle := _obstacle(trials):
+            self._tried.append(obstacle)
+        else:
+            self._search_between(trials, earlier)
+        if comparison.at_fix and earlier and not self._code.proof:
+            self._tried[earlier:] = [f"At the fix: {sentence}" for sentence in self._tried[earlier:]]
+
+    def _search_between(self, trials: PatchedTrials, earlier: int) -> None:
+        """Try all changed functions together, then the operators, then the functions apart, which is the long shot."""
+        functions = None
+        if trials.comparison.packages:
+            functions = self._attempt(_FUNCTION, lambda: FunctionSearch(trials))
+        if functions:
+            self._accept(self._attempt(_FUNCTION, functions.together), trials)
+        if not self._code.proof and trials.comparison.in_torch:
+            self._find_operator(trials)
+        if functions and functions.tangled and not self._code.proof:
+            self._accept(self._attempt(_FUNCTION, functions.apart), trials)
+        if functions and functions.account and not self._code.proof:
+            self._tried.insert(earlier, functions.account)
+        if functions and self._code.proof and self._begun.history:
+            trials.renew_allowance()
+            self._attempt(_COMMIT, lambda: self._find_commits(trials, functions))
+
+    def _find_operator(self, trials: PatchedTrials) -> None:
+        if self._findings.question.criterion.metric in {"memory", "gpu_memory"}:
+            self._tried.append("Operators are not recorded for a search by memory, which that would change.")
+            return
+        operators = self._attempt(_OPERATOR, lambda: OperatorSearch(trials))
+        if operators is None:
+            return
+        self._accept(self._attempt(_OPERATOR, operators.find), trials)
+        if self._code.proof:
+            self._accept(self._attempt(_REPRODUCER, lambda: operators.with_reproducer(self._code)), trials)
+
+    def _find_commits(self, trials: PatchedTrials, functions: FunctionSearch) -> None:
+        code = self._code
+        older, newer = functions.good.version, functions.bad.version
+        if code.at_fix:
+            older, newer = newer, older
+        subject = digest(self._begun.sought, code.definitions, code.operator, older, newer)
+        records = [record for record in self._findings.plans(Revisions) if record.subject == subject]
+        if not records:
+            raise _HistoryNeededError(HistoryRequest(subject, code, functions.bad, older, newer))
+        history = records[-1]
+        if history.problem:
+            self._is_final = not history.is_transient
+            raise UndecidedError(history.problem)
+        if code.operator:
+            commits = tuple(revision.commit for revision in history.revisions)
+        else:
+            commits = CommitSearch(trials, functions.referee, history.revisions).find()
+        self._code = replace(code, commits=commits)
+
+    def _attempt(self, activity: str, step: Callable[[], _Found]) -> _Found | None:
+        """Run one step. If it comes to nothing, note why and return None."""
+        self._activity = activity
+        try:
+            return step()
         except UndecidedError as error:
-            self.tried.append(str(error))
-        except OutOfTimeError:
-            self.tried += [f"The time ran out while {activity}."] * (not any("ran out" in one for one in self.tried))
-            self.finished &= not sides.experiments.over_budget
-        except BisectError as error:
-            self.tried.append(f"It stopped while {activity}: {error}")
-            self.finished = False
-        except (KeyError, TypeError, ValueError, AttributeError, OSError, RecursionError, msgspec.ValidationError):
-            self.tried.append(f"What came back from a trial could not be read while {activity}.")
-
-    def between(self, sides: Sides, packages: Sequence[str], *, in_torch: bool) -> Code | None:
-        """`packages` are those whose Python may be guilty, the culprit first."""
-        sides.experiments.allow(SECONDS)
-        if sides.runs > _MOST_RUNS:
-            self.tried.append("The failure is too rare for patches to be tried.")
-            return None
-        with ExitStack() as using:
-            code, functions, target = None, None, None
-            if packages:
-                good, _ = self._target(sides.good, packages, using)
-                target, modules = self._target(sides.bad, packages, using)
-                with self.trying(sides, "looking for the function"):
-                    functions = Functions(sides, good, target, modules)
-                    code = functions.together()
-            if not code and in_torch:
-                with self.trying(sides, "looking for the operator"):
-                    if sides.evidence.question.criterion.metric in {"memory", "gpu_memory"}:
-                        raise UndecidedError(
-                            "Operators are not recorded for a search by memory, which that would change."
-                        )
-                    code = find_operator(sides)
-            if not code and functions:
-                with self.trying(sides, "looking for the function"):
-                    sides.after = target.module if target else sides.after
-                    code = functions.apart() if functions.tangled else None
-                self.tried[:0] = [functions.account] * (not code)
-            if code:
-                self.tried = list(code.tried)
-            if code and target and self.repository:
-                code = self._with_commits(code, sides, good.version, target, self.repository)
-        return code and replace(code, good=sides.good.name, bad=sides.bad.name, at_fix=sides.at_fix)
-
-    def _target(self, side: Side, packages: Sequence[str], using: ExitStack) -> tuple[Target, list[str]]:
-        environment, name = using.enter_context(self.store.use(side.lock, None)), packages[0]
-        modules = [module for package in packages for module in modules_of(package, environment)]
-        version = side.lock.torch if name == "torch" else side.lock.canonical_version(name) or ""
-        return Target(name, modules[0], version, installed(environment)), modules
-
-    def _with_commits(self, code: Code, sides: Sides, good: str, target: Target, repository: str) -> Code:
-        with self.trying(sides, "looking for the commit"):
-            versions = (target.version, good) if sides.at_fix else (good, target.version)
-            history = History(repository, self.store.root, *versions)
-            sides.experiments.allow(SECONDS)
-            commits = history.naming(code.operator) if code.operator else history.changing(code, sides, target)
-            return replace(code, commits=commits)
-        return code
-
-    def not_finite(self, sides: Sides) -> NotFinite | None:
-        sides.experiments.allow(SECONDS)
-        sides.after = "torch"
-        with self.trying(sides, "looking for a value that is not finite"), sides.experiments.folder() as folder:
-            result = sides.judge(sides.bad, "__import__('_bisect_probe.finite').finite.start()", folder=folder)
-            for function, facts in (
-                calls.read(str(folder / finite.FILE)).items() if result.verdict is Verdict.BAD else ()
-            ):
-                return msgspec.convert({**facts, "function": function[:100]}, NotFinite)
+            sentence = str(error)
+        except AllowanceSpentError:
+            sentence = f"The time ran out while {activity}."
+        except UnsettledError as error:
+            if error.claim.lacking:
+                raise
+            sentence = error.claim.objection
+        if sentence not in self._tried:
+            self._tried.append(sentence)
         return None
+
+    def _accept(self, code: Code | None, trials: PatchedTrials) -> None:
+        """Take what a step found, if anything. What came to nothing before is then of no interest."""
+        if code is not None:
+            self._code = replace(code, good=trials.good.name, bad=trials.bad.name, at_fix=trials.comparison.at_fix)
+            self._tried = []
+
+
+def _obstacle(trials: PatchedTrials) -> str:
+    """Return a sentence on why no patch can be tried between two sides, or an empty one if patches can."""
+    evidence = trials.findings.evidence
+    bad = trials.bad.variant
+    counts = evidence.tally(bad).every
+    if counts.good and counts.bad:
+        runs_for_a_pass = passes_to_rule_out(counts.bad / counts.judged, evidence.question.confidence)
+        if runs_for_a_pass > _MOST_RUNS_FOR_A_PASS:
+            return "The failure is too rare for patches to be tried."
+    if all(observation.seconds > SECONDS for observation, _ in evidence.samples.seen(bad.combination)):
+        return f"A run takes over {SECONDS:.0f} s, which is too long for patches to be tried."
+    return ""

@@ -1,100 +1,100 @@
-"""The two sides that the stage compares, and what a trial on one of them means."""
+"""The passing and the failing side between which the guilty code is sought."""
 
-import statistics
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchbisect.evidence.evidence import Evidence
-from torchbisect.evidence.statistics.rates import passes_to_rule_out
-from torchbisect.evidence.statistics.tally import Verdict
-from torchbisect.evidence.summary import summarize
-from torchbisect.execution.experiments import Experiments
+from torchbisect.investigation.boundary import Boundary
+from torchbisect.investigation.culprit.stage import Culprit
+from torchbisect.investigation.fix import Fix
+from torchbisect.investigation.lines.edges import Step
+from torchbisect.investigation.lines.finding import Status
+from torchbisect.investigation.stage import Findings
+from torchbisect.investigation.workarounds.stage import Workarounds
+from torchbisect.model.combination import AXES, Combination
 from torchbisect.model.lock import Lock
-from torchbisect.model.trial import Observation, Trial, Variant
-
-_VALUES_FOR_A_SMALL_SHIFT = 3
-_PLAIN_RATIO = 3.0
-
-
-class UndecidedError(Exception):
-    """A search came to nothing. The message is a sentence about what was tried."""
+from torchbisect.model.trial import Variant
 
 
 class Side(NamedTuple):
+    """A variant that passes, or one that fails."""
+
     variant: Variant
     lock: Lock
-    """The form that its trials ran in."""
     name: str
+    """Such as `torch 2.4.1`."""
+
+    def version_of(self, package: str) -> str:
+        """Return the release of a package that this side has."""
+        if package == "torch":
+            return self.lock.torch
+        return self.lock.canonical_version(package) or ""
 
 
-def verdict_of(observations: Sequence[Observation], good: Side, bad: Side, evidence: Evidence) -> Verdict:
-    """Of the runs of one patch, on either side."""
-    locks = {side.lock.id: side.lock for side in (good, bad)}
-    summaries = [summarize(seen, locks.get(seen.lock, bad.lock), evidence.question) for seen in observations]
-    if evidence.question.criterion.metric:
-        shift, values = evidence.shift((good.variant, bad.variant)), [one.value for one in summaries]
-        if not (shift and values) or None in values:
-            return Verdict.UNTESTABLE
-        return Verdict.BAD if shift.nearer_after(statistics.median(value or 0 for value in values)) else Verdict.GOOD
-    verdicts = set(map(evidence.bug.verdict, summaries))
-    return (
-        Verdict.BAD if Verdict.BAD in verdicts else Verdict.GOOD if verdicts == {Verdict.GOOD} else Verdict.UNTESTABLE
-    )
+class Comparison(NamedTuple):
+    """Two sides, and where the code that tells them apart may lie."""
+
+    good: Side
+    bad: Side
+    packages: tuple[str, ...]
+    """Those whose Python may be guilty, the culprit first."""
+    in_torch: bool
+    """Whether one of torch's operators may be guilty."""
+    at_fix: bool = False
+    """Whether the good side is the later one, in which the bug is gone."""
 
 
-class Result(NamedTuple):
-    verdict: Verdict
-    observations: list[Observation]
+def comparisons(findings: Findings) -> Iterator[Comparison]:
+    """Yield the sides of the break, then those of the fix. Where nothing passes, a switch gives the good side."""
+    culprit = findings[Culprit]
+    blame = culprit.blame
+    step = blame.boundary
+    if step and blame.finished and (blame.culprits or blame.followers):
+        axis = step.axis
+        if not axis:
+            axis = culprit.suspect.axis if culprit.suspect else "torch"
+        yield from _across(findings, step, axis, at_fix=False)
+    fix = findings[Fix].step
+    if fix and (blame.finished or not step):
+        yield from _across(findings, fix, fix.axis, at_fix=True)
+    yield from _with_and_without_switch(findings)
 
-    @property
-    def ids(self) -> tuple[str, ...]:
-        return tuple(seen.id for seen in self.observations)
+
+def always_failing(findings: Findings) -> Combination | None:
+    """Return the bad end, if it has torch and nothing passes."""
+    main = findings[Boundary].main
+    if main.status is Status.ALWAYS_FAILS and main.bad_end and main.bad_end.torch:
+        return main.bad_end
+    return None
 
 
-class Sides:
-    def __init__(self, good: Side, bad: Side, evidence: Evidence, experiments: Experiments, *, at_fix: bool) -> None:
-        self.at_fix = at_fix
-        self.good, self.bad, self.evidence, self.experiments = good, bad, evidence, experiments
-        self.after = "torch"
-        """The module whose import a patch follows."""
-        self.forks = not evidence.shortcuts.forks_dropped
+def _across(findings: Findings, step: Step, axis: str, *, at_fix: bool) -> Iterator[Comparison]:
+    """Yield the two sides of a step, if they are neighbours with code to compare."""
+    if step.good is None or step.gap or axis == "gpu":
+        return
+    good = _side(findings, Variant(step.good), findings.named(step.good, axis))
+    bad = _side(findings, Variant(step.bad), findings.named(step.bad, axis))
+    is_package = axis not in AXES
+    if is_package and not (good.version_of(axis) and bad.version_of(axis)):
+        return
+    packages: tuple[str, ...] = ()
+    if is_package or axis == "torch":
+        packages = (axis, *findings[Culprit].blame.followers)
+    yield Comparison(good, bad, packages, in_torch=not is_package and bool(bad.lock.torch), at_fix=at_fix)
 
-    @property
-    def runs(self) -> int:
-        """How many it takes for a pass to count."""
-        evidence, counts = self.evidence, self.evidence.tally(self.bad.variant).every
-        if evidence.question.criterion.metric:
-            shift = evidence.shift((self.good.variant, self.bad.variant))
-            plain = shift and shift.is_ratio and not 1 / _PLAIN_RATIO < shift.change < _PLAIN_RATIO
-            return 1 if plain else _VALUES_FOR_A_SMALL_SHIFT
-        return passes_to_rule_out(counts.bad / counts.judged, evidence.question.confidence) if counts.good else 1
 
-    def trial(self, side: Side, *, fresh: bool = False) -> Trial:
-        samples = self.evidence.samples
-        return Trial(
-            samples.scenario.id, side.variant.combination, samples.switches(side.variant), self.forks and not fresh
-        )
+def _with_and_without_switch(findings: Findings) -> Iterator[Comparison]:
+    failing = always_failing(findings)
+    if failing is None:
+        return
+    name = findings.named(failing, "torch")
+    if failing.existing:
+        name = f"torch {findings.samples.locks[failing].torch}"
+    for workaround in findings[Workarounds].helping or ():
+        if workaround.switches and workaround.name != "no-gpu":
+            good = _side(findings, workaround.variant, f"{name} with {workaround.name}")
+            yield Comparison(good, _side(findings, Variant(failing), name), packages=(), in_torch=True)
+            return
 
-    def run(self, side: Side, patch: str, folder: Path, *, fresh: bool = False) -> Observation:
-        """Once, and not for the log: the patch only looks on, or runs in the scenario's place."""
-        return self.experiments.patched(self.trial(side, fresh=fresh), side.lock, patch, folder, self.after)
 
-    def judge(self, side: Side, patch: str, *, fresh: bool = False, folder: Path | None = None) -> Result:
-        """As often as a verdict takes. Each trial is logged."""
-        seen: list[Observation] = []
-        with self.experiments.folder() as empty:
-            for _ in range(self.runs):
-                seen.append(self.run(side, patch, folder or empty, fresh=fresh))
-                self.experiments.journal.append(seen[-1])
-                verdict = verdict_of(seen, self.good, self.bad, self.evidence)
-                if verdict is not Verdict.GOOD and not self.evidence.question.criterion.metric:
-                    break
-        return Result(verdict, seen)
-
-    def check(self) -> None:
-        """That the bug shows under a patch that does nothing: in forks, or else in fresh processes."""
-        while self.judge(self.bad, "pass").verdict is not Verdict.BAD:
-            if not self.forks:
-                raise UndecidedError("The failure did not show again.")
-            self.forks = False
+def _side(findings: Findings, variant: Variant, name: str) -> Side:
+    return Side(variant, findings.samples.locks[variant.combination], name)

@@ -1,182 +1,220 @@
-"""Chooses the two sides, and says what the log bears out of the search between them."""
+"""The stage below the release. It replays the search for the guilty code, and reports what the log bears out."""
 
-import re
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from torchbisect.evidence.statistics.tally import Verdict
-from torchbisect.execution.loop import OutOfTimeError
-from torchbisect.investigation.boundary import Boundary
-from torchbisect.investigation.code.search import Search
-from torchbisect.investigation.code.sides import Side, Sides, verdict_of
-from torchbisect.investigation.culprit.stage import Culprit
-from torchbisect.investigation.fix import Fix
-from torchbisect.investigation.lines.edges import Step
-from torchbisect.investigation.lines.finding import Status
+from torchbisect.execution.search import NO_WORK, Costs, Work
+from torchbisect.investigation.code.history import History
+from torchbisect.investigation.code.reproducer import DATA, SCRIPT
+from torchbisect.investigation.code.search import CodeSearch, HistoryRequest, Standing
+from torchbisect.investigation.code.sides import always_failing, comparisons
+from torchbisect.investigation.code.trials import UndecidedError
 from torchbisect.investigation.stage import AnswerFile, Findings, Part, Stage, Tools
-from torchbisect.investigation.workarounds.stage import Workarounds
 from torchbisect.model import plans
-from torchbisect.model.combination import AXES, Combination
+from torchbisect.model.combination import Combination
 from torchbisect.model.counting import listed
 from torchbisect.model.digest import digest
+from torchbisect.model.errors import FetchError, InputError
+from torchbisect.model.outcome import Ending
 from torchbisect.model.trial import Variant
+from torchbisect.probe.hook import PATCH
 
-_NOT_FINITE = re.compile(r"(?i)\b(nans?|infs?|isnan|isinf|(is|non-?)?finite|infinity|overflow)\b")
 
+class _SoughtSide(msgspec.Struct):
+    """A side as it goes into the digest `Code.sought`. Stored logs hold such digests, so these fields must stay."""
 
-class _Sought(msgspec.Struct):
     combination: Combination
     switches: tuple[str, ...]
     patch: str = ""
 
 
-class _Pair(NamedTuple):
-    good: Side
-    bad: Side
-    packages: tuple[str, ...]
-    in_torch: bool
-    at_fix: bool = False
-
-
 class Code(Stage):
+    """Looks for the function or the operator that tells two sides apart, and for its commit.
+
+    The search needs files that a copied log may lack. So each time it gets further, it logs a `plans.Code` record of
+    what it has found. The answer has the latest of those, as far as the trials that the record names bear it out.
+    """
+
     keys = ("code",)
 
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
-        self._main = findings[Boundary].main
-        self._pairs = list(self._sides()) if findings.question.explains else []
-        question, sides = findings.question, [(pair.good, pair.bad) for pair in self._pairs]
-        self._sought = digest(
-            question.scenarios[0].id,
-            question.criterion,
-            [[_Sought(one.variant.combination, one.variant.switches) for one in two] for two in sides],
-        )
-        self._plan = next((one for one in findings.plans(plans.Code) if one.sought.startswith(self._sought)), None)
+        self._comparisons = list(comparisons(findings)) if findings.question.explains else []
+        self._sought = self._digest_of_sides()
+        records = [record for record in findings.plans(plans.Code) if record.sought.startswith(self._sought)]
+        self._record = records[-1] if records else None
+        self._standing: Standing | None = None
 
-    def _sides(self) -> Iterator[_Pair]:
-        """The break, then the fix; or where nothing passes, the failing combination with and without a switch."""
-        blame, fix = self.findings[Culprit].blame, self.findings[Fix].step
-        step, suspect = blame.boundary, self.findings[Culprit].suspect
-        if step and step.good and blame.finished and (blame.culprits or blame.followers):
-            yield from self._across(step, step.axis or (suspect.axis if suspect else "torch"), at_fix=False)
-        if fix and fix.good and (blame.finished or not step):
-            yield from self._across(fix, fix.axis, at_fix=True)
-        if self._main.status is Status.ALWAYS_FAILS and (failing := self._main.bad_end) and failing.torch:
-            name = (
-                self.findings.named(failing, "torch")
-                if not failing.existing
-                else f"torch {self.findings.samples.locks[failing].torch}"
-            )
-            helping = (one for one in self.findings[Workarounds].helping or () if one.switches and one.name != "no-gpu")
-            good = next((self._side(one.variant, f"{name} with {one.name}") for one in helping), None)
-            bad = self._side(Variant(failing), name)
-            if good or self._has_no_finite_value:
-                yield _Pair(good or bad, bad, (), bool(good))
+    def lacking(self, costs: Costs) -> Work:
+        if self._record is None or self._record.finished:
+            return NO_WORK
+        self._standing = CodeSearch(self.findings, self._record, costs.slots).replay(self._comparisons)
+        if self._standing.code != self._record:
+            return NO_WORK  # `plan` logs what is new first, in case the budget ends with the next trial.
+        return Work(list(self._standing.lacking), self._standing.activity)
 
-    def _across(self, step: Step, axis: str, *, at_fix: bool) -> Iterator[_Pair]:
-        if step.good and not step.gap and axis != "gpu":
-            good, bad = (self._side(Variant(side), self.findings.named(side, axis)) for side in (step.good, step.bad))
-            packages = (axis, *self.findings[Culprit].blame.followers) if axis == "torch" or axis not in AXES else ()
-            if all(side.lock.canonical_version(axis) or axis in AXES for side in (good, bad)):
-                yield _Pair(good, bad, packages, axis in AXES and bool(bad.lock.torch), at_fix)
-
-    def _side(self, variant: Variant, name: str) -> Side:
-        samples = self.findings.samples
-        forms = samples.forms(variant.combination, variant.switches) or [samples.locks[variant.combination]]
-        return Side(variant, min(forms, key=lambda lock: lock.lean != self.findings.evidence.lean_counts), name)
-
-    @property
-    def _has_no_finite_value(self) -> bool:
-        bug = self.findings.evidence.bug.signature
-        return self._main.status is Status.ALWAYS_FAILS and bool(
-            bug and _NOT_FINITE.search(f"{bug.message} {bug.line}")
-        )
-
-    def plan(self, tools: Tools) -> plans.Code | None:
-        if self._plan or not self._pairs or tools.experiments is None:
+    def plan(self, tools: Tools) -> plans.Code | plans.Revisions | None:
+        if self._record is None:
+            return self._begin(tools) if self._comparisons else None
+        if self._standing is None:
             return None
-        experiments, sought = tools.experiments(), self._sought + digest(tools.repository)
-        earlier = (one for one in reversed(experiments.journal.records) if isinstance(one, plans.Code))
-        if known := next((one for one in earlier if one.sought == sought and one.finished), None):
-            return known
-        if experiments.over_budget:
-            raise OutOfTimeError
-        first, search, code = self._pairs[0], Search(tools.store, tools.repository, []), None
-        if first.good != first.bad:
-            experiments.progress.say(f"Found: {first.good.name} passes, and {first.bad.name} fails. Now for the code.")
-        for good, bad, packages, in_torch, at_fix in self._pairs:
-            sides = Sides(good, bad, self.findings.evidence, experiments, at_fix=at_fix)
-            if not code and (packages or in_torch):
-                before = search.tried
-                search.tried = []
-                code = search.between(sides, packages, in_torch=in_torch)
-                own = [f"At the fix: {one}" if at_fix and before and not code else one for one in search.tried]
-                search.tried = [*(() if code else before), *own]
-        not_finite = search.not_finite(sides) if self._has_no_finite_value else None
-        found = code or plans.Code("")
-        return replace(found, sought=sought, tried=tuple(search.tried), finished=search.finished, not_finite=not_finite)
+        if self._standing.code != self._record:
+            return self._standing.code
+        if self._standing.history:
+            return self._read_history(self._standing.history, tools)
+        return None
 
-    def _shows(self, ids: tuple[str, ...], verdict: Verdict) -> bool:
-        observations = self.findings.samples.observations
-        pair = next((one for one in self._pairs if self._plan and one.at_fix == self._plan.at_fix), None)
-        if not (pair and ids and observations.keys() >= {*ids}):
-            return False
-        return verdict_of([observations[one] for one in ids], pair.good, pair.bad, self.findings.evidence) is verdict
+    def part(self) -> Part:
+        if self._record is None:
+            return Part()
+        code = self.proved or plans.Code()
+        commits = [_commit_json(commit) for commit in code.commits]
+        confirmed = [commit for commit in commits if commit["confirmed"]]
+        json: dict[str, Any] = {
+            "kind": _kind(code),
+            "definitions": list(code.definitions) or None,
+            "operator": code.operator or None,
+            "commit": confirmed[0] if confirmed else None,
+            "candidates": commits if commits and not confirmed else None,
+            "patch": None,
+            "reproducer": None,
+            "not_finite": msgspec.to_builtins(self._record.not_finite),
+        }
+        return Part({"code": json}, code=list(self._sentences(self._record)), files=list(self._files(code)))
 
     @cached_property
     def proved(self) -> plans.Code | None:
-        return self._plan if self._plan and self._shows(self._plan.proof, Verdict.GOOD) else None
+        """The latest record, less whatever its trials do not bear out. None if that leaves no guilty code."""
+        record = self._record
+        if record is None or self._verdicts(record.proof) != {Verdict.GOOD}:
+            return None
+        commits = tuple(replace(commit, confirmed=self._is_confirmed(commit, record)) for commit in record.commits)
+        if record.reproduced and not self._was_reproduced(*record.reproduced):
+            record = replace(record, reproducer="", reproducer_data="")
+        return replace(record, commits=commits)
 
-    def part(self) -> Part:
-        if self._plan is None:
-            return Part()
-        code = self.proved or plans.Code("")
-        commits = [msgspec.to_builtins(commit) for commit in code.commits]
-        confirmed = next((commit for commit in commits if commit["confirmed"]), None)
-        json: dict[str, Any] = {
-            "kind": "python" if code.definitions else "native" if code.operator else "undecided",
-            "definitions": list(code.definitions) or None,
-            "operator": code.operator or None,
-            "commit": confirmed,
-            "candidates": None if confirmed else commits or None,
-            "patch": None,
-            "reproducer": None,
-            "not_finite": msgspec.to_builtins(self._plan.not_finite),
-        }
-        files = []
+    def _digest_of_sides(self) -> str:
+        """Return what the `sought` of a record begins with, if it is about these sides."""
+        pairs = [(comparison.good.variant, comparison.bad.variant) for comparison in self._comparisons]
+        failing = always_failing(self.findings)
+        if failing and not pairs:
+            # Older logs have a record for this case too, about a value that is not finite.
+            pairs = [(Variant(failing), Variant(failing))]
+        sides = [[_SoughtSide(variant.combination, variant.switches) for variant in pair] for pair in pairs]
+        question = self.findings.question
+        return digest(question.scenarios[0].id, question.criterion, sides)
+
+    def _begin(self, tools: Tools) -> plans.Code:
+        """Return the result of an earlier command's search for the same, or else the record that opens a new one."""
+        # No record of an older release has this ending, and none is taken over: it did not watch the failing line.
+        sought = self._sought + digest("repository", tools.repository)
+        for record in reversed(tools.earlier):
+            if isinstance(record, plans.Code) and record.sought == sought and record.finished:
+                return record
+        first = self._comparisons[0]
+        tools.progress.say(f"Found: {first.good.name} passes, and {first.bad.name} fails. Now for the code.")
+        return plans.Code(sought, finished=False, history=tools.repository is not None)
+
+    def _read_history(self, request: HistoryRequest, tools: Tools) -> plans.Revisions:
+        assert tools.repository is not None
+        try:
+            history = History(tools.repository, tools.store.root, request.older, request.newer)
+            if request.code.operator:
+                revisions = history.naming(request.code.operator)
+            else:
+                revisions = history.changing(request.code, request.target, self.findings.files)
+        except UndecidedError as error:
+            return plans.Revisions(request.subject, problem=str(error))
+        except FetchError as error:
+            return plans.Revisions(
+                request.subject, problem=f"The repository could not be read: {error}", is_transient=True
+            )
+        except InputError as error:
+            return plans.Revisions(request.subject, problem=str(error), is_transient=True)
+        return plans.Revisions(request.subject, revisions)
+
+    def _verdicts(self, ids: Sequence[str]) -> set[Verdict | None]:
+        """Return the verdicts of some trials of one patch. None stands for one that is missing or set aside."""
+        verdicts: dict[str, Verdict | None] = dict.fromkeys(ids)
+        for sample in self.findings.samples:
+            named = [(observation, summary) for observation, summary in sample.observations if observation.id in ids]
+            for observation, summary in named:
+                # A metric judges a trial by its whole sample, which in an older log mixes the rounds of a search.
+                judgement = self.findings.evidence.judge(dataclasses.replace(sample, observations=named), summary)
+                verdicts[observation.id] = judgement.verdict if judgement else None
+        return set(verdicts.values())
+
+    def _is_confirmed(self, commit: plans.Commit, record: plans.Code) -> bool:
+        """Whether the verdict turns at a commit. An older log states that, and does not name the trials."""
+        if not commit.before and not commit.after:
+            return commit.confirmed
+        passing, failing = (commit.after, commit.before) if record.at_fix else (commit.before, commit.after)
+        return self._verdicts(passing) == {Verdict.GOOD} and Verdict.BAD in self._verdicts(failing)
+
+    def _was_reproduced(self, good_id: str, bad_id: str) -> bool:
+        """Whether the log has these two trials of `minimal.py`, and it passed in the first alone."""
+        good = self.findings.samples.observations.get(good_id)
+        bad = self.findings.samples.observations.get(bad_id)
+        if good is None or bad is None:
+            return False
+        return good.outcome.ending is Ending.PASSED and bad.outcome.ending is not Ending.PASSED
+
+    def _sentences(self, record: plans.Code) -> Iterator[str]:
+        if first := record.not_finite:
+            maker = f"the gradient of {first.function}" if first.backward else first.function
+            yield f"The first value that is not finite is {first.value}, made by {maker} at {first.line}."
+        code = self.proved
+        if code is None:
+            if not record.not_finite:
+                yield " ".join(["Undecided.", *record.tried])
+            return
+        if code.operator:
+            yield f"{code.operator} {code.effect}. With that one operator computed by {code.good}, the scenario passes."
+        else:
+            yield f"Mended by {listed(code.definitions)}" if code.at_fix else listed(code.definitions)
+            reverse = "but the reverse was not seen to fail"
+            if Verdict.BAD in self._verdicts(code.reverse):
+                reverse = "and the reverse fails"
+            yield f"{code.bad} passes with these lines as {code.good} has them, {reverse}."
+        yield from map(_commit_sentence, code.commits)
+        yield from code.tried
+
+    def _files(self, code: plans.Code) -> Iterator[AnswerFile]:
         if code.patch:
             caption = f"makes the scenario pass on {code.bad}, if it is imported first. It is no fix."
-            files.append(AnswerFile("patch.py", code.patch, ("code", "patch"), "Patch", caption))
-        if code.reproducer:
-            caption = "was run on both sides."
-            if code.carries_data:
-                caption += " It holds values from your script's data: read it before you post it."
-            key = ("code", "reproducer")
-            files.append(AnswerFile("minimal.py", code.reproducer, key, "Reproducer", caption, not code.carries_data))
-        return Part({"code": json}, code=list(self._sentences(self._plan)), files=files)
-
-    def _sentences(self, plan: plans.Code) -> Iterator[str]:
-        if first := plan.not_finite:
-            maker = f"{'the gradient of ' * first.backward}{first.function}"
-            yield f"The first value that is not finite is {first.value}, made by {maker} at {first.line}."
-        if not self.proved:
-            yield from [" ".join(["Undecided.", *plan.tried])] * (not first)
+            yield AnswerFile(PATCH, code.patch, ("code", "patch"), "Patch", caption)
+        if not code.reproducer:
             return
-        if plan.operator:
-            yield f"{plan.operator} {plan.effect}. With that one operator computed by {plan.good}, the scenario passes."
-        else:
-            breaks = self._shows(plan.reverse, Verdict.BAD)
-            reverse = "and the reverse fails" if breaks else "but the reverse was not seen to fail"
-            yield f"{'Mended by ' * plan.at_fix}{listed(plan.definitions)}"
-            yield f"{plan.bad} passes with these lines as {plan.good} has them, {reverse}."
-        for commit in plan.commits:
-            number = f" (#{commit.pull_request})" * bool(
-                commit.pull_request and f"#{commit.pull_request}" not in commit.subject
-            )
-            label = "Commit" if commit.confirmed else "Unconfirmed candidate:"
-            yield f"{label} {commit.sha[:7]} {commit.subject}{number}"
-        yield from plan.tried
+        caption = "was run on both sides."
+        if code.reproducer_data:
+            caption += " It reads values of your data from the .data file beside it, which is not in the report."
+        if code.carries_data:
+            caption += " It holds values from your script's data: read it before you post it."
+        is_readable = "base64" not in code.reproducer  # An older release packed the user's tensors into the script.
+        yield AnswerFile(SCRIPT, code.reproducer, ("code", "reproducer"), "Reproducer", caption, posted=is_readable)
+        if data := self.findings.files.read(code.reproducer_data):
+            yield AnswerFile(DATA, data)
+
+
+def _kind(code: plans.Code) -> str:
+    if code.definitions:
+        return "python"
+    return "native" if code.operator else "undecided"
+
+
+def _commit_json(commit: plans.Commit) -> dict[str, Any]:
+    return {name: getattr(commit, name) for name in ("sha", "subject", "pull_request", "confirmed")}
+
+
+def _commit_sentence(commit: plans.Commit) -> str:
+    label = "Commit" if commit.confirmed else "Unconfirmed candidate:"
+    sentence = f"{label} {commit.sha[:7]} {commit.subject}"
+    if commit.pull_request and f"#{commit.pull_request}" not in commit.subject:
+        sentence += f" (#{commit.pull_request})"
+    return sentence

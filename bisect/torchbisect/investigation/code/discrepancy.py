@@ -1,0 +1,117 @@
+"""How one call's result on the bad side differs from its result on the good side."""
+
+import math
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from torchbisect.model.outcome import Ending
+from torchbisect.probe import recording, replaying
+from torchbisect.probe.calls import Json
+
+_LARGEST_SLOWDOWN = 100
+
+
+class Discrepancy(Struct, frozen=True):
+    """What `probe.replaying` found about one call. Making one checks it, since its words go into `minimal.py`."""
+
+    operator: Annotated[str, Meta(pattern=r"\A[\w.:]{1,200}\Z")]
+    kind: Literal["error", "slow", "value", "isnan", "isinf", "shape", "dtype"]
+    of: Annotated[str, Meta(pattern=r"\A(out(\[\d+])?|x\d+\.grad)\Z")] = "out"
+    """The expression that differs, such as `out[1]` or `x0.grad`."""
+    expected: float = 0.0
+    got: float = 0.0
+    """The good side's number and the bad side's: seconds, a count of NaNs or infinities, or one element."""
+    at: int = 0
+    """The place of that element, once the result is flattened."""
+    size: float = 0.0
+    """The difference in it, relative to the largest element."""
+    complex: bool = False
+    shape: tuple[int, ...] = ()
+    dtype: Annotated[str, Meta(pattern=r"\A\w{0,40}\Z")] = ""
+    """The good side's shape or dtype, where that is what differs."""
+    error: str = ""
+    """What the call raised on the bad side, as `Class: message`; or `crash`."""
+
+    def __post_init__(self) -> None:
+        if not (math.isfinite(self.expected) and math.isfinite(self.got)):
+            raise ValueError("not a number")
+        if self.kind == "slow" and not 0 <= self.expected < self.got:
+            raise ValueError("not slower")
+
+    @classmethod
+    def read(cls, compared: Json, measured: Json, *, timed: bool) -> "Discrepancy | None":
+        """Read the good side's record of a call and the bad side's. Return None if they agree, or are malformed."""
+        facts = compared.get("difference")
+        if not facts and timed and compared.get("slower"):
+            facts = {"kind": "slow", "expected": compared.get("seconds"), "got": measured.get("seconds")}
+        if not isinstance(facts, dict):
+            return None
+        try:
+            return msgspec.convert(
+                facts | {"operator": compared.get("operator"), "error": measured.get("error", "")}, cls
+            )
+        except msgspec.ValidationError:
+            return None
+
+    @property
+    def exception(self) -> str:
+        """The class of what the call raised on the bad side, `crash`, or nothing."""
+        return self.error.partition(":")[0]
+
+    @property
+    def crashes(self) -> bool:
+        """Whether the call ends its process on the bad side, or never returns."""
+        return self.error == replaying.CRASH
+
+    @property
+    def is_in_gradient(self) -> bool:
+        """Whether it lies in the call's backward pass."""
+        return self.of.endswith(".grad")
+
+    @property
+    def way_to_answer(self) -> str:
+        """How `probe.recording` puts the good side's result into the scenario."""
+        if self.is_in_gradient:
+            return recording.GRADIENTS
+        return recording.VALUES if self.kind in {"value", "isnan", "isinf"} else recording.SKIP
+
+    def effect(self, ending: Ending) -> str:
+        """Say what the operator does on the bad side, as the rest of a sentence. `ending` is the scenario's."""
+        result = "gradient" if self.is_in_gradient else "result"
+        match self.kind:
+            case "error" if ending is Ending.TIMED_OUT:
+                return "hangs"
+            case "error":
+                return "crashes" if self.crashes else "raises"
+            case "slow":
+                return f"takes {self.got:.2g} s, not {self.expected:.2g} s"
+            case "value":
+                return f"gives a {result} that is off by {self.size:.2g} of its largest value"
+            case "isnan" | "isinf":
+                values = "NaNs" if self.kind == "isnan" else "infinities"
+                return f"gives a {result} with {self.got:.0f} {values}, not {self.expected:.0f}"
+        return f"gives a {result} of another {self.kind}"
+
+    def assertion(self) -> list[str]:
+        """Return the lines of `minimal.py` that pass on the good side and fail on the bad. An error needs none."""
+        match self.kind:
+            case "value":
+                halfway = abs(self.got - self.expected) / 2
+                real = f"torch.view_as_real({self.of})" if self.complex else self.of
+                return [
+                    f"value = {real}.flatten()[{self.at}].item()",
+                    f"assert abs(value - {self.expected!r}) < {halfway:.3g}, value",
+                ]
+            case "isnan" | "isinf":
+                return [f"assert torch.{self.kind}({self.of}).sum() == {self.expected:.0f}, {self.of}"]
+            case "slow":
+                # The geometric mean of the two times, but not so near the quick one that noise would pass it.
+                limit = math.sqrt(self.got * max(self.expected, self.got / _LARGEST_SLOWDOWN))
+                return ["seconds = time.perf_counter() - start", f"assert seconds < {limit:.2g}, seconds"]
+            case "shape":
+                return [f"assert list({self.of}.shape) == {list(self.shape)}, {self.of}.shape"]
+            case "dtype":
+                return [f"assert str({self.of}.dtype) == 'torch.{self.dtype}', {self.of}.dtype"]
+        return []

@@ -1,0 +1,105 @@
+"""The simpler calls to try in place of one that differs: without the user's values, and smaller."""
+
+import copy
+import json
+import math
+from collections.abc import Collection, Iterator, Mapping
+
+import numpy as np
+
+from torchbisect.investigation.code.discrepancy import Discrepancy
+from torchbisect.investigation.code.recordings import LoadedCall
+from torchbisect.probe import calls
+
+_MOST_CANDIDATES = 40
+_MOST_ELEMENTS = 1 << 26
+"""An expanded tensor may have far more elements than bytes, and resizing makes an index for each."""
+_LARGEST_INTEGER = 1 << 62
+_DIVISORS = (_LARGEST_INTEGER, 8, 2)
+"""A length is cut to 1, to an eighth, and to a half."""
+
+
+def simpler_calls(loaded: LoadedCall, discrepancy: Discrepancy) -> list[LoadedCall]:
+    """Return the candidates, the most wanted first: without the user's values, then smaller, then merely tidied."""
+    tidied = _tidied(loaded, discrepancy)
+    positions = range(len(tidied.inputs))
+    candidates = [_with_random_values(tidied, positions)]
+    candidates += [_with_random_values(tidied, [position]) for position in positions[:_MOST_CANDIDATES]]
+    if discrepancy.kind != "slow":  # A call that is slow needs its size.
+        candidates += [*_smaller(tidied), _resized(tidied, {}, contiguous=True)]
+    distinct = {json.dumps(candidate.call): candidate for candidate in candidates}
+    distinct.pop(json.dumps(tidied.call), None)
+    chosen = list(distinct.values())[:_MOST_CANDIDATES]
+    if tidied.call != loaded.call:
+        chosen.append(tidied)
+    return chosen
+
+
+def _copy_of(loaded: LoadedCall) -> LoadedCall:
+    return LoadedCall(copy.deepcopy(loaded.call), loaded.data)
+
+
+def _tidied(loaded: LoadedCall, discrepancy: Discrepancy) -> LoadedCall:
+    """Return the call with a seed for the generator's state, constants as such, and no needless backward pass."""
+    tidied = _copy_of(loaded)
+    tidied.call["states"] = {}
+    if not discrepancy.is_in_gradient and discrepancy.kind not in {"error", "slow"}:
+        tidied.call.pop("back", None)
+    for tensor in tidied.inputs:
+        values = tidied.values(tensor) if "data" in tensor else None
+        if values is not None and len(np.unique(values)) <= 1:
+            del tensor["data"]
+            tensor["fill"] = values[0].item() if len(values) else 0
+    return tidied
+
+
+def _with_random_values(loaded: LoadedCall, positions: Collection[int]) -> LoadedCall:
+    """Return the call with seeded random numbers for some inputs, of the same spread or in the same range."""
+    changed = _copy_of(loaded)
+    for position, tensor in enumerate(changed.inputs):
+        values = changed.values(tensor) if position in positions and "data" in tensor else None
+        if values is None or not len(values):
+            continue
+        if values.dtype.kind == "f":
+            with np.errstate(over="ignore"):
+                spread = float(np.sqrt(np.mean(np.square(values.astype(float)))))
+            if math.isfinite(spread):
+                del tensor["data"]
+                tensor["scale"] = float(f"{spread:.1g}")
+        elif int(values.min()) > -_LARGEST_INTEGER and int(values.max()) < _LARGEST_INTEGER:
+            del tensor["data"]
+            tensor["range"] = [int(values.min()), int(values.max()) + 1]
+    return changed
+
+
+def _smaller(loaded: LoadedCall) -> Iterator[LoadedCall]:
+    """Yield the call with all its lengths cut, and with each alone. Dimensions of one length are cut together."""
+    lengths = sorted({length for tensor in loaded.inputs for length in tensor["size"] if length > 1}, reverse=True)
+    for divisor in _DIVISORS:
+        for chosen in [lengths, *([length] for length in lengths)]:
+            yield _resized(loaded, {length: max(1, length // divisor) for length in chosen})
+
+
+def _resized(loaded: LoadedCall, lengths: Mapping[int, int], *, contiguous: bool = False) -> LoadedCall:
+    """Return the call with a leading corner of each tensor, made contiguous. `lengths` maps old lengths to new.
+
+    A tensor that keeps its size is left alone, unless `contiguous` is set.
+    """
+    data = dict(loaded.data)
+    resized = LoadedCall(copy.deepcopy(loaded.call), data)
+    for tensor in resized.inputs:
+        size = [lengths.get(length, length) for length in tensor["size"]]
+        if (size == tensor["size"] and not contiguous) or math.prod(size) > _MOST_ELEMENTS:
+            continue
+        span = calls.span(tensor["size"], tensor["stride"])
+        if "data" in tensor and span:
+            elements = np.frombuffer(data[tensor["data"]], np.uint8).reshape(span, -1)
+            offsets = np.zeros(size, np.int64)
+            for indexes, stride in zip(np.indices(size, sparse=True), tensor["stride"], strict=True):
+                offsets += indexes * stride
+            corner = elements[offsets].tobytes()
+            tensor["data"] = calls.name_of(corner)
+            data[tensor["data"]] = corner
+        tensor["size"] = size
+        tensor["stride"] = calls.dense(size)
+    return resized

@@ -1,0 +1,59 @@
+"""The Python files of the guilty package on each side, as a trial copied them out of its environment.
+
+So the driver needs no environment of its own, and on a cluster has none.
+"""
+
+import re
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from torchbisect.investigation.code.definitions import Release
+from torchbisect.investigation.code.sides import Side
+from torchbisect.investigation.code.trials import PatchedTrials, UndecidedError, probe_call
+from torchbisect.model.trial import Observation, Payload
+from torchbisect.probe import sources
+
+_SCRIPT = "copy_sources.py"
+_PYTHON_FILE = re.compile(r"\w+(/\w+)*\.py")
+_ModuleName = Annotated[str, msgspec.Meta(pattern=r"\A\w+\Z")]
+
+
+class InstalledPackage(NamedTuple):
+    """One side's release of the guilty package, with the packages that follow it."""
+
+    name: str
+    version: str
+    modules: tuple[str, ...]
+    """Their top-level modules. The package's own comes first."""
+    files: Release
+
+
+class _Copied(msgspec.Struct):
+    """What `probe.sources` writes."""
+
+    modules: Annotated[tuple[_ModuleName, ...], msgspec.Meta(min_length=1)]
+    texts: dict[str, str]
+
+
+def installed_packages(trials: PatchedTrials) -> tuple[InstalledPackage, InstalledPackage]:
+    """Return the package as the good side has it, and as the bad side does."""
+    script = trials.findings.files.add(probe_call("sources", "copy", list(trials.comparison.packages)))
+    # Private, since an `env:PATH` may hold packages that are the user's own.
+    payload = Payload("copying its sources", ((_SCRIPT, script),), script=_SCRIPT, private=True)
+    good, bad = trials.run_all([(trials.good, payload), (trials.bad, payload)])
+    return _installed(trials, trials.good, good), _installed(trials, trials.bad, bad)
+
+
+def _installed(trials: PatchedTrials, side: Side, observation: Observation) -> InstalledPackage:
+    name = trials.comparison.packages[0]
+
+    def read() -> InstalledPackage:
+        try:
+            copied = msgspec.json.decode(trials.text(observation, sources.FILE), type=_Copied)
+        except msgspec.DecodeError:
+            raise UndecidedError(f"The Python files of {side.name} could not be read.") from None
+        texts = {file: text for file, text in copied.texts.items() if _PYTHON_FILE.fullmatch(file)}
+        return InstalledPackage(name, side.version_of(name), copied.modules, Release(texts.get))
+
+    return trials.remember((InstalledPackage, observation.id), read)

@@ -1,0 +1,178 @@
+"""Asks the log about trials with a patch, and stops the replayed search at the first one that is yet to run."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from torchbisect.evidence.evidence import Claim, Proof
+from torchbisect.evidence.statistics.tally import Verdict
+from torchbisect.investigation.code.sides import Comparison, Side
+from torchbisect.investigation.reducing import UnsettledError, settled
+from torchbisect.investigation.stage import Findings
+from torchbisect.model.trial import Observation, Payload, Variant
+from torchbisect.probe.hook import PATCH
+
+_Value = TypeVar("_Value")
+
+SECONDS = 120.0
+"""The trial time that each search may use: at the break, at the fix, and for the commit."""
+_MOST_RERUNS = 12
+
+
+class UndecidedError(Exception):
+    """A search came to nothing. The message is a sentence about what was tried."""
+
+
+class AllowanceSpentError(Exception):
+    """A search needs another trial, and those that it has had took all of its time."""
+
+
+class Judged(NamedTuple):
+    """A verdict, with the ids of the trials behind it."""
+
+    verdict: Verdict
+    ids: tuple[str, ...]
+
+
+class PatchedTrials:
+    """The trials of one comparison, as far as the log has them.
+
+    Each method that needs a trial which is not in the log raises `UnsettledError`. The time that a search has used is
+    the sum over the trials that it has asked about, so that it too follows from the log.
+    """
+
+    def __init__(self, comparison: Comparison, findings: Findings, ahead: int) -> None:
+        self.comparison = comparison
+        self.good = comparison.good
+        self.bad = comparison.bad
+        self.findings = findings
+        self.ahead = ahead
+        """How many candidates may be asked for at once."""
+        self.forks = not findings.evidence.shortcuts.forks_dropped
+        """Whether to steer by forks. It is turned off if the bug does not show in them."""
+        self._seconds: dict[Variant, float] = {}
+
+    def renew_allowance(self) -> None:
+        """Give the next search its whole time."""
+        self._seconds = {}
+
+    def remember(self, key: Hashable, compute: Callable[[], _Value]) -> _Value:
+        """Compute a value once for all replays. `key` must name everything that the value depends on."""
+        memo = self.findings.memo
+        if key not in memo:
+            memo[key] = compute()
+        value: _Value = memo[key]
+        return value
+
+    def patch(self, label: str, text: str, after: str, files: Mapping[str, str] | None = None) -> Payload:
+        """Make the payload that runs `text` once the module `after` is imported. `files` are hashes, by name."""
+        hashes = {**(files or {}), PATCH: self.findings.files.add(text)}
+        # A patch may make the scenario hang, and no one trial is worth more than the whole search.
+        timeout = SECONDS if self.findings.samples.scenario.timeout > SECONDS else None
+        return Payload(label, tuple(sorted(hashes.items())), after, timeout=timeout)
+
+    def verdict(self, side: Side, payload: Payload) -> Verdict:
+        """Return a verdict that is good enough to steer by. One fork gives it, unless the bug comes and goes."""
+        evidence = self.findings.evidence
+        variant = self._variant(side, payload)
+        verdict = evidence.tally(variant).verdict
+        if verdict is None or (verdict is Verdict.GOOD and evidence.intermittent):
+            claim = evidence.weigh(variant, Proof.STEER)
+            if verdict is None:
+                forked = self.forks and evidence.can_fork
+                claim = Claim([replace(trial, forked=forked) for trial in claim.lacking[:1]])
+            if claim.lacking:
+                self._check_allowance()
+            settled(claim)
+        return verdict or Verdict.UNTESTABLE
+
+    def confirm(self, side: Side, payload: Payload, expected: Verdict) -> Judged:
+        """Judge a payload in fresh processes, whatever the time: a pass as a boundary's is, and a failure once."""
+        evidence = self.findings.evidence
+        variant = self._variant(side, replace(payload, label=f"confirming {payload.label}", timeout=None))
+        verdict = evidence.tally(variant).verdict
+        if verdict in {None, Verdict.GOOD}:
+            proof = Proof.CONFIRM if expected is Verdict.GOOD else Proof.STEER
+            verdict = settled(evidence.weigh(variant, proof)).verdict
+        return Judged(verdict or Verdict.UNTESTABLE, tuple(trial.id for trial in self._observations(variant)))
+
+    def run(self, side: Side, payload: Payload) -> Observation:
+        """Return a trial whose files are at hand. Its verdict is of no interest."""
+        return self.run_all([(side, payload)])[0]
+
+    def run_all(self, runs: Sequence[tuple[Side, Payload]]) -> list[Observation]:
+        """Return such a trial for each of several payloads, which may run side by side."""
+        observations = []
+        lacking = []
+        for side, payload in runs:
+            variant = self._variant(side, payload)
+            if observation := self.findings.with_files(variant):
+                observations.append(observation)
+            elif side.variant.combination in self.findings.samples.unbuildable:
+                raise UndecidedError(f"{side.name} can no longer be built.")
+            else:
+                forked = self.forks and not payload.script
+                lacking.append(replace(self.findings.evidence.fresh(variant), forked=forked))
+        if lacking:
+            raise UnsettledError(Claim(lacking))
+        return observations
+
+    def failing_run(self, payload: Payload) -> Observation | None:
+        """Return a trial of the bad side that showed the bug and whose files are at hand, or None if none shows it."""
+        if self.verdict(self.bad, payload) is not Verdict.BAD:
+            return None
+        evidence = self.findings.evidence
+        variant = self._variant(self.bad, payload)
+        sample = self.findings.samples.of(variant)
+        assert sample is not None
+        with_files = 0
+        for observation, summary in sample.observations:
+            if all(self.path(observation, name) for name, _ in observation.written):
+                judgement = evidence.judge(sample, summary)
+                if judgement and judgement.verdict is Verdict.BAD:
+                    return observation
+                with_files += 1
+        # It failed under an earlier command, whose private files are gone.
+        if with_files < _MOST_RERUNS:
+            raise UnsettledError(Claim([replace(evidence.fresh(variant), forked=self.forks and evidence.can_fork)]))
+        return None
+
+    def last_run(self, side: Side, payload: Payload | None) -> Observation:
+        """Return the latest trial of something that has a verdict."""
+        return self._observations(self._variant(side, payload))[-1]
+
+    def path(self, observation: Observation, name: str) -> Path | None:
+        """Return where a file lies that a trial wrote, or None if it wrote none of that name."""
+        return self.findings.files.path(dict(observation.written).get(name, ""))
+
+    def text(self, observation: Observation, name: str) -> str:
+        """Return the text of a file that a trial wrote. One that is missing reads as empty."""
+        content = self.findings.files.read(dict(observation.written).get(name, "")) or b""
+        return content.decode(errors="replace")
+
+    @property
+    def has_time(self) -> bool:
+        """Whether the trials asked about so far have left any of the search's time."""
+        return sum(self._seconds.values()) < SECONDS
+
+    def _check_allowance(self) -> None:
+        if not self.has_time:
+            raise AllowanceSpentError
+
+    def _variant(self, side: Side, payload: Payload | None) -> Variant:
+        """Return a side with a payload, and charge the search with the time of its trials."""
+        variant = replace(side.variant, payload=payload)
+        if payload is not None:
+            self._seconds[variant] = sum(trial.seconds for trial in self._observations(variant))
+        return variant
+
+    def _observations(self, variant: Variant) -> list[Observation]:
+        sample = self.findings.samples.of(variant)
+        return [observation for observation, _ in sample.observations] if sample else []
+
+
+def probe_call(module: str, function: str, *arguments: object) -> str:
+    """Return the line of Python with which a patch calls a function of the probe."""
+    return f"__import__('_bisect_probe.{module}').{module}.{function}({', '.join(map(repr, arguments))})\n"
