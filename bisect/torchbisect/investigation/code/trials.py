@@ -19,6 +19,8 @@ _Value = TypeVar("_Value")
 SECONDS = 120.0
 """The trial time that each search may use: at the break, at the fix, and for the commit."""
 _MOST_RERUNS = 12
+_FRESH_PASSES = 3
+"""A bug that has failed every time may still pass now and then, and one lucky pass must not convict a function."""
 
 
 class UndecidedError(Exception):
@@ -89,13 +91,17 @@ class PatchedTrials:
         return verdict or Verdict.UNTESTABLE
 
     def confirm(self, side: Side, payload: Payload, expected: Verdict) -> Judged:
-        """Judge a payload in fresh processes, whatever the time: a pass as a boundary's is, and a failure once."""
+        """Judge a payload in fresh processes, whatever the time. A pass that is expected is repeated."""
         evidence = self.findings.evidence
         variant = self._variant(side, replace(payload, label=f"confirming {payload.label}", timeout=None))
         verdict = evidence.tally(variant).verdict
         if verdict in {None, Verdict.GOOD}:
-            proof = Proof.CONFIRM if expected is Verdict.GOOD else Proof.STEER
+            is_proof = expected is Verdict.GOOD
+            proof = Proof.CONFIRM if is_proof and evidence.intermittent else Proof.STEER
             verdict = settled(evidence.weigh(variant, proof)).verdict
+            missing = _FRESH_PASSES - evidence.tally(variant).fresh.total
+            if is_proof and verdict is Verdict.GOOD and missing > 0:
+                raise UnsettledError(Claim([evidence.fresh(variant)] * missing))
         return Judged(verdict or Verdict.UNTESTABLE, tuple(trial.id for trial in self._observations(variant)))
 
     def run(self, side: Side, payload: Payload) -> Observation:
