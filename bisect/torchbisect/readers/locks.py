@@ -43,6 +43,18 @@ _UNREADABLE = (
     UndefinedComparison,
     UndefinedEnvironmentName,
 )
+_TELLING_CHARACTERS = 4096
+_OTHER_LOCKS = {
+    "pixi": re.compile(r"\Aversion: \d+\n(?:.*\n)*?environments:$", re.MULTILINE),
+    "conda-lock": re.compile(r"^version: \d+\nmetadata:$", re.MULTILINE),
+    "PDM": re.compile(r"^lock_version = ", re.MULTILINE),
+    "Pipenv": re.compile(r'\A{\s*"_meta":'),
+}
+"""By tool, what the start of its lock looks like."""
+_NOT_OF_AN_ENVIRONMENT = re.compile(
+    r"^(?![\s#-]|$|(?:name|channels|dependencies|variables|platforms|prefix) *:)", re.MULTILINE
+)
+"""The start of a line that is neither empty, indented, a comment or a list's item, nor one of conda's keys."""
 _CONDA_PIN = re.compile(r"(?P<name>[\w.-]+) *(?:==?| ) *(?P<version>\d[\w.+!]*)(?:[ =](?P<build>[^ ]+))?")
 """`numpy=1.26`, `numpy 1.26.4 py311_0` or `numpy==1.26.4=py311_0`."""
 
@@ -64,8 +76,9 @@ def read_lock(path: Path, text: str, python: str | None) -> LockContents | None:
 
     They are told by their content, since people rename copies.
     """
+    _refuse_other_lock(path, text)
     try:
-        if path.name.endswith((".yml", ".yaml")) and re.search(r"^dependencies *:", text, re.MULTILINE):
+        if _is_environment(path, text):
             return _read_environment(path, text)
         if not re.search(r"^\[\[packages?]]|^lock-version *=", text, re.MULTILINE):
             return None
@@ -83,6 +96,24 @@ def read_lock(path: Path, text: str, python: str | None) -> LockContents | None:
         raise InputError(f"{path.name} is not laid out as the tool that writes such files does it: {error}.") from None
     except RecursionError:  # Older releases of `packaging` set no limit of their own.
         raise InputError(f"{path.name} has a marker that is nested too deeply.") from None
+
+
+def _refuse_other_lock(path: Path, text: str) -> None:
+    """Refuse the lock of a tool that is not supported. Read as a bug report, it would give a few of its versions."""
+    start = text[:_TELLING_CHARACTERS]
+    for tool, mark in _OTHER_LOCKS.items():
+        if mark.search(start):
+            raise InputError(
+                f"{path.name} is a lock of {tool}, which bisect cannot read. "
+                "Give the output of `pip freeze` or `conda list` in that environment."
+            )
+
+
+def _is_environment(path: Path, text: str) -> bool:
+    """Whether this is an `environment.yml`. Under another name, it must hold nothing else: a report may quote one."""
+    if not re.search(r"^dependencies *:", text, re.MULTILINE):
+        return False
+    return path.suffix.lower() in (".yml", ".yaml") or not _NOT_OF_AN_ENVIRONMENT.search(text)
 
 
 def _choose_python(required: str, typed: str | None) -> str | None:

@@ -167,3 +167,9 @@ def test_a_packages_command_gets_torch_only_beside_code_that_may_want_it(tmp_pat
     (tmp_path / file).write_text("import torch\n")
     monkeypatch.chdir(tmp_path)
     assert read_scenario(None, ("tool", "--help"))[0].imports_torch is needed
+
+
+def test_a_notebook_under_another_name_is_not_run_as_a_dict(tmp_path):
+    (tmp_path / "A.IPYNB").write_text('{"cells": [{"cell_type": "code", "source": "assert False"}]}')
+    with pytest.raises(InputError, match="is a notebook"):
+        read_scenario(str(tmp_path / "A.IPYNB"), [])

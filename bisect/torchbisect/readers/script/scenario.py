@@ -52,6 +52,9 @@ def _read_script(target: str, typed_arguments: Sequence[str], mounts: Sequence[s
     else:
         text = source.decode(read_bytes(path, limits.SCRIPT_BYTES), target)
         source.refuse_long(text, target)
+        if text.lstrip().startswith("{") and '"cell_type"' in text:
+            # Its JSON may be valid Python, which would pass without running a cell.
+            raise InputError(f"{target} is a notebook. Give it a name that ends in {NOTEBOOK}.")
         inline = read_inline(text, target)
         source.check(text, target, inline.python)
         footprint.add_source(path)
