@@ -3,37 +3,49 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from torchbisect.pytorch.causes.ranking import Passage, Prominence, first_stated
 from torchbisect.readers.report import cues, prose, values
 from torchbisect.readers.report.labelled import read_row
-from torchbisect.readers.report.mentions import find_mentions
+from torchbisect.readers.report.mentions import Mention, find_mentions
 from torchbisect.readers.report.scanning import INSTALL
 from torchbisect.readers.report.statements import Field, Form, Line, Side, Statement
 from torchbisect.readers.report.tracebacks import first_sentence, is_traceback
-from torchbisect.readers.report.values import FLAGS, Reader, Values
+from torchbisect.readers.report.values import FLAGS, Reader, as_statements
 
 _MOST_LINES = 300
-"""Of those with a version, so that a long log stays quick."""
+"""How many promising lines are read, so that a long log stays quick."""
 _MOST_MENTIONS = 12
+"""A clause with more is a catalogue."""
+_LONGEST_LABEL = 60
+_LOOK_BACK = 40
+"""How many characters before a value may hold a word such as "requires"."""
+
 _PROMISING = re.compile(
     r"torch|cud|py|driver|gpu|[rg]tx|nvidia|\b[a-z]?\d{2,4}(?:ti|s)?\b|ubuntu|linux|win|mac|wsl|debian|cent|[^ -~]",
     FLAGS,
 )
+"""A quick test for a line that may name a version, a card or a system, or that is not in English."""
 _DEMANDS = re.compile(
     r"requir(?!ement already)|\bneeds?\b|recommend|readme|supports?\b|at least|e\.g|built for|compatible with|[<>]="
     r"|was (?:trained|saved) with $",
     FLAGS,
 )
+"""Words before a value that make it a requirement."""
 _MOVE = re.compile(
     r"torch\b[a-z ]{0,24}?[ =]{1,2}v?(?P<old>[012]\.\d[\w.+]{0,30})"
     r" ?(?:to|->|\u2192) ?(?:(?:py)?torch)?[ =v]{0,3}(?P<new>[012]\.\d[\w.+]*)",
     FLAGS,
 )
-_QUOTED_ROW = re.compile(r"[\"']([\w .]{2,40})[\"'] ?: ?[\"']?([^\"']{1,80})")
-_ERRORS = tuple(
+"""`torch from 2.4.1 to 2.5.0` or `torch 2.4 -> 2.5`."""
+_QUOTED_ROW = re.compile(r"[\"'](?P<label>[\w .]{2,40})[\"'] ?: ?[\"']?(?P<value>[^\"']{1,80})")
+"""`"torch_version": "2.4.1"`."""
+_QUESTION_WORDS = re.compile(r"^(?:what|which) | (?:are|do|did) you .*| used$", FLAGS)
+"""What turns the label "GPU" into "Which GPU are you using"."""
+_LOGGED_ERRORS = tuple(
     re.compile(pattern)
     for pattern in (
         r"((?:CUDA|cuDNN|HIP|NCCL|OMP:|nvrtc:) [Ee]rror\b.{4,}|CUDA out of memory)",
@@ -46,13 +58,12 @@ _ERRORS = tuple(
         r"(No matching distribution found for \S+|command '.{1,200}' failed with exit \w+ \d+)",
     )
 )
+"""The messages of libraries, compilers and installers, with the surest first."""
 _IN_ORDER_TO = re.compile(r"(?<!used )(?<!seems )(?<!seem )\bto work\b", FLAGS)
+"""The "to work" of "I cannot get it to work", which says nothing of what works."""
 
 
-def _tag(digits: str) -> Values:
-    return values.python(f"{digits[0]}.{digits[1:]}")
-
-
+# What paths, file names and installers' messages give away.
 # The first that gives a field wins, so the surer ones come first.
 _TRACES: tuple[tuple[re.Pattern[str], Reader], ...] = tuple(
     (re.compile(pattern), reader)
@@ -61,9 +72,9 @@ _TRACES: tuple[tuple[re.Pattern[str], Reader], ...] = tuple(
         (r"Requirement already satisfied: torch\b(?!-).{0,400}\(([012]\.[\w.+]{1,30})\)$", values.torch),
         (r"\bDevice: cuda:\d+ (.{4,60})", values.typed_gpus),
         (r"[/\\](?:python|Python/|Python\.framework/Versions/)(\d\.\d{1,2})[/\\]", values.python),
-        (r"(?:\.cpython-|\.cp|[/\\][Pp]ython)(3\d{1,2})[-/\\]", _tag),
+        (r"(?:\.cpython-|\.cp|[/\\][Pp]ython)(3\d{1,2})[-/\\]", values.python_tag),
         (r"^Python (\d\.\d[\d.]{0,5}) [(|]", values.python),
-        (r"-cp(3\d{1,2})-cp3", _tag),
+        (r"-cp(3\d{1,2})-cp3", values.python_tag),
         (r"/whl/(?:nightly/)?cu(\d{2,3})\b", values.cuda),
         (r"(WinError|\b[A-Z]:\\\w|\.dll\b|-win_amd64\b)", values.constant(Field.OS, "windows")),
         (r"(?<![\w:])(/Users/|/Library/|/opt/homebrew/|\.dylib\b)|-macosx_\d", values.constant(Field.OS, "macos")),
@@ -87,79 +98,122 @@ _TRACES: tuple[tuple[re.Pattern[str], Reader], ...] = tuple(
 )
 
 
+class _Suggestion(NamedTuple):
+    """A value that a sentence names."""
+
+    statement: Statement
+    is_remote: bool
+    """Whether it stands in an attempt, a supposition or a command, and so is further from what ran."""
+
+
 def read_loosely(lines: Sequence[Line]) -> Iterator[Statement]:
-    """The likelier statements first. Each has the side that its own words give it, if any."""
+    """Yield every suggested value, the likelier ones first. Each has the side that its own words give it, if any."""
     lines = [line for line in lines if line.text]
-    yield from _under_headings(lines)
-    worded = (line for at, line in enumerate(lines) if _PROMISING.search(line.text) and not is_traceback(lines, at))
-    said = [pair for line in islice(worded, _MOST_LINES) for pair in _in_sentences(line)]
-    yield from (one for one, is_remote in said if not is_remote)
-    for pattern, reader in _TRACES:
-        for line, found in islice(((line, found) for line in lines if (found := pattern.search(line.text))), 1):
-            yield from (Statement(*pair, line, Form.PROSE) for pair in reader(found[1] or ""))
-    yield from (one for one, is_remote in said if is_remote)
+    yield from _read_forms(lines)
+    promising = (
+        line for index, line in enumerate(lines) if _PROMISING.search(line.text) and not is_traceback(lines, index)
+    )
+    suggestions: list[_Suggestion] = []
+    for line in islice(promising, _MOST_LINES):
+        suggestions += _read_line(line)
+    yield from (suggestion.statement for suggestion in suggestions if not suggestion.is_remote)
+    yield from _read_traces(lines)
+    yield from (suggestion.statement for suggestion in suggestions if suggestion.is_remote)
 
 
 def read_logged_error(lines: Sequence[Line]) -> Statement | None:
-    """An error that has no exception's name before it, or has that on a line of its own."""
+    """Find an error that has no exception's name before it, or has that name on a line of its own."""
     lines = [line for line in lines if line.text]
-    for name, line in pairwise(lines):
-        if re.fullmatch(r"[\w.]{1,80}Error:", name.text):
+    for above, line in pairwise(lines):
+        if re.fullmatch(r"[\w.]{1,80}Error:", above.text):
             return Statement(Field.ERROR, first_sentence(line.text), line, Form.PROSE)
-    for pattern in _ERRORS:
+    for pattern in _LOGGED_ERRORS:
         for line in lines:
-            if (found := pattern.search(line.text)) and "Warning:" not in line.text:
-                return Statement(Field.ERROR, first_sentence(found[1]), line, Form.PROSE)
-    return _known_message(lines)
+            error = pattern.search(line.text)
+            if error and "Warning:" not in line.text:
+                return Statement(Field.ERROR, first_sentence(error[1]), line, Form.PROSE)
+    return _find_known_message(lines)
 
 
-def _known_message(lines: Sequence[Line]) -> Statement | None:
-    """The sentence that has the words of a known cause, unless the trouble is of a kind that comes without an error."""
+def _find_known_message(lines: Sequence[Line]) -> Statement | None:
+    """Find a sentence with the words of a known cause, unless the trouble is of a kind that comes without an error."""
     if any(cues.MISBEHAVES.search(line.text) for line in lines):
         return None
-    plain = [line for at, line in enumerate(lines[:_MOST_LINES]) if not is_traceback(lines, at)]
-    said = [(line, one) for line in plain if "warning" not in line.text.lower() for one in line.text.split(". ")]
-    found = first_stated([Passage(at, one, Prominence.TEXT) for at, (_, one) in enumerate(said)])
-    if not found:
+    passages: list[Passage] = []
+    line_of_passage = []
+    for index, line in enumerate(lines[:_MOST_LINES]):
+        if is_traceback(lines, index) or "warning" in line.text.lower():
+            continue
+        for sentence in line.text.split(". "):
+            passages.append(Passage(len(passages), sentence, Prominence.TEXT))
+            line_of_passage.append(line)
+    passage = first_stated(passages)
+    if not passage:
         return None
-    return Statement(Field.ERROR, first_sentence(found.text.lstrip("# ")), said[found.line][0], Form.PROSE)
+    return Statement(Field.ERROR, first_sentence(passage.text.lstrip("# ")), line_of_passage[passage.line], Form.PROSE)
 
 
-def _under_headings(lines: Sequence[Line]) -> Iterator[Statement]:
-    """A form puts its label on one line and the answer on the next; JSON puts both in quotation marks."""
+def _read_traces(lines: Sequence[Line]) -> Iterator[Statement]:
+    """Read each of `_TRACES` from the first line that has it."""
+    for pattern, reader in _TRACES:
+        for line in lines:
+            if trace := pattern.search(line.text):
+                yield from as_statements(reader(trace[1] or ""), line, Form.PROSE)
+                break
+
+
+def _read_forms(lines: Sequence[Line]) -> Iterator[Statement]:
+    """Read as a row each answer of a web form, whose label is on the line above, and each pair of JSON."""
     for above, line in pairwise([Line(0, "", ""), *lines]):
-        if quoted := _QUOTED_ROW.match(line.text):
-            row = f"{quoted[1].replace('_', ' ')}: {quoted[2]}"
-        elif len(above.text) < 60 and not re.search(r"\d", above.text):
-            label = re.sub(r"^(?:what|which) | (?:are|do|did) you .*| used$", "", above.text.strip("#:? "), flags=FLAGS)
+        if pair := _QUOTED_ROW.match(line.text):
+            row = f"{pair['label'].replace('_', ' ')}: {pair['value']}"
+        elif len(above.text) < _LONGEST_LABEL and not re.search(r"\d", above.text):
+            label = _QUESTION_WORDS.sub("", above.text.strip("#:? "))
             row = f"{label}: {line.text}"
         else:
             continue
-        yield from (replace(one, line=line) for one in read_row(replace(line, text=row), Form.PROSE) or ())
+        for statement in read_row(replace(line, text=row), Form.PROSE) or ():
+            yield replace(statement, line=line)
 
 
-def _in_sentences(line: Line) -> Iterator[tuple[Statement, bool]]:
-    """With whether it stands in an attempt, a supposition or a command, and so is further from what ran."""
+def _read_line(line: Line) -> Iterator[_Suggestion]:
+    """Yield what a line's sentences name, and the installer of a command that installs torch."""
     command = INSTALL.search(line.text)
     if command and re.search(r"\b(?:py)?torch\b(?!-)", command[0]):
         tool = "conda" if command[0].startswith(("conda", "mamba")) else "pip"
-        yield Statement(Field.SOURCE, tool, line, Form.PROSE), True
-    for clause in (clause for sentence in prose.sentences(line.text) for clause in prose.clauses(sentence)):
-        mentions, works = find_mentions(clause), prose.works(_IN_ORDER_TO.sub("", clause))
-        if len(mentions) > _MOST_MENTIONS or cues.ADVISES.search(clause):
+        yield _Suggestion(Statement(Field.SOURCE, tool, line, Form.PROSE), is_remote=True)
+    for sentence in prose.sentences(line.text):
+        for clause in prose.clauses(sentence):
+            yield from _read_clause(clause, line, has_command=bool(command))
+
+
+def _read_clause(clause: str, line: Line, *, has_command: bool) -> Iterator[_Suggestion]:
+    mentions = find_mentions(clause)
+    if len(mentions) > _MOST_MENTIONS or cues.ADVISES.search(clause):
+        return
+    works = bool(prose.works(_IN_ORDER_TO.sub("", clause)))
+    if move := _MOVE.search(clause):
+        # The clause's verdict is on the release that was moved to.
+        bad, good = (move["old"], move["new"]) if works else (move["new"], move["old"])
+        for version, side in ((bad, Side.FAILS), (good, Side.WORKS)):
+            for statement in as_statements(values.torch(version), line, Form.PROSE, side=side):
+                yield _Suggestion(statement, is_remote=False)
+        return
+    for mention in mentions:
+        if _is_demanded(mention, clause):
             continue
-        if move := _MOVE.search(clause):
-            bad, good = (move["old"], move["new"]) if works else (move["new"], move["old"])
-            for version, side in ((bad, Side.FAILS), (good, Side.WORKS)):
-                yield from ((Statement(*pair, line, Form.PROSE, side=side), False) for pair in values.torch(version))
-            continue
-        for mention in mentions:
-            before = clause[: mention.start]
-            lead = cues.OWN.split(before)[-1][-40:]
-            is_demand = _DEMANDS.search(lead) and all(field is not Field.GPU for field, _ in mention.stated)
-            if is_demand or cues.DEMANDED.match(clause, mention.end):
-                continue
-            is_cure = works and not (cues.SUPPOSED.search(clause) or prose.serves_otherwise(clause, mention))
-            for pair in mention.stated:
-                stated = Statement(*pair, line, Form.PROSE, side=Side.WORKS if is_cure else None)
-                yield stated, bool(command or cues.ADVICE.search(before))
+        is_cure = works and not (cues.SUPPOSED.search(clause) or prose.serves_otherwise(clause, mention))
+        is_remote = has_command or bool(cues.ADVICE.search(clause[: mention.start]))
+        for field, value in mention.stated:
+            statement = Statement(field, value, line, Form.PROSE, side=Side.WORKS if is_cure else None)
+            yield _Suggestion(statement, is_remote)
+
+
+def _is_demanded(mention: Mention, clause: str) -> bool:
+    """Whether the value is what something requires, rather than what the reporter has."""
+    if cues.DEMANDED.match(clause, mention.end):
+        return True
+    if any(field is Field.GPU for field, _ in mention.stated):
+        return False  # "It does not support my RTX 5090" names the reporter's card.
+    lead = cues.OWN.split(clause[: mention.start])[-1]
+    return bool(_DEMANDS.search(lead[-_LOOK_BACK:]))
