@@ -42,7 +42,6 @@ def test_an_edit_sets_trials_aside_until_it_is_undone(bisect, search, scenario, 
     both = len(trials(tmp_path / "log"))
 
     limit.write_text("6")
-    (tmp_path / "unrelated.py").write_text("")
     done = search()
     assert f"Reusing {first} trials from an earlier run; --fresh starts again." in done.stderr
     assert first_bad(done) == first_bad(bisect("analyze", "log", "--json")) == "2.6.0"
@@ -109,3 +108,20 @@ def test_a_matrix_runs_a_cell_again_after_an_edit(bisect, tmp_path):
     assert endings() == endings() == [0]
     (tmp_path / "status.txt").write_text("1")
     assert set(endings()[1:]) == {1}
+
+
+def test_an_edit_to_a_file_that_only_c_code_opens_sets_trials_aside(search, scenario, tmp_path):
+    read = "import ctypes; c = ctypes.CDLL(None); c.read(c.open(b'limit.' + b'bin', 0), text := ctypes.c_buffer(2), 1)"
+    scenario(f"{read}\n{CHECK.format('int(text.value)')}")
+    for limit, expected in (("6", "2.6.0"), ("5", "2.5.1")):
+        (tmp_path / "limit.bin").write_text(limit)
+        assert first_bad(done := search()) == expected
+    assert "limit.bin has changed" in done.stderr
+
+
+def test_trials_with_a_long_output_are_reused_only_for_the_pattern_that_it_was_searched_for(search, scenario):
+    scenario("for step in range(40000): print(step, step == 20000 and torch.__version__)")
+    assert first_bad(search("--match", r"2\.6\.0")) == "2.6.0"
+    assert "Reusing" in search("--match", r"2\.6\.0").stderr
+    done = search("--match", r"2\.[56]\.")
+    assert (first_bad(done), "too long to keep" in done.stderr) == ("2.5.1", True)

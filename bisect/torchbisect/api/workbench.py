@@ -26,6 +26,7 @@ from torchbisect.execution.executor import Assignment, Executor
 from torchbisect.execution.locker import Locker
 from torchbisect.execution.machine import MachineExecutor
 from torchbisect.execution.reuse.ids import Reuse, trials_by_backend
+from torchbisect.execution.reuse.survey import Surveyor
 from torchbisect.execution.setup import SetupWorker, run_setup
 from torchbisect.execution.worker import Worker, hardware_of
 from torchbisect.investigation.planning.ends import Ends, on_their_days
@@ -36,7 +37,7 @@ from torchbisect.model.digest import digest
 from torchbisect.model.errors import InputError
 from torchbisect.model.hardware import Gpu, Hardware
 from torchbisect.model.lock import Kind, Lock, Needs, Package
-from torchbisect.model.options import SearchOptions, TrialOptions, nearby
+from torchbisect.model.options import RunOptions, SearchOptions, TrialOptions, nearby
 from torchbisect.model.progress import Progress
 from torchbisect.model.records import Locked, Record
 from torchbisect.model.scenario import Scenario
@@ -199,7 +200,14 @@ class Workbench(ExitStack):
             raise InputError(f"--setup is not a command: {error}.") from None
         command = self.settle(read_scenario(None, ["sh", "-c", line])[0], self.options.timeout)
         switches = tuple(sorted({read_switch(name).name for name in self.options.switch}))
-        return run_setup(replace(command, name="the setup"), switches, good, folder, self.worker, self.store, lean=lean)
+        setup = replace(command, name="the setup")
+        return run_setup(setup, switches, good, folder, self.worker, self.store, self.surveyor, lean=lean)
+
+    @cached_property
+    def surveyor(self) -> Surveyor:
+        """What finds out whether the files that trials could read have changed."""
+        project = split_checkout(self.wanted.checkout)[0].resolve() if self.wanted.checkout else None
+        return Surveyor(self.sandbox.mount, project, self.store.root)
 
     def settle(self, scenario: Scenario, timeout: float | None, *more: object, timed: bool = False) -> Scenario:
         """The scenario with its time limit, and an id that also covers the options that could change an outcome."""
@@ -225,7 +233,10 @@ class Workbench(ExitStack):
     def resume(self, scenarios: Sequence[Scenario], earlier: Sequence[Record]) -> tuple[Scenario, ...]:
         """Give each settled scenario the id of the log's trials that still count for it, or else a new one."""
         self.keep_sandbox(earlier)
-        return Reuse(earlier, self.backend, self.sandbox.mount).resume(scenarios, self.progress)
+        if isinstance(self.options, RunOptions):
+            criterion = {"match": self.options.match or "", "compare": self.options.compare}
+            scenarios = [replace(scenario, **criterion) for scenario in scenarios]
+        return Reuse(earlier, self.backend, self.surveyor).resume(scenarios, self.progress)
 
     def shell_words(self, needs: Needs, *left_out: str, ends: Ends = (None, None)) -> tuple[str, ...]:
         """The options with which `bisect shell` gives a trial's environment. Packages are as they were held."""

@@ -15,12 +15,13 @@ from torchbisect.execution.executor import Assignment
 from torchbisect.execution.forms import Forms, naming_what_lacked
 from torchbisect.execution.own_files import OwnFiles, write_atomically
 from torchbisect.execution.reuse.fingerprints import Fingerprints
+from torchbisect.execution.reuse.survey import Survey, Surveyor
 from torchbisect.model.digest import digest, sha256_of
 from torchbisect.model.errors import InputError, UnbuildableError
 from torchbisect.model.lock import Lock
 from torchbisect.model.outcome import Ending
 from torchbisect.model.records import Locked
-from torchbisect.model.scenario import Scenario
+from torchbisect.model.scenario import FolderState, Scenario
 from torchbisect.model.trial import Observation, Trial
 from torchbisect.runtimes.transfer import files_under
 
@@ -33,6 +34,21 @@ class SetupWorker(Protocol):
     def close(self) -> None: ...
 
 
+class _SetupInputs(msgspec.Struct, frozen=True):
+    """What a setup could read when it ran."""
+
+    opened: dict[str, str]
+    """The fingerprint of each file that it was seen to open."""
+    folder_state: FolderState
+    seconds: float
+
+    def have_changed(self, fingerprints: Fingerprints, survey: Survey) -> bool:
+        """Tell whether the setup might now write other files."""
+        if any(fingerprints.of(name) != fingerprint for name, fingerprint in self.opened.items()):
+            return True
+        return bool(survey.change_since(self.folder_state, patience=self.seconds))
+
+
 def run_setup(
     setup: Scenario,
     switches: tuple[str, ...],
@@ -40,18 +56,21 @@ def run_setup(
     results: Path,
     hire: Callable[[Assignment], SetupWorker],
     store: Store,
+    surveyor: Surveyor,
     *,
     lean: bool | None,
 ) -> tuple[Path, str]:
-    """The folder of the files that it wrote, and a digest of them. It runs again only if what it opened has changed.
+    """Return the folder of the setup's files, and their digest. It runs again if what it could read has changed.
 
     `lean` is True for `--lean`, False where the search keeps to full environments, and otherwise None.
     """
     folder = results / f"setup-{digest(setup.id, switches, good.lock.id)}"
-    opened = folder.with_suffix(".json")
-    fingerprints = Fingerprints(setup.folder)
+    inputs_file = folder.with_suffix(".json")
+    earlier = _read_inputs(inputs_file)
+    fingerprints = Fingerprints(setup.folder, surveyor.mounts)
+    survey = surveyor.survey(Path(setup.folder), [earlier.folder_state] if earlier else [])
     own_files = OwnFiles(results, "setup")
-    if folder.is_dir() and any(fingerprints.of(name) != was for name, was in _read(opened).items()):
+    if folder.is_dir() and (earlier is None or earlier.have_changed(fingerprints, survey)):
         own_files.vacate(folder.name)
     if not folder.is_dir():
         partial = folder.with_suffix(".partial")
@@ -64,8 +83,9 @@ def run_setup(
             if (outcome := observation.outcome).ending is not Ending.PASSED:
                 reason = signature_of(outcome) or "exit 125"
                 raise InputError(f"--setup failed at the good end, {good.combination.spec()}: {reason}")
-            names = filter(None, (fingerprints.name(name) for name, _ in observation.opened))
-            write_atomically(opened, msgspec.json.encode({name: fingerprints.of(name) for name in names}))
+            names = [fingerprints.name(name) for name, _ in observation.opened]
+            opened = {name: fingerprints.of(name) for name in names if name}
+            write_atomically(inputs_file, msgspec.json.encode(_SetupInputs(opened, survey.state, observation.seconds)))
             own_files.record(folder.name, _hashes(partial))
             partial.rename(folder)
         finally:
@@ -103,8 +123,7 @@ def forget_setups(results: Path) -> None:
             folder.with_suffix(".json").unlink(missing_ok=True)
 
 
-def _read(opened: Path) -> dict[str, str]:
-    """The files that a setup opened, with their fingerprints then."""
+def _read_inputs(file: Path) -> _SetupInputs | None:
     with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(opened.read_bytes(), type=dict[str, str])
-    return {}
+        return msgspec.json.decode(file.read_bytes(), type=_SetupInputs)
+    return None

@@ -345,7 +345,7 @@ class Session:
             target=target or self._layout.work,
             copying=target is None,
             originals=originals,
-            hidden=(),
+            hidden=self.setting.hidden,
             copies=self._copies / "inputs",
         )
         done = self._wire.receive(Done)

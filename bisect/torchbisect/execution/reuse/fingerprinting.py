@@ -1,53 +1,90 @@
-"""Gives each observation the state of the files that its trial opened."""
+"""Gives each observation the state of the files that its trial opened, and notices edits while trials run."""
 
 import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from torchbisect.execution.reuse.fingerprints import Fingerprints
-from torchbisect.execution.reuse.ids import shown
+from torchbisect.execution.reuse.fingerprints import Fingerprints, shown
+from torchbisect.execution.reuse.survey import Surveyor
 from torchbisect.model.errors import MachineryError
 from torchbisect.model.progress import Progress
 from torchbisect.model.scenario import Scenario
 from torchbisect.model.trial import Observation
 from torchbisect.runtimes.backends import sees_every_file
 
+_CHANGING = "changing"
+"""A fingerprint that no file has, so that the trials are never reused."""
+_WAIT_PER_SECOND_OF_SURVEY = 50
+
 
 class Fingerprinting:
-    """The files are read on the driver's machine, where the next command will read them again."""
+    """Fills in the fingerprints of observations. It reads the driver's files, as the next command will."""
 
-    def __init__(self, scenarios: Sequence[Scenario], mounts: Sequence[str], progress: Progress) -> None:
+    def __init__(
+        self, scenarios: Sequence[Scenario], mounts: Sequence[str], progress: Progress, surveyor: Surveyor | None = None
+    ) -> None:
+        self._scenarios = {scenario.id: scenario for scenario in scenarios}
+        self._surveyor = surveyor
         self._progress = progress
         self._files = {scenario.id: Fingerprints(scenario.folder, mounts) for scenario in scenarios}
-        self._first: dict[tuple[str, str], str] = {}
+        self._first_seen: dict[tuple[str, str], str] = {}
+        """The fingerprint of each file, by scenario and name, when a trial of this command first opened it."""
         self._changed: set[tuple[str, str]] = set()
+        self._next_survey = 0.0
+        self._changed_folders: set[str] = set()
 
     def filled(self, observation: Observation) -> Observation:
-        """With the files that no earlier trial of this command opened in that state."""
-        files, news = self._files[observation.trial.scenario], {}
-        for name in filter(None, (files.name(opened) for opened, _ in observation.opened)):
-            key, now = (observation.trial.scenario, name), files.of(name)
-            if key not in self._first:
-                self._first[key] = news[name] = now
-                changed = _written_within(files.path(name), observation.seconds)
+        """Return the observation with the fingerprints that this command has not logged yet."""
+        scenario = self._scenarios[observation.trial.scenario]
+        files = self._files[scenario.id]
+        unlogged = {}
+        for opened, _ in observation.opened:
+            name = files.name(opened)
+            if name is None:
+                continue
+            key = (scenario.id, name)
+            if key in self._first_seen:
+                has_changed = files.of(name) != self._first_seen[key]
             else:
-                changed = now != self._first[key]
-            if changed and key not in self._changed:
+                unlogged[name] = self._first_seen[key] = files.of(name)
+                has_changed = _written_within(files.path(name), observation.seconds)
+            if has_changed and key not in self._changed:
                 if _only_an_edit_changes(name, observation.backend):
                     raise MachineryError(f"{shown(name)} changed while trials ran. Run the command again.")
                 self._changed.add(key)
-                news[name] = "changing"
-                self._progress.say(
-                    f"Warning: {shown(name)} changed while trials ran, so they did not all see the same."
-                )
-        return replace(observation, opened=tuple(news.items()))
+                unlogged[name] = _CHANGING
+                self._warn(f"{shown(name)} changed")
+        self._survey_again(scenario)
+        if scenario.folder in self._changed_folders:
+            unlogged["./"] = _CHANGING
+        return replace(observation, opened=tuple(unlogged.items()))
+
+    def _survey_again(self, scenario: Scenario) -> None:
+        """Look for an edit to a file that no hook saw opened, as often as that takes a small share of the time."""
+        began = time.monotonic()
+        if self._surveyor is None:
+            return
+        if scenario.folder_state is None or scenario.folder in self._changed_folders or began < self._next_survey:
+            return
+        survey = self._surveyor.survey(Path(scenario.folder), [scenario.folder_state])
+        self._next_survey = began + (time.monotonic() - began) * _WAIT_PER_SECOND_OF_SURVEY
+        if survey.state.digest != scenario.folder_state.digest:
+            self._changed_folders.add(scenario.folder)
+            self._warn(survey.change_since(scenario.folder_state, patience=0))
+
+    def _warn(self, change: str) -> None:
+        self._progress.say(f"Warning: {change} while trials ran, so they may not all have seen the same.")
 
 
 def _only_an_edit_changes(name: str, backend: str) -> bool:
-    """An editor's backup changes a folder, and a local trial can itself write outside the scenario's folder."""
+    """Tell whether a change to this file can only be the user's edit.
+
+    An editor's backup changes a folder, and a local trial can itself write outside the scenario's folder.
+    """
     writable = sees_every_file(backend) and name.startswith(("/", "~")) and not name.endswith((".py", ".*"))
     return not name.endswith("/") and not writable
 

@@ -1,22 +1,27 @@
 """Which of a log's trials still count.
 
-A scenario's id names one backend and one state of the files that its trials opened. When either changes the scenario
-takes another id, so whatever reads the log needs nothing but the id to tell the trials that count.
+A scenario's id names one backend and one state of the files that its trials could read. When either changes the
+scenario takes another id, so whatever reads the log needs nothing but the id to tell the trials that count.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
 from itertools import count
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from torchbisect.execution.reuse.fingerprints import Fingerprints
+from torchbisect.evidence.matching import was_examined
+from torchbisect.execution.reuse.fingerprints import Fingerprints, shown
+from torchbisect.execution.reuse.survey import Survey, Surveyor
 from torchbisect.model.counting import counted
 from torchbisect.model.digest import digest
 from torchbisect.model.progress import Progress
 from torchbisect.model.question import Question
 from torchbisect.model.records import Record
-from torchbisect.model.scenario import Scenario
+from torchbisect.model.scenario import FolderState, Scenario
 from torchbisect.model.trial import Observation
 from torchbisect.probe.opened import TOO_MANY
 
@@ -27,11 +32,15 @@ def trials_by_backend(records: Iterable[Record]) -> Counter[str]:
 
 
 class Reuse:
-    def __init__(self, records: Iterable[Record], backend: str, mounts: Sequence[str]) -> None:
+    """Decides which trials of earlier commands count for this one."""
+
+    def __init__(self, records: Iterable[Record], backend: str, surveyor: Surveyor) -> None:
         self._backend = backend
-        self._mounts = mounts
+        self._surveyor = surveyor
         self._asked: list[Scenario] = []
         self._trials: defaultdict[str, list[Observation]] = defaultdict(list)
+        self._surveys: dict[str, Survey] = {}
+        self._objections: dict[str, str] = {}
         for record in records:
             if isinstance(record, Question):
                 self._asked += record.scenarios
@@ -39,49 +48,71 @@ class Reuse:
                 self._trials[record.trial.scenario].append(record)
 
     def resume(self, scenarios: Sequence[Scenario], progress: Progress) -> tuple[Scenario, ...]:
-        """The scenarios, each under the id of the earlier trials that still count, or else under a new one."""
+        """Give each scenario the id of the earlier trials that still count, or else a new one, and say which."""
         resumed = []
-        set_aside: defaultdict[str, int] = defaultdict(int)
+        set_aside: Counter[str] = Counter()
         for scenario in scenarios:
-            files = Fingerprints(scenario.folder, self._mounts)
-            chosen = self._id(scenario, files)
-            resumed.append(replace(scenario, id=chosen, first_id=scenario.id, backend=self._backend))
-            last = next((one for one in reversed(self._asked) if one.name == scenario.name), None)
-            if last and last.id != chosen and self._trials[last.id]:
-                why = self._objection(last.id, files) if (last.first_id or last.id) == scenario.id else ""
-                set_aside[why or "the scenario, its files or its options have changed"] += len(self._trials[last.id])
-        for why, number in set_aside.items():
-            progress.say(f"Setting aside {counted(number, 'trial')} from an earlier run: {why}.")
+            chosen = self._choose_id(scenario)
+            state = self._survey(scenario).state
+            resumed.append(
+                replace(scenario, id=chosen, first_id=scenario.id, backend=self._backend, folder_state=state)
+            )
+            namesakes = [asked for asked in self._asked if asked.name == scenario.name]
+            if namesakes and (last_id := namesakes[-1].id) != chosen and self._trials[last_id]:
+                reason = self._objections.get(last_id) or "the scenario, its files or its options have changed"
+                set_aside[reason] += len(self._trials[last_id])
+        for reason, number in set_aside.items():
+            progress.say(f"Setting aside {counted(number, 'trial')} from an earlier run: {reason}.")
         if reused := sum(len(self._trials[scenario.id]) for scenario in resumed):
             progress.say(f"Reusing {counted(reused, 'trial')} from an earlier run; --fresh starts again.")
         return tuple(resumed)
 
-    def _id(self, scenario: Scenario, files: Fingerprints) -> str:
-        ids = dict.fromkeys(one.id for one in self._asked if scenario.id in (one.id, one.first_id))
-        used = [one for one in ids if self._trials[one]]
-        if valid := [one for one in used if not self._objection(one, files)]:
-            return max(valid, key=lambda one: len(self._trials[one]))
+    def _survey(self, scenario: Scenario) -> Survey:
+        if scenario.folder not in self._surveys:
+            earlier = [asked.folder_state for asked in self._asked if asked.folder_state]
+            self._surveys[scenario.folder] = self._surveyor.survey(Path(scenario.folder), earlier)
+        return self._surveys[scenario.folder]
+
+    def _choose_id(self, scenario: Scenario) -> str:
+        """Return the id with the most trials that still count. If there is none, return one without trials."""
+        files = Fingerprints(scenario.folder, self._surveyor.mounts)
+        last_asked = {asked.id: asked for asked in self._asked if scenario.id in (asked.id, asked.first_id)}
+        used = [earlier_id for earlier_id in last_asked if self._trials[earlier_id]]
         if not used:
             return scenario.id
-        state = {name: files.of(name) for one in used for name, _ in self._opened(one)}
-        return next(new for salt in count() if (new := digest(scenario.id, self._backend, state, salt)) not in used)
+        for earlier_id in sorted(used, key=lambda earlier_id: -len(self._trials[earlier_id])):
+            self._objections[earlier_id] = self._objection(last_asked[earlier_id], scenario, files)
+            if not self._objections[earlier_id]:
+                return earlier_id
+        opened = {name: files.of(name) for earlier_id in used for name, _ in self._opened(earlier_id)}
+        state = (opened, self._survey(scenario).state.digest)
+        new_ids = (digest(scenario.id, self._backend, state, salt) for salt in count())
+        return next(new_id for new_id in new_ids if new_id not in used)
 
-    def _objection(self, scenario_id: str, files: Fingerprints) -> str:
-        """Why the trials under that id do not count, if they do not."""
-        if other := {one.backend for one in self._trials[scenario_id]} - {self._backend, ""}:
-            return f"the {other.pop()} backend ran them"
-        changed = {name for name, was in self._opened(scenario_id) if files.of(name) != was}
+    def _objection(self, earlier: Scenario, scenario: Scenario, files: Fingerprints) -> str:
+        """Say why the trials of `earlier` do not count for `scenario`. Return "" if they do."""
+        trials = self._trials[earlier.id]
+        if other_backends := {trial.backend for trial in trials} - {self._backend, ""}:
+            return f"the {other_backends.pop()} backend ran them"
+        if not all(was_examined(trial.outcome, scenario) for trial in trials):
+            return "their output was too long to keep, and was not examined for this question"
+        changed = {name for name, fingerprint in self._opened(earlier.id) if files.of(name) != fingerprint}
         if TOO_MANY in changed:
             return "they opened too many files to check"
-        first = min(changed, key=lambda name: (name.endswith((".*", "/")), name), default=None)
-        return f"{shown(files.path(first) if first[0] == '$' else first)} has changed" if first else ""
+        if changed:
+            # A file says more than the folder that lists it.
+            name = min(changed, key=lambda name: (name.endswith((".*", "/")), name))
+            return f"{shown(files.path(name) if name.startswith('$') else name)} has changed"
+        state = earlier.folder_state or FolderState(digest="", taken=min(map(_start_time, trials)))
+        return self._survey(scenario).change_since(state, patience=sum(trial.seconds for trial in trials))
 
     def _opened(self, scenario_id: str) -> set[tuple[str, str]]:
+        """Return the files that the trials under an id opened, each with its fingerprint then."""
         return {file for observation in self._trials[scenario_id] for file in observation.opened}
 
 
-def shown(name: str) -> str:
-    name = "".join(character if character.isprintable() else "?" for character in name)
-    if name.endswith(".*"):
-        return f"the module {name.removesuffix('.*')}"
-    return f"the folder {name}" if name.endswith("/") else name
+def _start_time(trial: Observation) -> float:
+    """Return when a trial began, in seconds since the epoch, or 0 if its record does not say."""
+    with suppress(ValueError):
+        return datetime.fromisoformat(trial.finished).timestamp() - trial.seconds
+    return 0.0

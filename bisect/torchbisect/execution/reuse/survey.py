@@ -45,9 +45,12 @@ _FileId = tuple[int, int]
 class Surveyor:
     """Surveys scenarios' folders, each together with the paths that all trials of a command are shown."""
 
-    def __init__(self, shared: Sequence[Path] = (), store: Path | None = None) -> None:
-        """`shared` are the mounts and the project. The `store` is left out if it lies in one of them."""
-        self._shared = shared
+    def __init__(self, mounts: Sequence[str] = (), project: Path | None = None, store: Path | None = None) -> None:
+        """`project` is that of `--with .`. The `store` is left out if it lies among the user's files."""
+        self.mounts = mounts
+        self._shared = [Path(mount) for mount in mounts]
+        if project:
+            self._shared.append(project)
         self._store = store
 
     def survey(self, folder: Path, earlier: Iterable[FolderState] = ()) -> "Survey":
@@ -80,7 +83,7 @@ class Survey:
         """
         if earlier.digest and earlier.digest != self.state.digest:
             changed_at, path = self._newest
-            return self._has_changed(path) if changed_at >= earlier.taken else "the files beside it are not the same"
+            return self._has_changed(path) if changed_at >= earlier.taken else "a file was removed or replaced"
         deadline = time.monotonic() + max(patience, _LEAST_PATIENCE)
         visited: set[_FileId] = set()
         pending = list(self._unvisited if earlier.digest else self._roots)

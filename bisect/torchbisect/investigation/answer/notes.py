@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from torchbisect.evidence.hangs import longest_wait
-from torchbisect.evidence.outputs import GAP
+from torchbisect.evidence.matching import is_cut
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.answer.conclusion import Conclusion
 from torchbisect.investigation.lines.finding import Status
@@ -135,9 +135,9 @@ def _outputs(conclusion: Conclusion) -> Iterator[str]:
     if (reference := conclusion.evidence.bug.reference) and reference.noisy_lines:
         lines = ", ".join(map(str, reference.noisy_lines[:_MOST_NAMED]))
         yield f"Values on output line {lines} differ between two runs at the good end. That is noise, and was ignored."
-    if reference and any(outcome.truncated for outcome in outcomes):
+    if reference and any(outcome.truncated and outcome.whole_stdout is None for outcome in outcomes):
         yield "The output is too long to keep whole, so only its start and its end were compared."
-    if criterion.match and any(o.ending is Ending.PASSED and (o.truncated or GAP.search(o.stderr)) for o in outcomes):
+    if criterion.match and any(o.ending is Ending.PASSED and is_cut(o) and not o.searched_for for o in outcomes):
         yield "The output is too long to keep whole, and --match may have missed its middle. Print less."
     if conclusion.status is Status.NEVER_FAILS and not reference and not criterion.metric:
         passing = [conclusion.samples.seen(candidates.at(position)) for position in candidates.having(Verdict.GOOD)]
