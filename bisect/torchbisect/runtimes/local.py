@@ -20,7 +20,7 @@ from torchbisect.model.lock import Lock
 from torchbisect.runtimes import landlock
 from torchbisect.runtimes.gpus import local_variables
 from torchbisect.runtimes.paths import Layout
-from torchbisect.runtimes.runtime import Access, Runtime, end_supervisor
+from torchbisect.runtimes.runtime import Runtime, SessionAccess, end_supervisor
 from torchbisect.runtimes.session import Session
 from torchbisect.runtimes.visible_files import shared_names
 from torchbisect.runtimes.wire import Wire, keeper_command, supervisor_command
@@ -56,7 +56,7 @@ class LocalRuntime(Runtime):
     def _uses_host_tools(self, lock: Lock) -> bool:
         return True
 
-    def _start(self, environment: Environment, access: Access) -> Session:
+    def _start(self, environment: Environment, access: SessionAccess) -> Session:
         parent_folder = "/tmp" if os.pathsep in tempfile.gettempdir() else None  # PYTHONPATH cannot hold a colon.
         ours, theirs = socket.socketpair()
         with theirs, _explaining_failure(environment):
@@ -87,7 +87,9 @@ class LocalRuntime(Runtime):
 
         return Session(Wire(ours, framed=False), replace(setting, sees_all=True), "", end)
 
-    def _enter(self, session: Session, access: Access, command: Sequence[str], variables: Mapping[str, str]) -> int:
+    def _enter(
+        self, session: Session, access: SessionAccess, command: Sequence[str], variables: Mapping[str, str]
+    ) -> int:
         environment = session.setting.environment
         layout = session.setting.layout
         if "TERM" in os.environ:
@@ -112,7 +114,7 @@ class LocalRuntime(Runtime):
         return status
 
     def _spawn(
-        self, command: Sequence[str], environment: Environment, access: Access, root: Path, **options: Any
+        self, command: Sequence[str], environment: Environment, access: SessionAccess, root: Path, **options: Any
     ) -> "subprocess.Popen[bytes]":
         """Start a command that cannot change the store or the user's folders. `options` are those of Popen."""
         # One write to a hard-linked file would change it in every environment.
@@ -128,7 +130,7 @@ class LocalRuntime(Runtime):
             writable.append(access.models)
         return landlock.confined(lambda: subprocess.Popen(command, **options), protected, writable)
 
-    def _inherited_variables(self, environment: Environment, access: Access) -> dict[str, str]:
+    def _inherited_variables(self, environment: Environment, access: SessionAccess) -> dict[str, str]:
         """Pick as few of this process's variables as will do, so that a trial goes as it would in a sandbox."""
         names = {"path"}
         if access.gpu or environment.lock.existing:

@@ -69,7 +69,7 @@ class Equipment:
 
 
 @dataclass(frozen=True)
-class Access:
+class SessionAccess:
     """What a session may reach besides its environment."""
 
     folders: tuple[Path, ...] = ()
@@ -133,11 +133,13 @@ class Runtime(ABC):
         """Prove that a session in this environment can use the GPU, and say by which way it gets it."""
 
     @abstractmethod
-    def _start(self, environment: Environment, access: Access) -> Session:
+    def _start(self, environment: Environment, access: SessionAccess) -> Session:
         """Return a session whose supervisor has been started, and not yet greeted."""
 
     @abstractmethod
-    def _enter(self, session: Session, access: Access, command: Sequence[str], variables: Mapping[str, str]) -> int:
+    def _enter(
+        self, session: Session, access: SessionAccess, command: Sequence[str], variables: Mapping[str, str]
+    ) -> int:
         """Run a command in the session's working folder, on this process's streams. Return its exit status."""
 
     @abstractmethod
@@ -160,7 +162,7 @@ class Runtime(ABC):
         """Start a session that can run these scenarios. It ends with this runtime, unless it is closed before."""
         folders = tuple(dict.fromkeys(Path(scenario.folder) for scenario in scenarios))
         compiler = self._compiler_for(environment.lock, needed=any(scenario.compiles for scenario in scenarios))
-        return self._open(environment, Access(folders, gpu, compiler))
+        return self._open(environment, SessionAccess(folders, gpu, compiler))
 
     def shell(
         self,
@@ -176,7 +178,7 @@ class Runtime(ABC):
         named_files = _named_files(folder, command)
         needs_compiler = self._always_compiles or command_compiles(folder, command)
         compiler = self._compiler_for(environment.lock, needed=needs_compiler)
-        access = Access((folder,), gpu, compiler, interactive=True)
+        access = SessionAccess((folder,), gpu, compiler, interactive=True)
         with closing(self._open(environment, access)) as session:
             if failed := session.install_checkout():
                 output = plain(failed.stderr.text).strip()
@@ -195,7 +197,7 @@ class Runtime(ABC):
         self, environment: Environment, archive: Path, variables: Mapping[str, str], keep: Path, *, compiles: bool
     ) -> Report:
         """Build a wheel of a source archive into `keep`, in a session that has none of the user's project."""
-        access = Access(compiler=self._compiler_for(environment.lock, needed=compiles), bare=True)
+        access = SessionAccess(compiler=self._compiler_for(environment.lock, needed=compiles), bare=True)
         with closing(self._open(environment, access)) as session:
             return session.build(archive, variables, keep)
 
@@ -209,7 +211,7 @@ class Runtime(ABC):
         self._held.close()
         self._compiler = None
 
-    def _open(self, environment: Environment, access: Access) -> Session:
+    def _open(self, environment: Environment, access: SessionAccess) -> Session:
         with ExitStack() as resources:
             models = self._models_folder(access, resources)
             session = self._start(environment, replace(access, models=models))
@@ -223,7 +225,7 @@ class Runtime(ABC):
     def _run_link_scripts(self, environment: Environment, scripts: Sequence[Path]) -> None:
         """Run the scripts with which conda packages finish their own installation."""
         versions = {package.name: package.version for package in environment.lock.packages}
-        with closing(self._open(environment, Access(finishing=True, writable=(environment.prefix,)))) as session:
+        with closing(self._open(environment, SessionAccess(finishing=True, writable=(environment.prefix,)))) as session:
             session.lay_out(None)
             for script in scripts:
                 name = script.name.removeprefix(".").removesuffix("-post-link.sh")
@@ -241,7 +243,9 @@ class Runtime(ABC):
         code = _FIRST_IMPORT.format(torch=", torch" if lock.torch else "")
         code += TRAINING_STEP if lock.lean else _EXIT_AT_ONCE
         attempts = PROOF_ATTEMPTS if lock.lean else 1
-        with closing(self._open(environment, Access(finishing=True, writable=(environment.bytecode,)))) as session:
+        with closing(
+            self._open(environment, SessionAccess(finishing=True, writable=(environment.bytecode,)))
+        ) as session:
             session.lay_out(None)
             variables = session.variables() | {"PYTHONPYCACHEPREFIX": str(environment.bytecode)}
             for hook in ("PYTHONPATH", "PYTHONUSERBASE"):
@@ -270,7 +274,7 @@ class Runtime(ABC):
                 self._compiler = self._held.enter_context(self._store.use(tools, None)).prefix
             return self._compiler
 
-    def _setting(self, environment: Environment, access: Access, root: Path, own: Mapping[str, str]) -> Setting:
+    def _setting(self, environment: Environment, access: SessionAccess, root: Path, own: Mapping[str, str]) -> Setting:
         """Describe a session whose files lie under `root`. `own` has the variables that the backend adds."""
         return Setting(
             environment=environment,
@@ -283,7 +287,7 @@ class Runtime(ABC):
             hidden=self._hidden_paths(access),
         )
 
-    def _variables(self, access: Access) -> dict[str, str]:
+    def _variables(self, access: SessionAccess) -> dict[str, str]:
         """Return the variables that do not depend on the backend, with the user's own last."""
         if access.finishing:
             return {}
@@ -296,7 +300,7 @@ class Runtime(ABC):
             variables["TORCH_HOME"] = str(access.models / "torch")
         return variables | dict(self._sandbox.environment)
 
-    def _hidden_paths(self, access: Access) -> tuple[Path, ...]:
+    def _hidden_paths(self, access: SessionAccess) -> tuple[Path, ...]:
         """List the credential files and folders that a session must not see. They are sought once."""
         if access.finishing:
             return ()
@@ -306,7 +310,7 @@ class Runtime(ABC):
             self._hidden_by_folders[folders] = hidden_paths(folders, self._sandbox.mount)
         return tuple(path for path in self._hidden_by_folders[folders] if os.path.exists(path))
 
-    def _models_folder(self, access: Access, resources: ExitStack) -> Path | None:
+    def _models_folder(self, access: SessionAccess, resources: ExitStack) -> Path | None:
         """Make a folder for the models that one session downloads, if it has the network.
 
         Not even a download is shared: an environment that cannot fetch a model would pass with another's copy.

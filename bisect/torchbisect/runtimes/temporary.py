@@ -1,6 +1,5 @@
-"""Folders in the store that last as long as their user, even one that is killed."""
+"""Temporary folders that a later command removes if their owner was killed."""
 
-import shutil
 import threading
 import uuid
 from collections.abc import Iterator
@@ -8,11 +7,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from torchbisect.environments.files.slots import held
+from torchbisect.probe import folders
 
 
 @contextmanager
 def temporary_folder(area: Path) -> Iterator[Path]:
-    """A path in a private folder, held through a lock beside it. What killed processes left behind goes first."""
+    """Give a path, not yet made, in a new private folder of `area`. That folder is removed when the block ends.
+
+    A lock beside it shows that it is in use. The folders whose locks nobody holds are removed first.
+    """
     for lock in area.glob("*.lock"):
         with suppress(OSError), held(lock, None) as abandoned:
             if abandoned and lock.with_suffix("").exists():
@@ -27,5 +30,7 @@ def temporary_folder(area: Path) -> Iterator[Path]:
 
 
 def _remove(lock: Path) -> None:
-    shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
+    """Remove a lock and its folder, in which a trial may have closed subfolders even to their owner."""
+    with suppress(OSError):
+        folders.remove(str(lock.with_suffix("")))
     lock.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import stat
 import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ _SHARED_FOLDERS = (PurePosixPath("/tmp"), PurePosixPath("/var/tmp"))
 
 @dataclass(frozen=True)
 class Member:
-    """One entry. It belongs to root and anyone may read it, whoever built the store and under whatever umask."""
+    """One entry of an archive. It is root's and anyone may read it, whoever built the store and under what umask."""
 
     path: PurePosixPath
     kind: bytes = tarfile.REGTYPE
@@ -26,32 +27,43 @@ class Member:
     mtime: int = 0
     link: str = ""
     content: Callable[[], Iterable[bytes]] = tuple
+    """Reads its data, anew each time."""
 
     @cached_property
     def header(self) -> bytes:
+        """Encode the entry's header."""
         info = tarfile.TarInfo(str(self.path).lstrip("/"))
-        info.type, info.linkname = self.kind, self.link
-        info.mode, info.size, info.mtime = self.mode, self.size, self.mtime
+        info.type = self.kind
+        info.linkname = self.link
+        info.mode = self.mode
+        info.size = self.size
+        info.mtime = self.mtime
         return info.tobuf(tarfile.GNU_FORMAT)
 
     @property
     def padding(self) -> int:
+        """Count the bytes that fill the data's last block."""
         return -self.size % tarfile.BLOCKSIZE
 
 
 def folder_member(path: PurePosixPath) -> Member:
+    """Make the entry of a folder. /tmp and /var/tmp stay writable for everybody."""
     return Member(path, tarfile.DIRTYPE, 0o1777 if path in _SHARED_FOLDERS else 0o755)
 
 
 def link_member(path: PurePosixPath, target: str | PurePosixPath) -> Member:
+    """Make the entry of a symbolic link."""
     return Member(path, tarfile.SYMTYPE, 0o777, link=str(target))
 
 
 def bytes_member(path: PurePosixPath, data: bytes) -> Member:
+    """Make the entry of a file that holds `data`."""
     return Member(path, size=len(data), content=lambda: (data,))
 
 
 def file_member(path: PurePosixPath, source: Path, status: os.stat_result) -> Member:
+    """Make the entry of a copy of the file `source`, which is read only when the archive is streamed."""
+
     def content() -> Iterator[bytes]:
         try:
             with source.open("rb") as file:
@@ -64,27 +76,31 @@ def file_member(path: PurePosixPath, source: Path, status: os.stat_result) -> Me
 
     # Bytecode is valid only beside a source of the same age. Any other date would keep equal layers apart.
     mtime = int(status.st_mtime) if path.suffix == ".py" else 0
-    mode = 0o755 if status.st_mode & 0o100 else 0o644
+    mode = 0o755 if status.st_mode & stat.S_IXUSR else 0o644
     return Member(path, mode=mode, size=status.st_size, mtime=mtime, content=content)
 
 
 @dataclass(frozen=True)
 class Archive:
+    """A tar archive of these entries, in this order."""
+
     members: tuple[Member, ...]
 
     @property
     def size(self) -> int:
+        """Count the archive's bytes, without reading any file."""
         return sum(len(member.header) + member.size + member.padding for member in self.members) + len(_END)
 
     @cached_property
     def digest(self) -> str:
+        """Read the whole archive, and return its hash as an engine writes it."""
         hashed = hashlib.sha256()
         for chunk in self.chunks():
             hashed.update(chunk)
         return f"sha256:{hashed.hexdigest()}"
 
     def chunks(self) -> Iterator[bytes]:
-        """Never empty, which would end a chunked upload, and seldom small."""
+        """Yield the archive's bytes in large pieces. None is empty, which would end a chunked upload."""
         pending = bytearray()
         for piece in self._pieces():
             if len(piece) >= _CHUNK and not pending:
@@ -104,8 +120,10 @@ class Archive:
 
 
 def layer_of(members: Iterable[Member]) -> Archive:
-    """These members with the folders above them, in an order that depends on their paths alone."""
+    """Make an archive of these members and the folders above them, in an order that depends on their paths alone."""
     by_path = {member.path: member for member in members}
-    parents = {parent for folder in {path.parent for path in by_path} for parent in (folder, *folder.parents)}
-    folders = {parent: folder_member(parent) for parent in parents if parent.name}
-    return Archive(tuple(sorted((folders | by_path).values(), key=lambda member: member.path.parts)))
+    for folder in {path.parent for path in by_path}:
+        for ancestor in (folder, *folder.parents):
+            if ancestor.name and ancestor not in by_path:
+                by_path[ancestor] = folder_member(ancestor)
+    return Archive(tuple(sorted(by_path.values(), key=lambda member: member.path.parts)))

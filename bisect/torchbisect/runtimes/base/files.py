@@ -1,4 +1,4 @@
-"""The files of the default base image, for either architecture."""
+"""Which files the base system has, for either architecture. They come from conda-forge's packages."""
 
 import struct
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from torchbisect.runtimes.base.loader_cache import loader_cache
 
 # Wheels from torch 2.7 need glibc 2.28, and glibc 2.41 refuses those of 1.10 to 1.12.
 BASE_GLIBC = 34
-"""Its minor. The packages are solved for it, since Arm's sysroot asks for a host with as new a glibc."""
+"""The minor version of its glibc. The packages are solved for it: Arm's sysroot asks for a host with as new a one."""
 _PROGRAMS = ("bash", "coreutils", "findutils", "gawk", "grep", "sed", "which", "tini")
 _LIBRARIES = ("libgcc", "libstdcxx", "libzlib", "libgl", "libglib")
 """What the manylinux rules let a wheel leave to the system. Without the last two, opencv-python does not import."""
@@ -45,15 +45,17 @@ _FOLDERS = {"tmp": 0o1777, "work": 0o1777, "etc/ld.so.conf.d": 0o755}
 
 
 def base_packages(machine: str) -> tuple[str, ...]:
+    """List the conda packages that the base files are taken from."""
     return (sysroot(BASE_GLIBC, machine), *_PROGRAMS, *_LIBRARIES)
 
 
 def base_digest(machine: str) -> str:
+    """Return a digest of the recipe, which names what is made from it."""
     return digest(base_packages(machine), _TAKEN, BASE_LINKS, _LOADER_LINKS[machine], BASE_TEXTS, _FOLDERS)
 
 
 def base_files(prefix: Path, machine: str, root: PurePosixPath) -> Iterator[Member]:
-    """Those to put under `root`, from a prefix that holds `base_packages`."""
+    """Yield the base files as entries under `root`. `prefix` is where `base_packages` are installed."""
     libraries = []
     for folder, pattern, target in _TAKEN:
         source = prefix / folder.format(machine=machine)
@@ -66,12 +68,16 @@ def base_files(prefix: Path, machine: str, root: PurePosixPath) -> Iterator[Memb
             if target in _LIBRARY_FOLDERS and _soname(path) == path.name:
                 libraries.append(PurePosixPath("/", target, path.name))
     yield bytes_member(root / "etc/ld.so.cache", loader_cache(libraries, machine))
-    yield from (link_member(root / name, target) for name, target in (BASE_LINKS | _LOADER_LINKS[machine]).items())
-    yield from (bytes_member(root / name, text.encode()) for name, text in BASE_TEXTS.items())
-    yield from (replace(folder_member(root / name), mode=mode) for name, mode in _FOLDERS.items())
+    for name, target in (BASE_LINKS | _LOADER_LINKS[machine]).items():
+        yield link_member(root / name, target)
+    for name, text in BASE_TEXTS.items():
+        yield bytes_member(root / name, text.encode())
+    for name, mode in _FOLDERS.items():
+        yield replace(folder_member(root / name), mode=mode)
 
 
 def _soname(path: Path) -> str | None:
+    """Return the name by which programs ask for a shared library, or None if the file is no library."""
     with suppress(OSError, ValueError, struct.error):
         return SharedLibrary(path).soname()
     return None

@@ -13,17 +13,29 @@ _FLAGS = {"x86_64": 0x0303, "aarch64": 0x0A03}
 
 
 def loader_cache(libraries: Iterable[PurePosixPath], machine: str) -> bytes:
-    """Each path must end in its library's soname."""
-    paths = sorted(libraries, key=_order, reverse=True)
-    start = _HEADER.size + _ENTRY.size * len(paths)
-    entries, strings = bytearray(), bytearray()
+    """Return the cache that lists these libraries. Each path must end in its library's soname.
+
+    It is a header, an entry for each library, and their paths. An entry points to a path, and to the name at its end.
+    """
+    paths = sorted(libraries, key=_loaders_order, reverse=True)
+    strings_offset = _HEADER.size + _ENTRY.size * len(paths)
+    entries = bytearray()
+    strings = bytearray()
     for path in paths:
-        whole, at = bytes(path), start + len(strings)
-        entries += _ENTRY.pack(_FLAGS[machine], at + whole.rindex(b"/") + 1, at)
-        strings += whole + b"\0"
+        encoded = bytes(path)
+        path_offset = strings_offset + len(strings)
+        name_offset = path_offset + encoded.rindex(b"/") + 1
+        entries += _ENTRY.pack(_FLAGS[machine], name_offset, path_offset)
+        strings += encoded + b"\0"
     return _HEADER.pack(b"glibc-ld.so.cache1.1", len(paths), len(strings), _LITTLE_ENDIAN) + entries + strings
 
 
-def _order(path: PurePosixPath) -> list[tuple[bool, int]]:
-    """That of the loader's binary search: numbers count by their value, and come after any other character."""
-    return [(part.isdigit(), int(part) if part.isdigit() else ord(part)) for part in re.findall(r"\d+|.", path.name)]
+def _loaders_order(path: PurePosixPath) -> list[tuple[bool, int]]:
+    """Return the key of the loader's binary search: numbers count by their value, and come after other characters."""
+    key = []
+    for part in re.findall(r"\d+|.", path.name):
+        if part.isdigit():
+            key.append((True, int(part)))
+        else:
+            key.append((False, ord(part)))
+    return key

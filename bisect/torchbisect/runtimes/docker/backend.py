@@ -25,7 +25,7 @@ from torchbisect.runtimes.docker.sharing import Sharing
 from torchbisect.runtimes.limits import Limits
 from torchbisect.runtimes.mounts import check_mounts, lent_to_nobody, users_paths, with_host_system
 from torchbisect.runtimes.paths import CONTAINER_ROOT, Setting
-from torchbisect.runtimes.runtime import SANDBOX_VARIABLES, Access, Equipment, Runtime
+from torchbisect.runtimes.runtime import SANDBOX_VARIABLES, Equipment, Runtime, SessionAccess
 from torchbisect.runtimes.session import Session
 from torchbisect.runtimes.wire import Wire, keeper_command, supervisor_command
 
@@ -179,7 +179,7 @@ class DockerRuntime(Runtime):
             )
         return None
 
-    def _models_folder(self, access: Access, resources: contextlib.ExitStack) -> Path | None:
+    def _models_folder(self, access: SessionAccess, resources: contextlib.ExitStack) -> Path | None:
         if not self._sees_store:
             return None
         return super()._models_folder(access, resources)
@@ -189,7 +189,7 @@ class DockerRuntime(Runtime):
             return images.empty_image(self._client)
         return images.base_image(self._client, self._store, self._resolver, self._progress, self._sandbox.base_image)
 
-    def _start(self, environment: Environment, access: Access) -> Session:
+    def _start(self, environment: Environment, access: SessionAccess) -> Session:
         image = self._base_image(environment.lock)
         baked = self._bakes(environment.lock) and not access.finishing
         if baked:
@@ -208,7 +208,9 @@ class DockerRuntime(Runtime):
             options = passthrough(self._engine, image, with_system, access.gpu).added_to(options)
         return self._start_container(image, options, setting, access)
 
-    def _start_container(self, image: str, options: Mapping[str, Any], setting: Setting, access: Access) -> Session:
+    def _start_container(
+        self, image: str, options: Mapping[str, Any], setting: Setting, access: SessionAccess
+    ) -> Session:
         with contextlib.ExitStack() as resources, asking("start a container"):
             if os.getuid() == 0 and not self._engine.rootless:
                 resources.enter_context(lent_to_nobody(access.writable))
@@ -229,7 +231,7 @@ class DockerRuntime(Runtime):
         self._containers[session] = container
         return session
 
-    def _container_options(self, environment: Environment, access: Access, *, baked: bool) -> dict[str, Any]:
+    def _container_options(self, environment: Environment, access: SessionAccess, *, baked: bool) -> dict[str, Any]:
         """Return the keyword arguments of `containers.create` for a session, without its GPU."""
         engine = self._engine
         options = bounds(engine, self._wanted_limits, network=self._sandbox.network and not access.finishing)
@@ -256,7 +258,9 @@ class DockerRuntime(Runtime):
             options["tmpfs"] = mounts.shortcuts(environment.prefix, readable) | options["tmpfs"]
         return options
 
-    def _enter(self, session: Session, access: Access, command: Sequence[str], variables: Mapping[str, str]) -> int:
+    def _enter(
+        self, session: Session, access: SessionAccess, command: Sequence[str], variables: Mapping[str, str]
+    ) -> int:
         setting = session.setting
         command = keeper_command(setting.environment, setting.layout.probe, _NO_LIFELINE, command)
         command = confined(self._engine, setting.environment, command)

@@ -27,10 +27,11 @@ from torchbisect.runtimes.base.files import BASE_GLIBC, base_digest, base_files,
 from torchbisect.runtimes.docker.engine import asking, upload
 
 _locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+"""One for each image's name, so that two threads do not both make it."""
 
 
 def base_image(client: DockerClient, store: Store, resolver: Resolver, progress: Progress, own: str | None) -> str:
-    """The name of the user's `own` image, pulled if need be, or else of one built from conda packages."""
+    """Return the name of the user's `own` image, pulled if need be, or else of one built from the base files."""
     if own:
         return _pulled(client, own, progress)
     dockerfile = (shipped("images") / "base.Dockerfile").read_text()
@@ -45,7 +46,7 @@ def base_image(client: DockerClient, store: Store, resolver: Resolver, progress:
 
 
 def empty_image(client: DockerClient) -> str:
-    """The base under an `env:PATH`, whose system comes from the host."""
+    """Return the name of an image with no files. An `env:PATH` runs in it, with the host's system mounted."""
     tag = "torchbisect-base:empty"
     with _locks[tag], asking("make an empty image"):
         if not _exists(client, tag):
@@ -55,7 +56,7 @@ def empty_image(client: DockerClient) -> str:
 
 
 def thin_image(client: DockerClient, base: str, lock: Lock) -> str:
-    """The base under this combination's name. It adds labels and no layer: the packages are mounted."""
+    """Return the name of a lock's own image. It adds labels to `base` and no layer: the packages are mounted."""
     with asking("find the base image"):
         base_id = str(client.images.get(base).id)
     tag = f"torchbisect:{tag_of(lock, base_id)}"
@@ -67,11 +68,13 @@ def thin_image(client: DockerClient, base: str, lock: Lock) -> str:
 
 
 def tag_of(lock: Lock, base_id: str) -> str:
+    """Make the tag of a lock on a base image, such as `2.5.1-pip-py3.11-LOCK-BASE`."""
     words = re.sub(r"[^A-Za-z0-9.]+", "-", f"{lock.torch}-{lock.source}-py{lock.python}").strip("-.")[:80]
     return f"{words}-{lock.id}-{digest(base_id)[:6]}"
 
 
 def _label(client: DockerClient, base: str, tag: str, facts: Mapping[str, str | None]) -> None:
+    """Build the image `tag`, which is `base` with a label for each fact that has a value."""
     safe = {name: re.sub(r"[^\w.+-]", "-", value) for name, value in facts.items() if value}
     labels = " ".join(f"torchbisect.{name}={value}" for name, value in safe.items())
     _build(client, tag, f"FROM {base}\nLABEL {labels}\n")
@@ -87,6 +90,7 @@ def _exists(client: DockerClient, name: str) -> bool:
 
 
 def _pulled(client: DockerClient, name: str, progress: Progress) -> str:
+    """Pull an image unless the engine has it, and return its name."""
     if not re.fullmatch(r"[A-Za-z0-9][\w.:/@-]*", name):
         raise InputError(f"--base-image {name!r} is not the name of an image.")
     with _locks[name], asking("pull the base image"):

@@ -15,7 +15,10 @@ from torchbisect.runtimes.docker.leftovers import OWNER, owner
 def inspecting(
     client: DockerClient, image: str, mounts: Sequence[Mount] = ()
 ) -> Iterator[Callable[[str], dict[str, Any]]]:
-    """Gives a function from a path to its `mtime` and `linkTarget`, which is empty if there is no such file."""
+    """Create a container, and give a function that looks at one of its paths.
+
+    The function returns a dict with `mtime` and `linkTarget`, or an empty one if there is no such file.
+    """
     settings = client.api.create_host_config(mounts=list(mounts), network_mode="none")
     container = client.api.create_container(
         image, ["none"], labels={OWNER: owner()}, host_config=settings, use_config_proxy=False

@@ -26,29 +26,40 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Sharing:
+    """Asks an engine which paths it has in common with this process, and remembers the answers."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._known: dict[Path, bool] = {}
         self._guard = threading.Lock()
 
     def sees(self, path: Path) -> bool:
-        """Whether the engine has this very file or folder at this path. It is asked once."""
+        """Tell whether the engine has this very file or folder at this path."""
         with self._guard:
             if path not in self._known:
                 self._known[path] = not self._engine.remote and self._is_the_same(path)
             return self._known[path]
 
     def _is_the_same(self, path: Path) -> bool:
-        """By its time of change, to the microsecond, so that nothing is written to the user's folders."""
+        """Compare our time of change with the engine's, to the microsecond. Nothing is written to the user's folders.
+
+        A busy folder may change between the two readings, so it is asked again.
+        """
         for _ in range(_ATTEMPTS):
-            before, theirs, after = _changed(path), self._changed_there(path), _changed(path)
-            if theirs is None or before == after or theirs in (before, after):
-                return theirs in (before, after)
+            before = _changed(path)
+            theirs = self._changed_there(path)
+            after = _changed(path)
+            if theirs in (before, after):
+                return True
+            if theirs is None or before == after:
+                return False
         return theirs is not None and before < theirs < after
 
     def _changed_there(self, path: Path) -> datetime | None:
+        """Return when the engine's file at this path last changed, or None if it has no such file."""
         client = self._engine.client
-        image, mount = empty_image(client), Mount(_INSIDE, os.path.realpath(path), type="bind", read_only=True)
+        image = empty_image(client)
+        mount = Mount(_INSIDE, os.path.realpath(path), type="bind", read_only=True)
         with asking("look at this machine's files"):
             try:
                 with inspecting(client, image, [mount]) as status_of:
@@ -61,6 +72,7 @@ class Sharing:
 
 
 def _changed(path: Path) -> datetime:
+    """Return when our file last changed."""
     try:
         return _EPOCH + timedelta(microseconds=path.stat().st_mtime_ns // 1000)
     except OSError as error:

@@ -29,7 +29,14 @@ from torchbisect.runtimes.namespaces.view import View
 from torchbisect.runtimes.own_python import own_python
 from torchbisect.runtimes.paths import CONTAINER_ROOT
 from torchbisect.runtimes.replies import plain
-from torchbisect.runtimes.runtime import SANDBOX_VARIABLES, Access, Equipment, Runtime, UnavailableError, end_supervisor
+from torchbisect.runtimes.runtime import (
+    SANDBOX_VARIABLES,
+    Equipment,
+    Runtime,
+    SessionAccess,
+    UnavailableError,
+    end_supervisor,
+)
 from torchbisect.runtimes.session import Session
 from torchbisect.runtimes.wire import Wire, probe_command, probe_sources, supervisor_command
 
@@ -96,7 +103,7 @@ class NamespaceRuntime(Runtime):
             for origin, program in self._programs():
                 self._program = program
                 try:
-                    self._prove(self._view(own_python(), Access(finishing=True)), own_python(), _PROOF)
+                    self._prove(self._view(own_python(), SessionAccess(finishing=True)), own_python(), _PROOF)
                 except MachineryError as error:
                     reasons.append(f"{origin} failed ({error})")
                 else:
@@ -126,7 +133,7 @@ class NamespaceRuntime(Runtime):
                 self._base = base_folder(self._store, self._resolver, self._progress)
             return self._base
 
-    def _view(self, environment: Environment, access: Access) -> View:
+    def _view(self, environment: Environment, access: SessionAccess) -> View:
         view = View(network=self._sandbox.network and not access.finishing)
         view.show_system(self._base_for(environment.lock), self._user, self._group)
         view.show_environment(environment)
@@ -145,7 +152,7 @@ class NamespaceRuntime(Runtime):
                 view.variables["CUDA_VISIBLE_DEVICES"] = access.gpu.uuid
         return view
 
-    def _start(self, environment: Environment, access: Access) -> Session:
+    def _start(self, environment: Environment, access: SessionAccess) -> Session:
         if access.gpu:
             self._prove_gpu(environment, access.gpu)
         view = self._view(environment, access)
@@ -177,7 +184,9 @@ class NamespaceRuntime(Runtime):
             self._shell_lines[session] = shell_line
         return session
 
-    def _enter(self, session: Session, access: Access, command: Sequence[str], variables: Mapping[str, str]) -> int:
+    def _enter(
+        self, session: Session, access: SessionAccess, command: Sequence[str], variables: Mapping[str, str]
+    ) -> int:
         return self._shell_lines[session].run(session, command, variables)
 
     def _spawn(
@@ -251,7 +260,7 @@ class NamespaceRuntime(Runtime):
         if gpu in self._proven_gpus:
             return
         try:
-            view = self._view(environment, Access(gpu=gpu, finishing=True))
+            view = self._view(environment, SessionAccess(gpu=gpu, finishing=True))
             self._prove(view, environment, gpu_driver.PROOF, gpu.uuid)
         except MachineryError as error:
             problem = f"{self._launcher.title} cannot give a sandbox GPU {gpu.index} ({gpu.name}): {error}."

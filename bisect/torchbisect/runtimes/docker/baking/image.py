@@ -24,7 +24,7 @@ _baking = threading.Lock()
 
 
 def as_baked(environment: Environment) -> Environment:
-    """The environment as a baked image holds it. It needs no mounts."""
+    """Describe the environment as a baked image holds it. It needs no mounts."""
 
     def moved(text: str) -> str:
         return text.replace(str(environment.bytecode), str(BYTECODE)).replace(str(environment.prefix), str(PREFIX))
@@ -40,7 +40,7 @@ def as_baked(environment: Environment) -> Environment:
 
 
 def bake(client: DockerClient, environment: Environment, base_image: str, progress: Progress) -> str:
-    """The tag of an image that holds the environment on top of `base_image`. An image that exists is reused."""
+    """Return the tag of an image that holds the environment on top of `base_image`. It is made only once."""
     lock = environment.lock
     with asking("find the base image"):
         base = client.images.get(base_image).attrs
@@ -56,7 +56,7 @@ def bake(client: DockerClient, environment: Environment, base_image: str, progre
 
 @contextmanager
 def _following_links(client: DockerClient, image: str) -> Iterator[Callable[[Path], PurePosixPath]]:
-    """Gives a function from a folder to where the image's links lead it."""
+    """Give a function that resolves a folder's path through the image's links, as /lib to /usr/lib."""
     with inspecting(client, image) as status_of:
 
         @cache
@@ -70,15 +70,20 @@ def _following_links(client: DockerClient, image: str) -> Iterator[Callable[[Pat
 
 
 def _config(base: Mapping[str, Any], environment: Environment) -> dict[str, Any]:
-    variables = dict(entry.partition("=")[::2] for entry in base.get("Env") or ())
+    """Make the settings of a baked image from those of its base: variables, labels and what it runs."""
+    variables = {}
+    for entry in base.get("Env") or ():
+        name, _, value = entry.partition("=")
+        variables[name] = value
     variables |= dict(environment.variables)
     variables["PATH"] = f"{environment.python.parent}:{variables.get('PATH', os.defpath)}"
     variables["PYTHONPYCACHEPREFIX"] = str(environment.bytecode)
     lock = environment.lock
-    labels = {"baked": lock.id, "torch": lock.torch, "source": lock.source, "cuda": lock.cuda, "cudnn": lock.cudnn}
-    return {
-        **{key: base[key] for key in ("User", "Entrypoint", "WorkingDir") if base.get(key)},
-        "Env": [f"{name}={value}" for name, value in variables.items()],
-        "Cmd": ["python"],
-        "Labels": (base.get("Labels") or {}) | {f"torchbisect.{key}": value for key, value in labels.items() if value},
-    }
+    facts = {"baked": lock.id, "torch": lock.torch, "source": lock.source, "cuda": lock.cuda, "cudnn": lock.cudnn}
+    labels = {f"torchbisect.{name}": value for name, value in facts.items() if value}
+
+    config = {key: base[key] for key in ("User", "Entrypoint", "WorkingDir") if base.get(key)}
+    config["Env"] = [f"{name}={value}" for name, value in variables.items()]
+    config["Cmd"] = ["python"]
+    config["Labels"] = (base.get("Labels") or {}) | labels
+    return config

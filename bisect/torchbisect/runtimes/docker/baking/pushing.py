@@ -12,14 +12,16 @@ from torchbisect.runtimes.docker.engine import asking, complaint
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _REGISTRY = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9a-fA-F:]+\])(?::\d+)?"
 _NAME = re.compile(rf"((?:{_REGISTRY}/)?{_PART}(?:/{_PART})*)(?::(\w[\w.-]{{0,127}}))?", re.ASCII)
+"""Matches `localhost:5000/torch:bad`, with the repository and the tag as its groups."""
 
 
 def split_name(name: str) -> tuple[str, str | None]:
-    """An image name's repository, and its tag if it has one."""
-    if not (found := _NAME.fullmatch(name)):
+    """Split an image's name into its repository and its tag, which may be missing."""
+    parts = _NAME.fullmatch(name)
+    if not parts:
         # It is not quoted, because a common mistake is an address with credentials.
         raise InputError("--tag takes [REGISTRY/]NAME[:TAG] with NAME in lower case, such as localhost:5000/torch:bad.")
-    return found[1], found[2]
+    return parts[1], parts[2]
 
 
 def name_image(client: DockerClient, image: str, name: str) -> str:
@@ -32,6 +34,7 @@ def name_image(client: DockerClient, image: str, name: str) -> str:
 
 
 def push_image(client: DockerClient, name: str, progress: Progress) -> None:
+    """Send an image to the registry that its name begins with."""
     with asking(f"push {name}"), progress.doing(f"pushing {name}"):
         refusal = complaint(client.api.push(*split_name(name), stream=True, decode=True))
     if refusal:
