@@ -1,16 +1,19 @@
 import base64
+import re
 from urllib.parse import quote
 
 import msgspec
 import pytest
 
+from torchbisect.evidence.long_outputs import pack, unpack
+from torchbisect.evidence.summary import matches
 from torchbisect.execution.log import Log
 from torchbisect.execution.loop import Journal
 from torchbisect.execution.masking import Secrets
 from torchbisect.model.combination import Combination
 from torchbisect.model.errors import InputError
 from torchbisect.model.options import Sandbox
-from torchbisect.model.outcome import Attestation, Check, Ending, Frame, Outcome, Raised
+from torchbisect.model.outcome import Attestation, Check, Ending, Frame, Outcome, Raised, WholeOutput
 from torchbisect.model.question import Criterion, Question
 from torchbisect.model.scenario import Scenario
 from torchbisect.model.trial import Observation, Trial
@@ -108,3 +111,19 @@ def test_the_secrets_of_a_credential_file_are_masked_and_its_settings_are_not(tm
 def test_a_failed_setup_does_not_print_a_secret():
     with pytest.raises(InputError, match="failed: <hidden:TOKEN>"), secrets_of(f"TOKEN={KEY}").masking_errors():
         raise InputError(f"failed: {KEY}")
+
+
+def masked(outcome, match=None):
+    observation = Observation("1", Trial("id", Combination("2.5.1")), "lock", outcome, Attestation())
+    return secrets_of(f"TOKEN={KEY}", match=match).masked(observation).outcome
+
+
+@pytest.mark.parametrize(("pattern", "fits"), [(r"key 0a1\w+$", True), ("hidden", False), ("^key", True)])
+def test_a_pattern_is_judged_on_what_was_printed_and_not_on_the_mark(pattern, fits):
+    outcome = masked(Outcome(Ending.PASSED, stdout=f"key {KEY}\n"), pattern)
+    assert matches(outcome, None, re.compile(pattern, re.MULTILINE)) is fits
+
+
+def test_the_compressed_copy_of_a_long_output_is_masked_too():
+    outcome = masked(Outcome(Ending.PASSED, whole_stdout=WholeOutput(pack(f"key {KEY}\n"))))
+    assert unpack(outcome.whole_stdout.packed) == "key <hidden:TOKEN>\n"

@@ -34,27 +34,34 @@ def triage(options: TriageOptions) -> Triage:
 
     With `run`, the report's script is shown to `progress`, and then bisected in a sandbox.
     """
-    report, run, results, progress = options.report, options.run, options.results, options.progress or Progress()
-    if results is not None and not run:
+    progress = options.progress or Progress()
+    if options.results is not None and not options.run:
         raise InputError("--results goes with --run.")
-    read = read_report(_text(report))
-    if run and not read.code:
+    report = read_report(_read_text(options.report))
+    if options.run and not report.code:
         raise InputError("--run needs a script, and the report has no block of valid Python that imports torch.")
     catalog = Catalog(options.indexes, store_root() / "catalog", progress)
-    case = Case(read, fingerprint(read.frames, catalog), find_missing(read, catalog))
-    likely = case.probable
-    releases = _releases(catalog) if likely.torches or likely.report.working.fact(Field.TORCH) else ()
+    case = Case(report, fingerprint(report.frames, catalog), find_missing(report, catalog))
+
+    probable = case.probable
+    names_a_release = probable.torches or probable.report.working.fact(Field.TORCH)
+    releases = _releases(catalog) if names_a_release else ()
     # A report's words may suggest PyTorch's own indexes, but only the user opens them.
-    reproduction = nearest_reproduction(likely, releases, variants=not run or "pytorch" in options.index)
-    if not (run and read.code):
+    variants = not options.run or "pytorch" in options.index
+    reproduction = nearest_reproduction(probable, releases, variants=variants)
+    if not options.run or not report.code:
         return diagnose(case, reproduction)
-    folder = results or Path("results", "runs", "triage-" + re.sub(r"[^\w.-]", "_", Path(report).stem))
-    return diagnose(case, reproduction, _bisect(read.code, reproduction, folder, options.only(IndexOptions), progress))
+
+    name = re.sub(r"[^\w.-]", "_", Path(options.report).stem)
+    results = options.results or Path("results", "runs", f"triage-{name}")
+    run = _bisect(report.code, reproduction, results, options.only(IndexOptions), progress)
+    return diagnose(case, reproduction, run)
 
 
 def _bisect(
     script: str, start: Reproduction, results: str | os.PathLike[str], indexes: IndexOptions, progress: Progress
 ) -> Run:
+    """Show a report's script, and search from the reported versions. It lies alone in a temporary folder."""
     from torchbisect.api.run import run
 
     progress.say(f"The report's script, which runs only in a sandbox:\n\n{script}")
@@ -75,7 +82,8 @@ def _bisect(
     return Run(answer.json, scrubber()(str(answer)), answer.exit_code)
 
 
-def _text(report: str | os.PathLike[str]) -> str:
+def _read_text(report: str | os.PathLike[str]) -> str:
+    """Read a report from its file, or from standard input for `-`."""
     name = "Standard input" if report == "-" else str(report)
     if report == "-":
         data = sys.stdin.buffer.read(_LIMIT + 1) if sys.stdin else b""
@@ -90,6 +98,7 @@ def _text(report: str | os.PathLike[str]) -> str:
 
 
 def _releases(catalog: Catalog) -> tuple[Release, ...]:
+    """List PyPI's releases of torch, or none if the index cannot be reached."""
     try:
         return catalog.releases(Source.PIP, False)
     except MachineryError as error:

@@ -47,7 +47,7 @@ def summarize(observation: Observation, lock: Lock, question: Question) -> Summa
         untestable = untestable or outcome.message or "the scenario cannot test here (exit 125)"
     signature = signature_of(outcome)
     pattern = re.compile(criterion.match, re.MULTILINE) if criterion.match else None
-    matched = pattern is not None and _matches(outcome, signature, pattern)
+    matched = pattern is not None and matches(outcome, signature, pattern)
     if not untestable and not matched and not was_examined(outcome, question.scenarios[0]):
         untestable = "its output was too long to keep, and was examined for another question"
     has_gpu = observation.hardware.gpu is not None and NO_GPU_SWITCH not in observation.trial.switches
@@ -79,10 +79,13 @@ def _failed_tests(
     )
 
 
-def _matches(outcome: Outcome, signature: Signature | None, pattern: re.Pattern[str]) -> bool:
+def matches(outcome: Outcome, signature: Signature | None, pattern: re.Pattern[str]) -> bool:
     """Tell whether `--match` fits what was kept of a trial, or fitted the rest as it streamed."""
-    if outcome.searched_for == pattern.pattern and outcome.matching_line is not None:
-        return True
+    if outcome.searched_for == pattern.pattern:
+        if outcome.matched_unmasked is not None:
+            return outcome.matched_unmasked
+        if outcome.matching_line is not None:
+            return True
     return any(pattern.search(text) for text in _searched(outcome, signature))
 
 

@@ -18,12 +18,14 @@ from urllib.parse import quote
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from torchbisect.evidence.failures.signature import signature_of
 from torchbisect.evidence.long_outputs import pack, unpack
+from torchbisect.evidence.summary import matches
 from torchbisect.facts.credentials import holds_credentials
 from torchbisect.model.errors import BisectError
 from torchbisect.model.logins import LOGIN
 from torchbisect.model.options import Sandbox, nearby
-from torchbisect.model.outcome import WholeOutput
+from torchbisect.model.outcome import Outcome, WholeOutput
 from torchbisect.model.question import Question
 from torchbisect.model.records import Record, Unbuildable
 from torchbisect.model.scenario import Scenario
@@ -129,6 +131,7 @@ class Secrets:
                 doubtful[value] = name
         self.in_output = Mask(certain | doubtful)
         self._in_command = Mask(certain)
+        self._match = match
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -145,7 +148,7 @@ class Secrets:
     def masked(self, record: Record) -> Record:
         """Return a result with its free text masked. Ids, versions and locks stay as they are."""
         if isinstance(record, Observation):
-            return replace(record, outcome=self.in_output.value(record.outcome))
+            return replace(record, outcome=self._masked_outcome(record.outcome))
         if isinstance(record, Unbuildable):
             return replace(record, reason=self.in_output.text(record.reason))
         return record
@@ -173,6 +176,20 @@ class Secrets:
         except BisectError as error:
             error.args = self.in_output.value(error.args)
             raise
+
+    def _masked_outcome(self, outcome: Outcome) -> Outcome:
+        """Mask an outcome's texts, its compressed output too, and note whether `--match` fitted them before."""
+        masked = self.in_output.value(outcome)
+        if outcome.whole_stdout and outcome.whole_stdout.packed:
+            printed = unpack(outcome.whole_stdout.packed)
+            stdout = self.in_output.text(printed)
+            if stdout != printed:
+                masked = replace(masked, whole_stdout=replace(outcome.whole_stdout, packed=pack(stdout)))
+        if self._match and masked != outcome:
+            # The pattern may describe a part of a secret, or happen to fit the mark in its place.
+            matched = matches(outcome, signature_of(outcome), re.compile(self._match, re.MULTILINE))
+            masked = replace(masked, searched_for=self._in_command.text(self._match), matched_unmasked=matched)
+        return masked
 
     def _credentials(self, sandbox: Sandbox, scenarios: Sequence[Scenario]) -> list[str]:
         """Collect the credentials in the scenarios, inside the values of `-e`, and in credential files."""

@@ -16,6 +16,7 @@ from typing import Any, Self
 from torchbisect.model.declarations import Harm, Options, Section, option
 from torchbisect.model.errors import InputError
 from torchbisect.model.lock import Indexes
+from torchbisect.model.logins import without_login
 from torchbisect.model.progress import Progress
 
 _Path = str | os.PathLike[str]
@@ -51,11 +52,7 @@ def _shown_variable(pair: str) -> str:
 
 
 def _shown_repository(repository: str) -> str:
-    return nearby(repository) if os.path.isdir(repository) else _without_login(repository)
-
-
-def _without_login(text: str) -> str:
-    return re.sub(r"(?<=://)(?!git@)[^/\s]*@", "", text)
+    return nearby(repository) if os.path.isdir(repository) else without_login(repository)
 
 
 def _shown_index(index: str) -> str:
@@ -120,7 +117,7 @@ class PackageOptions(Options):
         Section.PACKAGES,
         flag="--with",
         script="packages",
-        shown=_without_login,
+        shown=without_login,
     )
     requirements: Sequence[str] = option(
         (),

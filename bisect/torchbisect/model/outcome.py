@@ -106,9 +106,11 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     causes: tuple[Raised, ...] = ()
     """Outermost first: what the exception was raised `from`, or the first member of its group."""
     searched_for: str = ""
-    """The pattern that all of the output was searched for as it streamed, if some of it was dropped."""
+    """The pattern that all of the output was searched for as it streamed, if some was dropped or masked."""
     matching_line: str | None = None
     """The first line that matched it."""
+    matched_unmasked: bool | None = None
+    """If secrets were masked here, whether `searched_for` fitted the text as it was printed."""
     whole_stdout: WholeOutput | None = None
     """Kept for `--compare`, if the middle of stdout was dropped."""
 

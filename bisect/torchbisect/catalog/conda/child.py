@@ -33,7 +33,8 @@ from torchbisect.catalog.conda.jobs import (
     Reply,
     Solve,
 )
-from torchbisect.catalog.http.addresses import TOKEN, login_of, redact, without_login
+from torchbisect.catalog.http.addresses import TOKEN, login_of, redact
+from torchbisect.model.logins import without_login
 from torchbisect.model.target import MACHINE
 
 _PLATFORMS = [Subdir(subdir) for subdir in SUBDIRS]

@@ -5,8 +5,8 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 from torchbisect.model.errors import InputError
+from torchbisect.model.logins import without_login
 
-_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 TOKEN = re.compile(r"/t/[^/\s]+(?=/)")
 """How a conda channel carries its token."""
 
@@ -21,7 +21,9 @@ def as_address(text: str) -> str:
     except ValueError:
         valid = False
     if not valid:
-        shown = re.sub(r"://.*@", "://", text)
+        # The address is malformed, so its password may hold a slash or a space. All up to the last @ may be login.
+        scheme, _, rest = text.partition("://")
+        shown = f"{scheme}://{rest.rpartition('@')[2]}"
         raise InputError(f"{redact(shown)} is not an http, https or file address.")
     if login := parts.netloc.rpartition("@")[0]:
         # A space in a password would split a list of addresses, and escape `redact`.
@@ -45,10 +47,6 @@ def file_stamps(address: str, *patterns: str) -> list[tuple[str, int, int]]:
     folder = local_path(address)
     paths = sorted(path for pattern in patterns for path in folder.glob(pattern) if path.is_file()) if folder else []
     return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-
-
-def without_login(text: str) -> str:
-    return _LOGIN.sub("", text)
 
 
 def redact(text: str) -> str:

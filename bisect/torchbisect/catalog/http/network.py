@@ -12,9 +12,10 @@ from requests.utils import should_bypass_proxies
 from urllib3.exceptions import InvalidHeader, MaxRetryError
 from urllib3.util import Retry
 
-from torchbisect.catalog.http.addresses import TOKEN, as_address, login_of, redact, without_login
+from torchbisect.catalog.http.addresses import TOKEN, as_address, login_of, redact
 from torchbisect.catalog.http.settings import Settings
 from torchbisect.model.errors import FetchError, MachineryError, NoRangesError
+from torchbisect.model.logins import without_login
 
 _CHUNK = 1 << 20
 _RETRY = Retry(total=4, backoff_factor=0.25, status_forcelist=(408, 429, 500, 502, 503, 504), retry_after_max=60)

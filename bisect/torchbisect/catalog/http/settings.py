@@ -12,10 +12,11 @@ from urllib.parse import quote, urlsplit
 
 from msgspec import Struct, ValidationError, convert
 
-from torchbisect.catalog.http.addresses import as_address, local_path, redact, without_login
+from torchbisect.catalog.http.addresses import as_address, local_path, redact
 from torchbisect.facts.packaging import SYSTEM_AUTHORITIES
 from torchbisect.model.errors import InputError
 from torchbisect.model.lock import Indexes
+from torchbisect.model.logins import without_login
 from torchbisect.model.variables import PYTORCH_INDEX
 from torchbisect.pytorch.sources import SOURCES
 from torchbisect.readers.text import decode

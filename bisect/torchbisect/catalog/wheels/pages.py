@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from torchbisect.catalog.http.addresses import redact, without_login
+from torchbisect.catalog.http.addresses import redact
 from torchbisect.catalog.wheels.wheel import Wheel, identify, identify_archive
 from torchbisect.model.errors import MachineryError
+from torchbisect.model.logins import without_login
 
 if TYPE_CHECKING:
     import requests

@@ -11,10 +11,11 @@ from msgspec import Struct
 from uv import find_uv_bin
 
 from torchbisect.catalog.children import run_child, scratch
-from torchbisect.catalog.http.addresses import login_of, redact, without_login
+from torchbisect.catalog.http.addresses import login_of, redact
 from torchbisect.catalog.wheels.index import WheelIndex
 from torchbisect.catalog.wheels.wheel import Wheel, best_wheel
 from torchbisect.model.errors import MachineryError, UnbuildableError
+from torchbisect.model.logins import without_login
 from torchbisect.model.target import GLIBC, MACHINE
 from torchbisect.model.versions import parsed
 from torchbisect.pytorch.sources import SOURCES

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.catalog.http.addresses import local_path, without_login
+from torchbisect.catalog.http.addresses import local_path
 from torchbisect.catalog.sources import BUILT
 from torchbisect.catalog.wheels.wheel import ORIGIN, Wheel, identify
 from torchbisect.environments.files.slots import held
@@ -24,6 +24,7 @@ from torchbisect.model.combination import Combination
 from torchbisect.model.digest import digest, sha256_of
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import Lock, Needs, Package
+from torchbisect.model.logins import without_login
 from torchbisect.pytorch.lean.form import lean
 from torchbisect.runtimes.runtime import Runtime
 

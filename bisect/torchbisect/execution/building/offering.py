@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.catalog.http.addresses import without_login
 from torchbisect.catalog.wheels.wheel import Wheel
 from torchbisect.environments.resolving.wanted import gather
 from torchbisect.execution.building.builder import Builder
@@ -13,6 +12,7 @@ from torchbisect.execution.building.survey import survey
 from torchbisect.model.combination import AXES, MODIFIERS, Combination
 from torchbisect.model.errors import FetchError, UnbuildableError
 from torchbisect.model.lock import Needs
+from torchbisect.model.logins import without_login
 from torchbisect.model.target import PYTHONS
 from torchbisect.model.versions import parsed
 from torchbisect.readers.pins import Spec

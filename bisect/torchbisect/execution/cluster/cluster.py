@@ -61,7 +61,7 @@ class Cluster:
         return _Errand(self._nodes, self._job(assignment))
 
     def _job(self, assignment: Assignment) -> Job:
-        return Job(self._options, pack(assignment, self._checkout), self._say_once)
+        return Job(self._options, pack(assignment, self._checkout, self._options.mount), self._say_once)
 
 
 class _Errand:

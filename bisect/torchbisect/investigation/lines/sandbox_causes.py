@@ -6,10 +6,12 @@ from itertools import pairwise, takewhile
 from pathlib import Path
 
 from torchbisect.evidence.failures.wrappers import errors_of
+from torchbisect.facts.credentials import holds_credentials
 from torchbisect.model.options import nearby
 from torchbisect.model.question import Question
 from torchbisect.model.trial import Observation
 from torchbisect.runtimes.backends import is_sandbox
+from torchbisect.runtimes.visible_files import is_withheld
 
 _NO_NETWORK = re.compile(
     r"Temporary failure in name resolution|Name or service not known|Network is unreachable|NameResolutionError|"
@@ -28,31 +30,64 @@ _NO_LIBRARY = re.compile(
 _NO_FILE = re.compile(
     r"(?i)FileNotFound|no such file|not exist|not found|(?:cannot|could not|couldn't|unable to) (?:open|find)"
 )
-_PATH = re.compile(r"(?<![\w.$/])(?:\.\./|/(?!(?:usr|lib\w*|bin|etc|proc|sys|dev|run)/))[^\s'\",:]*\w")
+# A path that leaves the working folder: `../data/x`, or an absolute one outside the system's own folders.
+_OUTSIDE_PATH = re.compile(r"(?<![\w.$/])(?:\.\./|/(?!(?:usr|lib\w*|bin|etc|proc|sys|dev|run)/))[^\s'\",:]*\w")
+_ANY_PATH = re.compile(r"[^\s'\",:]*\w")
 
 
 def sandbox_cause(observation: Observation, question: Question) -> str | None:
-    errors, opened = errors_of(observation.outcome), question.options
-    said = "\n".join(f"{error.exception}: {error.message}" for error in errors)
-    if _NO_COMPILER.search(said) and not question.scenarios[0].compiles:
+    """Say how the sandbox made this trial fail, and which option lifts that. Return None if it did not."""
+    errors = "\n".join(f"{error.exception}: {error.message}" for error in errors_of(observation.outcome))
+    if _NO_COMPILER.search(errors) and not question.scenarios[0].compiles:
         return "Trials have no C++ compiler. Add --compiler."
     in_sandbox = is_sandbox(observation.backend)
-    if in_sandbox and "--network" not in opened and _NO_NETWORK.search(said + observation.outcome.traceback):
+    if (
+        in_sandbox
+        and "--network" not in question.options
+        and _NO_NETWORK.search(errors + observation.outcome.traceback)
+    ):
         return "Trials have no network. Add --network, or fetch what it needs beforehand and --mount that."
-    folder = os.path.abspath(question.scenarios[0].place)
-    shared = [folder, *(os.path.abspath(path) for flag, path in pairwise(opened) if flag == "--mount")]
-    for name in _PATH.findall(said) if _NO_FILE.search(said) else ():
-        path = Path(os.path.normpath(os.path.join(folder, name)))
-        if (in_sandbox or name.startswith(".")) and os.path.exists(path) and not any(map(path.is_relative_to, shared)):
-            # The widest folder that holds the file and not the scenario, as `../data` for `../data/train/1.png`.
-            apart = list(takewhile(lambda one: not Path(folder).is_relative_to(one), [path, *path.parents]))
-            wanted = apart[-1] if name.startswith(".") and apart else path if path.is_dir() else path.parent
-            return f"{name} is on this machine, and trials cannot see it. Add --mount {nearby(wanted)}."
+    if not _NO_FILE.search(errors):
+        return None
+    folder = Path(os.path.abspath(question.scenarios[0].place))
+    mounts = [Path(os.path.abspath(path)) for flag, path in pairwise(question.options) if flag == "--mount"]
+    return _hidden_credentials(errors, folder, mounts) or _unseen_file(errors, folder, mounts, in_sandbox=in_sandbox)
+
+
+def _hidden_credentials(errors: str, folder: Path, mounts: list[Path]) -> str | None:
+    """Explain a missing file that is one of the credentials in the scenario's own folder."""
+    for name in _ANY_PATH.findall(errors):
+        path = Path(os.path.normpath(folder / name))
+        if folder in path.parents and os.path.isfile(path) and is_withheld(path, folder, mounts):
+            hidden = next((step for step in reversed(path.parents) if holds_credentials(step)), path)
+            return f"{name} is hidden from trials, as credentials. To show it, add --mount {nearby(hidden)}."
+    return None
+
+
+def _unseen_file(errors: str, folder: Path, mounts: list[Path], *, in_sandbox: bool) -> str | None:
+    """Explain a missing file that lies on this machine, outside the scenario's folder and the mounts."""
+    for name in _OUTSIDE_PATH.findall(errors):
+        path = Path(os.path.normpath(folder / name))
+        is_relative = name.startswith(".")
+        is_shown = any(path.is_relative_to(shown) for shown in (folder, *mounts))
+        if is_shown or not os.path.exists(path) or not (in_sandbox or is_relative):
+            continue
+        if is_withheld(path, Path("/")):
+            # A stranger's script may ask for `~/.ssh/id_rsa`, and advice to show it would be followed.
+            return f"It tried to read {name}, which holds credentials of yours. Trials cannot see it."
+        # The widest folder that holds the file and not the scenario, as `../data` for `../data/train/1.png`.
+        apart = list(takewhile(lambda place: not folder.is_relative_to(place), [path, *path.parents]))
+        mount = path if path.is_dir() else path.parent
+        if is_relative and apart:
+            mount = apart[-1]
+        return f"{name} is on this machine, and trials cannot see it. Add --mount {nearby(mount)}."
     return None
 
 
 def missing_library(observation: Observation) -> str | None:
-    said = "\n".join(error.message for error in errors_of(observation.outcome))
-    if is_sandbox(observation.backend) and (library := _NO_LIBRARY.search(said)):
+    """Say which system library the sandbox lacked, if the trial failed for want of one."""
+    messages = "\n".join(error.message for error in errors_of(observation.outcome))
+    library = _NO_LIBRARY.search(messages)
+    if library and is_sandbox(observation.backend):
         return f"The image has no {library[1]}. Add --base-image with one that has it, or --backend local."
     return None

@@ -45,7 +45,7 @@ def test_a_context_replaces_its_own_files_and_nobody_elses(tmp_path):
     build("1.12.1", dockerfile=tmp_path)
     assert "nvidia-cudnn" not in text_of(tmp_path)
     (tmp_path / "Dockerfile").write_text("FROM mine\n")
-    with pytest.raises(InputError, match="files that bisect did not write"):
+    with pytest.raises(InputError, match="Dockerfile is yours or has your changes"):
         build("2.5.1", dockerfile=tmp_path)
     assert (tmp_path / "Dockerfile").read_text() == "FROM mine\n"
 

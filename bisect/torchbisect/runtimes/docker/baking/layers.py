@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from packaging.utils import canonicalize_name
 
+from torchbisect.facts.credentials import holds_credentials
 from torchbisect.model.environment import Environment
 from torchbisect.model.lock import Kind, Package
 from torchbisect.runtimes.base.archive import (
@@ -29,10 +30,7 @@ BYTECODE = PurePosixPath("/opt/bisect/bytecode")
 _OWN_LAYER_BYTES = 32 << 20
 _MOST_LAYERS = 80  # Docker allows 125, and the base has its own.
 _OFTEN_MOVING = ("nccl", "nvjitlink", "nvshmem")
-_SETTINGS = {
-    *("pip.conf", "uv.toml", ".pypirc", ".condarc", "condarc", "condarc.d", ".mambarc"),
-    *(".git", ".git-credentials", ".netrc", ".envrc", ".ssh", ".aws", ".docker"),
-}
+_PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 
 
 @dataclass(frozen=True)
@@ -114,11 +112,13 @@ def _surroundings(environment: Environment, in_base: Callable[[Path], PurePosixP
 
 
 def _holds_credentials(path: Path) -> bool:
-    """Where installers and git keep addresses and tokens in a venv, a conda prefix or an editable checkout."""
-    if path.name == ".env":  # Some name their venv so.
-        return not path.is_dir()
+    """Tell whether a path of a venv, a conda prefix or an editable checkout may hold addresses or tokens."""
     of_conda = path.parent.name == "conda-meta" or (path.name == "pkgs" and (path.parent / "conda-meta").is_dir())
-    return of_conda or path.name in _SETTINGS
+    if of_conda or path.name in (".git", ".docker"):
+        return True
+    # An installed package's own test key or `secrets.json` is public, and the package may need it.
+    is_of_a_package = not _PACKAGE_FOLDERS.isdisjoint(path.parts) and not path.name.startswith(".")
+    return not is_of_a_package and holds_credentials(path)
 
 
 def _tree(source: Path, path: PurePosixPath, skip: Callable[[Path], bool] = lambda _: False) -> Iterator[Member]:
