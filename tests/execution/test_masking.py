@@ -127,3 +127,11 @@ def test_a_pattern_is_judged_on_what_was_printed_and_not_on_the_mark(pattern, fi
 def test_the_compressed_copy_of_a_long_output_is_masked_too():
     outcome = masked(Outcome(Ending.PASSED, whole_stdout=WholeOutput(pack(f"key {KEY}\n"))))
     assert unpack(outcome.whole_stdout.packed) == "key <hidden:TOKEN>\n"
+
+
+def test_a_secret_in_an_earlier_trial_is_masked_when_the_search_resumes(tmp_path):
+    outcome = Outcome(Ending.RAISED, message=KEY)
+    with Log(tmp_path) as log:
+        log.append(Observation("1", Trial("id", Combination("2.5.1")), "lock", outcome, Attestation()))
+    with Log(tmp_path) as log:
+        assert Journal(log, secrets=secrets_of(f"TOKEN={KEY}")).records[0].outcome.message == "<hidden:TOKEN>"

@@ -29,7 +29,8 @@ class Journal:
         self.records: list[Record] = []
         self._latest: dict[tuple[Combination, bool], Locked | Unbuildable] = {}
         for record in log.earlier:
-            self._remember(record)
+            # A secret in an earlier trial must not reach the report, nor make its failure differ from a new trial's.
+            self._remember(secrets.masked(record) if secrets else record)
 
     def append(self, record: Record) -> bool:
         """Log a record, with its secrets masked, and return whether it was news. If so, it ends `records`."""

@@ -20,6 +20,7 @@ from msgspec.structs import asdict, replace
 
 from torchbisect.evidence.failures.signature import signature_of
 from torchbisect.evidence.long_outputs import pack, unpack
+from torchbisect.evidence.matching import is_cut
 from torchbisect.evidence.summary import matches
 from torchbisect.facts.credentials import holds_credentials
 from torchbisect.model.errors import BisectError
@@ -185,7 +186,8 @@ class Secrets:
             stdout = self.in_output.text(printed)
             if stdout != printed:
                 masked = replace(masked, whole_stdout=replace(outcome.whole_stdout, packed=pack(stdout)))
-        if self._match and masked != outcome:
+        was_all_searched = not is_cut(outcome) or outcome.searched_for == self._match
+        if self._match and was_all_searched and masked != outcome:
             # The pattern may describe a part of a secret, or happen to fit the mark in its place.
             matched = matches(outcome, signature_of(outcome), re.compile(self._match, re.MULTILINE))
             masked = replace(masked, searched_for=self._in_command.text(self._match), matched_unmasked=matched)
