@@ -135,3 +135,10 @@ def test_a_secret_in_an_earlier_trial_is_masked_when_the_search_resumes(tmp_path
         log.append(Observation("1", Trial("id", Combination("2.5.1")), "lock", outcome, Attestation()))
     with Log(tmp_path) as log:
         assert Journal(log, secrets=secrets_of(f"TOKEN={KEY}")).records[0].outcome.message == "<hidden:TOKEN>"
+
+
+def test_a_printed_number_is_a_metric_unless_it_is_a_secret():
+    metrics = (("PIN", 4711.0), ("steps", 4711.0))
+    trial = Trial("id", Combination("2.5.1"))
+    observation = Observation("1", trial, "lock", Outcome(Ending.PASSED), Attestation(), metrics=metrics)
+    assert secrets_of("PIN=4711").masked(observation).metrics == metrics[1:]

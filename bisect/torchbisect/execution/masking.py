@@ -149,7 +149,8 @@ class Secrets:
     def masked(self, record: Record) -> Record:
         """Return a result with its free text masked. Ids, versions and locks stay as they are."""
         if isinstance(record, Observation):
-            return replace(record, outcome=self._masked_outcome(record.outcome))
+            metrics = tuple(metric for metric in record.metrics if not self._is_secret_number(*metric))
+            return replace(record, outcome=self._masked_outcome(record.outcome), metrics=metrics)
         if isinstance(record, Unbuildable):
             return replace(record, reason=self.in_output.text(record.reason))
         return record
@@ -192,6 +193,11 @@ class Secrets:
             matched = matches(outcome, signature_of(outcome), re.compile(self._match, re.MULTILINE))
             masked = replace(masked, searched_for=self._in_command.text(self._match), matched_unmasked=matched)
         return masked
+
+    def _is_secret_number(self, name: str, value: float) -> bool:
+        """Tell whether a metric is a printed secret: `PIN=4711` reads like `loss=0.25`."""
+        digits = f"{value:.0f}"
+        return names_a_secret(name) and self.in_output.text(digits) != digits
 
     def _credentials(self, sandbox: Sandbox, scenarios: Sequence[Scenario]) -> list[str]:
         """Collect the credentials in the scenarios, inside the values of `-e`, and in credential files."""
