@@ -9,6 +9,7 @@ from torchbisect.evidence.evidence import Claim, Evidence
 from torchbisect.evidence.failures.signature import HANG
 from torchbisect.evidence.samples import Samples
 from torchbisect.evidence.statistics.rates import passes_to_rule_out
+from torchbisect.model.combination import Combination
 from torchbisect.model.counting import counted
 from torchbisect.model.outcome import Ending
 from torchbisect.model.trial import Observation, Payload, Variant
@@ -25,7 +26,7 @@ def weigh_hang(evidence: Evidence, bad: Variant, good: Variant | None) -> Claim:
     if not samples.question.hang_factor or not _is_a_timeout(evidence):
         return Claim()
     if slow := _slow_trial(samples, bad):
-        return Claim(objection=_slow_and_no_hang(samples, slow, good))
+        return Claim(objection=_slow_and_no_hang(evidence, slow, good))
 
     multiple = _multiple_needed(samples, good)
     trials = _longer_trials(samples, bad, multiple)
@@ -38,9 +39,14 @@ def weigh_hang(evidence: Evidence, bad: Variant, good: Variant | None) -> Claim:
     if len(trials) < passes_to_rule_out(rate, _CONFIDENCE_OF_RECURRING):
         return Claim([evidence.full(_with_longer_limit(samples, bad, multiple))])
     return Claim(
-        objection=f"{bad.combination.spec()} ran out of time, and then ended in time in {counted(len(trials), 'run')} "
-        "with a longer limit. The machine may have been busy: raise --timeout."
+        objection=f"{_name(evidence, bad.combination)} ran out of time, and then ended in time in "
+        f"{counted(len(trials), 'run')} with a longer limit. The machine may have been busy: raise --timeout."
     )
+
+
+def is_merely_slow(samples: Samples) -> bool:
+    """Whether some combination that ran out of time came to an end under a longer limit."""
+    return any(_slow_trial(samples, Variant(combination)) for combination in samples.locks)
 
 
 def _slow_trial(samples: Samples, variant: Variant) -> Observation | None:
@@ -107,11 +113,19 @@ def _wall_seconds(observation: Observation) -> float:
     return dict(observation.metrics).get("wall", observation.seconds)
 
 
-def _slow_and_no_hang(samples: Samples, slow: Observation, good: Variant | None) -> str:
+def _name(evidence: Evidence, combination: Combination) -> str:
+    """Name a combination by its value on the line's axis, or in full if the line has none."""
+    axis = evidence.line.axis
+    return f"{axis} {combination.value(axis)}" if axis else combination.spec()
+
+
+def _slow_and_no_hang(evidence: Evidence, slow: Observation, good: Variant | None) -> str:
+    """Say what the longer trial showed, and what to do about it."""
+    samples = evidence.samples
     seconds = _wall_seconds(slow)
     ended = "passed" if slow.outcome.ending is Ending.PASSED else "ended, without passing,"
     text = (
-        f"It is slow, and does not hang: {slow.trial.combination.spec()} {ended} after {seconds:.3g} s, "
+        f"It is slow, and does not hang: {_name(evidence, slow.trial.combination)} {ended} after {seconds:.3g} s, "
         f"over the limit of {samples.scenario.timeout:g} s."
     )
     if good_seconds := _quickest_pass(samples, good):

@@ -17,112 +17,158 @@ from torchbisect.model.question import Criterion
 from torchbisect.model.trial import Variant
 
 _MOST_NAMED = 8
-_DOES = {Verdict.GOOD: "passes", Verdict.BAD: "fails the same way", Verdict.UNTESTABLE: "is untestable"}
+_VERBS = {Verdict.GOOD: "passes", Verdict.BAD: "fails the same way", Verdict.UNTESTABLE: "is untestable"}
+_WITHOUT_A_BOUNDARY = {Status.NEVER_FAILS, Status.ALWAYS_FAILS}
 
 
 class Boundary(Stage):
+    """Searches a line for the two neighbours of which one passes and one fails.
+
+    If the first line has none, it plans lines along the other open axes. `main` is the finding on the latest line.
+    """
+
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
         self.main = read_line(findings.lines[-1], findings.evidence)
 
     @cached_property
     def others(self) -> list[LineFinding]:
-        """Lines along other axes, searched because the main one had no boundary, or before it had one."""
+        """The findings on the lines that were searched before the main one."""
         return [self._read(line) for line in dict.fromkeys(self.findings.lines) if line != self.main.line]
 
     def lacking(self, costs: Costs) -> Work:
-        if work := along_line(self.main, costs):
+        work = along_line(self.main, costs)
+        if work:
             check_first_trial(self.main.line, self.findings.samples)
         return work
 
     def plan(self, tools: Tools) -> Line | None:
-        line = self._best_line(tools.planner, tools.first)
-        while line in self.findings.lines and (wider := self._read(line).wider_line):
-            line = wider
+        line = self._with_deciding_yanked(self._best_line(tools.planner, tools.first))
         return None if line == self.main.line else line
 
     def _best_line(self, planner: Planner, first: Line) -> Line:
-        """The first line; or if that has no boundary, the first along another open axis that may have one."""
-        found = self._read(first)
-        if first.two_ends and (line := self._through_an_end(found, planner)):
-            found = self._read(line)
-        if found.status not in {Status.NEVER_FAILS, Status.ALWAYS_FAILS} or found.line not in self.findings.lines:
-            return found.line
-        origin = found.bad_end or found.line.candidates[found.line.bad_end]
-        for line in planner.further(found.line, origin, fails=found.status is Status.ALWAYS_FAILS):
+        """Return the first line; or if that has no boundary, the first along another open axis that may have one."""
+        finding = self._read(first)
+        if first.two_ends and (line := self._line_through_an_end(finding, planner)):
+            finding = self._read(line)
+        if finding.status not in _WITHOUT_A_BOUNDARY or finding.line not in self.findings.lines:
+            return finding.line
+
+        origin = finding.bad_end or finding.line.candidates[finding.line.bad_end]
+        for line in planner.further(finding.line, origin, fails=finding.status is Status.ALWAYS_FAILS):
             other = self._read(line)
             # Values that are only untestable are no boundary, and would hide the axes that come after.
             has_boundary = other.status is Status.FOUND and other.candidates.having(Verdict.GOOD)
             if has_boundary or not other.finished or line not in self.findings.lines:
                 return line
-        return found.line
+        return finding.line
 
-    def _through_an_end(self, ends: LineFinding, planner: Planner) -> Line | None:
-        """If two ends are not one good and one bad, the line through the end that tells most."""
-        step, (good, bad) = ends.boundary, ends.line.candidates
-        if (step and step.good) or self.findings.question.criterion.metric or ends.status is Status.INCONCLUSIVE:
+    def _with_deciding_yanked(self, line: Line) -> Line:
+        """Add to a searched line the yanked releases that lie inside its boundary, until none is left there."""
+        while line in self.findings.lines:
+            wider = self._read(line).wider_line
+            if wider is None:
+                break
+            line = wider
+        return line
+
+    def _line_through_an_end(self, ends: LineFinding, planner: Planner) -> Line | None:
+        """If two ends are not one good and one bad, return the line through the end that tells most."""
+        if ends.boundary and ends.boundary.good:
             return None
-        line = planner.from_ends(None, good if ends.candidates.tally(0).verdict is Verdict.BAD else bad)
+        if self.findings.question.criterion.metric or ends.status is Status.INCONCLUSIVE:
+            return None
+        good_end, bad_end = ends.line.candidates
+        good_end_fails = ends.candidates.tally(0).verdict is Verdict.BAD
+        line = planner.from_ends(None, good_end if good_end_fails else bad_end)
         return line if len(line.candidates) > 1 else None
 
     def _read(self, line: Line) -> LineFinding:
-        return self.main if line == self.main.line else read_line(line, self.findings.evidence_on(line))
+        if line == self.main.line:
+            return self.main
+        return read_line(line, self.findings.evidence_on(line))
 
     def part(self) -> Part:
-        rows = [row for found in (self.main, *self.others) for row in rows_along(found, "search")]
+        rows = [row for finding in (self.main, *self.others) for row in rows_along(finding, "search")]
         cause = None if self.main.nearest is None else self.main.claim.objection
-        return Part(rows=rows, cause=cause, notes=[*self._support(), *self._coverage(), *self._hints()])
+        notes = [*self._oldest_supported(), *self._what_was_not_run(), *self._progress_so_far(), *self._wrong_hints()]
+        return Part(rows=rows, cause=cause, notes=notes)
 
-    def _support(self) -> Iterator[str]:
-        """Where all that was run passes from one release on, and the one before it does not."""
-        line, candidates, criterion = self.main.line, self.main.candidates, self.findings.question.criterion
+    def _oldest_supported(self) -> Iterator[str]:
+        """Name the oldest supported release, if all that ran from it on pass, and the one before it does not."""
+        line = self.main.line
+        candidates = self.main.candidates
         passing = candidates.having(Verdict.GOOD)
-        if not (line.ordered and passing and self.main.finished) or criterion != Criterion():
+        if not (line.ordered and passing and self.main.finished) or self.findings.question.criterion != Criterion():
             return
-        first, before = min(passing), candidates.tally(min(passing) - 1)
-        if (
-            before.every.total
-            and sum(at >= first for at in candidates.tallies) == len(passing)
-            and line.last in passing
-        ):
-            oldest, newest = (candidates.at(at).value(line.axis) for at in (first, line.last))
-            yield (
-                f"It supports {axis_name(line.axis)} >= {oldest}: it passes on the {counted(len(passing), 'release')} "
-                f"that ran from there to {newest}, and not on {candidates.at(first - 1).value(line.axis)}."
-            )
+        first = min(passing)
+        run_from_there = [position for position in candidates.tallies if position >= first]
+        if line.last not in passing or len(run_from_there) != len(passing):
+            return
+        if not candidates.tally(first - 1).every.total:
+            return
+        before, oldest, newest = (
+            candidates.at(position).value(line.axis) for position in (first - 1, first, line.last)
+        )
+        yield (
+            f"It supports {axis_name(line.axis)} >= {oldest}: it passes on the {counted(len(passing), 'release')} "
+            f"that ran from there to {newest}, and not on {before}."
+        )
 
-    def _coverage(self) -> Iterator[str]:
-        main, line, candidates = self.main, self.main.line, self.main.candidates
-        if main.status in {Status.NEVER_FAILS, Status.ALWAYS_FAILS} and not self.findings.question.criterion.metric:
-            unrun = [
-                str(one.value(line.axis)) for at, one in enumerate(line.candidates) if at not in candidates.tallies
-            ]
-            more = f" and {len(unrun) - _MOST_NAMED} more" if len(unrun) > _MOST_NAMED else ""
-            if unrun:
-                yield f"Not run: {', '.join(unrun[:_MOST_NAMED])}{more}."
-            if untestable := len(candidates.having(Verdict.UNTESTABLE)):
-                yield f"{untestable} of the candidates are untestable, so this says nothing about them."
-            if self.others:
-                yield "The open axes were searched one at a time. `bisect matrix` runs every combination."
-            elif not line.last:
-                yield "There is one combination, so there was nothing to bisect. --good names another."
-        if main.status is Status.INCONCLUSIVE and main.lower and not line.two_ends:
-            passing = [at for at in candidates.having(Verdict.GOOD) if at < main.lower.bad]
-            bad, *good = (self.findings.named(candidates.at(at), line.axis) for at in (main.lower.bad, *passing[:1]))
-            yield f"So far, {bad} has failed{f', and {good[0]} has not' if good else ''}."
+    def _what_was_not_run(self) -> Iterator[str]:
+        """Say what `never-fails` or `always-fails` does not cover."""
+        if self.main.status not in _WITHOUT_A_BOUNDARY or self.findings.question.criterion.metric:
+            return
+        line = self.main.line
+        candidates = self.main.candidates
+        unrun = [
+            str(candidate.value(line.axis))
+            for position, candidate in enumerate(line.candidates)
+            if position not in candidates.tallies
+        ]
+        if len(unrun) > _MOST_NAMED:
+            yield f"Not run: {', '.join(unrun[:_MOST_NAMED])} and {len(unrun) - _MOST_NAMED} more."
+        elif unrun:
+            yield f"Not run: {', '.join(unrun)}."
+        if untestable := candidates.having(Verdict.UNTESTABLE):
+            yield f"{len(untestable)} of the candidates are untestable, so this says nothing about them."
+        if self.others:
+            yield "The open axes were searched one at a time. `bisect matrix` runs every combination."
+        elif len(line.candidates) == 1:
+            yield "There is one combination, so there was nothing to bisect. --good names another."
 
-    def _hints(self) -> Iterator[str]:
+    def _progress_so_far(self) -> Iterator[str]:
+        """Name the nearest failure and pass of a search that has no answer."""
+        main = self.main
+        if main.status is not Status.INCONCLUSIVE or main.lower is None or main.line.two_ends:
+            return
+        failed = self._name(main, main.lower.bad)
+        passing = [position for position in main.candidates.having(Verdict.GOOD) if position < main.lower.bad]
+        if passing:
+            yield f"So far, {failed} has failed, and {self._name(main, max(passing))} has not."
+        else:
+            yield f"So far, {failed} has failed."
+
+    def _wrong_hints(self) -> Iterator[str]:
+        """Name each hint whose verdict is not the one that the user expected."""
         if self.findings.question.criterion.metric and self.main.status is not Status.FOUND:
             return
-        for found in (self.main, *self.others):
-            line, candidates = found.line, found.candidates
-            for at, hint in ((line.good, Verdict.GOOD), (line.bad, Verdict.BAD)):
-                if at is not None and line.last and (verdict := candidates.tally(at).verdict) and verdict is not hint:
-                    yield f"The {hint} hint, {self.findings.named(candidates.at(at), line.axis)}, {_DOES[verdict]}."
+        for finding in (self.main, *self.others):
+            line = finding.line
+            for position, expected in ((line.good, Verdict.GOOD), (line.bad, Verdict.BAD)):
+                if position is None or len(line.candidates) == 1:
+                    continue
+                verdict = finding.candidates.tally(position).verdict
+                if verdict is not None and verdict is not expected:
+                    yield f"The {expected} hint, {self._name(finding, position)}, {_VERBS[verdict]}."
+
+    def _name(self, finding: LineFinding, position: int) -> str:
+        return self.findings.named(finding.candidates.at(position), finding.line.axis)
 
 
-def rows_along(found: LineFinding, stage: str) -> Iterator[Row]:
-    candidates = found.candidates
-    for position in reversed(candidates.evidence.samples.positions(found.line)):
-        for combination in dict.fromkeys((found.line.candidates[position], candidates.at(position))):
+def rows_along(finding: LineFinding, stage: str) -> Iterator[Row]:
+    """Yield a table row for each candidate of a line that was tried, oldest first, and for each fallback in use."""
+    candidates = finding.candidates
+    for position in reversed(candidates.evidence.samples.positions(finding.line)):
+        for combination in dict.fromkeys((finding.line.candidates[position], candidates.at(position))):
             yield Row(stage, Variant(combination), candidates.evidence)

@@ -1,4 +1,4 @@
-"""The later release in which the bug is gone."""
+"""The stage that finds the later release in which the bug is gone."""
 
 from functools import cached_property
 
@@ -7,36 +7,54 @@ from torchbisect.execution.search import NO_WORK, Costs, Work
 from torchbisect.investigation.boundary import Boundary
 from torchbisect.investigation.culprit.stage import Culprit
 from torchbisect.investigation.lines.choice import along_edge
-from torchbisect.investigation.lines.edges import Step, read_edge
+from torchbisect.investigation.lines.edges import UP, Edge, Step, read_edge
 from torchbisect.investigation.lines.finding import Status
 from torchbisect.investigation.lines.omissions import notes_on_omissions
 from torchbisect.investigation.stage import Findings, Part, Stage
 
 
 class Fix(Stage):
+    """Searches the main line upward from the bad end, for the first release that passes again."""
+
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
-        self._main = main = findings[Boundary].main
-        self.edge = main.upper if main.line.ordered else None
-        if main.status is Status.FOUND and main.line.fix and main.line.ordered and not main.upper:
-            assert main.anchor is not None
-            # The bug is confirmed at the boundary, so a lean failure will do here.
-            self.edge = read_edge(main.candidates, main.anchor, +1, Proof.REPEAT, exhaustive=False)
+        self._main = findings[Boundary].main
+        self.edge = self._upper_edge()
+
+    def _upper_edge(self) -> Edge | None:
+        """Return the upper end of the bad run, or None if no fix is looked for."""
+        main = self._main
+        if not main.line.ordered:
+            return None
+        if main.upper or main.status is not Status.FOUND or not main.line.fix:
+            return main.upper
+        assert main.anchor is not None
+        # The bug is confirmed at the boundary, so a lean failure will do here.
+        return read_edge(main.candidates, main.anchor, UP, Proof.REPEAT, exhaustive=False)
 
     def lacking(self, costs: Costs) -> Work:
-        return along_edge(self._main.candidates, self.edge, "fix", costs) if self.edge else NO_WORK
+        if self.edge is None:
+            return NO_WORK
+        return along_edge(self._main.candidates, self.edge, "fix", costs)
 
     @cached_property
-    def _passing(self) -> Step | None:
-        step = self.edge and self.edge.step(self._main.candidates)
+    def _step_to_a_pass(self) -> Step | None:
+        """The last failing release and the passing one after it, once that is settled."""
+        step = self.edge.step(self._main.candidates) if self.edge else None
         return step if step and step.good else None
 
     @cached_property
     def step(self) -> Step | None:
-        """A file's pins of torch's own dependencies do not go to later releases, which may pass for that alone."""
-        step, blame = self._passing, self.findings[Culprit].blame
-        sheds_pins = step and step.good and step.axis == "torch" and not {*step.bad.packages} <= {*step.good.packages}
-        return None if sheds_pins and blame.boundary and blame.culprits != ("torch",) else step
+        """The two sides of the fix, or None if no fix can be claimed."""
+        step = self._step_to_a_pass
+        if step is None or step.good is None:
+            return None
+        # A file's pins of torch's own dependencies do not go to later releases, which may pass for that alone.
+        sheds_pins = step.axis == "torch" and not set(step.bad.packages) <= set(step.good.packages)
+        blame = self.findings[Culprit].blame
+        if sheds_pins and blame.boundary and blame.culprits != ("torch",):
+            return None
+        return step
 
     @property
     def unfixed(self) -> bool:
@@ -44,16 +62,18 @@ class Fix(Stage):
         return self.edge is not None and self.edge.settled and self.edge.bad == self._main.line.last
 
     def part(self) -> Part:
-        notes, step, advice = [], self.step, []
+        step = self.step
         if self._main.status is Status.FOUND and self.edge and not self.edge.settled:
-            notes.append("The search for a fix did not finish.")
-        if self._passing and not step:
-            notes.append("Later releases pass, but with other packages than the bad end's, so no fix is claimed.")
-        if step and step.gap:
+            return Part(notes=["The search for a fix did not finish."])
+        if self._step_to_a_pass and not step:
+            note = "Later releases pass, but with other packages than the bad end's, so no fix is claimed."
+            return Part(notes=[note])
+        if step is None or step.good is None:
+            return Part()
+
+        notes = []
+        if step.gap:
             notes.append("The releases just before the fix are untestable, so it may lie among them.")
-        if step and step.good:
-            notes += notes_on_omissions(self._main.line, step)
-            advice = [
-                f"upgrade to {self.findings.pinned(step.good, step.axis, *self.findings[Culprit].blame.followers)}"
-            ]
-        return Part(advice=advice, notes=notes)
+        notes += notes_on_omissions(self._main.line, step)
+        release = self.findings.pinned(step.good, step.axis, *self.findings[Culprit].blame.followers)
+        return Part(advice=[f"upgrade to {release}"], notes=notes)

@@ -9,42 +9,66 @@ from torchbisect.model import counting
 from torchbisect.model.combination import ABSENT, AXES, Combination
 
 _MOST_LISTED = 6
-_NAMES = {"cuda": "CUDA", "cudnn": "cuDNN", "python": "Python", "gpu": "GPU"}
+_TITLES = {"cuda": "CUDA", "cudnn": "cuDNN", "python": "Python", "gpu": "GPU"}
+_PLAIN_VERSION = re.compile(r"\d[\w.]*")  # `2.5.1` or `1.0rc1`, but not `2.1.0+cu118`, which needs another index
 
 
 def axis_name(axis: str) -> str:
-    return _NAMES.get(axis, axis)
+    """Return an axis as a sentence spells it: `cuDNN` for `cudnn`."""
+    return _TITLES.get(axis, axis)
 
 
 def listed(names: Sequence[str], most: int = _MOST_LISTED) -> str:
-    shown = [axis_name(name) for name in names[: most if len(names) > most + 1 else None]]
-    return counting.listed(shown + [f"{len(names) - len(shown)} more"] * (len(names) > len(shown)))
+    """Join axes or packages as a sentence does, and shorten a long list: `a, b and 7 more`."""
+    shown = [axis_name(name) for name in names]
+    if len(names) > most + 1:
+        shown[most:] = [f"{len(names) - most} more"]
+    return counting.listed(shown)
 
 
 def installing(combination: Combination, values: Mapping[str, str | None]) -> str:
-    """The end of a sentence that gives the command, or nothing where one command would not do."""
-    plain = all(name not in AXES[1:] and re.fullmatch(r"\d[\w.]*", value or "") for name, value in values.items())
-    wheels = set(map(combination.takes_wheel, values))
-    if not plain or len(wheels) != 1:
-        return ""
-    if wheels.pop():
+    """Return the command that installs these values as the end of a sentence: `: pip install torch==2.4.1`.
+
+    It is empty where one plain command would not do.
+    """
+    for name, value in values.items():
+        is_a_package = name == "torch" or name not in AXES
+        if not is_a_package or not _PLAIN_VERSION.fullmatch(value or ""):
+            return ""
+    are_wheels = {combination.takes_wheel(name) for name in values}
+    if are_wheels == {True}:
         return ": pip install " + " ".join(f"{name}=={value}" for name, value in values.items())
-    return ": conda install " + " ".join(f"{CONDA_NAMES.get(name, name)}={value}" for name, value in values.items())
+    if are_wheels == {False}:
+        return ": conda install " + " ".join(f"{CONDA_NAMES.get(name, name)}={value}" for name, value in values.items())
+    return ""
 
 
 def describe(combination: Combination, samples: Samples, packages: Iterable[str]) -> dict[str, str | None]:
-    """The value on each axis: what was locked, or attested where no lock can tell."""
+    """Return a combination's value on each built-in axis and for each of `packages`, as it was really installed."""
     lock = samples.locks.get(combination)
-    attested = [seen.attestation for seen, summary in samples.seen(combination) if not summary.lean]
     values: dict[str, str | None] = {
         "torch": combination.torch or None,
         "source": str(combination.source),
-        "cuda": (lock and lock.cuda) or next(filter(None, (a.cuda for a in attested)), combination.cuda),
-        "cudnn": (lock and lock.cudnn) or next(filter(None, (a.cudnn for a in attested)), combination.cudnn),
+        "cuda": _library_version("cuda", combination, samples),
+        "cudnn": _library_version("cudnn", combination, samples),
         "python": lock.python if lock else combination.python,
     }
     if combination.gpu:
         values["gpu"] = combination.gpu
     for name in packages:
-        values[name] = (lock.canonical_version(name) or ABSENT) if lock else combination.value(name)
+        if lock:
+            values[name] = lock.canonical_version(name) or ABSENT
+        else:
+            values[name] = combination.value(name)
     return values
+
+
+def _library_version(axis: str, combination: Combination, samples: Samples) -> str | None:
+    """Return the version of CUDA or cuDNN that was locked, or else that a full trial loaded, or else was asked for."""
+    lock = samples.locks.get(combination)
+    sources = [lock] if lock else []
+    attestations = [observation.attestation for observation, summary in samples.seen(combination) if not summary.lean]
+    for source in (*sources, *attestations):
+        if version := getattr(source, axis):
+            return str(version)
+    return combination.value(axis)

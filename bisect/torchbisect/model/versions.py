@@ -6,46 +6,64 @@ import re
 from packaging.version import InvalidVersion, Version
 
 _LONGEST = 64
+_LEADING_NUMBERS = re.compile(r"\d{1,9}(?:\.\d{1,9})*")  # `2.6.0` in `2.6.0a0+git1`
+_ONLY_NUMBERS = re.compile(r"[\d.]+")
 
 
 @functools.lru_cache(1 << 14)
 def numbers(version: str) -> tuple[int, ...]:
-    """The leading numbers of a version, for ordering: (2, 6, 0) for `2.6.0a0+git1`, nothing for `env:/venv`."""
-    found = re.match(r"\d{1,9}(?:\.\d{1,9})*", version)
-    return tuple(map(int, found[0].split("."))) if found else ()
+    """Return the leading numbers of a version, for ordering: (2, 6, 0) for `2.6.0a0+git1`, none for `env:/venv`."""
+    match = _LEADING_NUMBERS.match(version)
+    if match is None:
+        return ()
+    return tuple(map(int, match[0].split(".")))
 
 
 def minor(version: str) -> str:
-    """`12.4` for `12.4.127`."""
+    """Return the minor release that a version belongs to: `12.4` for `12.4.127`."""
     return ".".join(map(str, numbers(version)[:2]))
+
+
+def major(version: str) -> int:
+    """Return the first number of a version, or 0 if it has none."""
+    leading = numbers(version)
+    return leading[0] if leading else 0
 
 
 def within(version: str, span: str) -> bool:
     """Whether a version lies in `1.8.1`, `2.1..2.3`, `..9` or `12.8..`. An end covers all that it is a prefix of."""
+    value = numbers(version)
+    if not value:
+        return False
     low, dots, high = span.partition("..")
-    value, first, last = numbers(version), numbers(low), numbers(high if dots else low)
-    return bool(value) and (*value, 0, 0)[: len(first)] >= first and value[: len(last)] <= last
-
-
-def major(version: str) -> int:
-    return (*numbers(version), 0)[0]
+    first = numbers(low)
+    last = numbers(high) if dots else first
+    padded = (*value, 0, 0)  # So that 2.1 is not before 2.1.0.
+    return padded[: len(first)] >= first and value[: len(last)] <= last
 
 
 def fits(version: str, value: str) -> bool:
-    """Whether `value` is `version`, or short for it."""
-    wanted = numbers(value)
-    return version == value or (bool(re.fullmatch(r"[\d.]+", value)) and numbers(version)[: len(wanted)] == wanted)
+    """Whether `value` is `version`, or is short for it as `9.1` is for `9.1.0.70`."""
+    if version == value:
+        return True
+    prefix = numbers(value)
+    return bool(_ONLY_NUMBERS.fullmatch(value)) and numbers(version)[: len(prefix)] == prefix
 
 
 @functools.lru_cache(1 << 14)
 def parsed(version: str) -> Version | None:
-    """None unless it follows PEP 440."""
+    """Parse a version that follows PEP 440. Return None for any other text."""
+    if len(version) > _LONGEST:
+        return None
     try:
-        return Version(version) if len(version) <= _LONGEST else None
+        return Version(version)
     except InvalidVersion:
         return None
 
 
 def order(version: str) -> tuple[Version, str]:
-    """A key that sorts any versions, oldest first."""
-    return parsed(version) or Version(".".join(map(str, numbers(version))) or "0"), version
+    """Return a key that sorts any versions, oldest first. One that breaks PEP 440 sorts by its leading numbers."""
+    key = parsed(version)
+    if key is None:
+        key = Version(".".join(map(str, numbers(version))) or "0")
+    return key, version

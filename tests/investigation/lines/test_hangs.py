@@ -25,7 +25,8 @@ def timed(seconds, line=LINE, explain=False, **options):
 def test_a_slower_release_is_no_hang(seconds):
     statement, _ = timed(seconds)
     assert (statement.json["status"], statement.json["first_bad"]) == ("inconclusive", None)
-    assert f"does not hang: 2.2.0 passed after {seconds[2]} s, over the limit of 300 s" in statement.headline
+    assert f"does not hang: torch 2.2.0 passed after {seconds[2]} s, over the limit of 300 s" in statement.headline
+    assert statement.json["signature"] == "slower than the limit of 300 s"
     assert "--timeout" in statement.headline
     assert "--metric wall" in statement.headline
     assert not any("A hang here" in note for note in statement.json["notes"])

@@ -8,6 +8,7 @@ import pandas as pd
 
 from torchbisect.analysis.search import SearchAnalysis
 from torchbisect.analysis.trials import list_trials
+from torchbisect.evidence.hangs import is_merely_slow
 from torchbisect.evidence.machines import Disagreement
 from torchbisect.evidence.statistics.rates import rate_ruled_out
 from torchbisect.evidence.statistics.tally import Counts, Verdict
@@ -144,6 +145,8 @@ class Conclusion:
             return f"{criterion.metric} went from {self.shift.before:.4g} to {self.shift.after:.4g}"
         if self.summary is None:
             return None
+        if self.status is Status.INCONCLUSIVE and is_merely_slow(self.samples):
+            return f"slower than the limit of {self.samples.scenario.timeout:g} s"
         if failure := bug.failure(self.summary):
             for file, _, _ in failure.chain:
                 if notebook_cell := CELL.search(file):

@@ -1,6 +1,9 @@
-"""Which of the things that differ between two ends turn good into bad."""
+"""Which of the things that differ between two ends turn good into bad.
 
-import functools
+A set of suspects is *applied* by giving the good end the bad end's value for each. The search looks for the smallest
+set that fails when applied.
+"""
+
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -16,10 +19,12 @@ _TRIED_ALONE = 2
 
 @dataclass(frozen=True)
 class Attribution:
+    """How far the search among a pair's suspects has got. Until its claim holds, it has only `tried`."""
+
     pair: Pair
     claim: Claim = field(default_factory=Claim)
     culprits: tuple[str, ...] = ()
-    """Each is needed: without it, the rest passed."""
+    """The suspects that the failure needs: without any one of them, the rest passed."""
     inseparable: tuple[tuple[str, str], ...] = ()
     """Suspects that could be neither cleared nor convicted, with the reason."""
     to_narrow: tuple[str, ...] = ()
@@ -27,6 +32,7 @@ class Attribution:
     followers_cleared: bool = False
     """Whether the bug shows with torch's followers left out."""
     tried: tuple[tuple[frozenset[str], Verdict | None], ...] = ()
+    """Each set of suspects that was applied, with its verdict if it has one yet."""
 
     @property
     def guilty(self) -> frozenset[str]:
@@ -36,25 +42,30 @@ class Attribution:
     @property
     def remaining(self) -> list[str]:
         """The suspects that turn a set that passed into the smallest that failed, so that a culprit is among them."""
-        every = frozenset(suspect.axis for suspect in self.pair.suspects)
-        failing = min((applied for applied, verdict in self.tried if verdict is Verdict.BAD), key=len, default=every)
-        passing = [applied for applied, verdict in self.tried if verdict is Verdict.GOOD and applied < failing]
-        left = failing - max(passing, key=len, default=frozenset())
-        return [suspect.axis for suspect in self.pair.suspects if suspect.axis in left]
+        axes = [suspect.axis for suspect in self.pair.suspects]
+        failing_sets = [applied for applied, verdict in self.tried if verdict is Verdict.BAD]
+        smallest_failing = min(failing_sets, key=len, default=frozenset(axes))
+        passing_sets = [
+            applied for applied, verdict in self.tried if verdict is Verdict.GOOD and applied < smallest_failing
+        ]
+        largest_passing = max(passing_sets, key=len, default=frozenset())
+        return [axis for axis in axes if axis in smallest_failing - largest_passing]
 
 
 def with_needs(pair: Pair, applied: Collection[str]) -> frozenset[str]:
-    """These suspects, and all that must come along."""
-    found = frozenset(applied)
-    more = found.union(*(suspect.needs for suspect in pair.suspects if suspect.axis in found))
-    return found if more == found else with_needs(pair, more)
+    """Return these suspects, and all that must come along with them, directly or not."""
+    axes = frozenset(applied)
+    wider = axes.union(*(suspect.needs for suspect in pair.suspects if suspect.axis in axes))
+    return axes if wider == axes else with_needs(pair, wider)
 
 
 def hybrid(pair: Pair, applied: Collection[str]) -> Combination:
-    """The good end, with the bad end's value for each applied suspect. What is no suspect follows torch."""
+    """Return the good end with the bad end's value for each applied suspect. What is no suspect follows torch."""
     applied = with_needs(pair, applied)
-    if not applied or len(applied) == len(pair.suspects):
-        return pair.bad if applied else pair.good
+    if not applied:
+        return pair.good
+    if len(applied) == len(pair.suspects):
+        return pair.bad
     combination = pair.bad if "torch" in applied else pair.good
     for suspect in pair.suspects:
         if suspect.axis != "torch":
@@ -63,82 +74,134 @@ def hybrid(pair: Pair, applied: Collection[str]) -> Combination:
 
 
 def without_followers(pair: Pair, applied: Collection[str]) -> Combination:
-    return functools.reduce(lambda so_far, name: so_far.at(name, ABSENT), pair.followers, hybrid(pair, applied))
+    """Return the hybrid of these suspects with torch's followers, such as torchvision, not installed."""
+    combination = hybrid(pair, applied)
+    for follower in pair.followers:
+        combination = combination.at(follower, ABSENT)
+    return combination
 
 
 def attribute(pair: Pair, evidence: Evidence) -> Attribution:
-    attributing = _Attributing(pair, evidence)
+    """Search for the culprits among a pair's suspects, as far as the evidence goes."""
+    search = _CulpritSearch(pair, evidence)
     try:
-        found = attributing.conclude()
+        attribution = search.conclude()
     except UnsettledError as unsettled:
-        found = Attribution(pair, unsettled.claim)
-    return replace(found, tried=tuple(attributing.tried.items()))
+        attribution = Attribution(pair, unsettled.claim)
+    return replace(attribution, tried=tuple(search.tried.items()))
 
 
-class _Attributing:
-    """Replays one fixed procedure over the evidence, and stops at the first set that is yet to be tried."""
+class _CulpritSearch:
+    """Replays one fixed procedure over the evidence, and raises UnsettledError at the first set yet to be tried."""
 
     def __init__(self, pair: Pair, evidence: Evidence) -> None:
-        self._pair, self._evidence = pair, evidence
+        self._pair = pair
+        self._evidence = evidence
         self.tried: dict[frozenset[str], Verdict | None] = {}
 
     def conclude(self) -> Attribution:
-        pair, tally, guilty = self._pair, self._evidence.tally, self._smallest_failing()
-        culprits = sorted(axis for axis in guilty if self._verdict(_without(guilty, axis)) is Verdict.GOOD)
-        others = [axis for axis in guilty if axis not in culprits]
-        inseparable = tuple((axis, tally(Variant(hybrid(pair, _without(guilty, axis)))).reason) for axis in others)
-        to_narrow = tuple(sorted(filter(self._has_releases, culprits), key=lambda axis: axis != "torch"))
-        failing = hybrid(pair, guilty) if guilty else pair.bad
-        rests = [_without(guilty, axis) for axis in culprits if axis not in to_narrow] if culprits else [[]]
-        claims = [self._confirm(failing, hybrid(pair, rest)) for rest in rests]
-        cleared = bool(pair.followers) and "torch" in guilty and self._steer(without_followers(pair, guilty))
-        confidence = min((claim.confidence for claim in claims), default=1.0)
-        claim = Claim(confidence=confidence, repeats=tuple(repeats for claim in claims for repeats in claim.repeats))
-        return Attribution(pair, claim, tuple(culprits), inseparable, to_narrow, cleared is Verdict.BAD)
+        """Find the smallest failing set, tell its culprits from its inseparable members, and confirm it."""
+        pair = self._pair
+        guilty = self._smallest_failing()
+        culprits = []
+        inseparable = []
+        for axis in guilty:
+            rest = _without(guilty, axis)
+            if self._verdict(rest) is Verdict.GOOD:
+                culprits.append(axis)
+            else:
+                inseparable.append((axis, self._evidence.tally(Variant(hybrid(pair, rest))).reason))
+        culprits.sort()
+        to_narrow = [axis for axis in culprits if self._has_releases(axis)]
+        to_narrow.sort(key=lambda axis: axis != "torch")
+
+        claim = self._confirm(guilty, culprits, to_narrow)
+        followers_cleared = False
+        if pair.followers and "torch" in guilty:
+            followers_cleared = self._steer(without_followers(pair, guilty)) is Verdict.BAD
+        return Attribution(pair, claim, tuple(culprits), tuple(inseparable), tuple(to_narrow), followers_cleared)
 
     def _smallest_failing(self) -> list[str]:
+        """Return a failing set from which no suspect can be left out."""
         pair = self._pair
-        suspects = list(dict.fromkeys([*pair.named, *(pair.loaded or ()), *(one.axis for one in pair.suspects)]))
-        alone = pair.named[:_TRIED_ALONE] or ["torch"] * ("torch" in suspects)
-        guilty = next(([axis] for axis in alone if self._fails([axis])), None) or minimize(suspects, self._fails)
-        seen = []
-        # The fault may lie in what a suspect only brought along.
-        while guilty not in seen:
-            seen.append(guilty)
-            for axis in guilty:
-                brought = with_needs(pair, guilty) - {axis}
-                if brought - with_needs(pair, _without(guilty, axis)) and axis not in with_needs(pair, brought):
-                    rest = [other for other in suspects if other in brought]
-                    if self._fails(rest):
-                        guilty = minimize(rest, self._fails)
-                        break
+        suspects = list(
+            dict.fromkeys([*pair.named, *(pair.loaded or ()), *(suspect.axis for suspect in pair.suspects)])
+        )
+        guilty = self._first_failing_set(suspects)
+        earlier_sets = []
+        while guilty not in earlier_sets:
+            earlier_sets.append(guilty)
+            guilty = self._among_what_came_along(guilty, suspects)
+        return guilty
+
+    def _first_failing_set(self, suspects: list[str]) -> list[str]:
+        """Try alone the suspects that the failure names, or else torch. If none of them fails, reduce the whole set."""
+        likeliest = self._pair.named[:_TRIED_ALONE]
+        if not likeliest and "torch" in suspects:
+            likeliest = ("torch",)
+        for axis in likeliest:
+            if self._fails([axis]):
+                return [axis]
+        return minimize(suspects, self._fails)
+
+    def _among_what_came_along(self, guilty: list[str], suspects: list[str]) -> list[str]:
+        """Return a failing set without a member that only brought the fault along, or `guilty` if none did."""
+        pair = self._pair
+        for axis in guilty:
+            others = with_needs(pair, guilty) - {axis}
+            brings_something = others - with_needs(pair, _without(guilty, axis))
+            if brings_something and axis not in with_needs(pair, others):
+                rest = [suspect for suspect in suspects if suspect in others]
+                if self._fails(rest):
+                    return minimize(rest, self._fails)
         return guilty
 
     def _has_releases(self, axis: str) -> bool:
+        """Whether a culprit has releases between its two values that are still to be searched."""
         pair = self._pair
+        if axis == self._evidence.line.axis or axis in UNORDERED:
+            return False
+        if axis == "torch" and (pair.good.existing or pair.bad.existing):
+            return False
         suspect = next(suspect for suspect in pair.suspects if suspect.axis == axis)
-        existing = axis == "torch" and (pair.good.existing or pair.bad.existing)
-        searched = axis == self._evidence.line.axis
-        return not (searched or existing or axis in UNORDERED or ABSENT in {suspect.good, suspect.bad})
+        return ABSENT not in {suspect.good, suspect.bad}
 
-    def _confirm(self, bad: Combination, good: Combination) -> Claim:
-        """Between two ends no pair has been confirmed yet. Along a line, only the passes are new."""
-        if self._evidence.line.two_ends:
-            return settled(self._evidence.weigh_step(Variant(good), Variant(bad), Proof.CONFIRM))
-        return settled(self._evidence.weigh(Variant(good), Proof.REPEAT))
+    def _confirm(self, guilty: list[str], culprits: list[str], to_narrow: list[str]) -> Claim:
+        """Confirm that the guilty set passes without each culprit. One that is narrowed is confirmed on its line."""
+        pair = self._pair
+        failing = Variant(hybrid(pair, guilty) if guilty else pair.bad)
+        if culprits:
+            passing = [hybrid(pair, _without(guilty, axis)) for axis in culprits if axis not in to_narrow]
+        else:
+            passing = [pair.good]
+
+        claims = []
+        for combination in passing:
+            # Between two ends no pair has been confirmed yet. Along a line, only the passes are new.
+            if self._evidence.line.two_ends:
+                claims.append(settled(self._evidence.weigh_step(Variant(combination), failing, Proof.CONFIRM)))
+            else:
+                claims.append(settled(self._evidence.weigh(Variant(combination), Proof.REPEAT)))
+        confidence = min((claim.confidence for claim in claims), default=1.0)
+        return Claim(confidence=confidence, repeats=tuple(repeats for claim in claims for repeats in claim.repeats))
 
     def _fails(self, applied: Sequence[str]) -> bool:
         return self._verdict(applied) is Verdict.BAD
 
     def _verdict(self, applied: Sequence[str]) -> Verdict:
+        """Return the verdict with these suspects applied. With none or all of them, it is that of an end."""
         moved = with_needs(self._pair, applied)
-        if len(moved) in {0, len(self._pair.suspects)}:
-            return Verdict.BAD if moved else Verdict.GOOD
-        self.tried.setdefault(moved)
-        verdict = self.tried[moved] = self._steer(hybrid(self._pair, moved))
+        if not moved:
+            return Verdict.GOOD
+        if len(moved) == len(self._pair.suspects):
+            return Verdict.BAD
+        self.tried.setdefault(moved, None)  # So that it is listed even if the search stops here.
+        verdict = self._steer(hybrid(self._pair, moved))
+        self.tried[moved] = verdict
         return verdict
 
     def _steer(self, combination: Combination) -> Verdict:
+        """Return a verdict that is good enough to choose the next set by."""
         verdict = settled(self._evidence.weigh(Variant(combination), Proof.STEER)).verdict
         assert verdict is not None
         return verdict

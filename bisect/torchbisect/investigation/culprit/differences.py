@@ -10,36 +10,49 @@ from torchbisect.pytorch.packages import FOLLOWERS
 
 @dataclass(frozen=True)
 class Difference:
-    """A package or a built-in axis. Its two versions are equal where only the build differs."""
+    """A package or a built-in axis that differs between two locks. The versions are equal if only the build does."""
 
     good: str
     bad: str
     package: Package
-    """As the bad edge has it, if it does."""
+    """The package as the bad lock has it, or as the good one does if the bad one lacks it."""
 
 
 def differences(good: Lock, bad: Lock) -> dict[str, Difference]:
-    """By name. The packages that make up a built-in axis count as that axis, and a follower of torch as itself."""
-    before, after = _by_name(good), _by_name(bad)
+    """Return what differs between two locks, by name."""
+    in_good = _packages_by_name(good)
+    in_bad = _packages_by_name(bad)
+    # Another Python takes another file of each compiled wheel, which is part of that change.
+    by_hash = good.python == bad.python
+    differing = {}
+    for name in sorted(in_good.keys() | in_bad.keys()):
+        if _identities(in_good[name], by_hash=by_hash) == _identities(in_bad[name], by_hash=by_hash):
+            continue
+        packages = in_bad[name] or in_good[name]
+        differing[name] = Difference(
+            _version(good, name, in_good[name]), _version(bad, name, in_bad[name]), packages[0]
+        )
+    return differing
 
-    def files(packages: list[Package]) -> set[tuple[str, ...]]:
-        # Another Python takes another file of each compiled wheel, which is part of that change.
-        return {(one.name, one.version, one.build, one.sha256 * (good.python == bad.python)) for one in packages}
 
-    return {
-        name: Difference(_version(good, name, before), _version(bad, name, after), (after[name] or before[name])[0])
-        for name in sorted(before.keys() | after.keys())
-        if files(before[name]) != files(after[name])
-    }
-
-
-def _by_name(lock: Lock) -> defaultdict[str, list[Package]]:
-    found = defaultdict(list)
+def _packages_by_name(lock: Lock) -> defaultdict[str, list[Package]]:
+    """Group a lock's packages. Those that make up a built-in axis go under that axis, but for torch's followers."""
+    groups = defaultdict(list)
     for package in lock.packages:
-        found[package.name if package.name in FOLLOWERS else package.axis or package.name].append(package)
-    return found
+        if package.axis and package.name not in FOLLOWERS:
+            groups[package.axis].append(package)
+        else:
+            groups[package.name].append(package)
+    return groups
 
 
-def _version(lock: Lock, name: str, packages: defaultdict[str, list[Package]]) -> str:
+def _identities(packages: list[Package], *, by_hash: bool) -> set[tuple[str, ...]]:
+    return {(package.name, package.version, package.build, package.sha256 if by_hash else "") for package in packages}
+
+
+def _version(lock: Lock, name: str, packages: list[Package]) -> str:
+    """Return the lock's value on a built-in axis, or else the version of the packages that go by that name."""
     axes = {"torch": lock.torch, "python": lock.python, "cuda": lock.cuda, "cudnn": lock.cudnn}
-    return axes.get(name) or next((package.version for package in packages[name]), ABSENT)
+    if version := axes.get(name):
+        return version
+    return packages[0].version if packages else ABSENT

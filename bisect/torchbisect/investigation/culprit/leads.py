@@ -5,6 +5,7 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
+from packaging.requirements import Requirement
 
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.evidence.failures.wrappers import errors_of
@@ -16,39 +17,60 @@ from torchbisect.model.trial import Observation
 from torchbisect.model.versions import parsed
 from torchbisect.pytorch.packages import is_nvidia
 
-_AT_ONCE = 8
+_LOOKUPS_AT_ONCE = 8
+_WORD = re.compile(r"[A-Za-z][\w-]*")
 
 
 def named_by(outcome: Outcome, packages: Collection[str]) -> tuple[str, ...]:
-    """Those that the innermost error's words name, then those that its traceback passes, from the inside out."""
+    """Return the packages that a failure names, likeliest first.
+
+    From the innermost error outward, those in its message come before those that its traceback passes through.
+    """
     words: list[str] = []
     for error in reversed(errors_of(outcome)):
-        words += re.findall(r"[A-Za-z][\w-]*", error.message)
-        words += (re.split(r"[/.]", frame.file)[0] for frame in reversed(error.frames) if not frame.own)
+        words += _WORD.findall(error.message)
+        for frame in reversed(error.frames):
+            if not frame.own:
+                top_module = re.split(r"[/.]", frame.file)[0]
+                words.append(top_module)
     return tuple(name for name in dict.fromkeys(map(project_of, words)) if name in packages)
 
 
 def with_leads(pair: Pair, example: Observation) -> Pair:
-    axes, imported = [suspect.axis for suspect in pair.suspects], dict(example.attestation.packages)
+    """Return the pair with the suspects that a failing trial names, and those that it imported."""
+    axes = [suspect.axis for suspect in pair.suspects]
+    imported = dict(example.attestation.packages)
     loaded = tuple(axis for axis in axes if axis in imported or axis in AXES)
     return replace(pair, named=named_by(example.outcome, axes), loaded=loaded if imported else None)
 
 
 def with_metadata(pair: Pair, catalog: Catalog, python: str) -> Pair:
-    def read(suspect: Suspect) -> Suspect:
-        name = suspect.axis
-        listed = name not in AXES and not is_nvidia(name) and suspect.bad != ABSENT and pair.bad.takes_wheel(name)
-        if not (metadata := listed and catalog.metadata(name, suspect.bad)):
-            return suspect
-        refused = (
-            one.name
-            for one in metadata.requirements(python)
-            if (good := before.get(one.name)) and one.name != name
-            if good == ABSENT or (parsed(good) and not one.specifier.contains(good, prereleases=True))
-        )
-        links = {"changes": metadata.changes or "", "repository": metadata.repository or ""}
-        return replace(suspect, needs=tuple(dict.fromkeys(refused)), **links)
+    """Return the pair with each suspect's links, and the other suspects that its bad release needs."""
+    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
+        suspects = pool.map(lambda suspect: _with_own_metadata(suspect, pair, catalog, python), pair.suspects)
+        return replace(pair, suspects=tuple(suspects))
 
-    before = {suspect.axis: suspect.good for suspect in pair.suspects}
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return replace(pair, suspects=tuple(pool.map(read, pair.suspects)))
+
+def _with_own_metadata(suspect: Suspect, pair: Pair, catalog: Catalog, python: str) -> Suspect:
+    name = suspect.axis
+    if name in AXES or is_nvidia(name) or suspect.bad == ABSENT or not pair.bad.takes_wheel(name):
+        return suspect
+    metadata = catalog.metadata(name, suspect.bad)
+    if metadata is None:
+        return suspect
+    good_versions = {other.axis: other.good for other in pair.suspects if other.axis != name}
+    needs = [
+        requirement.name
+        for requirement in metadata.requirements(python)
+        if requirement.name in good_versions and _refuses(requirement, good_versions[requirement.name])
+    ]
+    return replace(
+        suspect, needs=tuple(dict.fromkeys(needs)), changes=metadata.changes or "", repository=metadata.repository or ""
+    )
+
+
+def _refuses(requirement: Requirement, version: str) -> bool:
+    """Whether a requirement rules out this version of its package, or the package's absence."""
+    if version == ABSENT:
+        return True
+    return parsed(version) is not None and not requirement.specifier.contains(version, prereleases=True)

@@ -1,4 +1,4 @@
-"""Applies the suspects to the good end, then searches each culprit's own releases."""
+"""The stage that applies the suspects to the good end, then searches each culprit's own releases."""
 
 import re
 from collections.abc import Iterator
@@ -27,75 +27,116 @@ from torchbisect.model.records import Locked
 from torchbisect.model.trial import Observation, Variant
 
 _MOST_SUSPECTS = 30
+_QUOTED_MODULE = re.compile(r"'(\w+)[.']")  # `torchvision` in "module 'torchvision.ops' has no attribute"
 
 
 class Culprit(Stage):
+    """Finds which of the differences at the boundary are guilty, and in which of their releases.
+
+    It plans a `Pair` that lists the differences, and then a `Line` for each culprit that has releases to search.
+    """
+
     keys = ("culprits", "suspects", "inseparable")
 
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
         self.main = findings[Boundary].main
-        step = self.main.boundary
-        explained = step and step.good and step.axis not in UNORDERED and findings.question.explains
-        self._sides = (step.good, step.bad) if step and step.good and explained else None
-        pair = next((pair for pair in findings.plans(Pair) if (pair.good, pair.bad) == self._sides), None)
-        self.attribution = attribute(pair, findings.evidence) if pair else None
+        self._sides = self._sides_to_explain()
+        self.attribution: Attribution | None = None
+        """None until the pair is planned."""
         self.narrowed: list[LineFinding] = []
+        """The findings in the culprits' own releases, as far as their lines are planned."""
         self.first_failing = self.main.first_failing
-        """As far as it has been narrowed."""
+        """The oldest failing combination, as far as it has been narrowed."""
+        for pair in findings.plans(Pair):
+            if (pair.good, pair.bad) == self._sides:
+                self.attribution = attribute(pair, findings.evidence)
+                break
         if self.attribution and self.attribution.to_narrow:
-            self._narrow(self.attribution)
+            self._read_culprit_lines(self.attribution)
 
-    def _narrow(self, attribution: Attribution) -> None:
+    def _sides_to_explain(self) -> tuple[Combination, Combination] | None:
+        """Return the good and the bad side of the main line's boundary, if a culprit is to be found between them."""
+        step = self.main.boundary
+        if step is None or step.good is None or step.axis in UNORDERED or not self.findings.question.explains:
+            return None
+        return step.good, step.bad
+
+    def _read_culprit_lines(self, attribution: Attribution) -> None:
+        """Read each culprit's latest line. Each ends at the first failing combination of the one before it."""
         failing = hybrid(attribution.pair, attribution.guilty)
         lines = [line for line in self.findings.plans(Line) if line.purpose is Purpose.CULPRIT]
         for axis in attribution.to_narrow:
-            line = next((line for line in reversed(lines) if (line.axis, line.candidates[-1]) == (axis, failing)), None)
-            if line is None:
+            fitting = [line for line in lines if line.axis == axis and line.candidates[-1] == failing]
+            if not fitting:
                 break
-            self.narrowed.append(read_line(line, self.findings.evidence))
-            failing = self.narrowed[-1].first_failing or failing
+            finding = read_line(fitting[-1], self.findings.evidence)
+            self.narrowed.append(finding)
+            failing = finding.first_failing or failing
         self.first_failing = failing
 
     def lacking(self, costs: Costs) -> Work:
         if self.attribution and (wanted := self.attribution.claim.wanted(costs.slots)):
             among = counted(len(self.attribution.pair.suspects), "suspect")
             return Work(wanted, f"finding the culprit among {among}")
-        return next(filter(None, (along_line(found, costs) for found in self.narrowed)), NO_WORK)
+        for finding in self.narrowed:
+            if work := along_line(finding, costs):
+                return work
+        return NO_WORK
 
     def plan(self, tools: Tools) -> Pair | Line | None:
-        attribution, locks = self.attribution, self.findings.samples.locks
-        if self._sides and not attribution:
-            good, bad = (Locked(side, locks[side]) for side in self._sides)
-            pair = pair_of(good, bad, tools.planner.scope, on_gpu=tools.locker.gpu(bad.combination) is not None)
-            if self.main.line.two_ends and (example := self.example(bad.combination)):
-                pair = with_leads(pair, example[0])
-            elif self.main.line.axis != "torch":
-                pair = replace(pair, named=tuple(one.axis for one in pair.suspects if one.axis == self.main.line.axis))
-            return with_metadata(pair, tools.planner.catalog, bad.lock.python)
+        if self._sides is None:
+            return None
+        if self.attribution is None:
+            return self._plan_pair(*self._sides, tools)
         for finding in self.narrowed:
             if wider := finding.wider_line:
                 return wider
-        if attribution and self.first_failing and (left := attribution.to_narrow[len(self.narrowed) :]):
-            return culprit_line(tools.planner.catalog, attribution, left[0], self.first_failing)
+        left_to_narrow = self.attribution.to_narrow[len(self.narrowed) :]
+        if left_to_narrow and self.first_failing:
+            return culprit_line(tools.planner.catalog, self.attribution, left_to_narrow[0], self.first_failing)
         return None
+
+    def _plan_pair(self, good: Combination, bad: Combination, tools: Tools) -> Pair:
+        """List the suspects between the two sides, with what is known of which to try first."""
+        locks = self.findings.samples.locks
+        line = self.main.line
+        on_gpu = tools.locker.gpu(bad) is not None
+        pair = pair_of(Locked(good, locks[good]), Locked(bad, locks[bad]), tools.planner.scope, on_gpu=on_gpu)
+        if line.two_ends and (example := self.example(bad)):
+            observation, _ = example
+            pair = with_leads(pair, observation)
+        elif line.axis != "torch":
+            pair = replace(pair, named=tuple(suspect.axis for suspect in pair.suspects if suspect.axis == line.axis))
+        return with_metadata(pair, tools.planner.catalog, locks[bad].python)
 
     @cached_property
     def blame(self) -> Blame:
+        """What this stage has proved so far."""
         return blame_of(self.main, self.attribution, self.narrowed)
 
     @cached_property
     def suspect(self) -> Suspect | None:
-        """The package or axis in whose releases the boundary lies."""
-        step, suspects = self.blame.boundary, self.attribution.pair.suspects if self.attribution else ()
-        guilty = [one for one in suspects if one.axis in (self.blame.culprits or ())]
-        return min(guilty, key=lambda one: not step or one.axis != step.axis, default=None)
+        """The culprit in whose releases the boundary lies, or else the first culprit."""
+        if self.attribution is None or not self.blame.culprits:
+            return None
+        guilty = [suspect for suspect in self.attribution.pair.suspects if suspect.axis in self.blame.culprits]
+        for suspect in guilty:
+            if self.blame.boundary and suspect.axis == self.blame.boundary.axis:
+                return suspect
+        return guilty[0] if guilty else None
 
     def example(self, failing: Combination | None) -> tuple[Observation, Summary] | None:
-        """The trial that shows the bug best."""
-        seen = self.findings.samples.seen(failing)
-        bad = [one for one in seen if self.findings.evidence.bug.verdict(one[1]) is Verdict.BAD]
-        return min(bad or seen, key=lambda one: (one[1].lean, bool(one[1].parent)), default=None)
+        """Return the trial of a combination that shows the bug best: a bad one, and full and fresh if there is one."""
+
+        def shortcuts_taken(trial: tuple[Observation, Summary]) -> tuple[bool, bool]:
+            _, summary = trial
+            return summary.lean, bool(summary.parent)
+
+        bug = self.findings.evidence.bug
+        trials = self.findings.samples.seen(failing)
+        bad = [(observation, summary) for observation, summary in trials if bug.verdict(summary) is Verdict.BAD]
+        return min(bad or trials, key=shortcuts_taken, default=None)
 
     def part(self) -> Part:
         blame = self.blame
@@ -107,45 +148,66 @@ class Culprit(Stage):
         notes = list(self._notes())
         for finding in (self.main, *self.narrowed):
             notes += notes_on_omissions(finding.line, finding.boundary)
-        return Part(json, list(self._rows()), self._in_a_follower() or blame.cause, notes=notes)
+        return Part(json, list(self._rows()), self._cause_among_followers() or blame.cause, notes=notes)
 
     def _rows(self) -> Iterator[Row]:
-        for found in self.narrowed:
-            yield from rows_along(found, "culprit")
-        if attribution := self.attribution:
-            pair, evidence = attribution.pair, self.findings.evidence
-            for applied, _ in attribution.tried:
-                yield Row("attribution", Variant(hybrid(pair, applied)), evidence, ", ".join(sorted(applied)))
-            if pair.followers and (guilty := attribution.guilty):
-                change = f"{', '.join(sorted(guilty))}, and no {' or '.join(pair.followers)}"
-                yield Row("attribution", Variant(without_followers(pair, guilty)), evidence, change)
+        """Yield a table row for each release of a culprit, and for each set of suspects, that was tried."""
+        for finding in self.narrowed:
+            yield from rows_along(finding, "culprit")
+        if self.attribution is None:
+            return
+        pair = self.attribution.pair
+        guilty = self.attribution.guilty
+        evidence = self.findings.evidence
+        for applied, _ in self.attribution.tried:
+            yield Row("attribution", Variant(hybrid(pair, applied)), evidence, ", ".join(sorted(applied)))
+        if pair.followers and guilty:
+            change = f"{', '.join(sorted(guilty))}, and no {' or '.join(pair.followers)}"
+            yield Row("attribution", Variant(without_followers(pair, guilty)), evidence, change)
 
-    def _in_a_follower(self) -> str | None:
-        """A follower cannot be tried apart from its torch, so only the place of the error tells between the two."""
-        blame, bug = self.blame, self.findings.evidence.bug.signature
-        if not (blame.followers and blame.boundary and (example := self.example(blame.boundary.bad))) or blame.culprits:
+    def _cause_among_followers(self) -> str | None:
+        """Word the cause where a follower could not be tried apart from its torch. Only the error's place can tell."""
+        blame = self.blame
+        if blame.culprits or not blame.followers or blame.boundary is None:
             return None
-        places = [bug.missing.partition(".")[0], *re.findall(r"'(\w+)[.']", bug.message)] if bug and bug.missing else []
-        places += [frame.file.partition("/")[0] for frame in errors_of(example[0].outcome)[-1].frames if not frame.own]
-        if follower := next((place for place in places if place in blame.followers), None):
-            return (
-                f"probably {self.findings.named(blame.boundary.bad, follower)}, since the error arises in it. It is "
-                "built for one release of torch, so the two could not be tried apart."
-            )
+        example = self.example(blame.boundary.bad)
+        if example is None:
+            return None
+        observation, _ = example
+        for package in self._packages_in_the_error(observation):
+            if package in blame.followers:
+                return (
+                    f"probably {self.findings.named(blame.boundary.bad, package)}, since the error arises in it. It "
+                    "is built for one release of torch, so the two could not be tried apart."
+                )
+        if not blame.finished:
+            return None
         either = " or ".join(("torch", *blame.followers))
-        return f"{either}. They are built for each other, so they could not be tried apart." if blame.finished else None
+        return f"{either}. They are built for each other, so they could not be tried apart."
+
+    def _packages_in_the_error(self, observation: Observation) -> list[str]:
+        """Return the top-level packages that a missing API belongs to, then those in the innermost traceback."""
+        packages = []
+        signature = self.findings.evidence.bug.signature
+        if signature and signature.missing:
+            packages += [signature.missing.partition(".")[0], *_QUOTED_MODULE.findall(signature.message)]
+        innermost = errors_of(observation.outcome)[-1]
+        return packages + [frame.file.partition("/")[0] for frame in innermost.frames if not frame.own]
 
     def _notes(self) -> Iterator[str]:
-        blame, attribution = self.blame, self.attribution
-        suspects = blame.suspects and listed(blame.suspects, _MOST_SUSPECTS)
-        if suspects and not blame.finished:
-            objection = f" {attribution.claim.objection}".rstrip() if attribution else ""
-            yield f"The search for the culprit did not finish.{objection} Still suspect: {suspects}."
-        elif suspects and not blame.followers:
-            yield f"No single culprit could be separated. The cause is among {suspects}."
+        """Say what the search left open."""
+        blame = self.blame
+        if blame.suspects and not blame.finished:
+            sentences = ["The search for the culprit did not finish."]
+            if self.attribution and self.attribution.claim.objection:
+                sentences.append(self.attribution.claim.objection)
+            yield " ".join([*sentences, f"Still suspect: {listed(blame.suspects, _MOST_SUSPECTS)}."])
+        elif blame.suspects and not blame.followers:
+            yield f"No single culprit could be separated. The cause is among {listed(blame.suspects, _MOST_SUSPECTS)}."
         elif blame.culprits and not blame.finished:
             yield "The search among the culprit's own releases did not finish."
         elif blame.inseparable and not self.findings.question.explains:
             yield f"The cause was not looked for. These change at the boundary too: {listed(blame.inseparable)}."
-        for name, reason in attribution.inseparable if attribution else ():
-            yield f"{name} could not be separated: without its change, the combination is untestable ({reason})."
+        if self.attribution:
+            for name, reason in self.attribution.inseparable:
+                yield f"{name} could not be separated: without its change, the combination is untestable ({reason})."

@@ -1,4 +1,4 @@
-"""What differs between the two edges of a boundary, and the lines inside a culprit's own releases."""
+"""What differs between the two sides of a boundary, and the lines inside a culprit's own releases."""
 
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.investigation.culprit.attribution import Attribution, hybrid, with_needs
@@ -9,7 +9,7 @@ from torchbisect.model.combination import ABSENT, AXES, NVIDIA_AXES, Combination
 from torchbisect.model.lock import Kind
 from torchbisect.model.plans import Line, Pair, Purpose, Suspect, patch_weight
 from torchbisect.model.records import Locked
-from torchbisect.model.versions import numbers
+from torchbisect.model.versions import major, numbers
 from torchbisect.pytorch.builds import COMPANIONS
 from torchbisect.pytorch.packages import FOLLOWERS
 
@@ -18,42 +18,61 @@ _FREE_IN_CONDA = ("numpy", "mkl", "triton")
 
 
 def pair_of(good: Locked, bad: Locked, scope: Scope, *, on_gpu: bool) -> Pair:
-    """Each difference between the two locks is a suspect, or else is named as bound to one."""
-    ours, theirs = good.combination, bad.combination
-    suspects = [
-        Suspect(axis, ours.value(axis) or "", theirs.value(axis) or "")
-        for axis in ("torch", "source", "gpu")
-        if ours.value(axis) != theirs.value(axis)
-    ]
-    with_torch = ours.torch != theirs.torch or ours.source != theirs.source
-    differing = differences(good.lock, bad.lock)
-    # A library that is linked into torch has a version, and no package.
-    axes = {axis: (getattr(good.lock, axis), getattr(bad.lock, axis)) for axis in ("python", *NVIDIA_AXES)}
-    for axis, (before, after) in axes.items():
-        if not before or not after or before == after:
+    """Compare two sides. Each difference between their locks is a suspect, or is bound: it cannot be moved alone."""
+    suspects = []
+    for axis in ("torch", "source", "gpu"):
+        before = good.combination.value(axis)
+        after = bad.combination.value(axis)
+        if before != after:
+            suspects.append(Suspect(axis, before or "", after or ""))
+
+    # These are read from the locks' own fields, since a library that is linked into torch has no package.
+    changed = []
+    for axis in ("python", *NVIDIA_AXES):
+        before = getattr(good.lock, axis)
+        after = getattr(bad.lock, axis)
+        if before == after:
             continue
-        if axis == "python":
-            movable = not (ours.existing or theirs.existing)
-        else:
-            fits = numbers(before)[0] == numbers(after)[0] and (on_gpu or scope.typed(axis))
-            movable = ours.source == theirs.source and (fits or not with_torch)
-        suspects += [Suspect(axis, before, after)] * movable
-    suspects += [
-        Suspect(name, difference.good, difference.bad)
-        for name, difference in differing.items()
-        if name not in AXES and _movable(name, difference, ours, theirs, with_torch=with_torch, on_gpu=on_gpu)
-    ]
-    changed = dict.fromkeys([*(axis for axis, (before, after) in axes.items() if before != after), *differing])
-    bound = tuple(name for name in changed if name not in {suspect.axis for suspect in suspects})
-    return Pair(ours, theirs, tuple(suspects), bound, tuple(name for name in bound if name in FOLLOWERS))
+        changed.append(axis)
+        matters = on_gpu or scope.typed(axis)
+        if before and after and _axis_can_move(Suspect(axis, before, after), good, bad, matters=matters):
+            suspects.append(Suspect(axis, before, after))
+
+    for name, difference in differences(good.lock, bad.lock).items():
+        changed.append(name)
+        if name not in AXES and _package_can_move(name, difference, good.combination, bad.combination, on_gpu=on_gpu):
+            suspects.append(Suspect(name, difference.good, difference.bad))
+
+    movable = {suspect.axis for suspect in suspects}
+    bound = tuple(name for name in dict.fromkeys(changed) if name not in movable)
+    followers = tuple(name for name in bound if name in FOLLOWERS)
+    return Pair(good.combination, bad.combination, tuple(suspects), bound, followers)
 
 
-def _movable(
-    name: str, difference: Difference, good: Combination, bad: Combination, *, with_torch: bool, on_gpu: bool
-) -> bool:
-    """Whether a pin can give a package either edge's version, while the rest stays."""
+def _torch_differs(good: Combination, bad: Combination) -> bool:
+    return good.torch != bad.torch or good.source != bad.source
+
+
+def _axis_can_move(change: Suspect, good: Locked, bad: Locked, *, matters: bool) -> bool:
+    """Whether Python, CUDA or cuDNN can take either side's value while the rest stays.
+
+    A library `matters` if trials can call it, or the user named its axis. Otherwise it just follows torch.
+    """
+    if change.axis == "python":
+        return not (good.combination.existing or bad.combination.existing)
+    if good.combination.source != bad.combination.source:
+        return False
+    if not _torch_differs(good.combination, bad.combination):
+        return True
+    return matters and major(change.good) == major(change.bad)
+
+
+def _package_can_move(name: str, difference: Difference, good: Combination, bad: Combination, *, on_gpu: bool) -> bool:
+    """Whether a pin can give a package either side's version while the rest stays."""
     package = difference.package
-    if good.source != bad.source or difference.good == difference.bad or (name in FOLLOWERS and with_torch):
+    if good.source != bad.source or difference.good == difference.bad:
+        return False
+    if name in FOLLOWERS and _torch_differs(good, bad):
         return False
     if good.value(name) or bad.value(name):
         return True
@@ -61,27 +80,19 @@ def _movable(
         # It comes or goes with whatever needs it, unless the user's own environments list it.
         return bool(good.existing and bad.existing) and not package.nvidia
     if package.nvidia:
-        return on_gpu or not with_torch
+        return on_gpu or not _torch_differs(good, bad)
     return package.kind is not Kind.CONDA or package.subdir == "noarch" or name in _FREE_IN_CONDA
 
 
 def culprit_line(catalog: Catalog, attribution: Attribution, axis: str, failing: Combination) -> Line:
-    """From the culprit's good value to its bad one, with everything else as in `failing`."""
-    pair, guilty = attribution.pair, attribution.guilty
-    suspect = next(suspect for suspect in pair.suspects if suspect.axis == axis)
+    """Return the line from a culprit's good value to its bad one, with everything else as in `failing`."""
+    suspect = next(suspect for suspect in attribution.pair.suspects if suspect.axis == axis)
     between = catalog.between(axis, suspect.good, suspect.bad, failing)
     inside = [value for value in between[1:-1] if value not in {suspect.good, suspect.bad}]
     if numbers(suspect.good) > numbers(suspect.bad):
         inside.reverse()
-    if axis == "torch":
-        passing, template = hybrid(pair, guilty - {axis}), without_pins(failing, set(COMPANIONS))
-    else:
-        # What came along moves only as far as each release needs.
-        brought = with_needs(pair, guilty) - with_needs(pair, guilty - {axis}) - {axis}
-        passing = failing
-        for other in (one for one in pair.suspects if one.axis in {axis, *brought} - {"torch"}):
-            passing = passing.at(other.axis, other.good)
-        template = passing.yielding(brought)
+
+    passing, template = _passing_end_and_template(attribution, axis, failing)
     candidates = (passing, *(template.at(axis, value) for value in inside), failing)
     omitted = omitted_releases(
         [suspect.good, *inside, suspect.bad],
@@ -90,3 +101,20 @@ def culprit_line(catalog: Catalog, attribution: Attribution, axis: str, failing:
     )
     patches = patch_weight(axis, between)
     return Line(Purpose.CULPRIT, axis, candidates, good=0, bad=len(candidates) - 1, patches=patches, omitted=omitted)
+
+
+def _passing_end_and_template(
+    attribution: Attribution, axis: str, failing: Combination
+) -> tuple[Combination, Combination]:
+    """Return the good end of a culprit's line, and the combination that its other releases are put into."""
+    pair = attribution.pair
+    guilty = attribution.guilty
+    if axis == "torch":
+        return hybrid(pair, guilty - {axis}), without_pins(failing, set(COMPANIONS))
+    brought_along = with_needs(pair, guilty) - with_needs(pair, guilty - {axis}) - {axis}
+    passing = failing
+    for suspect in pair.suspects:
+        if suspect.axis != "torch" and (suspect.axis == axis or suspect.axis in brought_along):
+            passing = passing.at(suspect.axis, suspect.good)
+    # What came along moves only as far as each release needs.
+    return passing, passing.yielding(brought_along)

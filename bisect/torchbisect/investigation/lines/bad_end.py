@@ -7,7 +7,11 @@ from torchbisect.investigation.lines.candidates import Candidates
 from torchbisect.model.plans import Purpose
 from torchbisect.model.trial import Trial
 
+_MOST_LISTED = 64
+_FORKS_LISTED = 4
 _FRESH_AT_A_BAD_HINT = 3
+_WAYS_TO_BE_WRONG = 5
+"""Missing the bug at a bad hint is only one way to be wrong, so it gets only a share of the doubt that is allowed."""
 _FORKS_THAT_LOOK_STEADY = 8
 _FORKS_THAT_LOOK_BLIND = 50
 _SECONDS_OF_REPEATS = 8.0
@@ -16,69 +20,93 @@ _SECONDS_OF_STEADY_FORKS = 2.0
 
 
 def scan(candidates: Candidates, anchor: int | None) -> list[Trial]:
-    """What must be run before `anchor` is the bad end, or before saying that there is none."""
+    """Return what must be run before `anchor` is the bad end, or with no anchor, before saying that nothing fails."""
     line = candidates.line
-    hint = line.bad if line.last else 0
+    hint = 0 if len(line.candidates) == 1 else line.bad
     if anchor is not None and anchor == hint:
         return []
-    lacking = [] if hint is None else _rule_out(candidates, hint)
+    lacking = [] if hint is None else _trials_at_the_bad_hint(candidates, hint)
     if lacking and hint in candidates.tallies:
         return lacking
-    order = [position for position in line.required if anchor is None or position > anchor]
-    if anchor is None and line.good is not None:
-        order.insert(0 if hint not in candidates.tallies and hint is not None else len(order), line.good)
-    for position in dict.fromkeys(position for position in order if position != hint):
+
+    for position in _scan_order(candidates, anchor, hint):
         if position not in candidates.tallies:
             lacking.append(candidates.evidence.cheapest(candidates[position], forked=False))
         elif anchor is None:
             lacking += _cheap_repeats(candidates, position)
-        if len(lacking) >= 64:
+        if len(lacking) >= _MOST_LISTED:
             break
     return lacking
 
 
-def _rule_out(candidates: Candidates, hint: int) -> list[Trial]:
-    """A bad hint that passes may only be intermittent."""
-    evidence, tally, variant = candidates.evidence, candidates.tally(hint), candidates[hint]
-    question, sample = evidence.question, evidence.samples.of(variant)
+def _scan_order(candidates: Candidates, anchor: int | None, bad_hint: int | None) -> list[int]:
+    """Return the positions that a scan runs, newest first. Once one has failed, only those above it are left."""
+    line = candidates.line
+    positions = [position for position in line.required if anchor is None or position > anchor]
+    if anchor is None and line.good is not None:
+        # While the bad hint is still running, the good one is the likeliest to be wanted next.
+        if bad_hint is not None and bad_hint not in candidates.tallies:
+            positions.insert(0, line.good)
+        else:
+            positions.append(line.good)
+    return [position for position in dict.fromkeys(positions) if position != bad_hint]
+
+
+def _trials_at_the_bad_hint(candidates: Candidates, hint: int) -> list[Trial]:
+    """Return the trials that a bad hint still needs while it has not failed. Its failure may only be rare."""
+    evidence = candidates.evidence
+    question = evidence.question
+    variant = candidates[hint]
+    tally = candidates.tally(hint)
     if tally.verdict is None:
         return [evidence.cheapest(variant, forked=False)]
     if tally.verdict is Verdict.UNTESTABLE:
         return candidates.before_giving_up(hint)
     if question.criterion.metric:
         return []
+    sample = evidence.samples.of(variant)
     if sample is None or not tally.confirming.total:
         return [evidence.full(variant)]
-    # Missing the bug here is only one way to be wrong, so it gets only a share of the doubt that is allowed.
-    missing = passes_to_rule_out(LOWEST_RATE, 1 - (1 - question.confidence) / 5) - tally.every.good
-    repeat = evidence.full(variant, forked=evidence.can_fork and not evidence.shortcuts.forks_dropped)
-    repeats = [repeat] * missing * (sample.seconds < question.patience)
-    return repeats + [evidence.full(variant)] * (_FRESH_AT_A_BAD_HINT - tally.confirming.good)
+
+    trials = []
+    if sample.seconds < question.patience:
+        confidence = 1 - (1 - question.confidence) / _WAYS_TO_BE_WRONG
+        missing = passes_to_rule_out(LOWEST_RATE, confidence) - tally.every.good
+        forked = evidence.can_fork and not evidence.shortcuts.forks_dropped
+        trials += [evidence.full(variant, forked=forked)] * missing
+    trials += [evidence.full(variant)] * (_FRESH_AT_A_BAD_HINT - tally.confirming.good)
+    return trials
 
 
 def _cheap_repeats(candidates: Candidates, position: int) -> list[Trial]:
-    """While an environment is at hand, a few seconds of forks lower the rate that `never-fails` rules out."""
-    evidence, tally = candidates.evidence, candidates.tally(position)
+    """Return a few seconds of forks of a passing candidate. They lower the rate that `never-fails` rules out."""
+    evidence = candidates.evidence
+    tally = candidates.tally(position)
     sample = evidence.samples.of(candidates[position])
     if tally.verdict is not Verdict.GOOD or not evidence.can_fork or not sample or sample.seconds > _SECONDS_OF_REPEATS:
         return []
     missing = passes_to_rule_out(LOWEST_RATE, evidence.question.confidence) - tally.every.good
-    return [evidence.cheapest(candidates[position], forked=True)] * min(missing, 4)
+    return [evidence.cheapest(candidates[position], forked=True)] * min(missing, _FORKS_LISTED)
 
 
 def try_forks(candidates: Candidates, anchor: int) -> list[Trial]:
-    """Forks at the bad end show at little cost whether the bug is intermittent, and whether forks can see it."""
-    evidence, variant = candidates.evidence, candidates[anchor]
-    sample, shortcuts = evidence.samples.of(variant), evidence.shortcuts
+    """Return forks of the bad end. They show cheaply whether the bug is intermittent, and if forks can see it."""
+    evidence = candidates.evidence
+    shortcuts = evidence.shortcuts
+    variant = candidates[anchor]
+    sample = evidence.samples.of(variant)
     if not sample or not evidence.can_fork or shortcuts.forks_vary or candidates.line.purpose is not Purpose.BOUNDARY:
         return []
     if candidates.provisional and not evidence.intermittent:
         return []
-    if not any(not one.parent and evidence.bug.verdict(one) is Verdict.BAD for one in sample.summaries):
+    fresh_verdicts = [evidence.bug.verdict(summary) for summary in sample.summaries if not summary.parent]
+    if Verdict.BAD not in fresh_verdicts:
         return evidence.weigh(variant, Proof.STEER).lacking
+
     if shortcuts.forks.shows_bug and sample.forks and sample.forks * sample.quickest_fork > _SECONDS_OF_STEADY_FORKS:
         return []
-    if sample.seconds + sample.seconds / len(sample.observations) > _SECONDS_TO_TRY_FORKS:
+    mean_seconds = sample.seconds / len(sample.observations)
+    if sample.seconds + mean_seconds > _SECONDS_TO_TRY_FORKS:
         return []
     enough = _FORKS_THAT_LOOK_STEADY if shortcuts.forks.shows_bug else _FORKS_THAT_LOOK_BLIND
-    return [evidence.cheapest(variant, forked=True)] * min(enough - sample.forks, 4)
+    return [evidence.cheapest(variant, forked=True)] * min(enough - sample.forks, _FORKS_LISTED)

@@ -7,22 +7,29 @@ from torchbisect.model.plans import Line
 from torchbisect.model.trial import Trial, Variant
 
 _UNRUN = unrun()
+_RUNS_TO_GIVE_UP_IF_INTERMITTENT = 3
 
 
 class Candidates:
-    """By position. Where a candidate is untestable and its fallback is not, the fallback takes its place."""
+    """The variant and the tally at each position of a line.
+
+    Where a candidate is untestable and its fallback is not, the fallback takes its place.
+    """
 
     def __init__(self, line: Line, evidence: Evidence) -> None:
-        self.line, self.evidence = line, evidence
+        self.line = line
+        self.evidence = evidence
         self.provisional = line.two_ends and evidence.question.explains
-        """Whether its pair only starts the search for the culprit, which confirms a narrower one."""
+        """Whether the line's pair only starts the search for the culprit, which confirms a narrower one."""
         self.tallies: dict[int, Tally] = {}
-        """Only the positions that have a verdict, newest first."""
-        self._replaced: dict[int, Combination] = {}
+        """The tallies of the positions that have a verdict, newest first."""
+        self._fallbacks_in_use: dict[int, Combination] = {}
         for position in evidence.samples.positions(line):
-            tally, fallback = evidence.tally(self[position]), line.fallback_at.get(position)
+            tally = evidence.tally(self[position])
+            fallback = line.fallback_at.get(position)
             if tally.verdict is Verdict.UNTESTABLE and fallback and evidence.tally(Variant(fallback)).every.judged:
-                self._replaced[position], tally = fallback, evidence.tally(Variant(fallback))
+                self._fallbacks_in_use[position] = fallback
+                tally = evidence.tally(Variant(fallback))
             if tally.verdict:
                 self.tallies[position] = tally
 
@@ -30,25 +37,34 @@ class Candidates:
         return Variant(self.at(position))
 
     def at(self, position: int) -> Combination:
-        return self._replaced.get(position) or self.line.candidates[position]
+        """Return the combination that stands for a position: its candidate, or its fallback."""
+        return self._fallbacks_in_use.get(position, self.line.candidates[position])
 
     def tally(self, position: int) -> Tally:
+        """Return a position's tally, which is empty if it has no verdict yet."""
         return self.tallies.get(position, _UNRUN)
 
     def having(self, verdict: Verdict) -> list[int]:
+        """Return the positions that have this verdict, newest first."""
         return [position for position, tally in self.tallies.items() if tally.verdict is verdict]
 
     def unrun(self, within: range) -> list[int]:
-        """The positions there that `never-fails` and `always-fails` still need."""
+        """Return the positions in a range that `never-fails` and `always-fails` still need."""
         return [position for position in self.line.required if position in within and position not in self.tallies]
 
     def before_giving_up(self, position: int) -> list[Trial]:
-        """What an untestable position still needs, if the answer depends on it."""
-        evidence, tally, fallback = self.evidence, self.tally(position), self.line.fallback_at.get(position)
-        # A lean environment does not take an API away, but it may cause another failure.
-        runs, trial = (tally.fresh, evidence.fresh) if tally.hopeless else (tally.confirming, evidence.full)
-        if tally.buildable and runs.total < (3 if evidence.intermittent else 1):
-            return [trial(self[position])]
-        if fallback and not tally.hopeless and evidence.tally(Variant(fallback)).verdict is None:
+        """Return what an untestable position needs if the answer depends on it: a surer trial, or its fallback."""
+        evidence = self.evidence
+        tally = self.tally(position)
+        runs_needed = _RUNS_TO_GIVE_UP_IF_INTERMITTENT if evidence.intermittent else 1
+        # A lean environment does not take an API away, but it may cause any other failure.
+        if tally.hopeless:
+            if tally.buildable and tally.fresh.total < runs_needed:
+                return [evidence.fresh(self[position])]
+            return []
+        if tally.buildable and tally.confirming.total < runs_needed:
+            return [evidence.full(self[position])]
+        fallback = self.line.fallback_at.get(position)
+        if fallback and evidence.tally(Variant(fallback)).verdict is None:
             return [evidence.fresh(Variant(fallback))]
         return []

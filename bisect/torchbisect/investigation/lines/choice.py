@@ -1,11 +1,26 @@
-"""The next trials along a line: what it lacks, or where that leaves a choice, the most information per second."""
+"""The next trials along a line: what it lacks, or where that leaves a choice, the most information per second.
+
+While an edge is open, each of its positions has a chance p of being bad, from the posterior over where the bad run
+ends. A batch of b trials at a bad position that has passed n times misses the bug with the chance
+
+    m = P(n + b passes) / P(n passes)
+
+where P is `Rates.chance_of_passing`. The batch shows a failure with the chance p * (1 - m), so its result carries
+
+    I = H(p * (1 - m)) - p * H(m)
+
+bits about the boundary, where H is the binary entropy. The search takes the position and the batch with the largest
+
+    I / (seconds until the environment is ready + b * seconds of one trial)
+"""
 
 import math
 
 import numpy as np
 
+from torchbisect.evidence.evidence import Evidence
 from torchbisect.evidence.statistics.boundaries import information, posterior
-from torchbisect.evidence.statistics.rates import Floats
+from torchbisect.evidence.statistics.rates import Floats, Rates
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.execution.search import NO_WORK, Costs, Work
 from torchbisect.investigation.lines.candidates import Candidates
@@ -17,96 +32,163 @@ from torchbisect.pytorch.prior import prior
 _BATCHES = (1, 3, 10, 30)
 _QUANTILES = np.linspace(0.04, 0.96, 24)
 _UNKNOWN_SECONDS = 4.0
+_SHORTEST_SECONDS = 0.01
 
 
 def along_line(finding: LineFinding, costs: Costs) -> Work:
-    candidates, hint = finding.candidates, finding.line.bad
-    if not finding.claim.lacking:
-        goals = ((edge, "boundary" if edge is finding.lower else "fix") for edge in finding.edges)
-        return next(filter(None, (along_edge(candidates, edge, goal, costs) for edge, goal in goals)), NO_WORK)
-    outlook = "the ends"
-    if finding.anchor is None and len(candidates.tallies) > 1:
-        outlook = (
-            f"looking for a failure: up to {len(candidates.unrun(range(finding.line.last + 1)))} more environments"
-        )
-    elif hint is not None and candidates.tally(hint).verdict is Verdict.GOOD:
-        outlook = "the bad end passes so far: repeating it, in case the failure is rare"
-    # The bad end usually fails, and then the rest of a scan would be downloaded in vain.
-    ends = max(costs.slots, 1 if None in (hint, finding.line.good) else 2)
-    return Work(finding.claim.lacking[: None if candidates.tallies else ends] + _middle(candidates), outlook)
+    """Return the work that a line needs next: its ends first, then each of its edges."""
+    if finding.claim.lacking:
+        return _at_the_ends(finding, costs)
+    for edge in finding.edges:
+        goal = "boundary" if edge is finding.lower else "fix"
+        if work := along_edge(finding.candidates, edge, goal, costs):
+            return work
+    return NO_WORK
 
 
 def along_edge(candidates: Candidates, edge: Edge, goal: str, costs: Costs) -> Work:
+    """Return the work that narrows an open edge, or confirms its two sides. `goal` names it in progress messages."""
     wanted = edge.claim.wanted(costs.slots)
     if not wanted:
         return _narrow(candidates, edge, goal, costs) if edge.open else NO_WORK
-    outlook, axis = f"confirming the {goal}", candidates.line.axis
+    outlook = f"confirming the {goal}"
     if edge.good is not None and candidates.line.ordered:
+        axis = candidates.line.axis
         good, bad = (candidates.at(position).value(axis) for position in (edge.good, edge.bad))
         outlook += f": so far {axis} {good} passes and {bad} fails"
     return Work(wanted, outlook)
 
 
+def _at_the_ends(finding: LineFinding, costs: Costs) -> Work:
+    """Return the work of a line that has no edge to read yet."""
+    line = finding.line
+    candidates = finding.candidates
+    outlook = "the ends"
+    if finding.anchor is None and len(candidates.tallies) > 1:
+        outlook = f"looking for a failure: up to {len(candidates.unrun(range(line.last + 1)))} more environments"
+    elif line.bad is not None and candidates.tally(line.bad).verdict is Verdict.GOOD:
+        outlook = "the bad end passes so far: repeating it, in case the failure is rare"
+
+    trials = finding.claim.lacking
+    if not candidates.tallies:
+        # The bad end usually fails, and then the rest of a scan would be downloaded in vain.
+        ends = 1 if line.good is None or line.bad is None else 2
+        trials = trials[: max(costs.slots, ends)]
+    return Work(trials + _middle(candidates), outlook)
+
+
 def _middle(candidates: Candidates) -> list[Trial]:
-    """While the two hints are being built, the release that will most likely be wanted next."""
-    line, evidence = candidates.line, candidates.evidence
+    """While the two hints are being built, return a lean trial of the release that will most likely be wanted next."""
+    line = candidates.line
     if line.good is None or line.bad is None or line.bad - line.good < 2 or line.good in candidates.tallies:
         return []
     inside = range(line.bad - 1, line.good - 1, -1)
     weights = prior(line.opens, inside, line.good, line.patches)[:-1]
-    bad = 1 - np.cumsum(weights)[:-1] / weights.sum()
-    trial = evidence.cheapest(candidates[inside[int(np.abs(bad - 0.5).argmin())]], forked=False)
-    return [trial] * (trial.lean and trial.combination not in evidence.samples.touched())
+    chance_bad = 1 - np.cumsum(weights)[:-1] / weights.sum()
+    middle = inside[_nearest(chance_bad, 0.5)]
+    trial = candidates.evidence.cheapest(candidates[middle], forked=False)
+    if trial.lean and trial.combination not in candidates.evidence.samples.touched():
+        return [trial]
+    return []
 
 
 def _narrow(candidates: Candidates, edge: Edge, goal: str, costs: Costs) -> Work:
-    line, evidence = candidates.line, candidates.evidence
-    rates = evidence.expected_rates()
-    tallies = {edge.open.index(at): tally for at, tally in candidates.tallies.items() if at in edge.open}
-    chances = posterior(prior(line.opens, edge.open, line.good, line.patches), tallies, rates)
-    bad = np.clip(1 - np.cumsum(chances)[:-1], 0, 1)
-    bits = -float(np.sum(chances[chances > 0] * np.log2(chances[chances > 0])))
-    outlook = f"narrowing the {goal}: about {max(1, math.ceil(bits))} more environments"
+    """Choose trials inside an edge's open range. An index, here and below, counts along that range."""
+    line = candidates.line
+    rates = candidates.evidence.expected_rates()
+    tallies = {
+        edge.open.index(position): tally for position, tally in candidates.tallies.items() if position in edge.open
+    }
+    chance_first_good = posterior(prior(line.opens, edge.open, line.good, line.patches), tallies, rates)
+    # A position is bad if the first good one lies beyond it.
+    chance_bad = np.clip(1 - np.cumsum(chance_first_good)[:-1], 0, 1)
 
-    options = _options(candidates, edge, bad)
-    if costs.slots > 1 and not evidence.intermittent:
-        # Idle workers cut the range into more than two parts at once.
-        unrun = [index for index in options if index not in tallies]
-        shares = np.arange(1, costs.slots + 1) / (costs.slots + 1)
-        spread = (min(unrun, key=lambda index: abs(bad[index] - share)) for share in shares)
-        return Work([evidence.cheapest(candidates[edge.open[index]]) for index in dict.fromkeys(spread)], outlook)
-    trials = [evidence.cheapest(candidates[edge.open[index]]) for index in options]
-    measured = evidence.samples.fork_seconds if evidence.forks_help else evidence.samples.fresh_seconds
-    seconds = max(measured, 0.01) if math.isfinite(measured) else _UNKNOWN_SECONDS
-    setup = np.array([costs.setup(trial) for trial in trials])
-    passes = [candidates.tally(edge.open[index]).every.good for index in options]
-    worth = np.zeros((len(_BATCHES), len(options)))
+    indexes = _indexes_to_consider(candidates, edge, chance_bad)
+    if costs.slots > 1 and not candidates.evidence.intermittent:
+        unrun = [index for index in indexes if index not in tallies]
+        chosen = _evenly_spread(unrun, chance_bad, costs.slots)
+        trials = [candidates.evidence.cheapest(candidates[edge.open[index]]) for index in chosen]
+    else:
+        positions = [edge.open[index] for index in indexes]
+        trials = _most_informative(candidates, positions, chance_bad[indexes], rates, costs)
+
+    # Each new environment gives about one bit.
+    possible = chance_first_good[chance_first_good > 0]
+    bits_left = -float(np.sum(possible * np.log2(possible)))
+    return Work(trials, f"narrowing the {goal}: about {max(1, math.ceil(bits_left))} more environments")
+
+
+def _evenly_spread(indexes: list[int], chance_bad: Floats, slots: int) -> list[int]:
+    """Return an index for each slot, so that together they cut the range into equally likely parts."""
+    shares = np.arange(1, slots + 1) / (slots + 1)
+    return list(dict.fromkeys(indexes[_nearest(chance_bad[indexes], share)] for share in shares))
+
+
+def _most_informative(
+    candidates: Candidates, positions: list[int], chance_bad: Floats, rates: Rates, costs: Costs
+) -> list[Trial]:
+    """Return the batch of trials with the most bits per second. `chance_bad` has a value for each of `positions`."""
+    evidence = candidates.evidence
+    trials = [evidence.cheapest(candidates[position]) for position in positions]
+    setup_seconds = np.array([costs.setup(trial) for trial in trials])
+    trial_seconds = _seconds_of_a_trial(evidence)
+    passes = [candidates.tally(position).every.good for position in positions]
+
+    bits_per_second = np.zeros((len(_BATCHES), len(positions)))
     for row, batch in enumerate(_BATCHES):
-        missed = {n: rates.chance_of_passing(n + batch) / rates.chance_of_passing(n) for n in set(passes)}
-        worth[row] = information(bad[options], np.array([missed[n] for n in passes])) / (setup + batch * seconds)
+        missed_after = {n: rates.chance_of_passing(n + batch) / rates.chance_of_passing(n) for n in set(passes)}
+        chance_missed = np.array([missed_after[n] for n in passes])
+        bits_per_second[row] = information(chance_bad, chance_missed) / (setup_seconds + batch * trial_seconds)
     if not evidence.intermittent:
         # A repeat that passes would only put off the new environment that the answer needs anyway.
-        worth[:, [n > 0 for n in passes]] = -1
-    row, column = divmod(int(worth.argmax()), len(options))
-    chosen = [trials[column]] * (_BATCHES[row] if evidence.intermittent else 1)
-    # A guess at the next environment competes with the right one, so it pays only behind a slow trial.
-    here = bad[options[column]]
-    guess = int(np.abs(bad[options] - (here / 2 if here >= 0.5 else (1 + here) / 2)).argmin())
-    return Work(chosen + [trials[guess]] * bool(guess != column and len(chosen) * seconds > 2 * setup[guess]), outlook)
+        bits_per_second[:, [n > 0 for n in passes]] = -1
+
+    best_row, best = divmod(int(bits_per_second.argmax()), len(positions))
+    chosen = [trials[best]] * (_BATCHES[best_row] if evidence.intermittent else 1)
+
+    # Building the likely next environment competes with the right one, so it pays only behind a slow trial.
+    guess = _likely_next(chance_bad, best)
+    if guess != best and len(chosen) * trial_seconds > 2 * setup_seconds[guess]:
+        chosen.append(trials[guess])
+    return chosen
 
 
-def _options(candidates: Candidates, edge: Edge, bad: Floats) -> list[int]:
-    """A few dozen indexes into the open range, so that choosing among thousands stays quick."""
+def _likely_next(chance_bad: Floats, chosen: int) -> int:
+    """Return the middle of what is left open if the chosen position gets its likelier verdict."""
+    here = float(chance_bad[chosen])
+    middle = here / 2 if here >= 0.5 else (1 + here) / 2
+    return _nearest(chance_bad, middle)
+
+
+def _nearest(chances: Floats, target: float) -> int:
+    """Return the index of the chance that is nearest to the target."""
+    return int(np.abs(chances - target).argmin())
+
+
+def _seconds_of_a_trial(evidence: Evidence) -> float:
+    """Return how long the kind of trial that steers this search takes."""
+    quickest = evidence.samples.fork_seconds if evidence.forks_help else evidence.samples.fresh_seconds
+    if math.isinf(quickest):
+        return _UNKNOWN_SECONDS
+    return max(quickest, _SHORTEST_SECONDS)
+
+
+def _indexes_to_consider(candidates: Candidates, edge: Edge, chance_bad: Floats) -> list[int]:
+    """Return a few dozen indexes that have not been run, then those that have passed.
+
+    In a long range the former are taken at the posterior's quantiles, so that choosing among thousands stays quick.
+    """
     if edge.limited_to:
-        allowed = np.sort([edge.open.index(position) for position in edge.limited_to])
+        unrun = np.sort([edge.open.index(position) for position in edge.limited_to])
         passing = []
     else:
-        passing = [edge.open.index(at) for at in candidates.having(Verdict.GOOD) if at in edge.open]
-        seen = [edge.open.index(position) for position in candidates.tallies if position in edge.open]
+        passing = [edge.open.index(position) for position in candidates.having(Verdict.GOOD) if position in edge.open]
+        judged = [edge.open.index(position) for position in candidates.tallies if position in edge.open]
         # An intermittent bug may have slipped past the nearest pass, so what lies behind it is open too.
         reach = len(edge.open) if candidates.evidence.intermittent else min(passing)
-        allowed = np.setdiff1d(np.arange(reach), seen)
-    if len(allowed) > 2 * len(_QUANTILES):
-        nearest = np.searchsorted(-bad[allowed], -_QUANTILES).clip(1, len(allowed) - 1)
-        allowed = np.unique(allowed[np.concatenate([nearest - 1, nearest])])
-    return [*allowed.tolist(), *passing]
+        unrun = np.setdiff1d(np.arange(reach), judged)
+    if len(unrun) > 2 * len(_QUANTILES):
+        # The chances fall along the range, and `searchsorted` needs them to rise.
+        after = np.searchsorted(-chance_bad[unrun], -_QUANTILES).clip(1, len(unrun) - 1)
+        unrun = np.unique(unrun[np.concatenate([after - 1, after])])
+    return [*unrun.tolist(), *passing]

@@ -1,4 +1,4 @@
-"""One edge of a bad run: down to the boundary, or up to the fix."""
+"""One edge of a run of bad candidates: down to the boundary, or up to the fix."""
 
 from dataclasses import dataclass, field
 
@@ -8,6 +8,10 @@ from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.lines.candidates import Candidates
 from torchbisect.model.combination import Combination
 from torchbisect.model.plans import OmittedRelease
+
+DOWN = -1
+UP = +1
+"""The two directions along a line: toward older candidates, and toward newer ones."""
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,12 @@ class Step:
 
 @dataclass(frozen=True)
 class Edge:
+    """What is known of where a run of bad candidates ends in one direction, by position on the line."""
+
     bad: int
     """The far end of the bad run, as far as it is known."""
     good: int | None = None
-    """Set once only untestable positions lie between the two."""
+    """The pass beyond it. It is set once only untestable positions lie between the two."""
     claim: Claim = field(default_factory=Claim)
     open: range = range(0)
     """Where the run may yet end, walking away from `bad`. The search chooses among them."""
@@ -39,59 +45,100 @@ class Edge:
 
     @property
     def settled(self) -> bool:
+        """Whether the run's end is located and confirmed."""
         return not self.open and self.claim.holds
 
+    @property
+    def has_no_pass(self) -> bool:
+        """Whether it is settled that nothing passes in this direction."""
+        return self.settled and self.good is None
+
     def step(self, candidates: Candidates) -> Step | None:
-        at, axis = candidates.at, candidates.line.axis
+        """Return the edge's two sides as combinations, or None while it is not settled."""
+        line = candidates.line
         if not self.settled:
             return None
         if self.good is None:
-            return Step(None, at(self.bad), 1.0, axis=axis)
-        gap = tuple(map(at, range(min(self.good, self.bad) + 1, max(self.good, self.bad))))
-        omitted = candidates.line.omitted_between(self.good, self.bad)
-        return Step(at(self.good), at(self.bad), self.claim.confidence, gap, axis, omitted)
+            return Step(None, candidates.at(self.bad), 1.0, axis=line.axis)
+        low, high = sorted((self.good, self.bad))
+        gap = tuple(candidates.at(position) for position in range(low + 1, high))
+        omitted = line.omitted_between(low, high)
+        return Step(candidates.at(self.good), candidates.at(self.bad), self.claim.confidence, gap, line.axis, omitted)
 
 
-def read_edge(candidates: Candidates, anchor: int, way: int, proof: Proof, *, exhaustive: bool) -> Edge:
-    """Walk up or down from a bad position. Unless `exhaustive`, a bad last candidate ends a side that has no pass."""
-    evidence, tally = candidates.evidence, candidates.tally
-    end = candidates.line.last if way > 0 else 0
-    runs = evidence.counting.bad_runs({position: tally(position).verdict for position in candidates.tallies})
+def read_edge(candidates: Candidates, anchor: int, direction: int, proof: Proof, *, exhaustive: bool) -> Edge:
+    """Read where the bad run that holds `anchor` ends, going UP or DOWN.
+
+    On a side that has no pass, an `exhaustive` reading runs every minor release. Any other is content with a failure
+    of the last candidate there.
+    """
+    evidence = candidates.evidence
+    runs = evidence.counting.bad_runs({position: tally.verdict for position, tally in candidates.tallies.items()})
     run = next(run for run in runs if run.first_bad <= anchor <= run.last_bad)
-    bad = run.last_bad if way > 0 else run.first_bad
-    good = run.good_after if way > 0 else run.good_before
-    farthest_bad = runs[-1].last_bad if way > 0 else runs[0].first_bad
-    beyond = range(bad + way, end + way, way)
+    if direction == UP:
+        bad = run.last_bad
+        good = run.good_after
+        farthest_bad = runs[-1].last_bad
+        end = candidates.line.last
+    else:
+        bad = run.first_bad
+        good = run.good_before
+        farthest_bad = runs[0].first_bad
+        end = 0
+    beyond = range(bad + direction, end + direction, direction)
 
     if good is None:
         if not exhaustive and end not in candidates.tallies:
             return Edge(bad, claim=Claim([evidence.cheapest(candidates[end])]))
-        return Edge(bad) if not exhaustive and bad == end else _without_a_pass(candidates, anchor, bad, beyond, proof)
-    if farthest_bad != bad and not (lucky := evidence.weigh(candidates[good], Proof.REPEAT)).holds:
+        if not exhaustive and bad == end:
+            return Edge(bad)
+        return _edge_without_a_pass(candidates, anchor, bad, beyond, proof)
+
+    if farthest_bad != bad:
         # A pass between two failures either parts two bugs or was luck.
-        return Edge(bad, claim=lucky)
-    if good != next(position for position in beyond if tally(position).verdict is not Verdict.UNTESTABLE):
-        return Edge(bad, open=beyond if farthest_bad == bad else range(bad + way, farthest_bad, way))
-    if proof is Proof.CONFIRM and not (hang := weigh_hang(evidence, candidates[bad], candidates[good])).holds:
-        return Edge(bad, good, hang)
-    if candidates.provisional:
-        return Edge(bad, good, evidence.weigh(candidates[good], Proof.STEER))
-    gap = [trial for position in range(bad + way, good, way) for trial in candidates.before_giving_up(position)]
-    return Edge(bad, good, Claim(gap) if gap else evidence.weigh_step(candidates[good], candidates[bad], proof))
+        really_good = evidence.weigh(candidates[good], Proof.REPEAT)
+        if not really_good.holds:
+            return Edge(bad, claim=really_good)
+        beyond = range(bad + direction, farthest_bad, direction)
+    between = range(bad + direction, good, direction)
+    if any(candidates.tally(position).verdict is not Verdict.UNTESTABLE for position in between):
+        return Edge(bad, open=beyond)
+    return Edge(bad, good, _weigh_neighbours(candidates, good, bad, between, proof))
 
 
-def _without_a_pass(candidates: Candidates, anchor: int, bad: int, beyond: range, proof: Proof) -> Edge:
+def _weigh_neighbours(candidates: Candidates, good: int, bad: int, untestable: range, proof: Proof) -> Claim:
+    """Weigh the claim that the bug begins between a pass and a failure that have only untestable positions between."""
     evidence = candidates.evidence
-    if needed := candidates.unrun(beyond):
-        return Edge(bad, open=beyond, limited_to=tuple(needed))
-    if beyond and beyond[0] in candidates.tallies:
+    if proof is Proof.CONFIRM:
+        hang = weigh_hang(evidence, candidates[bad], candidates[good])
+        if not hang.holds:
+            return hang
+    if candidates.provisional:
+        return evidence.weigh(candidates[good], Proof.STEER)
+    if lacking := [trial for position in untestable for trial in candidates.before_giving_up(position)]:
+        return Claim(lacking)
+    return evidence.weigh_step(candidates[good], candidates[bad], proof)
+
+
+def _edge_without_a_pass(candidates: Candidates, anchor: int, bad: int, beyond: range, proof: Proof) -> Edge:
+    """Read a side on which nothing has passed so far. It is settled once all that may pass there has been run."""
+    evidence = candidates.evidence
+    if required := candidates.unrun(beyond):
+        return Edge(bad, open=beyond, limited_to=tuple(required))
+
+    if not beyond:
+        unrun = candidates.unrun(range(min(anchor, bad), max(anchor, bad)))
+        lacking = [evidence.cheapest(candidates[position]) for position in unrun]
+    elif beyond[0] in candidates.tallies:
         lacking = candidates.before_giving_up(beyond[0])
     else:
         # Patch releases may lie between the failure and the untestable x.y.0 that was run.
-        unrun = beyond[:1] or candidates.unrun(range(min(anchor, bad), max(anchor, bad)))
-        lacking = [evidence.cheapest(candidates[position]) for position in unrun]
+        lacking = [evidence.cheapest(candidates[beyond[0]])]
     if lacking:
         return Edge(bad, claim=Claim(lacking))
-    if proof is Proof.CONFIRM and not (hang := weigh_hang(evidence, candidates[bad], good=None)).holds:
-        return Edge(bad, claim=hang)
+
+    if proof is Proof.CONFIRM:
+        hang = weigh_hang(evidence, candidates[bad], good=None)
+        if not hang.holds:
+            return Edge(bad, claim=hang)
     return Edge(bad, claim=evidence.weigh(candidates[bad], proof))

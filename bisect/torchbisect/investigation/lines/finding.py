@@ -7,7 +7,7 @@ from torchbisect.evidence.evidence import OBSTACLES, Claim, Evidence, Proof
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.lines.bad_end import scan, try_forks
 from torchbisect.investigation.lines.candidates import Candidates
-from torchbisect.investigation.lines.edges import Edge, Step, read_edge
+from torchbisect.investigation.lines.edges import DOWN, UP, Edge, Step, read_edge
 from torchbisect.investigation.planning.omissions import with_yanked
 from torchbisect.model.combination import Combination
 from torchbisect.model.plans import Line, Purpose
@@ -16,6 +16,8 @@ _RUNS_TO_ALWAYS_FAIL = 3
 
 
 class Status(StrEnum):
+    """How a search ended. It is the `status` of the answer's JSON."""
+
     FOUND = "found"
     NEVER_FAILS = "never-fails"
     ALWAYS_FAILS = "always-fails"
@@ -24,17 +26,20 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class LineFinding:
+    """The state of the search along one line: its bad end, and the two edges of the run of bad candidates there."""
+
     candidates: Candidates
     status: Status = Status.INCONCLUSIVE
     claim: Claim = field(default_factory=Claim)
     """What is lacking before an edge can be read, or why none can."""
     anchor: int | None = None
-    """The bad end."""
+    """The position of the bad end."""
     lower: Edge | None = None
+    """The edge toward older candidates, where the bug began."""
     upper: Edge | None = None
-    """Read only where the status depends on it: a fix was asked for, or nothing below passes."""
+    """The edge toward newer ones. It is read only if a fix was asked for, or nothing below passes."""
     nearest: int | None = None
-    """The working candidate nearest to a bad end that cannot be built."""
+    """The position of the working candidate nearest to a bad end that cannot be built."""
 
     @property
     def line(self) -> Line:
@@ -42,22 +47,31 @@ class LineFinding:
 
     @property
     def edges(self) -> list[Edge]:
+        """The edges that have been read, the lower first."""
         return [edge for edge in (self.lower, self.upper) if edge]
 
     @property
     def finished(self) -> bool:
+        """Whether the line needs no more trials, whatever it came to."""
         return not self.claim.lacking and not any(edge.open or edge.claim.lacking for edge in self.edges)
 
     @property
     def objection(self) -> str:
-        return self.claim.objection or next(filter(None, (edge.claim.objection for edge in self.edges)), "")
+        """Why the line has no answer, or nothing if there is no such reason."""
+        for claim in (self.claim, *(edge.claim for edge in self.edges)):
+            if claim.objection:
+                return claim.objection
+        return ""
 
     @property
     def boundary(self) -> Step | None:
+        """The last good and the first bad candidate, once they are settled."""
         if self.status is not Status.FOUND or self.lower is None:
             return None
         # An axis without an order has no fix: the value that passes is the good one, wherever it stands.
-        return (self.upper if self.upper and not self.line.ordered else self.lower).step(self.candidates)
+        if self.upper and not self.line.ordered:
+            return self.upper.step(self.candidates)
+        return self.lower.step(self.candidates)
 
     @property
     def wider_line(self) -> Line | None:
@@ -68,61 +82,75 @@ class LineFinding:
 
     @property
     def bad_end(self) -> Combination | None:
+        """The failing combination that the search started from."""
         return None if self.anchor is None else self.candidates.at(self.anchor)
 
     @property
     def first_failing(self) -> Combination | None:
-        return step.bad if (step := self.boundary) else self.bad_end
+        """The bad side of the boundary, or the bad end while there is no boundary."""
+        step = self.boundary
+        return step.bad if step else self.bad_end
 
 
 def read_line(line: Line, evidence: Evidence) -> LineFinding:
-    candidates, hint, ready = Candidates(line, evidence), line.bad, evidence.ready()
-    if not ready.holds or ready.verdict:
-        return LineFinding(candidates, Status.NEVER_FAILS if ready.verdict else Status.INCONCLUSIVE, ready)
+    """Read a line from the evidence: find its bad end, then the edges around that."""
+    candidates = Candidates(line, evidence)
+    ready = evidence.ready()
+    if ready.verdict:
+        return LineFinding(candidates, Status.NEVER_FAILS, ready)
+    if not ready.holds:
+        return LineFinding(candidates, Status.INCONCLUSIVE, ready)
+
+    hint = line.bad
     if hint is not None and line.purpose is Purpose.BOUNDARY and candidates.tally(hint).verdict is Verdict.UNTESTABLE:
         return _without_its_bad_end(candidates, hint)
     failing = candidates.having(Verdict.BAD)
-    anchor = hint if hint in failing else next(iter(failing), None)
+    anchor = hint if hint in failing else max(failing, default=None)
     if lacking := scan(candidates, anchor):
         return LineFinding(candidates, claim=Claim(lacking))
     if anchor is None:
         return _nothing_fails(candidates)
-    unrun_hint = [] if line.good is None or line.good in candidates.tallies else [candidates[line.good]]
-    if lacking := [*try_forks(candidates, anchor), *map(evidence.cheapest, unrun_hint)]:
+
+    lacking = list(try_forks(candidates, anchor))
+    if line.good is not None and line.good not in candidates.tallies:
+        lacking.append(evidence.cheapest(candidates[line.good]))
+    if lacking:
         return LineFinding(candidates, claim=Claim(lacking), anchor=anchor)
-    return _around(candidates, anchor)
+    return _read_edges(candidates, anchor)
 
 
-def _around(candidates: Candidates, anchor: int) -> LineFinding:
-    line, evidence = candidates.line, candidates.evidence
-
-    def ending(lower: Edge | None, upper: Edge | None, last: Edge) -> LineFinding | None:
-        status = Status.FOUND if last.settled else Status.INCONCLUSIVE
-        return (
-            None
-            if last.settled and last.good is None
-            else LineFinding(candidates, status, Claim(), anchor, lower, upper)
-        )
-
+def _read_edges(candidates: Candidates, anchor: int) -> LineFinding:
+    """Look for a pass on each side of the bad end. If neither side has one, the scenario always fails."""
+    line = candidates.line
+    evidence = candidates.evidence
     if line.seeks_fix:
-        upper = read_edge(candidates, anchor, +1, Proof.CONFIRM, exhaustive=False)
-        if found := ending(None, upper, upper):
-            return found
-    lower = read_edge(candidates, anchor, -1, Proof.CONFIRM, exhaustive=True)
-    if found := ending(lower, None, lower):
-        return found
-    upper = read_edge(candidates, anchor, +1, Proof.REPEAT if line.ordered else Proof.CONFIRM, exhaustive=True)
-    if found := ending(lower, upper, upper):
-        return found
+        upper = read_edge(candidates, anchor, UP, Proof.CONFIRM, exhaustive=False)
+        if not upper.has_no_pass:
+            return LineFinding(candidates, _status_of(upper), anchor=anchor, upper=upper)
+
+    lower = read_edge(candidates, anchor, DOWN, Proof.CONFIRM, exhaustive=True)
+    if not lower.has_no_pass:
+        return LineFinding(candidates, _status_of(lower), anchor=anchor, lower=lower)
+
+    upper = read_edge(candidates, anchor, UP, Proof.REPEAT if line.ordered else Proof.CONFIRM, exhaustive=True)
+    if not upper.has_no_pass:
+        return LineFinding(candidates, _status_of(upper), anchor=anchor, lower=lower, upper=upper)
+
     lacking = [evidence.fresh(candidates[anchor])] * (_RUNS_TO_ALWAYS_FAIL - evidence.pooled.judged)
     status = Status.INCONCLUSIVE if lacking else Status.ALWAYS_FAILS
     return LineFinding(candidates, status, Claim(lacking), anchor, lower, upper)
 
 
+def _status_of(deciding_edge: Edge) -> Status:
+    return Status.FOUND if deciding_edge.settled else Status.INCONCLUSIVE
+
+
 def _nothing_fails(candidates: Candidates) -> LineFinding:
-    hint, reference = candidates.line.bad, candidates.evidence.bug.reference
+    """Conclude a line that was scanned and has no failure. It never fails, unless its passes prove nothing."""
+    hint = candidates.line.bad
     if hint is not None and candidates.tally(hint).verdict is Verdict.UNTESTABLE:
         return _without_its_bad_end(candidates, hint)
+    reference = candidates.evidence.bug.reference
     if not candidates.having(Verdict.GOOD):
         objection = "Every candidate that was run is untestable."
     elif reference and reference.empty:
@@ -133,19 +161,24 @@ def _nothing_fails(candidates: Candidates) -> LineFinding:
 
 
 def _without_its_bad_end(candidates: Candidates, hint: int) -> LineFinding:
-    """A failure that is found elsewhere would not be the user's bug. Only what works nearby is of use."""
-    evidence, reason = candidates.evidence, candidates.tally(hint).reason
-    unbuildable = evidence.samples.unbuildable.get(candidates.at(hint))
-    if not unbuildable or unbuildable.rule not in OBSTACLES:
-        lacking = candidates.before_giving_up(hint)
-        return LineFinding(
-            candidates, claim=Claim(lacking, objection="" if lacking else f"The bad end cannot be tested: {reason}")
-        )
-    objection = f"The bad end cannot run here: {reason}"
-    for position in sorted(range(candidates.line.last + 1), key=lambda position: (abs(position - hint), -position)):
+    """Conclude a line whose bad hint is untestable. A failure that is found elsewhere would not be the user's bug."""
+    reason = candidates.tally(hint).reason
+    unbuildable = candidates.evidence.samples.unbuildable.get(candidates.at(hint))
+    if unbuildable and unbuildable.rule in OBSTACLES:
+        return _with_the_nearest_that_works(candidates, hint, f"The bad end cannot run here: {reason}")
+    if lacking := candidates.before_giving_up(hint):
+        return LineFinding(candidates, claim=Claim(lacking))
+    return LineFinding(candidates, claim=Claim(objection=f"The bad end cannot be tested: {reason}"))
+
+
+def _with_the_nearest_that_works(candidates: Candidates, hint: int, objection: str) -> LineFinding:
+    """Try the candidates around a bad end that cannot run on this machine, the nearer and then the newer first."""
+    positions = range(candidates.line.last + 1)
+    for position in sorted(positions, key=lambda position: (abs(position - hint), -position)):
         tally = candidates.tally(position)
-        if tally.verdict is None or (tally.verdict is Verdict.GOOD and not tally.confirming.good):
-            return LineFinding(candidates, claim=Claim([evidence.full(candidates[position])], objection=objection))
-        if tally.verdict is Verdict.GOOD:
+        if tally.verdict is Verdict.GOOD and tally.confirming.good:
             return LineFinding(candidates, claim=Claim(objection=objection), nearest=position)
+        if tally.verdict in (None, Verdict.GOOD):
+            trial = candidates.evidence.full(candidates[position])
+            return LineFinding(candidates, claim=Claim([trial], objection=objection))
     return LineFinding(candidates, claim=Claim(objection=objection))
