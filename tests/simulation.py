@@ -134,7 +134,7 @@ def asked(command=False, explain=False, **options):
     return replace(DEFAULTS, scenarios=(scenario,), explains=explain, **options)
 
 
-def prepare(line, machine, question, versions=None, published=()):
+def prepare(line, machine, question, versions=None, published=(), files=None):
     """An investigation whose records go to the machine's log. `versions` has the releases of each axis."""
 
     def between(axis, one, other, base):
@@ -150,9 +150,9 @@ def prepare(line, machine, question, versions=None, published=()):
         ),
     )
     tools = Tools(planner, line, SimpleNamespace(gpu=lambda _: None), SimpleNamespace(has=lambda lock: False))
-    journal = Journal(SimpleNamespace(earlier=[], append=machine.log.append))
+    journal = Journal(SimpleNamespace(earlier=list(machine.log), append=machine.log.append))
     journal.append(question)
-    return Investigation(question, tools, journal, Progress()), journal
+    return Investigation(question, tools, journal, Progress(), files), journal
 
 
 def investigate(line, machine, versions=None, command=False, explain=True, published=(), **options):

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import torchbisect
 from standins.command import Command
 from standins.packages import wheel
 
@@ -32,11 +33,11 @@ SCRIPT = "import sums\nsums.total([1, 2, 3])\n"
 
 @pytest.fixture
 def search(bisect, own_index, tmp_path):
-    def search(good, bad, *options):
+    def search(good, bad, *options, script=SCRIPT):
         own_index.add(*(wheel("sums", v, {"sums/__init__.py": text}) for v, text in (("1.0", good), ("2.0", bad))))
-        (tmp_path / "repro.py").write_text(SCRIPT)
+        (tmp_path / "repro.py").write_text(script)
         arguments = ("repro.py", "--good", "sums=1.0", "--bad", "sums=2.0", "--results", "out", "--json", *options)
-        return bisect("run", *arguments, env=own_index.variables()).json
+        return bisect("run", *arguments, "--backend", "local", env=own_index.variables()).json
 
     return search
 
@@ -70,15 +71,26 @@ def test_a_variable_can_be_the_guilty_definition(search):
     assert search(GOOD, RESTYLED.replace("LIMIT = 3", "LIMIT = 2"))["code"]["definitions"] == ["sums.LIMIT"]
 
 
+@pytest.mark.slow
 def test_two_definitions_that_each_break_it_are_both_named(search):
     both = BAD.replace("[*values]", "[*values, 0]")
     assert sorted(search(GOOD, both)["code"]["definitions"]) == ["sums.clean", "sums.total"]
 
 
+@pytest.mark.slow
 def test_a_cause_outside_the_definitions_is_undecided(search):
     check = "import importlib.metadata as m\n" + GOOD.replace("<= LIMIT", "<= LIMIT and m.version('sums') < '2'")
     answer = search(check, check.replace("list(values)", "[*values]"))
     assert (answer["status"], answer["code"]["kind"], answer["code"]["patch"]) == ("found", "undecided", None)
+
+
+def test_a_function_that_only_makes_the_script_skip_its_check_is_not_named(search, bisect):
+    # Release 2.0 breaks `compute` outside any definition, and offers the backend that the script checks.
+    compute = "import importlib.metadata as m\ndef compute():\n    return m.version('sums')\n"
+    good, bad = (f"{compute}def backends():\n    return [{name!r}]\n" for name in ("slow", "fast"))
+    script = "import sums\nif 'fast' in sums.backends():\n    if sums.compute() != '1.0':\n        raise ValueError\n"
+    assert search(good, bad, script=script)["code"]["kind"] == "undecided"
+    assert "With sums.backends put back, repro.py, line 3 never runs" in bisect("analyze", "out").stdout
 
 
 def history(folder, *commits):
@@ -94,8 +106,8 @@ def history(folder, *commits):
     return subprocess.check_output([*git, "rev-parse", "HEAD~1"], text=True).strip()
 
 
-@pytest.mark.parametrize("remote", [False, True])
-def test_the_commit_is_confirmed_by_trials(search, tmp_path_factory, remote):
+@pytest.mark.parametrize("remote", [pytest.param(False, marks=pytest.mark.slow), True])
+def test_the_commit_is_confirmed_by_trials(search, tmp_path_factory, tmp_path, remote):
     guilty = history(
         folder := tmp_path_factory.mktemp("history"),
         ("Begin", GOOD, "v1.0"),
@@ -105,6 +117,10 @@ def test_the_commit_is_confirmed_by_trials(search, tmp_path_factory, remote):
     )
     commit = search(GOOD, BAD, "--repository", folder.as_uri() if remote else folder)["code"]["commit"]
     assert (commit["sha"], commit["pull_request"], commit["confirmed"]) == (guilty, 7, True)
+    log = tmp_path / "out/log.jsonl"
+    log.write_text("".join(line for line in log.read_text().splitlines(True) if "confirming the text" not in line))
+    code = torchbisect.analyze(log).json["code"]
+    assert (code["commit"], code["candidates"]) == (None, [commit | {"confirmed": False}])
 
 
 def test_a_commit_that_also_changes_the_arguments_is_confirmed(search, tmp_path_factory):

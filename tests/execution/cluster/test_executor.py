@@ -81,6 +81,15 @@ def test_a_search_gives_the_answer_of_one_machine_from_several_nodes(bisect, on_
     assert len({one.node for one in observations()}) > 1
 
 
+def test_a_search_names_the_function_though_the_driver_has_no_environment(bisect, cluster, scenario, tmp_path):
+    command = ("run", scenario("torch.regressed()"), "--good", "2.4.1", "--bad", "2.5.0", "--torch", "2.4.1..2.5.0")
+    variables = cluster.variables | {"BISECT_CACHE": tmp_path / "store"}
+    code = bisect(*command, "--json", *ON_CPU, "--ray", cluster.address, env=variables).json["code"]
+    assert code["definitions"] == ["torch.planted.regressed"]
+    assert "define('torch.planted', 'regressed'" in (tmp_path / code["patch"]).read_text()
+    assert not list(tmp_path.glob("store/environments/*/lib"))
+
+
 def test_a_node_killed_in_mid_matrix_loses_and_repeats_no_cell(
     bisect, cluster, on_cluster, scenario, observations, tmp_path
 ):
