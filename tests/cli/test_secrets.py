@@ -24,6 +24,12 @@ def search(bisect, own_index, tmp_path):
     return lambda *more: bisect("run", "repro.py", *ends, *options, *more, env=own_index.variables())
 
 
+def test_a_trial_that_misses_a_hidden_file_is_no_bug_and_the_error_says_how_to_show_it(search):
+    refusal = search().json
+    assert ".env is hidden from trials" in refusal["error"]
+    assert "--mount .env" in refusal["error"]
+
+
 def test_secrets_that_a_trial_prints_reach_neither_the_terminal_nor_any_file(search, bisect, tmp_path):
     result = search("--mount", ".env")
     assert result.json["status"] == "found"

@@ -131,5 +131,5 @@ def test_a_credential_reaches_no_table_site_or_report(tmp_path, text, secret):
 
 
 def test_the_scenario_in_a_report_is_otherwise_left_as_it_is():
-    source = 'token = encode(pad_token="<pad>")\nload("/data/a/b.pt", "https://example.org/a?b=c")\nx = a[1:2]@b.T'
+    source = 'token = encode(pad_token="<pad>")\nload("data/a/b.pt", key="layer1.0.weight")\nx = a[1:2]@b.t()'
     assert source in render_markdown(search_saying("a"), {}, source)

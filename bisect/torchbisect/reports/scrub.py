@@ -21,8 +21,8 @@ _PUBLIC_ADDRESS = re.compile(
 )
 # `https://host/path`, less the punctuation that ends a sentence.
 _ADDRESS = re.compile(r"\b[a-zA-Z][a-zA-Z0-9+]{1,15}://[^\s'\"<>]*[^\s'\"<>.,;:)]")
-# `ada:hunter2@wheels.example`: an address that has a login and no scheme.
-_ADDRESS_WITHOUT_SCHEME = re.compile(r"(?<![\w.-])[\w.-]{1,64}+:[^\s/:]{1,200}@[\w-]{1,63}\.[a-z][\w.-]*")
+# `ada:hunter2@wheels.example`: an address that has a login and no scheme. `x[a:b]@w.t()` is a product.
+_ADDRESS_WITHOUT_SCHEME = re.compile(r"(?<![\w.-])[\w.-]{1,64}+:[^\s/:]{1,200}(?<![\])])@[\w-]{1,63}\.[a-z][\w.-]*")
 # urllib3's `host='wheels.example'`, or the `10.1.2.3` of `10.1.2.3:29500`.
 _HOST = re.compile(r"(?<=host=')[^']+|(?<![\w.])(?!127\.)(?:\d{1,3}\.){3}\d{1,3}(?=:\d)")
 # An absolute path of two parts or more: in quotes, where it may have spaces, or bare, or after a compiler's -I or -L.

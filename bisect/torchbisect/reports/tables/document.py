@@ -16,7 +16,6 @@ from torchbisect.model.outcome import Attestation
 from torchbisect.model.trial import Observation
 from torchbisect.reports.scrub import Scrub, scrub_command, scrubber
 from torchbisect.reports.tables.words import confounded_words, range_words
-from torchbisect.reports.text import printable
 
 FORMAT = 1
 _LONGEST_TRACEBACK = 6000
@@ -27,7 +26,7 @@ def summary_json(summary: MatrixSummary) -> dict[str, Any]:
     scrub = scrubber()
     return {
         "format": FORMAT,
-        "title": printable(summary.cells.title),
+        "title": scrub(summary.cells.title),
         "status": summary.status,
         "supported_from": summary.supported_from,
         "counts": {status.value: count for status, count in summary.counts},

@@ -59,7 +59,7 @@ def render_markdown(summary: MatrixSummary, layout: TableLayout) -> str:
 
     blocks = []
     if summary.cells.title:
-        blocks.append(f"### {escaped(summary.cells.title)}")
+        blocks.append(f"### {label(summary.cells.title)}")
     blocks.append(tabulate(body, headers, tablefmt="github", disable_numparse=True))
     blocks.append(
         " ".join([f"Columns: {label(*layout.columns)}.", count_words(summary), *_legend(summary.cells.cells)])
