@@ -1,19 +1,19 @@
-"""`bisect run`."""
+"""`bisect run`: from the options to a planned search, and from its log to the answer."""
 
 import dataclasses
 import os
 import re
 import time
-from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from torchbisect.api.answer import Answer, answer_of
 from torchbisect.api.signatures import taking
 from torchbisect.api.workbench import Workbench
-from torchbisect.execution.executor import Assignment
-from torchbisect.execution.files import open_files
+from torchbisect.execution.executor import Assignment, Executor
+from torchbisect.execution.files import FileStore, open_files
 from torchbisect.execution.log import Log
 from torchbisect.execution.loop import Journal, OutOfTimeError, run_search
 from torchbisect.execution.masking import Secrets
@@ -23,6 +23,7 @@ from torchbisect.investigation.answer.statement import statement_of
 from torchbisect.investigation.code.history import check_repository
 from torchbisect.investigation.planning.asking import budget_of, question_of, scope_of, scouts_lean
 from torchbisect.investigation.planning.planner import Planner
+from torchbisect.investigation.planning.scope import Scope
 from torchbisect.investigation.planning.without_torch import less_torch
 from torchbisect.investigation.replay import replay
 from torchbisect.investigation.stage import Tools
@@ -34,10 +35,42 @@ from torchbisect.model.plans import Line
 from torchbisect.model.question import Question
 from torchbisect.model.records import Locked
 from torchbisect.model.scenario import Scenario
+from torchbisect.readers.script.inline import Inline
 from torchbisect.readers.script.scenario import read_scenario
 from torchbisect.readers.specs import names_file
 from torchbisect.reports.answer.folder import clear_report, with_files, write_report
 from torchbisect.reports.scrub import scrubber
+
+
+class _Request(NamedTuple):
+    """What the user asked for, checked as far as that takes no index and no sandbox."""
+
+    options: RunOptions
+    """Those that were typed, and those of the script's own block."""
+    scenario: Scenario
+    inline: Inline
+    question: Question
+    folder: Path
+    """Where the results go."""
+    deadline: float | None
+    """When the budget is spent, on the monotonic clock."""
+
+
+class _PlannedSearch(NamedTuple):
+    """A search whose first candidates are known."""
+
+    question: Question
+    tools: Tools
+    secrets: Secrets
+
+
+class _StartedSearch(NamedTuple):
+    """A search whose question is in the log, and whose trials can run."""
+
+    question: Question
+    journal: Journal
+    executor: Executor
+    trial_files: FileStore
 
 
 @taking(RunOptions)
@@ -47,95 +80,164 @@ def run(options: RunOptions) -> Answer:
     The keywords are the options of `bisect run`. If the machinery fails in mid-search, `progress` is told why, and
     the answer is what the finished trials prove.
     """
-    read, inline = read_scenario(
-        None if options.scenario is None else os.fspath(options.scenario), options.arguments, options.mount
-    )
-    # A cluster is needed to repeat the search only if its GPUs are an axis.
-    typed = options.words(*["ray"] * (not options.gpu))
-    command = (
-        "bisect",
-        "run",
-        *filter(None, [read.script and os.path.join(read.place, read.script)]),
-        *typed,
-        *(("--", *read.arguments) * bool(read.arguments)),
-    )
-    options = options.over(inline.options, inline.dependencies)
-    question, budget = question_of(options), budget_of(options)
+    request = _read_request(options)
+    with Workbench(request.options) as bench:
+        planned = _plan(request, bench)
+        with Log(request.folder, fresh=request.options.fresh) as log:
+            started = _start(request, planned, bench, log)
+            error = _run_trials(request, planned, started, bench)
+            return _write_answer(request, planned, started, bench, error)
+
+
+def _read_request(typed: RunOptions) -> _Request:
+    """Read the scenario, add what its own block asks for, and check the options."""
+    target = None if typed.scenario is None else os.fspath(typed.scenario)
+    scenario, inline = read_scenario(target, typed.arguments, typed.mount)
+    options = typed.over(inline.options, inline.dependencies)
+    question = replace(question_of(options), command=_command_that_repeats(typed, scenario))
     if options.repository is not None:
         check_repository(options.repository)
+    budget = budget_of(options)
     deadline = None if budget is None else time.monotonic() + budget
-    folder = Path(options.results or Path("results", "runs", re.sub(r"[^\w.-]", "_", read.name)))
-    with Workbench(options) as bench:
-        scope = scope_of(options, bench.wanted, bench.gpu_axis, inline.python)
-        given = {**scope.ranges, **({"source": scope.sources[0]} if len(scope.sources) == 1 else {})}
-        ends = bench.settle_ends((scope.good, scope.bad), given, read)
-        scope = dataclasses.replace(scope, good=ends[0], bad=ends[1])
-        notes = tuple(note for hint in (scope.good, scope.bad) if hint for note in hint.notes)
-        secrets = Secrets(bench.sandbox, [read], bench.wanted.checkout, options.match)
-        notes += secrets.notes
-        for note in (*inline.notes, *notes):
-            bench.progress.say(note)
-        needs = scope.completed(bench.needs(nvidia=any(map(scope.typed, NVIDIA_AXES))))
-        scope = less_torch(scope, read, bench.catalog, bench.resolver, needs)
-        planner = Planner(scope, bench.catalog, bench.resolver, needs, fix=options.explain)
-        first = planner.first()
-        tools = Tools(planner, first, bench.locker(planner.held(first)), bench.store, options.repository)
-        words = (*bench.shell_words(tools.locker.needs, ends=(None, scope.bad)), *_setup_words(options, first))
-        question = replace(question, command=command, options=words, notes=notes)
-        question = replace(question, scout_lean=scouts_lean(options, nvidia=needs.nvidia), hardware=bench.hardware)
-        with Log(folder, fresh=options.fresh) as log:
-            bench.keep_sandbox(log.earlier)
-            with secrets.masking_errors():
-                made, files = _set_up(options, question, tools, bench, folder)
-            timed = bool(options.metric)
-            (settled,) = bench.resume([bench.settle(read, options.timeout, files, timed=timed)], log.earlier)
-            trial_files = bench.enter_context(open_files(folder, bench.store.root))
-            assignment = Assignment((settled,), made, timed, question.trust_lean, trial_files)
-            executor = bench.executor(tools.locker, assignment, options.jobs)
-            journal = Journal(log, Fingerprinting([settled], bench.sandbox.mount, bench.progress), secrets)
-            question = secrets.masked_question(replace(question, scenarios=(replace(settled, folder=""),)))
-            journal.refresh(tools.locker)
-            journal.append(question)
-            clear_report(folder)
-            error = None
-            try:
-                investigation = Investigation(question, tools, journal, bench.progress, trial_files)
-                run_search(investigation, executor, journal, bench.progress, deadline)
-            except OutOfTimeError:
-                bench.progress.say("The budget is spent. The same command goes on from here.")
-            except MachineryError as stopped:
-                reason = secrets.in_output.text(str(stopped))
-                bench.progress.say(f"Error: {reason}")
-                error = scrubber()(reason)
-            statement = statement_of(replay([journal.records], trial_files), error)
-            statement = with_files(statement, folder, write=True)
-            return answer_of(
-                statement, write_report(statement, folder, secrets.in_output.text(_source(read)), bench.local_files)
-            )
+    default_folder = Path("results", "runs", re.sub(r"[^\w.-]", "_", scenario.name))
+    return _Request(options, scenario, inline, question, Path(options.results or default_folder), deadline)
 
 
-def _set_up(
-    options: RunOptions, question: Question, tools: Tools, bench: Workbench, folder: Path
-) -> tuple[Path | None, str]:
+def _command_that_repeats(typed: RunOptions, scenario: Scenario) -> tuple[str, ...]:
+    """Spell the search as a command that can be posted."""
+    command = ["bisect", "run"]
+    if scenario.script:
+        command.append(os.path.join(scenario.place, scenario.script))
+    # A cluster is needed to repeat the search only if its GPUs are an axis.
+    command += typed.words() if typed.gpu else typed.words("ray")
+    if scenario.arguments:
+        command += ["--", *scenario.arguments]
+    return tuple(command)
+
+
+def _plan(request: _Request, bench: Workbench) -> _PlannedSearch:
+    """Turn the hints and ranges into the first line of candidates, and complete the question with what that showed."""
+    options = request.options
+    scope = _settled_scope(request, bench)
+    secrets = Secrets(bench.sandbox, [request.scenario], bench.wanted.checkout, options.match)
+    notes: list[str] = []
+    for hint in (scope.good, scope.bad):
+        if hint:
+            notes += hint.notes
+    notes += secrets.notes
+    for note in (*request.inline.notes, *notes):
+        bench.progress.say(note)
+
+    names_nvidia_axis = any(scope.typed(axis) for axis in NVIDIA_AXES)
+    needs = scope.completed(bench.needs(nvidia=names_nvidia_axis))
+    scope = less_torch(scope, request.scenario, bench.catalog, bench.resolver, needs)
+    planner = Planner(scope, bench.catalog, bench.resolver, needs, fix=options.explain)
+    first_line = planner.first()
+    locker = bench.locker(planner.held(first_line))
+
+    shell_options = bench.shell_words(locker.needs, ends=(None, scope.bad))
+    question = replace(
+        request.question,
+        options=(*shell_options, *_setup_options(options, first_line)),
+        notes=tuple(notes),
+        scout_lean=scouts_lean(options, nvidia=needs.nvidia),
+        hardware=bench.hardware,
+    )
+    return _PlannedSearch(question, Tools(planner, first_line, locker, bench.store, options.repository), secrets)
+
+
+def _settled_scope(request: _Request, bench: Workbench) -> Scope:
+    """Read the ranges and the two hints. A hint that is a day becomes its packages, and sources are built to wheels."""
+    scope = scope_of(request.options, bench.wanted, bench.gpu_axis, request.inline.python)
+    named_axes = dict(scope.ranges)
+    if len(scope.sources) == 1:
+        named_axes["source"] = scope.sources[0]
+    good, bad = bench.settle_ends((scope.good, scope.bad), named_axes, request.scenario)
+    return dataclasses.replace(scope, good=good, bad=bad)
+
+
+def _setup_options(options: RunOptions, first_line: Line) -> tuple[str, ...]:
+    """Return the options with which `bisect shell` runs the same `--setup` at the same good end."""
+    if options.setup is None or options.good is None or first_line.good is None:
+        return ()
+    good_spec = options.good if names_file(options.good) else first_line.candidates[first_line.good].spec()
+    return "--setup", options.setup, "--good", good_spec
+
+
+def _start(request: _Request, planned: _PlannedSearch, bench: Workbench, log: Log) -> _StartedSearch:
+    """Run the setup, find which of the log's trials still count, and log the question."""
+    options = request.options
+    bench.keep_sandbox(log.earlier)
+    with planned.secrets.masking_errors():
+        setup_folder, setup_digest = _run_setup(request, planned, bench)
+    timed = bool(options.metric)
+    settled = bench.settle(request.scenario, options.timeout, setup_digest, timed=timed)
+    (scenario,) = bench.resume([settled], log.earlier)
+
+    trial_files = bench.enter_context(open_files(request.folder, bench.store.root))
+    assignment = Assignment(
+        (scenario,), setup_folder, exclusive=timed, lean_only=planned.question.trust_lean, files=trial_files
+    )
+    executor = bench.executor(planned.tools.locker, assignment, options.jobs)
+
+    question = replace(planned.question, scenarios=(replace(scenario, folder=""),))
+    question = planned.secrets.masked_question(question)
+    journal = Journal(log, Fingerprinting([scenario], bench.sandbox.mount, bench.progress), planned.secrets)
+    journal.refresh(planned.tools.locker)
+    journal.append(question)
+    clear_report(request.folder)
+    return _StartedSearch(question, journal, executor, trial_files)
+
+
+def _run_setup(request: _Request, planned: _PlannedSearch, bench: Workbench) -> tuple[Path | None, str]:
+    """Run `--setup` at the good end. Return the folder of the files that it wrote, and their digest."""
+    options = request.options
     if options.fresh:
-        forget_setups(folder)
+        forget_setups(request.folder)
     if options.setup is None:
         return None, ""
-    good = None if tools.first.good is None else tools.locker.lock(tools.first.candidates[tools.first.good])
-    if not isinstance(good, Locked):
-        raise InputError(f"--setup runs at the good end, {f'and {good.reason}' if good else 'so it needs --good'}.")
-    return bench.set_up(options.setup, good, folder, lean=question.scout_lean and options.lean)
+    first_line = planned.tools.first
+    if first_line.good is None:
+        raise InputError("--setup runs at the good end, so it needs --good.")
+    good_end = planned.tools.locker.lock(first_line.candidates[first_line.good])
+    if not isinstance(good_end, Locked):
+        raise InputError(f"--setup runs at the good end, and {good_end.reason}.")
+    lean = options.lean if planned.question.scout_lean else False
+    return bench.set_up(options.setup, good_end, request.folder, lean=lean)
 
 
-def _setup_words(options: RunOptions, first: Line) -> tuple[str, ...]:
-    if options.setup is None or options.good is None or first.good is None:
-        return ()
-    good = options.good if names_file(options.good) else first.candidates[first.good].spec()
-    return "--setup", options.setup, "--good", good
+def _run_trials(request: _Request, planned: _PlannedSearch, started: _StartedSearch, bench: Workbench) -> str | None:
+    """Run trials until no stage lacks one, or the budget is spent. If the machinery fails first, return why."""
+    progress = bench.progress
+    try:
+        investigation = Investigation(started.question, planned.tools, started.journal, progress, started.trial_files)
+        run_search(investigation, started.executor, started.journal, progress, request.deadline)
+    except OutOfTimeError:
+        progress.say("The budget is spent. The same command goes on from here.")
+    except MachineryError as error:
+        reason = planned.secrets.in_output.text(str(error))
+        progress.say(f"Error: {reason}")
+        return scrubber()(reason)
+    return None
 
 
-def _source(scenario: Scenario) -> str:
-    with suppress(OSError):
-        if scenario.script and not scenario.is_notebook:
-            return Path(scenario.folder, scenario.script).read_text(encoding="utf-8", errors="replace")
-    return ""
+def _write_answer(
+    request: _Request, planned: _PlannedSearch, started: _StartedSearch, bench: Workbench, error: str | None
+) -> Answer:
+    """Read the answer from the log, as `bisect analyze` would, and write its files and its report."""
+    statement = statement_of(replay([started.journal.records], started.trial_files), error)
+    statement = with_files(statement, request.folder, write=True)
+    script_text = planned.secrets.in_output.text(_script_text(request.scenario))
+    report = write_report(statement, request.folder, script_text, bench.local_files)
+    return answer_of(statement, report)
+
+
+def _script_text(scenario: Scenario) -> str:
+    """Return the script for the report to quote. A command or a notebook has none."""
+    if not scenario.script or scenario.is_notebook:
+        return ""
+    try:
+        return Path(scenario.folder, scenario.script).read_text(encoding="utf-8", errors="replace")
+    except OSError:
+        # It was moved during the search, which must not cost the answer.
+        return ""
