@@ -5,8 +5,6 @@ import pytest
 from torchbisect.model.combination import Source
 from torchbisect.model.outcome import Ending
 
-pytestmark = [pytest.mark.docker]
-
 RANKS = """
     import sys, torch
     import torch.distributed as dist
@@ -25,9 +23,16 @@ WORKERS = """
 """
 
 
-@pytest.fixture(scope="module")
-def runtime(real_workshop):
-    return real_workshop.runtime("docker")
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param("docker", marks=pytest.mark.docker),
+        pytest.param("bubblewrap", marks=pytest.mark.slow),
+        pytest.param("apptainer", marks=pytest.mark.slow),
+    ],
+)
+def runtime(real_workshop, request):
+    return real_workshop.runtime(request.param)
 
 
 @pytest.fixture(scope="module")

@@ -53,7 +53,7 @@ def test_a_trial_is_neither_root_nor_process_1_and_has_no_capabilities(run):
     code = """
         import getpass, os
         status = dict(line.split(":\\t") for line in open("/proc/self/status").read().splitlines())
-        print(os.getuid() != 0, os.getpid() != 1, int(status["CapBnd"], 16), status["NoNewPrivs"], getpass.getuser())
+        print(os.getuid() != 0, os.getpid() != 1, int(status["CapPrm"], 16), status["NoNewPrivs"], getpass.getuser())
     """
     assert run(code).outcome.stdout == "True True 0 1 bisect\n"
 

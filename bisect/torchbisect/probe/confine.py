@@ -1,9 +1,9 @@
-"""The first program in a sandbox without a daemon: it gives up every privilege, and then becomes the supervisor.
+"""The first Python in a sandbox without a daemon: it gives up every privilege, and then becomes the supervisor.
 
 bubblewrap and Apptainer make the namespaces and the mounts. This adds what a container engine would have done as well.
 Its text is passed to `python -c`, before the probe is in the sandbox, so it imports nothing else of ours.
 
-    python -c TEXT USER GROUPS PROCESSES OTHERS FILE_BYTES DESCRIPTOR FILTER [NAME=VALUE...] -- COMMAND...
+    python -c TEXT PROCESSES OTHERS FILE_BYTES DESCRIPTOR FILTER [NAME=VALUE...] -- COMMAND...
 """
 
 import ctypes
@@ -13,11 +13,9 @@ import struct
 import sys
 
 _PR_SET_SECCOMP = 22
-_PR_CAPBSET_DROP = 24
 _PR_SET_NO_NEW_PRIVS = 38
 _SECCOMP_MODE_FILTER = 2
 _CAPABILITY_VERSION_3 = 0x20080522
-_CAPABILITIES = 64
 _INSTRUCTION_BYTES = 8
 _COUNTS_BY_NAMESPACE = (5, 14)
 
@@ -33,14 +31,8 @@ def _require(status: int, action: str) -> None:
         sys.exit(f"the kernel refuses to {action}: {os.strerror(ctypes.get_errno())}")
 
 
-def _drop_privileges(user: int, groups: str) -> None:
-    """Become `user` with these further groups, if this is root, and lose every capability for good."""
-    if os.getuid() == 0:
-        for capability in range(_CAPABILITIES):
-            _prctl(_PR_CAPBSET_DROP, capability)  # It fails for the numbers that this kernel lacks.
-        os.setgroups([int(group) for group in groups.split()])
-        os.setgid(user)
-        os.setuid(user)
+def _drop_privileges() -> None:
+    """Lose every capability for good."""
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
     empty_sets = ctypes.create_string_buffer(24)
     _require(_libc.capset(header, empty_sets), "drop capabilities")
@@ -86,7 +78,7 @@ def _close_descriptors(kept: int) -> None:
 
 def main() -> None:
     """Confine this process as the arguments say, and replace it with their command."""
-    user, groups, processes, others, file_bytes, descriptor, program, *rest = sys.argv[1:]
+    processes, others, file_bytes, descriptor, program, *rest = sys.argv[1:]
     divider = rest.index("--")
     variables = dict(pair.split("=", 1) for pair in rest[:divider])
     command = rest[divider + 1 :]
@@ -95,7 +87,7 @@ def main() -> None:
     _limit_processes(int(processes), int(others))
     if int(file_bytes):
         _lower_limit(resource.RLIMIT_FSIZE, int(file_bytes))
-    _drop_privileges(int(user), groups)
+    _drop_privileges()
     _filter_system_calls(bytes.fromhex(program))
     os.umask(0o022)
     os.execve(command[0], command, variables)

@@ -51,7 +51,6 @@ class Apptainer(Launcher):
 
         # None of the user's APPTAINER_* variables is passed on: they would add mounts.
         variables = {"PATH": f"{program.parent}:{os.defpath}", "APPTAINER_CONFIGDIR": str(session / "settings")}
-        variables |= {f"APPTAINERENV_{name}": value for name, value in view.variables.items()}
         return Launch([*arguments, str(root)], variables, in_memory=(Path("/dev/shm"),), on_disk=_SCRATCH)
 
 

@@ -225,11 +225,9 @@ class NamespaceRuntime(Runtime):
             "mounted": [path for path in view.binds if any(folder in path.parents for folder in launch.on_disk)],
         }
         variables = view.variables | {probe_limits.VARIABLE: json.dumps(limiter, default=str)}
-        return probe_command(
+        confine = probe_command(
             environment,
             probe_sources()["confine.py"],
-            str(self._user),
-            " ".join(map(str, view.groups)),
             str(self.limits.processes),
             str(host.threads_of(self._user)),
             str(self.limits.scratch if launch.on_disk else 0),
@@ -238,6 +236,11 @@ class NamespaceRuntime(Runtime):
             *(f"{name}={value}" for name, value in variables.items()),
             "--",
         )
+        if library_path := view.variables.get("LD_LIBRARY_PATH"):  # Python may need it in order to start.
+            confine = ["/bin/sh", "-c", 'LD_LIBRARY_PATH=$0 exec "$@"', library_path, *confine]
+        if self._as_root:
+            return [*_becoming_nobody(view, on_host_system=bool(environment.lock.existing)), *confine]
+        return confine
 
     def _prove(self, view: View, environment: Environment, code: str, *arguments: str) -> None:
         """Run Python code in a sandbox. Unless it prints `proven`, raise MachineryError with its last words."""
@@ -266,3 +269,16 @@ class NamespaceRuntime(Runtime):
             problem = f"{self._launcher.title} cannot give a sandbox GPU {gpu.index} ({gpu.name}): {error}."
             raise MachineryError(f"{problem} Use another --backend, or --device cpu.") from error
         self._proven_gpus.add(gpu)
+
+
+def _becoming_nobody(view: View, *, on_host_system: bool) -> list[str]:
+    """Return the words that go before a command so that it runs as a stranger, and not as root.
+
+    This is left to coreutils. The environment's Python must not start as root: a package can replace any of its files.
+    """
+    chroot = shutil.which("chroot", path=view.variables["PATH"]) if on_host_system else "/usr/bin/chroot"
+    if chroot is None:
+        raise MachineryError("root needs coreutils' chroot, in order to run trials as another user")
+    # A `+` says that the number is no name.
+    groups = ",".join(f"+{group}" for group in view.groups)
+    return [chroot, f"--userspec=+{mounts.NOBODY}:+{mounts.NOBODY}", f"--groups={groups}", "/"]

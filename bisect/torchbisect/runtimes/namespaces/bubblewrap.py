@@ -21,10 +21,11 @@ class Bubblewrap(Launcher):
     def launch(self, program: Path, view: View, limits: Limits, resources: ExitStack, *, as_root: bool) -> Launch:
         """Say how bwrap shows `view`. Every scratch folder is a tmpfs with a size."""
         arguments = _namespace_arguments(network=view.network, as_root=as_root)
-        for name, value in view.variables.items():
-            arguments += ["--setenv", name, value]
-
         arguments += ["--proc", "/proc", "--dev", "/dev"]
+        if os.getuid() == 0 and not as_root:
+            # To the kernel such a trial is still root, who needs no capability to change the settings in /proc.
+            arguments += ["--remount-ro", "/proc"]
+
         scratch_sizes = {
             CONTAINER_ROOT: PROBE_BYTES,
             Layout(CONTAINER_ROOT).scratch: limits.scratch,

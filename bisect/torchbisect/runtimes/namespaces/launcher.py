@@ -8,8 +8,8 @@ from pathlib import Path
 from torchbisect.runtimes.limits import Limits
 from torchbisect.runtimes.namespaces.view import View
 
-CAPABILITIES_TO_SWITCH_USER = ("CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP")
-"""What root's first process in the sandbox keeps, until `probe/confine.py` has made it a stranger."""
+CAPABILITIES_TO_SWITCH_USER = ("CAP_SETUID", "CAP_SETGID", "CAP_SYS_CHROOT")
+"""What root's first process in the sandbox keeps, until `chroot --userspec` has made it a stranger."""
 
 
 @dataclass(frozen=True)
