@@ -1,11 +1,11 @@
 """The project's files as git has them at a revision."""
 
 import os
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchbisect.model.errors import InputError
+from torchbisect.model.errors import FetchError, InputError
+from torchbisect.programs.git import git_bytes
 from torchbisect.readers import limits
 from torchbisect.readers.listing import ReadFile
 from torchbisect.readers.text import decode, refuse_larger
@@ -46,7 +46,6 @@ def at_revision(text: str, names: Sequence[str]) -> tuple[Path, ReadFile]:
 def _git(*words: str) -> bytes | None:
     """Run git in the working folder. Returns its output, or None if it fails."""
     try:
-        process = subprocess.run(["git", *words], capture_output=True, stdin=subprocess.DEVNULL)
-    except FileNotFoundError:
-        raise InputError(f"{GIT_PREFIX}REV needs git, which is not installed.") from None
-    return None if process.returncode else process.stdout
+        return git_bytes(Path(), *words)
+    except FetchError:
+        return None

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import msgspec
 
-from torchbisect.catalog.children import run_child, scratch
 from torchbisect.catalog.conda.jobs import (
     CHANNELS_VARIABLE,
     SUBDIRS,
@@ -35,6 +34,7 @@ from torchbisect.model.errors import FetchError, InputError, MachineryError, Unb
 from torchbisect.model.lock import Package
 from torchbisect.model.target import GLIBC, MACHINE, OLDEST_PYTHON
 from torchbisect.model.versions import minor, numbers
+from torchbisect.programs.children import run_child, scratch
 
 DEFAULT_CHANNEL = "conda-forge"
 _ATTEMPTS = 3

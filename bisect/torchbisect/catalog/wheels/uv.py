@@ -10,7 +10,6 @@ from pathlib import Path
 from msgspec import Struct
 from uv import find_uv_bin
 
-from torchbisect.catalog.children import run_child, scratch
 from torchbisect.catalog.http.addresses import login_of, redact
 from torchbisect.catalog.wheels.index import WheelIndex
 from torchbisect.catalog.wheels.wheel import Wheel, best_wheel
@@ -18,6 +17,7 @@ from torchbisect.model.errors import MachineryError, UnbuildableError
 from torchbisect.model.logins import without_login
 from torchbisect.model.target import GLIBC, MACHINE
 from torchbisect.model.versions import parsed
+from torchbisect.programs.children import run_child, scratch
 from torchbisect.pytorch.sources import SOURCES
 
 _NO_SOLUTION = "No solution found"

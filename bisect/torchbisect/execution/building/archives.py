@@ -1,6 +1,5 @@
 """Gets a package's source as one archive, and reads what building it takes. None of its code runs."""
 
-import os
 import re
 import shutil
 import tarfile
@@ -12,11 +11,12 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from torchbisect.catalog.children import run_child, scratch
 from torchbisect.catalog.http.addresses import local_path, redact
 from torchbisect.catalog.wheels.index import WheelIndex
 from torchbisect.model.digest import sha256_of
 from torchbisect.model.errors import FetchError, InputError
+from torchbisect.programs.children import scratch
+from torchbisect.programs.git import git
 
 _NATIVE = (".c", ".cc", ".cpp", ".cu", ".pyx")
 _LIMIT = 1 << 20
@@ -65,15 +65,6 @@ class Repository(Struct, frozen=True):
             with tarfile.open(folder / "source.tar.gz", "w:gz", compresslevel=1) as archive:
                 archive.add(root, "source", filter=lambda one: None if one.name.endswith("/.git") else one)
         return whole, tag[0] if tag else "0.0.0"
-
-
-def git(folder: Path, *words: str) -> str:
-    if not (program := shutil.which("git")):
-        raise InputError("This needs git, which is not installed.")
-    done = run_child([program, *words], {**os.environ, "GIT_TERMINAL_PROMPT": "0"}, folder)
-    if done.returncode:
-        raise FetchError(f"git {words[0]} failed: {redact(' '.join(done.stderr.split()))[-300:]}")
-    return done.stdout
 
 
 def download(index: WheelIndex, url: str, sha256: str, folder: Path) -> str:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from torchbisect.catalog.http.addresses import redact, without_login
 from torchbisect.environments.files.slots import held
-from torchbisect.execution.building.archives import git
 from torchbisect.execution.files import FileStore
 from torchbisect.investigation.code.commits import MOST_CANDIDATES
 from torchbisect.investigation.code.definitions import Release, module_name
@@ -20,6 +19,7 @@ from torchbisect.investigation.code.trials import UndecidedError
 from torchbisect.model.digest import digest
 from torchbisect.model.errors import FetchError, InputError
 from torchbisect.model.plans import Code, Commit, Revision
+from torchbisect.programs.git import git
 
 _LONGEST_SUBJECT = 200
 _PULL_REQUEST = re.compile(r"Pull Request resolved: \S+/pull/(\d+)|\A.*(?:\(#|pull request #)(\d+)")

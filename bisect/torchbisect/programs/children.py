@@ -11,7 +11,7 @@ from pathlib import Path
 
 from torchbisect.model.errors import MachineryError
 
-# PR_SET_PDEATHSIG survives exec, and preexec_fn is not safe among threads.
+# A launcher that calls prctl(PR_SET_PDEATHSIG, SIGKILL). That survives exec, and preexec_fn is not safe among threads.
 _DIE_WITH_PARENT = """
 import ctypes, os, sys
 if sys.platform == "linux":
@@ -20,29 +20,37 @@ if sys.platform == "linux":
         os._exit(1)
 os.execv(sys.argv[2], sys.argv[2:])
 """
-_POLL = 0.1
+_SECONDS_BETWEEN_POLLS = 0.1
 
 
 def run_child(
     command: Sequence[str | Path], variables: Mapping[str, str], folder: Path, stop: threading.Event | None = None
 ) -> subprocess.CompletedProcess[str]:
-    """Run a command in `folder`, which also takes its temporary files."""
+    """Run a command in `folder`, which also takes its temporary files, and return its output as text."""
+    process = run_child_for_bytes(command, {**variables, "TMPDIR": str(folder)}, folder, stop)
+    output = process.stdout.decode(errors="replace")
+    errors = process.stderr.decode(errors="replace")
+    return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+
+def run_child_for_bytes(
+    command: Sequence[str | Path], variables: Mapping[str, str], folder: Path, stop: threading.Event | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    """Run a command in `folder`. It is killed if this process dies, or, with a MachineryError, once `stop` is set."""
     with subprocess.Popen(
         [sys.executable, "-ISc", _DIE_WITH_PARENT, str(os.getpid()), *command],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        env={**variables, "TMPDIR": str(folder)},
+        env=variables,
         cwd=folder,
-        encoding="utf-8",
-        errors="replace",
         # Ctrl-C must reach only us, or a child's death would read as a result.
         start_new_session=True,
     ) as child:
         try:
             while not (stop and stop.is_set()):
                 try:
-                    output, errors = child.communicate(timeout=_POLL)
+                    output, errors = child.communicate(timeout=_SECONDS_BETWEEN_POLLS)
                 except subprocess.TimeoutExpired:
                     continue
                 return subprocess.CompletedProcess(command, child.returncode, output, errors)
@@ -54,7 +62,7 @@ def run_child(
 
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:
-    """A folder for one child process."""
+    """Give a temporary folder for one child process to work in."""
     try:
         with tempfile.TemporaryDirectory(prefix="bisect-", ignore_cleanup_errors=True) as folder:
             yield Path(folder)

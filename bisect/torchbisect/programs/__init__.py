@@ -1,0 +1,1 @@
+"""Runs other programs on this machine, such as uv and git."""
