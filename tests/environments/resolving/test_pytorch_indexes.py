@@ -10,7 +10,7 @@ from standins import releases
 from standins.packages import wheel
 from torchbisect.environments.resolving.dates import versions_on
 from torchbisect.environments.resolving.resolver import Resolver
-from torchbisect.environments.resolving.wanted import Wanted
+from torchbisect.environments.resolving.wanted import UserRequirements
 from torchbisect.environments.store.store import Store
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.errors import InputError, MachineryError, UnbuildableError
@@ -196,6 +196,6 @@ def test_a_nightly_that_came_out_after_its_page_was_cached_is_locked(command, ow
 
 
 def test_a_days_packages_hold_no_follower_of_a_later_torch(command):
-    wanted = Wanted(("torchaudio",), (), None)
+    wanted = UserRequirements(("torchaudio",), (), None)
     found = versions_on(datetime.date(2026, 6, 1), command(), wanted, {"torch": "2.7.1"}, "3.11", PIP)
     assert found["torchaudio"] == "2.7.1"

@@ -2,7 +2,6 @@
 
 import ast
 import configparser
-import itertools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -25,9 +24,15 @@ _SETUPTOOLS = "setuptools>=64"
 """The first that installs a project as editable the way pip asks."""
 _SELF = "this-very-checkout"
 """Stands for the project in a requirement of its own extras, whatever its name."""
+_EDITABLE_BUILDERS = {"setuptools": [_SETUPTOOLS], "hatchling": ["editables"], "pdm": ["editables"]}
+"""By build backend, what it needs for an editable install without declaring it."""
+_DEEPEST_VALUE = 20
+"""How far names and lists in a setup.py are followed."""
 
 
 class Checkout(Struct, frozen=True):
+    """What the user's project needs in an environment."""
+
     name: str
     requirements: tuple[str, ...]
     builders: tuple[str, ...]
@@ -38,8 +43,8 @@ class Checkout(Struct, frozen=True):
 
 
 @dataclass
-class _Metadata:
-    """Filled from one file after another. None is what no file has told yet."""
+class _ProjectMetadata:
+    """A project's metadata, filled from one file after another. None is what no file has told yet."""
 
     name: str | None = None
     python: str | None = None
@@ -47,45 +52,66 @@ class _Metadata:
     extras: dict[str, list[str]] = field(default_factory=dict)
     builders: tuple[str, ...] = (_SETUPTOOLS,)
 
-    def learn(self, name: Any, python: Any, dependencies: Any, extras: Mapping[str, Any]) -> None:
-        self.name, self.python = self.name or name, self.python or python
+    def learn(
+        self, name: Any = None, python: Any = None, dependencies: Any = None, extras: Mapping[str, Any] | None = None
+    ) -> None:
+        """Take what is still unknown. What an earlier call has told stays."""
+        self.name = self.name or name
+        self.python = self.python or python
         if self.dependencies is None and dependencies is not None:
-            self.dependencies = _lines(dependencies)
-        known = {str(canonicalize_name(extra)): _lines(lines) for extra, lines in extras.items() if lines is not None}
-        self.extras = {**known, **self.extras}
+            self.dependencies = _requirement_lines(dependencies)
+        for extra, lines in (extras or {}).items():
+            if lines is not None:
+                self.extras.setdefault(canonicalize_name(extra), _requirement_lines(lines))
 
 
 def read_checkout(checkout: str) -> Checkout:
-    """`checkout` is a folder, with extras in brackets after it."""
+    """Read the project at `checkout`, which is a folder with any extras in brackets after it."""
     folder, brackets = split_checkout(checkout)
-    extras = re.findall(r"[^][,\s]+", brackets)
-    readers = {"pyproject.toml": _pyproject, "setup.cfg": _setup_cfg, "setup.py": _setup_py}
-    present = [folder / name for name in readers if (folder / name).is_file()]
-    if not present:
-        raise InputError(f"{folder} has no pyproject.toml, setup.cfg or setup.py.")
-    found = _Metadata()
-    for path in present:
-        try:
-            readers[path.name](read_text(path, limits.PROJECT_FILE_BYTES), folder, found)
-            SpecifierSet(found.python or "")
-        except (RecursionError, MemoryError):
-            raise InputError(f"{path} is nested too deeply.") from None
-        except (ValueError, TypeError, AttributeError, KeyError, SyntaxError, configparser.Error) as error:
-            raise InputError(f"{path} cannot be read: {str(error).splitlines()[0]}") from None
-    name, notes = found.name or folder.name, []
-    if found.dependencies is None:
+    metadata = _read_metadata(folder)
+    name = metadata.name or folder.name
+    notes = []
+    if metadata.dependencies is None:
         listed = folder / "requirements.txt"
-        found.dependencies = _lines(read_text(listed, limits.PROJECT_FILE_BYTES)) if listed.is_file() else []
-        instead = "requirements.txt stands in for them" if listed.is_file() else "name them with --with or -r"
+        if listed.is_file():
+            metadata.dependencies = _requirement_lines(read_text(listed, limits.PROJECT_FILE_BYTES))
+            instead = "requirements.txt stands in for them"
+        else:
+            metadata.dependencies = []
+            instead = "name them with --with or -r"
         notes.append(f"The dependencies of {name} cannot be read without running its code: {instead}.")
-    requirements = _expand(name, [*found.dependencies, *(f"{_SELF}[{extra}]" for extra in extras)], found, set())
+    own_extras = [f"{_SELF}[{extra}]" for extra in re.findall(r"[^][,\s]+", brackets)]
+    requirements = _expand_own_extras(name, [*metadata.dependencies, *own_extras], metadata, set())
     return Checkout(
-        name, tuple(dict.fromkeys(requirements)), ("pip", "wheel", *found.builders), found.python or "", tuple(notes)
+        name=name,
+        requirements=tuple(dict.fromkeys(requirements)),
+        builders=("pip", "wheel", *metadata.builders),
+        python=metadata.python or "",
+        notes=tuple(notes),
     )
 
 
-def _expand(name: str, lines: Iterable[str], found: _Metadata, seen: set[str]) -> list[str]:
-    """An extra may ask for other extras of the same project."""
+def _read_metadata(folder: Path) -> _ProjectMetadata:
+    """Read each of the project's files. Where two tell the same thing, the more modern one wins."""
+    readers = {"pyproject.toml": _read_pyproject, "setup.cfg": _read_setup_cfg, "setup.py": _read_setup_py}
+    paths = [folder / name for name in readers if (folder / name).is_file()]
+    if not paths:
+        raise InputError(f"{folder} has no pyproject.toml, setup.cfg or setup.py.")
+    metadata = _ProjectMetadata()
+    for path in paths:
+        try:
+            readers[path.name](read_text(path, limits.PROJECT_FILE_BYTES), folder, metadata)
+            SpecifierSet(metadata.python or "")
+        except (RecursionError, MemoryError):
+            raise InputError(f"{path} is nested too deeply.") from None
+        # These files have no schema, so a value of the wrong type shows only where it is used.
+        except (ValueError, TypeError, AttributeError, KeyError, SyntaxError, configparser.Error) as error:
+            raise InputError(f"{path} cannot be read: {str(error).splitlines()[0]}") from None
+    return metadata
+
+
+def _expand_own_extras(name: str, lines: Iterable[str], metadata: _ProjectMetadata, done: set[str]) -> list[str]:
+    """Replace each requirement of the project's own extras by what these hold. `done` collects those expanded."""
     expanded = []
     for line in lines:
         try:
@@ -95,130 +121,165 @@ def _expand(name: str, lines: Iterable[str], found: _Metadata, seen: set[str]) -
         if canonicalize_name(requirement.name) not in (canonicalize_name(name), _SELF):
             expanded.append(line)
             continue
-        for extra in sorted(set(map(canonicalize_name, requirement.extras)) - seen):
-            if extra not in found.extras:
-                known = ", ".join(sorted(found.extras)) or "none"
+        for extra in sorted(set(map(canonicalize_name, requirement.extras)) - done):
+            if extra not in metadata.extras:
+                known = ", ".join(sorted(metadata.extras)) or "none"
                 raise InputError(f"{name} has no extra {extra} that can be read from its files. It has: {known}.")
-            seen.add(extra)
-            expanded += _expand(name, found.extras[extra], found, seen)
+            done.add(extra)
+            expanded += _expand_own_extras(name, metadata.extras[extra], metadata, done)
     return expanded
 
 
-def _lines(value: str | Iterable[str]) -> list[str]:
-    lines = (
-        re.sub(r"(^|\s)#.*", "", line).strip() for line in (value.splitlines() if isinstance(value, str) else value)
-    )
-    return [line for line in lines if line and not line.startswith("-")]
+def _requirement_lines(value: str | Iterable[str]) -> list[str]:
+    """Return the requirements in a text or a list, without comments and options."""
+    lines = value.splitlines() if isinstance(value, str) else value
+    stripped = (re.sub(r"(^|\s)#.*", "", line).strip() for line in lines)
+    return [line for line in stripped if line and not line.startswith("-")]
 
 
-def _files(folder: Path, names: str | list[str]) -> str:
+def _text_of_files(folder: Path, names: str | list[str]) -> str:
+    """Join the files that setuptools' `file` directive names, as a list or with commas."""
     names = names.split(",") if isinstance(names, str) else names
     return "\n".join(read_text(folder / name.strip(), limits.PROJECT_FILE_BYTES) for name in names)
 
 
-def _pyproject(text: str, folder: Path, found: _Metadata) -> None:
+def _read_pyproject(text: str, folder: Path, metadata: _ProjectMetadata) -> None:
+    """Learn from the standard tables, then from setuptools' and Poetry's own."""
     document = load_toml(text, str(folder / "pyproject.toml"))
-    project, tools = document.get("project", {}), document.get("tool", {})
     system = document.get("build-system", {})
     backend = system.get("build-backend", "setuptools").partition(".")[0]
-    implied = {"setuptools": [_SETUPTOOLS], "hatchling": ["editables"], "pdm": ["editables"]}
-    found.builders = (*_lines(system.get("requires", ())), *implied.get(backend, ()))
-    static = bool(project) and "dependencies" not in project.get("dynamic", ())
-    dependencies = project.get("dependencies", [] if static else None)
-    found.learn(
-        project.get("name"), project.get("requires-python"), dependencies, project.get("optional-dependencies", {})
-    )
+    metadata.builders = (*_requirement_lines(system.get("requires", ())), *_EDITABLE_BUILDERS.get(backend, ()))
+
+    project = document.get("project", {})
+    dependencies = project.get("dependencies")
+    if dependencies is None and project and "dependencies" not in project.get("dynamic", ()):
+        dependencies = []  # Neither listed nor dynamic means that there are none.
+    extras = project.get("optional-dependencies")
+    metadata.learn(project.get("name"), project.get("requires-python"), dependencies, extras)
+
+    tools = document.get("tool", {})
     dynamic = tools.get("setuptools", {}).get("dynamic", {})
-    listed = _files(folder, dynamic["dependencies"]["file"]) if "dependencies" in dynamic else None
-    extras = {extra: _files(folder, one["file"]) for extra, one in dynamic.get("optional-dependencies", {}).items()}
-    found.learn(None, None, listed, extras)
+    if "dependencies" in dynamic:
+        metadata.learn(dependencies=_text_of_files(folder, dynamic["dependencies"]["file"]))
+    for extra, directive in dynamic.get("optional-dependencies", {}).items():
+        metadata.learn(extras={extra: _text_of_files(folder, directive["file"])})
     if "dependencies" in tools.get("poetry", {}):
-        _poetry(tools["poetry"], found)
-    groups = document.get("dependency-groups", {})
-    included = {
-        group: [one if isinstance(one, str) else f"{_SELF}[{one['include-group']}]" for one in entries]
-        for group, entries in groups.items()
-    }
-    found.learn(None, None, None, included)
+        _read_poetry(tools["poetry"], metadata)
+
+    # A dependency group is asked for as an extra is.
+    for group, entries in document.get("dependency-groups", {}).items():
+        lines = [entry if isinstance(entry, str) else f"{_SELF}[{entry['include-group']}]" for entry in entries]
+        metadata.learn(extras={group: lines})
 
 
-def _poetry(table: dict[str, Any], found: _Metadata) -> None:
-    entries = {name: one if isinstance(one, dict) else {"version": one} for name, one in table["dependencies"].items()}
-    lines = {name: name + _poetry_range(entry.get("version")) for name, entry in entries.items()}
-    python = lines.pop("python", "").removeprefix("python")
+def _read_poetry(table: dict[str, Any], metadata: _ProjectMetadata) -> None:
+    """Learn from `tool.poetry`, where a dependency is a range or a table, and Python is one of them."""
+    lines = {}
+    required = []
+    python = ""
+    for name, entry in table["dependencies"].items():
+        details = entry if isinstance(entry, dict) else {"version": entry}
+        specifier = _poetry_specifier(details.get("version"))
+        if name == "python":
+            python = specifier
+            continue
+        lines[name] = name + specifier
+        if not details.get("optional"):
+            required.append(lines[name])
     extras = {extra: [lines.get(name, name) for name in names] for extra, names in table.get("extras", {}).items()}
-    found.learn(table.get("name"), python, [lines[name] for name in lines if not entries[name].get("optional")], extras)
+    metadata.learn(table.get("name"), python, required, extras)
 
 
-def _poetry_range(text: object) -> str:
+def _poetry_specifier(text: object) -> str:
+    """Turn Poetry's range into PEP 440's: `^1.2` is `>=1.2,<2`. A choice of ranges has no such form, and is dropped."""
     if not isinstance(text, str) or text == "*" or "|" in text:
         return ""
-    if caret := re.fullmatch(r"([~^])\s*(\d+(?:\.\d+)*)", text):
-        parts = list(map(int, caret[2].split(".")))
-        first = next((place for place, part in enumerate(parts) if part), len(parts) - 1)
-        place = first if caret[1] == "^" else min(1, len(parts) - 1)
-        return f">={caret[2]},<{'.'.join(map(str, [*parts[:place], parts[place] + 1]))}"
-    return f"=={text}" if text[:1].isdigit() else text
+    shorthand = re.fullmatch(r"(?P<sign>[~^])\s*(?P<version>\d+(?:\.\d+)*)", text)
+    if not shorthand:
+        return f"=={text}" if text[:1].isdigit() else text
+    parts = list(map(int, shorthand["version"].split(".")))
+    last = len(parts) - 1
+    first_nonzero = next((index for index, part in enumerate(parts) if part), last)
+    # A caret keeps the first part that is not zero, and a tilde keeps the minor if one is given.
+    kept = first_nonzero if shorthand["sign"] == "^" else min(1, last)
+    ceiling = [*parts[:kept], parts[kept] + 1]
+    return f">={shorthand['version']},<{'.'.join(map(str, ceiling))}"
 
 
-def _setup_cfg(text: str, folder: Path, found: _Metadata) -> None:
+def _read_setup_cfg(text: str, folder: Path, metadata: _ProjectMetadata) -> None:
     parser = configparser.RawConfigParser()
     parser.read_string(text)
 
-    def listed(value: str) -> str:
-        return _files(folder, value.strip().removeprefix("file:")) if value.strip().startswith("file:") else value
+    def with_files_read(value: str) -> str:
+        value = value.strip()
+        return _text_of_files(folder, value.removeprefix("file:")) if value.startswith("file:") else value
 
     requires = parser.get("options", "install_requires", fallback=None)
     extras = parser.items("options.extras_require") if parser.has_section("options.extras_require") else []
-    found.learn(
-        parser.get("metadata", "name", fallback=None),
-        parser.get("options", "python_requires", fallback=None),
-        requires and listed(requires),
-        {extra: listed(value) for extra, value in extras},
+    metadata.learn(
+        name=parser.get("metadata", "name", fallback=None),
+        python=parser.get("options", "python_requires", fallback=None),
+        dependencies=None if requires is None else with_files_read(requires),
+        extras={extra: with_files_read(value) for extra, value in extras},
     )
 
 
-def _setup_py(text: str, folder: Path, found: _Metadata) -> None:
+def _read_setup_py(text: str, folder: Path, metadata: _ProjectMetadata) -> None:
+    """Learn from those arguments of `setup()` whose value shows without running anything."""
     module = ast.parse(text)
-    assigned: dict[str, ast.expr | None] = {}
-    for node in ast.walk(module):
-        # A name that is set twice, or changed in place, has no one value.
-        if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
-            assigned[target.id] = None if target.id in assigned else node.value
-        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-            assigned[node.target.id] = None
-        elif isinstance(node, ast.Attribute) and node.attr in ("append", "extend") and isinstance(node.value, ast.Name):
-            assigned[node.value.id] = None
-
-    visits = itertools.count()
-
-    def value(node: ast.expr | None, depth: int = 0) -> Any:
-        """What a literal, a name for one or a sum of them holds; None for anything else."""
-        # Lists of names for lists multiply, as YAML's aliases do.
-        limits.refuse_above(next(visits), limits.MOST_SETUP_VALUES, folder / "setup.py", "values")
-        match node:
-            case _ if depth > 20:
-                return None
-            case ast.Constant(str(constant)):
-                return constant
-            case ast.Name(name):
-                return value(assigned.get(name), depth + 1)
-            case ast.List(items) | ast.Tuple(items):
-                values = [value(item, depth + 1) for item in items]
-                return None if None in values else values
-            case ast.BinOp(left, ast.Add(), right):
-                one, other = value(left, depth + 1), value(right, depth + 1)
-                return None if one is None or other is None else one + other
-            case ast.Dict(keys, items):
-                return {
-                    key: value(item, depth + 1)
-                    for one, item in zip(keys, items, strict=True)
-                    if (key := value(one, depth + 1))
-                }
-        return None
-
+    literals = _Literals(module, folder / "setup.py")
     for call in ast.walk(module):
         if isinstance(call, ast.Call) and ast.unparse(call.func).rpartition(".")[2] == "setup":
-            given = {keyword.arg: value(keyword.value) for keyword in call.keywords}
-            requires = given.get("install_requires", None if None in given else [])
-            found.learn(given.get("name"), given.get("python_requires"), requires, given.get("extras_require") or {})
+            arguments = {keyword.arg: literals.value_of(keyword.value) for keyword in call.keywords}
+            unpacks_more = None in arguments  # `setup(**settings)` may hold dependencies.
+            metadata.learn(
+                name=arguments.get("name"),
+                python=arguments.get("python_requires"),
+                dependencies=arguments.get("install_requires", None if unpacks_more else []),
+                extras=arguments.get("extras_require"),
+            )
+
+
+class _Literals:
+    """Evaluates the expressions of a setup.py that are only texts, lists, dicts, names for these, and sums."""
+
+    def __init__(self, module: ast.Module, path: Path) -> None:
+        self._path = path
+        self._visits = 0
+        self._assigned: dict[str, ast.expr | None] = {}
+        """What each name was set to. None for one that is set twice or changed in place, and so has no one value."""
+        for node in ast.walk(module):
+            match node:
+                case ast.Assign(targets=[ast.Name(id=name), *_], value=value):
+                    self._assigned[name] = None if name in self._assigned else value
+                case ast.AugAssign(target=ast.Name(id=name)):
+                    self._assigned[name] = None
+                case ast.Attribute(value=ast.Name(id=name), attr="append" | "extend"):
+                    self._assigned[name] = None
+
+    def value_of(self, node: ast.expr | None, depth: int = 0) -> Any:
+        """Return the expression's value, or None if that would take running it."""
+        # Lists of names for lists multiply, as YAML's aliases do.
+        self._visits += 1
+        limits.refuse_above(self._visits, limits.MOST_SETUP_VALUES, self._path, "values")
+        if depth > _DEEPEST_VALUE:
+            return None
+        match node:
+            case ast.Constant(str(text)):
+                return text
+            case ast.Name(name):
+                return self.value_of(self._assigned.get(name), depth + 1)
+            case ast.List(items) | ast.Tuple(items):
+                values = [self.value_of(item, depth + 1) for item in items]
+                return None if None in values else values
+            case ast.BinOp(left, ast.Add(), right):
+                first = self.value_of(left, depth + 1)
+                second = self.value_of(right, depth + 1)
+                return None if first is None or second is None else first + second
+            case ast.Dict(key_nodes, value_nodes):
+                table = {}
+                for key_node, value_node in zip(key_nodes, value_nodes, strict=True):
+                    if key := self.value_of(key_node, depth + 1):
+                        table[key] = self.value_of(value_node, depth + 1)
+                return table
+        return None

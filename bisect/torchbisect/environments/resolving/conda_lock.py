@@ -8,12 +8,12 @@ from torchbisect.catalog.builds import conda_builds
 from torchbisect.catalog.builds.conda_builds import OwnRecords
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.conda.jobs import Problem, Record
-from torchbisect.environments.resolving.resolution import Resolution, ordered
-from torchbisect.environments.resolving.user_records import UserRecords, frozen
-from torchbisect.environments.resolving.wanted import Wanted
+from torchbisect.environments.resolving.resolution import Resolution, in_lock_order, notes_on_moved
+from torchbisect.environments.resolving.user_records import UserRecords, keeping_specs
+from torchbisect.environments.resolving.wanted import UserRequirements
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.errors import UnbuildableError
-from torchbisect.model.lock import Lock, Package
+from torchbisect.model.lock import Lock
 from torchbisect.model.versions import fits, major, minor, numbers
 from torchbisect.pytorch.drivers import driver_problem
 from torchbisect.pytorch.packages import CONDA_NAMES, NVIDIA_TITLES, cuda_of_build, labelled, on_axis
@@ -21,79 +21,100 @@ from torchbisect.pytorch.swaps import built_in, check_swappable, is_shipped, swa
 
 
 def lock_conda(
-    catalog: Catalog, combination: Combination, wanted: Wanted, nvidia: bool, driver: str | None
+    catalog: Catalog, combination: Combination, wanted: UserRequirements, *, nvidia: bool, driver: str | None
 ) -> Resolution:
+    """Lock conda's torch: choose its build, add the user's packages, and swap in any other CUDA or cuDNN."""
     release = catalog.release(combination.torch, Source.CONDA, nvidia)
     pythons = wanted.pythons(combination, release.pythons, release.version)
     builds = conda_builds.candidates(catalog.channels, release, pythons)
-    if driver:
-        builds.sort(key=lambda build: bool(driver_problem(_cuda(build), driver)))
-    own = _own(catalog, builds, combination.cuda)
+    if driver:  # Those that the driver can run come first.
+        builds.sort(key=lambda build: bool(driver_problem(_cuda_of(build), driver)))
+    own = _choose_build(catalog, builds, combination.cuda)
     python = conda_builds.python_of(own.build) or ""
-    user = UserRecords(catalog, own, python, combination, wanted)
-    packages, users, notes = user.resolve()
-    if combination.cuda and minor(combination.cuda) == _cuda(own.build):
-        notes.insert(0, f"CUDA {_cuda(own.build)} selects the build made for it, {own.build.build}.")
+    packages, users = UserRecords(catalog, own, python, combination, wanted).resolve()
+    notes = [*own.notes, *wanted.notes()]
+    if combination.cuda and minor(combination.cuda) == _cuda_of(own.build):
+        notes.append(f"CUDA {_cuda_of(own.build)} selects the build made for it, {own.build.build}.")
+    notes += notes_on_moved(wanted.held, users)
     cuda, cudnn = conda_builds.libraries_of(own.build, packages)
-    lock = Lock(release.version, Source.CONDA, python, ordered(packages), cuda, cudnn)
-    lock = replace(lock, notes=(*own.notes, *wanted.notes(), *notes))
+    lock = Lock(release.version, Source.CONDA, python, in_lock_order(packages), cuda, cudnn, notes=tuple(notes))
     for axis, value in combination.libraries():
-        lock = _swap(catalog, lock, own.build, axis, value)
+        lock = _swap_library(catalog, lock, own.build, axis, value)
     return Resolution(lock, users)
 
 
-def _cuda(build: Record) -> str:
+def _cuda_of(build: Record) -> str:
+    """Return the CUDA minor that a build of torch was made for, or nothing for a CPU build."""
     return cuda_of_build(build.build) or ""
 
 
-def _own(catalog: Catalog, builds: Sequence[Record], cuda: str | None) -> OwnRecords:
-    """The build made for a CUDA value, else the nearest of its major, an older one first."""
+def _choose_build(catalog: Catalog, builds: Sequence[Record], cuda: str | None) -> OwnRecords:
+    """Solve the build that was made for a CUDA value, else the nearest of its major, an older one first."""
     if not cuda:
         return conda_builds.own_records(catalog.channels, builds)
-    same_major = [build for build in builds if major(_cuda(build)) == major(cuda)]
+    same_major = [build for build in builds if major(_cuda_of(build)) == major(cuda)]
     if not same_major:
-        made = ", ".join(sorted(set(map(_cuda, builds)), key=numbers))
-        raise UnbuildableError(f"conda has torch {builds[0].version} for CUDA {made}, not for CUDA {cuda}", "major")
+        made_for = ", ".join(sorted(set(map(_cuda_of, builds)), key=numbers))
+        raise UnbuildableError(f"conda has torch {builds[0].version} for CUDA {made_for}, not for CUDA {cuda}", "major")
+    names_only_major = len(numbers(cuda)) == 1
     if same_major[0] == builds[0]:
         usual = conda_builds.own_records(catalog.channels, builds)
-        if len(numbers(cuda)) == 1 or conda_builds.libraries_of(usual.build, usual.packages)[0] == cuda:
+        usual_cuda, _ = conda_builds.libraries_of(usual.build, usual.packages)
+        if names_only_major or usual_cuda == cuda:
             return usual
-    wanted = (*numbers(cuda), 0)[1]
-    same_major.sort(key=lambda build: ((made := numbers(_cuda(build))[1]) > wanted, abs(made - wanted)))
-    return conda_builds.own_records(catalog.channels, same_major)
+    wanted_minor = 0 if names_only_major else numbers(cuda)[1]
+
+    def distance(build: Record) -> tuple[bool, int]:
+        own_minor = numbers(_cuda_of(build))[1]
+        return own_minor > wanted_minor, abs(own_minor - wanted_minor)
+
+    return conda_builds.own_records(catalog.channels, sorted(same_major, key=distance))
 
 
-def _swap(catalog: Catalog, lock: Lock, build: Record, axis: str, value: str) -> Lock:
+def _swap_library(catalog: Catalog, lock: Lock, build: Record, axis: str, value: str) -> Lock:
+    """Return the lock with this CUDA runtime or cuDNN, and with every other package as it is."""
     shipped = lock.library(axis)
     if is_shipped(axis, shipped, value):
         return lock
     if on_axis(lock.packages, axis) is None or (axis == "cudnn" and "cudnn" in build.build):
         raise built_in(lock, axis, value)
     check_swappable(lock.torch, lock.cuda, axis, value, shipped)
-    present = [name for name in CONDA_NAMES[axis] if lock.version(name)]
-    names = present if axis == "cuda" else list(dict.fromkeys((*present, *CONDA_NAMES[axis])))
-    offered = dict.fromkeys((one.name, one.version) for name in names for one in catalog.channels.records(name))
-    fitting = sorted((one for one in offered if fits(one[1], value)), key=lambda one: numbers(one[1]), reverse=True)
-    if not fitting:
-        raise UnbuildableError(f"conda has no {NVIDIA_TITLES[axis]} {value}", "missing")
-    family = tuple({*CONDA_NAMES[axis], *(package.name for package in lock.packages if package.axis == axis)})
-    others = [package for package in lock.packages if package.axis != axis]
-    problem = Problem(
-        frozen(others),
-        preferred=tuple(package.filename for package in others),
-        detached=family,
-        any_cuda_minor=True,
-        nvidia=True,
-    )
-    problems = [replace(problem, specs=(*problem.specs, f"{name} =={version}")) for name, version in fitting]
+    problems = [_swap_problem(lock, axis, spec) for spec in _library_specs(catalog, lock, axis, value)]
     try:
-        packages: list[Package] = [labelled(one.package()) for one in catalog.channels.solve_first(problems)[1]]
+        _, records = catalog.channels.solve_first(problems)
     except UnbuildableError as error:
-        reason = f"conda's {NVIDIA_TITLES[axis]} {value} does not go with torch {lock.torch} for CUDA {_cuda(build)}"
+        reason = f"conda's {NVIDIA_TITLES[axis]} {value} does not go with torch {lock.torch} for CUDA {_cuda_of(build)}"
         raise UnbuildableError(f"{reason}: {error}", "conflict") from None
+    packages = [labelled(record.package()) for record in records]
     cuda, cudnn = conda_builds.libraries_of(build, packages)
-    version = (cuda if axis == "cuda" else cudnn) or value
+    swapped_in = cuda if axis == "cuda" else cudnn
+    version = swapped_in or value
     if version == shipped:
         return lock
     notes = (*lock.notes, swapped_note(lock, axis, version))
-    return replace(lock, packages=ordered(packages), cuda=cuda, cudnn=cudnn, notes=notes)
+    return replace(lock, packages=in_lock_order(packages), cuda=cuda, cudnn=cudnn, notes=notes)
+
+
+def _library_specs(catalog: Catalog, lock: Lock, axis: str, value: str) -> list[str]:
+    """Return a spec for each release of the library that fits `value`, the newest first."""
+    names = [name for name in CONDA_NAMES[axis] if lock.version(name)]
+    if axis != "cuda":  # Another release of cuDNN may go by another of its names.
+        names += [name for name in CONDA_NAMES[axis] if name not in names]
+    records = [record for name in names for record in catalog.channels.records(name) if fits(record.version, value)]
+    if not records:
+        raise UnbuildableError(f"conda has no {NVIDIA_TITLES[axis]} {value}", "missing")
+    records.sort(key=lambda record: numbers(record.version), reverse=True)
+    return list(dict.fromkeys(f"{record.name} =={record.version}" for record in records))
+
+
+def _swap_problem(lock: Lock, axis: str, spec: str) -> Problem:
+    """Ask for `spec` beside the lock's other packages, whatever these demand of that library."""
+    family = {*CONDA_NAMES[axis], *(package.name for package in lock.packages if package.axis == axis)}
+    others = [package for package in lock.packages if package.axis != axis]
+    return Problem(
+        (*keeping_specs(others), spec),
+        preferred=tuple(package.filename for package in others),
+        detached=tuple(family),
+        any_cuda_minor=True,
+        nvidia=True,
+    )

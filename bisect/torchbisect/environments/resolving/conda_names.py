@@ -1,6 +1,6 @@
 """Requirements and pins in conda's words."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
@@ -15,39 +15,62 @@ from torchbisect.model.versions import fits
 
 @dataclass(frozen=True)
 class CondaNames:
+    """Translates an index's names, pins and requirements into those of the conda channels."""
+
     channels: Channels
     own: tuple[Package, ...] = ()
     """Packages that are there already, for which no channel need be asked."""
 
-    def of(self, name: str) -> str:
-        if known := self._known(name):
-            return known
-        raise UnbuildableError(f"conda has no package {name}, and packages are never mixed across sources", "missing")
+    def of(self, project: str) -> str:
+        """Return conda's name for a project, or raise UnbuildableError if no channel has it."""
+        if name := self._find(project):
+            return name
+        reason = f"conda has no package {project}, and packages are never mixed across sources"
+        raise UnbuildableError(reason, "missing")
 
     def pins(self, combination: Combination) -> dict[str, str]:
-        """Each with a whole version. What conda does not have is absent anyway."""
-        pins = [(name, pin) for name, pin in combination.packages if pin != ABSENT or self._known(name)]
-        return {self.of(name): self._exact(self.of(name), pin) for name, pin in pins}
+        """Return the combination's pins under conda's names, each with a whole version."""
+        pins = {}
+        for project, pin in combination.packages:
+            if pin == ABSENT and not self._find(project):
+                continue  # What conda does not have is absent anyway.
+            name = self.of(project)
+            pins[name] = self._whole_version(name, pin)
+        return pins
 
     def specs(self, requirements: Iterable[Requirement], pinned: Container[str]) -> list[str]:
-        """conda has no extras, and reads PEP 440's operators but for `===`."""
-        named = ((self.of(one.name), str(one.specifier).replace("===", "==")) for one in requirements)
-        return [f"{name} {versions}".strip() for name, versions in named if name not in pinned]
+        """Translate the requirements whose package is not `pinned`. conda has no extras, and no `===`."""
+        specs = []
+        for requirement in requirements:
+            name = self.of(requirement.name)
+            if name not in pinned:
+                versions = str(requirement.specifier).replace("===", "==")
+                specs.append(f"{name} {versions}".strip())
+        return specs
 
     def constraints(self, constraints: Iterable[Requirement], pinned: Container[str]) -> tuple[str, ...]:
         """Translate constraints. One on a package that conda lacks binds nothing."""
-        return tuple(self.specs((bound for bound in constraints if self._known(bound.name)), pinned))
+        return tuple(self.specs((bound for bound in constraints if self._find(bound.name)), pinned))
 
-    def has(self, name: str, version: str) -> bool:
-        """A version that was held at a pip end may not exist here."""
-        return any(one.version == version for one in self.channels.records(name))
+    def held_versions(self, held: Iterable[tuple[str, str]], names: Mapping[str, str]) -> dict[str, str]:
+        """Translate the held versions of the projects in `names`, which gives conda's name for each.
 
-    def _known(self, name: str) -> str | None:
-        own = {canonicalize_name(one.name): one.name for one in self.own} | {one.name: one.name for one in self.own}
-        return own.get(name) or self.channels.name_of(name)
+        A version that was held at a pip end may not exist here, and is then not held.
+        """
+        versions = {}
+        for project, version in held:
+            if project in names and any(record.version == version for record in self.channels.records(names[project])):
+                versions[names[project]] = version
+        return versions
 
-    def _exact(self, name: str, pin: str) -> str:
-        if pin == ABSENT or any((one.name, one.version) == (name, pin) for one in self.own):
+    def _find(self, project: str) -> str | None:
+        own = {str(canonicalize_name(package.name)): package.name for package in self.own}
+        own |= {package.name: package.name for package in self.own}
+        return own.get(project) or self.channels.name_of(project)
+
+    def _whole_version(self, name: str, pin: str) -> str:
+        """Return the pin if it is a version here, else the newest version that it is short for."""
+        if pin == ABSENT or any(package.name == name and package.version == pin for package in self.own):
             return pin
         versions = [record.version for record in self.channels.records(name) if fits(record.version, pin)]
         if not versions:

@@ -9,38 +9,72 @@ from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.conda.jobs import Problem
 from torchbisect.catalog.wheels import uv
 from torchbisect.environments.resolving.conda_names import CondaNames
-from torchbisect.environments.resolving.wanted import Wanted
+from torchbisect.environments.resolving.resolution import pin_specifier
+from torchbisect.environments.resolving.wanted import UserRequirements
 from torchbisect.model.combination import Source
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.pytorch.packages import follower_ceilings, is_nvidia
 
 
 def versions_on(
-    day: date, catalog: Catalog, wanted: Wanted, pins: Mapping[str, str], python: str, source: Source
+    day: date, catalog: Catalog, wanted: UserRequirements, pins: Mapping[str, str], python: str, source: Source
 ) -> dict[str, str]:
-    """By canonical name, less what torch's build decides. A pin of `torch` that is empty means any torch."""
-    cutoff, asked = datetime.combine(day, time.max, UTC), wanted.under(python)
-    exact = {name: f"=={pin}.*" if pin.count(".") < 2 else f"=={pin}" for name, pin in pins.items() if pin}
-    undated = tuple((name, None) for name in exact)
-    constraints = wanted.constraints_under(python, exact)
+    """Resolve as of the end of a day. Returns the versions by canonical name, less what torch's build decides.
+
+    An empty pin asks for the package in whatever version it had then. Any other holds, even if it is younger.
+    """
+    cutoff = datetime.combine(day, time.max, UTC)
     if source is Source.PIP:
-        requirements = (*map(str, asked), *(name + exact.get(name, "") for name in pins))
-        limits = (*follower_ceilings(pins.get("torch", ""), exact), *map(str, constraints))
-        request = uv.Request(python, requirements, limits, cutoff=cutoff, own_cutoffs=undated)
-        wheels = uv.resolve(catalog.index, request)
-        return {wheel.name: wheel.version for wheel in wheels if not is_nvidia(wheel.name)}
-    names = CondaNames(catalog.channels)
-    specs = (f"python {python}.*", *names.specs(asked, pins), *(f"{names.of(n)} {exact.get(n, '*')}" for n in pins))
-    _, records = catalog.channels.solve_first(
-        [Problem(specs, names.constraints(constraints, ()), cutoff=cutoff, own_cutoffs=undated)]
+        return _wheel_versions(cutoff, catalog, wanted, pins, python)
+    return _conda_versions(cutoff, catalog, wanted, pins, python)
+
+
+def _wheel_versions(
+    cutoff: datetime, catalog: Catalog, wanted: UserRequirements, pins: Mapping[str, str], python: str
+) -> dict[str, str]:
+    specifiers = _specifiers(pins)
+    request = uv.Request(
+        python,
+        requirements=(*map(str, wanted.under(python)), *(name + specifiers.get(name, "") for name in pins)),
+        constraints=(
+            *follower_ceilings(pins.get("torch", ""), specifiers),
+            *map(str, wanted.constraints_under(python, specifiers)),
+        ),
+        cutoff=cutoff,
+        own_cutoffs=tuple((name, None) for name in specifiers),
     )
-    # The solver gives a package that is younger than the day its first release.
-    young = (one for one in records if one.built and one.built > cutoff and one.name in map(names.of, pins))
-    if late := next((one for one in young if not pins.get(_project(one.name))), None):
-        raise UnbuildableError(f"conda had no {late.name} for Python {python} yet", "missing")
-    pure = (one for one in records if one.needs("python") is not None and one.name not in ("python_abi", "pip"))
-    return {_project(one.name): one.version for one in pure}
+    return {wheel.name: wheel.version for wheel in uv.resolve(catalog.index, request) if not is_nvidia(wheel.name)}
 
 
-def _project(name: str) -> str:
-    return "torch" if name == "pytorch" else canonicalize_name(name)
+def _conda_versions(
+    cutoff: datetime, catalog: Catalog, wanted: UserRequirements, pins: Mapping[str, str], python: str
+) -> dict[str, str]:
+    names = CondaNames(catalog.channels)
+    specifiers = _specifiers(pins)
+    asked = names.specs(wanted.under(python), pins)
+    pinned = [f"{names.of(project)} {specifiers.get(project, '*')}" for project in pins]
+    problem = Problem(
+        (f"python {python}.*", *asked, *pinned),
+        constraints=names.constraints(wanted.constraints_under(python, specifiers), ()),
+        cutoff=cutoff,
+        own_cutoffs=tuple((name, None) for name in specifiers),
+    )
+    _, records = catalog.channels.solve_first([problem])
+    pinned_names = {names.of(project) for project in pins}
+    versions = {}
+    for record in records:
+        # The solver gives a package that is younger than the day its first release.
+        is_too_young = record.built is not None and record.built > cutoff
+        if is_too_young and record.name in pinned_names and not pins.get(_project_of(record.name)):
+            raise UnbuildableError(f"conda had no {record.name} for Python {python} yet", "missing")
+        if record.needs("python") is not None and record.name not in ("python_abi", "pip"):
+            versions[_project_of(record.name)] = record.version
+    return versions
+
+
+def _specifiers(pins: Mapping[str, str]) -> dict[str, str]:
+    return {name: pin_specifier(pin) for name, pin in pins.items() if pin}
+
+
+def _project_of(conda_name: str) -> str:
+    return "torch" if conda_name == "pytorch" else canonicalize_name(conda_name)

@@ -8,9 +8,9 @@ from packaging.utils import canonicalize_name
 
 from torchbisect.catalog.builds.conda_builds import runs_on
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.environments.resolving.resolution import Resolution, ordered
-from torchbisect.environments.resolving.wanted import Wanted
-from torchbisect.environments.resolving.without_torch import wheels_for
+from torchbisect.environments.resolving.resolution import Resolution, in_lock_order
+from torchbisect.environments.resolving.wanted import UserRequirements
+from torchbisect.environments.resolving.without_torch import resolve_wheels
 from torchbisect.facts.packaging import CONDA_NAMES
 from torchbisect.model.combination import ABSENT, Combination
 from torchbisect.model.errors import UnbuildableError
@@ -18,49 +18,58 @@ from torchbisect.model.lock import Lock
 from torchbisect.model.versions import fits
 from torchbisect.pytorch.packages import FOLLOWERS
 
+_LockConda = Callable[[Combination, UserRequirements], Resolution]
+
 
 def lock_mixed(
-    catalog: Catalog, combination: Combination, wanted: Wanted, lock_conda: Callable[[Combination, Wanted], Resolution]
+    catalog: Catalog, combination: Combination, wanted: UserRequirements, lock_conda: _LockConda
 ) -> Resolution:
-    """What conda installs is never replaced by a wheel: a pin of it goes to conda.
+    """Lock the packages in `combination.from_conda` with `lock_conda`, and the others as wheels.
 
-    Only where the channels have no build of a pinned release for this Python is the wheel of that release taken.
+    What conda installs is never replaced by a wheel: a pin of it goes to conda. Only where the channels have no build
+    of a pinned release for this Python is the wheel of that release taken.
     """
-    unbuilt = {name: pin for name, pin in combination.packages if _unbuilt(catalog, combination, name, pin)}
+    only_wheels = {name: pin for name, pin in combination.packages if _has_only_wheel(catalog, combination, name, pin)}
 
-    def conda_part(names: set[str]) -> Resolution:
-        pins = tuple((name, ABSENT if name in unbuilt else pin) for name, pin in combination.packages if name in names)
-        asked = tuple(text for text in wanted.requirements if canonicalize_name(Requirement(text).name) in names)
-        return lock_conda(replace(combination, packages=pins), replace(wanted, requirements=asked))
+    def lock_conda_part(names: set[str]) -> Resolution:
+        pins = [(name, ABSENT if name in only_wheels else pin) for name, pin in combination.packages if name in names]
+        asked = [text for text in wanted.requirements if canonicalize_name(Requirement(text).name) in names]
+        return lock_conda(replace(combination, packages=tuple(pins)), replace(wanted, requirements=tuple(asked)))
 
     listed = set(combination.from_conda)
-    base = conda_part(listed)
-    if more := (_projects(base.lock) - listed) & dict(combination.packages).keys():
-        base = conda_part(listed | more)
-    lock, there = base.lock, (_projects(base.lock) | listed) - unbuilt.keys()
-    pins = {name: pin for name, pin in combination.packages if name not in there}
-    asked = [one for one in wanted.under(lock.python) if one.name not in there]
+    base = lock_conda_part(listed)
+    pinned_dependencies = (_project_names(base.lock) - listed) & dict(combination.packages).keys()
+    if pinned_dependencies:
+        base = lock_conda_part(listed | pinned_dependencies)
+    python = base.lock.python
+    from_conda = (_project_names(base.lock) | listed) - only_wheels.keys()
+    pins = {name: pin for name, pin in combination.packages if name not in from_conda}
+    asked = [requirement for requirement in wanted.under(python) if requirement.name not in from_conda]
     try:
-        wheels, users = wheels_for(catalog, pins, asked, wanted, lock.python, there)
+        wheels, users = resolve_wheels(catalog, pins, asked, wanted, python, from_conda)
     except UnbuildableError as error:
-        raise UnbuildableError(f"The wheels do not resolve on Python {lock.python}: {error}", error.rule) from None
-    notes = [
-        f"conda has no {name} {pin} for Python {lock.python}, so its wheel is taken." for name, pin in unbuilt.items()
-    ]
-    lock = replace(lock, packages=ordered((*lock.packages, *wheels)), notes=(*lock.notes, *notes))
+        raise UnbuildableError(f"The wheels do not resolve on Python {python}: {error}", error.rule) from None
+    notes = list(base.lock.notes)
+    for name, pin in only_wheels.items():
+        notes.append(f"conda has no {name} {pin} for Python {python}, so its wheel is taken.")
+    lock = replace(base.lock, packages=in_lock_order((*base.lock.packages, *wheels)), notes=tuple(notes))
     return replace(base, lock=lock, users=(*base.users, *users))
 
 
-def _unbuilt(catalog: Catalog, combination: Combination, name: str, pin: str) -> bool:
-    if name not in combination.from_conda or name in FOLLOWERS or pin == ABSENT or not combination.python:
+def _has_only_wheel(catalog: Catalog, combination: Combination, project: str, pin: str) -> bool:
+    """Whether a pin that is meant for conda has a wheel, but no conda build for the combination's Python."""
+    if project not in combination.from_conda or project in FOLLOWERS or pin == ABSENT or not combination.python:
         return False
-    records = catalog.channels.records(known) if (known := catalog.channels.name_of(name)) else ()
-    built = any(fits(one.version, pin) and runs_on(one, combination.python) for one in records)
-    return not built and any(one.version == pin for one in catalog.index.wheels(name))
+    name = catalog.channels.name_of(project)
+    records = catalog.channels.records(name) if name else ()
+    if any(fits(record.version, pin) and runs_on(record, combination.python) for record in records):
+        return False
+    return any(wheel.version == pin for wheel in catalog.index.wheels(project))
 
 
-def _projects(lock: Lock) -> set[str]:
-    """The names that an index has for its conda packages."""
+def _project_names(lock: Lock) -> set[str]:
+    """Return the names that an index has for a lock's conda packages."""
     # No project's name starts as `_openmp_mutex` does.
     names = {package.name for package in lock.packages if package.name[0].isalnum()}
-    return {*map(canonicalize_name, names), *(project for project, name in CONDA_NAMES.items() if name in names)}
+    renamed = {project for project, name in CONDA_NAMES.items() if name in names}
+    return {*map(canonicalize_name, names), *renamed}

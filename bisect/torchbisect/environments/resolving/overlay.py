@@ -9,10 +9,10 @@ from torchbisect.catalog.builds import pip_builds
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.http.memo import DAY
 from torchbisect.catalog.wheels import uv
-from torchbisect.environments.resolving.resolution import Resolution, ordered
+from torchbisect.environments.resolving.resolution import Resolution, in_lock_order, pin_specifier, present_pins
 from torchbisect.environments.resolving.swaps import pin_wheel, swap_library
-from torchbisect.environments.resolving.wanted import Wanted
-from torchbisect.model.combination import ABSENT, Combination
+from torchbisect.environments.resolving.wanted import UserRequirements
+from torchbisect.model.combination import Combination
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import Lock, Package
 from torchbisect.model.versions import parsed
@@ -22,52 +22,68 @@ from torchbisect.pytorch.swaps import built_in, check_swappable, is_shipped
 from torchbisect.readers.existing import Existing
 
 
-def lock_overlay(catalog: Catalog, base: Existing, combination: Combination, wanted: Wanted) -> Resolution:
+def lock_overlay(catalog: Catalog, base: Existing, combination: Combination, wanted: UserRequirements) -> Resolution:
+    """Lock the user's environment, with the wheels that it lacks, the combination's pins and its NVIDIA libraries."""
     lock = base.lock
     if combination.python not in (None, lock.python):
         reason = f"{lock.existing} has Python {lock.python}, which cannot become {combination.python}"
         raise UnbuildableError(reason, "conflict")
     wanted.check(lock.torch, lock.python)
-    pins, asked = dict(combination.packages), wanted.beside_torch(lock.python)
-    new = {name: pin for name, pin in pins.items() if pin != ABSENT and not lock.version(name) and not is_nvidia(name)}
-    lacking = [str(one) for one in asked if one.name not in pins and not _has(lock, one)]
-    added = _resolve(catalog, lock, lacking, new, pins, wanted) if lacking or new else ()
-    names = {package.name for package in added}
-    packages = ordered((*(package for package in lock.packages if package.name not in names), *added))
-    lock = replace(lock, packages=packages, notes=(*lock.notes, *wanted.notes()))
+    pins = dict(combination.packages)
+    added = _resolve_lacking(catalog, lock, pins, wanted)
+    added_names = {wheel.name for wheel in added}
+    kept = [package for package in lock.packages if package.name not in added_names]
+    lock = replace(lock, packages=in_lock_order([*kept, *added]), notes=(*lock.notes, *wanted.notes()))
     for name, pin in pins.items():
         lock = pin_wheel(catalog, lock, name, pin)
     for axis, value in combination.libraries():
-        lock = _swap(catalog, lock, base.built_for, axis, value)
-    return Resolution(lock, tuple((one.name, one.version) for one in added if one.name not in pins), base.built_for)
+        lock = _swap_if_possible(catalog, lock, base.built_for, axis, value)
+    users = tuple((wheel.name, wheel.version) for wheel in added if wheel.name not in pins)
+    return Resolution(lock, users, base.built_for)
 
 
-def _has(lock: Lock, requirement: Requirement) -> bool:
-    version = lock.version(requirement.name)
-    return version is not None and (not parsed(version) or requirement.specifier.contains(version, prereleases=True))
-
-
-def _resolve(
-    catalog: Catalog, lock: Lock, lacking: list[str], new: dict[str, str], pins: dict[str, str], wanted: Wanted
+def _resolve_lacking(
+    catalog: Catalog, lock: Lock, pins: dict[str, str], wanted: UserRequirements
 ) -> tuple[Package, ...]:
-    """What the environment has stays as it is, unless the user asks for another release of it."""
-    requirements = (
-        *lacking,
-        *(f"{name}=={pin}.*" if pin.count(".") < 2 else f"{name}=={pin}" for name, pin in new.items()),
+    """Resolve what the environment lacks. What it has stays as it is, unless the user asks for another release."""
+    new_pins = {name: pin for name, pin in present_pins(pins).items() if not lock.version(name) and not is_nvidia(name)}
+    lacking = [
+        requirement
+        for requirement in wanted.beside_torch(lock.python)
+        if requirement.name not in pins and not _satisfies(lock, requirement)
+    ]
+    if not lacking and not new_pins:
+        return ()
+    named = {requirement.name for requirement in lacking} | new_pins.keys()
+    untouched = {"torch", *pins, *(package.name for package in lock.packages)} - named
+    request = uv.Request(
+        lock.python,
+        requirements=(*map(str, lacking), *(name + pin_specifier(pin) for name, pin in new_pins.items())),
+        constraints=(*follower_ceilings(lock.torch, new_pins), *map(str, wanted.constraints_under(lock.python, pins))),
+        excluded=tuple(sorted(untouched)),
+        preferred=wanted.held,
     )
-    named = {Requirement(requirement).name for requirement in requirements}
-    kept = {"torch", *pins, *(package.name for package in lock.packages)} - named
-    limits = (*follower_ceilings(lock.torch, new), *map(str, wanted.constraints_under(lock.python, pins)))
-    request = uv.Request(lock.python, requirements, limits, excluded=tuple(sorted(kept)), preferred=wanted.held)
     key = (catalog.index.key(), request)
     return catalog.memo.get("overlays", key, tuple[Package, ...], DAY, lambda: pip_builds.packages_of(catalog, request))
 
 
-def _swap(catalog: Catalog, lock: Lock, built_for: str | None, axis: str, value: str) -> Lock:
+def _satisfies(lock: Lock, requirement: Requirement) -> bool:
+    """Whether the lock has the package in a version that fits. One that cannot be parsed is taken to fit."""
+    version = lock.version(requirement.name)
+    if version is None:
+        return False
+    return not parsed(version) or requirement.specifier.contains(version, prereleases=True)
+
+
+def _swap_if_possible(catalog: Catalog, lock: Lock, built_for: str | None, axis: str, value: str) -> Lock:
+    """Return the lock with this CUDA runtime or cuDNN. Raises UnbuildableError if torch has its own built in."""
     shipped = lock.library(axis)
     if is_shipped(axis, shipped, value):
         return lock
-    check_swappable(lock.torch, built_for, axis, value, shipped or (built_for if axis == "cuda" else None))
+    if not shipped and axis == "cuda":
+        shipped = built_for
+    check_swappable(lock.torch, built_for, axis, value, shipped)
+    # A version with no suffix is taken for PyPI's build, of which we know how it is linked.
     official = pypi_build(lock.torch) if re.fullmatch(r"[\d.]+", lock.torch) else None
     if official and (official.cudnn_shipping == "static" or (axis == "cuda" and not has_runtime_wheel(lock.torch))):
         raise built_in(lock, axis, value)

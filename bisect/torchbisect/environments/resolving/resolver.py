@@ -15,7 +15,7 @@ from torchbisect.environments.resolving.mixed import lock_mixed
 from torchbisect.environments.resolving.overlay import lock_overlay
 from torchbisect.environments.resolving.pip_lock import lock_pip
 from torchbisect.environments.resolving.resolution import Resolution
-from torchbisect.environments.resolving.wanted import Wanted, gather
+from torchbisect.environments.resolving.wanted import UserRequirements, gather
 from torchbisect.environments.resolving.without_torch import lock_without_torch
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.errors import UnbuildableError
@@ -27,47 +27,51 @@ from torchbisect.pytorch.architectures import architecture_problem
 from torchbisect.pytorch.drivers import driver_problem
 from torchbisect.readers.existing import read_existing
 
+_LONGEST_TITLE = 80
 
-class _Request(Struct, frozen=True):
+
+class _LockRequest(Struct, frozen=True):
     """All that a lock depends on, but for the indexes and channels."""
 
     combination: Combination
-    wanted: Wanted
+    wanted: UserRequirements
     nvidia: bool = False
     driver: str | None = None
 
 
 class Resolver:
-    """May be used from any thread."""
+    """Turns a combination and the user's needs into a lock. It may be used from any thread."""
 
     def __init__(self, catalog: Catalog, cache: Path) -> None:
         self._catalog = catalog
         self._memo = Memo(cache, catalog.settings.offline, catalog.progress)
-        self._existing = functools.cache(read_existing)
+        self._read_existing = functools.cache(read_existing)
 
     def lock(self, combination: Combination, needs: Needs, gpu: Gpu | None = None) -> Lock:
-        """Nothing large is downloaded. With a `gpu`, a build that cannot use it is refused."""
-        resolution = self._resolve(combination, needs, gpu)
-        if refusal := gpu and _refusal(resolution, gpu):
+        """Resolve a combination, without any large download. With a `gpu`, a build that cannot use it is refused."""
+        resolution = self._resolve(_request_of(combination, needs, gpu))
+        if refusal := _gpu_refusal(resolution, gpu):
             raise refusal
         return resolution.lock
 
     def cached(self, combination: Combination, needs: Needs, gpu: Gpu | None = None) -> Lock | None:
-        """What `lock` last gave, in any process. This neither resolves nor uses the network."""
+        """Return what `lock` last gave, in any process, or None. This neither resolves nor uses the network."""
         if combination.existing:
             return None
-        found = self._memo.peek("locks", self._key(_request(combination, needs, gpu)), Resolution)
-        return found.lock if found and not (gpu and _refusal(found, gpu)) else None
+        resolution = self._memo.peek("locks", self._cache_key(_request_of(combination, needs, gpu)), Resolution)
+        if resolution is None or _gpu_refusal(resolution, gpu):
+            return None
+        return resolution.lock
 
     def hold(self, combination: Combination, needs: Needs) -> Needs:
-        """`needs`, with the user's packages held at the versions that they resolve to in this combination."""
+        """Return `needs`, with the user's packages held at the versions that they resolve to in this combination."""
         free = replace(needs, held=())
         if not (needs.requirements or needs.checkout or combination.packages):
             return free
-        return replace(needs, held=self._resolve(combination, free, None).users)
+        return replace(needs, held=self._resolve(_request_of(combination, free, None)).users)
 
     def tools(self, specs: Sequence[str], glibc: int = GLIBC) -> Lock:
-        """Conda packages alone. They stay as first solved, so that what is built from them is built once."""
+        """Lock conda packages alone. They stay as first solved, so that what is built from them is built once."""
 
         def solve() -> tuple[Package, ...]:
             return self._catalog.channels.solve(specs, glibc)
@@ -75,53 +79,68 @@ class Resolver:
         packages = self._memo.get("tools", (self._catalog.channels.key, specs), tuple[Package, ...], FOREVER, solve)
         return Lock("", Source.CONDA, "", packages)
 
-    def _key(self, request: _Request) -> object:
+    def _cache_key(self, request: _LockRequest) -> object:
         catalog = self._catalog
         has_wheels = request.combination.source is Source.PIP or request.combination.from_conda
         indexes = catalog.index.key() if has_wheels else None
         return catalog.channels.key, indexes, catalog.settings.pytorch_open, request
 
-    def _resolve(self, combination: Combination, needs: Needs, gpu: Gpu | None) -> Resolution:
-        catalog, request = self._catalog, _request(combination, needs, gpu)
-        combination, wanted = request.combination, request.wanted
+    def _resolve(self, request: _LockRequest) -> Resolution:
+        """Resolve through the cache. The user's own environment may change at any time, so it is never cached."""
+        combination = request.combination
         if combination.existing:
-            return lock_overlay(catalog, self._existing(combination.existing), combination, wanted)
+            return lock_overlay(self._catalog, self._read_existing(combination.existing), combination, request.wanted)
+        key = self._cache_key(request)
+        return self._memo.get("locks", key, Resolution, _lifetime(request), lambda: self._resolve_anew(request))
 
-        def of_one_source(combination: Combination, wanted: Wanted) -> Resolution:
+    def _resolve_anew(self, request: _LockRequest) -> Resolution:
+        catalog = self._catalog
+
+        def lock_one_source(combination: Combination, wanted: UserRequirements) -> Resolution:
             if not combination.torch:
-                return lock_without_torch(catalog, combination, wanted, request.nvidia)
+                return lock_without_torch(catalog, combination, wanted, nvidia=request.nvidia)
             if combination.source is Source.CONDA:
-                return lock_conda(catalog, combination, wanted, request.nvidia, request.driver)
+                return lock_conda(catalog, combination, wanted, nvidia=request.nvidia, driver=request.driver)
             return lock_pip(catalog, combination, wanted)
 
-        def resolve() -> Resolution:
-            with catalog.progress.doing(f"Resolving {textwrap.shorten(combination.spec().replace(',', ', '), 80)}"):
-                if combination.from_conda and combination.source is Source.CONDA:
-                    return lock_mixed(catalog, combination, wanted, of_one_source)
-                return of_one_source(combination, wanted)
-
-        # What is not dated, or not exact, can change with any upload.
-        loose = (
-            wanted.requirements or wanted.constraints or combination.packages or combination.cuda or combination.cudnn
-        )
-        return self._memo.get("locks", self._key(request), Resolution, DAY if loose else 7 * DAY, resolve)
+        combination = request.combination
+        title = textwrap.shorten(combination.spec().replace(",", ", "), _LONGEST_TITLE)
+        with catalog.progress.doing(f"Resolving {title}"):
+            if combination.from_conda and combination.source is Source.CONDA:
+                return lock_mixed(catalog, combination, request.wanted, lock_one_source)
+            return lock_one_source(combination, request.wanted)
 
 
-def _request(combination: Combination, needs: Needs, gpu: Gpu | None) -> _Request:
-    python = combination.python and (minor(combination.python) or combination.python)
+def _request_of(combination: Combination, needs: Needs, gpu: Gpu | None) -> _LockRequest:
+    """Leave out what makes no difference to the lock, so that such combinations share one in the cache."""
+    python = combination.python
+    if python:
+        python = minor(python) or python
     combination = replace(combination, gpu=None, python=python)
-    if combination.source is Source.PIP:
-        return _Request(combination, gather(combination, needs))
+    wanted = gather(combination, needs)
+    if combination.source is Source.PIP:  # A wheel is the same with and without a GPU.
+        return _LockRequest(combination, wanted)
     nvidia = bool(needs.nvidia or gpu or combination.cuda or combination.cudnn)
-    return _Request(combination, gather(combination, needs), nvidia, gpu.driver if gpu else None)
+    return _LockRequest(combination, wanted, nvidia, gpu.driver if gpu else None)
 
 
-def _refusal(resolution: Resolution, gpu: Gpu) -> UnbuildableError | None:
+def _lifetime(request: _LockRequest) -> float:
+    """Return how long a cached lock is good for. What is not dated, or not exact, can change with any upload."""
+    combination = request.combination
+    has_user_packages = request.wanted.requirements or request.wanted.constraints or combination.packages
+    return DAY if has_user_packages or combination.cuda or combination.cudnn else 7 * DAY
+
+
+def _gpu_refusal(resolution: Resolution, gpu: Gpu | None) -> UnbuildableError | None:
+    """Return why the lock cannot use this GPU: its driver is too old, or torch has no kernels for it."""
+    if gpu is None:
+        return None
     lock = resolution.lock
     cuda = lock.cuda or resolution.wheel_cuda
-    if problem := cuda and driver_problem(cuda, gpu.driver):
+    if cuda and (problem := driver_problem(cuda, gpu.driver)):
         return UnbuildableError(problem, "driver")
     # Whoever builds from source chooses the kernels.
-    official = None if lock.existing else resolution.wheel_cuda
-    problem = architecture_problem(lock.torch, official, lock.cudnn, gpu.capability, MACHINE)
-    return UnbuildableError(problem, "architecture") if problem else None
+    official_cuda = None if lock.existing else resolution.wheel_cuda
+    if problem := architecture_problem(lock.torch, official_cuda, lock.cudnn, gpu.capability, MACHINE):
+        return UnbuildableError(problem, "architecture")
+    return None

@@ -11,8 +11,9 @@ from torchbisect.catalog.builds import pip_builds
 from torchbisect.catalog.builds.release import Release, cutoffs
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.wheels import uv
+from torchbisect.environments.resolving.resolution import absent_names, present_pins
 from torchbisect.environments.resolving.swaps import exact_pin
-from torchbisect.environments.resolving.wanted import Wanted
+from torchbisect.environments.resolving.wanted import UserRequirements
 from torchbisect.model.combination import ABSENT, Combination
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import Package
@@ -21,73 +22,101 @@ from torchbisect.pytorch.packages import FOLLOWERS, follower_ceilings, follower_
 
 @dataclass(frozen=True)
 class UserWheels:
+    """Resolves one environment of wheels: a release of torch with its own wheels, and the user's on top."""
+
     catalog: Catalog
     release: Release
     python: str
     own: tuple[Package, ...]
+    """torch and its dependencies, as of its release."""
     combination: Combination
-    wanted: Wanted
+    wanted: UserRequirements
 
     def resolve(self) -> tuple[Package, ...]:
+        """Return all the wheels."""
         asked = self.wanted.beside_torch(self.python)
         own = {package.name: package.version for package in self.own}
-        named = ((name, pin) for name, pin in self.combination.packages if not is_nvidia(name))
-        pins = {name: exact_pin(self.catalog, name, pin, self.python) for name, pin in named}
-        if not (asked or self.wanted.constraints) and all(own.get(name, ABSENT) == pin for name, pin in pins.items()):
+        pins = {
+            name: exact_pin(self.catalog, name, pin, self.python)
+            for name, pin in self.combination.packages
+            if not is_nvidia(name)  # These are swapped in afterwards.
+        }
+        pins_change_nothing = all(own.get(name, ABSENT) == pin for name, pin in pins.items())
+        if not asked and not self.wanted.constraints and pins_change_nothing:
             return self.own
         held = {name: version for name, version in self.wanted.held if name not in FOLLOWERS}
-        direct = {one.name for one in asked} - own.keys() - pins.keys() - {*FOLLOWERS, *self.wanted.yielding}
-        still = {name: held[name] for name in direct & held.keys()}
+        decided_elsewhere = {*own, *pins, *FOLLOWERS}
+        direct = {requirement.name for requirement in asked} - decided_elsewhere - set(self.wanted.yielding)
+        fixed = {name: held[name] for name in direct & held.keys()}
         if direct - held.keys():
             # Chosen apart from torch's dated dependencies, which would drag them back to old releases.
-            newest = self._solve(asked, pins, still, held)
-            still = {one.name: one.version for one in newest if one.name not in {*own, *pins, *FOLLOWERS}}
-        return self._solve(asked, pins, still, own | held)
+            newest = self._resolve_first(self._attempts(asked, pins, fixed, preferred=held))
+            fixed = {wheel.name: wheel.version for wheel in newest if wheel.name not in decided_elsewhere}
+        return self._resolve_first(self._attempts(asked, pins, fixed, preferred=own | held))
 
-    def _solve(
-        self, asked: list[Requirement], pins: Mapping[str, str], held: Mapping[str, str], preferred: Mapping[str, str]
-    ) -> tuple[Package, ...]:
-        version, moments = self.release.version, cutoffs(self.release.date)
-        present = {name: pin for name, pin in pins.items() if pin != ABSENT}
-        pinned = tuple(f"{name}=={pin}" for name, pin in present.items())
-        request = uv.Request(
+    def _attempts(
+        self, asked: list[Requirement], pins: Mapping[str, str], fixed: Mapping[str, str], preferred: Mapping[str, str]
+    ) -> list[uv.Request]:
+        """Return ever looser requests: with more pins that overrule, then a later date, then no limit on NumPy.
+
+        The versions in `fixed` must stay, and those in `preferred` stay unless something needs another.
+        """
+        request = self._plain_request(asked, pins, fixed, preferred)
+        present = present_pins(pins)
+        overrides = {name: f"{name}{extras_of(name, asked)}=={pin}" for name, pin in present.items()}
+        # An override drops the extras that other packages ask of it, so a pin that changes nothing is none.
+        changing = tuple(override for name, override in overrides.items() if preferred.get(name) != pins[name])
+        undated = [(name, None) for name in ("torch", *present)]
+        followers = [name for name in FOLLOWERS if name not in present]
+        dates = cutoffs(self.release.date)
+        follower_limits = {
+            cutoff: pip_builds.followers_by(self.catalog, self.release.version, followers, cutoff) for cutoff in dates
+        }
+        attempts = []
+        for numpy_limit in self._numpy_limits(asked, pins):
+            for cutoff in dates:
+                for overruling in dict.fromkeys((changing, tuple(overrides.values()))):
+                    attempt = replace(
+                        request,
+                        constraints=(*request.constraints, *numpy_limit, *follower_limits[cutoff]),
+                        overrides=overruling,
+                        cutoff=cutoff if self.combination.dated else None,
+                        own_cutoffs=(*undated, *((name, cutoff) for name in followers)),
+                    )
+                    attempts.append(attempt)
+        return attempts
+
+    def _plain_request(
+        self, asked: list[Requirement], pins: Mapping[str, str], fixed: Mapping[str, str], preferred: Mapping[str, str]
+    ) -> uv.Request:
+        """Return what all the attempts have in common."""
+        version = self.release.version
+        present = present_pins(pins)
+        pinned = [f"{name}=={pin}" for name, pin in present.items()]
+        return uv.Request(
             self.python,
-            (f"torch==={version}", *map(str, asked), *pip_builds.EVERYWHERE, *pinned),
-            (
-                *(f"{name}=={pin}" for name, pin in held.items()),
+            requirements=(f"torch==={version}", *map(str, asked), *pip_builds.EVERYWHERE, *pinned),
+            constraints=(
+                *(f"{name}=={pin}" for name, pin in fixed.items()),
                 *follower_floors(version, present),
                 *follower_ceilings(version, present),
                 *map(str, self.wanted.constraints_under(self.python, pins)),
             ),
-            excluded=tuple(name for name in pins if name not in present),
+            excluded=absent_names(pins),
             preferred=tuple(sorted((name, pin) for name, pin in preferred.items() if name not in pins)),
             own_index=pip_builds.variant_index(self.catalog, version),
         )
-        overrides = tuple(f"{name}{extras_of(name, asked)}=={pin}" for name, pin in present.items())
-        # An override drops the extras that other packages ask of it, so a pin that changes nothing is none.
-        changing = tuple(one for one, name in zip(overrides, present, strict=True) if preferred.get(name) != pins[name])
-        limit = () if "numpy" in pins else pip_builds.numpy_limit(version)
-        bounds = (*asked, *self.wanted.constraints_under(self.python, pins))
-        limits = [limit, ()] if limit and any(one.name == "numpy" and one.specifier for one in bounds) else [limit]
-        undated = [(name, None) for name in ("torch", *present)]
-        followers = [name for name in FOLLOWERS if name not in present]
-        dated = {cutoff: pip_builds.followers_by(self.catalog, version, followers, cutoff) for cutoff in moments}
-        attempts = [
-            replace(
-                request,
-                constraints=(*request.constraints, *numpy, *dated[cutoff]),
-                overrides=overruling,
-                cutoff=cutoff if self.combination.dated else None,
-                own_cutoffs=(*undated, *((name, cutoff) for name in followers)),
-            )
-            for numpy in limits
-            for cutoff in moments
-            for overruling in dict.fromkeys((changing, overrides))
-        ]
-        return self._first(attempts)
 
-    def _first(self, attempts: list[uv.Request]) -> tuple[Package, ...]:
-        """The first that resolves. The last is the loosest, so if that fails none need be tried."""
+    def _numpy_limits(self, asked: list[Requirement], pins: Mapping[str, str]) -> list[tuple[str, ...]]:
+        """Return the limits on NumPy to try: the one that this torch needs, and none if the user has bounds too."""
+        limit = () if "numpy" in pins else pip_builds.numpy_limit(self.release.version)
+        user_bounds = (*asked, *self.wanted.constraints_under(self.python, pins))
+        if limit and any(bound.name == "numpy" and bound.specifier for bound in user_bounds):
+            return [limit, ()]
+        return [limit]
+
+    def _resolve_first(self, attempts: list[uv.Request]) -> tuple[Package, ...]:
+        """Resolve the first attempt that can be. The last is the loosest, so if that fails no other need be tried."""
         with contextlib.suppress(UnbuildableError):
             return pip_builds.packages_of(self.catalog, attempts[0])
         try:
@@ -95,14 +124,18 @@ class UserWheels:
         except UnbuildableError as error:
             where = f"torch {self.release.version} on Python {self.python}"
             raise UnbuildableError(f"The packages do not resolve with {where}: {error}", error.rule) from None
-        late = pip_builds.too_late(self.catalog, loosest, self.python, attempts[0].cutoff)
-        for attempt in attempts[0 if late else 1 : -1]:
-            undated = (*attempt.own_cutoffs, *((name, None) for name in late if name not in FOLLOWERS))
+        # A package that had no release by torch's date is freed of that date, and then the first attempt may do too.
+        too_young = pip_builds.too_late(self.catalog, loosest, self.python, attempts[0].cutoff)
+        freed = [(name, None) for name in too_young if name not in FOLLOWERS]
+        for attempt in attempts[:-1] if too_young else attempts[1:-1]:
             with contextlib.suppress(UnbuildableError):
-                return pip_builds.packages_of(self.catalog, replace(attempt, own_cutoffs=undated))
+                return pip_builds.packages_of(
+                    self.catalog, replace(attempt, own_cutoffs=(*attempt.own_cutoffs, *freed))
+                )
         return loosest
 
 
 def extras_of(name: str, asked: Iterable[Requirement]) -> str:
-    extras = sorted({extra for one in asked if one.name == name for extra in one.extras})
+    """Return the extras that the requirements ask of a package, as `[a,b]`, or nothing if they ask none."""
+    extras = sorted({extra for requirement in asked if requirement.name == name for extra in requirement.extras})
     return f"[{','.join(extras)}]" if extras else ""

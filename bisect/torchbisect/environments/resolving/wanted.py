@@ -18,67 +18,94 @@ from torchbisect.model.versions import parsed
 from torchbisect.pytorch.packages import FOLLOWERS
 
 
-class Wanted(Struct, frozen=True):
+class UserRequirements(Struct, frozen=True):
+    """What one lock must hold for the user: their requirements and their project's, and the versions to keep."""
+
     requirements: tuple[str, ...]
     held: tuple[tuple[str, str], ...]
+    """The versions at which packages stay, so that only what is under test changes between locks."""
     checkout: Checkout | None
     yielding: tuple[str, ...] = ()
     """Those of the held packages that give way, even if they were asked for by name."""
     constraints: tuple[str, ...] = ()
+    """Bounds on packages that are installed for another reason."""
 
     def under(self, python: str) -> list[Requirement]:
-        """The requirements that hold for this Python, with canonical names and no markers."""
+        """Return the requirements that hold for this Python, with canonical names and no markers."""
         return _applying(self.requirements, python)
 
     def beside_torch(self, python: str) -> list[Requirement]:
-        """torch is an axis and its followers move with it, so what a requirement says of their versions is dropped."""
-        others = (one for one in self.under(python) if one.name != "torch")
-        return [Requirement(one.name) if one.name in FOLLOWERS else one for one in others]
+        """Return the requirements for this Python without torch, and without the versions of its followers.
 
-    def constraints_under(self, python: str, pinned: Container[str]) -> list[Requirement]:
+        torch is an axis, and the followers, such as torchvision, move with it.
+        """
+        requirements = []
+        for requirement in self.under(python):
+            if requirement.name in FOLLOWERS:
+                requirements.append(Requirement(requirement.name))
+            elif requirement.name != "torch":
+                requirements.append(requirement)
+        return requirements
+
+    def constraints_under(self, python: str, pinned: Container[str] = ()) -> list[Requirement]:
         """Return the constraints that hold for this Python. None binds a `pinned` package, which is under test."""
         return [constraint for constraint in _applying(self.constraints, python) if constraint.name not in pinned]
 
     def check(self, torch: str, python: str) -> None:
-        """Refuse what the checkout's own metadata excludes."""
+        """Refuse a torch or a Python that the checkout's own metadata excludes."""
         checkout = self.checkout
         if checkout is None:
             return
-        if not self._allows(python):
+        if not self._allows_python(python):
             raise UnbuildableError(f"{checkout.name} needs Python {checkout.python}, not {python}", "metadata")
-        if not (version := parsed(torch)):
+        version = parsed(torch)
+        if not version:
             return
         for requirement in _applying(checkout.requirements, python):
             if requirement.name == "torch" and not requirement.specifier.contains(version, prereleases=True):
                 raise UnbuildableError(f"{checkout.name} needs {requirement}, not torch {torch}", "metadata")
 
     def pythons(self, combination: Combination, offered: Sequence[str], torch: str = "") -> list[str]:
-        """Those to try: the combination's own, else those that `torch` is built for, in order of preference."""
+        """Return the Pythons to try: the combination's own, else those `offered`, in order of preference."""
         if torch and combination.python and combination.python not in offered:
             lacks = f"torch {torch} has no {combination.source} build for Python {combination.python}"
             raise UnbuildableError(f"{lacks}, only {', '.join(offered)}", "missing")
         pythons = [combination.python] if combination.python else by_preference(offered)
-        allowed = list(filter(self._allows, pythons))
-        self.check(torch, (allowed or pythons)[0])
+        allowed = list(filter(self._allows_python, pythons))
+        # If none is allowed, this raises, with the most preferred one as its example.
+        self.check(torch, allowed[0] if allowed else pythons[0])
         return allowed
 
-    def _allows(self, python: str) -> bool:
-        return self.checkout is None or SpecifierSet(self.checkout.python).contains(f"{python}.99")
+    def _allows_python(self, minor: str) -> bool:
+        """Whether the checkout runs on this minor's newest patch."""
+        return self.checkout is None or SpecifierSet(self.checkout.python).contains(f"{minor}.99")
 
     def notes(self) -> tuple[str, ...]:
+        """Return what the user should know of how their project was read."""
         return self.checkout.notes if self.checkout else ()
 
 
-def gather(combination: Combination, needs: Needs) -> Wanted:
+def gather(combination: Combination, needs: Needs) -> UserRequirements:
+    """Join a question's needs, its checkout's dependencies and the versions that this combination prefers."""
     checkout = read_checkout(needs.checkout) if needs.checkout else None
-    requirements = (*needs.requirements, *((*checkout.requirements, *checkout.builders) if checkout else ()))
+    requirements = list(needs.requirements)
+    if checkout:
+        requirements += [*checkout.requirements, *checkout.builders]
     preferred = dict(combination.preferred)
-    held = (() if combination.dated else needs.held) + combination.preferred
-    return Wanted((*requirements, *preferred), tuple(dict(held).items()), checkout, tuple(preferred), needs.constraints)
+    # A dated combination takes every package as of its date.
+    held = {} if combination.dated else dict(needs.held)
+    return UserRequirements(
+        requirements=(*requirements, *preferred),
+        held=tuple((held | preferred).items()),
+        checkout=checkout,
+        yielding=tuple(preferred),
+        constraints=needs.constraints,
+    )
 
 
 def _applying(requirements: tuple[str, ...], python: str) -> list[Requirement]:
-    found = []
+    """Parse requirements, and keep those whose marker holds for this Python on Linux."""
+    applying = []
     for text in requirements:
         try:
             requirement = Requirement(text)
@@ -88,6 +115,7 @@ def _applying(requirements: tuple[str, ...], python: str) -> list[Requirement]:
             # Reading such a package's metadata may run its code, and a lock holds no address.
             raise InputError(f"{requirement.name} is asked for by its address. Put its wheel in a --find-links folder.")
         if requirement.marker is None or requirement.marker.evaluate(markers(python)):
-            requirement.name, requirement.marker = canonicalize_name(requirement.name), None
-            found.append(requirement)
-    return found
+            requirement.name = canonicalize_name(requirement.name)
+            requirement.marker = None
+            applying.append(requirement)
+    return applying
