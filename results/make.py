@@ -21,13 +21,15 @@ from tabulate import tabulate
 from torchbisect.api.publish import publish
 from torchbisect.api.table import table
 from torchbisect.execution.log import LOG_NAME, Log, read_log
-from torchbisect.matrices.cells.cell import Cell
+from torchbisect.matrices.cells.cell import Cell, CellStatus
 from torchbisect.matrices.cells.merge import cells_of
+from torchbisect.model.outcome import Attestation
 from torchbisect.model.question import Question
 from torchbisect.model.records import FORMAT, Header, Locked, Record, Unbuildable
 from torchbisect.model.trial import Observation
 from torchbisect.pytorch.drivers import minimum_driver
-from torchbisect.reports.scrub import scrubber
+from torchbisect.reports.scrub import Scrub, scrubber
+from torchbisect.reports.tables.words import status_words
 
 HERE = Path(__file__).resolve().parent
 MEASURED = HERE.parent / "bisect/torchbisect/pytorch/measured.toml"
@@ -44,20 +46,20 @@ LONGEST_OUTPUT = 1500
 
 
 def make(name: str, options: Sequence[str], *, run: bool = True, root: Path = HERE, measured: Path = MEASURED) -> None:
-    runs, folder = root / "runs", root / name
+    """Run one table's matrices, unless `run` is false, and write its folder under `root` from their logs."""
+    runs = root / "runs"
+    folder = root / name
     logs = []
+    # A table has one `matrix.toml`, which goes first, and may have more matrices beside it.
     for matrix in sorted((HERE / name).glob("*.toml"), key=lambda path: path.stem != "matrix"):
-        main = matrix.stem == "matrix"
-        results = runs / (name if main else f"{name}-{matrix.stem}")
+        is_main = matrix.stem == "matrix"
+        results = runs / (name if is_main else f"{name}-{matrix.stem}")
         if run:
-            if name == "builds" and main:
+            if name == "builds" and is_main:
                 take_over(runs / "regressions", results)
-            device = "cuda" if name == "gpu" else "cpu"
-            command = [Path(sys.executable).with_name("bisect"), "matrix", matrix, "--results", results]
-            if status := subprocess.run([*command, "--device", device, *options], check=False).returncode:
-                sys.exit(status)
+            run_matrix(matrix, results, ["--device", "cuda" if name == "gpu" else "cpu", *options])
         if (results / LOG_NAME).exists():
-            logs.append(export(results, folder / (LOG_NAME if main else f"{matrix.stem}.jsonl")))
+            logs.append(export(results, folder / (LOG_NAME if is_main else f"{matrix.stem}.jsonl")))
     if "--dry-run" in options:
         return
     if not logs:
@@ -74,12 +76,21 @@ def make(name: str, options: Sequence[str], *, run: bool = True, root: Path = HE
     print(f"Wrote {folder}, and its site to {page}.")
 
 
+def run_matrix(matrix: Path, results: Path, options: Sequence[str]) -> None:
+    """Run `bisect matrix`, and exit as it did if it fails."""
+    command = [Path(sys.executable).with_name("bisect"), "matrix", matrix, "--results", results]
+    exit_code = subprocess.run([*command, *options], check=False).returncode
+    if exit_code:
+        sys.exit(exit_code)
+
+
 def take_over(source: Path, target: Path) -> None:
     """Copy the trials of the scenario that two tables share, so that no environment is built for both."""
     if not (source / LOG_NAME).exists():
         return
     records = list(read_log(source))
-    scenarios = (scenario for record in records if isinstance(record, Question) for scenario in record.scenarios)
+    questions = [record for record in records if isinstance(record, Question)]
+    scenarios = [scenario for question in questions for scenario in question.scenarios]
     shared = {scenario.id for scenario in scenarios if scenario.name == SHARED_SCENARIO}
     with Log(target) as log:
         known = set(log.earlier)
@@ -90,6 +101,7 @@ def take_over(source: Path, target: Path) -> None:
 
 
 def export(results: Path, target: Path) -> Path:
+    """Write the log in `results` to the file `target`, in a form that can be published. Return `target`."""
     target.parent.mkdir(parents=True, exist_ok=True)
     records = [Header(FORMAT), *for_the_public(read_log(results))]
     text = msgspec.json.Encoder().encode_lines(records)
@@ -103,77 +115,97 @@ def export(results: Path, target: Path) -> Path:
 
 
 def for_the_public(records: Iterable[Record]) -> Iterator[Record]:
-    """Without this machine's paths and names, and without the output that no table shows."""
+    """Yield the records without this machine's paths and names, and without the output that no table shows."""
     scrub = scrubber()
     for record in records:
         match record:
             case Unbuildable():
                 yield replace(record, reason=scrub(record.reason))
-            case Observation(outcome=outcome, attestation=attested):
-                explained = outcome.traceback or outcome.exit_code == 0
-                outcome = replace(
-                    outcome,
-                    message=scrub(outcome.message),
-                    traceback=scrub(outcome.traceback),
-                    frames=tuple(replace(frame, file=scrub(frame.file)) for frame in outcome.frames),
-                    stdout="",
-                    stderr="" if explained else scrub(outcome.stderr)[-LONGEST_OUTPUT:],
-                )
-                paths = {key: tuple(map(scrub, getattr(attested, key))) for key in ("libraries", "strays")}
-                yield replace(record, outcome=outcome, attestation=replace(attested, **paths))
+            case Observation():
+                yield public_observation(record, scrub)
             case _:
                 yield record
 
 
-def attested(cell: Cell) -> dict[str, object] | None:
-    """What a build said of itself, if it imported and was the one that was asked for."""
-    if not (cell.trials and cell.example and (loaded := cell.example.attestation).torch):
-        return None
-    return {
-        "torch": cell.combination.torch,
-        "source": cell.combination.source,
-        "python": dict(cell.place)["python"],
-        "built_for_cuda": loaded.built_for_cuda,
-        "cudnn": loaded.cudnn,
-        "architectures": loaded.architectures,
-    }
+def public_observation(observation: Observation, scrub: Scrub) -> Observation:
+    """Scrub an observation. Its output goes, but for the end of standard error if nothing else explains it."""
+    outcome = observation.outcome
+    is_explained = outcome.traceback or outcome.exit_code == 0
+    outcome = replace(
+        outcome,
+        message=scrub(outcome.message),
+        traceback=scrub(outcome.traceback),
+        frames=tuple(replace(frame, file=scrub(frame.file)) for frame in outcome.frames),
+        stdout="",
+        stderr="" if is_explained else scrub(outcome.stderr)[-LONGEST_OUTPUT:],
+    )
+    attestation = replace(
+        observation.attestation,
+        libraries=tuple(map(scrub, observation.attestation.libraries)),
+        strays=tuple(map(scrub, observation.attestation.strays)),
+    )
+    return replace(observation, outcome=outcome, attestation=attestation)
+
+
+def attestation_of(cell: Cell) -> Attestation | None:
+    """Return what a build said of itself, if it imported and was the one that was asked for."""
+    if cell.trials and cell.example and cell.example.attestation.torch:
+        return cell.example.attestation
+    return None
 
 
 def builds_table(cells: Sequence[Cell]) -> str:
-    rows, reasons = [], []
+    """Write the builds table as Markdown, with a line under it for each build that did not pass."""
+    rows = []
+    reasons = []
     for cell in cells:
-        name = [cell.combination.torch, cell.combination.source]
-        if attested(cell) and cell.example:
-            loaded = cell.example.attestation
+        torch = cell.combination.torch
+        source = cell.combination.source
+        if loaded := attestation_of(cell):
             cuda = loaded.built_for_cuda
-            targets = " ".join(loaded.architectures).replace("sm_", "")
-            rows.append(
-                [*name, loaded.python, cuda or "CPU only", loaded.cudnn, targets, cuda and minimum_driver(cuda)]
-            )
-        if cell.status != "pass":
-            reasons.append(f"- {' from '.join(name)}: {cell.status.replace('-', ' ')}. `{cell.reason or 'no trial'}`")
+            architectures = " ".join(loaded.architectures).replace("sm_", "")
+            driver = minimum_driver(cuda) if cuda else None
+            rows.append([torch, source, loaded.python, cuda or "CPU only", loaded.cudnn, architectures, driver])
+        if cell.status is not CellStatus.PASS:
+            reasons.append(f"- {torch} from {source}: {status_words(cell.status)}. `{cell.reason or 'no trial'}`")
+
     headers = ["torch", "source", "Python", "CUDA", "cuDNN", "architectures (sm_)", "minimum driver"]
-    return "\n\n".join(
-        [
-            "### What each torch build ships with",
-            "Read inside a running process, on a machine without a GPU; a blank could not be read there. "
-            "The minimum driver is NVIDIA's for that CUDA, and was not measured.",
-            tabulate(rows, headers, tablefmt="github", disable_numparse=True),
-            "\n".join(reasons),
-        ]
-    ).rstrip() + "\n"  # fmt: skip
+    blocks = [
+        "### What each torch build ships with",
+        "Read inside a running process, on a machine without a GPU; a blank could not be read there. "
+        "The minimum driver is NVIDIA's for that CUDA, and was not measured.",
+        tabulate(rows, headers, tablefmt="github", disable_numparse=True),
+    ]
+    if reasons:
+        blocks.append("\n".join(reasons))
+    return "\n\n".join(blocks) + "\n"
 
 
 def measured_facts(cells: Sequence[Cell]) -> str:
+    """Write what each build attested as TOML, for the package to ship."""
     lines = ["# Attested in running processes. results/make.py writes this from the logs in results/builds."]
-    for build in filter(None, map(attested, cells)):
-        values = (f"{key} = {msgspec.json.encode(value).decode()}" for key, value in build.items() if value is not None)
-        lines += ["", "[[builds]]", *values]
+    for cell in cells:
+        loaded = attestation_of(cell)
+        if loaded is None:
+            continue
+        facts = {
+            "torch": cell.combination.torch,
+            "source": cell.combination.source,
+            "python": dict(cell.place)["python"],
+            "built_for_cuda": loaded.built_for_cuda,
+            "cudnn": loaded.cudnn,
+            "architectures": loaded.architectures,
+        }
+        lines += ["", "[[builds]]"]
+        # These texts and lists are written the same in JSON as in TOML.
+        lines += [f"{key} = {msgspec.json.encode(value).decode()}" for key, value in facts.items() if value is not None]
     return "\n".join(lines) + "\n"
 
 
 def photograph(page: Path, picture: Path) -> None:
-    if not (chromium := shutil.which("chromium")):
+    """Save a screenshot of a site's table, without its controls."""
+    chromium = shutil.which("chromium")
+    if chromium is None:
         print(f"There is no chromium on PATH, so {picture} stays as it is.")
         return
     from playwright.sync_api import sync_playwright
@@ -181,11 +213,12 @@ def photograph(page: Path, picture: Path) -> None:
     with sync_playwright() as playwright:
         tab = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 1440, "height": 1400})
         tab.goto(page.as_uri())
-        tab.locator(".toolbar, .foot").evaluate_all("controls => controls.forEach(one => one.hidden = true)")
+        tab.locator(".toolbar, .foot").evaluate_all("controls => controls.forEach(control => control.hidden = true)")
         tab.locator("main > .card").screenshot(path=picture)
 
 
 def main(arguments: list[str]) -> None:
+    """Make the tables that the command line names."""
     split = arguments.index("--") if "--" in arguments else len(arguments)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", help=f"any of {', '.join(LAYOUTS)}; by default all but gpu")
@@ -193,8 +226,9 @@ def main(arguments: list[str]) -> None:
     chosen = parser.parse_args(arguments[:split])
     if unknown := set(chosen.tables) - LAYOUTS.keys():
         parser.error(f"there is no table {unknown.pop()}")
+    tables = chosen.tables or LAYOUTS.keys() - {"gpu"}
     for name in LAYOUTS:
-        if name in chosen.tables or (not chosen.tables and name != "gpu"):
+        if name in tables:
             make(name, arguments[split + 1 :], run=not chosen.no_run)
 
 

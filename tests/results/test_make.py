@@ -66,11 +66,11 @@ def test_a_published_log_names_an_existing_environment_by_its_release(script, tm
 
 
 def test_the_lean_check_lists_a_cell_that_differs_and_one_that_was_not_lean():
-    exceptions = runpy.run_path(str(Path(__file__).parents[2] / "results/lean.py"))["exceptions"]
+    differences = runpy.run_path(str(Path(__file__).parents[2] / "results/lean.py"))["differences"]
     published = cells_of(Simulated().run("2.0.0", PASSED).run("2.1.0", PASSED).run("2.2.0", PASSED).records).cells
     same, other, full = published
     lean = [replace(same, lock=replace(same.lock, lean=True)), replace(other, status=CellStatus.FAIL), full]
-    assert [line.partition(" (")[0] for line in exceptions(lean, published)] == [
+    assert [line.partition(" (")[0] for line in differences(lean, published)] == [
         "repro on 2.1.0: fail",
         "repro on 2.2.0: it needed the full environment",
     ]

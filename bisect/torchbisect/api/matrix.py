@@ -1,7 +1,6 @@
 """`bisect matrix`."""
 
 import dataclasses
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,21 +18,25 @@ from torchbisect.execution.masking import Secrets
 from torchbisect.execution.reuse.fingerprinting import Fingerprinting
 from torchbisect.matrices.axes import check_size, combinations_of
 from torchbisect.matrices.gate import Gate
-from torchbisect.matrices.plan import build_steps, resolve_in_build_order
+from torchbisect.matrices.plan import BuildStep, build_steps, resolve_in_build_order
 from torchbisect.matrices.rules.summary import summarize
-from torchbisect.matrices.scenarios import read_scenarios
+from torchbisect.matrices.scenarios import TimedScenario, read_scenarios
 from torchbisect.matrices.search import GridSearch
+from torchbisect.model.combination import Combination
 from torchbisect.model.errors import InputError
 from torchbisect.model.lock import Lock
 from torchbisect.model.options import MatrixOptions
 from torchbisect.model.plans import Grid
 from torchbisect.model.question import Question
-from torchbisect.model.records import Record
+from torchbisect.model.records import Locked, Record, Unbuildable
+from torchbisect.model.scenario import Scenario
 from torchbisect.pytorch.switches import switch as read_switch
 from torchbisect.readers.matrix import MAX_REPEATS, Axis, Listed, Matrix, read_matrix
 from torchbisect.readers.ranges import is_single
 from torchbisect.reports.tables.plan import plan_totals
 from torchbisect.reports.tables.result import MatrixResult, dry_run_result, final_result
+
+_AXIS_OPTIONS = ("torch", "source", "python", "cuda", "cudnn")
 
 
 @taking(MatrixOptions)
@@ -42,91 +45,158 @@ def matrix(options: MatrixOptions) -> MatrixResult:
 
     An axis that is given here replaces the file's. Cells that the log in `results` already holds are not run again.
     """
-    file, command, lean, fresh = options.file, options.command, options.lean, options.fresh
-    gate, asked = Gate(options.fail_on, options.baseline), read_matrix(file) if file else Matrix()
-    listed, dependencies = read_scenarios([*asked.scenarios, *([Listed(None, tuple(command))] if command else [])])
-    packages = [*dependencies, *asked.packages, *options.packages]
-    options = dataclasses.replace(options, packages=packages, requirements=[*asked.requirements, *options.requirements])
+    gate = Gate(options.fail_on, options.baseline)
+    described = read_matrix(options.file) if options.file else Matrix()
+    entries = list(described.scenarios)
+    if options.command:
+        entries.append(Listed(None, tuple(options.command)))
+    scenarios, dependencies = read_scenarios(entries)
+    options = dataclasses.replace(
+        options,
+        packages=[*dependencies, *described.packages, *options.packages],
+        requirements=[*described.requirements, *options.requirements],
+    )
     with Workbench(options) as bench:
-        asked, progress, timeout = _overruled(asked, options, bench.wanted.axes), bench.progress, options.timeout
-        scenarios = tuple(
-            bench.settle(one, own or (asked.timeout if timeout is None else timeout), timed=asked.timed)
-            for one, own in listed
-        )
-        folder = Path(options.results or _folder(file, scenarios[0].name))
-        earlier = list(read_log(folder)) if log_path(folder).exists() and not fresh else []
-        scenarios = bench.resume(scenarios, earlier)
-        given = {axis.name: axis.range for axis in asked.axes if axis.name in ("torch", "source")}
-        bench.settle_ends(
-            (None, None), {name: text for name, text in given.items() if name == "torch" or is_single(text)}
-        )
-        with progress.doing("Listing the combinations"):
-            combinations = combinations_of(asked, bench.catalog, bool(bench.gpus), progress)
-        combinations = [one.at("gpu", name) for one in combinations for name in bench.gpu_axis or [None]]
-        check_size(len(combinations), len(scenarios), len(asked.switches))
-        if lean:
-            check_lean(combinations, bench.gpus)
-        assignment = Assignment(scenarios, exclusive=asked.timed, lean_only=lean)
-
-        def form(full: Lock) -> Lock:
-            return Forms(bench.store, assignment).lean_or_full(full) if lean else full
-
-        locker = bench.locker(bench.needs())
-        resolved = resolve_in_build_order(combinations, locker, bench.store, form, progress)
-        logged = tuple(replace(scenario, folder="") for scenario in scenarios)
-        words = bench.shell_words(locker.needs, "switch")
-        library = bench.wanted.checkout and read_checkout(bench.wanted.checkout).name
-        title = asked.title or (f"{library} on PyTorch" if library else "")
-        secrets = Secrets(bench.sandbox, scenarios, bench.wanted.checkout)
-        for note in secrets.notes:
-            progress.say(note)
-        question = Question(logged, options=words, trust_lean=lean, title=title, hardware=bench.hardware)
-        question = secrets.masked_question(question)
-        grid = Grid(tuple(one.combination for one in resolved), asked.switches)
-
-        def search(records: Sequence[Record] = ()) -> GridSearch:
-            return GridSearch(grid, question, records, repeats=asked.repeats, fork=asked.fork)
-
+        job = _MatrixJob(options, _overruled(described, options, bench.wanted.axes), scenarios, bench)
         if options.dry_run:
-            records = [*earlier, question, grid, *resolved]
-            return dry_run_result(
-                summarize(records), build_steps(resolved, search(records), bench.store, form), asked.switches
-            )
-        with Log(folder, fresh=fresh) as log:
-            journal = Journal(log, Fingerprinting(scenarios, bench.sandbox.mount, progress), secrets)
-            for record in (question, grid, *resolved):
+            return job.dry_run()
+        records = job.run()
+    summary = summarize(records)
+    objections = gate.objections(summary.cells, job.question, job.grid)
+    return final_result(summary, objections, options.fail_on, str(job.folder))
+
+
+class _MatrixJob:
+    """A matrix whose scenarios are settled and whose combinations are resolved, ready to run."""
+
+    def __init__(
+        self, options: MatrixOptions, described: Matrix, scenarios: Sequence[TimedScenario], bench: Workbench
+    ) -> None:
+        self._options = options
+        self._described = described
+        self._bench = bench
+
+        default_timeout = described.timeout if options.timeout is None else options.timeout
+        settled = tuple(
+            bench.settle(scenario, timeout or default_timeout, timed=described.timed) for scenario, timeout in scenarios
+        )
+        self.folder = _results_folder(options, settled[0])
+        resumes = log_path(self.folder).exists() and not options.fresh
+        self._earlier = list(read_log(self.folder)) if resumes else []
+        self._scenarios = bench.resume(settled, self._earlier)
+        self._assignment = Assignment(self._scenarios, exclusive=described.timed, lean_only=options.lean)
+
+        combinations = self._list_combinations()
+        self._locker = bench.locker(bench.needs())
+        self._resolved: list[Locked | Unbuildable] = resolve_in_build_order(
+            combinations, self._locker, bench.store, self._lock_to_build, bench.progress
+        )
+        self.grid = Grid(tuple(result.combination for result in self._resolved), described.switches)
+
+        self._secrets = Secrets(bench.sandbox, self._scenarios, bench.wanted.checkout)
+        for note in self._secrets.notes:
+            bench.progress.say(note)
+        self.question = self._secrets.masked_question(self._make_question())
+
+    def dry_run(self) -> MatrixResult:
+        """Say what is left to run, and write nothing."""
+        records = [*self._earlier, self.question, self.grid, *self._resolved]
+        return dry_run_result(summarize(records), self._steps(self._search(records)), self._described.switches)
+
+    def run(self) -> Sequence[Record]:
+        """Run the trials that the log lacks, and return all its records."""
+        bench = self._bench
+        with Log(self.folder, fresh=self._options.fresh) as log:
+            fingerprinting = Fingerprinting(self._scenarios, bench.sandbox.mount, bench.progress)
+            journal = Journal(log, fingerprinting, self._secrets)
+            for record in (self.question, self.grid, *self._resolved):
                 journal.append(record)
-            steps = build_steps(resolved, search(journal.records), bench.store, form)
-            progress.say(plan_totals(steps))
+            search = self._search(journal.records)
+            steps = self._steps(search)
+            bench.progress.say(plan_totals(steps))
             if any(step.cells for step in steps):
-                executor = bench.executor(locker, assignment, options.jobs)
-                run_search(search(journal.records), executor, journal, progress)
-    summary = summarize(journal.records)
-    return final_result(summary, gate.objections(summary.cells, question, grid), options.fail_on, str(folder))
+                executor = bench.executor(self._locker, self._assignment, self._options.jobs)
+                run_search(search, executor, journal, bench.progress)
+        return journal.records
+
+    def _list_combinations(self) -> list[Combination]:
+        """List the matrix's combinations, on each kind of GPU, and refuse a matrix that cannot be run."""
+        bench = self._bench
+        # Build the packages that have no wheel. What they are built for depends on torch and its source.
+        fixed = {}
+        for axis in self._described.axes:
+            if axis.name == "torch" or (axis.name == "source" and is_single(axis.range)):
+                fixed[axis.name] = axis.range
+        bench.settle_ends((None, None), fixed)
+
+        with bench.progress.doing("Listing the combinations"):
+            combinations = combinations_of(self._described, bench.catalog, bool(bench.gpus), bench.progress)
+        if bench.gpu_axis:
+            combinations = [combination.at("gpu", gpu) for combination in combinations for gpu in bench.gpu_axis]
+        check_size(len(combinations), len(self._scenarios), len(self._described.switches))
+        if self._options.lean:
+            check_lean(combinations, bench.gpus)
+        return combinations
+
+    def _make_question(self) -> Question:
+        bench = self._bench
+        title = self._described.title
+        if not title and bench.wanted.checkout:
+            library = read_checkout(bench.wanted.checkout).name
+            title = f"{library} on PyTorch" if library else ""
+        return Question(
+            tuple(replace(scenario, folder="") for scenario in self._scenarios),
+            options=bench.shell_words(self._locker.needs, "switch"),
+            trust_lean=self._options.lean,
+            title=title,
+            hardware=bench.hardware,
+        )
+
+    def _lock_to_build(self, full: Lock) -> Lock:
+        if not self._options.lean:
+            return full
+        return Forms(self._bench.store, self._assignment).lean_or_full(full)
+
+    def _search(self, records: Sequence[Record]) -> GridSearch:
+        """Make the search for the trials that these records lack."""
+        return GridSearch(self.grid, self.question, records, repeats=self._described.repeats, fork=self._described.fork)
+
+    def _steps(self, search: GridSearch) -> list[BuildStep]:
+        return build_steps(self._resolved, search, self._bench.store, self._lock_to_build)
 
 
-def _overruled(asked: Matrix, options: MatrixOptions, packages: Sequence[tuple[str, str]]) -> Matrix:
-    repeats, typed = options.repeats, options.given()
-    if repeats is not None and not 1 <= repeats <= MAX_REPEATS:
+def _overruled(described: Matrix, options: MatrixOptions, package_axes: Sequence[tuple[str, str]]) -> Matrix:
+    """Put the command line's axes and repeats in place of a matrix file's, and add its switches to every cell."""
+    if options.repeats is not None and not 1 <= options.repeats <= MAX_REPEATS:
         raise InputError(f"--repeats takes a number from 1 to {MAX_REPEATS:,}.")
-    given = {
-        name: Axis(name, text)
-        for name in ("torch", "source", "python", "cuda", "cudnn")
-        if (text := typed.get(name)) is not None
-    }
-    axes = {axis.name: axis for axis in asked.axes} | {name: Axis(name, text) for name, text in packages} | given
-    always = {read_switch(name).name for name in options.switch}
+    typed = options.given()
+    typed_axes = {name: Axis(name, typed[name]) for name in _AXIS_OPTIONS if typed.get(name) is not None}
+
+    axes = {axis.name: axis for axis in described.axes}
+    axes.update({name: Axis(name, versions) for name, versions in package_axes})
+    axes.update(typed_axes)
+    includes = [tuple(axis for axis in include if axis.name not in typed_axes) for include in described.include]
+    typed_switches = {read_switch(name).name for name in options.switch}
+    switch_sets = [tuple(sorted({*switches, *typed_switches})) for switches in described.switches]
     return replace(
-        asked,
+        described,
         axes=tuple(axes.values()),
-        include=tuple(tuple(axis for axis in block if axis.name not in given) for block in asked.include),
-        switches=tuple(dict.fromkeys(tuple(sorted({*names, *always})) for names in asked.switches)),
-        repeats=repeats or asked.repeats,
+        include=tuple(includes),
+        switches=tuple(dict.fromkeys(switch_sets)),
+        repeats=options.repeats or described.repeats,
     )
 
 
-def _folder(file: str | os.PathLike[str] | None, first_scenario: str) -> Path:
-    name = Path(file).stem if file else f"{first_scenario}-matrix"
-    if file and name == "matrix":
-        name = Path(file).resolve().parent.name
-    return Path("results", "runs", re.sub(r"[^\w.-]+", "-", name).lstrip(".") or "matrix")
+def _results_folder(options: MatrixOptions, first_scenario: Scenario) -> Path:
+    """Return `--results`, or else a folder named after the matrix file, or without a file after the scenario."""
+    if options.results:
+        return Path(options.results)
+    if not options.file:
+        name = f"{first_scenario.name}-matrix"
+    elif Path(options.file).stem == "matrix":
+        name = Path(options.file).resolve().parent.name
+    else:
+        name = Path(options.file).stem
+    # Only letters, digits, `_`, `.` and `-` stay, and no leading dot, which would hide the folder or leave `runs`.
+    safe_name = re.sub(r"[^\w.-]+", "-", name).lstrip(".")
+    return Path("results", "runs", safe_name or "matrix")

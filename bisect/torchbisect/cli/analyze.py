@@ -12,7 +12,8 @@ from torchbisect.cli.answers import exit_with_answer
 def command(results: tuple[str, ...], as_json: bool) -> None:
     """Give the answer again, from logs alone.
 
-    The first log asks the question. Any others add their trials.
+    The first log asks the question. Any others add their trials. For the log of a matrix, it finds where each
+    scenario starts to fail along each axis.
 
     \b
     Examples:

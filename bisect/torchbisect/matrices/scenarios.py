@@ -1,6 +1,7 @@
 """A matrix's scenarios, and the packages that they need between them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,19 +11,29 @@ from torchbisect.readers.matrix import Listed
 from torchbisect.readers.script.scenario import read_scenario
 
 
-def read_scenarios(listed: Sequence[Listed]) -> tuple[list[tuple[Scenario, float | None]], list[str]]:
-    """Each with its own time limit, and their dependencies. A script that is listed again keeps its later entry."""
-    if not listed:
+class TimedScenario(NamedTuple):
+    """A scenario, and the time limit in seconds that its entry or its script gives it, if any."""
+
+    scenario: Scenario
+    timeout: float | None
+
+
+def read_scenarios(entries: Sequence[Listed]) -> tuple[list[TimedScenario], list[str]]:
+    """Read the listed scenarios, and collect their dependencies. One that is listed twice keeps its later entry."""
+    if not entries:
         raise InputError("There is nothing to run. List scenarios in a matrix file, or give a command after --.")
-    by_id: dict[str, tuple[Scenario, float | None]] = {}
+    by_id: dict[str, TimedScenario] = {}
     dependencies: list[str] = []
-    for entry in listed:
+    for entry in entries:
         scenario, inline = read_scenario(entry.target, entry.arguments)
-        own = inline.options.get("timeout")
-        timeout = entry.timeout or (own if isinstance(own, float) else None)
-        by_id[scenario.id] = replace(scenario, name=entry.name or scenario.name), timeout
+        timeout = entry.timeout
+        inline_timeout = inline.options.get("timeout")
+        if not timeout and isinstance(inline_timeout, float):
+            timeout = inline_timeout
+        by_id[scenario.id] = TimedScenario(replace(scenario, name=entry.name or scenario.name), timeout)
         dependencies += inline.dependencies
-    names: set[str] = set()
+
+    names = set()
     for scenario, _ in by_id.values():
         if scenario.name in names:
             raise InputError(f'Two scenarios are called {scenario.name}. Give one another name: {{ name = "…", … }}.')

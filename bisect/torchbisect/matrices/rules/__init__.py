@@ -1,1 +1,1 @@
-"""The first failing combination of each scenario of a matrix, and the rule that explains its failures."""
+"""Where each scenario of a table fails: its boundaries along each axis, and the rule that fits its cells."""

@@ -16,7 +16,7 @@ from torchbisect.model.errors import InputError
 from torchbisect.reports.site.badge import render_badge
 from torchbisect.reports.tables.document import date_of, table_json
 from torchbisect.reports.tables.layout import TableLayout
-from torchbisect.reports.tables.words import count_words
+from torchbisect.reports.tables.words import boundary_caveat, count_words
 
 _SCRIPTS = ("model.js", "grid.js", "detail.js", "plot.js", "findings.js", "controls.js")
 _GENERATOR = '<meta name="generator" content="bisect">'
@@ -61,6 +61,7 @@ def _page(summary: MatrixSummary, layout: TableLayout, data: str, data_name: str
         generator=_GENERATOR,
         title=summary.cells.title or default_title,
         counts=count_words(summary),
+        boundary_caveat=boundary_caveat(summary),
         measured=max(map(date_of, summary.cells.cells), default=""),
         policy=f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}",
         data_name=data_name,

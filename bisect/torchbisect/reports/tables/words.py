@@ -114,5 +114,5 @@ def boundary_caveat(summary: MatrixSummary) -> str:
     return (
         "A failure may start at a release that the table lacks, or earlier if it comes and goes: the passes before "
         f"a boundary are sure to rule out only a failure rate of {math.ceil(max(rates) * 100) / 100:.2f} or more. "
-        "`bisect run` with the two sides as --good and --bad settles both."
+        "To look closer, give the two sides to bisect run as --good and --bad."
     )
