@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -86,6 +87,33 @@ def test_credentials_beside_the_scenario_cannot_be_read_by_any_path(run, folder)
         print(os.path.isdir({str(folder / "settings")!r}))
     """
     assert run(code).outcome.stdout == "True\n"
+
+
+@pytest.mark.parametrize("mode", [0o755, 0o700], ids=["whole", "entry-by-entry"])
+def test_credentials_and_sockets_are_covered_however_their_folder_is_shown(workshop, environment, backend, mode):
+    """A closed folder is shown entry by entry when root runs bisect, and a linked mount at its target."""
+    top = Path(workshop.held.enter_context(tempfile.TemporaryDirectory()))
+    project = top / "project"
+    for name in ("project/.env", "project/.ssh/key", "elsewhere/.env", "elsewhere/data.txt"):
+        (top / name).parent.mkdir(exist_ok=True)
+        (top / name).write_text(name)
+    (project / "linked").symlink_to(top / "elsewhere")
+    (project / "run").mkdir()
+    project.chmod(mode)
+    code = f"""
+        import contextlib, os, socket
+        os.chdir({str(project)!r})
+        for name in (".env", ".ssh/key", "linked/.env", "../elsewhere/.env", "linked/data.txt"):
+            with contextlib.suppress(OSError):
+                print(open(name).read(), end="")
+        socket.socket(socket.AF_UNIX).connect("run/agent")
+    """
+    scenario = workshop.script(project, code)
+    with socket.create_server(str(project / "run/agent"), family=socket.AF_UNIX):
+        (project / "run/agent").chmod(0o777)
+        runtime = workshop.runtime(backend, mount=[str(project / "linked")])
+        outcome = runtime.open(environment, [scenario], None).run(scenario).outcome
+    assert (outcome.stdout, outcome.exception) == ("elsewhere/data.txt", "ConnectionRefusedError")
 
 
 def test_it_gets_neither_the_kernels_keyrings_nor_a_user_namespace_of_its_own(run):

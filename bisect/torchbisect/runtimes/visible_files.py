@@ -4,6 +4,7 @@ import os
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from torchbisect.facts.credentials import holds_credentials, may_hold_credentials
@@ -61,7 +62,7 @@ def hidden_paths(folders: Iterable[Path], mounts: Iterable[str | Path] = ()) -> 
     """Find the credential files and folders that a sandbox must cover. None of the paths is a link.
 
     They are sought at any depth, in what a trial sees of the scenarios' `folders` and in the `mounts`. One that a
-    mount names itself is not hidden. This walks the folders, so keep the result.
+    mount names itself is not hidden. Sockets and named pipes count too. This walks the folders, so keep the result.
     """
     named = [Path(mount) for mount in mounts]
     shown = list(named)
@@ -99,8 +100,16 @@ def _credentials_at(root: Path, named: list[Path]) -> Iterator[Path]:
                 skipped.add(name)
                 if Path(folder, name) not in named:
                     yield Path(folder, name)
+        yield from (path for path in _sockets_and_pipes(folder) if path not in named)
         # An environment keeps its settings, such as pip.conf, at its top.
         subfolders[:] = [] if is_environment else [name for name in subfolders if name not in skipped]
+
+
+def _sockets_and_pipes(folder: str) -> list[Path]:
+    """List the special files of a folder. One may lead to an agent, and a read-only mount leaves it open."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        return [Path(entry) for entry in entries if not (entry.is_symlink() or entry.is_file() or entry.is_dir())]
+    return []
 
 
 def is_withheld(path: Path, root: Path, mounts: Iterable[str | Path] = ()) -> bool:

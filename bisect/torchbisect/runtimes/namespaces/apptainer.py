@@ -89,7 +89,8 @@ def _view_binds(view: View) -> list[tuple[Path, Bind]]:
     binds = dict(view.ordered_binds())
     same_inside = [target for target, bind in binds.items() if bind.source == Path(os.path.realpath(target))]
     for point in mounted_below(same_inside):
-        if os.path.exists(point):
+        is_hidden = any(point.is_relative_to(path) for path in view.hidden)
+        if os.path.exists(point) and not is_hidden:
             binds.setdefault(point, Bind(Path(os.path.realpath(point))))
     return sorted(binds.items(), key=lambda item: len(item[0].parts))
 
@@ -98,7 +99,7 @@ def _covers(session: Path, view: View) -> list[tuple[Path, Bind]]:
     """List the binds that make the view's hidden paths look empty."""
     empty = session / "empty"
     _make_folder(empty)
-    return [(path, Bind(empty if path.is_dir() else Path(os.devnull))) for path in view.hidden]
+    return [(path, Bind(empty if is_folder else Path(os.devnull))) for path, is_folder in view.covers().items()]
 
 
 def _make_root(root: Path, view: View, binds: list[tuple[Path, Bind]]) -> Path:

@@ -110,8 +110,15 @@ class NamespaceRuntime(Runtime):
                     return
         except BisectError as error:
             reasons.append(f"conda-forge's could not be fetched ({str(error).rstrip('.')})")
-        cure = host.cure_for_denied_namespaces() or f"Install your system's package `{self.name}`."
-        raise UnavailableError(f"{self._launcher.title} does not work here: {'; '.join(reasons)}. {cure}")
+        raise UnavailableError(f"{self._launcher.title} does not work here: {'; '.join(reasons)}. {self._cure()}")
+
+    def _cure(self) -> str:
+        if cure := host.cure_for_denied_namespaces():
+            return cure
+        needs = "It must be allowed to make namespaces and to mount /proc, which most containers deny."
+        if shutil.which(self._launcher.program):
+            return needs
+        return f"Install your system's package `{self.name}`. {needs}"
 
     def _programs(self) -> Iterator[tuple[str, Path]]:
         """Yield the launchers to try, each with its origin. The system's may be allowed what others are not."""

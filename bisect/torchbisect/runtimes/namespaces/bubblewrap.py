@@ -72,8 +72,8 @@ def _bind_arguments(view: View) -> list[str]:
         arguments += ["--bind" if bind.writable else "--ro-bind", str(bind.source), str(target)]
     for target, node in view.devices.items():
         arguments += ["--dev-bind", str(node), str(target)]
-    for path in view.hidden:
-        if path.is_dir():
+    for path, is_folder in view.covers().items():
+        if is_folder:
             arguments += ["--tmpfs", str(path), "--remount-ro", str(path)]
         else:
             arguments += ["--dev-bind", os.devnull, str(path)]

@@ -86,8 +86,11 @@ class View:
 
     def ordered_binds(self) -> list[tuple[Path, Bind]]:
         """List each bind with its mount point, outer ones first, and without those that an outer one shows already."""
+        hidden = set(self.hidden)
         placed: dict[Path, Bind] = {}
         for target, bind in self.binds.items():
+            if not hidden.isdisjoint((target, *target.parents)):
+                continue
             holder = self._holder(target)
             if holder is None:
                 placed[target] = bind
@@ -100,6 +103,17 @@ class View:
             elif bind.writable != outer.writable:
                 placed[target] = bind
         return sorted(placed.items(), key=lambda item: len(item[0].parts))
+
+    def covers(self) -> dict[Path, bool]:
+        """Map each place where a bind shows a hidden path to whether that is a folder."""
+        binds = self.ordered_binds()
+        places = {}
+        for path in self.hidden:
+            real = path.resolve()
+            for target, bind in binds:
+                if real.is_relative_to(bind.source):
+                    places[target / real.relative_to(bind.source)] = real.is_dir()
+        return places
 
     def _holder(self, target: Path) -> Path | None:
         """Return the nearest bound folder above `target`, if there is one."""

@@ -35,60 +35,74 @@ _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 
 @dataclass(frozen=True)
 class Layer:
+    """One layer of an image, with the title that `docker history` shows."""
+
     title: str
     archive: Archive
 
 
 def layers_of(environment: Environment, in_base: Callable[[Path], PurePosixPath]) -> tuple[Layer, ...]:
-    """One layer for each NVIDIA library and each large package, and a last one for all that is left.
+    """Divide an environment: one layer for each NVIDIA library and each large package, and one for the rest.
 
     `in_base` follows the base image's links to a folder. A layer that named /lib would replace such a link.
     """
     prefix = environment.prefix
-    left = {member.path: member for member in _tree(prefix, PREFIX, lambda path: path == environment.bytecode)}
-    files = dict(_wheel_files(prefix)) | dict(_conda_files(prefix))
+    members = _tree(prefix, PREFIX, skip=lambda path: path == environment.bytecode)
+    unplaced = {member.path: member for member in members}
+    names_by_package = dict(_wheel_files(prefix)) | dict(_conda_files(prefix))
     layers: list[Layer] = []
     for package in sorted(environment.lock.packages, key=_steadiest_first):
-        paths = dict.fromkeys(PREFIX / name for name in files.get((package.kind, canonicalize_name(package.name)), ()))
-        members = [left[path] for path in paths if path in left and path.suffix not in (".py", ".pyc")]
-        large = sum(member.size for member in members) >= _OWN_LAYER_BYTES
-        if members and (package.nvidia or large) and len(layers) < _MOST_LAYERS:
-            layers.append(Layer(f"{package.name} {package.version}", layer_of(left.pop(m.path) for m in members)))
-    rest = [*left.values(), *_bytecode(environment), *_surroundings(environment, in_base), *_conda_records(prefix)]
+        names = names_by_package.get((package.kind, canonicalize_name(package.name)), ())
+        # Sources hold their dates, and bytecode the store's path, so they would keep equal layers apart.
+        paths = {PREFIX / name for name in names if not name.endswith((".py", ".pyc"))} & unplaced.keys()
+        is_large = sum(unplaced[path].size for path in paths) >= _OWN_LAYER_BYTES
+        if paths and (package.nvidia or is_large) and len(layers) < _MOST_LAYERS:
+            archive = layer_of(unplaced.pop(path) for path in paths)
+            layers.append(Layer(f"{package.name} {package.version}", archive))
+    rest = [*unplaced.values(), *_bytecode(environment), *_surroundings(environment, in_base), *_conda_records(prefix)]
     return (*layers, Layer("Python sources, bytecode and small packages", layer_of(rest)))
 
 
 def _steadiest_first(package: Package) -> tuple[int, str]:
-    """An engine shares layers only up to the first that differs."""
+    """Return a sort key that puts first the packages that change least between releases of torch.
+
+    An engine shares layers only up to the first that differs.
+    """
     if not package.nvidia:
         rank = 4 if package.axis == "torch" else 3
     elif package.axis == "cudnn":
         rank = 1
+    elif package.axis == "cuda" or any(word in package.name for word in _OFTEN_MOVING):
+        rank = 2
     else:
-        rank = 2 if package.axis == "cuda" or any(word in package.name for word in _OFTEN_MOVING) else 0
+        rank = 0
     return rank, package.name
 
 
 def _wheel_files(prefix: Path) -> Iterator[tuple[tuple[Kind, str], list[str]]]:
-    """Each wheel's files, less the scripts and records that the installer wrote for this prefix."""
+    """Yield each wheel's kind and name with its files, less the scripts and records that name this prefix."""
     for record in prefix.glob("lib/python*/site-packages/*.dist-info/RECORD"):
+        dist_info = record.parent.name
         site = record.parents[1].resolve().relative_to(prefix.resolve())
         with record.open(encoding="utf-8", newline="") as file:
-            names = [row[0] for row in csv.reader(file) if row and not row[0].startswith(("..", record.parent.name))]
-        yield (Kind.WHEEL, canonicalize_name(record.parent.name.split("-")[0])), [f"{site}/{name}" for name in names]
+            names = [row[0] for row in csv.reader(file) if row]
+        paths = [f"{site}/{name}" for name in names if not name.startswith(("..", dist_info))]
+        yield (Kind.WHEEL, canonicalize_name(dist_info.split("-")[0])), paths
 
 
 def _conda_files(prefix: Path) -> Iterator[tuple[tuple[Kind, str], list[str]]]:
-    """Each conda package's files, less those that had the prefix written into them."""
+    """Yield each conda package's kind and name with its files, less those that had the prefix written into them."""
     for path in prefix.glob("conda-meta/*.json"):
         record = json.loads(path.read_bytes())
-        entries = record.get("paths_data", {}).get("paths", ())
-        names = [e["_path"] for e in entries if "prefix_placeholder" not in e and "entry_point" not in e["path_type"]]
+        names = []
+        for entry in record.get("paths_data", {}).get("paths", ()):
+            if "prefix_placeholder" not in entry and "entry_point" not in entry["path_type"]:
+                names.append(entry["_path"])
         yield (Kind.CONDA, canonicalize_name(record["name"])), names
 
 
 def _conda_records(prefix: Path) -> Iterator[Member]:
-    """The records without the channel's address, which may hold credentials."""
+    """Yield conda's records without the channel's address, which may hold credentials."""
     for path in prefix.glob("conda-meta/*.json"):
         record = json.loads(path.read_bytes())
         kept = {key: value for key, value in record.items() if key not in ("url", "channel")}
@@ -96,7 +110,7 @@ def _conda_records(prefix: Path) -> Iterator[Member]:
 
 
 def _bytecode(environment: Environment) -> Iterator[Member]:
-    """Python files bytecode under the source's whole path, so what belongs to the prefix moves with it."""
+    """Yield the bytecode. It is filed under its source's whole path, so the prefix's part moves with the prefix."""
     of_prefix = environment.bytecode / environment.prefix.relative_to("/")
     if of_prefix.is_dir():
         yield from _tree(of_prefix, BYTECODE / PREFIX.relative_to("/"))
@@ -105,7 +119,7 @@ def _bytecode(environment: Environment) -> Iterator[Member]:
 
 
 def _surroundings(environment: Environment, in_base: Callable[[Path], PurePosixPath]) -> Iterator[Member]:
-    """What lies outside the prefix, and a link for the packages that know the prefix by its path in the store."""
+    """Yield what lies outside the prefix, and a link for the packages that know the prefix by its path in the store."""
     for mount in environment.mounts:
         yield from _tree(mount.resolve(), in_base(mount.parent) / mount.name, _holds_credentials)
     yield link_member(in_base(environment.prefix.parent) / environment.prefix.name, PREFIX)
@@ -122,6 +136,7 @@ def _holds_credentials(path: Path) -> bool:
 
 
 def _tree(source: Path, path: PurePosixPath, skip: Callable[[Path], bool] = lambda _: False) -> Iterator[Member]:
+    """Yield the entries that put the tree at `source` at `path` in an image, less what `skip` picks."""
     if skip(source):
         return
     status = source.lstat()
