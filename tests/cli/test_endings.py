@@ -92,5 +92,4 @@ def test_a_second_script_keeps_nothing_of_the_first_ones_answer(bisect, scenario
     (images / "bad/mine.txt").write_text("kept")
     assert bisect("run", scenario("pass"), *SEARCH, "--torch", "2.4.1,2.5.0", "--confidence", "0.5").returncode == 1
     assert [path.name for path in images.iterdir()] == ["bad"]
-    assert {path.name for path in (images / "bad").iterdir()} == {"mine.txt", "Dockerfile"}
-    assert "FROM" not in (images / "bad/Dockerfile").read_text()
+    assert {path.name for path in (images / "bad").iterdir()} == {"mine.txt"}
