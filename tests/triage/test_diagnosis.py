@@ -292,3 +292,10 @@ def test_a_missing_symbol_gets_the_releases_that_export_it():
     reply = diagnose(Case(report, Fingerprint(), find_missing(report, None)), Reproduction()).reply
     assert re.search(r"torch 1\.\d+\.0 to 2\.6\.0 export that symbol; that of 2\.7\.1 does not", reply)
     assert find_missing(read_report("ImportError: a.so: undefined symbol: _ZN3c107madeUpEv"), None) is None
+
+
+def test_what_a_reply_quotes_passes_the_filter_for_posted_text():
+    reply = diagnosis_of("OSError: cannot read /home/ada/acme/model.pt from https://files.corp.example/x\n").reply
+    assert "…/model.pt" in reply
+    assert "acme" not in reply
+    assert "corp.example" not in reply

@@ -13,6 +13,7 @@ from torchbisect.execution.own_files import OwnFiles
 from torchbisect.matrices.cells.places import in_order, values_at
 from torchbisect.matrices.rules.summary import MatrixSummary
 from torchbisect.model.errors import InputError
+from torchbisect.reports.scrub import scrubber
 from torchbisect.reports.site.badge import render_badge
 from torchbisect.reports.tables.document import date_of, table_json
 from torchbisect.reports.tables.layout import TableLayout
@@ -23,7 +24,7 @@ _GENERATOR = '<meta name="generator" content="bisect">'
 _HOW_OURS_LOOK: dict[str, Callable[[bytes], bool]] = {
     "index.html": lambda content: _GENERATOR.encode() in content,
     "data.json": lambda content: content.startswith(b'{"format":') and b'"attestations":' in content,
-    "badge.svg": lambda content: b'role="img"><title>torch: ' in content and b'<clipPath id="round">' in content,
+    "badge.svg": lambda content: b'role="img"><title>' in content and b'<clipPath id="round">' in content,
 }
 """Recognizes a site's files in a folder that has no manifest."""
 
@@ -59,7 +60,7 @@ def _page(summary: MatrixSummary, layout: TableLayout, data: str, data_name: str
     template: jinja2.Template = jinja2.Template(_asset("index.html"), autoescape=True, undefined=jinja2.StrictUndefined)
     return template.render(
         generator=_GENERATOR,
-        title=summary.cells.title or default_title,
+        title=scrubber()(summary.cells.title) or default_title,
         counts=count_words(summary),
         boundary_caveat=boundary_caveat(summary),
         measured=max(map(date_of, summary.cells.cells), default=""),
