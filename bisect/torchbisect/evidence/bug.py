@@ -16,9 +16,12 @@ from torchbisect.model.trial import Variant
 _DEFAULT_RTOL = 1e-6
 _OF_THE_MACHINE = {Nature.NO_GPU, Nature.OLD_DRIVER, Nature.NO_KERNELS}
 _OF_OLD_AGE = {Nature.MISSING_API, Nature.UNSUPPORTED}
+_FRESH_OUTWEIGHS_FORKS = 1000
 
-_Seen = dict[int, Counter[Summary]]
-"""The trials that could be tested, by position, newest first."""
+_SummariesByPosition = dict[int, Counter[Summary]]
+"""The trials that could be tested, newest position first."""
+_FailedTests = tuple[tuple[str, Signature], ...]
+"""The name of each test, with its failure."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,15 @@ class Bug:
 
     signature: Signature | None = None
     reference: Reference | None = None
-    tests: tuple[tuple[str, Signature], ...] = ()
-    """Of a suite, the tests that are the bug, each with its failure."""
+    tests: _FailedTests = ()
+    """The tests of a suite that are the bug."""
     in_import: bool = False
     """Whether the bug shows before `import torch` has finished."""
     on_gpu: bool = False
     """Whether a pass must have used the GPU."""
 
     def verdict(self, summary: Summary) -> Verdict:
+        """Judge one trial: bad if it shows this bug, good if it passes, and otherwise untestable."""
         if summary.untestable:
             return Verdict.UNTESTABLE
         if summary.matched:
@@ -42,45 +46,58 @@ class Bug:
         if self.likeness(summary) is Likeness.SAME:
             # One hang or crash looks like another, but this one may have come before the scenario did anything.
             return Verdict.UNTESTABLE if summary.import_failed and not self.in_import else Verdict.BAD
-        if self._objection(summary):
+        if self._why_no_pass(summary):
             return Verdict.UNTESTABLE
-        return Verdict.BAD if self.reference and self.reference.difference(summary.stdout) else Verdict.GOOD
+        if self.reference and self.reference.difference(summary.stdout):
+            return Verdict.BAD
+        return Verdict.GOOD
 
     def reason(self, summary: Summary) -> str:
-        """Why an untestable trial is."""
-        if not summary.untestable and self.likeness(summary) is Likeness.SAME:
+        """Return why an untestable trial is untestable."""
+        if summary.untestable:
+            return summary.untestable
+        if self.likeness(summary) is Likeness.SAME:
             return f"{self.failure(summary)}, while importing torch"
-        return summary.untestable or self._objection(summary)
+        return self._why_no_pass(summary)
 
     def failure(self, summary: Summary) -> Signature | None:
-        """Of a suite, that of the bug's test rather than of the first to fail."""
+        """Return a trial's failure. In a suite it is that of the bug's test, rather than of the first to fail."""
         failed = dict(summary.failed_tests)
-        return next((failed[name] for name, _ in self.tests if name in failed), summary.signature)
+        for name, _ in self.tests:
+            if name in failed:
+                return failed[name]
+        return summary.signature
 
     def likeness(self, summary: Summary) -> Likeness:
+        """Return how like the bug a trial's failure is. In a suite, the likest of the bug's tests counts."""
         if self.signature is None or summary.signature is None:
             return Likeness.DIFFERENT
         failed = dict(summary.failed_tests)
-        pairs = [(bug, failed[name]) for name, bug in self.tests if name in failed]
-        found = {
-            likeness(*pair) for pair in (pairs if self.tests and failed else [(self.signature, summary.signature)])
-        }
-        return next((one for one in (Likeness.SAME, Likeness.DOUBTFUL) if one in found), Likeness.DIFFERENT)
+        if not (self.tests and failed):
+            return likeness(self.signature, summary.signature)
+        of_each_test = {likeness(signature, failed[name]) for name, signature in self.tests if name in failed}
+        if Likeness.SAME in of_each_test:
+            return Likeness.SAME
+        return Likeness.DOUBTFUL if Likeness.DOUBTFUL in of_each_test else Likeness.DIFFERENT
 
-    def _objection(self, summary: Summary) -> str:
-        """Why a trial that does not show the bug is no pass either."""
-        unpassed = [name for name, _ in self.tests if not summary.passed(name)]
+    def _why_no_pass(self, summary: Summary) -> str:
+        """Return why a trial that does not show the bug is no pass either, or nothing if it is one."""
+        # In a suite, other tests than the bug's may fail.
         if summary.signature and not (self.tests and summary.failed_tests):
             return summary.signature.with_output
-        if unpassed:
+        if unpassed := [name for name, _ in self.tests if not summary.passed(name)]:
             failed = dict(summary.failed_tests)
-            return next((str(failed[name]) for name in unpassed if name in failed), f"{unpassed[0]} did not run")
+            failures = [failed[name] for name in unpassed if name in failed]
+            return str(failures[0]) if failures else f"{unpassed[0]} did not run"
         if self.reference and (doubt := self.reference.doubt(summary.stdout)):
             return doubt
-        return "fell back to the CPU" if self.on_gpu and summary.used_gpu is False else ""
+        if self.on_gpu and summary.used_gpu is False:
+            return "fell back to the CPU"
+        return ""
 
 
 def find_bug(line: Line, samples: Samples, admitted: Callable[[Summary], bool]) -> Bug:
+    """Work out the bug from the `admitted` trials along a line: the bad hint's failure, or else the newest."""
     criterion = samples.question.criterion
     if criterion.compare:
         outputs = reference_outputs(line, samples)
@@ -88,88 +105,135 @@ def find_bug(line: Line, samples: Samples, admitted: Callable[[Summary], bool]) 
         return Bug(reference=Reference(outputs, rtol, criterion.atol) if outputs else None)
     if criterion.metric:
         return Bug()
-    seen = _seen(line, samples, admitted)
-    failures = list(_failures(line, seen, matching=bool(criterion.match)))
+
+    by_position = _summaries_by_position(line, samples, admitted)
+    failures = dict(_failures(line, by_position, matching=bool(criterion.match)))
     if not failures:
-        return Bug(on_gpu=any(summary.used_gpu for summaries in seen.values() for summary in summaries))
-    if failures[0][0] == line.bad:
-        failures = failures[:1]
-    regressed = ((summary, _regressed(line, seen, position, summary)) for position, summary in failures)
-    shown, tests = next((pair for pair in regressed if pair[1]), (failures[0][1], failures[0][1].failed_tests))
-    bug = None if criterion.match else tests[0][1] if tests else shown.signature
-    return Bug(bug, tests=tests, in_import=shown.import_failed, on_gpu=bool(shown.used_gpu))
+        return Bug(on_gpu=any(summary.used_gpu for summaries in by_position.values() for summary in summaries))
+    example, tests = _defining_failure(line, by_position, failures)
+    if criterion.match:
+        signature = None
+    elif tests:
+        _, signature = tests[0]
+    else:
+        signature = example.signature
+    return Bug(signature, tests=tests, in_import=example.import_failed, on_gpu=bool(example.used_gpu))
 
 
 def testable_end(line: Line, samples: Samples, start: int, toward: int) -> int | None:
-    """The first position from `start` that is not known to be untestable, stepping by minor releases."""
+    """Return the first position from `start` that is not known to be untestable, stepping by minor releases."""
     step = 1 if toward >= start else -1
-    for position in range(start, toward, step) or [start]:
+    positions = [start] if start == toward else range(start, toward, step)
+    for position in positions:
         if position != start and not line.opens[position]:
             continue
         candidate = line.candidates[position]
         sample = samples.of(Variant(candidate))
-        fails = (
-            sample and sample.summaries and all(summary.untestable or summary.signature for summary in sample.summaries)
-        )
-        if not fails and candidate not in samples.unbuildable:
+        summaries = list(sample.summaries) if sample else []
+        only_fails = bool(summaries) and all(summary.untestable or summary.signature for summary in summaries)
+        if not only_fails and candidate not in samples.unbuildable:
             return position
     return None
 
 
 def good_end(line: Line, samples: Samples) -> int | None:
-    """The end that outputs and metrics are compared with: the hint, else the oldest unless that is the bad end."""
-    unhinted = line.last if line.bad_end == 0 else 0
-    return testable_end(line, samples, unhinted if line.good is None else line.good, line.bad_end)
+    """Return the position that outputs and metrics are compared with: the good hint, or else the far end."""
+    if line.good is not None:
+        start = line.good
+    elif line.bad_end == 0:
+        start = line.last
+    else:
+        start = 0
+    return testable_end(line, samples, start, line.bad_end)
 
 
 def reference_outputs(line: Line, samples: Samples) -> list[Stdout]:
+    """Return the standard output of each passing trial at the good end."""
     end = good_end(line, samples)
     sample = None if end is None else samples.of(Variant(line.candidates[end]))
-    summaries = sample.summaries.elements() if sample else ()
+    if sample is None:
+        return []
+    summaries = sample.summaries.elements()
     return [summary.stdout for summary in summaries if not summary.untestable and not summary.signature]
 
 
-def _seen(line: Line, samples: Samples, admitted: Callable[[Summary], bool]) -> _Seen:
-    """Where the bad hint could not be tested, its fallback speaks for it."""
-    seen: _Seen = {}
+def _summaries_by_position(line: Line, samples: Samples, admitted: Callable[[Summary], bool]) -> _SummariesByPosition:
+    """Gather the testable trials along a line. Where the bad hint has none, its fallback speaks for it."""
+    by_position: _SummariesByPosition = {}
     for position in samples.positions(line):
-        fallback = line.fallback_at.get(position) if position == line.bad else None
-        variants = map(Variant, filter(None, (line.candidates[position], fallback)))
-        for sample in filter(None, map(samples.of, variants)):
-            usable = Counter(
-                {summary: n for summary, n in sample.summaries.items() if admitted(summary) and not summary.untestable}
-            )
-            seen[position] = seen.get(position) or usable
-    return seen
+        combinations = [line.candidates[position]]
+        if position == line.bad and position in line.fallback_at:
+            combinations.append(line.fallback_at[position])
+        for combination in combinations:
+            sample = samples.of(Variant(combination))
+            if sample is None or by_position.get(position):
+                continue
+            by_position[position] = Counter()
+            for summary, times in sample.summaries.items():
+                if admitted(summary) and not summary.untestable:
+                    by_position[position][summary] = times
+    return by_position
 
 
-def _failures(line: Line, seen: _Seen, *, matching: bool) -> Iterator[tuple[int, Summary]]:
-    """The commonest failure at the bad hint, then at each that fails for a reason of its own, newest first."""
-    passing = [position for position, summaries in seen.items() if any(not summary.signature for summary in summaries)]
-    for position in sorted(seen, key=lambda position: position != line.bad):
-        named = position == line.bad
-        # What fails only before everything that passes is too old for the scenario, and no regression.
-        too_old = not named and line.ordered and bool(passing) and position < min(passing)
+def _failures(line: Line, by_position: _SummariesByPosition, *, matching: bool) -> Iterator[tuple[int, Summary]]:
+    """Yield the commonest failure at the bad hint, then at each other position that has one, newest first."""
+    passing = [
+        position for position, summaries in by_position.items() if any(not summary.signature for summary in summaries)
+    ]
+    for position in sorted(by_position, key=lambda position: position != line.bad):
+        is_hint = position == line.bad
+        before_every_pass = line.ordered and bool(passing) and position < min(passing)
         weights: Counter[Signature | None] = Counter()
         examples: dict[Signature | None, Summary] = {}
-        for summary, times in seen[position].items():
-            signature = summary.signature
-            nature = signature and signature.nature
-            excused = (nature in _OF_THE_MACHINE and not named) or (
-                too_old and (summary.import_failed or nature in _OF_OLD_AGE)
-            )
-            if summary.matched if matching else signature and not excused:
-                weights[signature] += times * (1 if summary.parent else 1000)
-                examples.setdefault(signature, summary)
+        for summary, times in by_position[position].items():
+            if matching:
+                may_be_the_bug = summary.matched
+            else:
+                may_be_the_bug = _may_be_the_bug(summary, is_hint=is_hint, before_every_pass=before_every_pass)
+            if may_be_the_bug:
+                weights[summary.signature] += times if summary.parent else times * _FRESH_OUTWEIGHS_FORKS
+                examples.setdefault(summary.signature, summary)
         if weights:
-            yield position, examples[weights.most_common(1)[0][0]]
+            [(commonest, _)] = weights.most_common(1)
+            yield position, examples[commonest]
 
 
-def _regressed(line: Line, seen: _Seen, position: int, shown: Summary) -> tuple[tuple[str, Signature], ...]:
-    """Those of a suite's failing tests that pass at the good hint, or else in an earlier candidate."""
-    earlier = [other for other in seen if other < position or (other != position and not line.ordered)]
-    for others in ([line.good] if line.good in seen.keys() - {position} else [], earlier):
-        summaries = [summary for other in others if other is not None for summary in seen[other]]
-        if tests := tuple(test for test in shown.failed_tests if any(summary.passed(test[0]) for summary in summaries)):
-            return tests
+def _may_be_the_bug(summary: Summary, *, is_hint: bool, before_every_pass: bool) -> bool:
+    """Whether a trial failed in a way that can be a regression. At the bad hint, any failure can."""
+    if summary.signature is None:
+        return False
+    if is_hint:
+        return True
+    nature = summary.signature.nature
+    too_old_for_the_scenario = before_every_pass and (summary.import_failed or nature in _OF_OLD_AGE)
+    return nature not in _OF_THE_MACHINE and not too_old_for_the_scenario
+
+
+def _defining_failure(
+    line: Line, by_position: _SummariesByPosition, failures: dict[int, Summary]
+) -> tuple[Summary, _FailedTests]:
+    """Choose the failure that is the bug, with its tests. In a suite, one with a test that once passed comes first."""
+    positions = list(failures)
+    if positions[0] == line.bad:
+        positions = positions[:1]
+    for position in positions:
+        if tests := _regressed_tests(line, by_position, position, failures[position]):
+            return failures[position], tests
+    first = failures[positions[0]]
+    return first, first.failed_tests
+
+
+def _regressed_tests(line: Line, by_position: _SummariesByPosition, position: int, failure: Summary) -> _FailedTests:
+    """Return those of a trial's failing tests that pass at the good hint, or else in an earlier candidate."""
+    others = [other for other in by_position if other != position]
+    at_the_good_hint = [other for other in others if other == line.good]
+    earlier = [other for other in others if other < position or not line.ordered]
+    for positions in (at_the_good_hint, earlier):
+        summaries = [summary for other in positions for summary in by_position[other]]
+        regressed = []
+        for name, signature in failure.failed_tests:
+            if any(summary.passed(name) for summary in summaries):
+                regressed.append((name, signature))
+        if regressed:
+            return tuple(regressed)
     return ()

@@ -30,11 +30,13 @@ OBSTACLES = ("driver", "architecture", "static-cudnn", "static-cuda", "major")
 """The rules under which a combination cannot exist on this machine, however it is resolved."""
 
 _REFERENCE_RUNS = 3
-_FAILURES_FOR_A_RATE = {False: 4, True: 7}
-"""By whether the bug is intermittent."""
+_FAILURES_FOR_A_CERTAIN_RATE = 4
+_FAILURES_FOR_AN_INTERMITTENT_RATE = 7
 _MOST_TRIALS = 1000
 _PASSES_WHILE_WAITING = 4
+_FORKS_LISTED = 4
 _CHEAP_TRIALS_TO_DOUBT = 8
+_TRIALS_TO_DOUBT_LEAN = 24
 
 
 class Proof(Enum):
@@ -50,11 +52,15 @@ class Proof(Enum):
 
 @dataclass(frozen=True)
 class Claim:
-    """Settled when it lacks no trial; it then holds, unless there is an objection."""
+    """The result of weighing a statement about some variants, such as "this one passes".
+
+    It is settled when it lacks no trial. It then holds, unless there is an objection.
+    """
 
     lacking: list[Trial] = field(default_factory=list)
     confidence: float = 1.0
     objection: str = ""
+    """Why no further trial can make it hold, as a sentence for the answer."""
     verdict: Verdict | None = None
     """What the trials so far point to."""
     repeats: tuple[Repeats, ...] = ()
@@ -69,85 +75,84 @@ class Claim:
         if self.objection:
             return self.lacking
         for repeats in self.repeats:
-            if trials := repeats.affordable(slots):
-                # Forks go first: if one fails, the costlier trials would have confirmed the wrong release.
-                return trials + self.lacking if repeats.trial.forked else self.lacking + trials
+            trials = repeats.affordable(slots)
+            if trials and repeats.trial.forked:
+                # If a fork fails, the costlier trials would have confirmed the wrong release.
+                return trials + self.lacking
+            if trials:
+                return self.lacking + trials
         return self.lacking
 
 
 class Evidence:
-    """A snapshot of the samples, for a bug that a trial either shows or does not. `line` defines the bug."""
+    """What the trials so far say about each variant, for a bug that a trial either shows or does not.
+
+    The bad end of `line` defines the bug. A stage calls `weigh` or `weigh_step`, and runs the trials that the claim
+    lacks. An instance is a snapshot: a new one is made after every trial.
+    """
 
     def __init__(self, line: Line, samples: Samples) -> None:
-        self.line, self.samples, self.question = line, samples, samples.question
+        self.line = line
+        self.samples = samples
+        self.question = samples.question
         self.bug = find_bug(line, samples, lambda summary: True)
         self.shortcuts = assess_shortcuts(samples, self.bug)
         if self.shortcuts.forks_dropped or self.shortcuts.lean_dropped:
+            # A kind of trial that is set aside must not define the bug either.
             self.bug = find_bug(line, samples, self.shortcuts.admits)
         self.counting: Counting = PlainCounting(self.judge, self.shortcuts, trust_lean=self.question.trust_lean)
-        """For an answer, the analyzer puts its DataFrame here."""
+        """What adds the trials up. For an answer, the analyzer puts its DataFrame here."""
 
     def weigh(self, variant: Variant, proof: Proof) -> Claim:
-        """The one question that every stage asks."""
+        """Return a variant's verdict so far, with the trials that it lacks to meet this standard of proof."""
         verdict = self.tally(variant).verdict
         if verdict is None:
             claim = Claim([self.fresh(variant)])
         elif verdict is Verdict.BAD:
-            claim = self._fails(variant, proof)
+            claim = self._weigh_failure(variant, proof)
         elif verdict is Verdict.UNTESTABLE or (proof is Proof.STEER and not self.intermittent):
             claim = Claim()
         elif proof is Proof.STEER:
-            claim = self._passes(variant, proof)
+            claim = self._weigh_passes(variant, proof)
         else:
-            claim = replace(self._passes(variant, proof), repeats=self._brief_forks(variant))
+            claim = replace(self._weigh_passes(variant, proof), repeats=self._brief_forks(variant))
         return replace(claim, verdict=verdict)
 
     def weigh_step(self, good: Variant, bad: Variant, proof: Proof) -> Claim:
-        """That the bug is in one and not in the other: `weigh` for both, in the order that costs least."""
+        """Weigh the claim that `bad` has the bug and `good` does not, not even rarely."""
         return self._against_a_rare_start(self._weigh_sides(good, bad, proof), good, bad)
 
-    def _weigh_sides(self, good: Variant, bad: Variant, proof: Proof) -> Claim:
-        failing, passing = self._fails(bad, proof), self._passes(good, Proof.REPEAT)
-        # Passes prove little while the rate is barely known, so measure that first. The full trial will add a failure.
-        awaited = not self.intermittent and not failing.holds
-        unsure = self.pooled.bad + awaited < _FAILURES_FOR_A_RATE[self.intermittent]
-        behind = self.pooled.judged <= self.tally(good).independent.good + 1
-        if unsure and (not passing.lacking or behind) and self.tally(bad).every.total < _MOST_TRIALS:
-            passing = Claim([self._repeat(bad), *passing.lacking])
-        elif passing.holds and (failing.holds or not self.intermittent):
-            passing = self._passes(good, Proof.CONFIRM)
-        if passing.lacking and awaited:
-            # Lean passes go first, while the full environment downloads.
-            early = self.lean_counts and self.tally(good).independent.good < _PASSES_WHILE_WAITING
-            return Claim(passing.lacking + failing.lacking if early else failing.lacking + passing.lacking)
-        return failing if passing.holds and not failing.holds else passing
-
     def ready(self) -> Claim:
-        """That trials can be told good from bad at all. With a verdict, the ends alone have settled the line."""
+        """Weigh the claim that trials can be told good from bad at all. `--compare` needs the good end's output first.
+
+        A claim with a verdict means that the ends alone have settled the line.
+        """
         if not self.question.criterion.compare:
             return Claim()
         end = good_end(self.line, self.samples)
         if end is None:
             return Claim(objection="No candidate on the good side runs to its end, so there is no output to compare.")
-        if (missing := _REFERENCE_RUNS - len(reference_outputs(self.line, self.samples))) > 0:
+        missing = _REFERENCE_RUNS - len(reference_outputs(self.line, self.samples))
+        if missing > 0:
             return Claim([self.cheapest(Variant(self.line.candidates[end]), forked=False)] * missing)
         if self.bug.reference and not self.bug.reference.usable:
             return Claim(objection="The good end prints a different number of lines on each run. That is noise.")
         return Claim()
 
     def shift(self, step: tuple[Variant, Variant] | None) -> Shift | None:
-        """How a metric changes from good to bad; with no step, between the ends."""
+        """Return how the metric changes from good to bad, or with no step between the ends. None without a metric."""
         return None
 
     def other_shifts(self, good: Variant, bad: Variant) -> Iterator[tuple[Variant, Variant, Shift]]:
-        """How it changes before and after a step, as far as the trials at hand show."""
+        """Yield the metric's changes before and after a step, as far as the trials at hand show any."""
         yield from ()
 
     def judge(self, sample: Sample, summary: Summary) -> Judgement | None:
-        """None for a trial that does not count."""
+        """Return what one trial of a sample counts as, or None if it is set aside."""
         if not self.shortcuts.admits(summary):
             return None
-        if (verdict := self.bug.verdict(summary)) is not Verdict.UNTESTABLE:
+        verdict = self.bug.verdict(summary)
+        if verdict is not Verdict.UNTESTABLE:
             return Judgement(verdict)
         # What arose in an installed package, a dated version of it might cure.
         signature = summary.signature
@@ -156,6 +161,7 @@ class Evidence:
         return Judgement(verdict, self.bug.reason(summary), hopeless, doubtful)
 
     def tally(self, variant: Variant) -> Tally:
+        """Return what a variant's trials add up to."""
         if unbuildable := self.samples.unbuildable.get(variant.combination):
             return unrun(unbuildable.reason, hopeless=unbuildable.rule in OBSTACLES)
         sample = self.samples.of(variant)
@@ -165,125 +171,186 @@ class Evidence:
 
     @cached_property
     def failing(self) -> list[Tally]:
-        """The bad candidates of the line that defines the bug; between two ends, all that is bad."""
-        line, positions = self.line, self.samples.positions(self.line)
-        candidates = [*(line.candidates[at] for at in positions), *filter(None, map(line.fallback_at.get, positions))]
-        tallies = (self.tally(Variant(one)) for one in (self.samples.touched() if line.two_ends else candidates))
-        return list({id(tally): tally for tally in tallies if tally.verdict is Verdict.BAD}.values())
+        """The tallies that the bug's rate is measured from: the line's bad candidates, or between two ends all bad."""
+        if self.line.two_ends:
+            combinations = self.samples.touched()
+        else:
+            positions = self.samples.positions(self.line)
+            fallbacks = self.line.fallback_at
+            combinations = [self.line.candidates[position] for position in positions]
+            combinations += [fallbacks[position] for position in positions if position in fallbacks]
+        # Combinations that resolve to one lock share one tally, which must count once.
+        tallies = {}
+        for combination in combinations:
+            tally = self.tally(Variant(combination))
+            if tally.verdict is Verdict.BAD:
+                tallies[id(tally)] = tally
+        return list(tallies.values())
 
     @cached_property
     def pooled(self) -> Counts:
-        counts = [tally.independent for tally in self.failing]
-        return Counts(good=sum(count.good for count in counts), bad=sum(count.bad for count in counts))
+        """The independent passes and failures of all the failing candidates together."""
+        independent = [tally.independent for tally in self.failing]
+        return Counts(good=sum(counts.good for counts in independent), bad=sum(counts.bad for counts in independent))
 
     @cached_property
     def _rates(self) -> Rates:
         return Rates([tally.independent for tally in self.failing])
 
     def expected_rates(self) -> Rates:
-        """For choosing a trial, never for an answer."""
+        """Return the failure rates to choose the next trial by. They are hopeful, and never support an answer."""
         return Rates([tally.every for tally in self.failing], hopeful=not self.intermittent)
 
     @cached_property
     def intermittent(self) -> bool:
+        """Whether some candidate has both failed and passed."""
         return any(tally.every.good for tally in self.failing)
 
     @property
     def can_fork(self) -> bool:
+        """Whether the runtime forks this scenario, and its forks have not contradicted the fresh trials."""
         return not self.samples.forks_refused and not self.shortcuts.forks.contradicted
 
     @property
     def forks_help(self) -> bool:
+        """Whether each fork counts as a trial of its own, so that forks can steer the search."""
         return self.can_fork and self.shortcuts.forks_vary and not self.shortcuts.forks_dropped
 
     @property
     def lean_counts(self) -> bool:
         """Whether a fresh lean trial proves as much as a full one, bar the failure that is reported."""
-        bug = self.bug.signature
-        hidden_by_lean = self.intermittent or (bug is not None and bug.kind in {CRASH, HANG})
-        shown = self.shortcuts.lean.shows_bug and not self.shortcuts.lean_dropped
-        return self.question.trust_lean or (shown and not hidden_by_lean)
+        if self.question.trust_lean:
+            return True
+        signature = self.bug.signature
+        lean_may_hide_it = self.intermittent or (signature is not None and signature.kind in {CRASH, HANG})
+        return self.shortcuts.lean.shows_bug and not self.shortcuts.lean_dropped and not lean_may_hide_it
 
     def cheapest(self, variant: Variant, *, forked: bool | None = None) -> Trial:
-        """The cheapest trial that counts."""
+        """Return the cheapest trial that counts: lean if that is allowed, and by default forked if forks help."""
         sample = self.samples.of(variant)
-        lean = self.question.scout_lean and not self.shortcuts.lean_dropped and not (sample and sample.lean_broke)
-        return self._trial(variant, self.forks_help if forked is None else forked, lean)
+        lean_broke = sample is not None and sample.lean_broke
+        lean = self.question.scout_lean and not self.shortcuts.lean_dropped and not lean_broke
+        return self._trial(variant, forked=self.forks_help if forked is None else forked, lean=lean)
 
     def fresh(self, variant: Variant) -> Trial:
-        """The cheapest trial whose pass confirms."""
+        """Return the cheapest trial whose pass confirms: a fresh process, in a lean environment if that counts."""
         return self.cheapest(variant, forked=False) if self.lean_counts else self.full(variant)
 
     def full(self, variant: Variant, *, forked: bool = False) -> Trial:
-        """A trial in a full environment, unless `--lean` waives that."""
-        return (
-            self.cheapest(variant, forked=forked) if self.question.trust_lean else self._trial(variant, forked, False)
-        )
+        """Return a trial in a full environment, unless `--lean` waives that."""
+        if self.question.trust_lean:
+            return self.cheapest(variant, forked=forked)
+        return self._trial(variant, forked=forked, lean=False)
 
-    def _trial(self, variant: Variant, forked: bool, lean: bool) -> Trial:
+    def _trial(self, variant: Variant, *, forked: bool, lean: bool) -> Trial:
         switches = self.samples.switches(variant)
         return Trial(self.samples.scenario.id, variant.combination, switches, forked, lean, variant.payload)
 
-    def _fails(self, variant: Variant, proof: Proof) -> Claim:
-        tally, full = self.tally(variant), proof is Proof.CONFIRM
-        if tally.confirming.bad or (tally.fresh.bad and not full and self.lean_counts):
-            return Claim()
-        if tally.confirming.total and tally.every.total - tally.confirming.total < _CHEAP_TRIALS_TO_DOUBT:
-            # Only cheap trials have failed. More of them tell a rare bug from a fault of their own.
-            cheap = self.cheapest(variant, forked=self.can_fork and not tally.fresh.bad)
-            if cheap.forked or (cheap.lean and tally.every.total < 3 * _CHEAP_TRIALS_TO_DOUBT):
-                return Claim([cheap])
-        return _more(tally, [self.full(variant) if full else self.fresh(variant)])
-
-    def _passes(self, variant: Variant, proof: Proof) -> Claim:
-        tally, confidence = self.tally(variant), self.question.confidence
-        doubt = self._rates.doubt(tally.independent.good)
-        if doubt > 1 - confidence:
-            return _more(tally, [self._repeat(variant)] * (4 if self.forks_help else 1))
-        needed = passes_to_rule_out(self.pooled.bad / self.pooled.judged, confidence) if self.pooled.bad else 1
-        missing = needed * (proof is Proof.CONFIRM) - (tally.fresh if self.lean_counts else tally.confirming).good
-        return _more(tally, [self.fresh(variant)] * missing) if missing > 0 else Claim(confidence=1 - doubt)
-
-    def _against_a_rare_start(self, claim: Claim, good: Variant, bad: Variant) -> Claim:
-        """Add the repeats that would rule out a rare failure on the good side. Without them, claim less."""
-        question, sample = self.question, self.samples.of(good)
-        if not (question.lowest_rate and question.repeat_seconds and sample and good.is_plain):
-            return claim
-        passes = self.tally(good).every.good
-        # A bug that is known to come and go is far likelier to be rarer still, so the search looks harder.
-        lowest_rate = question.lowest_rate / 2 if self.intermittent else question.lowest_rate
-        confidence = confidence_against_a_rare_start(passes, lowest_rate)
-        needed = passes_against_a_rare_start(question.confidence, lowest_rate)
-
-        repeats = []
-        if passes < needed and len(sample.observations) < _MOST_TRIALS:
-            bad_sample = self.samples.of(bad)
-            if self.can_fork and not self.shortcuts.forks.shows_bug and bad_sample:
-                # Passes in forks count only once a fork has shown the bug.
-                repeats.append(brief_forks(self.cheapest(bad, forked=True), needed - bad_sample.forks, bad_sample))
-            forked = self.can_fork and self.shortcuts.forks.shows_bug and forks_save_time(sample)
-            trial = self.cheapest(good, forked=True) if forked else self.fresh(good)
-            repeats.append(repeats_at_a_boundary(trial, needed - passes, sample, question.repeat_seconds))
-        return replace(claim, confidence=min(claim.confidence, confidence), repeats=tuple(repeats))
-
-    def _brief_forks(self, variant: Variant) -> tuple[Repeats, ...]:
-        """Return the few seconds of forks that any other pass gets, since a workaround may only make a bug rarer."""
-        lowest_rate, sample = self.question.lowest_rate, self.samples.of(variant)
-        if not (lowest_rate and sample and variant.is_plain and self.can_fork and self.shortcuts.forks.shows_bug):
-            return ()
-        if not forks_save_time(sample):
-            return ()
-        missing = passes_to_rule_out(lowest_rate, self.question.confidence) - sample.forks
-        return (brief_forks(self.cheapest(variant, forked=True), missing, sample),)
-
     def _repeat(self, variant: Variant) -> Trial:
-        """The cheapest trial that adds to the confidence."""
+        """Return the cheapest trial that counts as independent of the variant's others."""
         if self.shortcuts.lean.shows_bug and (self.forks_help or self.lean_counts):
             return self.cheapest(variant)
         return self.full(variant, forked=self.forks_help)
 
+    def _weigh_sides(self, good: Variant, bad: Variant, proof: Proof) -> Claim:
+        """Weigh the failure of `bad` and the passes of `good`, and order the trials that they lack by cost."""
+        failing = self._weigh_failure(bad, proof)
+        passing = self._weigh_passes(good, Proof.REPEAT)
+        passes = self.tally(good).independent.good
+        failure_is_due = not self.intermittent and not failing.holds
 
-def _more(tally: Tally, lacking: list[Trial]) -> Claim:
+        # Passes prove little while the rate is barely known, so the bad side keeps pace with the good one.
+        bad_side_is_behind = self.pooled.judged <= passes + 1
+        if self._needs_more_failures(bad, one_is_due=failure_is_due) and (not passing.lacking or bad_side_is_behind):
+            passing = Claim([self._repeat(bad), *passing.lacking])
+        elif passing.holds and (failing.holds or not self.intermittent):
+            passing = self._weigh_passes(good, Proof.CONFIRM)
+
+        if passing.lacking and failure_is_due:
+            if self.lean_counts and passes < _PASSES_WHILE_WAITING:
+                # Lean passes go first, while the full environment downloads.
+                return Claim(passing.lacking + failing.lacking)
+            return Claim(failing.lacking + passing.lacking)
+        return failing if passing.holds and not failing.holds else passing
+
+    def _needs_more_failures(self, bad: Variant, *, one_is_due: bool) -> bool:
+        """Whether too few failures were seen to tell the rate. One `is_due` if a confirming trial will add it."""
+        needed = _FAILURES_FOR_AN_INTERMITTENT_RATE if self.intermittent else _FAILURES_FOR_A_CERTAIN_RATE
+        if one_is_due:
+            needed -= 1
+        return self.pooled.bad < needed and self.tally(bad).every.total < _MOST_TRIALS
+
+    def _weigh_failure(self, variant: Variant, proof: Proof) -> Claim:
+        """Weigh the claim that a variant has the bug. It must have failed in a trial of a kind that proves that."""
+        tally = self.tally(variant)
+        needs_full = proof is Proof.CONFIRM
+        if tally.confirming.bad or (tally.fresh.bad and not needs_full and self.lean_counts):
+            return Claim()
+        cheap_trials = tally.every.total - tally.confirming.total
+        if tally.confirming.total and cheap_trials < _CHEAP_TRIALS_TO_DOUBT:
+            # Only cheap trials have failed. More of them tell a rare bug from a fault of their own.
+            cheap = self.cheapest(variant, forked=self.can_fork and not tally.fresh.bad)
+            if cheap.forked or (cheap.lean and tally.every.total < _TRIALS_TO_DOUBT_LEAN):
+                return Claim([cheap])
+        return _lacking_unless_too_rare(tally, [self.full(variant) if needs_full else self.fresh(variant)])
+
+    def _weigh_passes(self, variant: Variant, proof: Proof) -> Claim:
+        """Weigh the claim that a variant does not fail at any rate that the bad releases' results allow."""
+        tally = self.tally(variant)
+        confidence = self.question.confidence
+        doubt = self._rates.doubt(tally.independent.good)
+        if doubt > 1 - confidence:
+            at_once = _FORKS_LISTED if self.forks_help else 1
+            return _lacking_unless_too_rare(tally, [self._repeat(variant)] * at_once)
+
+        if proof is Proof.CONFIRM:
+            # The trials that take no shortcut must rule out the measured rate by themselves.
+            rate = self.pooled.bad / self.pooled.judged if self.pooled.bad else 1.0
+            without_shortcut = tally.fresh if self.lean_counts else tally.confirming
+            missing = passes_to_rule_out(rate, confidence) - without_shortcut.good
+            if missing > 0:
+                return _lacking_unless_too_rare(tally, [self.fresh(variant)] * missing)
+        return Claim(confidence=1 - doubt)
+
+    def _against_a_rare_start(self, claim: Claim, good: Variant, bad: Variant) -> Claim:
+        """Add the repeats that would rule out a rare failure on the good side, and lower the confidence till then."""
+        question = self.question
+        sample = self.samples.of(good)
+        if not (question.lowest_rate and question.repeat_seconds and sample and good.is_plain):
+            return claim
+        # A bug that is known to come and go is far likelier to be rarer still, so the search looks harder.
+        lowest_rate = question.lowest_rate / 2 if self.intermittent else question.lowest_rate
+        passes = self.tally(good).every.good
+        claim = replace(claim, confidence=min(claim.confidence, confidence_against_a_rare_start(passes, lowest_rate)))
+        needed = passes_against_a_rare_start(question.confidence, lowest_rate)
+        if passes >= needed or len(sample.observations) >= _MOST_TRIALS:
+            return claim
+
+        repeats = []
+        bad_sample = self.samples.of(bad)
+        if self.can_fork and not self.shortcuts.forks.shows_bug and bad_sample:
+            # Passes in forks count only once a fork has shown the bug.
+            repeats.append(brief_forks(self.cheapest(bad, forked=True), needed - bad_sample.forks, bad_sample))
+        trial = self.cheapest(good, forked=True) if self._forks_are_worth_it(sample) else self.fresh(good)
+        repeats.append(repeats_at_a_boundary(trial, needed - passes, sample, question.repeat_seconds))
+        return replace(claim, repeats=tuple(repeats))
+
+    def _brief_forks(self, variant: Variant) -> tuple[Repeats, ...]:
+        """Return the few seconds of forks that any other pass gets, since a workaround may only make a bug rarer."""
+        lowest_rate = self.question.lowest_rate
+        sample = self.samples.of(variant)
+        if not (lowest_rate and sample and variant.is_plain and self._forks_are_worth_it(sample)):
+            return ()
+        missing = passes_to_rule_out(lowest_rate, self.question.confidence) - sample.forks
+        return (brief_forks(self.cheapest(variant, forked=True), missing, sample),)
+
+    def _forks_are_worth_it(self, sample: Sample) -> bool:
+        """Whether forks can see the bug, and repeat this sample in less time than fresh trials."""
+        return self.can_fork and self.shortcuts.forks.shows_bug and forks_save_time(sample)
+
+
+def _lacking_unless_too_rare(tally: Tally, lacking: list[Trial]) -> Claim:
+    """Return a claim that lacks these trials, or an objection if the variant has had as many as any gets."""
     if tally.every.total >= _MOST_TRIALS:
         return Claim(objection=f"The failure is too rare to place: {_MOST_TRIALS} trials did not settle it.")
     return Claim(lacking)

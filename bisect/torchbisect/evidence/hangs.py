@@ -9,6 +9,7 @@ from torchbisect.evidence.evidence import Claim, Evidence
 from torchbisect.evidence.failures.signature import HANG
 from torchbisect.evidence.samples import Samples
 from torchbisect.evidence.statistics.rates import passes_to_rule_out
+from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.model.combination import Combination
 from torchbisect.model.counting import counted
 from torchbisect.model.outcome import Ending
@@ -23,7 +24,7 @@ _CONFIDENCE_OF_RECURRING = 0.999
 def weigh_hang(evidence: Evidence, bad: Variant, good: Variant | None) -> Claim:
     """Weigh the claim that `bad` hangs. It holds at once if the bug is no timeout, or the limit is long enough."""
     samples = evidence.samples
-    if not samples.question.hang_factor or not _is_a_timeout(evidence):
+    if not samples.question.hang_factor or not _is_a_timeout(evidence, bad):
         return Claim()
     if slow := _slow_trial(samples, bad):
         return Claim(objection=_slow_and_no_hang(evidence, slow, good))
@@ -67,11 +68,16 @@ def longest_wait(samples: Samples, variant: Variant) -> float:
     return max(limits)
 
 
-def _is_a_timeout(evidence: Evidence) -> bool:
-    """Whether running out of time is what makes a trial bad."""
-    if pattern := evidence.question.criterion.match:
-        return bool(re.search(pattern, HANG))
-    return evidence.bug.signature is not None and evidence.bug.signature.kind == HANG
+def _is_a_timeout(evidence: Evidence, bad: Variant) -> bool:
+    """Whether running out of time is all that makes this variant bad."""
+    pattern = evidence.question.criterion.match
+    if pattern and not re.search(pattern, HANG):
+        return False  # What it printed before it ran out of time is the bug.
+    sample = evidence.samples.of(bad)
+    failures = [
+        summary for summary in (sample.summaries if sample else ()) if evidence.bug.verdict(summary) is Verdict.BAD
+    ]
+    return bool(failures) and all(summary.signature and summary.signature.kind == HANG for summary in failures)
 
 
 def _multiple_needed(samples: Samples, good: Variant | None) -> int:

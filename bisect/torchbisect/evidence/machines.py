@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from torchbisect.evidence.evidence import Evidence
+from torchbisect.evidence.samples import Sample
 from torchbisect.evidence.statistics.tally import Counts
 from torchbisect.model.combination import Combination
 from torchbisect.model.hardware import Hardware
@@ -11,6 +12,8 @@ from torchbisect.model.hardware import Hardware
 
 @dataclass(frozen=True)
 class Disagreement:
+    """A combination that only failed on one machine, and only passed on another."""
+
     combination: Combination
     failing: Hardware
     failures: int
@@ -19,17 +22,24 @@ class Disagreement:
 
 
 def disagreement(evidence: Evidence) -> Disagreement | None:
-    """A combination that one machine always fails and another always passes, while no machine does both."""
-    found = None
+    """Return the first combination that two machines disagree on. If any machine does both, the cause is chance."""
+    first = None
     for sample in evidence.samples:
-        machines: defaultdict[tuple[Hardware, str], Counts] = defaultdict(Counts)
-        for observation, summary in sample.observations:
-            if evidence.shortcuts.admits(summary):
-                machines[observation.hardware, observation.node].add(evidence.bug.verdict(summary))
-        if any(counts.good and counts.bad for counts in machines.values()):
+        machines = _counts_by_machine(sample, evidence)
+        if any(counts.good and counts.bad for _, counts in machines):
             return None
-        failing = [(hardware, counts.bad) for (hardware, _), counts in machines.items() if counts.bad]
-        passing = [(hardware, counts.good) for (hardware, _), counts in machines.items() if counts.good]
-        if failing and passing and not found:
-            found = Disagreement(sample.observations[0][0].trial.combination, *failing[0], *passing[0])
-    return found
+        failing = [(hardware, counts.bad) for hardware, counts in machines if counts.bad]
+        passing = [(hardware, counts.good) for hardware, counts in machines if counts.good]
+        if failing and passing and first is None:
+            observation, _ = sample.observations[0]
+            first = Disagreement(observation.trial.combination, *failing[0], *passing[0])
+    return first
+
+
+def _counts_by_machine(sample: Sample, evidence: Evidence) -> list[tuple[Hardware, Counts]]:
+    """Count a sample's verdicts on each machine. Two nodes with the same hardware are two machines."""
+    machines: defaultdict[tuple[Hardware, str], Counts] = defaultdict(Counts)
+    for observation, summary in sample.observations:
+        if evidence.shortcuts.admits(summary):
+            machines[observation.hardware, observation.node].add(evidence.bug.verdict(summary))
+    return [(hardware, counts) for (hardware, _), counts in machines.items()]

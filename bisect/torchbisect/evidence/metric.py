@@ -17,146 +17,201 @@ from torchbisect.model.trial import Trial, Variant
 
 BUILT_IN = ("wall", "memory", "gpu_memory")
 
-_PLAIN_RATIO = 3.0
+_OBVIOUS_RATIO = 3.0
 """With ends this far apart, one trial tells which a release is nearer."""
 _RULED_OUT_RATIO = 1.25
 """Noise seldom lets twenty trials rule out the smallest change that counts, so ruling out this much will do."""
-
+_SMALLEST_EXACT_RATIO = 1 + 1e-6
+"""The smallest change that counts in a printed value that repeats exactly."""
 _VALUES_FOR_A_VERDICT = 3
+_CERTAIN_BUG = Counts(bad=100)
 
 
 class MetricEvidence(Evidence):
-    """A variant is bad if its median is nearer the bad end's. Only a tested difference supports a claim."""
+    """The evidence under `--metric`. A variant is bad if its median is nearer the bad end's than the good end's.
+
+    Only a difference that has passed a statistical test supports a claim.
+    """
 
     can_fork = False
 
     def weigh(self, variant: Variant, proof: Proof) -> Claim:
+        """Return a variant's verdict so far. It lacks trials until there are three values, whatever the proof."""
         verdict = self.tally(variant).verdict
-        missing = 0 if verdict is Verdict.UNTESTABLE else _VALUES_FOR_A_VERDICT - len(self._values(variant))
+        if verdict is Verdict.UNTESTABLE:
+            return Claim(verdict=verdict)
+        missing = _VALUES_FOR_A_VERDICT - len(self._values(variant))
         return Claim([self.full(variant)] * missing, verdict=verdict)
 
     def weigh_step(self, good: Variant, bad: Variant, proof: Proof) -> Claim:
-        lacking, found = self._compare(good, bad)
+        """Weigh the claim that the metric really differs between two neighbours."""
+        lacking, change = self._compare(good, bad)
         if lacking:
             return Claim(lacking)
-        if found is None or not self._is_real(found):
+        if change is None or not self._is_real(change):
             sides = f"{good.combination.spec()} and {bad.combination.spec()}"
             return Claim(objection=f"The metric drifts: {sides}, at its midpoint, differ little.")
-        return Claim(confidence=1 - found.doubt)
+        return Claim(confidence=1 - change.doubt)
 
     def ready(self) -> Claim:
+        """Weigh the claim that the two ends differ. Its verdict is GOOD if they show that there is no regression."""
         bad_end = Variant(self.line.candidates[self.line.bad_end])
         if self.line.bad is not None and (reason := self.tally(bad_end).reason):
             return Claim(objection=f"The bad end has no metric: {reason}. Without --metric, a failure is the bug.")
         if self._ends is None:
             return Claim(objection="A metric needs two candidates that run to their end.")
         for end in self._ends:
-            if reason := self._no_value(self.samples.of(end)):
+            if reason := self._why_no_value(self.samples.of(end)):
                 return Claim(objection=f"{end.combination.spec()} {reason}.")
-        lacking, found = self._compare(*self._ends)
-        if found and not self._is_real(found) and not self._absent(found):
+        lacking, change = self._compare(*self._ends)
+        if change and not self._is_real(change) and not self._rules_out_a_regression(change):
             return Claim(objection="The noise is too large to prove a regression, or to rule one out.")
-        return Claim(lacking, verdict=None if lacking or self._regression else Verdict.GOOD)
+        if lacking or self._regression:
+            return Claim(lacking)
+        return Claim(verdict=Verdict.GOOD)
 
     def shift(self, step: tuple[Variant, Variant] | None) -> Shift | None:
-        return self._compare(*sides)[1] if (sides := step or self._ends) else None
+        sides = step or self._ends
+        if sides is None:
+            return None
+        _, change = self._compare(*sides)
+        return change
 
     def other_shifts(self, good: Variant, bad: Variant) -> Iterator[tuple[Variant, Variant, Shift]]:
-        for before, after in ((self._ends[0], good), (bad, self._ends[1])) if self._ends else ():
-            ours, theirs = self._values(before), self._values(after)
-            if before != after and ours and theirs:
-                found = shift(ours, theirs, self.question.confidence)
-                if self._is_real(replace(found, doubt=0.0)):
-                    yield before, after, found
+        if self._ends is None:
+            return
+        first, last = self._ends
+        for before, after in ((first, good), (bad, last)):
+            if before == after or not self._values(before) or not self._values(after):
+                continue
+            change = shift(self._values(before), self._values(after), self.question.confidence)
+            # There may be too few values for the test, so only the size counts.
+            if self._is_real(replace(change, doubt=0.0)):
+                yield before, after, change
 
     def expected_rates(self) -> Rates:
-        return Rates([Counts(bad=100)], hopeful=True)
+        return Rates([_CERTAIN_BUG], hopeful=True)
 
     def judge(self, sample: Sample, summary: Summary) -> Judgement | None:
-        """Each value counts as its sample's median does."""
-        if reason := self._no_value(sample):
+        """Judge one trial by the median of its sample. It does not count until the sample has enough values."""
+        if reason := self._why_no_value(sample):
             return Judgement(Verdict.UNTESTABLE, reason, hopeless=True)
-        values, found = self._values_of(sample), self._regression
-        plain = found is not None and found.is_ratio and not 1 / _PLAIN_RATIO < found.change < _PLAIN_RATIO
-        if summary.value not in values or len(values) < (1 if plain else _VALUES_FOR_A_VERDICT):
+        values = self._values_of(sample)
+        regression = self._regression
+        needed = 1 if regression and _is_obvious(regression) else _VALUES_FOR_A_VERDICT
+        if summary.value not in values or len(values) < needed:
             return None
-        return Judgement(Verdict.BAD if found and found.nearer_after(statistics.median(values)) else Verdict.GOOD)
+        if regression and regression.nearer_after(statistics.median(values)):
+            return Judgement(Verdict.BAD)
+        return Judgement(Verdict.GOOD)
 
-    def _here(self, sample: Sample | None) -> list[Summary]:
-        """Machines differ in speed, so only the one in use counts."""
-        node = next((observation.node for observation in reversed(self.samples.observations.values())), "")
-        return [summary for seen, summary in (sample.observations if sample else ()) if seen.node == node]
+    def _on_this_machine(self, sample: Sample | None) -> list[Summary]:
+        """Return a sample's trials on the machine of the latest trial. Machines differ in speed, so no other counts."""
+        if sample is None or not sample.observations:
+            return []
+        latest = next(reversed(self.samples.observations.values()))
+        return [summary for observation, summary in sample.observations if observation.node == latest.node]
 
     def _values_of(self, sample: Sample | None) -> tuple[float, ...]:
-        return tuple(summary.value for summary in self._here(sample) if summary.value is not None)
+        return tuple(summary.value for summary in self._on_this_machine(sample) if summary.value is not None)
 
     def _values(self, variant: Variant) -> tuple[float, ...]:
         return self._values_of(self.samples.of(variant))
 
-    def _no_value(self, sample: Sample | None) -> str:
-        """Why trials here give no value, if most do not."""
-        here = self._here(sample)
-        if len(here) <= 2 * len(self._values_of(sample)):
+    def _why_no_value(self, sample: Sample | None) -> str:
+        """Return why a sample's trials give no value if most of them do not, or else nothing."""
+        summaries = self._on_this_machine(sample)
+        if len(summaries) <= 2 * len(self._values_of(sample)):
             return ""
-        reasons = (summary.untestable or str(summary.signature or "") for summary in here)
-        return next(filter(None, reasons), f"gave no value for {self.question.criterion.metric}")
+        for summary in summaries:
+            if summary.untestable:
+                return summary.untestable
+            if summary.signature:
+                return str(summary.signature)
+        return f"gave no value for {self.question.criterion.metric}"
 
     @cached_property
     def _ends(self) -> tuple[Variant, Variant] | None:
-        """The good end and the bad one."""
+        """The good end and the bad one, each moved inward past what is untestable. None if they meet."""
         good = good_end(self.line, self.samples)
-        bad = None if good is None else testable_end(self.line, self.samples, self.line.bad_end, good)
-        if good is None or bad is None or good == bad:
+        if good is None:
+            return None
+        bad = testable_end(self.line, self.samples, self.line.bad_end, good)
+        if bad is None or good == bad:
             return None
         return Variant(self.line.candidates[good]), Variant(self.line.candidates[bad])
 
     def _compare(self, before: Variant, after: Variant) -> tuple[list[Trial], Shift | None]:
-        """Trials of the two in turn, up to the next look; then the shift that the last look found."""
-        ours, theirs = self._values(before), self._values(after)
-        if self._no_value(self.samples.of(before)) or self._no_value(self.samples.of(after)):
+        """Return the next trial that a comparison lacks, or once it lacks none, the shift that it found.
+
+        The two run in turn, and are tested at each of `LOOKS` until a test decides.
+        """
+        if self._why_no_value(self.samples.of(before)) or self._why_no_value(self.samples.of(after)):
             return [], None
+        old_values = self._values(before)
+        new_values = self._values(after)
         for look in LOOKS:
-            if min(len(ours), len(theirs)) < look:
-                return [self.full(after if len(theirs) <= len(ours) else before)], None
-            found = shift(ours[:look], theirs[:look], self.question.confidence)
-            if self._is_real(found) or found.within(self._smallest(found)) or (look > LOOKS[0] and self._absent(found)):
+            if min(len(old_values), len(new_values)) < look:
+                behind = after if len(new_values) <= len(old_values) else before
+                return [self.full(behind)], None
+            change = shift(old_values[:look], new_values[:look], self.question.confidence)
+            if self._is_real(change) or change.within(self._smallest_ratio(change)):
                 break
-        return [], found
+            if look > LOOKS[0] and self._rules_out_a_regression(change):
+                break
+        return [], change
 
-    def _smallest(self, found: Shift) -> float:
-        if self.question.criterion.rtol is not None:
-            return 1 + self.question.criterion.rtol
-        exact = found.low == found.high and self.question.criterion.metric not in BUILT_IN
-        return 1 + 1e-6 if exact else SMALLEST_RATIO
+    def _smallest_ratio(self, change: Shift) -> float:
+        """Return the smallest ratio between two values that counts as a change."""
+        criterion = self.question.criterion
+        if criterion.rtol is not None:
+            return 1 + criterion.rtol
+        repeats_exactly = change.low == change.high and criterion.metric not in BUILT_IN
+        return _SMALLEST_EXACT_RATIO if repeats_exactly else SMALLEST_RATIO
 
-    def _is_real(self, found: Shift) -> bool:
-        large = abs(found.after - found.before) > self.question.criterion.atol
-        return large and found.exceeds(self._smallest(found), self.question.confidence)
+    def _is_real(self, change: Shift) -> bool:
+        """Whether a shift is beyond noise, and beyond both tolerances."""
+        beyond_atol = abs(change.after - change.before) > self.question.criterion.atol
+        return beyond_atol and change.exceeds(self._smallest_ratio(change), self.question.confidence)
 
-    def _absent(self, found: Shift) -> bool:
+    def _rules_out_a_regression(self, change: Shift) -> bool:
         """Whether the measurements speak against a regression, rather than merely fail to prove one."""
-        criterion, smallest = self.question.criterion, self._smallest(found)
-        bound = max(smallest, _RULED_OUT_RATIO) if criterion.rtol is None and smallest == SMALLEST_RATIO else smallest
-        if criterion.atol and found.widest_difference <= criterion.atol:
+        criterion = self.question.criterion
+        smallest = self._smallest_ratio(change)
+        if criterion.atol and change.widest_difference <= criterion.atol:
             return True
-        if not found.is_ratio:
-            return found.within(smallest)
-        # Less time or memory is no regression.
-        either_way = criterion.metric not in BUILT_IN or not self.line.ordered
-        no_fall = found.change > 1 / smallest and found.low >= 1 / bound
-        return found.change < smallest and found.high <= bound and (no_fall or not either_way)
+        if not change.is_ratio:
+            return change.within(smallest)
+        # The estimate must be within `smallest`, and its interval within `bound`.
+        bound = _RULED_OUT_RATIO if criterion.rtol is None and smallest == SMALLEST_RATIO else smallest
+        no_rise = change.change < smallest and change.high <= bound
+        no_fall = change.change > 1 / smallest and change.low >= 1 / bound
+        if criterion.metric in BUILT_IN and self.line.ordered:
+            return no_rise  # Less time or memory is no regression.
+        return no_rise and no_fall
 
     @cached_property
     def _regression(self) -> Shift | None:
-        found = self.shift(None)
-        if found is None or not self._is_real(found):
+        """The real change from the good end to the bad one, or None if there is none that is for the worse."""
+        change = self.shift(None)
+        if change is None or not self._is_real(change):
             return None
-        if self.question.criterion.metric not in BUILT_IN or found.after > found.before:
-            return found
+        if self.question.criterion.metric not in BUILT_IN or change.after > change.before:
+            return change
         # Less time or memory is no regression, but on an axis without an order it is the other value that is bad.
-        either_way = not self.line.ordered and self.line.bad is None
-        return self._compare(self._ends[1], self._ends[0])[1] if either_way and self._ends else None
+        if self._ends and not self.line.ordered and self.line.bad is None:
+            first, last = self._ends
+            return self.shift((last, first))
+        return None
+
+
+def _is_obvious(change: Shift) -> bool:
+    """Whether a shift is so large that noise cannot carry one value across its middle."""
+    return change.is_ratio and not 1 / _OBVIOUS_RATIO < change.change < _OBVIOUS_RATIO
 
 
 def evidence_for(line: Line, samples: Samples) -> Evidence:
-    return (MetricEvidence if samples.question.criterion.metric else Evidence)(line, samples)
+    """Return the kind of evidence that the question's criterion calls for."""
+    if samples.question.criterion.metric:
+        return MetricEvidence(line, samples)
+    return Evidence(line, samples)

@@ -10,22 +10,26 @@ from torchbisect.evidence.statistics.rates import contradict
 from torchbisect.evidence.statistics.tally import Counts, Verdict
 from torchbisect.evidence.summary import Summary
 
-_Judged = list[tuple[Summary, Verdict, int]]
+_JudgedSample = list[tuple[Summary, Verdict, int]]
+"""Each distinct summary of one sample, with its verdict and how many trials gave it."""
 
 
 @dataclass(frozen=True)
 class Standing:
-    """How one cheap kind compares with the trials that are not of that kind."""
+    """How one cheap kind of trial compares with the trials that are not of that kind."""
 
     shows_bug: bool
     others_show_bug: bool
     missed_bug: bool
     """Whether it only passed somewhere that the others fail."""
     contradicted: bool
+    """Whether the two kinds differ on some variant by more than chance explains."""
 
 
 @dataclass(frozen=True)
 class Shortcuts:
+    """The standing of forked and of lean trials in one search. A kind that is *dropped* does not count at all."""
+
     forks: Standing
     lean: Standing
     forks_vary: bool
@@ -37,49 +41,63 @@ class Shortcuts:
 
     @property
     def forks_dropped(self) -> bool:
+        """Whether forks contradict fresh trials, or have yet to show a bug that fresh trials show."""
         return self.forks.contradicted or (self.forks.others_show_bug and not self.forks.shows_bug)
 
     def admits(self, summary: Summary) -> bool:
-        return not (summary.parent and self.forks_dropped) and not (summary.lean and self.lean_dropped)
+        """Whether a trial counts, being of no kind that is dropped."""
+        if summary.parent and self.forks_dropped:
+            return False
+        return not (summary.lean and self.lean_dropped)
 
 
 def assess_shortcuts(samples: Samples, bug: Bug) -> Shortcuts:
-    judged = [
-        [(summary, bug.verdict(summary), times) for summary, times in sample.summaries.items()]
-        for sample in samples
-        if sample.plain
-    ]
-    parents: defaultdict[str, set[Verdict]] = defaultdict(set)
-    for summaries in judged:
-        for summary, verdict, _ in summaries:
+    """Compare the forked and the lean trials of the scenario as the user wrote it with its other trials."""
+    judged_samples = []
+    for sample in samples:
+        if sample.plain:
+            counted = sample.summaries.items()
+            judged_samples.append([(summary, bug.verdict(summary), times) for summary, times in counted])
+
+    forks = _standing(judged_samples, lambda summary: bool(summary.parent))
+    lean = _standing(judged_samples, lambda summary: summary.lean)
+    lean_dropped = samples.placeholder_called or lean.contradicted or (lean.missed_bug and not lean.shows_bug)
+    return Shortcuts(forks, lean, _forks_vary(judged_samples), lean_dropped)
+
+
+def _forks_vary(judged_samples: list[_JudgedSample]) -> bool:
+    verdicts_by_parent: defaultdict[str, set[Verdict]] = defaultdict(set)
+    for judged in judged_samples:
+        for summary, verdict, _ in judged:
             if summary.parent:
-                parents[summary.parent].add(verdict)
-    lean = _standing(judged, lambda summary: summary.lean)
-    return Shortcuts(
-        forks=_standing(judged, lambda summary: bool(summary.parent)),
-        lean=lean,
-        forks_vary=any({Verdict.GOOD, Verdict.BAD} <= verdicts for verdicts in parents.values()),
-        lean_dropped=samples.placeholder_called or lean.contradicted or (lean.missed_bug and not lean.shows_bug),
-    )
+                verdicts_by_parent[summary.parent].add(verdict)
+    return any({Verdict.GOOD, Verdict.BAD} <= verdicts for verdicts in verdicts_by_parent.values())
 
 
-def _standing(judged: list[_Judged], is_cheap: Callable[[Summary], bool]) -> Standing:
-    pairs = []
-    for summaries in judged:
-        cheap, others = Counts(), Counts()
-        for summary, verdict, times in summaries:
-            (cheap if is_cheap(summary) else others).add(verdict, times)
-        pairs.append((cheap, others))
-    both = [(cheap, others) for cheap, others in pairs if cheap.total and others.total]
+def _standing(judged_samples: list[_JudgedSample], is_cheap: Callable[[Summary], bool]) -> Standing:
+    """Compare the cheap trials with the others, sample by sample: a bug may be rare in one, and certain in the next."""
+    split_samples = []
+    for judged in judged_samples:
+        cheap = Counts()
+        others = Counts()
+        for summary, verdict, times in judged:
+            counts = cheap if is_cheap(summary) else others
+            counts.add(verdict, times)
+        split_samples.append((cheap, others))
+
+    with_both_kinds = [(cheap, others) for cheap, others in split_samples if cheap.total and others.total]
     return Standing(
-        shows_bug=any(cheap.bad for cheap, _ in pairs),
-        others_show_bug=any(others.bad for _, others in pairs),
-        missed_bug=any(others.bad and not cheap.bad for cheap, others in both),
-        # Each release is held to its own rate: a bug may be rare in one, and certain in the next.
-        contradicted=any(
-            (cheap.bad and not others.bad and contradict(cheap, others.total))
-            or (others.bad and not cheap.bad and contradict(others, cheap.total))
-            or (not cheap.judged and not others.other)
-            for cheap, others in both
-        ),
+        shows_bug=any(cheap.bad for cheap, _ in split_samples),
+        others_show_bug=any(others.bad for _, others in split_samples),
+        missed_bug=any(others.bad and not cheap.bad for cheap, others in with_both_kinds),
+        contradicted=any(_disagree(cheap, others) for cheap, others in with_both_kinds),
     )
+
+
+def _disagree(cheap: Counts, others: Counts) -> bool:
+    """Whether only one kind fails, and too often for chance; or only the cheap kind cannot be tested at all."""
+    if cheap.bad and not others.bad and contradict(cheap, others.total):
+        return True
+    if others.bad and not cheap.bad and contradict(others, cheap.total):
+        return True
+    return not cheap.judged and not others.other

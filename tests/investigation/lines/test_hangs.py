@@ -5,9 +5,10 @@ import math
 
 import pytest
 
-from simulation import PASS, Machine, investigate, line_of, stated
+from simulation import BUG, PASS, Machine, investigate, line_of, stated
 from torchbisect.model.combination import Combination
 from torchbisect.model.plans import Line, Purpose
+from torchbisect.model.question import Criterion
 
 LINE = line_of([f"2.{minor}.0" for minor in range(4)], good=0, bad=3)
 
@@ -69,6 +70,13 @@ def test_a_timeout_that_never_comes_again_is_no_hang():
     statement, _ = timed(lambda trial: 100 if trial.payload or trial.combination.torch < "2.2.0" else 400)
     assert statement.json["status"] == "inconclusive"
     assert "may have been busy" in statement.headline
+
+
+def test_a_pattern_that_would_fit_a_hang_does_not_make_an_error_one():
+    machine = Machine(lambda trial: BUG if trial.combination.torch >= "2.2.0" else PASS, fresh=100.0)
+    statement = stated(investigate(LINE, machine, explain=False, criterion=Criterion(match="hang|planted")))
+    assert statement.json["first_bad"]["torch"] == "2.2.0"
+    assert not any(seen.trial.payload for seen in machine.observations)
 
 
 def test_a_log_from_before_the_longer_limit_keeps_its_answer():

@@ -6,17 +6,23 @@ from torchbisect.model.outcome import Outcome
 
 _LONGEST = 300
 _LAST_LINES = 20
-_NOISE = (
-    (re.compile(r"\b0x[0-9a-fA-F]+\b"), "…"),
-    (re.compile(r"(?<![\w/.:])(?:/[\w.+@-]+){2,}"), "…"),
-    (re.compile(r"(?<![\w.])\d+(?:\.\d+)*(?:e[-+]?\d+)?(?:(?:a|b|rc|\.post|\.dev)\d+)?(?:\+[a-z][\w.]*)?"), "N"),
-)
-_WORD = re.compile(r"[^\W\d]\w+")
+_ROOM_FOR_WARNINGS = 10
+"""So many times more is read than is kept, since warnings are taken out of it."""
+_MOST_WORDS_SHARED = 0.75
+_OPENING_WORDS = 3
+
+_ADDRESS = re.compile(r"\b0x[0-9a-fA-F]+\b")  # `0x7f3a9c`
+_PATH = re.compile(r"(?<![\w/.:])(?:/[\w.+@-]+){2,}")  # `/tmp/tmpx1/model.pt`, but no part of a URL
+# A number or a version that is no part of a name: `3`, `1e-05`, `2.6.0a0+git1`, but not the 32 of `float32`.
+_NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)*(?:e[-+]?\d+)?(?:(?:a|b|rc|\.post|\.dev)\d+)?(?:\+[a-z][\w.]*)?")
+_WORD = re.compile(r"[^\W\d]\w+")  # Two or more characters, of which the first is no digit.
 _FILLERS = re.compile(
     "an|and|are|as|at|be|but|by|cannot|error|expected|for|got|in|input|is|it|must|not|of|on|or|tensors?|the|to|torch"
     "|was|with|nan|inf|true|false|none|grad_fn"
 )
-_QUOTED = re.compile(r"""(?<!\w)['"`]([\w:.]+)['"`]""")
+_QUOTED_NAME = re.compile(r"""(?<!\w)['"`]([\w:.]+)['"`]""")  # `aten::add` in "Could not run 'aten::add'"
+# Python's `a.py:3: UserWarning: ...` with the source line that it quotes, or a line of torch's own logs, such as
+# `[rank0]:[W 123 ...` or `[W Context.cpp:12] ...`.
 _WARNING = re.compile(
     r"^.*:\d+: \w*Warning: .*\n?(?:(?:.*\n){0,8}?  \S.*\n?)?|^(?:\[rank\d+\]:)?\[?[WI] ?(?:\d{3}|\w+\.cpp:).*", re.M
 )
@@ -24,7 +30,7 @@ _COMPLAINT = re.compile(r"(?i)fail|error|wrong|mismatch|differ|\bbad\b|\bbroken\
 
 
 def headline(message: str) -> str:
-    """The first line, with the next if the first only announces it."""
+    """Return a message's first line, with the next if the first ends in a colon and so only announces it."""
     first, _, rest = message.strip().partition("\n")
     if first.rstrip().endswith(":"):
         first = first.rstrip() + " " + rest.lstrip().partition("\n")[0]
@@ -32,46 +38,75 @@ def headline(message: str) -> str:
 
 
 def masked(text: str) -> str:
-    """Without the numbers, addresses and paths that change from run to run."""
-    for pattern, replacement in _NOISE:
-        text = pattern.sub(replacement, text)
-    return text
+    """Return a text without the addresses, paths and numbers that change from run to run."""
+    text = _ADDRESS.sub("…", text)
+    text = _PATH.sub("…", text)
+    return _NUMBER.sub("N", text)
 
 
 def reasons(outcome: Outcome) -> tuple[list[str], list[str]]:
-    """What a process that raised nothing may have given as its reason to exit, on standard error and on output."""
-    errors, output = _last_lines(outcome.stderr), _last_lines(outcome.stdout)
+    """Return the lines that may say why a process exited without an exception: of standard error, and of its output.
+
+    Each list has the likeliest first.
+    """
+    errors = _last_lines(outcome.stderr)
+    output = _last_lines(outcome.stdout)
     # Where `sys.exit` was given no text, the message is standard error's last line, which may be a warning's.
-    if (given := outcome.message.strip()) and given != outcome.stderr.strip().rpartition("\n")[2].strip():
-        errors.append(headline(given))
-    return [*errors[-1:], *filter(_COMPLAINT.search, errors)], [*filter(_COMPLAINT.search, output), *output[-1:]]
+    exit_text = outcome.message.strip()
+    last_of_stderr = outcome.stderr.strip().rpartition("\n")[2].strip()
+    if exit_text and exit_text != last_of_stderr:
+        errors.append(headline(exit_text))
+    return [*errors[-1:], *_complaints(errors)], [*_complaints(output), *output[-1:]]
+
+
+def _complaints(lines: list[str]) -> list[str]:
+    return [line for line in lines if _COMPLAINT.search(line)]
 
 
 def _last_lines(text: str) -> list[str]:
-    lines = "\n".join(line[: 10 * _LONGEST] for line in text.splitlines()[-10 * _LAST_LINES :])
-    return [line.strip()[:_LONGEST] for line in _WARNING.sub("", lines).splitlines() if line.strip()][-_LAST_LINES:]
+    """Return the last lines of a stream that are neither blank nor part of a warning."""
+    last = text.splitlines()[-_ROOM_FOR_WARNINGS * _LAST_LINES :]
+    tail = "\n".join(line[: _ROOM_FOR_WARNINGS * _LONGEST] for line in last)
+    lines = [line.strip()[:_LONGEST] for line in _WARNING.sub("", tail).splitlines() if line.strip()]
+    return lines[-_LAST_LINES:]
 
 
 def words(text: str) -> list[str]:
-    """Those that tell one message from another."""
+    """Return the words that tell one message from another, in lower case and in order."""
     return [word for word in _WORD.findall(text.lower()) if not _FILLERS.fullmatch(word)]
 
 
-def shared(one: str, other: str) -> float:
-    """The share of the shorter message's words that the longer has too."""
-    ours, theirs = set(words(one)), set(words(other))
-    return len(ours & theirs) / min(len(ours), len(theirs)) if ours and theirs else 0.0
+def shared(first: str, second: str) -> float:
+    """Return the share of the shorter message's words that the longer has too."""
+    first_words = set(words(first))
+    second_words = set(words(second))
+    if not first_words or not second_words:
+        return 0.0
+    return len(first_words & second_words) / min(len(first_words), len(second_words))
 
 
-def reworded(one: str, other: str) -> bool:
+def reworded(first: str, second: str) -> bool:
     """Whether one message is the other, reworded. A template that is filled with other names is not."""
-    ours, theirs = words(one), words(other)
-    if set(ours) == set(theirs):
-        return bool(ours) or one == other
-    names, other_names = (set(_QUOTED.findall(text)) for text in (one, other))
-    if min(len(set(ours)), len(set(theirs))) < 2 or (names - other_names and other_names - names):
+    first_words = words(first)
+    second_words = words(second)
+    if set(first_words) == set(second_words):
+        return bool(first_words) or first == second
+    if min(len(set(first_words)), len(set(second_words))) < 2 or _quote_other_names(first, second):
         return False
-    opening, other_opening = (words(text.partition(". ")[0]) for text in (one, other))
-    if shared(one, other) == 1 or (opening == other_opening and len(opening) >= 3):
+    if shared(first, second) == 1 or _same_first_sentence(first, second):
         return True
-    return shared(one, other) >= 0.75 and ours[:3] == theirs[:3] and len(one.split()) != len(other.split())
+    # Messages of one length that differ in a word or two are one template, filled in two ways.
+    same_opening = first_words[:_OPENING_WORDS] == second_words[:_OPENING_WORDS]
+    return same_opening and shared(first, second) >= _MOST_WORDS_SHARED and len(first.split()) != len(second.split())
+
+
+def _quote_other_names(first: str, second: str) -> bool:
+    """Whether each message quotes a name that the other does not."""
+    first_names = set(_QUOTED_NAME.findall(first))
+    second_names = set(_QUOTED_NAME.findall(second))
+    return bool(first_names - second_names and second_names - first_names)
+
+
+def _same_first_sentence(first: str, second: str) -> bool:
+    sentence = words(first.partition(". ")[0])
+    return len(sentence) >= _OPENING_WORDS and sentence == words(second.partition(". ")[0])

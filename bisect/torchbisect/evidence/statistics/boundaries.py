@@ -8,32 +8,46 @@ from torchbisect.evidence.statistics.rates import Floats, Rates, log_likelihood
 from torchbisect.evidence.statistics.tally import Tally, Verdict
 
 _PAST_AN_UNTESTABLE = 0.1
+_NEVER_QUITE = 1e-12
 
 
-def posterior(weights: Floats, tallies: Mapping[int, Tally], rates: Rates) -> Floats:
-    """A prior's `weights`, after `tallies`, which are keyed like them and hold nothing bad."""
-    weights, likelihood = weights.copy(), rates.weights
-    factor = np.ones(len(weights))
+def posterior(prior: Floats, tallies: Mapping[int, Tally], rates: Rates) -> Floats:
+    """Return the chance, for each index walking away from a bad release, that it is the first good one.
+
+    The last entry is the chance that none is. `tallies` are keyed by the same indexes, and hold nothing bad.
+
+    If k is the first good index, all before it have the bug, and their passes were luck. So
+
+        posterior(k) is proportional to prior(k) * sum over rates s of P(s) * product over i < k of P(passes at i | s)
+    """
+    weights = prior.copy()
+    joint_by_rate = rates.weights
+    chance_of_the_passes = np.ones(len(weights))
     last_good = max((index for index, tally in tallies.items() if tally.verdict is Verdict.GOOD), default=-1)
     for index, tally in sorted(tallies.items()):
         if tally.verdict is Verdict.GOOD:
-            likelihood = likelihood * np.exp(log_likelihood(0, tally.every.good))
-            factor[index + 1 :] = likelihood.sum()
-        else:
-            weights[index + 1] += weights[index]
-            weights[index] = 0
-            if index > last_good:
-                # What lacks an API is usually preceded by more that lacks it.
-                weights[index + 1 : -1] *= _PAST_AN_UNTESTABLE
-    weights *= factor
+            joint_by_rate = joint_by_rate * np.exp(log_likelihood(0, tally.every.good))
+            chance_of_the_passes[index + 1 :] = joint_by_rate.sum()
+            continue
+        # An untestable release can never be seen to be the first good one, so the next takes its chance.
+        weights[index + 1] += weights[index]
+        weights[index] = 0
+        if index > last_good:
+            # What lacks an API is usually preceded by more that lacks it.
+            weights[index + 1 : -1] *= _PAST_AN_UNTESTABLE
+    weights *= chance_of_the_passes
     return np.asarray(weights / weights.sum())
 
 
-def information(bad: Floats, missed: Floats) -> Floats:
-    """Bits that trials give on releases that are bad with these chances, and miss a bug with chance `missed`."""
-    return _entropy(bad * (1 - missed)) - bad * _entropy(missed)
+def information(chance_bad: Floats, chance_missed: Floats) -> Floats:
+    """Return the bits that trials give on releases that are bad with the chance p, and miss a bug with the chance m.
+
+    That is the entropy of the result, less what is only noise: H(p * (1 - m)) - p * H(m).
+    """
+    return _entropy(chance_bad * (1 - chance_missed)) - chance_bad * _entropy(chance_missed)
 
 
 def _entropy(chance: Floats) -> Floats:
-    chance = np.clip(chance, 1e-12, 1 - 1e-12)
+    """Return the binary entropy H, in bits."""
+    chance = np.clip(chance, _NEVER_QUITE, 1 - _NEVER_QUITE)
     return np.asarray(-chance * np.log2(chance) - (1 - chance) * np.log2(1 - chance))

@@ -17,13 +17,15 @@ SMALLEST_RATIO = 1.1
 
 @dataclass(frozen=True)
 class Shift:
-    """From one median to another. The change is a ratio, or a difference if a value is not positive."""
+    """How a metric changed between two variants. The change is a ratio, or a difference if a value is not positive."""
 
     before: float
     after: float
+    """The medians of the two sides."""
     change: float
     low: float
     high: float
+    """The estimate of the change, and the ends of its confidence interval."""
     is_ratio: bool
     doubt: float
     """The two-sided Mann-Whitney p-value, corrected for the number of looks."""
@@ -36,32 +38,46 @@ class Shift:
     @property
     def widest_difference(self) -> float:
         """The largest absolute change that the interval allows."""
-        return max(abs((end - 1) * self.before if self.is_ratio else end) for end in (self.low, self.high))
+        if self.is_ratio:
+            return max(abs((end - 1) * self.before) for end in (self.low, self.high))
+        return max(abs(self.low), abs(self.high))
 
     def within(self, ratio: float) -> bool:
+        """Whether its whole interval is a change by less than `ratio`."""
         least, most = self._tolerated(ratio)
         return least <= self.low and self.high <= most
 
     def _tolerated(self, ratio: float) -> tuple[float, float]:
+        """Return the least and the greatest change that are within `ratio`, in the unit of `change`."""
+        if self.is_ratio:
+            return 1 / ratio, ratio
         margin = (ratio - 1) * min(abs(self.before), abs(self.after))
-        return (1 / ratio, ratio) if self.is_ratio else (-margin, margin)
+        return -margin, margin
 
     def nearer_after(self, value: float) -> bool:
-        middle = (statistics.geometric_mean if self.is_ratio else statistics.fmean)((self.before, self.after))
+        """Whether a value is nearer the second median than the first, on a log scale if the change is a ratio."""
+        mean = statistics.geometric_mean if self.is_ratio else statistics.fmean
+        middle = mean((self.before, self.after))
         return (value > middle) == (self.after > self.before)
 
 
 @functools.lru_cache(maxsize=256)
 def shift(before: Sequence[float], after: Sequence[float], confidence: float) -> Shift:
-    """The Hodges-Lehmann estimate of the change, with its distribution-free interval."""
-    from scipy.stats import mannwhitneyu
+    """Estimate the change between two sets of values, by Hodges and Lehmann's method.
+
+    The estimate is the median of all n * m differences between a value after and one before, of logarithms if it is a
+    ratio. Its interval leaves out, at each end, n * m / 2 - z * sqrt(n * m * (n + m + 1) / 12) of them, where z is the
+    normal quantile of the confidence.
+    """
+    from scipy.stats import mannwhitneyu  # Slow to import, and only metrics need it.
 
     is_ratio = min(*before, *after) > 0
-    ours, theirs = (np.log(values) if is_ratio else np.array(values) for values in (before, after))
-    steps = np.sort(np.subtract.outer(theirs, ours), axis=None)
-    spread = math.sqrt(len(steps) * (len(before) + len(after) + 1) / 12)
-    cut = max(0, math.floor(len(steps) / 2 - statistics.NormalDist().inv_cdf((1 + confidence) / 2) * spread))
-    estimates = np.array([np.median(steps), steps[cut], steps[-1 - cut]])
+    old, new = (np.log(values) if is_ratio else np.array(values) for values in (before, after))
+    differences = np.sort(np.subtract.outer(new, old), axis=None)
+    spread = math.sqrt(len(differences) * (len(before) + len(after) + 1) / 12)
+    z = statistics.NormalDist().inv_cdf((1 + confidence) / 2)
+    cut = max(0, math.floor(len(differences) / 2 - z * spread))
+    estimates = np.array([np.median(differences), differences[cut], differences[-1 - cut]])
     change, low, high = map(float, np.exp(estimates) if is_ratio else estimates)
     p_value = float(mannwhitneyu(before, after).pvalue)
     doubt = 1.0 if math.isnan(p_value) else min(1.0, p_value * len(LOOKS))

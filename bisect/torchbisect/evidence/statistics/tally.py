@@ -5,6 +5,8 @@ from enum import StrEnum
 
 
 class Verdict(StrEnum):
+    """What a trial, or all those of a variant, mean for the search."""
+
     GOOD = "good"
     BAD = "bad"
     UNTESTABLE = "untestable"
@@ -12,12 +14,15 @@ class Verdict(StrEnum):
 
 @dataclass(slots=True)
 class Counts:
+    """How many trials had each verdict. `other` counts the untestable ones."""
+
     good: int = 0
     bad: int = 0
     other: int = 0
 
     @property
     def judged(self) -> int:
+        """The trials that were good or bad."""
         return self.good + self.bad
 
     @property
@@ -35,10 +40,12 @@ class Counts:
 
 @dataclass(frozen=True, slots=True)
 class Tally:
+    """The verdicts of one variant's trials, counted four ways, from the most to the least trusting."""
+
     every: Counts
     """Each trial that counts."""
     independent: Counts
-    """The same, with forks that may all be copies of one run counted once."""
+    """Those that add to a rate. Forks that may all be copies of one run count once."""
     fresh: Counts
     """Those in a fresh process."""
     confirming: Counts
@@ -53,22 +60,24 @@ class Tally:
 
     @property
     def verdict(self) -> Verdict | None:
-        """None until it has been run."""
+        """Bad if any trial is, else good if no fewer passed than were untestable. None until it has been run."""
         if self.every.bad:
             return Verdict.BAD
         if self.every.good and self.every.good >= self.every.other and self.confirming.good >= self.confirming.other:
             return Verdict.GOOD
-        return Verdict.UNTESTABLE if self.every.other or not self.buildable else None
+        if self.every.other or not self.buildable:
+            return Verdict.UNTESTABLE
+        return None
 
 
 def unrun(reason: str = "", *, hopeless: bool = False) -> Tally:
-    """No trials; with a reason, because the combination cannot be built."""
+    """Return the tally of a variant that has no trials. With a reason, it cannot be built."""
     return Tally(Counts(), Counts(), Counts(), Counts(), reason, buildable=not reason, hopeless=hopeless)
 
 
 @dataclass(frozen=True, slots=True)
 class Judgement:
-    """What one trial counts as."""
+    """What one trial counts as. The fields after the verdict describe an untestable one, as those of `Tally` do."""
 
     verdict: Verdict
     reason: str = ""

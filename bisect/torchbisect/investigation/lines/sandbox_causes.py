@@ -2,7 +2,7 @@
 
 import os
 import re
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from pathlib import Path
 
 from torchbisect.evidence.failures.wrappers import errors_of
@@ -41,16 +41,12 @@ def sandbox_cause(observation: Observation, question: Question) -> str | None:
     if _NO_COMPILER.search(errors) and not question.scenarios[0].compiles:
         return "Trials have no C++ compiler. Add --compiler."
     in_sandbox = is_sandbox(observation.backend)
-    if (
-        in_sandbox
-        and "--network" not in question.options
-        and _NO_NETWORK.search(errors + observation.outcome.traceback)
-    ):
+    if in_sandbox and not question.network and _NO_NETWORK.search(errors + observation.outcome.traceback):
         return "Trials have no network. Add --network, or fetch what it needs beforehand and --mount that."
     if not _NO_FILE.search(errors):
         return None
     folder = Path(os.path.abspath(question.scenarios[0].place))
-    mounts = [Path(os.path.abspath(path)) for flag, path in pairwise(question.options) if flag == "--mount"]
+    mounts = [Path(os.path.abspath(path)) for path in question.mounts]
     return _hidden_credentials(errors, folder, mounts) or _unseen_file(errors, folder, mounts, in_sandbox=in_sandbox)
 
 

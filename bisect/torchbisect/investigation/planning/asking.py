@@ -25,7 +25,7 @@ _UNLIMITED_SECONDS = 1e9
 
 
 def question_of(options: RunOptions) -> Question:
-    """Its scenario and hardware are still to come."""
+    """Check the options and build the Question. `run` adds the scenario and hardware once it knows them."""
     if options.confidence is not None and not 0.5 <= options.confidence <= 0.99999:
         raise InputError(f"--confidence takes a probability from 0.5 to 0.99999, not {options.confidence:g}.")
     question = Question(
@@ -53,10 +53,12 @@ def _repeat_seconds(options: RunOptions) -> float:
 
 
 def budget_of(options: RunOptions) -> float | None:
+    """Return `--budget` in seconds, or None if there is none."""
     return None if options.budget is None else read_seconds(options.budget, "--budget")
 
 
 def _criterion(options: RunOptions) -> Criterion:
+    """Check the options that say what the bug is, and gather them."""
     chosen = [f"--{name}" for name in ("match", "compare", "metric") if getattr(options, name)]
     if len(chosen) > 1:
         raise InputError(f"{' and '.join(chosen)} each say what the bug is. Choose one.")
@@ -74,22 +76,29 @@ def _criterion(options: RunOptions) -> Criterion:
 
 
 def scope_of(options: RunOptions, wanted: UserPackages, gpus: tuple[str, ...], requires_python: str | None) -> Scope:
-    ranges = {
-        axis: text for axis in ("torch", "cuda", "cudnn", "python") if (text := getattr(options, axis)) is not None
-    }
+    """Gather the range of each axis, from the options and the user's packages, and read the hints."""
+    typed = {"torch": options.torch, "cuda": options.cuda, "cudnn": options.cudnn, "python": options.python}
+    ranges = {axis: text for axis, text in typed.items() if text is not None}
     if options.torch and is_spec(options.torch):
+        # `--torch` may name a whole combination. The other options overrule its values.
         del ranges["torch"]
         ranges = dict(read_spec(options.torch).values) | ranges
     ranges |= dict(wanted.axes)
-    named, gpu = ranges.pop("source", ""), ranges.pop("gpu", None)
+    source_in_spec = ranges.pop("source", "")
+    gpu_in_spec = ranges.pop("gpu", None)
+    if gpu_in_spec and not gpus:
+        gpus = (gpu_in_spec,)
     ranges = {axis: text for axis, text in ranges.items() if axis not in MODIFIERS}
-    sources = tuple(map(str, read_sources(options.source or named)))
+    sources = tuple(map(str, read_sources(options.source or source_in_spec)))
     python = options.python if options.python and is_single(options.python) else None
     good, bad = read_ends(options.good, options.bad, python)
-    return Scope(ranges, sources, gpus or tuple(filter(None, [gpu])), good, bad, requires_python)
+    return Scope(ranges, sources, gpus, good, bad, requires_python)
 
 
 def scouts_lean(options: RunOptions, *, nvidia: bool) -> bool:
+    """Whether lean environments may guide the search. By default they do, unless it needs the GPU's code or timing."""
     if options.lean and nvidia:
         raise InputError("--lean leaves out the GPU's code, so it cannot go with a GPU, or an axis of CUDA or cuDNN.")
-    return not (nvidia or options.bake or options.metric) if options.lean is None else options.lean
+    if options.lean is not None:
+        return options.lean
+    return not (nvidia or options.bake or options.metric)
