@@ -35,7 +35,9 @@ def test_it_leaves_out_secrets_addresses_and_this_machines_business():
 
 
 def test_the_command_line_wins_over_a_scripts_block_and_packages_add_up():
-    options = typed(["--good", "2.1.0", "--with", "six"]).over({"good": "2.0.0", "bad": "2.2.0"}, ["numpy"])
+    options = typed(["--good", "2.1.0", "--with", "six"]).with_script_block(
+        {"good": "2.0.0", "bad": "2.2.0"}, ["numpy"]
+    )
     assert (options.good, options.bad, options.packages) == ("2.1.0", "2.2.0", ("numpy", "six"))
 
 

@@ -93,7 +93,7 @@ def _read_request(typed: RunOptions) -> _Request:
     """Read the scenario, add what its own block asks for, and check the options."""
     target = None if typed.scenario is None else os.fspath(typed.scenario)
     scenario, inline = read_scenario(target, typed.arguments, typed.mount)
-    options = typed.over(inline.options, inline.dependencies)
+    options = typed.with_script_block(inline.options, inline.dependencies)
     question = replace(question_of(options), command=_command_that_repeats(typed, scenario))
     if options.repository is not None:
         check_repository(options.repository)
@@ -172,6 +172,7 @@ def _start(request: _Request, planned: _PlannedSearch, bench: Workbench, log: Lo
         setup_folder, setup_digest = _run_setup(request, planned, bench)
     timed = bool(options.metric)
     settled = bench.settle(request.scenario, options.timeout, setup_digest, timed=timed)
+    settled = replace(settled, match=options.match or "", compare=options.compare)
     (scenario,) = bench.resume([settled], log.earlier)
 
     trial_files = bench.enter_context(open_files(request.folder, bench.store.root))
@@ -182,7 +183,8 @@ def _start(request: _Request, planned: _PlannedSearch, bench: Workbench, log: Lo
 
     question = replace(planned.question, scenarios=(replace(scenario, folder=""),))
     question = planned.secrets.masked_question(question)
-    journal = Journal(log, Fingerprinting([scenario], bench.sandbox.mount, bench.progress), planned.secrets)
+    fingerprinting = Fingerprinting([scenario], bench.sandbox.mount, bench.progress, bench.surveyor)
+    journal = Journal(log, fingerprinting, planned.secrets)
     journal.refresh(planned.tools.locker)
     journal.append(question)
     clear_report(request.folder)

@@ -21,8 +21,6 @@ from torchbisect.model.progress import Progress
 
 _Path = str | os.PathLike[str]
 
-LOOSENS, CHOOSES_AN_INDEX, NAMES_A_PATH, USES_THE_MACHINE = Harm
-
 # A variable whose value may be printed, such as `DEBUG=1` or `CUBLAS_WORKSPACE_CONFIG=:4096:8`.
 _HARMLESS_SETTING = re.compile(
     r"""
@@ -380,7 +378,7 @@ class RunOptions(SearchOptions):
         section=Section.EFFORT,
     )
 
-    def over(self, block: Mapping[str, Any], dependencies: Sequence[str]) -> Self:
+    def with_script_block(self, block: Mapping[str, Any], dependencies: Sequence[str]) -> Self:
         """Return a copy with what a script's own block sets. The command line wins, except that packages add up."""
         packages = (*dependencies, *block.get("packages", ()), *self.packages)
         values = {**block, **self.given(), "packages": packages}
