@@ -1,7 +1,6 @@
 """The parts that the commands share, made from the options that they share. Not public."""
 
 import dataclasses
-import re
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -55,18 +54,26 @@ from torchbisect.runtimes.runtime import Equipment, Runtime
 if TYPE_CHECKING:
     from torchbisect.execution.cluster.cluster import Cluster
 
+_LONGEST_TIMEOUT = 1e7
+
 
 class Workbench(ExitStack):
-    """Each part is made when it is first used, so bad input is refused before an engine or an index is contacted."""
+    """The catalog, the store, the runtime and the executor that one command's options call for.
+
+    Each part is made when it is first used, so bad input is refused before an engine or an index is contacted. Use it
+    in a `with` block, whose end stops whatever it started.
+    """
 
     def __init__(self, options: Options) -> None:
         super().__init__()
-        self.options = given = options.only(SearchOptions)
-        self.progress, self.sandbox = given.progress or Progress(), given.settled()
-        self.wanted = read_packages(given.packages, given.requirements)
+        self.options = options.only(SearchOptions)
+        self.progress = self.options.progress or Progress()
+        self.sandbox = self.options.settled()
+        self.wanted = read_packages(self.options.packages, self.options.requirements)
         self._built: list[str] = []
+        """The requirements of the packages that were given by address, and have been built."""
         check_platform()
-        self.catalog = Catalog(given.indexes, store_root() / "catalog", self.progress)
+        self.catalog = Catalog(self.options.indexes, store_root() / "catalog", self.progress)
         self.catalog.gpus = lambda: self.gpus
         self.resolver = Resolver(self.catalog, store_root() / "catalog")
         self.store = Store(store_root(), self.catalog, self.progress)
@@ -76,6 +83,7 @@ class Workbench(ExitStack):
 
     @cached_property
     def cluster(self) -> "Cluster | None":
+        """Connect to the cluster of `--ray`, or return None without that option. Ray is imported only then."""
         if self.options.ray is None:
             return None
         from torchbisect.execution.cluster.connection import connected
@@ -87,20 +95,30 @@ class Workbench(ExitStack):
 
     @cached_property
     def gpus(self) -> tuple[Gpu, ...]:
+        """List the GPUs that trials get, here or on the cluster."""
         return self.cluster.gpus if self.cluster else choose_gpus(self.options.device)
 
     @property
     def gpu_axis(self) -> tuple[str, ...]:
-        """The kinds of GPU that `--gpu` names."""
-        if self.options.gpu is not None and self.options.ray is None:
+        """List the kinds of GPU that `--gpu` names."""
+        if self.options.gpu is None:
+            return ()
+        if self.cluster is None:
             raise InputError("--gpu chooses among a cluster's GPUs, so it needs --ray. On this machine, use --device.")
-        return self.cluster.kinds if self.options.gpu is not None and self.cluster else ()
+        return self.cluster.kinds
 
     @property
     def hardware(self) -> tuple[Hardware, ...]:
+        """List the different machines that trials may run on."""
         if self.cluster:
             return self.cluster.hardware
-        return tuple(dict.fromkeys(map(hardware_of, self.gpus or (None,))))
+        if not self.gpus:
+            return (hardware_of(None),)
+        return tuple(dict.fromkeys(hardware_of(gpu) for gpu in self.gpus))
+
+    @property
+    def _first_gpu(self) -> Gpu | None:
+        return self.gpus[0] if self.gpus else None
 
     @cached_property
     def _backends(self) -> list[str]:
@@ -127,6 +145,8 @@ class Workbench(ExitStack):
 
     @cached_property
     def builder(self) -> Builder:
+        """Make what builds wheels from source. It starts the backend only if it has to build one."""
+
         def runtime() -> Runtime:
             if self.options.ray is not None:
                 raise InputError("With --ray nothing is built from source. Run it once without, which keeps the wheel.")
@@ -135,27 +155,38 @@ class Workbench(ExitStack):
         return Builder(self.catalog, self.resolver, self.store, runtime, nvidia=bool(self.gpus))
 
     def needs(self, *, nvidia: bool = False) -> Needs:
-        """`nvidia` says that an NVIDIA axis is in play."""
+        """Collect what every environment must have besides torch. `nvidia` says that an NVIDIA axis is in play."""
         requirements = (*self.wanted.requirements, *self._built)
         nvidia = nvidia or bool(self.gpus)
         return Needs(requirements, checkout=self.wanted.checkout, nvidia=nvidia, constraints=self.wanted.constraints)
 
-    def settle_ends(self, ends: Ends, given: Mapping[str, str], scenario: Scenario | None = None) -> Ends:
-        """Build what has no wheel, and turn each date into its packages. `given` has the axes that options name."""
-        self._check_providers(ends)
-        stated = {**given, **{axis: value for end in ends if end for axis, value in end.values}}
+    def settle_ends(self, ends: Ends, option_axes: Mapping[str, str], scenario: Scenario | None = None) -> Ends:
+        """Make the good and the bad end ready to lock: build what has no wheel, and turn each date into its packages.
 
-        def first() -> Combination:
-            values: dict[str, str] = {axis: stated[axis] for axis in ("torch", "source", "python") if axis in stated}
+        `option_axes` has the axes that options such as `--torch` name.
+        """
+        self._check_providers(ends)
+        axes = dict(option_axes)
+        for end in ends:
+            if end:
+                axes.update(end.values)
+
+        def combination_to_build_in() -> Combination:
+            values: dict[str, str] = {axis: axes[axis] for axis in ("torch", "source", "python") if axis in axes}
             return exact(self.catalog, values, bool(self.gpus))
 
-        offering = Offering(self.builder, self.catalog, first)
+        offering = Offering(self.builder, self.catalog, combination_to_build_in)
         self._built = offering.addresses(self.wanted.origins)
-        if stated.get("source") != "conda" or "from-conda" in stated:
+        if axes.get("source") != "conda" or "from-conda" in axes:
             offering.requirements(self.needs())
-        typed = given.get("source") == "conda"
-        offered = [end and (end if typed and not end.origins else offering.end(end)) for end in ends]
-        good, bad = on_their_days(offered, self.catalog, self.needs(), given, scenario)
+        # With --source conda an end's packages come from the channel, unless it names one by its address.
+        all_from_conda = option_axes.get("source") == "conda"
+        built_ends = []
+        for end in ends:
+            if end and (end.origins or not all_from_conda):
+                end = offering.end(end)
+            built_ends.append(end)
+        good, bad = on_their_days(built_ends, self.catalog, self.needs(), option_axes, scenario)
         return good, bad
 
     def _check_providers(self, ends: Ends) -> None:
@@ -168,32 +199,42 @@ class Workbench(ExitStack):
             check_providers(spec.providers, self.catalog.index)
 
     def locker(self, needs: Needs) -> Locker:
+        """Make what turns a search's combinations into locks."""
         return Locker(self.resolver, needs, self.gpus, self.builder)
 
     def lock(self, spec: str) -> tuple[Combination, Lock]:
-        """The one combination that a SPEC names, with the user's packages."""
-        read, _ = self.settle_ends((read_spec(spec), None), dict(self.wanted.axes))
-        assert read is not None
-        needs = replace(self.needs(), requirements=(*self.needs().requirements, *read.unpinned))
-        # A file that lists a whole environment has torch only if it says so.
-        values = {"torch": ABSENT} if read.from_file and not read.partial else {}
-        values |= dict(self.wanted.axes) | dict(read.values)
-        combination = exact(self.catalog, values, needs.nvidia, stated=read.from_file)
-        lock = self.resolver.lock(combination, needs, next(iter(self.gpus), None))
+        """Lock the one combination that a SPEC names, with the user's packages."""
+        end, _ = self.settle_ends((read_spec(spec), None), dict(self.wanted.axes))
+        assert end is not None
+        needs = replace(self.needs(), requirements=(*self.needs().requirements, *end.unpinned))
+        values = {}
+        if end.from_file and not end.partial:  # A file that lists a whole environment has torch only if it says so.
+            values["torch"] = ABSENT
+        values |= dict(self.wanted.axes) | dict(end.values)
+        combination = exact(self.catalog, values, needs.nvidia, stated=end.from_file)
+        lock = self.resolver.lock(combination, needs, self._first_gpu)
         return combination, self.builder.complete(lock, combination)
 
     def local_files(self, lock: Lock) -> dict[Package, Path]:
-        """The locked files that lie on this machine, where a Docker build cannot reach them."""
-        addresses = {one: self.catalog.locate(one) for one in lock.packages if one.kind is not Kind.EXISTING}
-        return {package: path for package, address in addresses.items() if (path := local_path(address))}
+        """Find the locked files that lie on this machine, where a Docker build cannot reach them."""
+        files = {}
+        for package in lock.packages:
+            if package.kind is not Kind.EXISTING:
+                path = local_path(self.catalog.locate(package))
+                if path:
+                    files[package] = path
+        return files
 
     @property
     def compiles(self) -> bool:
+        """Tell whether every trial needs a compiler: `--compiler` says so, or the user's project has native code."""
+        if self.sandbox.compiler:
+            return True
         checkout = self.wanted.checkout
-        return self.sandbox.compiler or bool(checkout and builds_native_code(split_checkout(checkout)[0]))
+        return bool(checkout and builds_native_code(split_checkout(checkout)[0]))
 
     def set_up(self, line: str, good: Locked, folder: Path, *, lean: bool | None) -> tuple[Path, str]:
-        """Run `--setup`, and give the folder of its files and a digest of them."""
+        """Run the command of `--setup` on the good side. Return the folder of its files and a digest of them."""
         try:
             shlex.split(line)
         except ValueError as error:
@@ -205,13 +246,16 @@ class Workbench(ExitStack):
 
     @cached_property
     def surveyor(self) -> Surveyor:
-        """What finds out whether the files that trials could read have changed."""
+        """Make what finds out whether the files that trials could read have changed."""
         project = split_checkout(self.wanted.checkout)[0].resolve() if self.wanted.checkout else None
         return Surveyor(self.sandbox.mount, project, self.store.root)
 
     def settle(self, scenario: Scenario, timeout: float | None, *more: object, timed: bool = False) -> Scenario:
-        """The scenario with its time limit, and an id that also covers the options that could change an outcome."""
-        if timeout is not None and not 0 < timeout < 1e7:
+        """Give a scenario its time limit, and an id that also covers the options that could change an outcome.
+
+        `more` is anything else that the id must cover. Logs hold such ids, so what goes into one must not change.
+        """
+        if timeout is not None and not 0 < timeout < _LONGEST_TIMEOUT:
             raise InputError(f"--timeout takes a positive number of seconds, not {timeout:g}.")
         timeout = timeout or scenario.timeout
         checkout = {}
@@ -239,27 +283,38 @@ class Workbench(ExitStack):
         return Reuse(earlier, self.backend, self.surveyor).resume(scenarios, self.progress)
 
     def shell_words(self, needs: Needs, *left_out: str, ends: Ends = (None, None)) -> tuple[str, ...]:
-        """The options with which `bisect shell` gives a trial's environment. Packages are as they were held."""
-        held = dict(needs.held)
-        named = (Requirement(text) for text in needs.requirements if text not in self._built)
-        texts = [_held(requirement, held.get(canonicalize_name(requirement.name))) for requirement in named]
+        """Write the options with which `bisect shell` gives a trial's environment, without those in `left_out`.
+
+        The user's packages are pinned to the versions that the search held them at.
+        """
+        held_versions = dict(needs.held)
+        packages = [_pinned(text, held_versions) for text in needs.requirements if text not in self._built]
         if needs.checkout:
             folder, extras = split_checkout(needs.checkout)
-            texts.append(re.sub(r"^(?![./])", "./", nearby(folder)) + extras)
-        origins = dict.fromkeys([*self.wanted.origins, *(origin for end in ends if end for origin in end.origins)])
-        texts += (f"{name} @ {address}" if name else address for name, address in origins)
-        options = dataclasses.replace(self.options.only(TrialOptions), packages=tuple(dict.fromkeys(texts)))
+            path = nearby(folder)
+            if not path.startswith((".", "/")):  # It would be read as a package's name.
+                path = f"./{path}"
+            packages.append(path + extras)
+        origins = list(self.wanted.origins)
+        for end in ends:
+            if end:
+                origins += end.origins
+        for name, address in origins:
+            packages.append(f"{name} @ {address}" if name else address)
+
+        options = dataclasses.replace(self.options.only(TrialOptions), packages=tuple(dict.fromkeys(packages)))
         if not needs.constraints:  # Only the files of -r can carry them.
             left_out = ("requirements", *left_out)
         return tuple(options.words(*left_out))
 
     def worker(self, assignment: Assignment) -> SetupWorker:
+        """Make a single worker, here or on the cluster, as `--setup` needs."""
         if self.cluster:
             return self.cluster.worker(assignment)
-        return Worker(self.store, self.runtime, assignment, next(iter(self.gpus), None), self.progress)
+        return Worker(self.store, self.runtime, assignment, self._first_gpu, self.progress)
 
     def executor(self, locker: Locker, assignment: Assignment, jobs: int | None) -> Executor:
-        """It is cancelled when the workbench closes."""
+        """Make what runs a search's trials, here or on the cluster. It is cancelled when the workbench closes."""
         if self.cluster:
             executor = self.cluster.executor(locker, assignment, jobs)
         else:
@@ -268,7 +323,10 @@ class Workbench(ExitStack):
         return executor
 
 
-def _held(requirement: Requirement, version: str | None) -> str:
+def _pinned(text: str, versions: Mapping[str, str]) -> str:
+    """Return a requirement with its package's version from `versions`, if that has one."""
+    requirement = Requirement(text)
+    version = versions.get(canonicalize_name(requirement.name))
     if version:
         requirement.specifier = SpecifierSet(f"=={version}")
     return str(requirement)
