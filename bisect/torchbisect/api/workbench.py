@@ -36,7 +36,7 @@ from torchbisect.model.digest import digest
 from torchbisect.model.errors import InputError
 from torchbisect.model.hardware import Gpu, Hardware
 from torchbisect.model.lock import Kind, Lock, Needs, Package
-from torchbisect.model.options import RunOptions, SearchOptions, TrialOptions, nearby
+from torchbisect.model.options import SearchOptions, TrialOptions, nearby
 from torchbisect.model.progress import Progress
 from torchbisect.model.records import Locked, Record
 from torchbisect.model.scenario import Scenario
@@ -277,9 +277,6 @@ class Workbench(ExitStack):
     def resume(self, scenarios: Sequence[Scenario], earlier: Sequence[Record]) -> tuple[Scenario, ...]:
         """Give each settled scenario the id of the log's trials that still count for it, or else a new one."""
         self.keep_sandbox(earlier)
-        if isinstance(self.options, RunOptions):
-            criterion = {"match": self.options.match or "", "compare": self.options.compare}
-            scenarios = [replace(scenario, **criterion) for scenario in scenarios]
         return Reuse(earlier, self.backend, self.surveyor).resume(scenarios, self.progress)
 
     def shell_words(self, needs: Needs, *left_out: str, ends: Ends = (None, None)) -> tuple[str, ...]:
