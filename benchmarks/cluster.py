@@ -24,7 +24,7 @@ from standins.cluster import Cluster
 from standins.command import OTHER_SOURCES, Command
 from standins.index import Index
 from torchbisect.execution.cluster import executor
-from torchbisect.execution.cluster.actor import Reply
+from torchbisect.execution.cluster.actor import NodeReply
 from torchbisect.execution.cluster.node import Node
 from torchbisect.execution.executor import Assignment
 from torchbisect.execution.log import Log
@@ -93,9 +93,9 @@ class SimulatedWorker:
         self.node = node
 
     def start(self):
-        return Reply((), frozenset())
+        return NodeReply((), frozenset())
 
-    def attempt(self, trial, locked):
+    def attempt(self, trial, locked, files):
         number, lock = int(trial.scenario), locked.lock.id
         outcome = Outcome(Ending.PASSED, 0, stdout="x" * 200)
         if number % 10 == 0 and int(trial.combination.torch.split(".")[1]) > number // 2:
@@ -105,7 +105,7 @@ class SimulatedWorker:
         metrics = (("wall", 1.0), ("memory", 2e8))
         seen = Observation(uuid.uuid4().hex[:16], trial, lock, outcome, attestation, self.node.hardware, metrics)
         # What comes from another process shares no memory with what is here.
-        return pickle.loads(pickle.dumps(Reply((), frozenset({lock}), (locked, seen))))
+        return pickle.loads(pickle.dumps(NodeReply((), frozenset({lock}), (locked, seen))))
 
     @staticmethod
     def dismiss(workers):

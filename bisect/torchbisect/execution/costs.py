@@ -5,25 +5,38 @@ from collections.abc import Iterable
 from torchbisect.model.trial import Observation, Trial
 
 _BYTES_A_SECOND = 100e6
+_LEAN_BYTES = 200e6
+_FULL_BYTES = 2.6e9
+_LARGE_DOWNLOAD = _LEAN_BYTES / 4
+_SECONDS_TO_RESOLVE = 1.0
 _SECONDS_TO_INSTALL = 4.0
-_LEAN_BYTES, _FULL_BYTES = 200e6, 2.6e9
+_SECONDS_TO_OPEN_A_SESSION = 0.7
+_SECONDS_TO_IMPORT_TORCH = 2.5
 
 
 def bandwidth(builds: Iterable[Observation]) -> float:
-    """Bytes a second, as the quickest of the large builds so far had them."""
-    large = [build for build in builds if build.downloaded_bytes > _LEAN_BYTES / 4]
-    rates = (build.downloaded_bytes / max(1.0, build.build_seconds - _SECONDS_TO_INSTALL) for build in large)
+    """Estimate the bytes that can be downloaded in a second, from the quickest of the large builds so far."""
+    rates = []
+    for build in builds:
+        if build.downloaded_bytes > _LARGE_DOWNLOAD:
+            seconds_downloading = max(1.0, build.build_seconds - _SECONDS_TO_INSTALL)
+            rates.append(build.downloaded_bytes / seconds_downloading)
     return max(rates, default=_BYTES_A_SECOND)
 
 
 def seconds_unresolved(trial: Trial, bytes_a_second: float = _BYTES_A_SECOND) -> float:
-    return 1.0 + seconds_to_build(_LEAN_BYTES if trial.lean else _FULL_BYTES, bytes_a_second)
+    """Estimate the time to resolve and build an environment of which nothing is known yet."""
+    size = _LEAN_BYTES if trial.lean else _FULL_BYTES
+    return _SECONDS_TO_RESOLVE + seconds_to_build(size, bytes_a_second)
 
 
 def seconds_to_build(missing_bytes: float, bytes_a_second: float = _BYTES_A_SECOND) -> float:
+    """Estimate the time to download what the store lacks of an environment, and to install it."""
     return _SECONDS_TO_INSTALL + missing_bytes / bytes_a_second
 
 
 def seconds_to_open(trial: Trial) -> float:
-    """A fork also waits for its parent to import torch."""
-    return 0.7 + 2.5 * trial.forked
+    """Estimate the time to open a session in a built environment. A fork also waits for its parent's import."""
+    if trial.forked:
+        return _SECONDS_TO_OPEN_A_SESSION + _SECONDS_TO_IMPORT_TORCH
+    return _SECONDS_TO_OPEN_A_SESSION

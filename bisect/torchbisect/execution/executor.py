@@ -29,6 +29,8 @@ class Assignment:
 
 
 class Executor(Costs, Protocol):
+    """Runs the trials that a search asks for, on this machine or on a cluster."""
+
     def submit(self, trials: Sequence[Trial]) -> None:
         """Take a search's whole list: start those that are not running, as far as there is room."""
 
@@ -43,12 +45,12 @@ class Executor(Costs, Protocol):
 
 
 def not_running(trials: Sequence[Trial], running: Iterable[Trial]) -> list[Trial]:
-    """`trials`, less one entry for each that is running."""
-    left = Counter(running)
+    """Return the trials that have yet to start. A trial may be listed several times, once for each repeat."""
+    unmatched = Counter(running)
     waiting = []
     for trial in trials:
-        if left[trial]:
-            left[trial] -= 1
+        if unmatched[trial]:
+            unmatched[trial] -= 1
         else:
             waiting.append(trial)
     return waiting

@@ -18,27 +18,34 @@ from torchbisect.pytorch.lean.lacking import lacked
 
 
 def lean_form(full: Lock, assignment: Assignment) -> Lock | None:
+    """Return a lock without the GPU's code, as these scenarios can use it. None if it has no such form."""
     return lean(full, any(scenario.compiles for scenario in assignment.scenarios))
 
 
 def check_lean(combinations: Iterable[Combination], gpus: Sequence[Gpu]) -> None:
+    """Refuse `--lean` for trials that need what it leaves out."""
     if gpus:
         raise InputError("--lean leaves out the GPU's code, and trials here would get a GPU. Add --device cpu.")
     if any(combination.cuda or combination.cudnn for combination in combinations):
         raise InputError("--lean leaves out NVIDIA's libraries, so it cannot go with a choice of CUDA or cuDNN.")
 
 
-class Forms:
+class LeanChooser:
+    """Decides whether a trial that may run in a lean environment does, by what one store holds."""
+
     def __init__(self, store: Store, assignment: Assignment) -> None:
-        self._store, self._assignment = store, assignment
-        self._no_lean: set[Lock] = set()
+        self._store = store
+        self._assignment = assignment
+        self._without_lean_form: set[Lock] = set()
+        """The full locks whose lean form turned out not to build."""
 
     def choose(self, trial: Trial, full: Lock) -> Lock:
+        """Return the lock that a trial runs in, given the full lock of its combination."""
         return self.lean_or_full(full) if trial.lean else full
 
     def lean_or_full(self, full: Lock) -> Lock:
-        """The lean lock if that exists, and is insisted on or saves a download."""
-        if full in self._no_lean:
+        """Return the lean lock if there is one and it saves a download, or `--lean` insists. Else return the full."""
+        if full in self._without_lean_form:
             return full
         if not self._assignment.lean_only and self._store.has(full):
             return full
@@ -50,19 +57,22 @@ class Forms:
         return lock if self._store.missing_bytes(lock) < self._store.missing_bytes(full) else full
 
     def run(self, worker: Worker, trial: Trial, locked: Locked) -> list[Result]:
-        """The trial's locks and observation. Where the lean form cannot be built, it runs in the full one."""
-        if (lock := self.choose(trial, locked.lock)).lean:
+        """Run a trial, and return its locks and then its observation. If the lean form does not build, use the full."""
+        lock = self.choose(trial, locked.lock)
+        if lock.lean:
             try:
-                return [locked, Locked(trial.combination, lock), naming_what_lacked(worker.run(trial, lock), lock)]
+                observation = note_what_lean_lacked(worker.run(trial, lock), lock)
             except UnbuildableError:
-                self._no_lean.add(locked.lock)
+                self._without_lean_form.add(locked.lock)
+            else:
+                return [locked, Locked(trial.combination, lock), observation]
         try:
             return [locked, worker.run(trial, locked.lock)]
         except UnbuildableError as error:
             return [Unbuildable(trial.combination, str(error), error.rule)]
 
 
-def naming_what_lacked(observation: Observation, lock: Lock) -> Observation:
-    """A trial that failed for want of something is set aside like one that called a placeholder."""
+def note_what_lean_lacked(observation: Observation, lock: Lock) -> Observation:
+    """Mark a trial that failed for want of something left out of a lean lock, as if it had called a placeholder."""
     name = observation.attestation.placeholder or lacked(observation.outcome, lock)
     return replace(observation, attestation=replace(observation.attestation, placeholder=name))

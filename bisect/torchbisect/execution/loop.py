@@ -20,7 +20,7 @@ class OutOfTimeError(Exception):
 
 
 class Journal:
-    """A log as one command sees it: all its records in order, and no lock written twice."""
+    """The log as one command sees it. It keeps all the records in memory too, and writes no lock twice."""
 
     def __init__(self, log: Log, fingerprinting: Fingerprinting | None = None, secrets: Secrets | None = None) -> None:
         self._log = log
@@ -36,7 +36,7 @@ class Journal:
         """Log a record, with its secrets masked, and return whether it was news. If so, it ends `records`."""
         if self._secrets:
             record = self._secrets.masked(record)
-        if isinstance(record, Locked | Unbuildable) and self._latest.get(_slot(record)) == record:
+        if isinstance(record, Locked | Unbuildable) and self._latest.get(_lock_key(record)) == record:
             return False
         if isinstance(record, Observation) and self._fingerprinting:
             record = self._fingerprinting.filled(record)
@@ -48,31 +48,36 @@ class Journal:
     def _remember(self, record: Record) -> None:
         self.records.append(record)
         if isinstance(record, Locked | Unbuildable):
-            self._latest[_slot(record)] = record
+            self._latest[_lock_key(record)] = record
 
     def refresh(self, locker: Locker) -> None:
         """Resolve again what earlier commands did: the needs, an index or an `env:PATH` may have changed since."""
-        for combination in [combination for combination, lean in self._latest if not lean]:
+        combinations = [combination for combination, lean in self._latest if not lean]
+        for combination in combinations:
             if combination.existing and not combination.existing.exists():
                 self.append(Unbuildable(combination, f"{combination.existing} is gone", "missing"))
             else:
                 self.append(locker.lock(combination))
 
 
-def _slot(record: Locked | Unbuildable) -> tuple[Combination, bool]:
+def _lock_key(record: Locked | Unbuildable) -> tuple[Combination, bool]:
+    """Return what a later record must share with this one to replace it: the combination, and whether it is lean."""
     return record.combination, isinstance(record, Locked) and record.lock.lean
 
 
 def run_search(
     search: Search, executor: Executor, journal: Journal, progress: Progress, deadline: float | None = None
 ) -> None:
-    """`search` knows the journal's records so far. `deadline` is on the monotonic clock."""
+    """Run the trials that a search asks for, and tell it each result, until it asks for none.
+
+    The search must know the journal's records so far. At `deadline`, on the monotonic clock, raise OutOfTimeError.
+    """
     while work := search.ask(executor):
-        left = None if deadline is None else deadline - time.monotonic()
-        if left is not None and left <= 0:
+        seconds_left = None if deadline is None else deadline - time.monotonic()
+        if seconds_left is not None and seconds_left <= 0:
             raise OutOfTimeError
         progress.outlook(work.outlook)
         executor.submit(work.trials)
-        for result in executor.completed(left):
+        for result in executor.completed(seconds_left):
             if journal.append(result):
                 search.tell(cast(Result, journal.records[-1]))  # As it was logged, without its secrets.

@@ -6,29 +6,52 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchbisect.environments.store.store import Store
 from torchbisect.execution.costs import bandwidth, seconds_to_build, seconds_to_open, seconds_unresolved
 from torchbisect.execution.executor import Assignment, not_running
-from torchbisect.execution.forms import Forms
+from torchbisect.execution.forms import LeanChooser
 from torchbisect.execution.locker import Locker
 from torchbisect.execution.worker import Worker
 from torchbisect.model.combination import Combination
 from torchbisect.model.environment import Environment
 from torchbisect.model.errors import BisectError
 from torchbisect.model.hardware import Gpu
+from torchbisect.model.lock import Lock
 from torchbisect.model.progress import Progress
 from torchbisect.model.records import Locked, Result, Unbuildable
 from torchbisect.model.trial import Observation, Trial
 from torchbisect.runtimes.runtime import Runtime
 
-_PREFETCHES = 2
+_MOST_PREFETCHES = 2
 _LARGE_DOWNLOAD = 50e6
+_SECONDS_BETWEEN_POLLS = 0.05
+
+
+class _EnvironmentKey(NamedTuple):
+    """Names the environment that a trial asks for, before its lock is known."""
+
+    combination: Combination
+    lean: bool
+
+    @classmethod
+    def of(cls, trial: Trial) -> "_EnvironmentKey":
+        return cls(trial.combination, trial.lean)
+
+
+class _Running(NamedTuple):
+    """A trial that has started, and the worker that has it."""
+
+    worker: Worker
+    trial: Trial
 
 
 class MachineExecutor:
-    """A thread for each worker, and some that build the next environments while they run."""
+    """Runs trials here, with a thread for each worker. More threads build the next environments meanwhile.
+
+    `Executor` and `Costs` describe its methods.
+    """
 
     def __init__(
         self,
@@ -40,20 +63,22 @@ class MachineExecutor:
         jobs: int | None,
         progress: Progress,
     ) -> None:
-        self._locker, self._store, self._assignment = locker, store, assignment
-        # Trials that share a GPU take each other's memory, and fail for it.
-        devices: Sequence[Gpu | None] = gpus[:jobs] if gpus else [None] * (jobs or 1)
-        devices = devices[:1] if assignment.exclusive else devices
-        builds: dict[str, Environment] = {}
-        self._workers = [Worker(store, runtime, assignment, gpu, progress, builds) for gpu in devices]
-        self._threads = ThreadPoolExecutor(len(devices) + _PREFETCHES, thread_name_prefix="bisect")
-        self._running: dict[Future[list[Result]], tuple[Worker, Trial]] = {}
+        self._locker = locker
+        self._store = store
+        self._assignment = assignment
+        self._chooser = LeanChooser(store, assignment)
+        unreported_builds: dict[str, Environment] = {}
+        self._workers = [
+            Worker(store, runtime, assignment, gpu, progress, unreported_builds)
+            for gpu in _devices(gpus, 1 if assignment.exclusive else jobs)
+        ]
+        self._threads = ThreadPoolExecutor(len(self._workers) + _MOST_PREFETCHES, thread_name_prefix="bisect")
+        self._running: dict[Future[list[Result]], _Running] = {}
         self._ended: queue.SimpleQueue[Future[list[Result]]] = queue.SimpleQueue()
-        self._prefetches: dict[tuple[Combination, bool], Future[None]] = {}
+        self._prefetches: dict[_EnvironmentKey, Future[None]] = {}
         self._fetching: list[Trial] = []
-        """The prefetches that have not ended, in the order in which they were wanted."""
+        """The trials whose prefetch has not ended, in the order in which they were wanted."""
         self._builds: list[Observation] = []
-        self._forms = Forms(store, assignment)
         self._cancelled = threading.Event()
 
     @property
@@ -61,66 +86,28 @@ class MachineExecutor:
         return len(self._workers)
 
     def setup(self, trial: Trial) -> float:
-        full = self._locker.glimpse(trial.combination)
-        if full is None:
+        lock = self._known_lock(trial)
+        if lock is None:
             return seconds_unresolved(trial, bandwidth(self._builds))
-        lock = self._forms.choose(trial, full)
         if any(worker.is_warm(lock, forked=trial.forked) for worker in self._workers):
             return 0.0
-        if self._store.has(lock) or (trial.combination, trial.lean) in self._prefetches:
+        if self._store.has(lock) or _EnvironmentKey.of(trial) in self._prefetches:
             return seconds_to_open(trial)
         return seconds_to_open(trial) + seconds_to_build(self._store.missing_bytes(lock), bandwidth(self._builds))
 
     def submit(self, trials: Sequence[Trial]) -> None:
-        waiting = not_running(trials, (trial for _, trial in self._running.values()))
-        busy = [worker for worker, _ in self._running.values()]
+        waiting = not_running(trials, self._running_trials())
+        busy = [running.worker for running in self._running.values()]
         idle = [worker for worker in self._workers if worker not in busy]
         while waiting and idle:
             trial = waiting.pop(0)
-            full = self._locker.glimpse(trial.combination)
-            worker = max(idle, key=lambda worker: full is not None and worker.is_warm(self._forms.choose(trial, full)))
+            worker = self._best_worker(trial, idle)
             idle.remove(worker)
             future = self._threads.submit(self._run, worker, trial)
-            self._running[future] = worker, trial
+            self._running[future] = _Running(worker, trial)
             future.add_done_callback(self._ended.put)
         if not self._assignment.exclusive:
-            self._prefetch(waiting)
-
-    def _prefetch(self, waiting: Sequence[Trial]) -> None:
-        """Only lean environments are built two ahead: full ones would crowd each other out of the store."""
-        running = {(trial.combination, trial.lean) for _, trial in self._running.values()}
-        upcoming = {(trial.combination, trial.lean): trial for trial in waiting}
-        ahead = [place for place in upcoming if place not in running][:_PREFETCHES]
-        for index, place in enumerate(ahead):
-            busy = len(self._fetching)
-            if place not in self._prefetches and max(busy, index) < (_PREFETCHES if upcoming[place].lean else 1):
-                self._fetching.append(upcoming[place])
-                self._prefetches[place] = self._threads.submit(self._fetch, upcoming[place])
-
-    def _run(self, worker: Worker, trial: Trial) -> list[Result]:
-        locked = self._locker.lock(trial.combination)
-        return [locked] if isinstance(locked, Unbuildable) else self._forms.run(worker, trial, locked)
-
-    def _fetch(self, trial: Trial) -> None:
-        """Whatever goes wrong here is met again, and reported, when the trial itself runs."""
-        try:
-            with suppress(BisectError):
-                locked = self._locker.lock(trial.combination)
-                # What is wanted first gets the network first, and its imports then overlap the next download.
-                while not self._cancelled.wait(0.1) and any(map(self._downloads, self._before(trial))):
-                    pass
-                if isinstance(locked, Locked) and not self._cancelled.is_set():
-                    self._workers[0].prepare(self._forms.choose(trial, locked.lock))
-        finally:
-            self._fetching.remove(trial)
-
-    def _before(self, trial: Trial) -> list[Trial]:
-        fetching = self._fetching.copy()
-        return [one for _, one in [*self._running.values()]] + fetching[: fetching.index(trial)]
-
-    def _downloads(self, trial: Trial) -> bool:
-        full = self._locker.glimpse(trial.combination)
-        return full is None or self._store.missing_bytes(self._forms.choose(trial, full)) > _LARGE_DOWNLOAD
+            self._start_prefetches(waiting)
 
     def completed(self, timeout: float | None) -> list[Result]:
         try:
@@ -134,13 +121,78 @@ class MachineExecutor:
 
     def cancel(self) -> None:
         self._cancelled.set()
-        work: list[Future[Any]] = [*self._running, *self._prefetches.values()]
+        futures: list[Future[Any]] = [*self._running, *self._prefetches.values()]
+        # Again and again, since a thread may start a build or a session just after it was told to stop.
         while True:
-            # A thread may start a build or a session just after it was told to stop.
             self._store.cancel()
             for worker in self._workers:
                 worker.close()
-            if all(future.done() for future in work):
+            if all(future.done() for future in futures):
                 break
-            time.sleep(0.05)
+            time.sleep(_SECONDS_BETWEEN_POLLS)
         self._threads.shutdown()
+
+    def _known_lock(self, trial: Trial) -> Lock | None:
+        """Return the lock that a trial would run in, if that is known without resolving."""
+        full = self._locker.glimpse(trial.combination)
+        return None if full is None else self._chooser.choose(trial, full)
+
+    def _running_trials(self) -> list[Trial]:
+        # Of a copy, since a prefetching thread asks too.
+        return [running.trial for running in list(self._running.values())]
+
+    def _best_worker(self, trial: Trial, idle: Sequence[Worker]) -> Worker:
+        """Return a worker that has a session open for the trial, or else the first."""
+        lock = self._known_lock(trial)
+        for worker in idle:
+            if lock is not None and worker.is_warm(lock):
+                return worker
+        return idle[0]
+
+    def _run(self, worker: Worker, trial: Trial) -> list[Result]:
+        locked = self._locker.lock(trial.combination)
+        if isinstance(locked, Unbuildable):
+            return [locked]
+        return self._chooser.run(worker, trial, locked)
+
+    def _start_prefetches(self, waiting: Sequence[Trial]) -> None:
+        """Begin to build the environments of the next trials."""
+        in_use = {_EnvironmentKey.of(trial) for trial in self._running_trials()}
+        upcoming = {_EnvironmentKey.of(trial): trial for trial in waiting}
+        keys = [key for key in upcoming if key not in in_use]
+        for position, key in enumerate(keys[:_MOST_PREFETCHES]):
+            # Only lean environments are built two ahead: full ones would crowd each other out of the store.
+            limit = _MOST_PREFETCHES if key.lean else 1
+            if key not in self._prefetches and position < limit and len(self._fetching) < limit:
+                self._fetching.append(upcoming[key])
+                self._prefetches[key] = self._threads.submit(self._prefetch, upcoming[key])
+
+    def _prefetch(self, trial: Trial) -> None:
+        """Build a trial's environment. Whatever goes wrong is met again, and reported, when the trial itself runs."""
+        try:
+            with suppress(BisectError):
+                locked = self._locker.lock(trial.combination)
+                self._wait_for_earlier_downloads(trial)
+                if isinstance(locked, Locked) and not self._cancelled.is_set():
+                    self._workers[0].prepare(self._chooser.choose(trial, locked.lock))
+        finally:
+            self._fetching.remove(trial)
+
+    def _wait_for_earlier_downloads(self, trial: Trial) -> None:
+        """Leave the network to what is wanted first. Its install and its trial then overlap with this download."""
+        while not self._cancelled.wait(2 * _SECONDS_BETWEEN_POLLS):
+            fetching = self._fetching.copy()
+            earlier = self._running_trials() + fetching[: fetching.index(trial)]
+            if not any(map(self._has_much_to_download, earlier)):
+                return
+
+    def _has_much_to_download(self, trial: Trial) -> bool:
+        lock = self._known_lock(trial)
+        return lock is None or self._store.missing_bytes(lock) > _LARGE_DOWNLOAD
+
+
+def _devices(gpus: Sequence[Gpu], jobs: int | None) -> Sequence[Gpu | None]:
+    """Return the GPU of each worker, or None for each that has none."""
+    if gpus:
+        return gpus[:jobs]  # Trials that share a GPU take each other's memory, and fail for it.
+    return [None] * (jobs or 1)

@@ -8,18 +8,20 @@ from torchbisect.model.trial import Trial
 
 
 class Costs(Protocol):
-    """What an executor knows of its own state."""
+    """What an executor tells a search about itself, so that the search can prefer trials that start soon."""
 
     @property
     def slots(self) -> int:
         """How many trials run at once."""
 
     def setup(self, trial: Trial) -> float:
-        """Seconds until this trial could start: building its environment, and opening a session in it."""
+        """Estimate the seconds until a trial could start: to build its environment, and open a session in it."""
 
 
 @dataclass(frozen=True)
 class Work:
+    """The trials that a search wants now. It is false if there are none."""
+
     trials: list[Trial]
     """Best first."""
     outlook: str
@@ -33,8 +35,10 @@ NO_WORK = Work([], "")
 
 
 class Search(Protocol):
+    """Chooses trials from the results so far: the stages of `bisect run`, or the cells of a matrix."""
+
     def ask(self, costs: Costs) -> Work:
-        """The trials that are wanted now; none when the search is over.
+        """Return the trials that are wanted now; none when the search is over.
 
         A trial stays on the list until its result is told, and stands there once for each repeat that is wanted.
         The executor leaves out those that it is running, starts what it has room for, and prefetches for the next.

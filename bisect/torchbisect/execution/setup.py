@@ -12,7 +12,7 @@ import msgspec
 from torchbisect.environments.store.store import Store
 from torchbisect.evidence.failures.signature import signature_of
 from torchbisect.execution.executor import Assignment
-from torchbisect.execution.forms import Forms, naming_what_lacked
+from torchbisect.execution.forms import LeanChooser, note_what_lean_lacked
 from torchbisect.execution.own_files import OwnFiles, write_atomically
 from torchbisect.execution.reuse.fingerprints import Fingerprints
 from torchbisect.execution.reuse.survey import Survey, Surveyor
@@ -29,9 +29,11 @@ from torchbisect.runtimes.transfer import files_under
 class SetupWorker(Protocol):
     """A worker on this machine or on a node."""
 
-    def run(self, trial: Trial, lock: Lock, keep: Path) -> Observation: ...
+    def run(self, trial: Trial, lock: Lock, keep: Path) -> Observation:
+        """Run a trial, and put the files that it writes into `keep`."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """End whatever is still running."""
 
 
 class _SetupInputs(msgspec.Struct, frozen=True):
@@ -54,7 +56,7 @@ def run_setup(
     switches: tuple[str, ...],
     good: Locked,
     results: Path,
-    hire: Callable[[Assignment], SetupWorker],
+    make_worker: Callable[[Assignment], SetupWorker],
     store: Store,
     surveyor: Surveyor,
     *,
@@ -76,12 +78,14 @@ def run_setup(
         partial = folder.with_suffix(".partial")
         assignment = Assignment((setup,), lean_only=bool(lean))
         trial = Trial(setup.id, good.combination, switches, lean=lean is not False)
-        worker, lock = hire(assignment), Forms(store, assignment).choose(trial, good.lock)
+        lock = LeanChooser(store, assignment).choose(trial, good.lock)
+        worker = make_worker(assignment)
         try:
             observation = _try_lean(worker, trial, lock, partial, trusted=bool(lean)) if lock.lean else None
-            observation = observation or _run(worker, trial, good.lock, partial)
-            if (outcome := observation.outcome).ending is not Ending.PASSED:
-                reason = signature_of(outcome) or "exit 125"
+            if observation is None:
+                observation = _run_in_empty_folder(worker, trial, good.lock, partial)
+            if observation.outcome.ending is not Ending.PASSED:
+                reason = signature_of(observation.outcome) or "exit 125"
                 raise InputError(f"--setup failed at the good end, {good.combination.spec()}: {reason}")
             names = [fingerprints.name(name) for name, _ in observation.opened]
             opened = {name: fingerprints.of(name) for name in names if name}
@@ -100,15 +104,15 @@ def _hashes(folder: Path) -> dict[str, str]:
 
 
 def _try_lean(worker: SetupWorker, trial: Trial, lock: Lock, keep: Path, *, trusted: bool) -> Observation | None:
-    """None if it takes the full environment to tell."""
+    """Run the setup in a lean environment. Return None if its failure may be due to that, unless it is `trusted`."""
     with suppress(UnbuildableError):
-        observation = naming_what_lacked(_run(worker, trial, lock, keep), lock)
+        observation = note_what_lean_lacked(_run_in_empty_folder(worker, trial, lock, keep), lock)
         if not observation.attestation.placeholder and (trusted or observation.outcome.ending is Ending.PASSED):
             return observation
     return None
 
 
-def _run(worker: SetupWorker, trial: Trial, lock: Lock, keep: Path) -> Observation:
+def _run_in_empty_folder(worker: SetupWorker, trial: Trial, lock: Lock, keep: Path) -> Observation:
     shutil.rmtree(keep, ignore_errors=True)
     keep.mkdir()
     return worker.run(trial, lock, keep)
@@ -124,6 +128,7 @@ def forget_setups(results: Path) -> None:
 
 
 def _read_inputs(file: Path) -> _SetupInputs | None:
+    """Return what an earlier setup could read, or None if there is no readable record of it."""
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(file.read_bytes(), type=_SetupInputs)
     return None

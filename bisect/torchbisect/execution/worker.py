@@ -33,10 +33,11 @@ from torchbisect.runtimes.temporary import temporary_folder
 from torchbisect.runtimes.transfer import files_under
 
 _OPEN_SESSIONS = 3
-_PAUSES = (1.0, 4.0)
+_SECONDS_BEFORE_RETRIES = (1.0, 4.0)
 
 
 def hardware_of(gpu: Gpu | None) -> Hardware:
+    """Describe this machine with one of its GPUs, less what tells two GPUs of one kind apart."""
     return Hardware(cpu_name(), replace(gpu, index=0, uuid="") if gpu else None)
 
 
@@ -52,14 +53,20 @@ def _script_alone(script: str, files: Mapping[str, Path], scenario: Scenario, fo
 
 
 @dataclass
-class _Open:
+class _OpenSession:
+    """A session that a worker keeps for the next trial in the same environment."""
+
     session: Session
     resources: ExitStack
-    forked: bool = False
+    """Closing them ends the session, and lets the store evict its environment."""
+    has_forked: bool = False
 
 
 class Worker:
-    """One thread runs its trials; any other may call `prepare` and `close`."""
+    """Runs one trial at a time: builds its environment, opens a session there, and describes what happened.
+
+    One thread runs its trials; any other may call `prepare` and `close`.
+    """
 
     def __init__(
         self,
@@ -71,28 +78,35 @@ class Worker:
         unreported: dict[str, Environment] | None = None,
     ) -> None:
         """Workers that share `unreported` charge a build to the first trial in it, whichever of them built it."""
-        self._store, self._runtime, self._gpu, self._progress = store, runtime, gpu, progress
+        self._store = store
+        self._runtime = runtime
+        self._gpu = gpu
+        self._progress = progress
         self._assignment = assignment
         self._scenarios = {scenario.id: scenario for scenario in assignment.scenarios}
         self._hardware = hardware_of(gpu)
         self._node = digest(platform.node(), store.root)[:8]
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, _OpenSession] = {}
+        """By their locks' ids, the least recently used first."""
         self._unreported = {} if unreported is None else unreported
         self._closed = threading.Event()
 
     def is_warm(self, lock: Lock, *, forked: bool = False) -> bool:
-        """Whether a session is open there, and for a fork whether it has a parent."""
-        found = self._open.get(lock.id)
-        return found is not None and (found.forked or not forked)
+        """Whether it has a session open in this environment, and for a fork whether that has a parent to fork from."""
+        opened = self._open.get(lock.id)
+        return opened is not None and (opened.has_forked or not forked)
 
     def prepare(self, lock: Lock) -> None:
         """Build an environment ahead of its trial."""
         with ExitStack() as resources:
-            self._enter(lock, resources)
+            self._use_environment(lock, resources)
 
     def run(self, trial: Trial, lock: Lock, keep: Path | None = None) -> Observation:
-        """A fault of the machinery is no observation, so it is tried again, and then raised."""
-        for pause in _PAUSES:
+        """Run a trial. What it writes in its working folder goes to `keep`.
+
+        A fault of the machinery is no observation, so the trial is tried again, and in the end the fault is raised.
+        """
+        for pause in _SECONDS_BEFORE_RETRIES:
             try:
                 return self._run(trial, lock, keep)
             except MachineryError as error:
@@ -150,7 +164,8 @@ class Worker:
             )
         if self._closed.is_set():
             raise MachineryError("The trial was cancelled.")
-        opened.forked |= bool(execution.parent)
+        if execution.parent:
+            opened.has_forked = True
         attested = execution.attestation
         if lock.torch and not trial.combination.packages:
             attested = replace(attested, packages=())  # Nothing was pinned that they could contradict.
@@ -175,22 +190,24 @@ class Worker:
             opened=tuple((name, "") for name in execution.opened),
         )
 
-    def _session(self, lock: Lock) -> _Open:
+    def _session(self, lock: Lock) -> _OpenSession:
+        """Return the open session for a lock. If there is none, open one in place of the least recently used."""
         opened = self._open.pop(lock.id, None)
         if opened is None:
             # An open session keeps its environment from eviction.
             self._close_sessions(keep=_OPEN_SESSIONS - 1)
             with ExitStack() as resources:
-                session = self._runtime.open(self._enter(lock, resources), self._assignment.scenarios, self._gpu)
+                session = self._runtime.open(self._use_environment(lock, resources), self._assignment.scenarios, self._gpu)
                 resources.callback(session.close)
-                opened = _Open(session, resources.pop_all())
+                opened = _OpenSession(session, resources.pop_all())
         self._open[lock.id] = opened
         if self._closed.is_set():
             self._close_sessions(keep=0)
             raise MachineryError("The trial was cancelled.")
         return opened
 
-    def _enter(self, lock: Lock, resources: ExitStack) -> Environment:
+    def _use_environment(self, lock: Lock, resources: ExitStack) -> Environment:
+        """Build an environment if need be, and hold it in `resources`. The runtime fetches its image meanwhile."""
         with ThreadPoolExecutor(1) as meanwhile:
             if not self._store.has(lock):  # If this fails, the session tries again and says why.
                 meanwhile.submit(self._runtime.prepare, lock, self._assignment.scenarios)
@@ -204,10 +221,14 @@ class Worker:
         return environment
 
     def _close_sessions(self, keep: int) -> None:
-        for name in list(self._open)[: max(0, len(self._open) - keep)]:
-            if opened := self._open.pop(name, None):
+        """Close all but the `keep` most recently used. Another thread may be closing them too."""
+        lock_ids = list(self._open)
+        for lock_id in lock_ids[: max(0, len(lock_ids) - keep)]:
+            opened = self._open.pop(lock_id, None)
+            if opened is not None:
                 opened.resources.close()
 
     def close(self) -> None:
+        """End its sessions, and with them any trial that is running. It runs no more after this."""
         self._closed.set()
         self._close_sessions(keep=0)

@@ -7,6 +7,7 @@ from torchbisect.investigation.words import describe, listed
 from torchbisect.model.combination import AXES, Combination
 from torchbisect.model.counting import counted
 from torchbisect.model.outcome import Ending
+from torchbisect.model.plans import Line
 from torchbisect.model.records import Unbuildable
 from torchbisect.model.trial import Observation
 
@@ -15,37 +16,74 @@ _MOST_CHANGES = 3
 
 
 def narration(result: Unbuildable | Observation, findings: Findings) -> str:
-    criterion = findings.question.criterion
-    reference = findings.evidence.bug.reference if criterion.compare else None
+    """Say what ran and how it ended, such as `torch 2.5.1, lean, forked: passed`."""
     if isinstance(result, Unbuildable):
-        return f"{_short(result.combination, findings)}: cannot be built: {result.reason}"
-    trial, outcome, metric = result.trial, result.outcome, dict(result.metrics).get(criterion.metric or "")
-    manner = [*trial.switches, *["lean"] * trial.lean, *["forked"] * bool(result.parent)]
+        return f"{_short_name(result.combination, findings)}: cannot be built: {result.reason}"
+    trial = result.trial
+    words = [_short_name(trial.combination, findings), *trial.switches]
+    if trial.lean:
+        words.append("lean")
+    if result.parent:
+        words.append("forked")
     if trial.payload:
-        manner.append(trial.payload.label)
+        words.append(trial.payload.label)
+    return f"{', '.join(words)}: {_ending(result, findings)}"
+
+
+def _ending(observation: Observation, findings: Findings) -> str:
+    """Say how a trial ended, and what it gave for `--compare` or `--metric`."""
+    criterion = findings.question.criterion
+    outcome = observation.outcome
     ending = str(signature_of(outcome) or outcome.ending)
+    payload = observation.trial.payload
+    if payload and (payload.script or payload.private) and (criterion.compare or criterion.metric):
+        # Another script, or a replay of recorded calls, has output and metrics that are not the scenario's.
+        return "ran" if outcome.ending is Ending.PASSED else ending
     if criterion.compare and outcome.ending is Ending.PASSED:
-        ending = (
-            "ran" if reference is None else "differs" if reference.difference(Stdout.of(outcome)) else "same output"
-        )
-    value = "" if metric is None else f", {criterion.metric}={metric:.4g}"
-    return f"{', '.join([_short(trial.combination, findings), *manner])}: {ending}{value}"
+        reference = findings.evidence.bug.reference
+        if reference is None:
+            ending = "ran"
+        elif reference.difference(Stdout.of(outcome)):
+            ending = "differs"
+        else:
+            ending = "same output"
+    metrics = dict(observation.metrics)
+    if criterion.metric in metrics:
+        ending += f", {criterion.metric}={metrics[criterion.metric]:.4g}"
+    return ending
 
 
-def _short(combination: Combination, findings: Findings) -> str:
-    """One with many pins is told by how it differs from the good end."""
+def _short_name(combination: Combination, findings: Findings) -> str:
+    """Name a combination by its values, or more briefly if it has many pins."""
     values = {axis: value for axis, value in combination.values().items() if (axis, value) != ("source", "pip")}
     if len(values) <= _MOST_AXES:
         return ", ".join(f"{axis} {value}" for axis, value in values.items())
-    if not (line := findings.lines[-1]).two_ends:
-        shown = [f"{axis} {value}" for axis, value in values.items() if axis in (*AXES, line.axis)]
-        return ", ".join([*shown, counted(len(values) - len(shown), "pinned package")])
-    packages = values.keys() - {*AXES}
-    old, new = (describe(end, findings.samples, packages) for end in line.candidates)
-    if combination in line.candidates:
-        return "new packages" if combination == line.candidates[1] else "old packages"
-    changed = {
-        axis: value for axis, value in values.items() if value not in {old.get(axis), line.candidates[0].value(axis)}
-    }
-    names = [f"new {axis}" if value == new.get(axis) else f"{axis} {value}" for axis, value in changed.items()]
-    return f"old packages + {listed(sorted(names, key=lambda name: name.startswith('new ')), _MOST_CHANGES)}"
+    line = findings.lines[-1]
+    if line.two_ends:
+        return _name_between_ends(combination, values, line, findings)
+    shown = [f"{axis} {value}" for axis, value in values.items() if axis in (*AXES, line.axis)]
+    return ", ".join([*shown, counted(len(values) - len(shown), "pinned package")])
+
+
+def _name_between_ends(combination: Combination, values: dict[str, str], line: Line, findings: Findings) -> str:
+    """Name a mix of two ends by how it differs from the good one, such as `old packages + new numpy`."""
+    good_end, bad_end = line.candidates
+    if combination == bad_end:
+        return "new packages"
+    packages = values.keys() - set(AXES)
+    old = describe(good_end, findings.samples, packages)
+    new = describe(bad_end, findings.samples, packages)
+    in_between = []
+    renewed = []
+    for axis, value in values.items():
+        if value in {old.get(axis), good_end.value(axis)}:
+            continue
+        if value == new.get(axis):
+            renewed.append(f"new {axis}")
+        else:
+            in_between.append(f"{axis} {value}")
+    if combination == good_end:
+        return "old packages"
+    if not in_between and not renewed:
+        return "old packages, less some of their pins"
+    return f"old packages + {listed(in_between + renewed, _MOST_CHANGES)}"

@@ -12,7 +12,7 @@ FORMAT = 1
 
 
 class Header(Struct, frozen=True, tag="header", tag_field="record"):
-    """The first line of a log."""
+    """The first line of a log, which says in which format the rest is."""
 
     format: int
 

@@ -70,7 +70,7 @@ class Trial(Struct, frozen=True, omit_defaults=True, cache_hash=True):
 
 
 class Observation(Struct, frozen=True, omit_defaults=True, tag="observation", tag_field="record"):
-    """A finished trial."""
+    """A finished trial, as the log holds it: what was asked for, where it ran, and what happened."""
 
     id: str
     """Unique, so that logs can be merged without counting a trial twice."""

@@ -147,7 +147,7 @@ def changes_its_input(function: str) -> bool:
     return bool(_IN_PLACE.search(function))
 
 
-class Source(NamedTuple):
+class CallSource(NamedTuple):
     """A call as lines of Python, in the order in which they run."""
 
     inputs: List[str]
@@ -159,7 +159,7 @@ class Source(NamedTuple):
     """The expressions that `backward` gives a value, one for each input that needs one."""
 
 
-def source(call: Json, stored: Stored) -> Source:
+def source(call: Json, stored: Stored) -> CallSource:
     """Write a call as Python. Raise ValueError if a word in it is not what a recording can hold."""
     function = call["function"]
     if not _FUNCTION.fullmatch(function) or function.rpartition(".")[2] in _NOT_OPERATORS:
@@ -173,10 +173,10 @@ def source(call: Json, stored: Stored) -> Source:
         lines = [f"with torch.autocast({device!r}, dtype=torch.{dtype}):", f"    {lines[0]}"]
     inputs = _settings(call) + arguments.assignments + _generator_settings(call, stored)
     if not call.get("back"):
-        return Source(inputs, lines, [], [])
+        return CallSource(inputs, lines, [], [])
     out = "out" if call.get("place") is None else f"out[{int(call['place'])}]"
     backward = f"{out}.backward({tensor(call['back'], stored)}.to({out}.dtype))"
-    return Source(inputs, lines, [backward], arguments.gradients)
+    return CallSource(inputs, lines, [backward], arguments.gradients)
 
 
 class _Arguments:

@@ -42,7 +42,7 @@ def start(only: str = "", how: str = "") -> None:
     random.seed(0)
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed(0)
-    operators.wrap(torch, _Recorder(torch, how), only)
+    operators.wrap(torch, _CallRecorder(torch, how), only)
 
 
 def path(name: str) -> str:
@@ -50,7 +50,7 @@ def path(name: str) -> str:
     return os.path.join(hook.exchange(), name)
 
 
-class _Recorder:
+class _CallRecorder:
     """The handler of the calls. A call's key is a digest of its inputs, so equal calls are recorded once."""
 
     def __init__(self, torch: Any, how: str) -> None:

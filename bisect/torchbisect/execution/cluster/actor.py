@@ -12,7 +12,7 @@ from torchbisect.environments.resolving.resolver import Resolver
 from torchbisect.environments.store.store import Store, store_root
 from torchbisect.execution.cluster.node import Node, stored_in
 from torchbisect.execution.cluster.parcel import File, Parcel, read_file, unpacked
-from torchbisect.execution.forms import Forms
+from torchbisect.execution.forms import LeanChooser
 from torchbisect.execution.worker import Worker, hardware_of
 from torchbisect.model.errors import MachineryError
 from torchbisect.model.hardware import Gpu
@@ -31,15 +31,20 @@ _SECONDS_TO_GO_DOWN = 5.0
 
 
 @dataclass(frozen=True)
-class Reply:
+class NodeReply:
+    """What an actor returns from each call."""
+
     sentences: tuple[str, ...]
     """What the node had to say meanwhile."""
     stored: frozenset[str]
+    """The ids of the locks that the node's store holds now."""
     results: tuple[Result, ...] = ()
     written: tuple[File, ...] = ()
 
 
-class _Memo(Progress):
+class _SavedProgress(Progress):
+    """Keeps what is said on a node, for the next reply to carry to the driver."""
+
     def __init__(self) -> None:
         self.sentences: list[str] = []
 
@@ -48,33 +53,38 @@ class _Memo(Progress):
 
 
 class Actor:
-    """`close` comes on a second thread, while any other call may be running."""
+    """The process of one worker on a node. Ray calls its methods; `close` may come while another is running."""
 
     def __init__(self) -> None:
-        self._memo, self._resources = _Memo(), ExitStack()
-        self._busy, self._closed = threading.Lock(), threading.Event()
-        self._ready = False
+        self._progress = _SavedProgress()
+        self._resources = ExitStack()
+        self._busy = threading.Lock()
+        self._closed = threading.Event()
+        self._has_started = False
 
-    def start(self, node: Node, options: TrialOptions, parcel: Parcel) -> Reply:
+    def start(self, node: Node, options: TrialOptions, parcel: Parcel) -> NodeReply:
+        """Unpack the user's files, and open the node's store and runtime."""
         with self._working():
-            root, memo = store_root(), self._memo
-            catalog = Catalog(options.indexes, root / "catalog", memo)
-            resolver, self._store = Resolver(catalog, root / "catalog"), Store(root, catalog, memo)
+            root = store_root()
+            catalog = Catalog(options.indexes, root / "catalog", self._progress)
+            resolver = Resolver(catalog, root / "catalog")
+            self._store = Store(root, catalog, self._progress)
             assignment, checkout = self._resources.enter_context(unpacked(parcel, root))
-            equipment = Equipment(options.only(Sandbox), self._store, resolver, memo, checkout)
+            equipment = Equipment(options.only(Sandbox), self._store, resolver, self._progress, checkout)
             runtime = choose_runtime(backends_to_try(options.backend, options), equipment)
             self._resources.callback(runtime.close)
-            self._worker = Worker(self._store, runtime, assignment, _given_gpu(node), memo)
+            self._worker = Worker(self._store, runtime, assignment, _given_gpu(node), self._progress)
             self._files = assignment.files
-            self._forms, self._ready = Forms(self._store, assignment), True
+            self._chooser = LeanChooser(self._store, assignment)
+            self._has_started = True
             return self._reply()
 
-    def attempt(self, trial: Trial, locked: Locked, contents: Sequence[bytes]) -> Reply:
+    def attempt(self, trial: Trial, locked: Locked, contents: Sequence[bytes]) -> NodeReply:
         """Run one trial. `contents` are those of its payload's files that this actor does not have yet."""
         with self._working(locked.lock):
             for content in contents:
                 self._files.add(content)
-            results = self._forms.run(self._worker, trial, locked)
+            results = self._chooser.run(self._worker, trial, locked)
             last = results[-1]
             self._rule_out_shutdown(last)
             written = []
@@ -83,8 +93,8 @@ class Actor:
                     written.append(File(name, self._files.require(content_hash).read_bytes(), executable=False))
             return self._reply(tuple(results), tuple(written))
 
-    def set_up(self, trial: Trial, lock: Lock) -> Reply:
-        """A trial whose files go back to the driver."""
+    def set_up(self, trial: Trial, lock: Lock) -> NodeReply:
+        """Run `--setup`, and return the files that it wrote."""
         with self._working(lock), tempfile.TemporaryDirectory() as folder:
             keep = Path(folder)
             observation = self._worker.run(trial, lock, keep)
@@ -92,10 +102,11 @@ class Actor:
             return self._reply((observation,), tuple(read_file(path, keep) for path in files_under(keep)))
 
     def close(self) -> None:
+        """Stop the call that is running, wait for it to end, and remove what this actor put on the node."""
         self._closed.set()
         while True:
             # A call may start a build or a session just after it was told to stop.
-            if self._ready:
+            if self._has_started:
                 self._store.cancel()
                 self._worker.close()
             if self._busy.acquire(timeout=0.05):
@@ -107,6 +118,7 @@ class Actor:
 
     @contextmanager
     def _working(self, lock: Lock | None = None) -> Iterator[None]:
+        """Keep `close` waiting while a call runs. Refuse the call after it, or if the lock's `env:PATH` is not here."""
         with self._busy:
             if self._closed.is_set():
                 raise MachineryError("The trial was cancelled.")
@@ -115,19 +127,25 @@ class Actor:
             yield
 
     def _rule_out_shutdown(self, result: Result) -> None:
-        """A node that goes down may take the trial first. If so, this process follows before it can reply."""
+        """Wait a little before reporting a trial that a signal killed.
+
+        A node that goes down may take the trial first. If so, this process follows before it can reply.
+        """
         if isinstance(result, Observation) and result.outcome.signal in _SIGNALS_OF_A_SHUTDOWN:
             self._closed.wait(_SECONDS_TO_GO_DOWN)
 
-    def _reply(self, results: tuple[Result, ...] = (), written: tuple[File, ...] = ()) -> Reply:
-        sentences, self._memo.sentences = self._memo.sentences, []
-        return Reply(tuple(sentences), stored_in(self._store.root), results, written)
+    def _reply(self, results: tuple[Result, ...] = (), written: tuple[File, ...] = ()) -> NodeReply:
+        sentences = self._progress.sentences
+        self._progress.sentences = []
+        return NodeReply(tuple(sentences), stored_in(self._store.root), results, written)
 
 
 def _given_gpu(node: Node) -> Gpu | None:
-    """The one GPU that Ray left visible to this process."""
-    gpus = find_gpus() if node.kind else ()
-    if node.kind and [hardware_of(gpu) for gpu in gpus] != [node.hardware]:
-        seen = ", ".join(gpu.name for gpu in gpus) or "no GPU"
-        raise MachineryError(f"Ray should have given a worker one {node.kind}, and it sees {seen}.")
-    return gpus[0] if gpus else None
+    """Return the one GPU that Ray left visible to this process, or None on a node that is used for its CPU."""
+    if node.kind is None:
+        return None
+    gpus = find_gpus()
+    if [hardware_of(gpu) for gpu in gpus] != [node.hardware]:
+        visible = ", ".join(gpu.name for gpu in gpus) or "no GPU"
+        raise MachineryError(f"Ray should have given a worker one {node.kind}, and it sees {visible}.")
+    return gpus[0]

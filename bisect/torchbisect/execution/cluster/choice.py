@@ -9,7 +9,7 @@ from torchbisect.model.versions import numbers
 
 
 def choose_nodes(nodes: Sequence[Node], device: str, names: str | None) -> list[Node]:
-    """The nodes that `--device` and `--gpu` mean, kind by kind.
+    """Return the nodes that `--device` and `--gpu` mean, kind by kind.
 
     Without `--gpu` they have one kind of GPU or none, or the GPU would be a hidden axis. Within a kind the oldest
     driver comes first: locks are resolved for the first, and must run on all.
@@ -18,21 +18,24 @@ def choose_nodes(nodes: Sequence[Node], device: str, names: str | None) -> list[
         raise InputError(f"With --ray, --device takes auto, cpu or cuda, not {device!r}. --gpu chooses among GPUs.")
     if device == "cpu" and names is not None:
         raise InputError("--gpu cannot go with --device cpu.")
-    counts: Counter[str] = Counter()
+    workers_by_kind: Counter[str] = Counter()
     for node in sorted(nodes, key=lambda node: node.kind or ""):
-        counts.update({node.kind: node.room} if node.kind else {})
-    if not counts and (names is not None or device == "cuda"):
-        raise InputError(f"{'--device cuda' if names is None else '--gpu'} needs a GPU, and no node has one.")
-    if not counts or device == "cpu":
+        if node.kind:
+            workers_by_kind[node.kind] += node.room
+    if not workers_by_kind and names is not None:
+        raise InputError("--gpu needs a GPU, and no node has one.")
+    if not workers_by_kind and device == "cuda":
+        raise InputError("--device cuda needs a GPU, and no node has one.")
+    if not workers_by_kind or device == "cpu":
         return [node.without_gpu() for node in nodes]
     if names is None:
-        kinds = [counts.most_common(1)[0][0]]
+        kinds = [workers_by_kind.most_common(1)[0][0]]
     elif names.strip().lower() == "all":
-        kinds = list(counts)
+        kinds = list(workers_by_kind)
     else:
-        kinds = list(dict.fromkeys(kind for name in names.split(",") for kind in _kinds_named(name.strip(), nodes)))
+        kinds = [kind for name in names.split(",") for kind in _kinds_named(name.strip(), nodes)]
     by_driver = sorted(nodes, key=lambda node: numbers(node.hardware.gpu.driver) if node.hardware.gpu else ())
-    return [node for kind in kinds for node in by_driver if node.kind == kind]
+    return [node for kind in dict.fromkeys(kinds) for node in by_driver if node.kind == kind]
 
 
 def of_one_backend(nodes: Sequence[Node], backends: Sequence[str]) -> list[Node]:
@@ -48,9 +51,10 @@ def of_one_backend(nodes: Sequence[Node], backends: Sequence[str]) -> list[Node]
 
 
 def _kinds_named(name: str, nodes: Sequence[Node]) -> list[str]:
-    """One of Ray's types may cover several kinds, as `A100` covers two sizes of memory."""
+    """Return the kinds of GPU that a name means. One of Ray's may cover several, as `A100` does two sizes of memory."""
     known = sorted({(node.kind, node.accelerator) for node in nodes if node.kind})
-    if kinds := [kind for kind, short in known if name and name.lower() in (kind.lower(), short.lower())]:
+    kinds = [kind for kind, short in known if name and name.lower() in (kind.lower(), short.lower())]
+    if kinds:
         return kinds
     listing = ", ".join(f"{kind} ({short})" if short else kind for kind, short in known)
     raise InputError(f"No node has a GPU called {name!r}. The cluster has: {listing}.")

@@ -14,6 +14,7 @@ from contextlib import chdir, contextmanager, suppress
 from torchbisect.model.errors import InputError, MachineryError
 
 _HOST_AND_PORT = re.compile(r"(?:\[([0-9a-fA-F:]+)\]|([\w.-]+)):(\d{1,5})", re.ASCII)
+"""Such as `head.example:6379` or `[::1]:6379`."""
 _SECONDS_TO_ANSWER = 5
 _RAYS_PATIENCE = "RAY_gcs_rpc_server_reconnect_timeout_s"
 _RAYS_DEFAULT_PATIENCE = 60
@@ -27,7 +28,7 @@ _RAY_SETTINGS = {
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """A connection that the calling program made itself is used as it is, and left open."""
+    """Stay connected to a cluster while the block runs. A connection of the calling program is used, and left open."""
     for name, value in _RAY_SETTINGS.items():
         os.environ.setdefault(name, value)
     try:
@@ -40,44 +41,45 @@ def connected(address: str) -> Iterator[None]:
     if address == "auto":
         address = os.environ.get("RAY_ADDRESS") or address
     if address != "auto":
-        _knock(address)
+        _check_port(address)
     on_termination = signal.getsignal(signal.SIGTERM)
     try:
         # Ray puts the working folder on its workers' import path, where a scenario's files would run unsandboxed.
         with chdir("/"):
             ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False)
     except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-        raise MachineryError(_explain(address, error)) from error
+        raise MachineryError(_why_not_joined(address, error)) from error
     finally:
         # Ray's own handler exits without a word. Only the main thread may set one, and Ray leaves it alone elsewhere.
         with suppress(ValueError):
             signal.signal(signal.SIGTERM, on_termination)
-    left = threading.Event()
-    threading.Thread(target=_watch_head, args=(ray.get_runtime_context().gcs_address, left), daemon=True).start()
+    has_left = threading.Event()
+    threading.Thread(target=_watch_head, args=(ray.get_runtime_context().gcs_address, has_left), daemon=True).start()
     try:
         yield
     finally:
         try:
             ray.shutdown()
         finally:
-            left.set()
+            has_left.set()
 
 
-def _watch_head(address: str, left: threading.Event) -> None:
-    """Without its head, Ray blocks every call and then ends this process with status 1, which means "no boundary".
+def _watch_head(address: str, has_left: threading.Event) -> None:
+    """End this process with the status of a fault if the cluster's head stops answering.
 
-    No exception can get through, so end it sooner, with the status of a fault. The log holds every finished trial.
+    Without its head, Ray blocks every call, so no exception can get through. Once its patience is spent it exits with
+    status 1, which here means "no boundary". So this acts at two thirds of that time. The log has every finished trial.
     """
     setting = os.environ.get(_RAYS_PATIENCE, "")
     patience = int(setting) if setting.isdecimal() else _RAYS_DEFAULT_PATIENCE
     answered = time.monotonic()
-    while not left.wait(patience / 12):
+    while not has_left.wait(patience / 12):
         try:
-            _knock(address)
+            _check_port(address)
         except InputError:
             return
         except MachineryError as error:
-            if time.monotonic() - answered > patience * 2 / 3 and not left.is_set():
+            if time.monotonic() - answered > patience * 2 / 3 and not has_left.is_set():
                 with suppress(OSError):
                     print(f"Error: The cluster's head is lost. {error} The same command resumes.", file=sys.stderr)
                     sys.stderr.flush()
@@ -86,19 +88,19 @@ def _watch_head(address: str, left: threading.Event) -> None:
             answered = time.monotonic()
 
 
-def _knock(address: str) -> None:
-    """Ray itself tries a closed port for minutes."""
-    found = _HOST_AND_PORT.fullmatch(address)
-    if not found or not 0 < int(found[3]) < 2**16:
+def _check_port(address: str) -> None:
+    """Raise unless something listens at HOST:PORT. Ray itself tries a closed port for minutes."""
+    match = _HOST_AND_PORT.fullmatch(address)
+    if not match or not 0 < int(match[3]) < 2**16:
         raise InputError("--ray takes `auto` or the head's HOST:PORT. Run bisect on one of the cluster's nodes.")
     try:
-        socket.create_connection((found[1] or found[2], int(found[3])), _SECONDS_TO_ANSWER).close()
+        socket.create_connection((match[1] or match[2], int(match[3])), _SECONDS_TO_ANSWER).close()
     except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise MachineryError(f"No Ray cluster answers at {address} ({reason}). Is `ray start` running?") from error
 
 
-def _explain(address: str, error: Exception) -> str:
+def _why_not_joined(address: str, error: Exception) -> str:
     if address == "auto" and type(error) is ConnectionError and not error.__cause__:
         return "--ray auto found no Ray cluster on this machine. Start one with `ray start --head`."
     reason = " ".join(str(error.__cause__ or error).split())[:300].rstrip(".")

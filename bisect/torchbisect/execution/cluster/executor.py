@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
-from torchbisect.execution.cluster.actor import Reply
+from torchbisect.execution.cluster.actor import NodeReply
 from torchbisect.execution.cluster.node import Node
-from torchbisect.execution.cluster.placement import Need, Placement, Seat, Site
-from torchbisect.execution.cluster.remote import Job, LostError, RemoteWorker, is_alive
+from torchbisect.execution.cluster.placement import Demand, IdleWorker, NodeState, Placement
+from torchbisect.execution.cluster.remote import ClusterJob, LostError, RemoteWorker, is_alive
 from torchbisect.execution.costs import seconds_to_build, seconds_to_open, seconds_unresolved
 from torchbisect.execution.executor import Assignment, not_running
 from torchbisect.execution.forms import lean_form
@@ -28,82 +28,98 @@ _SECONDS_TO_RECONSIDER = 1.0
 
 @dataclass(eq=False)
 class _Slot:
+    """A worker on a node, as the driver sees it."""
+
     worker: RemoteWorker
-    ready: bool = False
+    has_started: bool = False
     trial: Trial | None = None
-    last: Trial | None = None
+    """The one that it is running."""
+    last_trial: Trial | None = None
 
 
-_Done = Reply | Unbuildable | BisectError
-"""An error here is the node's. The driver's own are raised."""
+_CallResult = NodeReply | Unbuildable | BisectError
+"""What a call to a worker comes to. An error here is the node's; the driver's own are raised."""
 
 
 class ClusterExecutor:
-    """An actor for each worker, and a thread here that resolves its trial's lock and waits for it.
+    """Runs trials on a cluster: an actor for each worker, and a thread here that resolves its lock and waits for it.
 
     A trial stays on a search's list until its result is told. So one that is lost needs no queue: it is offered again.
+    `Executor` and `Costs` describe the public methods.
     """
 
     def __init__(
         self,
         locker: Locker,
         nodes: Sequence[Node],
-        job: Job,
+        job: ClusterJob,
         assignment: Assignment,
         jobs: int | None,
         progress: Progress,
     ) -> None:
-        self._locker, self._job, self._assignment, self._progress = locker, job, assignment, progress
-        self._nodes, self._kinds = list(nodes), tuple(dict.fromkeys(node.kind for node in nodes))
+        self._locker = locker
+        self._job = job
+        self._assignment = assignment
+        self._progress = progress
+        self._nodes = list(nodes)
+        self._kinds = tuple(dict.fromkeys(node.kind for node in nodes))
         self._jobs = 1 if assignment.exclusive else jobs
         self._stored = {node.id: node.stored for node in nodes}
-        self._needs: dict[tuple[Combination, bool], Need] = {}
+        self._demands: dict[tuple[Combination, bool], Demand] = {}
         self._losses: Counter[str] = Counter()
-        self._reasons: dict[str | None, str] = {}
+        """By node: the workers that it has lost since its last finished trial."""
+        self._last_faults: dict[str | None, str] = {}
+        """By kind of GPU: why the latest such node was given up."""
         self._placement = Placement()
         self._slots: list[_Slot] = []
-        self._calls: dict[Future[_Done], _Slot] = {}
-        self._ended: queue.SimpleQueue[Future[_Done]] = queue.SimpleQueue()
+        self._calls: dict[Future[_CallResult], _Slot] = {}
+        self._ended: queue.SimpleQueue[Future[_CallResult]] = queue.SimpleQueue()
         self._threads = ThreadPoolExecutor(sum(node.room for node in nodes), thread_name_prefix="bisect")
-        self._holding_back = False
-        self._hire()
+        self._is_holding_back = False
+        """Whether a trial waits for another node although a worker is idle, which time alone may change."""
+        self._add_workers()
 
     @property
     def slots(self) -> int:
-        return max(1, min(len(self._slots), self._jobs or len(self._slots)))
+        workers = len(self._slots)
+        if self._jobs:
+            workers = min(workers, self._jobs)
+        return max(1, workers)
 
     def setup(self, trial: Trial) -> float:
-        need = self._need(trial)
-        if any(slot.last and self._need(slot.last) == need for slot in self._slots):
+        demand = self._demand(trial)
+        if any(self._last_demand(slot) == demand for slot in self._slots):
             return 0.0
-        stored = any(site.has(need) for site in self._sites().values())
-        return seconds_to_open(trial) + (0.0 if stored else need.seconds_to_build)
+        if any(node.has(demand) for node in self._node_states().values()):
+            return seconds_to_open(trial)
+        return seconds_to_open(trial) + demand.seconds_to_build
 
     def submit(self, trials: Sequence[Trial]) -> None:
         running = [slot.trial for slot in self._slots if slot.trial]
-        waiting = [(trial, self._need(trial)) for trial in not_running(trials, running)]
-        sites = self._sites()
-        if waiting and not running and not {need.kind for _, need in waiting} & {s.kind for s in sites.values()}:
-            raise MachineryError(self._none_left(waiting[0][1].kind))
+        waiting = [(trial, self._demand(trial)) for trial in not_running(trials, running)]
+        nodes = self._node_states()
+        kinds_left = {node.kind for node in nodes.values()}
+        if waiting and not running and not any(demand.kind in kinds_left for _, demand in waiting):
+            raise self._no_node_left(waiting[0][1].kind)
         idle = [
-            Seat(slot, sites[slot.worker.node.id], self._need(slot.last) if slot.last else None)
+            IdleWorker(slot, nodes[slot.worker.node.id], self._last_demand(slot))
             for slot in self._slots
-            if slot.ready and not slot.trial
+            if slot.has_started and not slot.trial
         ]
-        placed = self._placement.place(waiting, idle, sites.values(), time.monotonic())
+        placed = self._placement.place(waiting, idle, nodes.values(), time.monotonic())
         for slot, trial in placed[: self.slots - len(running)]:
             slot.trial = trial
-            self._call(slot, self._attempt)
-        self._holding_back = len(placed) < min(len(waiting), len(idle))
+            self._call_in_thread(slot, self._run_trial)
+        self._is_holding_back = len(placed) < min(len(waiting), len(idle))
 
     def completed(self, timeout: float | None) -> list[Result]:
-        if self._holding_back:
+        if self._is_holding_back:
             timeout = min(timeout or _SECONDS_TO_RECONSIDER, _SECONDS_TO_RECONSIDER)
         try:
             call = self._ended.get(timeout=timeout)
         except queue.Empty:
             return []
-        results = self._take(call)
+        results = self._take_results(call)
         # Asking a search costs more than a result does, so all that has ended goes at once. A fault waits its turn:
         # raising it now would lose these.
         while not self._ended.empty():
@@ -111,43 +127,56 @@ class ClusterExecutor:
             if call.exception() or isinstance(call.result(), BisectError):
                 self._ended.put(call)
                 break
-            results += self._take(call)
+            results += self._take_results(call)
         return results
-
-    def _take(self, call: Future[_Done]) -> list[Result]:
-        slot = self._calls.pop(call)
-        trial, slot.trial, slot.ready = slot.trial, None, True
-        match done := call.result():
-            case Unbuildable():
-                return [done]
-            case Reply():
-                self._stored[slot.worker.node.id], slot.last = done.stored, trial
-                for seen in (result for result in done.results if isinstance(result, Observation)):
-                    self._losses[slot.worker.node.id] = 0
-                    self._placement.latest_build = seen.build_seconds or self._placement.latest_build
-                return list(done.results)
-            case _:
-                self._lose(slot, done)
-                return []
 
     def cancel(self) -> None:
         RemoteWorker.dismiss([slot.worker for slot in self._slots])
         self._threads.shutdown(cancel_futures=True)
 
-    def _hire(self) -> None:
-        """One worker for each kind of GPU, then round the nodes until there are enough."""
-        hired = Counter(slot.worker.node.id for slot in self._slots)
-        while vacant := [n for n in self._nodes if hired[n.id] < (n.room if n.kind or self._jobs else 1)]:
-            staffed = Counter(slot.worker.node.kind for slot in self._slots)
-            node = min(vacant, key=lambda node: (staffed[node.kind], hired[node.id]))
-            if self._jobs and len(self._slots) >= self._jobs and staffed[node.kind]:
-                return
-            hired[node.id] += 1
-            self._slots.append(_Slot(RemoteWorker(node, self._job)))
-            self._call(self._slots[-1], self._start)
+    def _take_results(self, call: Future[_CallResult]) -> list[Result]:
+        """Free the worker of a call that has ended, or give it up if it failed. Return what its trial yielded."""
+        slot = self._calls.pop(call)
+        trial = slot.trial
+        slot.trial = None
+        slot.has_started = True
+        reply = call.result()
+        if isinstance(reply, Unbuildable):
+            return [reply]
+        if isinstance(reply, BisectError):
+            self._lose_worker(slot, reply)
+            return []
+        node = slot.worker.node
+        slot.last_trial = trial
+        self._stored[node.id] = reply.stored
+        for result in reply.results:
+            if isinstance(result, Observation):
+                self._losses[node.id] = 0
+                if result.build_seconds:
+                    self._placement.latest_build = result.build_seconds
+        return list(reply.results)
 
-    def _lose(self, slot: _Slot, error: BisectError) -> None:
-        """A worker that vanished may be replaced on its node. One that failed has tried again already."""
+    def _add_workers(self) -> None:
+        """Start one worker for each kind of GPU, and then go round the nodes until there are enough."""
+        while True:
+            by_node = Counter(slot.worker.node.id for slot in self._slots)
+            by_kind = Counter(slot.worker.node.kind for slot in self._slots)
+            vacant = [node for node in self._nodes if by_node[node.id] < self._most_workers(node)]
+            if not vacant:
+                return
+            node = min(vacant, key=lambda node: (by_kind[node.kind], by_node[node.id]))
+            if self._jobs and len(self._slots) >= self._jobs and by_kind[node.kind]:
+                return
+            slot = _Slot(RemoteWorker(node, self._job))
+            self._slots.append(slot)
+            self._call_in_thread(slot, self._start_worker)
+
+    def _most_workers(self, node: Node) -> int:
+        """Return how many workers a node may get. Without a GPU it gets one, unless `--jobs` asks for more."""
+        return node.room if node.kind or self._jobs else 1
+
+    def _lose_worker(self, slot: _Slot, error: BisectError) -> None:
+        """Replace a worker that vanished. Give up the node of one that failed, since it has tried again already."""
         node = slot.worker.node
         self._slots.remove(slot)
         RemoteWorker.dismiss([slot.worker])
@@ -157,61 +186,69 @@ class ClusterExecutor:
                 self._progress.say(f"Lost a worker on the node {node.name}. What it was running is tried again.")
             else:
                 self._nodes.remove(node)
-                self._reasons[node.kind] = f"{node.name}: {error}"
+                self._last_faults[node.kind] = f"{node.name}: {error}"
                 self._progress.say(f"Going on without the node {node.name}: {error}")
         if isinstance(error, InputError) and not self._nodes:
             raise error
-        self._hire()
+        self._add_workers()
 
-    def _none_left(self, kind: str | None) -> str:
+    def _no_node_left(self, kind: str | None) -> MachineryError:
         which = f"No node with a {kind}" if kind else "No node"
-        return f"{which} is left, and the same command resumes. The last was {self._reasons[kind]}"
+        return MachineryError(f"{which} is left, and the same command resumes. The last was {self._last_faults[kind]}")
 
-    def _call(self, slot: _Slot, function: Callable[[_Slot], _Done]) -> None:
+    def _call_in_thread(self, slot: _Slot, function: Callable[[_Slot], _CallResult]) -> None:
         call = self._threads.submit(function, slot)
         self._calls[call] = slot
         call.add_done_callback(self._ended.put)
 
-    def _start(self, slot: _Slot) -> _Done:
-        return self._await(slot, "waiting for a worker", slot.worker.start)
+    def _start_worker(self, slot: _Slot) -> _CallResult:
+        return self._wait_for(slot, "waiting for a worker", slot.worker.start)
 
-    def _attempt(self, slot: _Slot) -> _Done:
+    def _run_trial(self, slot: _Slot) -> _CallResult:
         trial = slot.trial
         assert trial is not None
         locked = self._locker.lock(trial.combination)
         if isinstance(locked, Unbuildable):
             return locked
         activity = " ".join(("running", locked.lock.label, *trial.switches))
-        return self._await(slot, activity, lambda: slot.worker.attempt(trial, locked, self._assignment.files))
+        return self._wait_for(slot, activity, lambda: slot.worker.attempt(trial, locked, self._assignment.files))
 
-    def _await(self, slot: _Slot, activity: str, call: Callable[[], Reply]) -> _Done:
+    def _wait_for(self, slot: _Slot, activity: str, call: Callable[[], NodeReply]) -> _CallResult:
+        """Make a call to a worker, and return its error rather than raise it."""
         try:
             with self._progress.doing(f"{activity} on {slot.worker.node.name}"):
                 return call()
         except BisectError as error:
             return error
 
-    def _sites(self) -> dict[str, Site]:
-        nodes = (slot.worker.node for slot in self._slots)
-        sites = {node.id: Site(node.kind, self._stored[node.id]) for node in nodes}
+    def _node_states(self) -> dict[str, NodeState]:
+        """Describe each node that has a worker, by its id."""
+        states: dict[str, NodeState] = {}
         for slot in self._slots:
+            node = slot.worker.node
+            state = states.setdefault(node.id, NodeState(node.kind, self._stored[node.id]))
             if slot.trial:
-                sites[slot.worker.node.id].running.append(self._need(slot.trial))
-        return sites
+                state.running.append(self._demand(slot.trial))
+        return states
 
-    def _need(self, trial: Trial) -> Need:
+    def _last_demand(self, slot: _Slot) -> Demand | None:
+        return self._demand(slot.last_trial) if slot.last_trial else None
+
+    def _demand(self, trial: Trial) -> Demand:
+        """Return what a trial needs of a node. Until its lock is known, its SPEC stands for its environment."""
         combination = trial.combination
-        if need := self._needs.get((combination, trial.lean)):
-            return need
+        if (combination, trial.lean) in self._demands:
+            return self._demands[combination, trial.lean]
         kind = combination.gpu or self._kinds[0]
         if kind not in self._kinds:
-            known = ", ".join(filter(None, self._kinds)) or "none"
+            known = ", ".join(name for name in self._kinds if name) or "none"
             raise InputError(f"gpu={kind} is not among the GPUs in use ({known}). --gpu chooses them.")
         full = self._locker.glimpse(combination)
         if full is None:
-            return Need(kind, (combination.spec(),), seconds_unresolved(trial))
+            return Demand(kind, (combination.spec(),), seconds_unresolved(trial))
         lean = lean_form(full, self._assignment) if trial.lean else None
+        environments = (full.id, lean.id) if lean else (full.id,)
         size = sum(package.size for package in (lean or full).packages)
-        need = Need(kind, (full.id, *([lean.id] if lean else [])), seconds_to_build(size))
-        self._needs[combination, trial.lean] = need
-        return need
+        demand = Demand(kind, environments, seconds_to_build(size))
+        self._demands[combination, trial.lean] = demand
+        return demand

@@ -23,10 +23,13 @@ from torchbisect.runtimes.choice import backends_to_try, first_that_works
 from torchbisect.runtimes.gpus import find_gpus, why_no_gpu
 from torchbisect.runtimes.runtime import Equipment
 
-_TYPE = "accelerator_type:"
+_ACCELERATOR = "accelerator_type:"
+"""Begins the resource by which Ray names a node's GPUs, as in `accelerator_type:V100`."""
 
 
 class Node(Struct, frozen=True):
+    """A machine of the cluster: what it has, and how many workers it can take."""
+
     id: str
     """Ray's name for it."""
     name: str
@@ -45,6 +48,7 @@ class Node(Struct, frozen=True):
 
     @property
     def kind(self) -> str | None:
+        """The name of its GPUs, or None if it is used for its CPU."""
         return self.hardware.gpu.name if self.hardware.gpu else None
 
     @property
@@ -53,11 +57,12 @@ class Node(Struct, frozen=True):
         return min(self.cpus, self.gpus) if self.kind else self.cpus
 
     def without_gpu(self) -> "Node":
+        """Return a copy for trials that are to run on the CPU."""
         return replace(self, hardware=replace(self.hardware, gpu=None))
 
 
 def edition() -> str:
-    """The version, and a digest of the code of the values that cross between machines.
+    """Return bisect's version, and a digest of the code of the values that cross between machines.
 
     Their fields are pickled by position, and two commits with one version number can differ in them.
     """
@@ -70,21 +75,22 @@ def describe(
     ray_id: str, name: str, resources: Mapping[str, float], drivers_edition: str, options: TrialOptions | None = None
 ) -> Node:
     """Describe the node that this runs on. Raise MachineryError if it cannot run the trials of `options`."""
-    if (own := edition()) != drivers_edition:
-        raise MachineryError(f"it has bisect {own}, not {drivers_edition}")
+    if edition() != drivers_edition:
+        raise MachineryError(f"it has bisect {edition()}, not {drivers_edition}")
     declared = int(resources.get("GPU", 0))
     gpus = find_gpus() if declared else ()
-    no_gpu = _problem(gpus) if declared else ""
+    no_gpu = _why_unusable(gpus) if declared else ""
+    accelerators = [key.removeprefix(_ACCELERATOR) for key in resources if key.startswith(_ACCELERATOR)]
     return Node(
-        ray_id,
-        name or platform.node(),
-        hardware_of(gpus[0] if gpus and not no_gpu else None),
-        int(resources["CPU"]),
-        min(declared, len(gpus)),
-        next((key.removeprefix(_TYPE) for key in resources if key.startswith(_TYPE)), ""),
-        no_gpu,
-        stored_in(store_root()),
-        _first_backend(options) if options else "",
+        id=ray_id,
+        name=name or platform.node(),
+        hardware=hardware_of(gpus[0] if gpus and not no_gpu else None),
+        cpus=int(resources["CPU"]),
+        gpus=min(declared, len(gpus)),
+        accelerator=accelerators[0] if accelerators else "",
+        no_gpu=no_gpu,
+        stored=stored_in(store_root()),
+        backend=_first_backend(options) if options else "",
     )
 
 
@@ -102,10 +108,12 @@ def _first_backend(options: TrialOptions) -> str:
 
 
 def stored_in(root: Path) -> frozenset[str]:
+    """Return the ids of the locks whose environments are finished in a store."""
     return frozenset(seal.stem for seal in (root / Area.ENVIRONMENTS).glob(f"*{SEAL}"))
 
 
-def _problem(gpus: tuple[Gpu, ...]) -> str:
+def _why_unusable(gpus: tuple[Gpu, ...]) -> str:
+    """Say why a node's GPUs cannot be used, or return an empty text if they can."""
     if len({gpu.name for gpu in gpus}) > 1:
         return "Ray cannot tell its kinds of GPU apart, so start Ray there with CUDA_VISIBLE_DEVICES set to one kind"
     return "" if gpus else why_no_gpu()

@@ -1,6 +1,7 @@
 """The user's files on their way to a node."""
 
 import os
+import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,6 +20,8 @@ from torchbisect.runtimes.visible_files import is_withheld
 
 @dataclass(frozen=True)
 class File:
+    """A file's content, on its way between the driver and a node."""
+
     name: str
     """Relative to the folder that it was read under."""
     data: bytes
@@ -27,7 +30,10 @@ class File:
 
 @dataclass(frozen=True)
 class Parcel:
-    """Its files are named by their whole paths, so that a scenario inside a checkout is still inside it on arrival."""
+    """An assignment with all the files that its trials read.
+
+    They are named by their whole paths, so that a scenario inside a checkout is still inside it on arrival.
+    """
 
     assignment: Assignment
     checkout: str | None
@@ -36,13 +42,15 @@ class Parcel:
 
 def pack(assignment: Assignment, checkout: str | None, mounts: Sequence[str] = ()) -> Parcel:
     """Read the files that a node needs. Credential files stay here, unless one of the `mounts` names them."""
-    given = assignment.given and assignment.given.resolve()
+    given = assignment.given.resolve() if assignment.given else None
     paths = []
     for scenario in assignment.scenarios:
         folder = Path(scenario.folder)
         paths += [folder / name for name in scenario.files if not is_withheld(folder / name, folder, mounts)]
-    paths += files_under(given) if given else ()
-    paths += project_to_send(split_checkout(checkout)[0], mounts) if checkout else ()
+    if given:
+        paths += files_under(given)
+    if checkout:
+        paths += project_to_send(split_checkout(checkout)[0], mounts)
     try:
         files = tuple(read_file(path, Path("/")) for path in dict.fromkeys(paths))
     except OSError as error:
@@ -52,7 +60,7 @@ def pack(assignment: Assignment, checkout: str | None, mounts: Sequence[str] = (
 
 @contextmanager
 def unpacked(parcel: Parcel, store: Path) -> Iterator[tuple[Assignment, str | None]]:
-    """The assignment and the checkout, with their paths on this node.
+    """Write a parcel's files, and give the assignment and the checkout with their paths on this node.
 
     They lie in the store, which is the one place that the node's Docker engine is known to see.
     """
@@ -61,23 +69,26 @@ def unpacked(parcel: Parcel, store: Path) -> Iterator[tuple[Assignment, str | No
         def here(path: str | Path) -> Path:
             return root / Path(path).relative_to("/")
 
-        sent = parcel.assignment
-        scenarios = tuple(structs.replace(one, folder=str(here(one.folder))) for one in sent.scenarios)
-        given = sent.given and here(sent.given)
-        for folder in [*(Path(one.folder) for one in scenarios), *filter(None, [given])]:
-            folder.mkdir(parents=True, exist_ok=True)
+        scenarios = []
+        for scenario in parcel.assignment.scenarios:
+            here(scenario.folder).mkdir(parents=True, exist_ok=True)
+            scenarios.append(structs.replace(scenario, folder=str(here(scenario.folder))))
+        given = None
+        if parcel.assignment.given:
+            given = here(parcel.assignment.given)
+            given.mkdir(parents=True, exist_ok=True)
         write_files(parcel.files, root)
-        yield (
-            replace(sent, scenarios=scenarios, given=given, files=files),
-            parcel.checkout and str(here(parcel.checkout)),
-        )
+        checkout = str(here(parcel.checkout)) if parcel.checkout else None
+        yield replace(parcel.assignment, scenarios=tuple(scenarios), given=given, files=files), checkout
 
 
 def read_file(path: Path, root: Path) -> File:
-    return File(str(path.relative_to(root)), path.read_bytes(), bool(path.stat().st_mode & 0o100))
+    """Read a file, and name it by its path under `root`."""
+    return File(str(path.relative_to(root)), path.read_bytes(), executable=bool(path.stat().st_mode & stat.S_IXUSR))
 
 
 def write_files(files: tuple[File, ...], root: Path) -> None:
+    """Write files under `root`, so that any user can read them."""
     for file in files:
         path = root / file.name
         path.parent.mkdir(parents=True, exist_ok=True)

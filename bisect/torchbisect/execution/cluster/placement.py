@@ -6,91 +6,102 @@ from typing import Generic, TypeVar
 
 from torchbisect.model.trial import Trial
 
-W = TypeVar("W")
+_Worker = TypeVar("_Worker")
 
 
 @dataclass(frozen=True)
-class Need:
-    """What a trial needs of a node."""
+class Demand:
+    """What a trial needs of a node: a kind of GPU, and an environment."""
 
     kind: str | None
-    """Of GPU."""
+    """The name of the GPU, or None for the CPU."""
     environments: tuple[str, ...]
     """Names for the environments that would serve it. The first is the full one."""
     seconds_to_build: float
 
 
 @dataclass(frozen=True)
-class Site:
-    """A node as it is now."""
+class NodeState:
+    """What a node has in its store just now, and what it is running."""
 
     kind: str | None
     stored: frozenset[str] = frozenset()
-    running: list[Need] = field(default_factory=list)
+    running: list[Demand] = field(default_factory=list)
 
-    def has(self, need: Need) -> bool:
-        return need.kind == self.kind and not self.stored.isdisjoint(need.environments)
+    def has(self, demand: Demand) -> bool:
+        """Whether a trial could start there without a build."""
+        return demand.kind == self.kind and not self.stored.isdisjoint(demand.environments)
 
-    def will_have(self, need: Need) -> bool:
-        return self.has(need) or need in self.running
+    def will_have(self, demand: Demand) -> bool:
+        """Whether it has the environment, or is building it for another trial."""
+        return self.has(demand) or demand in self.running
 
 
 @dataclass(frozen=True)
-class Seat(Generic[W]):
-    """An idle worker."""
+class IdleWorker(Generic[_Worker]):
+    """A worker that can take a trial, and its node."""
 
-    worker: W
-    site: Site
-    last: Need | None = None
-    """It has a session open for this."""
+    worker: _Worker
+    node: NodeState
+    last: Demand | None = None
+    """That of its last trial, for which it still has a session open."""
 
 
 class Placement:
-    """Trials go where their environment is, and a new environment goes to a worker with nothing else at hand.
+    """Sends trials to where their environment is, and a new environment to a worker with nothing else at hand.
 
     A second node builds the same environment only once its trials have waited for as long as a build takes. Nobody
     knows how many trials are to come, and either way this loses at most the time of one build.
     """
 
     def __init__(self) -> None:
-        self._waiting_since: Mapping[Need, float] = {}
+        self._waiting_since: Mapping[Demand, float] = {}
         self.latest_build = 0.0
         """In seconds, as measured. It corrects the guesses where the network or the disks are slow."""
 
     def place(
-        self, waiting: Sequence[tuple[Trial, Need]], idle: Sequence[Seat[W]], sites: Collection[Site], now: float
-    ) -> list[tuple[W, Trial]]:
-        """`waiting` is best first. Each trial that is placed is added to what its site is running."""
-        queues: dict[Need, list[Trial]] = {}
-        for trial, need in waiting:
-            queues.setdefault(need, []).append(trial)
-        rules: list[Callable[[Seat[W], Need], bool]] = [
-            lambda seat, need: seat.last == need and seat.site.has(need),
-            lambda seat, need: seat.site.has(need),
-            lambda seat, need: not any(site.will_have(need) for site in sites),
-            lambda seat, need: seat.site.will_have(need),
-            lambda seat, need: self._has_waited(need, now),
+        self,
+        waiting: Sequence[tuple[Trial, Demand]],
+        idle: Sequence[IdleWorker[_Worker]],
+        nodes: Collection[NodeState],
+        now: float,
+    ) -> list[tuple[_Worker, Trial]]:
+        """Pair workers with trials, of which the first are wanted most. Each is added to what its node is running."""
+        queues: dict[Demand, list[Trial]] = {}
+        for trial, demand in waiting:
+            queues.setdefault(demand, []).append(trial)
+        # The reasons for a worker to take a trial, best first. Every worker is tried for one before any for the next.
+        reasons: list[Callable[[IdleWorker[_Worker], Demand], bool]] = [
+            lambda worker, demand: worker.last == demand and worker.node.has(demand),
+            lambda worker, demand: worker.node.has(demand),
+            lambda worker, demand: not any(node.will_have(demand) for node in nodes),
+            lambda worker, demand: worker.node.will_have(demand),
+            lambda worker, demand: self._has_waited_for_a_build(demand, now),
         ]
-        seats, placed = list(idle), []
-        for rule in rules:
+        free = list(idle)
+        placed = []
+        for reason in reasons:
             # The least busy node first, or one node would build everything.
-            for seat in sorted(seats, key=lambda seat: _rank(seat, seats)):
-                fitting = (need for need in queues if queues[need] and need.kind == seat.site.kind)
-                if chosen := next((need for need in fitting if rule(seat, need)), None):
-                    placed.append((seat.worker, queues[chosen].pop(0)))
-                    seat.site.running.append(chosen)
-                    seats.remove(seat)
+            for worker in sorted(free, key=lambda worker: _workers_ahead(worker, free)):
+                for demand, trials in queues.items():
+                    if trials and demand.kind == worker.node.kind and reason(worker, demand):
+                        placed.append((worker.worker, trials.pop(0)))
+                        worker.node.running.append(demand)
+                        free.remove(worker)
+                        break
         self._waiting_since = {
-            need: self._waiting_since.get(need, now)
-            for need, trials in queues.items()
-            if trials and any(site.has(need) for site in sites)
+            demand: self._waiting_since.get(demand, now)
+            for demand, trials in queues.items()
+            if trials and any(node.has(demand) for node in nodes)
         }
         return placed
 
-    def _has_waited(self, need: Need, now: float) -> bool:
-        return now - self._waiting_since.get(need, now) >= max(need.seconds_to_build, self.latest_build)
+    def _has_waited_for_a_build(self, demand: Demand, now: float) -> bool:
+        waited = now - self._waiting_since.get(demand, now)
+        return waited >= max(demand.seconds_to_build, self.latest_build)
 
 
-def _rank(seat: Seat[W], seats: Sequence[Seat[W]]) -> int:
-    """How many of its node's workers are busy, or come before it."""
-    return len(seat.site.running) + [other for other in seats if other.site is seat.site].index(seat)
+def _workers_ahead(worker: IdleWorker[_Worker], free: Sequence[IdleWorker[_Worker]]) -> int:
+    """Count the workers of its node that are busy, or that are free and come before it."""
+    neighbours = [other for other in free if other.node is worker.node]
+    return len(worker.node.running) + neighbours.index(worker)

@@ -8,7 +8,7 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from torchbisect.execution.cluster.actor import Actor, Reply
+from torchbisect.execution.cluster.actor import Actor, NodeReply
 from torchbisect.execution.cluster.node import Node, describe, edition
 from torchbisect.execution.cluster.parcel import Parcel
 from torchbisect.execution.files import FileStore
@@ -32,19 +32,25 @@ class LostError(MachineryError):
 
 
 def survey(progress: Progress, options: TrialOptions | None = None) -> list[Node]:
-    """The nodes that can run trials. Asking reserves nothing, so a busy node answers too."""
+    """Ask each live node to describe itself, and return those that can run trials.
+
+    Asking reserves nothing, so a busy node answers too.
+    """
     task: Any = ray.remote(describe)
-    ours, asked = edition(), {}
+    drivers_edition = edition()
+    names = {}
     for entry in ray.nodes():
-        if entry["Alive"] and entry["Resources"].get("CPU", 0) >= 1:
-            ray_id, name = entry["NodeID"], entry["NodeName"]
-            seeing = {"runtime_env": _SEE_EVERY_GPU} if entry["Resources"].get("GPU") else {}
-            there = task.options(num_cpus=0, max_retries=0, scheduling_strategy=_on(ray_id), **seeing)
-            asked[there.remote(ray_id, name, entry["Resources"], ours, options)] = name
+        resources = entry["Resources"]
+        if entry["Alive"] and resources.get("CPU", 0) >= 1:
+            settings = {"num_cpus": 0, "max_retries": 0, "scheduling_strategy": _only_on(entry["NodeID"])}
+            if resources.get("GPU"):
+                settings["runtime_env"] = _SEE_EVERY_GPU
+            arguments = (entry["NodeID"], entry["NodeName"], resources, drivers_edition, options)
+            names[task.options(**settings).remote(*arguments)] = entry["NodeName"]
     with progress.doing("asking the cluster's nodes what they have"):
-        ray.wait(list(asked), num_returns=len(asked), timeout=_SECONDS_TO_DESCRIBE)
+        ray.wait(list(names), num_returns=len(names), timeout=_SECONDS_TO_DESCRIBE)
     nodes: list[Node] = []
-    for answer, name in asked.items():
+    for answer, name in names.items():
         try:
             nodes.append(_get(answer, timeout=0))
         except BisectError as error:
@@ -55,37 +61,41 @@ def survey(progress: Progress, options: TrialOptions | None = None) -> list[Node
 
 
 def is_alive(node: Node) -> bool:
+    """Whether Ray still counts a node as part of the cluster."""
     return any(entry["Alive"] and entry["NodeID"] == node.id for entry in ray.nodes())
 
 
-class Job:
+class ClusterJob:
     """What every worker of one assignment starts from. The files cross to each node once."""
 
     def __init__(self, options: TrialOptions, parcel: Parcel, say: Callable[[str], None]) -> None:
-        self.options, self.parcel, self.say = options, ray.put(parcel), say
+        self.options = options
+        self.parcel = ray.put(parcel)
+        self.say = say
 
 
 class RemoteWorker:
     """An actor on one node. Its calls block, and raise LostError if it is gone."""
 
-    def __init__(self, node: Node, job: Job) -> None:
-        self.node, self._job = node, job
-        kind: Any = ray.remote(Actor)
-        self._actor = kind.options(
+    def __init__(self, node: Node, job: ClusterJob) -> None:
+        self.node = node
+        self._job = job
+        actor_class: Any = ray.remote(Actor)
+        self._actor = actor_class.options(
             num_cpus=1,
             num_gpus=1 if node.kind else 0,
             max_concurrency=2,
-            scheduling_strategy=_on(node.id),
+            scheduling_strategy=_only_on(node.id),
             runtime_env=_SPARE_CHILDREN,
         ).remote()
         self._running = False
         self._files_there: set[str] = set()
 
-    def start(self) -> Reply:
-        """Waits for as long as other jobs hold the node's CPUs or GPUs."""
+    def start(self) -> NodeReply:
+        """Start the actor. This waits for as long as other jobs hold the node's CPUs or GPUs."""
         return self._reply(self._actor.start.remote(self.node, self._job.options, self._job.parcel))
 
-    def attempt(self, trial: Trial, locked: Locked, files: FileStore) -> Reply:
+    def attempt(self, trial: Trial, locked: Locked, files: FileStore) -> NodeReply:
         """Run one trial there. Its payload's files come from `files`, and what it writes goes there."""
         if trial.payload is None:
             return self._reply(self._actor.attempt.remote(trial, locked, ()))
@@ -97,12 +107,14 @@ class RemoteWorker:
             self._files_there.add(files.add(file.data, private=trial.payload.private))
         return reply
 
-    def set_up(self, trial: Trial, lock: Lock) -> Reply:
+    def set_up(self, trial: Trial, lock: Lock) -> NodeReply:
+        """Run `--setup` there. The reply holds the files that it wrote."""
         return self._reply(self._actor.set_up.remote(trial, lock))
 
-    def _reply(self, answer: Any) -> Reply:
+    def _reply(self, answer: Any) -> NodeReply:
+        """Wait for a call's reply, pass on what the node said, and note whether the actor is there to be closed."""
         try:
-            reply: Reply = _get(answer)
+            reply: NodeReply = _get(answer)
         except LostError:
             self._running = False
             raise
@@ -116,7 +128,7 @@ class RemoteWorker:
 
     @staticmethod
     def dismiss(workers: Collection["RemoteWorker"]) -> None:
-        """Let them clean up, all at once, and end them. One that Ray has yet to start would never answer."""
+        """Let workers clean up, all at once, and end them. One that Ray has yet to start is not waited for."""
         try:
             closing = [worker._actor.close.remote() for worker in workers if worker._running]
             ray.wait(closing, num_returns=len(closing), timeout=_SECONDS_TO_CLOSE)
@@ -126,12 +138,13 @@ class RemoteWorker:
                     ray.kill(worker._actor)
 
 
-def _on(ray_id: str) -> NodeAffinitySchedulingStrategy:
-    """Ray fails, and does not wait, if that node is gone."""
+def _only_on(ray_id: str) -> NodeAffinitySchedulingStrategy:
+    """Return the strategy that ties a task or an actor to a node. If that is gone, Ray fails and does not wait."""
     return NodeAffinitySchedulingStrategy(ray_id, soft=False)
 
 
 def _get(answer: Any, timeout: float | None = None) -> Any:
+    """Wait for the value of a remote call. Turn each of Ray's errors into one of ours, worded as a node's fault."""
     try:
         return ray.get(answer, timeout=timeout)
     except RayTaskError as error:

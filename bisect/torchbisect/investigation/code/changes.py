@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from torchbisect.investigation.code.definitions import Definition, Module, Release, module_name
+from torchbisect.investigation.code.definitions import Definition, Module, SourceTree, module_name
 
 Trace = Mapping[str, Sequence[int]]
 """The first lines of the functions that ran, by file."""
 
 
-class _Block(NamedTuple):
+class _LinesSideBySide(NamedTuple):
     """Lines of the good text, and those that stand in their place in the bad one."""
 
     good: list[str]
@@ -57,16 +57,16 @@ class Change:
         return Definition.of("".join(lines))
 
     @cached_property
-    def _blocks(self) -> list[_Block]:
+    def _blocks(self) -> list[_LinesSideBySide]:
         """The two texts cut into matching blocks: single lines, wherever each line can go back alone."""
         good = self.good.text.splitlines(keepends=True) if self.good else []
         bad = self.bad.text.splitlines(keepends=True) if self.bad else []
         matcher = difflib.SequenceMatcher(None, _same_quotes(good), _same_quotes(bad), autojunk=False)
         blocks = []
         for _, good_start, good_stop, bad_start, bad_stop in matcher.get_opcodes():
-            block = _Block(good[good_start:good_stop], bad[bad_start:bad_stop])
+            block = _LinesSideBySide(good[good_start:good_stop], bad[bad_start:bad_stop])
             if _swaps_line_by_line(block, bad, bad_start):
-                blocks += [_Block([ours], [theirs]) for ours, theirs in zip(block.good, block.bad, strict=True)]
+                blocks += [_LinesSideBySide([ours], [theirs]) for ours, theirs in zip(block.good, block.bad, strict=True)]
             else:
                 blocks.append(block)
         return blocks
@@ -77,7 +77,7 @@ def _same_quotes(lines: list[str]) -> list[str]:
     return [line.replace("'", '"') for line in lines]
 
 
-def _swaps_line_by_line(block: _Block, bad: list[str], start: int) -> bool:
+def _swaps_line_by_line(block: _LinesSideBySide, bad: list[str], start: int) -> bool:
     """Whether the bad text stays Python when any one line of a block, which begins at `start`, goes back."""
     if len(block.good) != len(block.bad):
         return False
@@ -87,7 +87,7 @@ def _swaps_line_by_line(block: _Block, bad: list[str], start: int) -> bool:
     return True
 
 
-def changes_between(good: Release, bad: Release, good_trace: Trace, bad_trace: Trace) -> Iterator[Change]:
+def changes_between(good: SourceTree, bad: SourceTree, good_trace: Trace, bad_trace: Trace) -> Iterator[Change]:
     """Yield the changed definitions that either side ran, in files that both have. A moved file cannot be put back."""
     for file in dict.fromkeys([*bad_trace, *good_trace]):
         good_module = good.module(file)

@@ -129,7 +129,7 @@ class Module:
                 earlier.append(statement)
 
 
-class Release:
+class SourceTree:
     """The Python files of one release or commit, by their paths under site-packages."""
 
     def __init__(self, read: Callable[[str], str | None]) -> None:

@@ -12,7 +12,7 @@ from torchbisect.catalog.http.addresses import redact, without_login
 from torchbisect.environments.files.slots import held
 from torchbisect.execution.files import FileStore
 from torchbisect.investigation.code.commits import MOST_CANDIDATES
-from torchbisect.investigation.code.definitions import Release, module_name
+from torchbisect.investigation.code.definitions import SourceTree, module_name
 from torchbisect.investigation.code.patches import Edit, patch_text
 from torchbisect.investigation.code.sources import InstalledPackage
 from torchbisect.investigation.code.trials import UndecidedError
@@ -117,14 +117,14 @@ class History:
                 self._git(*fetch, *blobs)
         return self._git("log", "--reverse", "--format=%H", *span).split()
 
-    def _release_at(self, sha: str, root: str) -> Release:
+    def _release_at(self, sha: str, root: str) -> SourceTree:
         def read(file: str) -> str | None:
             try:
                 return self._git("cat-file", "blob", f"{sha}:{root}{file}")
             except FetchError:
                 return None
 
-        return Release(read)
+        return SourceTree(read)
 
     def _commit(self, sha: str) -> Commit:
         message = self._git("log", "-1", "--format=%B", sha)
@@ -133,7 +133,7 @@ class History:
         return Commit(sha, subject, pull_request=int(match[1] or match[2]) if match else None)
 
 
-def _patches(names: Sequence[_Name], commit: Release, target: InstalledPackage) -> Iterator[str]:
+def _patches(names: Sequence[_Name], commit: SourceTree, target: InstalledPackage) -> Iterator[str]:
     """Yield the patch that puts in a commit's text of these definitions, and then one that adds their callers.
 
     An older text may take other arguments, and then works only with the callers of its own day.
@@ -148,7 +148,7 @@ def _patches(names: Sequence[_Name], commit: Release, target: InstalledPackage) 
         yield patch_text(edits, commit, target)
 
 
-def _changed_callers(names: Sequence[_Name], commit: Release, installed: Release) -> Iterator[_Name]:
+def _changed_callers(names: Sequence[_Name], commit: SourceTree, installed: SourceTree) -> Iterator[_Name]:
     """Yield the other functions in the same files that name one of these definitions, and that differ in `commit`."""
     words = {name.rpartition(".")[2] for _, name in names}
     for file in dict.fromkeys(file for file, _ in names):

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from torchbisect.investigation.code.definitions import Definition, Module, Release, module_name
+from torchbisect.investigation.code.definitions import Definition, Module, SourceTree, module_name
 from torchbisect.investigation.code.sources import InstalledPackage
 from torchbisect.probe import patching
 
@@ -24,7 +24,7 @@ class Edit(NamedTuple):
     """The text to put in its place. None removes it."""
 
 
-def patch_text(edits: Sequence[Edit], source: Release, target: InstalledPackage, summary: str = "") -> str:
+def patch_text(edits: Sequence[Edit], source: SourceTree, target: InstalledPackage, summary: str = "") -> str:
     """Return a script that makes these edits in `target` as it runs. Helpers that they need come from `source`."""
     public_version = target.version.partition("+")[0]
     calls = [f"require({target.name!r}, {target.modules[0]!r}, {public_version!r})"]
@@ -60,7 +60,7 @@ def _string_literal(text: str) -> str:
 class _Helpers:
     """Finds the code that gives one module of the target the global names that it lacks."""
 
-    def __init__(self, source: Release, target: Release, file: str) -> None:
+    def __init__(self, source: SourceTree, target: SourceTree, file: str) -> None:
         self._source = source
         self._target = target
         self._into = target.module(file)

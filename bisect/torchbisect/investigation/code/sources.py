@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from torchbisect.investigation.code.definitions import Release
+from torchbisect.investigation.code.definitions import SourceTree
 from torchbisect.investigation.code.sides import Side
 from torchbisect.investigation.code.trials import PatchedTrials, UndecidedError, probe_call
 from torchbisect.model.trial import Observation, Payload
@@ -26,7 +26,7 @@ class InstalledPackage(NamedTuple):
     version: str
     modules: tuple[str, ...]
     """Their top-level modules. The package's own comes first."""
-    files: Release
+    files: SourceTree
 
 
 class _Copied(msgspec.Struct):
@@ -54,6 +54,6 @@ def _installed(trials: PatchedTrials, side: Side, observation: Observation) -> I
         except msgspec.DecodeError:
             raise UndecidedError(f"The Python files of {side.name} could not be read.") from None
         texts = {file: text for file, text in copied.texts.items() if _PYTHON_FILE.fullmatch(file)}
-        return InstalledPackage(name, side.version_of(name), copied.modules, Release(texts.get))
+        return InstalledPackage(name, side.version_of(name), copied.modules, SourceTree(texts.get))
 
     return trials.remember((InstalledPackage, observation.id), read)
