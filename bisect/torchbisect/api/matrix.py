@@ -11,7 +11,7 @@ from torchbisect.api.signatures import taking
 from torchbisect.api.workbench import Workbench
 from torchbisect.environments.resolving.checkout import read_checkout
 from torchbisect.execution.executor import Assignment
-from torchbisect.execution.forms import Forms, check_lean
+from torchbisect.execution.forms import LeanChooser, check_lean
 from torchbisect.execution.log import Log, log_path, read_log
 from torchbisect.execution.loop import Journal, run_search
 from torchbisect.execution.masking import Secrets
@@ -155,7 +155,7 @@ class _MatrixJob:
     def _lock_to_build(self, full: Lock) -> Lock:
         if not self._options.lean:
             return full
-        return Forms(self._bench.store, self._assignment).lean_or_full(full)
+        return LeanChooser(self._bench.store, self._assignment).lean_or_full(full)
 
     def _search(self, records: Sequence[Record]) -> GridSearch:
         """Make the search for the trials that these records lack."""

@@ -197,7 +197,9 @@ class Worker:
             # An open session keeps its environment from eviction.
             self._close_sessions(keep=_OPEN_SESSIONS - 1)
             with ExitStack() as resources:
-                session = self._runtime.open(self._use_environment(lock, resources), self._assignment.scenarios, self._gpu)
+                session = self._runtime.open(
+                    self._use_environment(lock, resources), self._assignment.scenarios, self._gpu
+                )
                 resources.callback(session.close)
                 opened = _OpenSession(session, resources.pop_all())
         self._open[lock.id] = opened

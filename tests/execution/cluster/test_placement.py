@@ -1,4 +1,4 @@
-from torchbisect.execution.cluster.placement import Demand, Placement, IdleWorker, NodeState
+from torchbisect.execution.cluster.placement import Demand, IdleWorker, NodeState, Placement
 from torchbisect.model.combination import Combination
 from torchbisect.model.trial import Trial
 
@@ -19,7 +19,11 @@ def place(trials, idle, busy=(), now=0, placement=None):
 
 
 def test_a_trial_goes_where_its_environment_is_in_either_form():
-    idle = {"a": NodeState(None), "b": NodeState(None, frozenset({"2.5"})), "c": NodeState(None, frozenset({"lean 2.4"}))}
+    idle = {
+        "a": NodeState(None),
+        "b": NodeState(None, frozenset({"2.5"})),
+        "c": NodeState(None, frozenset({"lean 2.4"})),
+    }
     assert place(waiting("2.4", "2.5", "2.6"), idle) == {"a": "2.6", "b": "2.5", "c": "2.4"}
 
 
@@ -35,7 +39,10 @@ def test_new_environments_spread_over_nodes_before_they_fill_one():
 
 def test_workers_of_one_node_share_a_build():
     one = NodeState(None)
-    assert place(waiting("2.4", "2.4", "2.4"), {"a1": one, "a2": one, "b": NodeState(None)}) == {"a1": "2.4", "a2": "2.4"}
+    assert place(waiting("2.4", "2.4", "2.4"), {"a1": one, "a2": one, "b": NodeState(None)}) == {
+        "a1": "2.4",
+        "a2": "2.4",
+    }
 
 
 def test_a_worker_keeps_to_its_open_session():

@@ -66,7 +66,9 @@ class Change:
         for _, good_start, good_stop, bad_start, bad_stop in matcher.get_opcodes():
             block = _LinesSideBySide(good[good_start:good_stop], bad[bad_start:bad_stop])
             if _swaps_line_by_line(block, bad, bad_start):
-                blocks += [_LinesSideBySide([ours], [theirs]) for ours, theirs in zip(block.good, block.bad, strict=True)]
+                blocks += [
+                    _LinesSideBySide([ours], [theirs]) for ours, theirs in zip(block.good, block.bad, strict=True)
+                ]
             else:
                 blocks.append(block)
         return blocks

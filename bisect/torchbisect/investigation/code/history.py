@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from torchbisect.catalog.http.addresses import redact, without_login
+from torchbisect.catalog.http.addresses import redact
 from torchbisect.environments.files.slots import held
 from torchbisect.execution.files import FileStore
 from torchbisect.investigation.code.commits import MOST_CANDIDATES
@@ -18,6 +18,7 @@ from torchbisect.investigation.code.sources import InstalledPackage
 from torchbisect.investigation.code.trials import UndecidedError
 from torchbisect.model.digest import digest
 from torchbisect.model.errors import FetchError, InputError
+from torchbisect.model.logins import without_login
 from torchbisect.model.plans import Code, Commit, Revision
 from torchbisect.programs.git import git
 
