@@ -3,6 +3,8 @@
 import pytest
 
 from torchbisect.api.workbench import Workbench
+from torchbisect.environments.resolving.wanted import gather
+from torchbisect.model.combination import Combination
 from torchbisect.model.errors import InputError
 from torchbisect.model.options import SearchOptions
 
@@ -35,3 +37,18 @@ def test_constraints_reach_the_lock_and_the_command_that_repeats_it(write):
     with Workbench(SearchOptions(requirements=("requirements.txt",))) as bench:
         assert bench.lock("2.5.1")[1].version("numpy") == "1.26.4"
         assert "requirements.txt" in bench.shell_words(bench.needs())
+
+
+@pytest.mark.parametrize(
+    "project",
+    [
+        '[project]\nname = "app"\ndependencies = ["six"]\n[tool.uv.sources]\nsix.path = "../six"\nlint.git = "x"',
+        '[tool.poetry]\nname = "app"\ndependencies = { six = { git = "https://git.invalid/six" } }',
+    ],
+)
+def test_what_a_project_takes_from_an_address_comes_from_an_index_only_on_request(write, project):
+    write("pyproject.toml", project)
+    with Workbench(SearchOptions(packages=(".",))) as bench, pytest.raises(InputError, match="six from an address"):
+        bench.lock("2.5.1")
+    with Workbench(SearchOptions(packages=(".", "six"))) as bench:
+        assert "six" in gather(Combination(""), bench.needs()).requirements

@@ -17,6 +17,7 @@ from torchbisect.catalog.http.addresses import redact
 from torchbisect.model.errors import InputError
 from torchbisect.readers import limits
 from torchbisect.readers.documents import load_toml
+from torchbisect.readers.providers import packages_from_addresses
 from torchbisect.readers.requirements import split_checkout
 from torchbisect.readers.text import read_text
 
@@ -40,6 +41,8 @@ class Checkout(Struct, frozen=True):
     python: str
     """A specifier, or empty."""
     notes: tuple[str, ...]
+    from_addresses: tuple[str, ...] = ()
+    """The dependencies that the project's own tool takes from a repository, a URL or a folder, and from no index."""
 
 
 @dataclass
@@ -51,6 +54,7 @@ class _ProjectMetadata:
     dependencies: list[str] | None = None
     extras: dict[str, list[str]] = field(default_factory=dict)
     builders: tuple[str, ...] = (_SETUPTOOLS,)
+    from_addresses: set[str] = field(default_factory=set)
 
     def learn(
         self, name: Any = None, python: Any = None, dependencies: Any = None, extras: Mapping[str, Any] | None = None
@@ -82,12 +86,14 @@ def read_checkout(checkout: str) -> Checkout:
         notes.append(f"The dependencies of {name} cannot be read without running its code: {instead}.")
     own_extras = [f"{_SELF}[{extra}]" for extra in re.findall(r"[^][,\s]+", brackets)]
     requirements = _expand_own_extras(name, [*metadata.dependencies, *own_extras], metadata, set())
+    needed = {canonicalize_name(Requirement(line).name) for line in requirements}
     return Checkout(
         name=name,
         requirements=tuple(dict.fromkeys(requirements)),
         builders=("pip", "wheel", *metadata.builders),
         python=metadata.python or "",
         notes=tuple(notes),
+        from_addresses=tuple(sorted(needed & metadata.from_addresses)),
     )
 
 
@@ -158,6 +164,7 @@ def _read_pyproject(text: str, folder: Path, metadata: _ProjectMetadata) -> None
     metadata.learn(project.get("name"), project.get("requires-python"), dependencies, extras)
 
     tools = document.get("tool", {})
+    metadata.from_addresses.update(map(canonicalize_name, packages_from_addresses(tools)))
     dynamic = tools.get("setuptools", {}).get("dynamic", {})
     if "dependencies" in dynamic:
         metadata.learn(dependencies=_text_of_files(folder, dynamic["dependencies"]["file"]))
@@ -184,6 +191,8 @@ def _read_poetry(table: dict[str, Any], metadata: _ProjectMetadata) -> None:
             python = specifier
             continue
         lines[name] = name + specifier
+        if details.keys() & {"git", "url", "path"}:
+            metadata.from_addresses.add(canonicalize_name(name))
         if not details.get("optional"):
             required.append(lines[name])
     extras = {extra: [lines.get(name, name) for name in names] for extra, names in table.get("extras", {}).items()}

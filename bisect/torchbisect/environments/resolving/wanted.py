@@ -90,6 +90,7 @@ def gather(combination: Combination, needs: Needs) -> UserRequirements:
     checkout = read_checkout(needs.checkout) if needs.checkout else None
     requirements = list(needs.requirements)
     if checkout:
+        _refuse_namesakes(checkout, needs)
         requirements += [*checkout.requirements, *checkout.builders]
     preferred = dict(combination.preferred)
     # A dated combination takes every package as of its date.
@@ -101,6 +102,17 @@ def gather(combination: Combination, needs: Needs) -> UserRequirements:
         yielding=tuple(preferred),
         constraints=needs.constraints,
     )
+
+
+def _refuse_namesakes(checkout: Checkout, needs: Needs) -> None:
+    """Refuse to look up on an index what the project takes from an address, unless the user names that package too."""
+    for name in checkout.from_addresses:
+        named = (canonicalize_name(Requirement(text).name) for text in needs.requirements)
+        if name not in ("torch", *FOLLOWERS) and name not in named:
+            raise InputError(
+                f"{checkout.name} takes {name} from an address, and on an index anyone may own that name. Add "
+                f"--with '{name} @ git+URL' to build it, or --with {name} to take it from --find-links or an index."
+            )
 
 
 def _applying(requirements: tuple[str, ...], python: str) -> list[Requirement]:
