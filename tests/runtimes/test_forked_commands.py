@@ -92,3 +92,9 @@ def test_the_parents_import_is_no_part_of_a_forks_time(workshop, session, folder
     first, second = (session.run(command, forked=True) for _ in range(2))
     assert first.parent == second.parent
     assert first.preparation_seconds > second.preparation_seconds
+
+
+def test_a_failure_before_the_import_of_torch_is_the_same_in_a_fork(both):
+    fresh, fork = both({}, "python", "-c", "import packaging, urllib.request; open('absent'); import torch")
+    assert (bool(fork.parent), fork.outcome.exception) == (True, "FileNotFoundError")
+    assert fork.outcome.message == fresh.outcome.message

@@ -47,7 +47,7 @@ class Stdout(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Difference:
+class LineDifference:
     """A line that is not what the good end printed."""
 
     line: int
@@ -127,7 +127,7 @@ class _Tolerance(NamedTuple):
 class _Comparison(NamedTuple):
     """How one output compares with the reference."""
 
-    difference: Difference | FormDifference | None = None
+    difference: LineDifference | FormDifference | None = None
     doubt: str = ""
     """Why an output in which no difference was found is not known to be the same."""
 
@@ -147,7 +147,7 @@ class Reference:
         self.usable = kept.usable
         """False if even the number of lines varies."""
 
-    def difference(self, output: Stdout) -> Difference | FormDifference | None:
+    def difference(self, output: Stdout) -> LineDifference | FormDifference | None:
         """Return the first line that differs."""
         return self._compare(output).difference
 
@@ -376,14 +376,14 @@ class _Lines:
         """Tell whether every token is noise."""
         return not any(any(self._steady_tokens(index) or ()) for index in range(self._common))
 
-    def difference(self, lines: Sequence[str], *, whole: bool) -> Difference | None:
+    def difference(self, lines: Sequence[str], *, whole: bool) -> LineDifference | None:
         """Return the first line that differs. Unless `whole`, compare only as far as the shorter output goes."""
         pairs = zip_longest(self._lines, lines) if whole else zip(self._lines, lines, strict=False)
         for index, (expected, printed) in enumerate(pairs):
             if expected == printed:
                 continue
             if expected is None or printed is None or not self._fits(index, printed):
-                return Difference(index + 1, expected or "", printed or "")
+                return LineDifference(index + 1, expected or "", printed or "")
         return None
 
     def drifts(self, lines: Sequence[str]) -> Iterator[Drift]:

@@ -1,4 +1,4 @@
-"""What this process really loaded. Nothing here imports torch, calls an NVIDIA library or starts CUDA."""
+"""Records what this process really loaded. Nothing here imports torch, calls an NVIDIA library or starts CUDA."""
 
 import os
 import sys
@@ -13,8 +13,12 @@ _LIBRARIES = ("libcud", "libcublas", "libcufft", "libcurand", "libcusolver", "li
 
 
 def imported(torch: "Any") -> None:
+    """Record the torch that has just been imported, and the NVIDIA libraries that came with it."""
     built_for_cuda = _ask(lambda: torch.version.cuda)
-    libraries = _mapped()
+    libraries = _mapped_libraries()
+    static_cudnn = None
+    if built_for_cuda and not any("/libcudnn" in path for path in libraries):
+        static_cudnn = _static_cudnn(torch)
     records.write(
         python=".".join(map(str, sys.version_info[:3])),
         torch=_ask(lambda: str(torch.__version__)),
@@ -22,7 +26,7 @@ def imported(torch: "Any") -> None:
         git_version=_ask(lambda: torch.version.git_version),
         built_for_cuda=built_for_cuda,
         imported_with=libraries,
-        static_cudnn=_static_cudnn(torch) if built_for_cuda and not any("/libcudnn" in p for p in libraries) else None,
+        static_cudnn=static_cudnn,
     )
     if built_for_cuda:
         # torch runs these as it starts CUDA. A process that is killed later has no other chance to say that it did.
@@ -30,20 +34,24 @@ def imported(torch: "Any") -> None:
 
 
 def ending(torch: "Any") -> None:
+    """Record, as the process ends, whether it used the GPU and which libraries it has loaded by now."""
     started = _ask(lambda: torch.cuda.is_initialized())
     if started is None:
         started = _ask(lambda: torch.cuda._initialized)
-    peak = (
-        _ask(lambda: max(map(torch.cuda.max_memory_allocated, range(torch.cuda.device_count())))) if started else None
-    )
+    peak = None
+    if started:
+        peak = _ask(lambda: max(map(torch.cuda.max_memory_allocated, range(torch.cuda.device_count()))))
     # Not sooner: once asked for its architectures, torch refuses to start CUDA in any forked child.
     architectures = _ask(lambda: torch._C._cuda_getArchFlags().split()) or []
     used = bool(started) and (bool(peak) or not _never_allocated(torch))
-    records.write(ended_with=_mapped(), used_gpu=used, gpu_memory=peak, architectures=architectures)
+    records.write(ended_with=_mapped_libraries(), used_gpu=used, gpu_memory=peak, architectures=architectures)
 
 
 def _never_allocated(torch: "Any") -> bool:
-    """Asking for a GPU's name starts CUDA too. Only torch's own caching allocator counts what it hands out."""
+    """Tell whether it is certain that no GPU memory was used, as when a script only asks for the GPU's name.
+
+    Only torch's own caching allocator counts what it hands out.
+    """
     if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING") or _ask(lambda: torch.cuda.get_allocator_backend() != "native"):
         return False
     counts = _ask(lambda: [torch.cuda.memory_stats(device) for device in range(torch.cuda.device_count())])
@@ -54,13 +62,14 @@ def _never_allocated(torch: "Any") -> bool:
 
 
 def _static_cudnn(torch: "Any") -> "Any":
-    """Only torch 1 and older link cuDNN statically; in a newer one, asking could load a library."""
+    """Ask torch 1 or older for the version of the cuDNN that it links statically. A newer one might load a library."""
     if not _ask(lambda: torch.__version__.startswith(("0.", "1."))):
         return None
     return _ask(lambda: torch._C._cudnn.getVersionInt()) or _ask(lambda: torch._C._cudnn_version())
 
 
-def _mapped() -> "List[str]":
+def _mapped_libraries() -> "List[str]":
+    """List the NVIDIA libraries in this process's memory."""
     try:
         with open("/proc/self/maps", "rb") as maps:
             paths = {os.fsdecode(line[line.index(b"/") : -1]) for line in maps if b"/lib" in line}
@@ -70,7 +79,7 @@ def _mapped() -> "List[str]":
 
 
 def _ask(question: "Callable[[], Any]") -> "Any":
-    """None where this torch cannot answer."""
+    """Call `question`, and return None where this torch cannot answer it."""
     try:
         return question()
     except Exception:

@@ -5,6 +5,7 @@ import sys
 
 
 def _start() -> None:
+    """Install the hooks once, take the probe off `sys.path`, and run any `sitecustomize` that this one hides."""
     folder = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
     if "_bisect_probe.hook" not in sys.modules:
         sys.path.insert(0, folder)
@@ -12,12 +13,11 @@ def _start() -> None:
         __import__("_bisect_probe.opened").opened.install()
     sys.path[:] = [entry for entry in sys.path if not (entry + "/").startswith(folder + "/")]
     if __name__ == "sitecustomize":
-        # The environment may have one of its own, which this one hides.
-        this = sys.modules.pop(__name__)
+        ours = sys.modules.pop(__name__)
         try:
             __import__(__name__)
         except ImportError:
-            sys.modules[__name__] = this
+            sys.modules[__name__] = ours
 
 
 if __name__ in ("sitecustomize", "usercustomize"):

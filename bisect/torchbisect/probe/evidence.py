@@ -8,7 +8,7 @@ from typing import Any, Dict, Iterator, List, Tuple
 
 from . import folders, libraries, packages
 
-_FILES = 256
+_MOST_FILES = 256
 _FILE_BYTES = {"facts": 1 << 18, "fault": 1 << 16, "checks": 1 << 23}
 _ALL_BYTES = 3 << 22
 _SOURCE_BYTES = 1 << 22
@@ -21,59 +21,80 @@ _SIGNALS = {
     "Floating point exception": "SIGFPE",
     "Floating-point exception": "SIGFPE",
 }
-_SITES: Dict[str, Dict[str, Tuple[str, str]]] = {}
+_MOST_FRAMES = 200
+_DUMP_LENGTH = 16000
+_SOURCE_LENGTH = 500
+# Such as `1234.facts`: a pid, and the kind of record.
+_RECORD_FILE = re.compile(r"([1-9][0-9]{0,8})\.(facts|fault|checks)")
+_owners_by_site: Dict[str, Dict[str, Tuple[str, str]]] = {}
 
 
 def gather(folder: str, main: int, work: str, stderr: str) -> List[Dict[str, Any]]:
-    """One entry for each process that had something to say."""
-    found: Dict[int, Dict[str, Any]] = {main: {}}
-    room = _ALL_BYTES
-    for pid, kind in _files(folder, main):
-        path = os.path.join(folder, f"{pid}.{kind}")
-        data = folders.read(path, min(room, _FILE_BYTES[kind]))
-        room -= len(data)
-        process = found.setdefault(pid, {})
-        if kind == "fault":
-            process["fault"] = _fault(data.decode("ascii", "replace"), os.lstat(path).st_mtime)
-        elif kind == "checks":
-            process["checks"] = list(_lines(data))
-        else:
-            for facts in _lines(data):
-                process.update(facts)
-    if not found[main].get("fault") and "Fatal Python error" in stderr:
+    """Read the records in `folder`, and return one entry for each process. `main` is the pid of the first."""
+    processes = _read_records(folder, main)
+    if not processes[main].get("fault") and "Fatal Python error" in stderr:
         # A scenario that enables faulthandler itself sends the stack to standard error.
-        found[main]["fault"] = _fault(stderr[stderr.rindex("Fatal Python error") :], 0.0)
+        processes[main]["fault"] = _read_fault(stderr[stderr.rindex("Fatal Python error") :], time=0.0)
     sources: Dict[str, List[bytes]] = {}
-    for pid, process in found.items():
+    for pid, process in processes.items():
+        # The scenario can write records of any shape. The driver drops a process whose entry is garbled.
         with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
             process["versions"] = libraries.versions(process.get("imported_with", []) + process.get("ended_with", []))
             for failure in _failures(process):
-                failure["frames"] = [_with_source(work, sources, *frame) for frame in failure["frames"][:200]]
-            process["packages"] = packages.gather(process, _SITES)
+                failure["frames"] = [_with_source(work, sources, *frame) for frame in failure["frames"][:_MOST_FRAMES]]
+            process["packages"] = packages.gather(process, _owners_by_site)
         process["pid"] = pid
-    return list(found.values())
+    return list(processes.values())
+
+
+def _read_records(folder: str, main: int) -> Dict[int, Dict[str, Any]]:
+    """Merge each process's files into one dictionary, by pid."""
+    processes: Dict[int, Dict[str, Any]] = {main: {}}
+    bytes_left = _ALL_BYTES
+    for pid, kind in _record_files(folder, main):
+        path = os.path.join(folder, f"{pid}.{kind}")
+        data = folders.read(path, min(bytes_left, _FILE_BYTES[kind]))
+        bytes_left -= len(data)
+        process = processes.setdefault(pid, {})
+        if kind == "fault":
+            process["fault"] = _read_fault(data.decode("ascii", "replace"), os.lstat(path).st_mtime)
+        elif kind == "checks":
+            process["checks"] = list(_json_lines(data))
+        else:
+            for facts in _json_lines(data):
+                process.update(facts)
+    return processes
 
 
 def _failures(process: Dict[str, Any]) -> Iterator[Dict[str, Any]]:
-    for failure in filter(None, map(process.get, _FAILURES)):
-        yield failure
-        yield from failure.get("causes", ())
+    """Yield everything in a process's records that has frames."""
+    for name in _FAILURES:
+        failure = process.get(name)
+        if failure:
+            yield failure
+            yield from failure.get("causes", ())
     for check in process.get("checks", ()):
         yield from check.get("errors", ())
 
 
-def _files(folder: str, main: int) -> List[Any]:
+def _record_files(folder: str, main: int) -> List[Tuple[int, str]]:
+    """List the pid and kind of each file that is not empty, the most telling first."""
     files = []
     with contextlib.suppress(OSError):
         for entry in os.scandir(folder):
-            match = re.fullmatch(r"([1-9][0-9]{0,8})\.(facts|fault|checks)", entry.name)
+            match = _RECORD_FILE.fullmatch(entry.name)
             if match and entry.stat(follow_symlinks=False).st_size:
                 files.append((int(match.group(1)), match.group(2)))
-    # A crash matters wherever it happened, even after hundreds of workers that ended well.
-    return sorted(files, key=lambda file: (file[0] != main, file[1] == "facts", file[0]))[:_FILES]
+
+    def priority(file: Tuple[int, str]) -> Tuple[bool, bool, int]:
+        # A crash matters wherever it happened, even after hundreds of workers that ended well.
+        pid, kind = file
+        return pid != main, kind == "facts", pid
+
+    return sorted(files, key=priority)[:_MOST_FILES]
 
 
-def _lines(data: bytes) -> Iterator[Dict[str, Any]]:
+def _json_lines(data: bytes) -> Iterator[Dict[str, Any]]:
     for line in data.splitlines():
         with contextlib.suppress(ValueError, RecursionError):
             facts = json.loads(line.decode())
@@ -81,25 +102,27 @@ def _lines(data: bytes) -> Iterator[Dict[str, Any]]:
                 yield facts
 
 
-def _fault(dump: str, time: float) -> Dict[str, Any]:
-    """The main thread's stack, which faulthandler lists last."""
+def _read_fault(dump: str, time: float) -> Dict[str, Any]:
+    """Read the signal and the main thread's stack, which is listed last, out of what faulthandler wrote."""
     stack = re.split(r"\(most recent call first\):", dump)[-1]
     lines = re.findall(r'^  File "(.*)", line (\d{1,9}) in (.*)$', stack, re.MULTILINE)
     frames = [[_unescaped(file), int(line), _unescaped(function)] for file, line, function in reversed(lines)]
     fatal = re.search(r"Fatal Python error: (.*)", dump)
     signal = _SIGNALS.get(fatal.group(1), "SIGABRT") if fatal else ""
-    return {"signal": signal, "frames": frames, "traceback": dump[:16000], "time": time}
+    return {"signal": signal, "frames": frames, "traceback": dump[:_DUMP_LENGTH], "time": time}
 
 
 def _unescaped(text: str) -> str:
+    """Undo faulthandler's escapes for what is not ASCII, such as the one that it writes for `é`."""
     escape = r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})"
     return re.sub(escape, lambda match: chr(int(match.group(1)[1:], 16)), text)
 
 
 def _with_source(work: str, sources: Dict[str, List[bytes]], file: str, line: int, function: str) -> Dict[str, Any]:
+    """Describe a frame with its line of source. `sources` keeps the files that were read."""
     path = file if file.startswith("<") else os.path.normpath(os.path.join(work, file))
-    if path not in sources and len(sources) < _FILES:
+    if path not in sources and len(sources) < _MOST_FILES:
         sources[path] = folders.read(path, _SOURCE_BYTES).splitlines()
     line = line or 0
     source = b"".join(sources.get(path, [])[max(line - 1, 0) : line]).decode("utf-8-sig", "replace")
-    return {"file": path, "line": line, "function": function, "source": source.strip()[:500]}
+    return {"file": path, "line": line, "function": function, "source": source.strip()[:_SOURCE_LENGTH]}

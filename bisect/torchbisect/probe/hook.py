@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import Any, Callable, Dict, List, Optional
+    from typing import Any, Callable, Dict, Optional
 
 SWITCHES = "BISECT_PROBE_SWITCHES"
 """Holds the code that runs once torch is imported."""
@@ -25,26 +25,34 @@ DUMP_SIGNAL = 59
 """Asks a process where it stands. A real-time signal, which scenarios leave alone."""
 
 _FATAL_BY_DEFAULT = (14, 24)  # SIGALRM and SIGXCPU, with which a scenario bounds itself
-_torch: "List[Any]" = []
-_faults: "List[int]" = []
-_exits: "List[int]" = []
 exit_now = os._exit
-is_parent = [False]
-"""A parent leaves each patch to the child that it is for."""
+"""The real one, which records nothing."""
+is_parent = False
+"""Whether this process is the parent of forks. It leaves each patch to the child that it is for."""
+
+_torch: "Any" = None
+_first_fault_file: "Optional[int]" = None
+_has_asked_to_exit = False
 
 
 def install() -> None:
+    """Begin to watch this process: what it imports, and how it ends. In a shell, only apply the switches."""
     if os.environ.get("BISECT_PROBE_SITE"):
         import site
 
         site.addsitedir(os.environ["BISECT_PROBE_SITE"])
     if not records.wanted():
-        sys.meta_path.insert(0, _Watcher({"torch": _import_torch}))
+        sys.meta_path.insert(0, _ImportWatcher({"torch": _import_torch}))
         return
-    runners = {"_pytest.config": _import_pytest, "unittest": _import_unittest}
-    sys.meta_path.insert(0, _Watcher({"torch": _import_torch, "multiprocessing.process": _import_process, **runners}))
+    wrappers = {
+        "torch": _import_torch,
+        "multiprocessing.process": _import_process,
+        "_pytest.config": _import_pytest,
+        "unittest": _import_unittest,
+    }
+    sys.meta_path.insert(0, _ImportWatcher(wrappers))
     if os.environ.get(AFTER, "torch") != "torch":
-        sys.meta_path.insert(0, _Watcher({os.environ[AFTER]: _import_patched}))
+        sys.meta_path.insert(0, _ImportWatcher({os.environ[AFTER]: _import_patched}))
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=watch_faults)
     packages.install()
@@ -54,23 +62,24 @@ def install() -> None:
 
 def watch_faults() -> None:
     """Have a crash, an alarm or the supervisor's signal write this process's stack to its own file."""
+    global _first_fault_file
     try:
         descriptor = records.create("fault")
     except OSError:
         return
     faulthandler.enable(descriptor)
     faulthandler.register(DUMP_SIGNAL, descriptor)
-    if not _faults:
-        _faults.append(descriptor)
+    if _first_fault_file is None:
+        _first_fault_file = descriptor
         for number in _FATAL_BY_DEFAULT:
             faulthandler.register(number, descriptor, chain=True)
     else:
         # Registering an alarm again would displace a handler that the scenario has set since.
-        os.dup2(descriptor, _faults[0], inheritable=False)
+        os.dup2(descriptor, _first_fault_file, inheritable=False)
 
 
 def torch_is_ready(torch: "Any") -> None:
-    """Attest, then apply the trial's switches."""
+    """Record which torch was loaded, then apply the trial's switches."""
     attest.imported(torch)
     code = os.environ.get(SWITCHES)
     if code:
@@ -78,31 +87,36 @@ def torch_is_ready(torch: "Any") -> None:
 
 
 def _import_torch(load: "Callable[[ModuleType], None]", module: "ModuleType") -> None:
+    """Load torch, and note first that it began, in case the import never ends."""
+    global _torch
     records.write(importing=True)
     load(module)
-    _torch.append(module)
+    _torch = module
     torch_is_ready(module)
     if os.environ.get(AFTER) == "torch":
         apply_patch()
 
 
 def _import_patched(load: "Callable[[ModuleType], None]", module: "ModuleType") -> None:
+    """Load the module that the trial's patch is for, then run the patch."""
     load(module)
     apply_patch()
 
 
 def exchange() -> str:
-    """The folder of what the driver sent with this trial, and of what goes back."""
+    """Return the folder of the files that the driver sent with this trial, and of those that go back."""
     return os.path.join(os.path.dirname(records.FOLDER), "scratch", "exchange")
 
 
 def apply_patch() -> None:
-    if not is_parent[0] and os.environ.get(AFTER) in sys.modules:
+    """Run the trial's patch, if it has one and the module that it is for has been imported."""
+    if not is_parent and os.environ.get(AFTER) in sys.modules:
         with open(os.path.join(exchange(), PATCH), "rb") as file:
             exec(compile(file.read(), "<patch>", "exec"), {"__name__": "patch"})
 
 
 def _import_pytest(load: "Callable[[ModuleType], None]", module: "ModuleType") -> None:
+    """Load pytest's configuration, and add our plugin to those that it will load."""
     load(module)
     name = f"{__package__}.pytest_plugin"
     plugins = [plugin for plugin in os.environ.get("PYTEST_PLUGINS", "").split(",") if plugin and plugin != name]
@@ -110,6 +124,7 @@ def _import_pytest(load: "Callable[[ModuleType], None]", module: "ModuleType") -
 
 
 def _import_unittest(load: "Callable[[ModuleType], None]", module: "ModuleType") -> None:
+    """Load unittest, and have it record each test's result."""
     from . import unittest_plugin
 
     load(module)
@@ -118,13 +133,13 @@ def _import_unittest(load: "Callable[[ModuleType], None]", module: "ModuleType")
 
 
 def _import_process(load: "Callable[[ModuleType], None]", module: "ModuleType") -> None:
-    """multiprocessing prints what a process's target raises, and tells no excepthook."""
+    """Load multiprocessing, and record what a process's target raises. It tells no excepthook of that."""
     load(module)
-    start = module.BaseProcess.run
+    original_run = module.BaseProcess.run
 
     def run(process: "Any") -> None:
         try:
-            start(process)
+            original_run(process)
         except (SystemExit, KeyboardInterrupt):
             raise
         except BaseException as error:
@@ -134,20 +149,24 @@ def _import_process(load: "Callable[[ModuleType], None]", module: "ModuleType") 
     module.BaseProcess.run = run
 
 
-class _Watcher:
-    """Wraps the loading of some modules, and only when the scenario itself imports them."""
+class _ImportWatcher:
+    """A finder that wraps the loading of some modules, and only when the scenario itself imports them."""
 
     def __init__(self, wrappers: "Dict[str, Callable[[Any, ModuleType], None]]") -> None:
+        """Each wrapper is called with the function that loads its module, and with the still empty module."""
         self._wrappers = wrappers
         self._finding = False
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Optional[ModuleSpec]":
+        """Let the other finders find a watched module, and wrap its loader."""
         if name not in self._wrappers or self._finding:
             return None
+        spec = None
         self._finding = True
         try:
-            found = (each.find_spec(name, path, target) for each in sys.meta_path if hasattr(each, "find_spec"))
-            spec = next((spec for spec in found if spec is not None), None)
+            for finder in sys.meta_path:
+                if spec is None and hasattr(finder, "find_spec"):
+                    spec = finder.find_spec(name, path, target)
         finally:
             self._finding = False
         if spec is not None and spec.loader is not None:
@@ -168,24 +187,27 @@ class _Watcher:
 
 
 def _watch_endings() -> None:
-    show, leave = sys.excepthook, sys.exit
-    shown: List[int] = []
+    """Record an uncaught exception, and each way of asking to exit."""
+    original_excepthook = sys.excepthook
+    original_exit = sys.exit
+    recorded = False
 
     def excepthook(kind: "Any", error: BaseException, traceback: "Any") -> None:
-        shown.append(id(error))
+        nonlocal recorded
+        recorded = True
         records.raised(error)
-        show(kind, error, traceback)
+        original_excepthook(kind, error, traceback)
 
     def at_exit() -> None:
         # The interpreter sets this even when the scenario has put its own excepthook in place of ours.
         error = getattr(sys, "last_value", None)
-        if error is not None and not shown and "_pytest" not in sys.modules:
+        if error is not None and not recorded and "_pytest" not in sys.modules:
             records.raised(error)
         _attest_ending()
 
     def exit(status: "Any" = None) -> None:
         _note_exit(status)
-        leave(status)
+        original_exit(status)
 
     def _exit(status: int) -> None:
         _note_exit(status)
@@ -193,8 +215,10 @@ def _watch_endings() -> None:
         exit_now(status)
 
     # pickle finds a function by these, as when one is the target of a spawned process.
-    exit.__module__, exit.__qualname__ = "sys", "exit"
-    _exit.__module__, _exit.__qualname__ = "os", "_exit"
+    exit.__module__ = "sys"
+    exit.__qualname__ = "exit"
+    _exit.__module__ = "os"
+    _exit.__qualname__ = "_exit"
     sys.excepthook = excepthook
     sys.exit = exit  # type: ignore[assignment]
     os._exit = _exit  # type: ignore[assignment]
@@ -202,14 +226,21 @@ def _watch_endings() -> None:
 
 
 def _note_exit(status: "Any") -> None:
+    """Record where the process asked to exit with a failure."""
+    global _has_asked_to_exit
     if status is None or status == 0:
         return
     caller = sys._getframe(1)
     caller = caller.f_back or caller  # An exit handler has no caller.
-    if _exits and caller.f_globals.get("__name__", "").startswith("multiprocessing."):
+    if _has_asked_to_exit and caller.f_globals.get("__name__", "").startswith("multiprocessing."):
         return  # It only passes on the exit that its worker asked for.
-    _exits.append(caller.f_lineno)
-    code, message = (int(status), "") if isinstance(status, int) else (1, str(status))
+    _has_asked_to_exit = True
+    if isinstance(status, int):
+        code = int(status)
+        message = ""
+    else:
+        code = 1
+        message = str(status)
     handled = sys.exc_info()[1]
     if isinstance(handled, Exception):
         # `except Exception: sys.exit(1)`, as torch's spawned workers do, hides the failure that matters.
@@ -220,5 +251,5 @@ def _note_exit(status: "Any") -> None:
 
 def _attest_ending() -> None:
     packages.at_end()
-    if _torch:
-        attest.ending(_torch[0])
+    if _torch is not None:
+        attest.ending(_torch)

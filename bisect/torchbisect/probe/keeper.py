@@ -9,11 +9,17 @@ from . import processes
 from .watch import wake_on_child
 
 _FOR_THE_COMMAND = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_KILLED_BY = 128
+"""A shell adds this to the number of the signal that ended a command."""
 
 
 def main(lifeline: int, command: Sequence[str]) -> None:
-    """`lifeline` is a socket that closes when the driver stops waiting, or dies. A container needs none: -1."""
-    lifeline = os.pipe()[0] if lifeline < 0 else lifeline
+    """Run `command`, kill whatever it leaves, and exit with its status.
+
+    `lifeline` is a socket that closes when the driver stops waiting, or dies. A container needs none, and passes -1.
+    """
+    if lifeline < 0:
+        lifeline, _ = os.pipe()  # never closed, so never readable
     os.set_inheritable(lifeline, False)
     processes.take_charge()
     for number in _FOR_THE_COMMAND:  # It shares this process's group, and so gets its own.
@@ -29,10 +35,10 @@ def main(lifeline: int, command: Sequence[str]) -> None:
 
 
 def _wait(pid: int, lifeline: int, wakeup: int) -> int:
-    """The status as a shell gives it."""
+    """Wait for the command or for the lifeline to close, and return the status as a shell gives it."""
     while lifeline not in select.select([lifeline, wakeup], [], [])[0]:
         os.read(wakeup, 1 << 16)
         for ended, status, _ in processes.reap():
             if ended == pid:
-                return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-    return 128 + signal.SIGKILL
+                return _KILLED_BY + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+    return _KILLED_BY + signal.SIGKILL

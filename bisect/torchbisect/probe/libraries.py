@@ -10,26 +10,30 @@ import re
 import signal
 from typing import Dict, Iterable, Optional
 
-_PATIENCE = 30
+_SECONDS_TO_ANSWER = 30
+_MOST_LIBRARIES = 8
+# `libcudart.so.12` or `libcudnn-1a2b3c.so.8`, but not `libcudnn_ops.so.9`.
+_HAS_VERSION = re.compile(r"libcud(art|nn)(-\w+)?\.")
 
 
 def versions(paths: Iterable[str]) -> Dict[str, int]:
-    """NVIDIA's own encoding, for each of `paths` that answers."""
-    asked = [path for path in paths if re.match(r"libcud(art|nn)(-\w+)?\.", os.path.basename(path))]
-    answers = {path: _version(path) for path in sorted(set(asked))[:8]}
+    """Return the version of each of `paths` that answers, as a number in NVIDIA's own encoding."""
+    asked = [path for path in paths if _HAS_VERSION.match(os.path.basename(path))]
+    answers = {path: _version(path) for path in sorted(set(asked))[:_MOST_LIBRARIES]}
     return {path: version for path, version in answers.items() if version}
 
 
 @functools.lru_cache(maxsize=None)
 def _version(path: str) -> Optional[int]:
+    """Ask one library in a child process. Return None if that crashes or hangs."""
     reader, writer = os.pipe()
     pid = os.fork()
     if not pid:
         try:
-            signal.alarm(_PATIENCE)
+            signal.alarm(_SECONDS_TO_ANSWER)
             for number in range(3):
                 os.dup2(os.open(os.devnull, os.O_RDWR), number)
-            os.write(writer, str(_call(path)).encode())
+            os.write(writer, str(_call_library(path)).encode())
         finally:
             os._exit(0)
     os.close(writer)
@@ -40,7 +44,7 @@ def _version(path: str) -> Optional[int]:
     return int(answer) if answer.isdigit() else None
 
 
-def _call(path: str) -> int:
+def _call_library(path: str) -> int:
     library = ctypes.CDLL(path)
     if os.path.basename(path).startswith("libcudnn"):
         return int(library.cudnnGetVersion())

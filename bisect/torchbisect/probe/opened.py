@@ -1,4 +1,4 @@
-"""Which files a trial's processes open.
+"""Records which files a trial's Python code opens.
 
 A name that ends in `/` is a folder that was listed, and one that ends in `.*` is where a module was sought.
 
@@ -15,43 +15,58 @@ if TYPE_CHECKING:
 
 MOST = 20000
 TOO_MANY = "*"
+"""Stands for all the names, if there are more than `MOST`."""
+
+_FILE_TYPE_BITS = 0o170000
+_PLAIN_FILE = 0o100000
+_MOST_WORDS = 100
 
 UNTRACED = "<frozen importlib: bisect>"
 _ENCODING = sys.getfilesystemencoding(), "surrogateescape"
 _SEARCH_FOR_MODULES = ("importlib", "_frozen_importlib", "pkg_resources", "setuptools")
 # Taken now: a scenario may patch `os`, or clear its variables.
-_open, _write, _close, _getcwd, _stat = os.open, os.write, os.close, os.getcwd, os.stat
+_open = os.open
+_write = os.write
+_close = os.close
+_getcwd = os.getcwd
+_stat = os.stat
 _records = os.environ.get("BISECT_PROBE_RECORDS", "")
 _session = os.path.dirname(_records) + "/"
 _scratch = _session + "scratch/"
 _installed = () if os.environ.get("BISECT_PROBE_OWN_ENVIRONMENT") else (sys.prefix + "/", sys.base_prefix + "/")
-_seen: "Dict[str, None]" = {}
+_noted: "Dict[str, None]" = {}
 
 
 def install() -> None:
+    """Begin to record. Before Python 3.8, which brought audit hooks, only the search for modules is seen."""
     if _records:
-        sys.meta_path.insert(0, _Lookups())
+        sys.meta_path.insert(0, _LookupRecorder())
         if hasattr(sys, "addaudithook"):
-            for function in (_audit, _text, _note, _append, file, _Lookups.find_spec, *_EVENTS.values()):
+            for function in (_audit, _text, _note, _append, file, _LookupRecorder.find_spec, *_EVENTS.values()):
                 function.__code__ = function.__code__.replace(co_filename=UNTRACED)
             sys.addaudithook(_audit)
 
 
 def file(records: str) -> str:
+    """Return the file in which all of a trial's processes note the names, each ended by a zero byte."""
     return records + "/opened"
 
 
 def repeat() -> None:
-    """A forked trial depends on what its parent opened."""
-    _append(list(_seen))
+    """Note all the names again. A forked trial depends on what its parent opened."""
+    _append(list(_noted))
 
 
-class _Lookups:
-    """Finds nothing. A module that was not there, or that a new file hides, leaves no other trace."""
+class _LookupRecorder:
+    """A finder that finds nothing, and notes where a module is sought. One that is absent leaves no other trace."""
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> None:
+        if path is None:
+            path = sys.path
+        elif not isinstance(path, list):  # A namespace's path runs Python code when it is read.
+            return
         try:
-            for folder in sys.path if path is None else path if isinstance(path, list) else ():
+            for folder in path:
                 if isinstance(folder, str) and not folder.startswith(_installed):
                     _note((folder or ".") + "/" + name.rpartition(".")[2], ".*")
         except Exception:
@@ -66,38 +81,40 @@ def _audit(event: str, arguments: "Tuple[Any, ...]") -> None:
         pass
 
 
-def _opened(path: "Any", mode: "Any", flags: int) -> None:
+def _on_open(path: "Any", mode: "Any", flags: int) -> None:
     # In the working folder even a write depends on the user's files: it fails if one has that name.
     _note(path, within=_scratch if flags & os.O_WRONLY else "")
 
 
-def _listed(path: "Any") -> None:
+def _on_listing(path: "Any") -> None:
     if not sys._getframe(2).f_globals.get("__name__", "").startswith(_SEARCH_FOR_MODULES):
         _note("." if path is None else path, "/")
 
 
-def _started(program: "Any", words: "Any", folder: "Any" = None, *_: "Any") -> None:
-    """A program that is not Python may read whatever its arguments name."""
+def _on_subprocess(program: "Any", words: "Any", folder: "Any" = None, *_: "Any") -> None:
+    """Note the files that a program's arguments name, since one that is not Python may read them unseen."""
     for word in words:
-        for name in {_text(word), *_text(word).split()[:100]}:
-            path = name if name.startswith("/") or not folder else _text(folder) + "/" + name
+        for name in {_text(word), *_text(word).split()[:_MOST_WORDS]}:
+            path = name
+            if folder and not name.startswith("/"):
+                path = _text(folder) + "/" + name
             try:
-                if _stat(path).st_mode & 0o170000 == 0o100000:
+                if _stat(path).st_mode & _FILE_TYPE_BITS == _PLAIN_FILE:
                     _note(path)
             except OSError:
                 continue
 
 
 _EVENTS: "Dict[str, Any]" = {
-    "open": _opened,
-    "os.listdir": _listed,
-    "os.scandir": _listed,
+    "open": _on_open,
+    "os.listdir": _on_listing,
+    "os.scandir": _on_listing,
     "exec": lambda code: _note(code.co_filename),  # With its bytecode at hand, a source is not opened.
     "import": lambda name, extension, *_: _note(extension),
     "ctypes.dlopen": lambda name: _note(name),
     "sqlite3.connect": lambda name: _note(name),
-    "subprocess.Popen": _started,
-    "os.system": lambda line: _started(None, [line]),
+    "subprocess.Popen": _on_subprocess,
+    "os.system": lambda line: _on_subprocess(None, [line]),
 }
 
 
@@ -107,15 +124,18 @@ def _text(path: "Any") -> str:
 
 
 def _note(path: "Any", mark: str = "", within: str = "") -> None:
-    if path is None or isinstance(path, int) or len(_seen) > MOST:
+    """Note a path with `mark` at its end, if it lies `within` that folder and is neither installed nor our own."""
+    if path is None or isinstance(path, int) or len(_noted) > MOST:
         return
     name = _text(path)
     if name.startswith("<"):
         return
-    name = (name if name.startswith("/") else _getcwd() + "/" + name).rstrip("/") + mark
+    if not name.startswith("/"):
+        name = _getcwd() + "/" + name
+    name = name.rstrip("/") + mark
     plumbing = name.startswith(_session) and not name.startswith(_scratch)
-    if name.startswith(within) and name not in _seen and not plumbing and not name.startswith(_installed):
-        _seen[name] = None
+    if name.startswith(within) and name not in _noted and not plumbing and not name.startswith(_installed):
+        _noted[name] = None
         _append([name])
 
 

@@ -16,29 +16,31 @@ _files: "Dict[str, str]" = {}
 
 
 def install() -> None:
+    """Begin to record imports, in an environment without torch."""
     if os.environ.get("BISECT_PROBE_PACKAGES"):
-        sys.meta_path.insert(0, _Imports())
+        sys.meta_path.insert(0, _ImportRecorder())
 
 
 def repeat() -> None:
-    """A forked trial has loaded what its parent did."""
+    """Write down all the modules known so far. A forked trial has loaded what its parent did."""
     if _files:
         records.write("facts", **_files)
 
 
 def at_end() -> None:
-    """Beside torch nothing watches the imports, since Dynamo would trace the watcher."""
-    for name, module in list(sys.modules.items()) if not _files else ():
-        if "." not in name and issubclass(type(module), type(sys)):
-            # Not with getattr, which makes a lazy module load.
-            file = object.__getattribute__(module, "__dict__").get("__file__")
-            if isinstance(file, str) and "-packages/" in file:
-                _files[_FACT + name] = file
+    """Record the imported packages as the process ends. Beside torch nothing watched them, as Dynamo would trace it."""
+    if not _files:
+        for name, module in list(sys.modules.items()):
+            if "." not in name and issubclass(type(module), type(sys)):
+                # Not with getattr, which makes a lazy module load.
+                file = object.__getattribute__(module, "__dict__").get("__file__")
+                if isinstance(file, str) and "-packages/" in file:
+                    _files[_FACT + name] = file
     repeat()
 
 
-class _Imports:
-    """Finds nothing. It writes before a package's code runs, which may crash."""
+class _ImportRecorder:
+    """A finder that finds nothing. It records a package's file before its code runs, which may crash."""
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> None:
         try:
@@ -55,21 +57,24 @@ class _Imports:
 
 
 def gather(process: "Dict[str, Any]", sites: "Dict[str, Dict[str, Tuple[str, str]]]") -> "List[Dict[str, str]]":
-    """Take the modules out of what a process wrote. `sites` keeps each folder's owners for the next call."""
-    found = []
+    """Take the modules out of a process's records, and name each one's package. `sites` caches `_owners`."""
+    imported = []
     for fact in [fact for fact in process if fact.startswith(_FACT)][:_MOST]:
-        module, file = fact[len(_FACT) :], process.pop(fact)
-        depth = module.count(".") + 1 + os.path.basename(file).startswith("__init__.")
+        module = fact[len(_FACT) :]
+        file = process.pop(fact)
+        depth = module.count(".") + 1
+        if os.path.basename(file).startswith("__init__."):
+            depth += 1
         site = file.rsplit("/", depth)[0]
         if site not in sites:
             sites[site] = _owners(site)
         name, version = sites[site].get(file[len(site) + 1 :]) or sites[site].get(module) or (module, "")
-        found.append({"name": name, "version": version, "file": file})
-    return found
+        imported.append({"name": name, "version": version, "file": file})
+    return imported
 
 
 def _owners(site: str) -> "Dict[str, Tuple[str, str]]":
-    """The name and version behind each file, or behind each module where an install lists no files."""
+    """Map each file in a site-packages to its package's name and version, or each module if no files are listed."""
     import glob
     import re
 
@@ -77,6 +82,7 @@ def _owners(site: str) -> "Dict[str, Tuple[str, str]]":
 
     owners = {}
     for folder in sorted(glob.glob(glob.escape(site) + "/*-info"))[:_MOST]:
+        # Such as `requests-2.31.0.dist-info`.
         named = re.match(r"([^-]+)-([^-]+).*\.(?:dist|egg)-info$", os.path.basename(folder))
         listed = folders.read(folder + "/RECORD", 1 << 23) or folders.read(folder + "/top_level.txt", 1 << 16)
         if named:

@@ -22,7 +22,7 @@ _TWO_DESCRIPTORS = socket.CMSG_SPACE(2 * array.array("i").itemsize)
 def serve(descriptor: int, imports: List[Any], fields: Dict[str, Any]) -> None:
     """Import, then fork for each request on the socket `descriptor`. `fields` are those of a `PythonCommand`."""
     os.set_inheritable(descriptor, False)
-    hook.is_parent[0] = True
+    hook.is_parent = True
     supervisor = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, fileno=descriptor)
     parent = _Imported(imports, PythonCommand(**fields))
     if hasattr(gc, "freeze"):
@@ -92,7 +92,7 @@ class _Imported:
         try:
             if self._torch:
                 hook.torch_is_ready(self._torch)
-            hook.is_parent[0] = False
+            hook.is_parent = False
             hook.apply_patch()
             # The last registered runs first, so torch's own exit handlers find their modules.
             atexit.register(deferred.DeferredImports(self._ahead_of_time).restore)

@@ -16,9 +16,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Callable, NoReturn  # Python 3.6.2 added it.
 
-_SET_DUMPABLE, _SET_CHILD_SUBREAPER = 4, 36
-_NOT_FOUND, _NOT_RUNNABLE = 127, 126
-_PATIENCE = 20.0
+# From linux/prctl.h.
+_SET_DUMPABLE = 4
+_SET_CHILD_SUBREAPER = 36
+# A shell's exit statuses.
+_NOT_RUNNABLE = 126
+_NOT_FOUND = 127
+_SECONDS_TO_KILL = 20.0
+_SECONDS_ONE_BY_ONE = 0.5
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -38,14 +43,19 @@ def start(command: Sequence[str], folder: str, variables: Dict[str, str], stream
 
 
 def fork(child: "Callable[[], NoReturn]", variables: Dict[str, str]) -> int:
-    if COPY_ON_WRITE not in variables:
-        return os.fork() or child()
-    from . import copying
+    """Run `child` in a new process, with copy on write if `variables` ask for it. Return its pid."""
+    if COPY_ON_WRITE in variables:
+        from . import copying
 
-    return copying.fork(variables[COPY_ON_WRITE], child)
+        return copying.fork(variables[COPY_ON_WRITE], child)
+    pid = os.fork()
+    if pid == 0:
+        child()
+    return pid
 
 
 def _begin(command: Sequence[str], folder: str, variables: Dict[str, str], streams: Sequence[int]) -> "NoReturn":
+    """In a new child: take the streams and the folder, and become the command."""
     try:
         os.setsid()
         for number, descriptor in enumerate([os.open(os.devnull, os.O_RDONLY), *streams]):
@@ -75,7 +85,7 @@ def become(command: Sequence[str], variables: Dict[str, str]) -> "NoReturn":
 
 
 def reap() -> Iterator[Tuple[int, int, int]]:
-    """The pid, wait status and peak memory in bytes of each child that has ended."""
+    """Yield the pid, wait status and peak memory in bytes of each child that has ended."""
     while True:
         try:
             pid, status, usage = os.wait4(-1, os.WNOHANG)
@@ -95,9 +105,9 @@ def kill_all(spared: Container[int] = ()) -> None:
         if not children:
             return
         waited = time.monotonic() - began
-        if waited > _PATIENCE:
+        if waited > _SECONDS_TO_KILL:
             raise RuntimeError("a trial's processes cannot be killed")
-        if waited > 0.5 and os.getpid() == 1:
+        if waited > _SECONDS_ONE_BY_ONE and os.getpid() == 1:
             send(-1, signal.SIGKILL)  # the whole container at once: nothing less outruns a fork bomb
         for pid in children:
             with contextlib.suppress(OSError):
@@ -108,26 +118,29 @@ def kill_all(spared: Container[int] = ()) -> None:
 
 
 def send(pid: int, number: int) -> None:
+    """Send a signal to a process that may have ended."""
     with contextlib.suppress(OSError):
         os.kill(pid, number)
 
 
 def family() -> Dict[int, int]:
-    """Each process's parent."""
+    """Map the pid of each process to its parent's."""
     parents = {}
     for name in os.listdir("/proc"):
         if name.isdigit():
-            with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", 0) as status:
+            with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", buffering=0) as status:
+                # `pid (name) state parent ...`, where the name may hold anything.
                 parents[int(name)] = int(status.read(512).rpartition(b")")[2].split()[1])
     return parents
 
 
 def descendants(spared: Container[int]) -> List[int]:
+    """List this process's descendants, less the `spared` ones and theirs."""
     parents = family()
-    found = [os.getpid()]
-    for ancestor in found:
-        found.extend(pid for pid, parent in parents.items() if parent == ancestor and pid not in spared)
-    return found[1:]
+    tree = [os.getpid()]
+    for ancestor in tree:
+        tree.extend(pid for pid, parent in parents.items() if parent == ancestor and pid not in spared)
+    return tree[1:]
 
 
 class MemoryKills:

@@ -6,34 +6,40 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_MESSAGE = 300
+_MESSAGE_LENGTH = 300
 
 
 def pytest_sessionstart() -> None:
+    """Note that pytest runs, and take over the reporting of unittests."""
     hook.watch_faults()  # pytest has just pointed faulthandler at standard error
     records.write(pytest=True)
     unittest_plugin.silenced.append(True)
 
 
 def pytest_sessionfinish() -> None:
+    """Give the reporting of unittests back."""
     del unittest_plugin.silenced[-1:]
 
 
 def pytest_runtest_logstart(nodeid: str) -> None:
+    """Note that a test began, in case it takes the process with it."""
     records.write("checks", name=nodeid, result="running")
 
 
 def pytest_runtest_logreport(report: "Any") -> None:
+    """Record how a test went, or its setup or teardown if that did not pass."""
     if report.when == "call" or not report.passed:
-        _check(report)
+        _record_result(report)
 
 
 def pytest_collectreport(report: "Any") -> None:
+    """Record a file that could not be loaded, or was skipped whole."""
     if not report.passed:
-        _check(report)
+        _record_result(report)
 
 
 def pytest_exception_interact(call: "Any", report: "Any") -> None:
+    """Record the exception behind a failure."""
     if call.excinfo is None:
         return
     error = call.excinfo.value
@@ -42,7 +48,7 @@ def pytest_exception_interact(call: "Any", report: "Any") -> None:
     records.test_raised(report.nodeid, error)
 
 
-def _check(report: "Any") -> None:
+def _record_result(report: "Any") -> None:
     details = report.longrepr
     if isinstance(details, tuple):
         message = details[-1]
@@ -50,4 +56,4 @@ def _check(report: "Any") -> None:
         message = details.reprcrash.message
     else:
         message = str(details or "").strip().rpartition("\n")[2]
-    records.write("checks", name=report.nodeid, result=report.outcome, message=str(message)[:_MESSAGE])
+    records.write("checks", name=report.nodeid, result=report.outcome, message=str(message)[:_MESSAGE_LENGTH])

@@ -8,24 +8,24 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any, Dict, List, Optional
 
-_MESSAGE = 4000
-_TRACEBACK = 16000
-_FRAMES = 50
-_CAUSES = 8
-_TESTS_ROOM = 1 << 21
-_spent: "List[int]" = []
+_MESSAGE_LENGTH = 4000
+_TRACEBACK_LENGTH = 16000
+_FRAMES_AT_EACH_END = 50
+_MOST_CAUSES = 8
+_BYTES_FOR_TESTS = 1 << 21
+_bytes_of_tests = 0
 
 # Read once: a scenario may clear its variables.
 FOLDER = os.environ.get("BISECT_PROBE_RECORDS", "")
 
 
 def wanted() -> bool:
-    """False in a shell, where nobody reads the records."""
+    """Tell whether anybody reads the records. In a shell nobody does."""
     return bool(FOLDER)
 
 
 def create(kind: str) -> int:
-    """A descriptor that appends to this process's file of that kind."""
+    """Open this process's file of that kind for appending, and return its descriptor."""
     return os.open(os.path.join(FOLDER, f"{os.getpid()}.{kind}"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 
 
@@ -46,45 +46,58 @@ def write(kind: str = "facts", **facts: "Any") -> None:
 
 
 def raised(error: BaseException, name: str = "raised", **more: "Any") -> None:
+    """Record an exception with its frames and causes, as the fact `name`."""
     import traceback
 
     text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-    causes = [_briefly(cause) for cause in _causes(error)]
-    failure = {"exception": type(error).__name__, "message": message_of(error), "traceback": text[-_TRACEBACK:]}
-    write(**{name: dict(failure, frames=_ends(_frames(error)), causes=causes, time=time.time(), **more)})  # type: ignore[arg-type]
+    failure = {
+        "exception": type(error).__name__,
+        "message": message_of(error),
+        "traceback": text[-_TRACEBACK_LENGTH:],
+        "frames": _outer_and_inner(_frames(error)),
+        "causes": [_summary(cause) for cause in _causes(error)],
+        "time": time.time(),
+        **more,
+    }
+    write("facts", **{name: failure})
 
 
 def test_raised(name: str, error: BaseException) -> None:
-    """The first failure is the trial's. Each is its test's too, until there is no more room."""
-    if not _spent:
+    """Record a test's failure, as long as there is room. The first one is also the trial's."""
+    global _bytes_of_tests
+    if not _bytes_of_tests:
         raised(error, "first_test")
-    if sum(_spent) < _TESTS_ROOM:
-        errors = [_briefly(each) for each in (error, *_causes(error))]
-        _spent.append(len(ascii(errors)))
+    if _bytes_of_tests < _BYTES_FOR_TESTS:
+        errors = [_summary(link) for link in (error, *_causes(error))]
+        _bytes_of_tests += len(ascii(errors))
         write("checks", name=name, result="raised", errors=errors)
 
 
 def message_of(error: BaseException) -> str:
+    """Return an exception's message, shortened if it is long."""
     try:
         message = str(error)
     except Exception:
         return ""
-    if len(message) <= _MESSAGE or "Traceback " not in message:
-        return message[:_MESSAGE]
+    if len(message) <= _MESSAGE_LENGTH or "Traceback " not in message:
+        return message[:_MESSAGE_LENGTH]
     import re
 
     # It quotes another process's traceback, where the scenario's frames and the last lines matter.
+    # So drop each `File "/env/lib/python3.11/..."` with its source lines, unless it is the last frame.
     message = re.sub(r'(?m)^ *File ".*/lib(?:64)?/python3.*\n(?: {4,}(?! |File ").*\n)*(?= *File ")', "", message)
-    half = _MESSAGE // 2 - 1
-    return message if len(message) <= _MESSAGE else message[:half].rpartition("\n")[0] + "\n " + message[-half:]
+    if len(message) <= _MESSAGE_LENGTH:
+        return message
+    half = _MESSAGE_LENGTH // 2 - 1
+    return message[:half].rpartition("\n")[0] + "\n " + message[-half:]
 
 
 def _causes(error: "Any") -> "List[BaseException]":
-    """An exception that was merely being handled is no cause."""
+    """Follow `raise ... from`, and a group's first member. An exception that was merely being handled is no cause."""
     causes: List[BaseException] = []
-    while len(causes) < _CAUSES:
-        group = any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__)
-        error = error.exceptions[0] if group else error.__cause__
+    while len(causes) < _MOST_CAUSES:
+        is_group = any(kind.__name__ == "BaseExceptionGroup" for kind in type(error).__mro__)
+        error = error.exceptions[0] if is_group else error.__cause__
         if error is None or any(error is cause for cause in causes):
             break
         causes.append(error)
@@ -98,21 +111,33 @@ def _frames(error: BaseException) -> "List[Any]":
     return [[frame.f_code.co_filename, line, frame.f_code.co_name] for frame, line in stack]
 
 
-def _briefly(error: BaseException) -> "Dict[str, Any]":
-    """Of the frames in libraries, only those that caught it and raised it."""
+def _summary(error: BaseException) -> "Dict[str, Any]":
+    """Describe an exception briefly. Of its frames in libraries, only those that caught it and raised it stay."""
     frames = _frames(error)
     frames[1:-1] = [frame for frame in frames[1:-1] if "-packages/" not in frame[0] and "/lib/python3" not in frame[0]]
-    return {"exception": type(error).__name__, "message": message_of(error), "frames": _ends(frames)}
+    return {"exception": type(error).__name__, "message": message_of(error), "frames": _outer_and_inner(frames)}
 
 
 def exited(frame: "Optional[FrameType]", code: int, message: str) -> None:
-    """Where the process asked to end with a status other than 0."""
+    """Record where the process asked to end with a status other than 0."""
     frames: List[Any] = []
     while frame is not None:
         frames.insert(0, [frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name])
         frame = frame.f_back
-    write(exited={"code": code, "message": message[:_MESSAGE], "frames": _ends(frames), "time": time.time()})
+    write(
+        exited={
+            "code": code,
+            "message": message[:_MESSAGE_LENGTH],
+            "frames": _outer_and_inner(frames),
+            "time": time.time(),
+        }
+    )
 
 
-def _ends(frames: "List[Any]") -> "List[Any]":
-    return frames if len(frames) <= 2 * _FRAMES else frames[:_FRAMES] + frames[-_FRAMES:]
+def _outer_and_inner(frames: "List[Any]") -> "List[Any]":
+    """Drop the middle of a deep stack, such as a runaway recursion's."""
+    return (
+        frames
+        if len(frames) <= 2 * _FRAMES_AT_EACH_END
+        else frames[:_FRAMES_AT_EACH_END] + frames[-_FRAMES_AT_EACH_END:]
+    )

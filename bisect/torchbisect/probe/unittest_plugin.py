@@ -6,11 +6,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Dict, List, Optional, Tuple
 
-_MESSAGE = 300
+_MESSAGE_LENGTH = 300
 
 
-class _Recorder:
-    """Hears what a `unittest.TestResult` hears."""
+class _TestRecorder:
+    """Records results. `_EVENTS` says which method of `unittest.TestResult` each of its own stands for."""
 
     def __init__(self) -> None:
         self.running: Any = None
@@ -25,7 +25,9 @@ class _Recorder:
     def start(self, result: "Any", test: "Any") -> None:
         if not self._last:
             self.start_run(result)
-        self.running, self._last, self._skipped_part = result, test.id(), None
+        self.running = result
+        self._last = test.id()
+        self._skipped_part = None
         records.write("checks", name=self._last, result="running")
 
     def stop(self, result: "Any", test: "Any") -> None:
@@ -59,12 +61,13 @@ class _Recorder:
             self.failed(result, test, err)
 
     def prepared(self, result: "Any", test: "Any") -> None:
-        """A test that its class's or module's setup keeps from running ends as that setup did."""
+        """Give a test that its class's or module's setup keeps from running the result of that setup."""
         unready = getattr(type(test), "_classSetupFailed", False) or getattr(result, "_moduleSetUpFailed", False)
         if unready and self._fixture:
             _record(test.id(), *self._fixture)
 
     def _ended(self, test: "Any", ending: str, message: str, error: "Optional[BaseException]") -> None:
+        """Record a result. unittest reports a class's or module's fixture as a test of the type `_ErrorHolder`."""
         if type(test).__name__ != "_ErrorHolder":
             _record(test.id(), ending, message, error)
         elif test.id().startswith("setUp"):
@@ -73,7 +76,7 @@ class _Recorder:
             _record(self._last or test.id(), ending, message, error)
 
 
-_recorder = _Recorder()
+_recorder = _TestRecorder()
 _EVENTS: "Dict[str, Callable[..., None]]" = {
     "startTestRun": _recorder.start_run,
     "startTest": _recorder.start,
@@ -92,35 +95,39 @@ silenced: "List[bool]" = []
 
 
 def watch(unittest: "Any") -> None:
-    """Wraps each result class at its first use, since a subclass need not call the methods that it replaces."""
-    create, prepare = unittest.TestResult.__init__, unittest.TestSuite._handleClassSetUp
+    """Wrap each result class at its first use, since a subclass need not call the methods that it replaces."""
+    original_init = unittest.TestResult.__init__
+    original_set_up = unittest.TestSuite._handleClassSetUp
 
     def __init__(result: "Any", *arguments: "Any", **keywords: "Any") -> None:
         kind = type(result)
         if kind not in _watched:
             _watched.append(kind)
             for name, event in _EVENTS.items():
-                setattr(kind, name, _telling(kind, getattr(kind, name), event))
-        create(result, *arguments, **keywords)
+                setattr(kind, name, _wrapped(kind, getattr(kind, name), event))
+        original_init(result, *arguments, **keywords)
 
     def set_up_class(suite: "Any", test: "Any", result: "Any") -> None:
-        prepare(suite, test, result)
+        original_set_up(suite, test, result)
         _tell(_recorder.prepared, result, test)
 
     unittest.TestResult.__init__ = __init__
     unittest.TestSuite._handleClassSetUp = set_up_class
 
 
-def _telling(kind: type, method: "Callable[..., Any]", event: "Callable[..., None]") -> "Callable[..., Any]":
-    def told(result: "Any", *arguments: "Any", **keywords: "Any") -> "Any":
+def _wrapped(kind: type, method: "Callable[..., Any]", event: "Callable[..., None]") -> "Callable[..., Any]":
+    """Return `method` of the result class `kind`, made to tell the recorder first."""
+
+    def wrapper(result: "Any", *arguments: "Any", **keywords: "Any") -> "Any":
         if type(result) is kind:
             _tell(event, result, *arguments, *keywords.values())
         return method(result, *arguments, **keywords)
 
-    return told
+    return wrapper
 
 
 def _tell(event: "Callable[..., None]", result: "Any", *arguments: "Any") -> None:
+    """Call one of the recorder's methods, unless pytest reports, or the result is of a suite inside a test."""
     if silenced or (_recorder.running is not None and _recorder.running is not result):
         return
     try:  # noqa: SIM105
@@ -130,6 +137,6 @@ def _tell(event: "Callable[..., None]", result: "Any", *arguments: "Any") -> Non
 
 
 def _record(name: str, result: str, message: str = "", error: "Optional[BaseException]" = None) -> None:
-    records.write("checks", name=name, result=result, message=str(message)[:_MESSAGE])
+    records.write("checks", name=name, result=result, message=str(message)[:_MESSAGE_LENGTH])
     if error is not None:
         records.test_raised(name, error)

@@ -10,8 +10,14 @@ from typing import Any, Container, Dict, List, Optional
 from . import hook, processes
 from .output import Output
 
-_STDOUT, _STDERR = 1 << 16, 1 << 14
-_TO_DUMP = 0.3
+_STDOUT_BYTES = 1 << 16
+_STDERR_BYTES = 1 << 14
+_PIPE_BYTES = 1 << 16
+_MOST_LAST_READS = 64
+_SECONDS_TO_DUMP = 0.3
+_SECONDS_TO_DIE = 10
+_LONGEST_SELECT = 3600
+_STDIN = 0
 
 
 class DriverGoneError(Exception):
@@ -19,7 +25,7 @@ class DriverGoneError(Exception):
 
 
 def wake_on_child() -> int:
-    """A descriptor that becomes readable whenever a child ends."""
+    """Return a descriptor that becomes readable whenever a child ends."""
     reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(writer)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -27,11 +33,16 @@ def wake_on_child() -> int:
 
 
 class Watch:
+    """Reads one process's output while it waits for it. The process is to be started on `streams`."""
+
     def __init__(self, wakeup: int) -> None:
-        self.stdout, self.stderr = Output(_STDOUT), Output(_STDERR, warnings=True)
-        pipes = [os.pipe(), os.pipe()]
-        self.streams = [writer for _, writer in pipes]
-        self._outputs = {pipes[0][0]: self.stdout, pipes[1][0]: self.stderr}
+        """`wakeup` is from `wake_on_child`."""
+        self.stdout = Output(_STDOUT_BYTES)
+        self.stderr = Output(_STDERR_BYTES, warnings=True)
+        stdout_reader, stdout_writer = os.pipe()
+        stderr_reader, stderr_writer = os.pipe()
+        self.streams = [stdout_writer, stderr_writer]
+        self._outputs = {stdout_reader: self.stdout, stderr_reader: self.stderr}
         self._wakeup = wakeup
         self._status: Optional[int] = None
         self._peak = 0
@@ -39,7 +50,7 @@ class Watch:
         self._began = time.monotonic()
 
     def wait(self, pid: int, seconds: float, ready: Optional[int] = None) -> bool:
-        """Until the process ends or `ready` can be read. False if the time runs out first."""
+        """Wait until the process ends or `ready` can be read. Return False if the time runs out first."""
         deadline = time.monotonic() + seconds
         while True:
             for ended, status, peak in processes.reap():
@@ -49,12 +60,14 @@ class Watch:
             left = deadline - time.monotonic()
             if self._status is not None or left <= 0:
                 return self._status is not None
-            watched = [0, self._wakeup, *self._outputs] + ([] if ready is None else [ready])
-            readable = select.select(watched, [], [], min(left, 3600))[0]
-            if 0 in readable:
+            watched = [_STDIN, self._wakeup, *self._outputs]
+            if ready is not None:
+                watched.append(ready)
+            readable = select.select(watched, [], [], min(left, _LONGEST_SELECT))[0]
+            if _STDIN in readable:
                 raise DriverGoneError
             if self._wakeup in readable:
-                os.read(self._wakeup, 1 << 16)
+                os.read(self._wakeup, _PIPE_BYTES)
             self._read(readable)
             if ready in readable:
                 return True
@@ -66,9 +79,9 @@ class Watch:
         if timed_out:
             for stuck in processes.descendants(spared):
                 processes.send(stuck, hook.DUMP_SIGNAL)
-            self.wait(pid, _TO_DUMP)
+            self.wait(pid, _SECONDS_TO_DUMP)
             processes.send(pid, signal.SIGKILL)
-            self.wait(pid, 10)
+            self.wait(pid, _SECONDS_TO_DIE)
         processes.kill_all(spared)
         self.close()
         status = self._status or 0
@@ -87,7 +100,7 @@ class Watch:
 
     def close(self) -> None:
         """Take what is left in the pipes, without waiting for whoever still holds them."""
-        for _ in range(64):
+        for _ in range(_MOST_LAST_READS):
             self._read(select.select(list(self._outputs), [], [], 0)[0])
         for descriptor in [*self._outputs, *self.streams]:
             with contextlib.suppress(OSError):
@@ -97,4 +110,4 @@ class Watch:
         # This process holds the writing ends too, so a readable pipe always has data.
         for descriptor in readable:
             if descriptor in self._outputs:
-                self._outputs[descriptor].add(os.read(descriptor, 1 << 16))
+                self._outputs[descriptor].add(os.read(descriptor, _PIPE_BYTES))

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import PurePath
 
 from packaging.utils import canonicalize_name
@@ -14,17 +14,25 @@ from torchbisect.runtimes.paths import Naming
 from torchbisect.runtimes.replies import Process, Report
 
 _PLACEHOLDER = re.compile(rf"{CALLED}(\S{{1,200}})")
+# A launcher's word on its worker, such as `exitcode: N` or `exit status N`.
 _PLACEHOLDER_EXIT = re.compile(rf"exit ?(?:code|status)\s*:? {EXIT_STATUS}\b")
+# `libcudart.so.12`, or with the hash that a wheel adds: `libcudart-1a2b3c.so.12`.
 _RUNTIME = re.compile(r"libcudart(-\w+)?\.")
 _CUDNN = re.compile(r"libcudnn(-\w+)?\.")
 _MOST = 64
+_WORD_LENGTH = 100
+_PATH_LENGTH = 500
+_FIRST_CUDNN_9 = 90000
 _MOST_PACKAGES = 1000
 
 
 def read_attestation(
     report: Report, processes: Sequence[Process], worker: Process | None, python: str, lock: Lock, naming: Naming
 ) -> Attestation:
-    """The failing worker speaks for the trial, else the last process that imported torch. A stray counts in any."""
+    """Say what a trial really loaded.
+
+    The failing `worker` speaks for it, else the last process that imported torch. A stray file counts in any process.
+    """
     if not lock.torch:
         return _of_packages(processes, python, lock, naming)
     placeholder = _placeholder(report, naming) if lock.lean else None
@@ -33,14 +41,14 @@ def read_attestation(
     if broken or not loaded:
         began = any(process.importing for process in processes)
         return Attestation(python=naming.text(python, 40), import_failed=began, placeholder=placeholder)
-    speaker = worker if worker in loaded and worker else max(loaded, key=lambda process: process.pid)
+    speaker = worker if worker and worker in loaded else max(loaded, key=lambda process: process.pid)
     mapped = sorted({path for process in loaded for path in (*process.imported_with, *process.ended_with)})
     driver = [path for path in mapped if PurePath(path).name.startswith(("libcuda.", "libcudadebugger"))]
     critical = [path for path in mapped if PurePath(path).name.startswith(("libcudart", "libcudnn"))]
     critical += {process.torch_file for process in loaded if process.torch_file}
 
     def word(text: str | None) -> str | None:
-        return None if text is None else naming.text(text, 100)
+        return None if text is None else naming.text(text, _WORD_LENGTH)
 
     return Attestation(
         python=word(speaker.python),
@@ -51,7 +59,7 @@ def read_attestation(
         cudnn=None if lock.lean else _cudnn_version(speaker),
         architectures=tuple(naming.text(name, 20) for name in speaker.architectures[:_MOST]),
         libraries=tuple(naming.library(path) for path in mapped if path not in driver)[:_MOST],
-        strays=tuple(naming.text(path, 500) for path in critical if not naming.in_environment(path))[:_MOST],
+        strays=tuple(naming.text(path, _PATH_LENGTH) for path in critical if not naming.in_environment(path))[:_MOST],
         used_gpu=any(map(_used_gpu, processes)) or speaker.used_gpu,
         placeholder=placeholder,
         packages=_of_packages(processes, python, lock, naming).packages,
@@ -59,21 +67,29 @@ def read_attestation(
 
 
 def _of_packages(processes: Sequence[Process], python: str, lock: Lock, naming: Naming) -> Attestation:
-    """Without torch. A module from outside the environment is a stray if it stands in for a locked package."""
-    imported = {(canonicalize_name(one.name), one.version, one.file) for each in processes for one in each.packages}
-    versions = {(naming.text(name, 100), naming.text(version, 100)) for name, version, _ in imported if version}
-    strays = (file for name, _, file in imported if lock.canonical_version(name) and not naming.in_environment(file))
+    """Attest the imported packages. A module from outside the environment is a stray if it hides a locked package."""
+    imported = {module for process in processes for module in process.packages}
+    versions = set()
+    strays = set()
+    for module in imported:
+        name = canonicalize_name(module.name)
+        if module.version:
+            versions.add((naming.text(name, _WORD_LENGTH), naming.text(module.version, _WORD_LENGTH)))
+        if lock.canonical_version(name) and not naming.in_environment(module.file):
+            strays.add(naming.text(module.file, _PATH_LENGTH))
     return Attestation(
         python=naming.text(python, 40),
-        strays=tuple(sorted(naming.text(file, 500) for file in strays))[:_MOST],
+        strays=tuple(sorted(strays))[:_MOST],
         packages=tuple(sorted(versions))[:_MOST_PACKAGES],
     )
 
 
 def read_metrics(report: Report, processes: Sequence[Process], naming: Naming) -> tuple[tuple[str, float], ...]:
+    """Return the trial's time and peaks of memory, and the last of each `NAME=1.23` that it printed."""
     metrics = {"wall": report.wall, "memory": float(report.memory)}
     ended = [process for process in processes if process.used_gpu is not None]
-    if peaks := [process.gpu_memory for process in ended if process.gpu_memory is not None]:
+    peaks = [process.gpu_memory for process in ended if process.gpu_memory is not None]
+    if peaks:
         metrics["gpu_memory"] = float(min(max(0, *peaks), 1 << 62))
     # After a failure, standard error holds source lines, whose keyword arguments look like metrics.
     printed = (report.stderr.metrics if report.exit_code == 0 else {}) | report.stdout.metrics
@@ -82,11 +98,12 @@ def read_metrics(report: Report, processes: Sequence[Process], naming: Naming) -
 
 
 def _used_gpu(process: Process) -> bool:
-    """Of one that was killed, all that is known is whether it had started CUDA."""
+    """Tell whether a process used the GPU. Of one that was killed, all that is known is whether it started CUDA."""
     return process.gpu_memory is not None if process.used_gpu is None else process.used_gpu
 
 
 def _placeholder(report: Report, naming: Naming) -> str | None:
+    """Name the lean environment's placeholder that the trial called, if it called one."""
     output = report.stderr.text + report.stdout.text
     if match := _PLACEHOLDER.search(output):
         return naming.text(match[1])
@@ -95,25 +112,32 @@ def _placeholder(report: Report, naming: Naming) -> str | None:
 
 
 def _runtime_version(process: Process) -> str | None:
-    for path in _torchs_own_first(process, _RUNTIME):
-        if number := process.versions.get(path):
-            return f"{number // 1000}.{number % 1000 // 10}"
-        # Up to CUDA 10 the runtime will not answer without a driver, but its name holds the minor too.
-        if named := re.search(r"\.so\.((?:[89]|10)\.\d)", path):
-            return named[1]
+    """Return the version of the CUDA runtime that torch loaded, which gives 12.4 as 12040."""
+    path = _torchs_library(process, _RUNTIME)
+    if path is None:
         return None
-    return None
+    if number := process.versions.get(path):
+        return f"{number // 1000}.{number % 1000 // 10}"
+    # Up to CUDA 10 the runtime will not answer without a driver, but its name holds the minor too: `.so.10.2`.
+    named = re.search(r"\.so\.((?:[89]|10)\.\d)", path)
+    return named[1] if named else None
 
 
 def _cudnn_version(process: Process) -> str | None:
-    number = next((process.versions.get(path) for path in _torchs_own_first(process, _CUDNN)), process.static_cudnn)
+    """Return the version of the cuDNN that torch loaded, which gives 8.9.2 as 8902, and 9.1.0 as 90100."""
+    path = _torchs_library(process, _CUDNN)
+    number = process.static_cudnn if path is None else process.versions.get(path)
     if not number:
         return None
-    major, rest = divmod(number, 10000 if number >= 90000 else 1000)
+    major, rest = divmod(number, 10000 if number >= _FIRST_CUDNN_9 else 1000)
     return f"{major}.{rest // 100}.{rest % 100}"
 
 
-def _torchs_own_first(process: Process, name: re.Pattern[str]) -> Iterable[str]:
-    """Other packages, torchvision for one, bring a runtime of their own that torch does not use."""
+def _torchs_library(process: Process, name: re.Pattern[str]) -> str | None:
+    """Return the mapped library of that name which torch uses. torchvision, for one, brings a runtime of its own."""
+
+    def unlikeliness(path: str) -> tuple[bool, bool, bool]:
+        return ".libs/" in path, path not in process.imported_with, "/torch/" not in path
+
     paths = [path for path in (*process.imported_with, *process.ended_with) if name.match(PurePath(path).name)]
-    return sorted(paths, key=lambda path: (".libs/" in path, path not in process.imported_with, "/torch/" not in path))
+    return min(paths, key=unlikeliness, default=None)

@@ -12,32 +12,70 @@ _SYSTEM = re.compile(r"/(bin|dev|etc|lib|lib64|proc|run|sbin|sys|usr)/|/tmp/$")
 _REMADE = re.compile(r"/(__pycache__|\.pytest_cache|pytest-cache-files-[^/]*)(/|$)")
 # The lock of an `env:PATH` covers its Python and its torch.
 _LOCKED = re.compile(r"/lib(64)?/python3[.\dt]*(\.zip|/(?!(site|dist)-packages/))|/(site|dist)-packages/torch/")
+# A search for a module in site-packages, a package's metadata, or a listing of the folder.
 _SOUGHT_AMONG_PACKAGES = re.compile(r"/(site|dist)-packages/(.*\.\*|.*\.(dist|egg)-info/.*|)$")
 
 
 def users_files(names: Iterable[str], setting: Setting, folder: Path) -> tuple[str, ...]:
-    """Relative to the scenario's folder where they are in it, else absolute. A trial can claim any name."""
-    layout, environment = setting.layout, setting.environment
-    own = environment.mounts if environment.lock.existing else ()
-    ours = [layout.root, environment.prefix, environment.bytecode, *(tool.parent for tool in setting.tools)]
-    ours += [*filter(None, [setting.models]), *(() if own else environment.mounts)]
-    copies = {f"{layout.work}/": _prefixes([folder])[0]}
-    copies |= {f"{layout.checkout}/": f"{setting.checkout}/"} if setting.checkout else {}
-    copies |= {f"{layout.above}/": f"{layout.top}/"} if layout.top else {}
-    hidden, inside, shown = _prefixes(ours), _prefixes([folder])[0], _prefixes([folder, *setting.mounts, *own])
-    found: set[str] = set()
+    """Return the user's files among `names`: relative to the scenario's `folder` where they are in it, else absolute.
+
+    A trial can claim any name, so only those count that it could really see.
+    """
+    files = _UsersFiles(setting, folder)
+    kept = set()
     for name in names:
-        copy = next((copy for copy in copies if name.startswith(copy)), None)
         if name == TOO_MANY:
-            found.add(name)
-        elif copy or not f"{name}/".startswith(hidden):
-            name = copies[copy] + name.removeprefix(copy) if copy else name
-            visible = copy or f"{name}/".startswith(shown) or (setting.sees_all and not _SYSTEM.match(name))
-            covered = _REMADE.search(name) or (own and (_LOCKED.search(name) or _SOUGHT_AMONG_PACKAGES.search(name)))
-            if visible and not covered and os.path.isabs(name) and ".." not in name.split("/"):
-                found.add(name.removeprefix(inside) or "./")
-    return tuple(sorted(found))
+            kept.add(name)
+        elif original := files.original_of(name):
+            kept.add(original.removeprefix(_prefix(folder)) or "./")
+    return tuple(sorted(kept))
 
 
-def _prefixes(folders: Iterable[Path]) -> tuple[str, ...]:
-    return tuple(os.path.join(folder, "") for folder in folders)
+class _UsersFiles:
+    """Knows which paths in a session are the user's files, or stand for them."""
+
+    def __init__(self, setting: Setting, folder: Path) -> None:
+        layout = setting.layout
+        environment = setting.environment
+        self._sees_all = setting.sees_all
+        shown = [folder, *setting.mounts]
+        ours = [layout.root, environment.prefix, environment.bytecode, *(tool.parent for tool in setting.tools)]
+        if setting.models:
+            ours.append(setting.models)
+        self._is_users_environment = bool(environment.lock.existing and environment.mounts)
+        if self._is_users_environment:
+            shown += environment.mounts
+        else:
+            ours += environment.mounts
+        self._shown = tuple(map(_prefix, shown))
+        self._ours = tuple(map(_prefix, ours))
+        self._originals = {_prefix(layout.work): _prefix(folder)}
+        """The user's folder that each of the session's own stands for."""
+        if setting.checkout:
+            self._originals[_prefix(layout.checkout)] = _prefix(setting.checkout)
+        if layout.top:
+            self._originals[_prefix(layout.above)] = _prefix(layout.top)
+
+    def original_of(self, name: str) -> str | None:
+        """Return the absolute path of the user's file behind a name, or None if there is none to keep track of."""
+        path = self._visible_path(name)
+        if path is None or not os.path.isabs(path) or ".." in path.split("/") or _REMADE.search(path):
+            return None
+        if self._is_users_environment and (_LOCKED.search(path) or _SOUGHT_AMONG_PACKAGES.search(path)):
+            return None
+        return path
+
+    def _visible_path(self, name: str) -> str | None:
+        for copy, original in self._originals.items():
+            if name.startswith(copy):
+                return original + name.removeprefix(copy)
+        if f"{name}/".startswith(self._ours):
+            return None
+        if f"{name}/".startswith(self._shown) or (self._sees_all and not _SYSTEM.match(name)):
+            return name
+        return None
+
+
+def _prefix(folder: Path) -> str:
+    """Return a folder's path with a `/` at its end."""
+    return os.path.join(folder, "")

@@ -3,6 +3,7 @@
 import re
 import signal
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,46 +15,70 @@ _CANNOT_TEST = 125
 _NO_TESTS = 5
 _LAUNCHERS = {"ChildFailedError", "ProcessRaisedException", "ProcessExitedException", "CalledProcessError"}
 """Exceptions that only say that another process failed."""
-_MESSAGE, _TRACEBACK, _CHECKS, _ERRORS = 4000, 16000, 50000, 9
+_NAME_LENGTH = 200
+_MESSAGE_LENGTH = 4000
+_TRACEBACK_LENGTH = 16000
+_SIGNAL_LENGTH = 20
+_TEST_NAME_LENGTH = 500
+_TEST_MESSAGE_LENGTH = 300
+_MOST_CHECKS = 50000
+_MOST_ERRORS = 9
+# A traceback that no "During handling" follows. The groups are its frames, the exception's name and its message.
 _PRINTED_TRACEBACK = re.compile(
     r"^Traceback \(most recent call last\):\n((?: .*\n)+)([\w.]+)(?:: (.*))?$(?!\n\nDuring handling)", re.M
 )
 _PRINTED_FRAME = re.compile(r'^  File "(.*)", line (\d{1,9}), in (.*)\n(?:    (.*)\n)?', re.M)
+# How torch.multiprocessing, torchrun and subprocess say that a worker died: `terminated with signal SIGSEGV`.
 _LAUNCHED_SIGNAL = re.compile(r"(?:terminated with signal|Signal \d+ \(|died with <Signals\.) ?(SIG[A-Z]+)")
 _RESULTS = {"passed": Ending.PASSED, "skipped": Ending.SKIPPED, "failed": Ending.RAISED}
+_LEAST_TELLING_FIRST = ("running", "skipped", "passed", "failed")
+
+
+class _Failed(NamedTuple):
+    """A failure, and the process that recorded it."""
+
+    process: Process | None
+    failure: Failure
 
 
 def read_outcome(report: Report, processes: Sequence[Process], naming: Naming) -> tuple[Outcome, Process | None]:
-    """Also gives the process whose failure it is."""
+    """Return a trial's outcome, and the process whose failure it is."""
     ending = _ending(report, processes)
-    worker, failure, name = None, Failure(), _signal_name(report.signal) if report.signal else ""
+    worker = None
+    failure = Failure()
+    signal_name = _signal_name(report.signal) if report.signal else ""
     if ending in (Ending.TIMED_OUT, Ending.OUT_OF_MEMORY):
-        worker = _stuck(processes, report.pid, naming)
-        failure = (worker and worker.fault) or failure
+        worker = _stuck_process(processes, report.pid, naming)
+        if worker and worker.fault:
+            failure = worker.fault
     elif ending in (Ending.RAISED, Ending.CRASHED):
         worker, failure = _failure(report, processes, naming)
-        name = name or failure.signal
-        ending = Ending.CRASHED if name else Ending.SKIPPED if failure.code == _CANNOT_TEST else ending
+        signal_name = signal_name or failure.signal
+        if signal_name:
+            ending = Ending.CRASHED
+        elif failure.code == _CANNOT_TEST:
+            ending = Ending.SKIPPED
     elif ending is Ending.SKIPPED:
         failure = Failure(message=_last_line(report) if report.exit_code == _CANNOT_TEST else "no test ran")
     outcome = Outcome(
-        ending,
-        report.exit_code,
-        naming.text(name, 20),
-        naming.text(failure.exception, 200),
-        naming.text(failure.message, _MESSAGE),
-        naming.frames(failure.frames),
-        naming.text(failure.traceback, _TRACEBACK),
-        naming.text(report.stdout.text),
-        naming.text(report.stderr.text),
-        report.stdout.truncated,
-        _checks(processes, ending, naming),
-        _errors(failure.causes, naming),
+        ending=ending,
+        exit_code=report.exit_code,
+        signal=naming.text(signal_name, _SIGNAL_LENGTH),
+        exception=naming.text(failure.exception, _NAME_LENGTH),
+        message=naming.text(failure.message, _MESSAGE_LENGTH),
+        frames=naming.frames(failure.frames),
+        traceback=naming.text(failure.traceback, _TRACEBACK_LENGTH),
+        stdout=naming.text(report.stdout.text),
+        stderr=naming.text(report.stderr.text),
+        truncated=report.stdout.truncated,
+        checks=_checks(processes, ending, naming),
+        causes=_errors(failure.causes, naming),
     )
     return outcome, worker
 
 
 def _ending(report: Report, processes: Sequence[Process]) -> Ending:
+    """Tell how the trial's first process ended. A worker's crash can still change that."""
     if report.out_of_memory:
         return Ending.OUT_OF_MEMORY
     if report.timed_out:
@@ -68,53 +93,74 @@ def _ending(report: Report, processes: Sequence[Process]) -> Ending:
     return Ending.PASSED if report.exit_code == 0 else Ending.RAISED
 
 
-def _failure(report: Report, processes: Sequence[Process], naming: Naming) -> tuple[Process | None, Failure]:
-    failed = [(process, failure) for process in processes if (failure := _own_failure(process, report))]
-    failed.sort(key=lambda pair: pair[1].time)
+def _failure(report: Report, processes: Sequence[Process], naming: Naming) -> _Failed:
+    """Find the failure that matters: a worker's rather than its launcher's, and an exception rather than an exit."""
     main = next((process for process in processes if process.pid == report.pid), None)
-    if report.signal and main and main.fault:
-        return main, main.fault
     if report.signal:
-        return main, Failure()
+        return _Failed(main, main.fault if main and main.fault else Failure())
+    failures = _failures_in_order(processes, report)
     # A shell script leaves no record of its own, and ends as its last command did.
-    worker, failure = next((pair for pair in failed if pair[0] is main), failed[-1] if failed else (main, Failure()))
-    others = [pair for pair in failed if pair[0] is not worker and pair[1].exception not in _LAUNCHERS]
-    launcher = failure.exception in _LAUNCHERS or failure.message.lstrip().startswith("-- Process ")
-    if others and (launcher or (worker and worker.pytest and not worker.first_test and not failure.signal)):
+    last = failures[-1] if failures else _Failed(main, Failure())
+    worker, failure = next((failed for failed in failures if failed.process is main), last)
+
+    others = [
+        failed for failed in failures if failed.process is not worker and failed.failure.exception not in _LAUNCHERS
+    ]
+    is_launcher = failure.exception in _LAUNCHERS or failure.message.lstrip().startswith("-- Process ")
+    tests_ran_elsewhere = worker is not None and worker.pytest and not worker.first_test and not failure.signal
+    if others and (is_launcher or tests_ran_elsewhere):
         worker, failure = others[0]
-    elif launcher and (died := _LAUNCHED_SIGNAL.search(failure.message)):
-        return worker, replace(failure, signal=died[1], exception="", message="", frames=())
+    elif is_launcher and (died := _LAUNCHED_SIGNAL.search(failure.message)):
+        return _Failed(worker, replace(failure, signal=died[1], exception="", message="", frames=()))
     if failure.exception or failure.signal:
-        return worker, failure
+        return _Failed(worker, failure)
+
     # The scenario's own `sys.exit(1)` says more than a traceback that it printed and survived. A runner's does not.
-    own_exit = any(frame.own for frame in naming.frames(failure.frames)[-1:])
-    printed = None if own_exit else _printed_failure(report.stderr.text)
-    return worker, printed or replace(failure, message=failure.message or _last_line(report))
+    is_own_exit = any(frame.own for frame in naming.frames(failure.frames)[-1:])
+    if not is_own_exit and (printed := _printed_failure(report.stderr.text)):
+        return _Failed(worker, printed)
+    return _Failed(worker, replace(failure, message=failure.message or _last_line(report)))
+
+
+def _failures_in_order(processes: Sequence[Process], report: Report) -> list[_Failed]:
+    """Return the failure of each process that had one, the earliest first."""
+    failures = []
+    for process in processes:
+        if failure := _own_failure(process, report):
+            failures.append(_Failed(process, failure))
+    return sorted(failures, key=lambda failed: failed.failure.time)
 
 
 def _own_failure(process: Process, report: Report) -> Failure | None:
-    if process.fault and (process.fault.signal or process.used_gpu is None):
+    """Return how one process failed, if it did."""
+    never_ended = process.used_gpu is None
+    if process.fault and (process.fault.signal or never_ended):
         return process.fault
+    if failure := process.first_test or process.raised:
+        return failure
     exited = process.exited
-    caught = exited and process.pid == report.pid and (exited.code or 0) & 0xFF != report.exit_code
-    return process.first_test or process.raised or (None if caught else exited)
+    exit_was_caught = exited and process.pid == report.pid and (exited.code or 0) & 0xFF != report.exit_code
+    return None if exit_was_caught else exited
 
 
-def _stuck(processes: Sequence[Process], main: int, naming: Naming) -> Process | None:
-    """The main process if it stood in the user's code, else the first that did: a launcher only waits."""
+def _stuck_process(processes: Sequence[Process], main: int, naming: Naming) -> Process | None:
+    """Return the main process if it stood in the user's code, else the first that did: a launcher only waits."""
 
     def rank(process: Process) -> tuple[bool, bool, int]:
-        own = process.fault is not None and any(frame.own for frame in naming.frames(process.fault.frames))
-        return not own, process.pid != main, process.pid
+        in_own_code = process.fault is not None and any(frame.own for frame in naming.frames(process.fault.frames))
+        return not in_own_code, process.pid != main, process.pid
 
     return min((process for process in processes if process.fault), key=rank, default=None)
 
 
 def _printed_failure(stderr: str) -> Failure | None:
-    if not (match := _PRINTED_TRACEBACK.search(stderr)):
+    """Read a failure out of a printed traceback, for a process that recorded none."""
+    match = _PRINTED_TRACEBACK.search(stderr)
+    if match is None:
         return None
-    frames = (Frame(file, int(line), name, source) for file, line, name, source in _PRINTED_FRAME.findall(match[1]))
-    return Failure(tuple(frames), match[2].rpartition(".")[2], match[3] or "", match[0])
+    stack, exception, message = match.groups(default="")
+    frames = tuple(Frame(file, int(line), name, source) for file, line, name, source in _PRINTED_FRAME.findall(stack))
+    return Failure(frames, exception.rpartition(".")[2], message, traceback=match[0])
 
 
 def _last_line(report: Report) -> str:
@@ -122,28 +168,40 @@ def _last_line(report: Report) -> str:
 
 
 def _checks(processes: Sequence[Process], ending: Ending, naming: Naming) -> tuple[Check, ...]:
-    """A test keeps its worst result over its steps and ranks. One that never finished ended as the trial did."""
-    order = ("running", "skipped", "passed", "failed")
+    """Give each test its worst result over its steps and ranks. One that never finished ended as the trial did."""
     worst: dict[str, Result] = {}
-    for result in (result for process in processes for result in process.checks if result.result in order):
-        worst[result.name] = max(worst.get(result.name, result), result, key=lambda each: order.index(each.result))
-    raised = {result.name: result.errors for process in processes for result in process.checks[::-1] if result.errors}
+    errors: dict[str, tuple[Raised, ...]] = {}
+    for process in processes:
+        for step in process.checks:
+            if step.result in _LEAST_TELLING_FIRST:
+                worst[step.name] = max(worst.get(step.name, step), step, key=_severity)
+        # In reverse, so that a test's first error stays.
+        errors |= {step.name: step.errors for step in reversed(process.checks) if step.errors}
     unfinished = Ending.RAISED if ending in (Ending.PASSED, Ending.SKIPPED) else ending
     return tuple(
         Check(
-            naming.text(name, 500),
-            _RESULTS.get(result.result, unfinished),
-            naming.text(result.message, 300),
-            _errors(raised.get(name, ()), naming) if result.result == "failed" else (),
+            name=naming.text(name, _TEST_NAME_LENGTH),
+            ending=_RESULTS.get(step.result, unfinished),
+            message=naming.text(step.message, _TEST_MESSAGE_LENGTH),
+            errors=_errors(errors.get(name, ()), naming) if step.result == "failed" else (),
         )
-        for name, result in list(worst.items())[:_CHECKS]
+        for name, step in list(worst.items())[:_MOST_CHECKS]
     )
 
 
+def _severity(step: Result) -> int:
+    return _LEAST_TELLING_FIRST.index(step.result)
+
+
 def _errors(errors: Sequence[Raised], naming: Naming) -> tuple[Raised, ...]:
+    """Clean and bound a chain of exceptions."""
     return tuple(
-        Raised(naming.text(error.exception, 200), naming.text(error.message, _MESSAGE), naming.frames(error.frames))
-        for error in errors[:_ERRORS]
+        Raised(
+            naming.text(error.exception, _NAME_LENGTH),
+            naming.text(error.message, _MESSAGE_LENGTH),
+            naming.frames(error.frames),
+        )
+        for error in errors[:_MOST_ERRORS]
     )
 
 

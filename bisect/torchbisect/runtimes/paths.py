@@ -13,8 +13,10 @@ from torchbisect.runtimes.visible_files import shared_names
 
 CONTAINER_ROOT = Path("/run/bisect")
 
+# The part of a path up to site-packages, or up to the standard library.
 _LIBRARY = re.compile(r".*/(?:site|dist)-packages/|.*/lib(?:64)?/python3\.\d+t?/")
 _LONGEST_NAME = 500
+_LAST_LINE = 1 << 31
 
 
 class Layout:
@@ -22,9 +24,7 @@ class Layout:
 
     def __init__(self, root: Path, folders: Sequence[Path] = (), mounts: Sequence[str] = ()) -> None:
         """The working folder lies as deep as it takes for a relative path to reach each mount near `folders`."""
-        shared = [Path(os.path.commonpath([folder, mount])) for folder in folders for mount in mounts]
-        top = min((path for path in shared if path.name), key=lambda path: len(path.parts), default=None)
-        self.top = top if top and all(top in folder.parents for folder in folders) else None
+        self.top = _common_top(folders, mounts)
         """The user's folder that `above` stands for."""
         self.root = root
         self.probe = root / "probe"
@@ -38,6 +38,15 @@ class Layout:
         self.exchange = self.scratch / "exchange"
         self.checkout = self.scratch / "checkout"
         self.installed = self.scratch / "installed"
+
+
+def _common_top(folders: Sequence[Path], mounts: Sequence[str]) -> Path | None:
+    """Return the highest folder, short of `/`, that a mount shares with a scenario, if it lies above them all."""
+    shared = [Path(os.path.commonpath([folder, mount])) for folder in folders for mount in mounts]
+    top = min((path for path in shared if path.name), key=lambda path: len(path.parts), default=None)
+    if top and all(top in folder.parents for folder in folders):
+        return top
+    return None
 
 
 @dataclass(frozen=True)
@@ -73,31 +82,37 @@ class Naming:
         names = shared_names(folder)
         shared = [folder] if names is None else [folder / name for name in names]
         self._own = {layout.work: layout.work, layout.checkout: layout.checkout} | dict.fromkeys(shared, folder)
+        """The places of the scenario's own files, each with the folder that their names are relative to."""
         roots = (environment.prefix, *environment.mounts)
         self._environment = list(dict.fromkeys([*roots, *(Path(os.path.realpath(root)) for root in roots)]))
-        existing = [Path(environment.lock.existing)] if environment.lock.existing else []
-        short = {str(root): "$PREFIX" for root in (environment.prefix, *existing)}
-        short |= {str(own): "." for own in self._own.values() if own != Path("/")}
-        short |= {str(layout.above): os.path.relpath(layout.above, layout.work)} if layout.top else {}
-        short |= {str(layout.root): str(CONTAINER_ROOT)}
-        self._short = short
-        longest_first = "|".join(map(re.escape, sorted(short, key=len, reverse=True)))
+
+        self._short = {str(environment.prefix): "$PREFIX"}
+        if environment.lock.existing:
+            self._short[str(Path(environment.lock.existing))] = "$PREFIX"
+        self._short |= {str(own): "." for own in self._own.values() if own != Path("/")}
+        if layout.top:
+            self._short[str(layout.above)] = os.path.relpath(layout.above, layout.work)
+        self._short[str(layout.root)] = str(CONTAINER_ROOT)
+        longest_first = "|".join(map(re.escape, sorted(self._short, key=len, reverse=True)))
+        # Only a whole path counts: `/data` is not found in `/big/data`, `/data2` or `/data.csv`.
         self._paths = re.compile(rf"(?<![\w/.-])({longest_first})(?![\w-]|\.\w)")
 
     def text(self, text: str, limit: int = 1 << 18) -> str:
+        """Cut a trial's text to `limit` characters, shorten the paths in it, and make it safe to show."""
         return plain(self._paths.sub(lambda match: self._short[match[1]], text[:limit]))
 
     def frames(self, places: Sequence[Frame]) -> tuple[Frame, ...]:
-        """Without the probe's own frames, nor those of the parent that a trial was forked from."""
+        """Clean a stack, and drop the probe's own frames and those of the parent that a trial was forked from."""
         parent = str(self._layout.probe / "_bisect_probe" / "parent.py")
         start = max((index + 1 for index, place in enumerate(places) if place.file == parent), default=0)
         return tuple(self._frame(place) for place in places[start:] if not self._is_plumbing(place.file))
 
     def in_environment(self, path: str) -> bool:
+        """Tell whether a file belongs to the trial's environment."""
         return any(Path(path).is_relative_to(root) for root in self._environment)
 
     def library(self, path: str) -> str:
-        """Relative to site-packages, or else to the environment."""
+        """Name a library relative to site-packages, or else to the environment."""
         relative = re.sub(r".*/(?:site|dist)-packages/", "", path)
         return self.text(relative, _LONGEST_NAME).removeprefix("$PREFIX/")
 
@@ -107,11 +122,17 @@ class Naming:
     def _frame(self, place: Frame) -> Frame:
         path = Path(place.file)
         folder = next((folder for shared, folder in self._own.items() if path.is_relative_to(shared)), None)
-        if _LIBRARY.match(place.file):
-            file, own = _LIBRARY.sub("", place.file, count=1), False
-        elif folder and not self.in_environment(place.file):  # such as a source build beside the scenario
-            file, own = str(path.relative_to(folder)), True
-        else:
-            file, own = place.file, False
-        file, function, source = (self.text(text, _LONGEST_NAME) for text in (file, place.function, place.source))
-        return Frame(file, min(max(place.line, 0), 1 << 31), function, source, own)
+        file = place.file
+        is_own = False
+        if _LIBRARY.match(file):
+            file = _LIBRARY.sub("", file, count=1)
+        elif folder and not self.in_environment(file):  # such as a source build beside the scenario
+            file = str(path.relative_to(folder))
+            is_own = True
+        return Frame(
+            file=self.text(file, _LONGEST_NAME),
+            line=min(max(place.line, 0), _LAST_LINE),
+            function=self.text(place.function, _LONGEST_NAME),
+            source=self.text(place.source, _LONGEST_NAME),
+            own=is_own,
+        )

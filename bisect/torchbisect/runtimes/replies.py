@@ -12,23 +12,27 @@ from torchbisect.model.outcome import Frame, Raised
 _ESCAPES = re.compile(
     r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]"  # colours and cursor moves
     r"|(?:\x1b[]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x9c\n]*(?:\x07|\x1b\\|\x9c)?"  # titles, links, the clipboard
-    r"|\x1b[ -/]*[0-~]"
-    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+    r"|\x1b[ -/]*[0-~]"  # any other escape
+    r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"  # control characters, and changes of direction
 )
+# The most telling first: a compiler's `a.c:3:1: error`, Python's `ValueError: `, and an `error: ` that is not pip's.
 _BUILD_ERRORS = (
     re.compile(r"\S+:\d+(?::\d+)?: (?:fatal )?error|undefined reference"),
     re.compile(r"^(?!.*CalledProcess)[\w.]*(?:Error|Exception): "),
     re.compile(r"^error: (?!subprocess-exited|metadata-generation|failed-wheel)"),
 )
+_BUILD_ERROR_LENGTH = 400
 _SURROGATES = re.compile(r"[\ud800-\udfff]")
 
 
 def plain(text: str) -> str:
-    """Text that cannot steer a terminal, and that UTF-8 can hold."""
+    """Clean a text so that it cannot steer a terminal, and UTF-8 can hold it."""
     return _SURROGATES.sub("\ufffd", _ESCAPES.sub("", text.replace("\r\n", "\n").replace("\r", "\n")))
 
 
 class Ready(Struct, frozen=True):
+    """A supervisor's greeting: its Python's version, and the variables that it was started with."""
+
     python: str
     variables: dict[str, str]
 
@@ -51,6 +55,8 @@ class Written(Struct, frozen=True):
 
 
 class Failure(Struct, frozen=True):
+    """An exception, a request to exit or a crash, as one process recorded it."""
+
     frames: tuple[Frame, ...] = ()
     exception: str = ""
     message: str = ""
@@ -108,12 +114,16 @@ class Process(Struct, frozen=True):
 
 
 class Stream(Struct, frozen=True):
+    """What is kept of stdout or stderr, and the `NAME=1.23` printed anywhere in it."""
+
     text: str
     truncated: bool
     metrics: dict[str, float]
 
 
 class Report(Struct, frozen=True):
+    """How one command ended, with the records of its processes still unchecked."""
+
     pid: int
     exit_code: int | None
     signal: int
@@ -135,13 +145,16 @@ class Report(Struct, frozen=True):
     def build_error(self) -> str:
         """The compiler's or the build script's own words, rather than pip's account of them."""
         lines = [line.strip() for line in plain(self.stderr.text + self.stdout.text).splitlines() if line.strip()]
-        found = (line for pattern in _BUILD_ERRORS for line in lines if pattern.search(line))
-        return next(found, lines[-1] if lines else "it ran out of time" if self.timed_out else "it gave no reason")[
-            :400
-        ]
+        for pattern in _BUILD_ERRORS:
+            for line in lines:
+                if pattern.search(line):
+                    return line[:_BUILD_ERROR_LENGTH]
+        if lines:
+            return lines[-1][:_BUILD_ERROR_LENGTH]
+        return "it ran out of time" if self.timed_out else "it gave no reason"
 
     def sound_processes(self) -> list[Process]:
-        """A process that garbled its own records costs the trial those records, and no more."""
+        """Return the processes whose records have the right shape. One that garbled its own loses only those."""
         sound = []
         for process in self.processes:
             with contextlib.suppress(msgspec.ValidationError, UnicodeError):

@@ -26,9 +26,10 @@ from torchbisect.runtimes.visible_files import is_withheld, open_to_strangers, s
 from torchbisect.runtimes.wire import PATIENCE, Wire, WireError, probe_sources
 
 RUN_NOTEBOOK = ("-c", "__import__('_bisect_probe.notebook').notebook.main()")
-_TO_INSTALL = 1800.0
+_SECONDS_TO_INSTALL = 1800.0
 _PARENT_NAME_LENGTH = 32
-_PIP = ("-m", "pip", "--isolated", "install", "--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed")
+_PIP = ("-m", "pip", "--isolated")
+_OFFLINE = ("--no-deps", "--no-build-isolation", "--no-index")
 
 
 class Exchange(NamedTuple):
@@ -47,13 +48,16 @@ class Session:
     def __init__(self, wire: Wire, setting: Setting, image: str, end: Callable[[], str]) -> None:
         """`end` disposes of the supervisor, and gives its last words if the wire does not carry them."""
         self.image = image
-        self._wire, self.setting, self._end = wire, setting, end
+        self.setting = setting
+        self._wire = wire
+        self._end = end
         self._layout = setting.layout
         self._programs = [setting.environment.python.parent, *setting.tools]
-        # PATH has no way to hold a colon.
+        # PATH has no way to hold a colon, so a prefix with one is reached through a link.
         awkward = [folder.parent for folder in self._programs if os.pathsep in str(folder)]
         self._aliases = {prefix: self._layout.root / f"prefix{index}" for index, prefix in enumerate(awkward)}
-        self._turn, self._closing = threading.RLock(), threading.Lock()
+        self._turn = threading.RLock()
+        self._closing = threading.Lock()
         self.closed = False
         self.resources = ExitStack()
         """Released when it closes."""
@@ -65,6 +69,7 @@ class Session:
         self._unforkable: set[Scenario] = set()
 
     def greet(self) -> None:
+        """Send the probe to the new supervisor, and wait until it is ready."""
         with self._talking():
             self._wire.send(**probe_sources())
             self._ready = self._wire.receive(Ready)
@@ -174,16 +179,18 @@ class Session:
 
     def build(self, archive: Path, variables: Mapping[str, str], keep: Path) -> Report:
         """Build a wheel of a source archive, into `keep`."""
-        work, python = self._layout.work, str(self.setting.environment.python)
+        work = self._layout.work
+        python = str(self.setting.environment.python)
         with self._talking():
             self.lay_out(None)
             transfer.put(self._wire, archive, work / archive.name)
-            command = [python, *_PIP[:3], "wheel", *_PIP[4:7], f"./{archive.name}"]
-            report = self.execute(command, self.variables() | dict(variables), _TO_INSTALL)
+            command = [python, *_PIP, "wheel", *_OFFLINE, f"./{archive.name}"]
+            report = self.execute(command, self.variables() | dict(variables), _SECONDS_TO_INSTALL)
             transfer.collect(self._wire, work, keep)
         return report
 
     def close(self) -> None:
+        """End the supervisor, and release `resources`. Calling it again does nothing."""
         with self._closing:
             if not self.closed:
                 self.closed = True
@@ -200,8 +207,9 @@ class Session:
             if folder is None:
                 return
             names = shared_names(folder, as_stranger=setting.as_stranger)
-            for name in self._files_to_send(folder, scenario, names) if scenario else ():
-                transfer.put(self._wire, folder / name, layout.work / name)
+            if scenario:
+                for name in self._files_to_send(folder, scenario, names):
+                    transfer.put(self._wire, folder / name, layout.work / name)
             if given:
                 transfer.put_all(self._wire, transfer.files_under(given), given, layout.work)
             if setting.checkout and folder.is_relative_to(setting.checkout):
@@ -231,14 +239,11 @@ class Session:
         self._linked = False
 
     def variables(self, switches: Sequence[Switch] = ()) -> dict[str, str]:
-        """The whole environment of a process in this session."""
-        layout, setting = self._layout, self.setting
-        inherited = self._ready.variables
-        installed = [layout.installed / "bin"] if setting.checkout else []
-        first, *last = (self._aliases.get(folder.parent, folder.parent) / folder.name for folder in self._programs)
-        path = [first, *installed, inherited.get("PATH", os.defpath), *last]
+        """Return all the variables of a process in this session."""
+        layout = self._layout
+        setting = self.setting
         own = {
-            "PATH": os.pathsep.join(map(str, path)),
+            "PATH": self._search_path(),
             "HOME": str(layout.home),
             "USER": "bisect",
             "LANG": "C.UTF-8",
@@ -251,12 +256,21 @@ class Session:
             own["BISECT_PROBE_SITE"] = str(layout.installed / "lib" / f"python{minor}" / "site-packages")
         if self._linked:
             own[COPY_ON_WRITE] = str(layout.scratch)
-        variables = inherited | own | dict(setting.variables)
+        variables = self._ready.variables | own | dict(setting.variables)
         variables |= {name: value for switch in switches for name, value in switch.variables}
-        if code := "\n".join(switch.code for switch in switches if switch.code):
-            variables[SWITCHES] = code
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(layout.probe), variables.get("PYTHONPATH")]))
+        code = [switch.code for switch in switches if switch.code]
+        if code:
+            variables[SWITCHES] = "\n".join(code)
+        users_path = variables.get("PYTHONPATH")
+        variables["PYTHONPATH"] = f"{layout.probe}{os.pathsep}{users_path}" if users_path else str(layout.probe)
         return variables
+
+    def _search_path(self) -> str:
+        """Return PATH: the environment's programs, the project's, the system's, and last the backend's tools."""
+        own, *tools = (self._aliases.get(folder.parent, folder.parent) / folder.name for folder in self._programs)
+        project = [self._layout.installed / "bin"] if self.setting.checkout else []
+        system = self._ready.variables.get("PATH", os.defpath)
+        return os.pathsep.join(map(str, [own, *project, system, *tools]))
 
     def execute(
         self,
@@ -292,32 +306,34 @@ class Session:
             return self._wire.receive(Report, deadline - time.monotonic())
 
     def install_checkout(self) -> Report | None:
-        """Install a copy of the user's project, once. Gives the installer's report if it failed."""
-        layout, setting = self._layout, self.setting
-        if setting.checkout and self._install is None:
+        """Install a copy of the user's project, once. Return the installer's report if it failed."""
+        if self.setting.checkout is None:
+            return None
+        if self._install is None:
             with self._talking():
-                self.lay_out(None)
-                transfer.put_all(
-                    self._wire,
-                    transfer.project_to_send(setting.checkout, setting.mounts),
-                    setting.checkout,
-                    layout.checkout,
-                )
-                # The copy has no history for a build to read its version from.
-                variables = {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0"} | self.variables()
-                pip = [str(setting.environment.python), *_PIP, "--prefix", str(layout.installed)]
-                for editable in (["--editable"], []):
-                    self._install = self.execute([*pip, *editable, str(layout.checkout)], variables, _TO_INSTALL)
-                    if self._install.exit_code == 0 or self._install.timed_out:
-                        break
+                self._install = self._install_copy(self.setting.checkout)
                 # A trial can write into the installed project, as a compiler's cache does.
-                project = [layout.checkout, layout.installed]
+                project = [self._layout.checkout, self._layout.installed]
                 self._wire.send(do="snapshot", folders=project, into=self._copies / "project")
                 self._wire.receive(Done)
-        return self._install if self._install and self._install.exit_code != 0 else None
+        return None if self._install.exit_code == 0 else self._install
+
+    def _install_copy(self, project: Path) -> Report:
+        """Send a project's files and install them: as editable if its build can do that, and else plainly."""
+        layout = self._layout
+        self.lay_out(None)
+        transfer.put_all(self._wire, transfer.project_to_send(project, self.setting.mounts), project, layout.checkout)
+        # The copy has no history for a build to read its version from.
+        variables = {"SETUPTOOLS_SCM_PRETEND_VERSION": "0.0.0"} | self.variables()
+        python = str(self.setting.environment.python)
+        pip = [python, *_PIP, "install", *_OFFLINE, "--ignore-installed", "--prefix", str(layout.installed)]
+        report = self.execute([*pip, "--editable", str(layout.checkout)], variables, _SECONDS_TO_INSTALL)
+        if report.exit_code == 0 or report.timed_out:
+            return report
+        return self.execute([*pip, str(layout.checkout)], variables, _SECONDS_TO_INSTALL)
 
     def _files_to_send(self, folder: Path, scenario: Scenario, names: Sequence[str] | None) -> list[str]:
-        """The script, so that what it writes beside itself is scratch, and the files that a link would not reach."""
+        """List the files that a link would not reach, and the script, whose own folder must be the scratch one."""
 
         def reachable(name: str) -> bool:
             path = folder / name
@@ -329,7 +345,9 @@ class Session:
 
         files = [name for name in scenario.files if (folder / name).is_file() and not reachable(name)]
         files = [name for name in files if not is_withheld(folder / name, folder, self.setting.mounts)]
-        return list(dict.fromkeys([*filter(None, [scenario.script]), *files]))
+        if scenario.script:
+            files.insert(0, scenario.script)
+        return list(dict.fromkeys(files))
 
     def _mirror(
         self, source: Path, names: Sequence[str] | None, target: Path | None = None, *, originals: bool = True
@@ -368,7 +386,7 @@ class Session:
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
-        """Once a request is cut short, nobody knows what the supervisor is doing, so the session ends."""
+        """Hold the wire for one exchange. If that is cut short, the supervisor's state is unknown, so close."""
         with self._turn:
             try:
                 yield
@@ -387,7 +405,7 @@ class Session:
 
 
 def _not_installed(report: Report, python: str, naming: Naming) -> Execution:
-    """Whether the project builds depends on the environment, so this is an outcome."""
+    """Turn a failed install of the project into an outcome, since whether it builds depends on the environment."""
     outcome = Outcome(
         Ending.RAISED,
         report.exit_code,

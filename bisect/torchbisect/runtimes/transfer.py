@@ -1,6 +1,7 @@
 """Files on their way into a session, and out of it."""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
@@ -9,22 +10,26 @@ from torchbisect.runtimes.replies import Written
 from torchbisect.runtimes.visible_files import project_files
 from torchbisect.runtimes.wire import Wire, WireError
 
-KEPT_FILES, KEPT_BYTES = 10_000, 2 << 30
-_PROJECT_FILE, _PROJECT_BYTES = 32 << 20, 1 << 30
+KEPT_FILES = 10_000
+KEPT_BYTES = 2 << 30
+_PROJECT_FILE = 32 << 20
+_PROJECT_BYTES = 1 << 30
 _EXCHANGED_FILES = 100
 _EXCHANGED_BYTES = 768 << 20
 _BLOCK = 1 << 20
 
 
 def put(wire: Wire, source: Path, target: Path) -> None:
+    """Send one file of this machine to `target` in the session."""
     try:
         with source.open("rb") as file:
             status = os.fstat(file.fileno())
-            mode = 0o755 if status.st_mode & 0o100 else 0o644
+            mode = 0o755 if status.st_mode & stat.S_IXUSR else 0o644
             wire.send(do="put", path=target, size=status.st_size, mode=mode, time=status.st_mtime)
             for start in range(0, status.st_size, _BLOCK):
                 length = min(_BLOCK, status.st_size - start)
-                if len(data := file.read(length)) < length:
+                data = file.read(length)
+                if len(data) < length:
                     raise InputError(f"{source} changed while it was being read.")
                 wire.write(data)
     except OSError as error:
@@ -32,17 +37,20 @@ def put(wire: Wire, source: Path, target: Path) -> None:
 
 
 def put_all(wire: Wire, files: Iterable[Path], source: Path, target: Path) -> None:
+    """Send files that lie under `source` to the same places under `target`."""
     for path in files:
         put(wire, path, target / path.relative_to(source))
 
 
 def files_under(folder: Path) -> list[Path]:
+    """List the plain files at any depth of a folder, in order."""
     return [path for path in sorted(folder.rglob("*")) if path.is_file() and not path.is_symlink()]
 
 
 def project_to_send(project: Path, mounts: Iterable[str | Path] = ()) -> list[Path]:
-    """Large files are data, which no build needs."""
-    sizes = {path: size for path in project_files(project, mounts) if (size := path.stat().st_size) <= _PROJECT_FILE}
+    """List the files that a project is built from. Large ones are data, which no build needs."""
+    all_sizes = {path: path.stat().st_size for path in project_files(project, mounts)}
+    sizes = {path: size for path, size in all_sizes.items() if size <= _PROJECT_FILE}
     if sum(sizes.values()) > _PROJECT_BYTES:
         raise InputError(f"{project} holds over 1 GiB of small files, too much to copy. Move its data elsewhere.")
     return list(sizes)

@@ -24,15 +24,19 @@ PATIENCE = 120.0
 _LONGEST_LINE = 1 << 25
 _BLOCK = 1 << 18
 _LAST_WORDS = 2000
+_STDOUT = 1
 _STDERR = 2
+_FRAME_HEADER = struct.Struct(">BxxxL")
+"""The number of a stream, and how many of its bytes follow."""
+_LONGEST_TIMEOUT = 1e8
 
-# The probe travels over the socket, so it needs no mount and no file mode can keep it out.
 _KEEPER = """\
 import sys
 sys.path.insert(0, sys.argv[1])
 from _bisect_probe.keeper import main
 main(int(sys.argv[2]), sys.argv[3:])
 """
+# The probe travels over the socket, so it needs no mount and no file mode can keep it out.
 _BOOT = """\
 import json, os, sys
 root, sources = sys.argv[1], json.loads(sys.stdin.buffer.readline().decode())
@@ -47,54 +51,60 @@ main(root, sources)
 
 
 class WireError(Exception):
-    """What the other end did, as the rest of a sentence about it."""
+    """The supervisor misbehaved. The message is the rest of a sentence about it, such as `stopped answering`."""
 
 
 def probe_command(environment: Environment, code: str, *arguments: str) -> list[str]:
-    """Runs `code` on the environment's Python, with nothing but its standard library."""
+    """Return a command that runs `code` on the environment's Python, with nothing but its standard library."""
     options = ("-I", "-S", "-B", "-X", f"pycache_prefix={environment.bytecode}")
     return [str(environment.python), *options, "-c", code, *arguments]
 
 
 def keeper_command(environment: Environment, probe_folder: Path, lifeline: int, command: Sequence[str]) -> list[str]:
+    """Return the command that runs a shell's `command` under `probe/keeper.py`."""
     return probe_command(environment, _KEEPER, str(probe_folder), str(lifeline), *command)
 
 
 def supervisor_command(environment: Environment, root: Path) -> list[str]:
+    """Return the command that starts a supervisor, which first reads the probe's sources from its input."""
     return probe_command(environment, _BOOT, str(root))
 
 
 @cache
 def probe_sources() -> dict[str, str]:
+    """Return the text of each of the probe's files, by its path in the package."""
     folder = Path(probe.__file__).parent
     return {str(path.relative_to(folder)): path.read_text(encoding="utf-8") for path in folder.rglob("*.py")}
 
 
 def engine_frames(receive: Callable[[int], bytes]) -> Iterator[tuple[int, bytes]]:
-    """The streams of a container that has no terminal, in pieces: 1 is standard output and 2 standard error."""
+    """Split what Docker sends of a container without a terminal into pieces of stream 1 (stdout) and 2 (stderr)."""
     while True:
         header = b""
-        while len(header) < 8:
-            if not (data := receive(8 - len(header))):
+        while len(header) < _FRAME_HEADER.size:
+            data = receive(_FRAME_HEADER.size - len(header))
+            if not data:
                 return
             header += data
-        stream, left = struct.unpack(">BxxxL", header)
+        stream, left = _FRAME_HEADER.unpack(header)
         while left:
-            if not (data := receive(min(left, _BLOCK))):
+            data = receive(min(left, _BLOCK))
+            if not data:
                 return
             left -= len(data)
             yield stream, data
 
 
 def plain_frames(receive: Callable[[int], bytes]) -> Iterator[tuple[int, bytes]]:
-    """A terminal's or a local process's one stream, in the same pieces."""
-    return ((1, data) for data in iter(lambda: receive(_BLOCK), b""))
+    """Yield the one stream of a terminal or a local process, in pieces like those of `engine_frames`."""
+    return ((_STDOUT, data) for data in iter(lambda: receive(_BLOCK), b""))
 
 
 class Wire:
-    """Whatever goes wrong on it is a WireError, and no reply can make it wait or grow without bound."""
+    """The driver's end of the socket. Every fault is a WireError, and no reply can make it wait or grow for ever."""
 
     def __init__(self, connection: socket.socket, *, framed: bool) -> None:
+        """`framed` says that the other end is Docker, which sends both output streams over the one socket."""
         self._connection = connection
         self._pieces = engine_frames(connection.recv) if framed else plain_frames(connection.recv)
         self._buffer = bytearray()
@@ -103,9 +113,11 @@ class Wire:
         """The end of the supervisor's standard error, where that comes over the socket."""
 
     def send(self, **message: Any) -> None:
+        """Send one request, as a line of JSON."""
         self.write(json.dumps(message, default=str).encode() + b"\n")
 
     def write(self, data: bytes) -> None:
+        """Send bytes as they are."""
         try:
             with self._in_use:
                 self._connection.settimeout(PATIENCE)
@@ -116,12 +128,15 @@ class Wire:
             raise WireError("stopped listening") from error
 
     def receive(self, kind: type[_Reply], seconds: float = PATIENCE) -> _Reply:
-        deadline, searched = time.monotonic() + seconds, 0
-        while (end := self._buffer.find(b"\n", searched)) < 0:
+        """Wait for one reply, and check that it has the shape of `kind`."""
+        deadline = time.monotonic() + seconds
+        end = self._buffer.find(b"\n")
+        while end < 0:
             searched = len(self._buffer)
             if searched > _LONGEST_LINE:
                 raise WireError("sent more than a reply may hold")
             self._fill(deadline)
+            end = self._buffer.find(b"\n", searched)
         line = self._take(end + 1)
         try:
             return msgspec.convert(json.loads(line), kind)
@@ -138,7 +153,7 @@ class Wire:
             yield data
 
     def close(self) -> None:
-        """Also wakes a thread that is waiting for a reply."""
+        """Close the socket, which also wakes a thread that is waiting for a reply."""
         with contextlib.suppress(OSError):
             self._connection.shutdown(socket.SHUT_RDWR)
         # That thread must be out first, or it could go on to wait on whatever gets the descriptor's number next.
@@ -151,11 +166,13 @@ class Wire:
         return data
 
     def _fill(self, deadline: float) -> None:
+        """Receive one more piece into the buffer."""
         try:
-            if (left := deadline - time.monotonic()) <= 0:
+            left = deadline - time.monotonic()
+            if left <= 0:
                 raise TimeoutError
             with self._in_use:
-                self._connection.settimeout(min(left, 1e8))
+                self._connection.settimeout(min(left, _LONGEST_TIMEOUT))
                 stream, data = next(self._pieces)
         except TimeoutError:
             raise WireError("stopped answering") from None
