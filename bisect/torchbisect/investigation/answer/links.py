@@ -1,43 +1,59 @@
 """Where to read what changed in the guilty package."""
 
 import re
-from collections.abc import Iterator
 from urllib.parse import quote
 
 from torchbisect.investigation.answer.conclusion import Conclusion
 from torchbisect.investigation.code.stage import Code
 from torchbisect.investigation.culprit.stage import Culprit
-from torchbisect.model.combination import Combination
+from torchbisect.model.combination import Combination, Source
 from torchbisect.pytorch.sources import SOURCES
 
 _COMMIT = re.compile(r"[0-9a-f]{7,40}")
+_TAGGED_RELEASE = re.compile(r"[\d.]+")
+"""A version such as `2.5.1`. Nightlies and builds such as `2.1.0+cu118` have no tag of their name."""
 
 
 def changes_link(conclusion: Conclusion) -> str | None:
-    step, suspect = conclusion.boundary, conclusion.findings[Culprit].suspect
-    if not (step and step.good and "torch" in (conclusion.blame.culprits or ()) and step.good.torch != step.bad.torch):
-        return (suspect and suspect.changes) or None
-    ends = [_revision(conclusion, side) for side in (step.good, step.bad)]
-    return f"{SOURCES.repository}/compare/{ends[0]}...{ends[1]}" if all(ends) else None
+    """Link to the commits between the two sides if torch is guilty, and else to the guilty package's changelog."""
+    step = conclusion.boundary
+    torch_is_guilty = "torch" in (conclusion.blame.culprits or ())
+    if torch_is_guilty and step and step.good and step.good.torch != step.bad.torch:
+        good = _revision(conclusion, step.good)
+        bad = _revision(conclusion, step.bad)
+        return f"{SOURCES.repository}/compare/{good}...{bad}" if good and bad else None
+    suspect = conclusion.findings[Culprit].suspect
+    return suspect.changes if suspect and suspect.changes else None
 
 
-def history_links(conclusion: Conclusion) -> Iterator[str]:
-    """Of the guilty definitions, where no commit was found."""
-    code, suspect = conclusion.findings[Code].proved, conclusion.findings[Culprit].suspect
-    step = conclusion.fix if code and code.at_fix else conclusion.boundary
-    if not (code and code.definitions and step) or any(commit.confirmed for commit in code.commits):
-        return
-    newer = step.good if code.at_fix and step.good else step.bad
-    if code.files[0].startswith("torch/") and (revision := _revision(conclusion, newer)):
-        yield from (f"{SOURCES.repository}/commits/{revision}/{quote(file)}" for file in dict.fromkeys(code.files))
-    elif suspect and suspect.repository:
-        # Neither its tags nor the place of the package in it are known.
-        name = next(part for part in reversed(code.definitions[0].split(".")) if not part.startswith("__"))
-        yield f"{suspect.repository}/search?type=commits&q={quote(name)}"
+def history_links(conclusion: Conclusion) -> list[str]:
+    """Link to the history of the guilty definitions, if the search named some but confirmed no commit."""
+    code = conclusion.findings[Code].proved
+    if code is None or not code.definitions or any(commit.confirmed for commit in code.commits):
+        return []
+    step = conclusion.fix if code.at_fix else conclusion.boundary
+    if step is None:
+        return []
+
+    newer_side = step.good if code.at_fix and step.good else step.bad
+    revision = _revision(conclusion, newer_side)
+    if revision and code.files[0].startswith("torch/"):
+        return [f"{SOURCES.repository}/commits/{revision}/{quote(file)}" for file in dict.fromkeys(code.files)]
+
+    suspect = conclusion.findings[Culprit].suspect
+    if suspect is None or not suspect.repository:
+        return []
+    # Neither the repository's tags nor the package's place in it are known, so search its commits for the name.
+    names = [name for name in code.definitions[0].split(".") if not name.startswith("__")]
+    return [f"{suspect.repository}/search?type=commits&q={quote(names[-1])}"]
 
 
 def _revision(conclusion: Conclusion, side: Combination) -> str | None:
-    """conda-forge's builds name a commit of their own recipe, so those go by their tags."""
-    attested = (seen.attestation.git_version or "" for seen, _ in conclusion.samples.seen(side))
-    commit = next(filter(_COMMIT.fullmatch, attested), None) if side.source == "pip" else None
-    return commit or (f"v{side.torch}" if re.fullmatch(r"[\d.]+", side.torch) else None)
+    """Return the commit or the tag of PyTorch's repository that one side was built from, if it is known."""
+    # conda-forge's builds name a commit of their own recipe, so those go by their tags.
+    if side.source is Source.PIP:
+        for observation, _ in conclusion.samples.seen(side):
+            commit = observation.attestation.git_version
+            if commit and _COMMIT.fullmatch(commit):
+                return commit
+    return f"v{side.torch}" if _TAGGED_RELEASE.fullmatch(side.torch) else None

@@ -7,6 +7,7 @@ from torchbisect.evidence.hangs import longest_wait
 from torchbisect.evidence.matching import is_cut
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.answer.conclusion import Conclusion
+from torchbisect.investigation.lines.edges import Step
 from torchbisect.investigation.lines.finding import Status
 from torchbisect.investigation.words import listed
 from torchbisect.model.counting import counted
@@ -15,161 +16,283 @@ from torchbisect.model.trial import Variant
 from torchbisect.pytorch.causes.trials import stated_cause
 
 _COMMON_RATE = 0.2
-_MOST_NAMED = 8
+"""Where the passes leave a failure this common possible, the reader is told how to look harder."""
+_MOST_LINES_NAMED = 8
 _PARTIAL_RECOVERY = 1.5
+"""A release recovers in part if its metric is this many times better than the bad side's, and worse than the good's."""
 
 
 def notes(conclusion: Conclusion) -> list[str]:
-    of_stages = [note for part in conclusion.parts for note in part.notes]
-    kinds = (_locks, _wording, _suite, _rates, _metric, _outputs, _known_cause, _manner)
-    of_evidence = [note for kind in kinds for note in kind(conclusion)]
-    return list(dict.fromkeys([*conclusion.question.notes, *conclusion.log_notes, *of_stages, *of_evidence]))
+    """Collect an answer's notes: on the input, on the logs, from the stages, and on the evidence. None is repeated."""
+    collected = [*conclusion.question.notes, *conclusion.log_notes]
+    for part in conclusion.parts:
+        collected += part.notes
+    for notes_on_topic in (
+        _on_locks,
+        _on_rewording,
+        _on_changed_values,
+        _on_hang,
+        _on_suite,
+        _on_intermittence,
+        _on_rate_ruled_out,
+        _on_metric,
+        _on_partial_recovery,
+        _on_unexamined_output,
+        _on_differing_output,
+        _on_known_cause,
+        _on_shortcuts,
+        _on_gpu,
+    ):
+        collected += notes_on_topic(conclusion)
+    return list(dict.fromkeys(collected))
 
 
-def _locks(conclusion: Conclusion) -> Iterator[str]:
-    for combination in (conclusion.boundary and conclusion.boundary.good, conclusion.failing):
+def _on_locks(conclusion: Conclusion) -> Iterator[str]:
+    """Pass on what resolving noted about the two sides."""
+    last_good = conclusion.boundary.good if conclusion.boundary else None
+    for combination in (last_good, conclusion.failing):
         if combination in conclusion.samples.locks:
             yield from conclusion.samples.locks[combination].notes
 
 
-def _suite(conclusion: Conclusion) -> Iterator[str]:
-    tests = [name for name, _ in conclusion.evidence.bug.tests]
-    if not tests or conclusion.example is None:
+def _on_rewording(conclusion: Conclusion) -> Iterator[str]:
+    """Point out failures that may or may not be the same bug in other words."""
+    if conclusion.summary is None:
+        return
+    bug = conclusion.evidence.bug
+    at_bad_end = bug.signature
+    shown = bug.failure(conclusion.summary)
+    reworded = at_bad_end and shown and (at_bad_end.kind, at_bad_end.message) != (shown.kind, shown.message)
+    # Where several tests are the bug, each has its own words.
+    if reworded and len(bug.tests) <= 1:
+        yield f"The bad end words it differently: {at_bad_end}. If that is another bug, tell them apart with --match."
+    if conclusion.boundary:
+        yield from _on_doubtful_gap(conclusion, conclusion.boundary, is_fix=False)
+    if conclusion.fix:
+        yield from _on_doubtful_gap(conclusion, conclusion.fix, is_fix=True)
+
+
+def _on_doubtful_gap(conclusion: Conclusion, step: Step, *, is_fix: bool) -> Iterator[str]:
+    """Say where a step would lie if the untestable releases inside it show the bug after all."""
+    evidence = conclusion.evidence
+    named = conclusion.findings.named
+    doubtful = [combination for combination in step.gap if evidence.tally(Variant(combination)).doubtful]
+    if not doubtful:
+        return
+    if is_fix:
+        after_the_doubtful = [*step.gap, step.good][step.gap.index(doubtful[-1]) + 1]
+        alternative = f"was fixed in {named(after_the_doubtful or step.bad, step.axis)}"
+    else:
+        alternative = f"broke in {named(doubtful[0], step.axis)}"
+    yield (
+        f"{named(doubtful[0], step.axis)} fails at the same place in other words: "
+        f"{evidence.tally(Variant(doubtful[0])).reason}. If that is the same bug, it {alternative}. "
+        "--match settles which failures count."
+    )
+
+
+def _on_changed_values(conclusion: Conclusion) -> Iterator[str]:
+    """For `--compare`, name the values that changed, and say so if the bad end differs in another way."""
+    reference = conclusion.evidence.bug.reference
+    if reference is None or conclusion.summary is None:
+        return
+    if drifts := reference.drifts(conclusion.summary.stdout):
+        note = f"The first value that differs is {drifts[0]}."
+        largest = max(drifts, key=lambda drift: drift.size)
+        if largest != drifts[0]:
+            note += f" Of the {len(drifts)} that differ, the largest change is {largest}."
+        elif len(drifts) > 1:
+            note += " None differs more."
+        yield note
+
+    for _, summary in conclusion.samples.seen(conclusion.main.bad_end):
+        if change := reference.difference(summary.stdout):
+            if change != reference.difference(conclusion.summary.stdout):
+                yield f"This is the first change. At the bad end, {change}; --rtol and --atol look past a small one."
+            return
+
+
+def _on_hang(conclusion: Conclusion) -> Iterator[str]:
+    """Say how long a hang was waited for."""
+    example = conclusion.example
+    if example and example.outcome.ending is Ending.TIMED_OUT and conclusion.status is not Status.INCONCLUSIVE:
+        seconds = longest_wait(conclusion.samples, Variant(example.trial.combination))
+        yield f"A hang here means no end within {seconds:g} s."
+
+
+def _on_suite(conclusion: Conclusion) -> Iterator[str]:
+    """Say which of a suite's failing tests are the bug, and which are not."""
+    bug_tests = [name for name, _ in conclusion.evidence.bug.tests]
+    if not bug_tests or conclusion.example is None:
         return
     failed = [check.name for check in conclusion.example.outcome.checks if check.ending is Ending.RAISED]
-    if own := [name for name in failed if name in tests]:
-        yield f"The bug is the failure of {listed(own)}."
-    if (later := [name for name in tests if name not in failed]) and own:
-        yield f"At the bad end there is more that fails, and broke later: {listed(later)}. Bisect that alone."
-    if others := [name for name in failed if name not in tests]:
+    broke_here = [name for name in failed if name in bug_tests]
+    broke_later = [name for name in bug_tests if name not in failed]
+    others = [name for name in failed if name not in bug_tests]
+    if broke_here:
+        yield f"The bug is the failure of {listed(broke_here)}."
+    if broke_here and broke_later:
+        yield f"At the bad end there is more that fails, and broke later: {listed(broke_later)}. Bisect that alone."
+    if others:
         yield f"Not counted, since it is not known to pass at the good end and fail at the bad one: {listed(others)}."
 
 
-def _wording(conclusion: Conclusion) -> Iterator[str]:
-    evidence, named, summary = conclusion.evidence, conclusion.findings.named, conclusion.summary
-    if summary is None:
-        return
-    bug, here = evidence.bug.signature, evidence.bug.failure(summary)
-    if bug and here and not evidence.bug.tests[1:] and (bug.kind, bug.message) != (here.kind, here.message):
-        yield f"The bad end words it differently: {bug}. If that is another bug, tell them apart with --match."
-    for step, event in ((conclusion.boundary, "broke"), (conclusion.fix, "was fixed")):
-        if step and (doubtful := [one for one in step.gap if evidence.tally(Variant(one)).doubtful]):
-            beyond = [*step.gap, step.good][step.gap.index(doubtful[-1]) + 1]
-            instead = named(doubtful[0] if event == "broke" else beyond or step.bad, step.axis)
-            yield (
-                f"{named(doubtful[0], step.axis)} fails at the same place in other words: "
-                f"{evidence.tally(Variant(doubtful[0])).reason}. If that is the same bug, it {event} in {instead}. "
-                "--match settles which failures count."
-            )
-    if reference := evidence.bug.reference:
-        if drifts := reference.drifts(summary.stdout):
-            most = max(drifts, key=lambda drift: drift.size)
-            others = f" Of the {len(drifts)} that differ, the largest change is {most}." * (most != drifts[0])
-            yield f"The first value that differs is {drifts[0]}.{others or ' None differs more.' * (len(drifts) > 1)}"
-        at_the_end = (reference.difference(one.stdout) for _, one in conclusion.samples.seen(conclusion.main.bad_end))
-        if (theirs := next(filter(None, at_the_end), None)) and theirs != reference.difference(summary.stdout):
-            yield f"This is the first change. At the bad end, {theirs}; --rtol and --atol look past a small one."
-    if conclusion.example and conclusion.example.outcome.ending is Ending.TIMED_OUT:
-        failing = Variant(conclusion.example.trial.combination)
-        if conclusion.status is not Status.INCONCLUSIVE:
-            yield f"A hang here means no end within {longest_wait(conclusion.samples, failing):g} s."
-
-
-def _rates(conclusion: Conclusion) -> Iterator[str]:
-    if split := conclusion.disagreement:
-        where = conclusion.findings.named(split.combination, conclusion.main.line.axis)
+def _on_intermittence(conclusion: Conclusion) -> Iterator[str]:
+    """Say that a failure comes and goes, or that it depends on the machine."""
+    if dispute := conclusion.disagreement:
+        where = conclusion.findings.named(dispute.combination, conclusion.main.line.axis)
         yield (
-            f"Two machines disagree: {where} fails {split.failures} of {split.failures} on one ({split.failing.cpu}), "
-            f"and passes {split.passes} of {split.passes} on another ({split.passing.cpu})."
+            f"Two machines disagree: {where} fails {dispute.failures} of {dispute.failures} on one "
+            f"({dispute.failing.cpu}), and passes {dispute.passes} of {dispute.passes} on another "
+            f"({dispute.passing.cpu})."
         )
     elif conclusion.failing and conclusion.evidence.intermittent:
-        counts = conclusion.evidence.tally(Variant(conclusion.failing)).every
-        sure = f" The confidence is {conclusion.confidence:.4g}." if conclusion.confidence else ""
-        yield f"The failure is intermittent: {counts.bad} of {counts.judged} trials where it first fails.{sure}"
-    if conclusion.rate_ruled_out is not None:
-        rate = f"a failure rate of {math.ceil(conclusion.rate_ruled_out * 100) / 100:.2f} or more"
-        if conclusion.status is Status.NEVER_FAILS:
-            forks = ", if forked trials can show it" if conclusion.table["forked"].any() else ""
-            yield f"This rules out {rate} in what was run{forks}."
-        else:
-            yield f"The passes on the good side rule out {rate} there."
-            if conclusion.confidence is not None and conclusion.confidence < conclusion.question.confidence:
-                yield (
-                    f"More repeats would take long, so the confidence is only {conclusion.confidence:.2f}. "
-                    f"--confidence {conclusion.question.confidence:g} runs them anyway, and --jobs side by side."
-                )
-            elif conclusion.rate_ruled_out > _COMMON_RATE:
-                yield "A rarer failure may have begun earlier. A higher --confidence looks harder for one."
+        counts = conclusion.counts(conclusion.failing)
+        note = f"The failure is intermittent: {counts.bad} of {counts.judged} trials where it first fails."
+        if conclusion.confidence:
+            note += f" The confidence is {conclusion.confidence:.4g}."
+        yield note
 
 
-def _metric(conclusion: Conclusion) -> Iterator[str]:
-    shift, question = conclusion.shift, conclusion.question
+def _on_rate_ruled_out(conclusion: Conclusion) -> Iterator[str]:
+    """Say how rare a failure the passes may have missed, and how to look for a rarer one."""
+    ruled_out = conclusion.rate_ruled_out
+    if ruled_out is None:
+        return
+    # Rounded up, since a lower rate would be a stronger claim.
+    rate = f"a failure rate of {math.ceil(ruled_out * 100) / 100:.2f} or more"
+    if conclusion.status is Status.NEVER_FAILS:
+        proviso = ", if forked trials can show it" if conclusion.table["forked"].any() else ""
+        yield f"This rules out {rate} in what was run{proviso}."
+        return
+
+    yield f"The passes on the good side rule out {rate} there."
+    asked_confidence = conclusion.question.confidence
+    if conclusion.confidence is not None and conclusion.confidence < asked_confidence:
+        yield (
+            f"More repeats would take long, so the confidence is only {conclusion.confidence:.2f}. "
+            f"--confidence {asked_confidence:g} runs them anyway, and --jobs side by side."
+        )
+    elif ruled_out > _COMMON_RATE:
+        yield "A rarer failure may have begun earlier. A higher --confidence looks harder for one."
+
+
+def _on_metric(conclusion: Conclusion) -> Iterator[str]:
+    """Give the size of a metric's change, and any other step that it takes between the ends."""
+    shift = conclusion.shift
     if shift is None:
         return
-    name, how = question.criterion.metric, "by a factor of" if shift.is_ratio else "by"
+    metric = conclusion.question.criterion.metric
+    by = "by a factor of" if shift.is_ratio else "by"
     yield (
-        f"{name} changes {how} {shift.change:.3g} ({question.confidence:.1%} interval "
+        f"{metric} changes {by} {shift.change:.3g} ({conclusion.question.confidence:.1%} interval "
         f"{shift.low:.3g} to {shift.high:.3g}; Mann-Whitney p = {shift.doubt:.2g})."
     )
     if conclusion.status is Status.NEVER_FAILS:
-        yield f"This rules out a rise {how} more than {shift.high:.3g}."
+        yield f"This rules out a rise {by} more than {shift.high:.3g}."
         yield "Only these two were measured, so try an older --good. A change under 10% needs a smaller --rtol."
-    for before, after, other in conclusion.evidence.other_shifts(*conclusion.sides) if conclusion.sides else ():
-        ends = [conclusion.findings.named(end.combination, conclusion.main.line.axis) for end in (before, after)]
-        yield (
-            f"This is not the only step: {name} also goes from {other.before:.4g} to {other.after:.4g} between "
-            f"{ends[0]} and {ends[1]}. Give those as --good and --bad to place it."
-        )
-    if shift.is_ratio and conclusion.sides:
-        rows, sign = conclusion.table[conclusion.table["stage"] == "search"], 1 if shift.change > 1 else -1
-        later = rows[(rows["role"] == "first bad").cummax()].iloc[1:]
-        better = (shift.after / later["value"]) ** sign > _PARTIAL_RECOVERY
-        worse = (later["value"] / shift.before) ** sign > _PARTIAL_RECOVERY
-        for row in later[better & worse].to_dict("records"):
-            yield f"{row['spec']} recovers only in part: {row['value']:.4g}, against {shift.before:.4g} before the bug."
-
-
-def _outputs(conclusion: Conclusion) -> Iterator[str]:
-    criterion, candidates = conclusion.question.criterion, conclusion.main.candidates
-    outcomes = [seen.outcome for seen in conclusion.samples.observations.values()]
-    if (reference := conclusion.evidence.bug.reference) and reference.noisy_lines:
-        lines = ", ".join(map(str, reference.noisy_lines[:_MOST_NAMED]))
-        yield f"Values on output line {lines} differ between two runs at the good end. That is noise, and was ignored."
-    if reference and any(outcome.truncated and outcome.whole_stdout is None for outcome in outcomes):
-        yield "The output is too long to keep whole, so only its start and its end were compared."
-    if criterion.match and any(o.ending is Ending.PASSED and is_cut(o) and not o.searched_for for o in outcomes):
-        yield "The output is too long to keep whole, and --match may have missed its middle. Print less."
-    if conclusion.status is Status.NEVER_FAILS and not reference and not criterion.metric:
-        passing = [conclusion.samples.seen(candidates.at(position)) for position in candidates.having(Verdict.GOOD)]
-        new, old = ({s.outcome.stdout for s, _ in passing[end] if s.outcome.ending is Ending.PASSED} for end in (0, -1))
-        if len(new) == len(old) == 1 and new != old:
-            yield "Both ends pass but print different things. --compare finds where that changed."
-
-
-def _known_cause(conclusion: Conclusion) -> Iterator[str]:
-    if not conclusion.example or conclusion.example.outcome.ending not in (Ending.RAISED, Ending.CRASHED):
+    if conclusion.sides is None:
         return
-    if cause := stated_cause(conclusion.example.outcome, conclusion.example.attestation):
+    axis = conclusion.main.line.axis
+    for before, after, other_shift in conclusion.evidence.other_shifts(*conclusion.sides):
+        start = conclusion.findings.named(before.combination, axis)
+        end = conclusion.findings.named(after.combination, axis)
+        yield (
+            f"This is not the only step: {metric} also goes from {other_shift.before:.4g} to {other_shift.after:.4g} "
+            f"between {start} and {end}. Give those as --good and --bad to place it."
+        )
+
+
+def _on_partial_recovery(conclusion: Conclusion) -> Iterator[str]:
+    """Name the later releases whose metric is clearly better than the bad side's, and still worse than the good's."""
+    shift = conclusion.shift
+    if shift is None or not shift.is_ratio or conclusion.sides is None:
+        return
+    searched = conclusion.table[conclusion.table["stage"] == "search"]
+    from_first_bad = searched[(searched["role"] == "first bad").cummax()]
+    later = from_first_bad.iloc[1:]
+    # For a metric whose fall is the bug, the ratios are turned over.
+    direction = 1 if shift.change > 1 else -1
+    better_than_bad = (shift.after / later["value"]) ** direction > _PARTIAL_RECOVERY
+    worse_than_good = (later["value"] / shift.before) ** direction > _PARTIAL_RECOVERY
+    for row in later[better_than_bad & worse_than_good].to_dict("records"):
+        yield f"{row['spec']} recovers only in part: {row['value']:.4g}, against {shift.before:.4g} before the bug."
+
+
+def _on_unexamined_output(conclusion: Conclusion) -> Iterator[str]:
+    """Say which output was ignored as noise, or was too long to be examined whole."""
+    outcomes = [observation.outcome for observation in conclusion.samples.observations.values()]
+    if reference := conclusion.evidence.bug.reference:
+        if reference.noisy_lines:
+            lines = ", ".join(map(str, reference.noisy_lines[:_MOST_LINES_NAMED]))
+            yield (
+                f"Values on output line {lines} differ between two runs at the good end. "
+                "That is noise, and was ignored."
+            )
+        if any(outcome.truncated and outcome.whole_stdout is None for outcome in outcomes):
+            yield "The output is too long to keep whole, so only its start and its end were compared."
+    if conclusion.question.criterion.match:
+        passes = [outcome for outcome in outcomes if outcome.ending is Ending.PASSED]
+        if any(is_cut(outcome) and not outcome.searched_for for outcome in passes):
+            yield "The output is too long to keep whole, and --match may have missed its middle. Print less."
+
+
+def _on_differing_output(conclusion: Conclusion) -> Iterator[str]:
+    """Where nothing fails, suggest `--compare` if the two ends each print something steady, and not the same."""
+    compares = conclusion.evidence.bug.reference or conclusion.question.criterion.metric
+    if conclusion.status is not Status.NEVER_FAILS or compares:
+        return
+    candidates = conclusion.main.candidates
+
+    def outputs_at(position: int) -> set[str]:
+        outcomes = (observation.outcome for observation, _ in conclusion.samples.seen(candidates.at(position)))
+        return {outcome.stdout for outcome in outcomes if outcome.ending is Ending.PASSED}
+
+    passing = candidates.having(Verdict.GOOD)
+    oldest = outputs_at(min(passing))
+    newest = outputs_at(max(passing))
+    if len(oldest) == len(newest) == 1 and oldest != newest:
+        yield "Both ends pass but print different things. --compare finds where that changed."
+
+
+def _on_known_cause(conclusion: Conclusion) -> Iterator[str]:
+    """Quote the entry of the table of known causes that fits the error, if one does."""
+    example = conclusion.example
+    if example is None or example.outcome.ending not in (Ending.RAISED, Ending.CRASHED):
+        return
+    if cause := stated_cause(example.outcome, example.attestation):
         yield f"A known cause fits this error (not measured): {cause.message} {cause.fix} Source: {cause.source}."
 
 
-def _manner(conclusion: Conclusion) -> Iterator[str]:
-    evidence, samples, lean = conclusion.evidence, conclusion.samples, int(conclusion.trials["lean"].sum())
-    if lean and evidence.shortcuts.lean_dropped:
-        yield f"Lean environments did not prove true to the full ones, which sets aside {counted(lean, 'trial')}."
-    elif lean:
-        if conclusion.question.trust_lean:
-            how = ", as --lean allows"
-        elif conclusion.status is Status.NEVER_FAILS:
-            how = ". Those can hide a crash; --no-lean runs full ones"
-        else:
-            confirmed = conclusion.failing and evidence.tally(Variant(conclusion.failing)).confirming.bad
-            how = ", and the failure was confirmed in a full one" if confirmed else ""
-        yield f"{counted(lean, 'trial')} ran in lean environments, without the GPU's code{how}."
-    if evidence.shortcuts.forks.contradicted:
+def _on_shortcuts(conclusion: Conclusion) -> Iterator[str]:
+    """Say how far the answer rests on lean trials, and whether they or the forks were set aside."""
+    shortcuts = conclusion.evidence.shortcuts
+    lean_trials = int(conclusion.trials["lean"].sum())
+    trials = counted(lean_trials, "trial")
+    if lean_trials and shortcuts.lean_dropped:
+        yield f"Lean environments did not prove true to the full ones, which sets aside {trials}."
+    elif lean_trials:
+        yield f"{trials} ran in lean environments, without the GPU's code{_why_lean_will_do(conclusion)}."
+    if shortcuts.forks.contradicted:
         yield "Forked and fresh trials disagree, so only fresh ones count."
-    if any(hardware.gpu for hardware in conclusion.question.hardware):
-        if samples.observations and not samples.used_gpu:
-            yield "The scenario had a GPU, and never used it. This says nothing about what it does on one."
-    elif samples.scenario.uses_cuda:
+
+
+def _why_lean_will_do(conclusion: Conclusion) -> str:
+    """Return the end of the sentence on lean trials: why they can be relied on, or what they may have hidden."""
+    if conclusion.question.trust_lean:
+        return ", as --lean allows"
+    if conclusion.status is Status.NEVER_FAILS:
+        return ". Those can hide a crash; --no-lean runs full ones"
+    if conclusion.failing and conclusion.evidence.tally(Variant(conclusion.failing)).confirming.bad:
+        return ", and the failure was confirmed in a full one"
+    return ""
+
+
+def _on_gpu(conclusion: Conclusion) -> Iterator[str]:
+    """Warn where the answer may be taken to be about a GPU, and none was used."""
+    samples = conclusion.samples
+    had_gpu = any(hardware.gpu for hardware in conclusion.question.hardware)
+    if had_gpu and samples.observations and not samples.used_gpu:
+        yield "The scenario had a GPU, and never used it. This says nothing about what it does on one."
+    elif not had_gpu and samples.scenario.uses_cuda:
         yield "The scenario can use a GPU, and had none. This says nothing about what it does on one."
