@@ -353,7 +353,8 @@ class RunOptions(SearchOptions):
     )
     confidence: float | None = option(
         None,
-        "Repeat trials until the answer is right with this probability. Default: 0.95.",
+        "Repeat trials until the answer is right with this probability. Default: 0.95, or less for a slow scenario, "
+        "unless you ask for it.",
         "P",
         Section.EFFORT,
         script="number",
