@@ -93,6 +93,30 @@ def test_a_function_that_only_makes_the_script_skip_its_check_is_not_named(searc
     assert "With sums.backends put back, repro.py, line 3 never runs" in bisect("analyze", "out").stdout
 
 
+SUITE = """\
+import unittest
+import sums
+
+class Sums(unittest.TestCase):
+    @unittest.skipUnless(sums.is_fast(), 'too slow')
+    def test_total(self):
+        self.assertEqual(sums.total([1, 2, 3]), 6)
+
+    def test_nothing(self):
+        pass
+
+unittest.main()
+"""
+
+
+@pytest.mark.slow
+def test_a_function_that_only_skips_the_failing_test_is_passed_over_for_the_guilty_one(search):
+    # The old text reads a variable that the new release has changed, where no patch sees it.
+    good = f"import os\nos.environ['FAST'] = '1'\n{GOOD}def is_fast():\n    return bool(os.environ.get('FAST'))\n"
+    bad = f"import os\n{BAD}def is_fast():\n    return True\n"
+    assert search(good, bad, script=SUITE)["code"]["definitions"] == ["sums.total"]
+
+
 def history(folder, *commits):
     """The guilty commit is the last but one."""
     git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]

@@ -87,6 +87,8 @@ class Referee:
         self, control: Observation, files: Sequence[str], places: Sequence[tuple[str, int]]
     ) -> Checkpoint:
         """Return the innermost place that was seen to run. A line inside compiled code, for one, is not seen."""
+        if tracing.LINES not in dict(control.written):
+            raise UndecidedError(f"It fails before {self._after} is imported in full, which is too early for a patch.")
         ran = self._lines_run(control, files)
         failure_is_certain = False
         for file, line in reversed(places):
