@@ -11,8 +11,8 @@ from typing import NoReturn
 import msgspec
 from msgspec import Struct, field
 
+from torchbisect.model.declarations import Harm
 from torchbisect.model.errors import InputError
-from torchbisect.model.options import CHOOSES_AN_INDEX, NAMES_A_PATH
 from torchbisect.probe.notebook import INSTALL, cells
 from torchbisect.readers import limits
 from torchbisect.readers.script import source
@@ -136,9 +136,9 @@ def _packages_of_install(words: Sequence[str], where: str) -> list[str]:
     arguments, unknown = _InstallParser(where).parse_known_args(words)
     for option, value in arguments.places:
         if option in _PATH_OPTIONS.split():
-            raise InputError(f"{where}: a notebook cannot {NAMES_A_PATH}. Move its {option} to the command line.")
+            raise InputError(f"{where}: a notebook cannot {Harm.NAMES_PATH}. Move its {option} to the command line.")
         if not _PUBLIC.fullmatch(value):
-            raise InputError(f"{where}: a notebook cannot {CHOOSES_AN_INDEX}. Move its {option} to the command line.")
+            raise InputError(f"{where}: a notebook cannot {Harm.CHOOSES_INDEX}. Move its {option} to the command line.")
     # Only the installer knows whether the word after an unknown option is its value or a package.
     for word, following in pairwise(words):
         if word in unknown and word.startswith("-") and "=" not in word and not following.startswith("-"):
