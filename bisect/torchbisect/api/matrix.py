@@ -107,7 +107,7 @@ class _MatrixJob:
         """Run the trials that the log lacks, and return all its records."""
         bench = self._bench
         with Log(self.folder, fresh=self._options.fresh) as log:
-            fingerprinting = Fingerprinting(self._scenarios, bench.sandbox.mount, bench.progress, bench.surveyor)
+            fingerprinting = Fingerprinting(self._scenarios, bench.surveyor, bench.progress)
             journal = Journal(log, fingerprinting, self._secrets)
             for record in (self.question, self.grid, *self._resolved):
                 journal.append(record)

@@ -183,7 +183,7 @@ def _start(request: _Request, planned: _PlannedSearch, bench: Workbench, log: Lo
 
     question = replace(planned.question, scenarios=(replace(scenario, folder=""),))
     question = planned.secrets.masked_question(question)
-    fingerprinting = Fingerprinting([scenario], bench.sandbox.mount, bench.progress, bench.surveyor)
+    fingerprinting = Fingerprinting([scenario], bench.surveyor, bench.progress)
     journal = Journal(log, fingerprinting, planned.secrets)
     journal.refresh(planned.tools.locker)
     journal.append(question)

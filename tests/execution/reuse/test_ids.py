@@ -38,7 +38,7 @@ def opening(scenario, *names):
     """Gives the records of one more trial that opens these files."""
     trial, opened = Trial(scenario.id, Combination("2.5.1")), tuple((name, "") for name in names)
     done = Observation("1", trial, "lock", Outcome(Ending.PASSED), Attestation(), backend="docker", opened=opened)
-    fingerprinting = Fingerprinting([scenario], (), Progress(), Surveyor())
+    fingerprinting = Fingerprinting([scenario], Surveyor(), Progress())
     return lambda: [fingerprinting.filled(done)]
 
 

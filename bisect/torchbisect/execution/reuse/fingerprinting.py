@@ -24,13 +24,11 @@ _WAIT_PER_SECOND_OF_SURVEY = 50
 class Fingerprinting:
     """Fills in the fingerprints of observations. It reads the driver's files, as the next command will."""
 
-    def __init__(
-        self, scenarios: Sequence[Scenario], mounts: Sequence[str], progress: Progress, surveyor: Surveyor | None = None
-    ) -> None:
+    def __init__(self, scenarios: Sequence[Scenario], surveyor: Surveyor, progress: Progress) -> None:
         self._scenarios = {scenario.id: scenario for scenario in scenarios}
         self._surveyor = surveyor
         self._progress = progress
-        self._files = {scenario.id: Fingerprints(scenario.folder, mounts) for scenario in scenarios}
+        self._files = {scenario.id: Fingerprints(scenario.folder, surveyor.mounts) for scenario in scenarios}
         self._first_seen: dict[tuple[str, str], str] = {}
         """The fingerprint of each file, by scenario and name, when a trial of this command first opened it."""
         self._changed: set[tuple[str, str]] = set()
@@ -66,8 +64,6 @@ class Fingerprinting:
     def _survey_again(self, scenario: Scenario) -> None:
         """Look for an edit to a file that no hook saw opened, as often as that takes a small share of the time."""
         began = time.monotonic()
-        if self._surveyor is None:
-            return
         if scenario.folder_state is None or scenario.folder in self._changed_folders or began < self._next_survey:
             return
         survey = self._surveyor.survey(Path(scenario.folder), [scenario.folder_state])
