@@ -7,8 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from torchbisect.model.combination import Combination
-from torchbisect.model.lock import Needs
 from torchbisect.model.outcome import Ending
 from torchbisect.probe import copies
 
@@ -87,27 +85,21 @@ def test_a_copy_is_restored_and_what_does_not_fit_stays_a_link(tmp_path):
     assert ((copy / "huge").is_symlink(), room.left_out) == (True, [str(source / "huge")])
 
 
-BACKEND_OF_ONE_FILE = """
-import zipfile
-
-def build_wheel(folder, *_, **__):
-    with zipfile.ZipFile(f"{folder}/mine-1-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("mine.py", "")
-        wheel.writestr("mine-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: mine\\nVersion: 1\\n")
-        wheel.writestr("mine-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
-        wheel.writestr("mine-1.dist-info/RECORD", "")
-    return "mine-1-py3-none-any.whl"
+INSTALLS_AS_EDITABLE = """
+import os, sys
+site = sys.argv[sys.argv.index("--prefix") + 1] + "/lib/python{}.{}/site-packages".format(*sys.version_info)
+os.makedirs(site)
+open(site + "/mine.pth", "w").write(sys.argv[-1] + "/src")
 """
 
 
-def test_each_trial_finds_the_users_project_as_it_was_installed(workshop, tmp_path):
-    (tmp_path / "backend.py").write_text(BACKEND_OF_ONE_FILE)
-    (tmp_path / "pyproject.toml").write_text(
-        "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']"
-    )
+def test_each_trial_finds_the_users_project_as_it_was_installed(workshop, environment, tmp_path, tmp_path_factory):
+    tools = tmp_path_factory.mktemp("tools")
+    (tools / "pip.py").write_text(INSTALLS_AS_EDITABLE)  # The stand-in index has no pip.
+    (tmp_path / "src").mkdir()
+    (tmp_path / "src" / "mine.py").touch()
     code = "import mine; open(mine.__file__ + '.cache', 'x'); open(mine.__file__, 'w').write('raise ValueError')"
     scenario = workshop.script(tmp_path, code)
-    runtime = workshop.runtime("local", checkout=str(tmp_path))
-    lock = workshop.resolver.lock(Combination("2.5.1"), Needs(checkout=str(tmp_path)))
-    session = runtime.open(workshop.held.enter_context(workshop.store.use(lock, runtime.finish)), [scenario], None)
-    assert [session.run(scenario).outcome.message for _ in range(2)] == ["", ""]
+    runtime = workshop.runtime("local", checkout=str(tmp_path), variables=[f"PYTHONPATH={tools}"])
+    session = runtime.open(environment, [scenario], None)
+    assert [session.run(scenario).outcome.ending for _ in range(2)] == [Ending.PASSED] * 2

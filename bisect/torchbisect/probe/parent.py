@@ -121,6 +121,10 @@ def _run_as_main(command: PythonCommand) -> None:
     if command.kind == commands.MODULE:
         __import__("runpy")._run_module_as_main(command.target)  # The interpreter itself calls this.
     elif command.kind == commands.CODE:
+        # Python 3.13 keeps the text of `-c` for tracebacks, and here that is still the parent's.
+        sources = getattr(sys.modules.get("linecache"), "cache", {})
+        if "<string>" in sources:
+            sources["<string>"] = (len(command.target), None, command.target.splitlines(keepends=True), "<string>")
         exec(compile(command.target, "<string>", "exec", dont_inherit=True), names)
     else:
         path = os.path.join(os.getcwd(), command.target) if sys.version_info >= (3, 9) else command.target
