@@ -34,6 +34,8 @@ class Library:
     """Putting back a key without its value gives another failure."""
     mended_by: str = ""
     """The function with whose text of the release FIXED the bug is gone."""
+    cured_by_any_patch: bool = False
+    """Whether the bug is a missing import, which every patch makes."""
     differing: tuple = ()
     """The operators whose results differ."""
     rate: float = 1.0
@@ -66,7 +68,8 @@ class Library:
             written |= {tracing.LINES: "0 1\n0 2\n" + ("" if skips else "0 3\n"), tracing.SOURCE.format(0): SCRIPT}
         if release == BAD:
             put_back = {name for name in changed if texts.get(name, GOOD) == GOOD}
-            is_cured = (self.guilty and self.guilty <= put_back) or texts.get(self.mended_by) == FIXED
+            is_cured = self.cured_by_any_patch and texts
+            is_cured = is_cured or (self.guilty and self.guilty <= put_back) or texts.get(self.mended_by) == FIXED
         else:
             is_cured = not changed & {*self.guilty, self.mended_by}
         return (PASS if skips or is_cured or self.rng.random() >= self.rate else BUG), written

@@ -71,6 +71,12 @@ def test_the_guilty_function_is_found_beside_one_that_skips_the_failing_line(mac
     assert named(machine(Library(8, frozenset({"f2"}), masking="f5")).investigate()) == {"f2"}
 
 
+def test_no_function_is_named_where_the_import_that_any_patch_makes_is_the_cure(machine):
+    statement = machine(Library(4, cured_by_any_patch=True)).investigate()
+    assert named(statement) == set()
+    assert "a patch that imports torch.parts and changes nothing" in statement.code[0]
+
+
 def test_a_function_that_needs_another_is_named_with_it(machine):
     assert named(machine(Library(guilty=frozenset({"f4"}), needs={"f4": "f20"})).investigate()) == {"f4", "f20"}
 

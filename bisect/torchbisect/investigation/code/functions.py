@@ -8,6 +8,7 @@ from typing import NamedTuple
 from torchbisect.evidence.failures.wrappers import errors_of
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.code.changes import Change, Trace, changes_between
+from torchbisect.investigation.code.definitions import module_name
 from torchbisect.investigation.code.failing_line import Referee
 from torchbisect.investigation.code.patches import Edit, patch_text
 from torchbisect.investigation.code.sources import installed_packages
@@ -180,6 +181,7 @@ class FunctionSearch:
         """Run the very `patch.py` that the user gets in fresh processes, and then its reverse on the good side."""
         trials = self._trials
         titles = tuple(reversal.change.title for reversal in candidate)
+        self._rule_out_placebo(candidate)
         summary = [
             f"Makes {trials.findings.samples.scenario.name} pass on {trials.bad.name}, if it is imported first.",
             f"This is no fix: it puts in lines of {trials.good.name}, and may undo a change that was meant.",
@@ -198,6 +200,21 @@ class FunctionSearch:
             diff="\n".join(self._diff(candidate)),
             patch=patch,
         )
+
+    def _rule_out_placebo(self, candidate: _Candidate) -> None:
+        """Check that the bug stays under a patch with the bad side's own text.
+
+        Any patch imports the modules that it changes, and that alone cures a script which relied on such an import.
+        """
+        changes = [reversal.change for reversal in candidate]
+        edits = [Edit(change.file, change.name, change.bad) for change in changes if change.bad]
+        text = patch_text(edits, self.bad.files, self.bad)
+        modules = list(dict.fromkeys(module_name(change.file) for change in changes))
+        for module in modules:
+            text += f"provide({module!r}, 'pass')\n"
+        payload = self._trials.patch("a patch that changes nothing", text, self.bad.modules[0])
+        if self._trials.confirm(self._trials.bad, payload, Verdict.BAD).verdict is Verdict.GOOD:
+            raise UndecidedError(f"It passes with a patch that imports {listed(modules)} and changes nothing.")
 
     def _run_reverse(self, candidate: _Candidate) -> tuple[str, ...]:
         """Put the guilty lines into the good side, or else their whole definitions. Return the ids of the trials."""
