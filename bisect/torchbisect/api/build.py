@@ -9,6 +9,7 @@ from torchbisect.api.signatures import taking
 from torchbisect.api.workbench import Workbench
 from torchbisect.model.errors import InputError
 from torchbisect.model.options import BuildOptions
+from torchbisect.readers.specs import names_file, read_spec
 from torchbisect.reports.context import write_context
 from torchbisect.runtimes.docker.backend import DockerRuntime
 from torchbisect.runtimes.docker.baking.image import bake
@@ -29,6 +30,8 @@ def build(options: BuildOptions) -> str:
         raise InputError("--push needs --tag REGISTRY/NAME, which says where the image goes.")
     if options.tag is not None:
         split_name(options.tag)  # Refuses a wrong name before anything is built.
+    if not names_file(options.spec) and "switch" in dict(read_spec(options.spec).values):
+        raise InputError("A switch is set when a script runs, so an image cannot hold one. Leave it out of the SPEC.")
     with Workbench(options) as bench:
         if bench.wanted.checkout:
             bench.progress.say("The image gets your project's dependencies, but not the project.")

@@ -33,6 +33,8 @@ def shell(options: ShellOptions) -> int:
         options = dataclasses.replace(options, packages=("ipython", *options.packages))
     with Workbench(options) as bench, ExitStack() as cleanup:
         combination, lock = bench.lock(options.spec)
+        if combination.switch:
+            switches.append(read_switch(combination.switch))
         setup_files = _run_setup(options, bench, cleanup)
         environment = None
         if options.lean:

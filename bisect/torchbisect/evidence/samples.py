@@ -108,7 +108,10 @@ class Samples:
             self.fresh_seconds = min(self.fresh_seconds, observation.seconds)
 
     def switches(self, variant: Variant) -> tuple[str, ...]:
-        return tuple(sorted({*self.question.switches, *variant.switches}))
+        names = {*self.question.switches, *variant.switches}
+        if variant.combination.switch:
+            names.add(variant.combination.switch)
+        return tuple(sorted(names))
 
     def of(self, variant: Variant) -> Sample | None:
         """Combinations that resolve to one lock share their trials."""

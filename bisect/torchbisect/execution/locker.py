@@ -28,7 +28,7 @@ class Locker:
             return Unbuildable(combination, f"there is no {combination.gpu} here; --ray reaches others", "missing")
         if combination not in self._known:
             try:
-                lock = self._resolver.lock(combination.at("gpu", None), self.needs, self.gpu(combination))
+                lock = self._resolver.lock(combination.installed, self.needs, self.gpu(combination))
                 lock = self._builder.complete(lock, combination) if self._builder else lock
             except UnbuildableError as error:
                 self._known.setdefault(combination, Unbuildable(combination, str(error), error.rule))
@@ -42,5 +42,5 @@ class Locker:
             return known.lock if isinstance(known, Locked) else None
         if combination not in self._glimpsed:
             gpu = self.gpu(combination)
-            self._glimpsed[combination] = self._resolver.cached(combination.at("gpu", None), self.needs, gpu)
+            self._glimpsed[combination] = self._resolver.cached(combination.installed, self.needs, gpu)
         return self._glimpsed[combination]

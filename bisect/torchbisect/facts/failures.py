@@ -21,6 +21,10 @@ class Nature(StrEnum):
     ASYNCHRONOUS = "asynchronous"
 
 
+CUDA_FAULTS = {Nature.ASYNCHRONOUS, Nature.DEVICE_ASSERT}
+"""After one of these, every later use of CUDA in the process fails too."""
+
+
 @functools.cache
 def _patterns() -> tuple[tuple[Nature, re.Pattern[str]], ...]:
     rows = load(__file__, dict[str, list[dict[str, str]]])["failure"]

@@ -46,6 +46,13 @@ class Row(NamedTuple):
     """How it differs from the boundary, if it is on no line. Such a row is in report.md, and not in the terminal."""
 
 
+class Detail(NamedTuple):
+    """Lines of the answer under one label, such as `Where`."""
+
+    label: str
+    lines: list[str]
+
+
 @dataclass(frozen=True)
 class AnswerFile:
     """A file that a stage hands to the answer. It is written into the results folder."""
@@ -71,6 +78,9 @@ class Part:
     rows: Sequence[Row] = ()
     cause: str | None = None
     """That of a later stage replaces it."""
+    headline: str | None = None
+    """Opens the answer, in place of the sentence about the search."""
+    details: Sequence[Detail] = ()
     advice: Sequence[str] = ()
     notes: Sequence[str] = ()
     code: Sequence[str] = ()
@@ -157,6 +167,8 @@ class Findings:
 
     def named(self, combination: Combination, *axes: str) -> str:
         """A combination by its values on some axes, such as `cuDNN 9.3.0.75`."""
+        if axes == ("switch",) and not combination.switch:
+            return "no switch"
         values = describe(combination, self.samples, set(axes) - {*AXES, ""})
         names = (f"{axis_name(axis)} {values.get(axis) or combination.value(axis)}" for axis in axes if axis)
         return " with ".join(names) or combination.spec()

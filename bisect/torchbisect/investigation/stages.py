@@ -11,16 +11,19 @@ from torchbisect.execution.search import NO_WORK, Costs, Work
 from torchbisect.investigation.boundary import Boundary
 from torchbisect.investigation.code.stage import Code
 from torchbisect.investigation.culprit.stage import Culprit
+from torchbisect.investigation.fault.stage import Fault
 from torchbisect.investigation.fix import Fix
+from torchbisect.investigation.instruments.stage import Instruments
 from torchbisect.investigation.narration import narration
 from torchbisect.investigation.stage import Findings, Stage, Tools
+from torchbisect.investigation.switch_search import SwitchSearch
 from torchbisect.investigation.workarounds.stage import Workarounds
 from torchbisect.model.plans import Plan
 from torchbisect.model.progress import Progress
 from torchbisect.model.question import Question
 from torchbisect.model.records import Locked, Result
 
-STAGES: tuple[type[Stage], ...] = (Boundary, Culprit, Workarounds, Fix, Code)
+STAGES: tuple[type[Stage], ...] = (SwitchSearch, Boundary, Culprit, Instruments, Workarounds, Fix, Code, Fault)
 """The more useful ones come first, so that a budget ends with those."""
 
 
@@ -37,6 +40,7 @@ class Investigation:
         self._progress = progress
         self._samples = Samples(question, journal.records)
         self._plans: list[Plan] = []
+        self._told: set[str] = set()
         self._log(tools.first)
 
     def ask(self, costs: Costs) -> Work:
@@ -52,7 +56,16 @@ class Investigation:
     def tell(self, result: Result) -> None:
         self._samples.tell(result)
         if not isinstance(result, Locked):
-            self._progress.say(narration(result, self._findings()))
+            findings = self._findings()
+            self._progress.say(narration(result, findings))
+            self._tell_news(findings)
+
+    def _tell_news(self, findings: Findings) -> None:
+        """Print each finding once, as soon as there is one."""
+        for line in findings[Fault].news():
+            if line not in self._told:
+                self._told.add(line)
+                self._progress.say(line)
 
     def _findings(self) -> Findings:
         return Findings(self._plans, self._samples, evidence_for, self._files, self._memo)

@@ -7,10 +7,10 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-AXES = ("torch", "source", "cuda", "cudnn", "python", "gpu")
+AXES = ("torch", "source", "cuda", "cudnn", "python", "gpu", "switch")
 """The built-in axes. Any other axis is a package, under its canonical name."""
 
-UNORDERED = ("source", "gpu")
+UNORDERED = ("source", "gpu", "switch")
 """The axes whose values are not older or newer than one another."""
 
 NVIDIA_AXES = ("cuda", "cudnn")
@@ -55,6 +55,13 @@ class Combination(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """Like `packages`, but each gives way where another package needs another version of it."""
     from_conda: tuple[str, ...] = ()
     """Set where the user's own file mixes sources: conda gives these and what they need, and the rest are wheels."""
+    switch: str | None = None
+    """A run-time setting that every trial of it gets, so that one environment can be both ends of a search."""
+
+    @property
+    def installed(self) -> "Combination":
+        """This combination without the axes that change nothing in its environment."""
+        return replace(self, gpu=None, switch=None)
 
     @property
     def existing(self) -> Path | None:

@@ -8,7 +8,8 @@ from functools import cached_property
 from msgspec import Struct, field
 
 from torchbisect.model.combination import AXES, UNORDERED, Combination
-from torchbisect.model.trial import Variant
+from torchbisect.model.readings import Reading, SanitizerPackage
+from torchbisect.model.trial import Payload, Variant
 from torchbisect.model.versions import minor
 
 _MOST_PATCHES_RUN = 12
@@ -162,10 +163,13 @@ class Workaround(Struct, frozen=True, omit_defaults=True):
     switches: tuple[str, ...] = ()
     advice: str = ""
     """The line to paste."""
+    timeout: float | None = None
+    """In seconds, if it must pass sooner than the scenario's own limit."""
 
     @property
     def variant(self) -> Variant:
-        return Variant(self.combination, self.switches)
+        bounded = Payload(f"within {self.timeout:g} s", timeout=self.timeout) if self.timeout else None
+        return Variant(self.combination, self.switches, bounded)
 
 
 class Workarounds(Struct, frozen=True, omit_defaults=True, tag="remedies", tag_field="record"):
@@ -272,4 +276,4 @@ class Code(Struct, frozen=True, omit_defaults=True, tag="code", tag_field="recor
     commits: tuple[Commit, ...] = ()
 
 
-Plan = Line | Pair | Changes | Code | Revisions | Workarounds | Grid
+Plan = Line | Pair | Changes | Code | Revisions | Reading | SanitizerPackage | Workarounds | Grid

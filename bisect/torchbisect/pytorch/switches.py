@@ -1,5 +1,8 @@
 """The run-time settings that can be tried without a new environment."""
 
+import re
+from enum import StrEnum
+
 from msgspec import Struct, field
 
 from torchbisect.facts.data import load
@@ -8,11 +11,29 @@ from torchbisect.model.scenario import Switch
 from torchbisect.model.versions import within
 
 
+class Effect(StrEnum):
+    """What a switch changes, and so what it means when the switch helps."""
+
+    LIBRARY = "library"
+    """It chooses other kernels for the same computation."""
+    PRECISION = "precision"
+    COMPILER = "compiler"
+    STREAMS = "streams"
+    MASKS = "masks"
+    """It changes the timing or the layout of memory, which hides a fault and does not mend it."""
+    DEVICE = "device"
+
+
 class _SwitchFact(Struct, frozen=True, forbid_unknown_fields=True):
     """One entry of switches.toml."""
 
     name: str
     source: str
+    effect: Effect
+    suspect: str = ""
+    calls: str = ""
+    errors: str = ""
+    broad: bool = False
     code: str = ""
     hold: str = ""
     """Python that keeps the scenario from undoing `code`. It is no part of the advice."""
@@ -53,6 +74,31 @@ def advice(name: str) -> str:
     if fact.code:
         return fact.code
     return "export " + " ".join(f"{key}={value}" for key, value in fact.variables.items())
+
+
+def effect(name: str) -> Effect:
+    return _fact(name).effect
+
+
+def suspect(name: str) -> str:
+    """Return what the switch turns off, such as `cuDNN's attention`."""
+    return _fact(name).suspect
+
+
+def is_broad(name: str) -> bool:
+    """Tell whether the switch is worth a trial even where neither the call nor the error points to it."""
+    return _fact(name).broad
+
+
+def likelihood(name: str, call: str, error: str) -> int:
+    """Rank a switch for a failure: 2 points if it concerns the failing call, and 1 if the error points to it."""
+    fact = _fact(name)
+    points = 0
+    if fact.calls and re.search(fact.calls, call, re.IGNORECASE):
+        points += 2
+    if fact.errors and re.search(fact.errors, error):
+        points += 1
+    return points
 
 
 def _fact(name: str) -> _SwitchFact:

@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from torchbisect.model.combination import ABSENT, AXES, ENV_PREFIX, MODIFIERS, Source
 from torchbisect.model.errors import InputError
+from torchbisect.pytorch.switches import switch
 from torchbisect.readers import limits
 from torchbisect.readers.locks import LOCK_FILES
 from torchbisect.readers.pins import Spec, read_pins
@@ -131,6 +132,8 @@ def _read_value(axis: str, typed: str, spec: str) -> str:
             return str(datetime.strptime(value, "%Y-%m-%d").date())
         except ValueError:
             raise InputError(f"{_shown(value)} is not a day. Write it like 2025-01-15.") from None
+    if axis == "switch":
+        return switch(value).name
     if axis in _CHOICES:
         if value.lower() not in _CHOICES[axis]:
             raise InputError(f"In a SPEC, {axis} is {' or '.join(_CHOICES[axis])}, not {_shown(value)}.")

@@ -8,7 +8,7 @@ from enum import Enum
 
 from torchbisect.evidence.failures import wording
 from torchbisect.evidence.failures.wrappers import errors_of, named, unwrapped
-from torchbisect.facts.failures import Nature, nature_of
+from torchbisect.facts.failures import CUDA_FAULTS, Nature, nature_of
 from torchbisect.model.outcome import Check, Ending, Frame, Outcome, Raised
 
 CRASH = "crash"
@@ -16,7 +16,6 @@ HANG = "hang"
 OUT_OF_MEMORY = "out of memory"
 
 _CRASH_SIGNALS = {"SIGSEGV", "SIGABRT", "SIGBUS"}
-_CUDA_FAULTS = {Nature.ASYNCHRONOUS, Nature.DEVICE_ASSERT}
 _SEARCHED = 3000
 _INLINED = {"<listcomp>", "<dictcomp>", "<setcomp>"}  # These have no frames since Python 3.12.
 _TEST_LIBRARY = re.compile(r"(?:^|/)(?:unittest|_pytest|testing)/")
@@ -117,7 +116,7 @@ def _at(kind: str, frames: Sequence[Frame]) -> Signature:
 @functools.lru_cache(maxsize=4096)
 def likeness(one: Signature, other: Signature) -> Likeness:
     """One bug fails at one place in the scenario, and says much the same there."""
-    if one == other or {one.nature, other.nature} <= _CUDA_FAULTS:
+    if one == other or {one.nature, other.nature} <= CUDA_FAULTS:
         return Likeness.SAME
     # A release may add `from error` to a `raise` that was there before.
     pairs = [(one, other), *((outer, other) for outer in one.wrappers), *((one, outer) for outer in other.wrappers)]

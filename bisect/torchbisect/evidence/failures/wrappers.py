@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from torchbisect.facts.failures import CUDA_FAULTS, nature_of
 from torchbisect.model.outcome import Frame, Outcome, Raised
 
 _DEEPEST = 12
+_AFTER_A_FAILED_CAPTURE = "previous error during capture"
 _CHAINED = re.compile(
     r"\n+(The above exception was the direct cause|During handling of the above exception)[ a-z,]*:\n+"
 )
@@ -31,7 +33,25 @@ def errors_of(outcome: Outcome) -> list[Raised]:
     _, found, rest = outcome.traceback.partition(f"{outcome.exception}: {outcome.message}")
     message = outcome.message + rest if found and _HEADER.search(outcome.message) else outcome.message
     causes = outcome.causes or _printed(outcome.traceback.rstrip().removesuffix(message.rstrip()))[1:]
-    return unwrapped([Raised(outcome.exception, message, outcome.frames), *causes])
+    error = Raised(outcome.exception, message, outcome.frames)
+    return unwrapped([error, *(causes or _earlier_cuda_errors(error, outcome.traceback))])
+
+
+def _earlier_cuda_errors(last: Raised, traceback: str) -> list[Raised]:
+    """Return the errors that were being handled, latest first, as far as each later one only echoes them.
+
+    The end of a graph capture raises after an error inside it. So does any use of CUDA after a kernel's fault.
+    """
+    errors = [last]
+    for text in reversed(_CHAINED.split(traceback)[:-1:2]):
+        earlier = _part(text)
+        if earlier is None:
+            break
+        natures = {nature_of(error.message)[0] for error in (earlier, errors[-1])}
+        if _AFTER_A_FAILED_CAPTURE not in errors[-1].message and not natures <= CUDA_FAULTS:
+            break
+        errors.append(earlier)
+    return errors[1:]
 
 
 def unwrapped(errors: Sequence[Raised]) -> list[Raised]:

@@ -24,6 +24,8 @@ def headline(conclusion: Conclusion) -> str:
     if conclusion.status is Status.NEVER_FAILS:
         metric = conclusion.question.criterion.metric
         return f"No regression in {metric}{on}: {span}." if metric else f"Never failed{on}: {span}."
+    if conclusion.status is Status.ALWAYS_FAILS and conclusion.evidence.intermittent:
+        return f"Fails in some runs{on}: {span}."
     if conclusion.status is Status.ALWAYS_FAILS:
         return f"Always fails{on}: {span}."
     fixed = ""

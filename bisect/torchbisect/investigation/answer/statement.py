@@ -13,7 +13,7 @@ from torchbisect.investigation.answer.links import changes_link, history_links
 from torchbisect.investigation.answer.notes import notes
 from torchbisect.investigation.code.stage import Code
 from torchbisect.investigation.lines.finding import Status
-from torchbisect.investigation.stage import AnswerFile
+from torchbisect.investigation.stage import AnswerFile, Detail
 from torchbisect.investigation.stages import STAGES
 from torchbisect.model.combination import AXES, Combination
 from torchbisect.model.lock import Lock
@@ -36,6 +36,7 @@ class Statement:
     packages: tuple[str, ...]
     """Those that are columns of the table."""
     headline: str
+    details: list[Detail]
     advice: list[str]
     """Narrowest first."""
     link: str | None
@@ -61,13 +62,15 @@ def statement_of(conclusion: Conclusion, error: str | None = None) -> Statement:
     sides = {"good": conclusion.step and conclusion.step.good, "bad": conclusion.failing}
     only_lean = bool(conclusion.summary and conclusion.summary.lean)
     words = [*["--lean"] * only_lean, *question.options, *question.scenarios[0].shell_words]
+    first_line, details = _opening(conclusion)
     return Statement(
         question=question,
         json=_document(conclusion, error),
         table=conclusion.table,
         trials=conclusion.trials,
         packages=conclusion.packages,
-        headline=headline(conclusion),
+        headline=first_line,
+        details=details,
         advice=_advice(conclusion),
         link=changes_link(conclusion),
         code=[line for part in conclusion.parts for line in part.code],
@@ -78,6 +81,15 @@ def statement_of(conclusion: Conclusion, error: str | None = None) -> Statement:
         locks={side: locks[where] for side, where in sides.items() if where in locks},
         reproduce=["bisect", "shell", _as_locked(bad, locks.get(bad)).spec(), *words] if (bad := sides["bad"]) else [],
     )
+
+
+def _opening(conclusion: Conclusion) -> tuple[str, list[Detail]]:
+    """Return the headline and the lines under it. A stage's headline moves that of the search among those lines."""
+    details = [detail for part in conclusion.parts for detail in part.details]
+    of_stages = [part.headline for part in conclusion.parts if part.headline]
+    if not of_stages:
+        return headline(conclusion), details
+    return of_stages[-1], [*details, Detail("Runs", [headline(conclusion)])]
 
 
 def _older_diff(conclusion: Conclusion) -> str:
@@ -143,6 +155,6 @@ def _merged_json(conclusion: Conclusion) -> dict[str, Any]:
 def _advice(conclusion: Conclusion) -> list[str]:
     """Going back is the last resort, where there is no fix."""
     advice, step = [line for part in conclusion.parts for line in part.advice], conclusion.boundary
-    if not conclusion.fix and step and step.good and (axes := proved_axes(conclusion, step)):
+    if not conclusion.fix and step and step.good and step.axis != "switch" and (axes := proved_axes(conclusion, step)):
         advice.append(f"use {conclusion.findings.pinned(step.good, *axes)}")
     return advice

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torchbisect.investigation.boundary import Boundary
 from torchbisect.investigation.culprit.stage import Culprit
 from torchbisect.investigation.fix import Fix
+from torchbisect.investigation.instruments.stage import Instruments
 from torchbisect.investigation.lines.edges import Step
 from torchbisect.investigation.lines.finding import Status
 from torchbisect.investigation.stage import Findings
@@ -84,7 +85,7 @@ def _across(findings: Findings, step: Step, axis: str, *, at_fix: bool) -> Itera
 
 def _with_and_without_switch(findings: Findings) -> Iterator[Comparison]:
     failing = always_failing(findings)
-    if failing is None:
+    if failing is None or findings[Instruments].has_explained:
         return
     name = findings.named(failing, "torch")
     if failing.existing:

@@ -71,6 +71,8 @@ class Planner:
     def first(self) -> Line:
         """The line that the search starts on."""
         good, bad = self._good, self._bad
+        if any(end and end.combination.switch for end in (good, bad)):
+            return self._across_a_switch()
         if not (good and bad):
             return self.from_ends(good.combination if good else None, bad.combination if bad else None)
         ours, theirs = good.combination.values(), bad.combination.values()
@@ -86,6 +88,23 @@ class Planner:
         ends = (self._with_python(end.combination, python) for end in (good, bad))
         return Line(Purpose.BOUNDARY, "", tuple(ends), good=0, bad=1)
 
+    def _across_a_switch(self) -> Line:
+        """Return the line of one environment with a switch and without, or with two switches.
+
+        An end that names nothing but a switch takes the other end's environment.
+        """
+        ends = [end for end in (self._good, self._bad) if end]
+        stating = [end for end in ends if dict(end.spec.values).keys() != {"switch"}] or ends[:1]
+        environments = {end.combination.at("switch", None) for end in stating}
+        if len(environments) > 1:
+            raise InputError("Ends that name a switch must differ in nothing else. --switch sets one for both.")
+        environment = self._with_python(environments.pop(), None)
+        good = environment.at("switch", self._good.combination.switch if self._good else None)
+        bad = environment.at("switch", self._bad.combination.switch if self._bad else None)
+        if good == bad:
+            raise InputError(f"--good and --bad are the same combination, {bad.spec()}.")
+        return Line(Purpose.BOUNDARY, "switch", (good, bad), good=0, bad=1)
+
     def held(self, line: Line) -> Needs:
         """The needs, with the user's packages held where the bad end resolves them, or else the nearest that can."""
         start = len(line.candidates) - 1 if line.bad is None else line.bad
@@ -93,7 +112,7 @@ class Planner:
         refusals = []
         for at in nearest[:_TRIES_TO_HOLD]:
             try:
-                self._needs = self._resolver.hold(line.candidates[at].at("gpu", None), self._needs)
+                self._needs = self._resolver.hold(line.candidates[at].installed, self._needs)
             except UnbuildableError as error:
                 refusals.append(error)
             else:
@@ -215,7 +234,7 @@ class Planner:
 
     def _resolves(self, combination: Combination) -> bool:
         try:
-            self._resolver.lock(combination.at("gpu", None), self._needs)
+            self._resolver.lock(combination.installed, self._needs)
         except UnbuildableError as error:
             # No other Python would lift an obstacle.
             return error.rule in OBSTACLES

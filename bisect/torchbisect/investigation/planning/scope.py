@@ -40,7 +40,7 @@ class Scope:
         return bool(self.choices(axis) if axis in UNORDERED else axis in self.ranges) and not self.is_open(axis)
 
     def choices(self, axis: str) -> tuple[str, ...]:
-        return self.sources if axis == "source" else self.gpus
+        return {"source": self.sources, "gpu": self.gpus}.get(axis, ())
 
     def open_axes(self) -> list[str]:
         return [axis for axis in dict.fromkeys(("torch", *self.ranges, *UNORDERED)) if self.is_open(axis)]
@@ -72,10 +72,11 @@ def exact(catalog: Catalog, values: Mapping[str, str], nvidia: bool, *, stated: 
     torch = catalog.select("torch", values.get("torch", "all"), None, source, nvidia)[-1]
     from_conda = tuple(filter(None, values.get("from-conda", "").split("+")))
     combination = Combination(torch, source, gpu=values.get("gpu"), dated="dated" in values, from_conda=from_conda)
+    combination = combination.at("switch", values.get("switch"))
     if combination.existing and not combination.existing.exists():
         raise InputError(f"{combination.existing} does not exist.")
     # cuDNN's releases depend on the CUDA major, so CUDA is settled first.
-    for axis in sorted(values.keys() - {"torch", "source", "gpu", *MODIFIERS}, key=lambda axis: (axis != "cuda", axis)):
+    for axis in sorted(values.keys() - {"torch", *UNORDERED, *MODIFIERS}, key=lambda axis: (axis != "cuda", axis)):
         as_stated = stated and axis not in ("python", *NVIDIA_AXES)
         value = values[axis] if as_stated else catalog.select(axis, values[axis], combination, source, nvidia)[-1]
         combination = combination.at(axis, value)

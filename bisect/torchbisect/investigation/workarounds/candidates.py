@@ -1,72 +1,96 @@
-"""What to try at a failing combination."""
+"""What to try at a failing combination: switches, and environments next to it."""
 
+import math
 from contextlib import suppress
 
 from torchbisect.catalog.catalog import Catalog
+from torchbisect.evidence.samples import Samples
 from torchbisect.investigation.planning.pythons import nearest
 from torchbisect.investigation.planning.scope import Scope, pythons_of
 from torchbisect.model.combination import AXES, NVIDIA_AXES, Combination, Source
 from torchbisect.model.errors import BisectError
-from torchbisect.model.plans import Workaround, Workarounds
+from torchbisect.model.plans import Workaround
 from torchbisect.model.records import Locked
-from torchbisect.model.versions import minor, numbers
+from torchbisect.model.versions import major, minor
 from torchbisect.pytorch import switches
+from torchbisect.pytorch.switches import Effect
+
+_SLOWDOWN_WITHOUT_THE_GPU = 4
+"""A run that takes more times as long as this without the GPU is no workaround."""
+_LEAST_SECONDS_WITHOUT_THE_GPU = 20
 
 
-def workarounds_at(
-    failing: Locked,
-    culprits: tuple[str, ...],
-    catalog: Catalog,
-    scope: Scope,
-    given: tuple[str, ...],
-    *,
-    on_gpu: bool,
-    always: bool,
-) -> Workarounds:
-    """`given` are the switches not to try. `always` means that nothing has passed so far."""
+def switches_at(failing: Locked, samples: Samples, *, on_gpu: bool) -> list[Workaround]:
+    """Return a workaround for each switch that can have an effect there, narrowest first."""
+    if not failing.combination.torch:
+        return []
+    workarounds = []
+    for switch in switches.applicable(failing.lock.torch, on_gpu):
+        effect = switches.effect(switch.name)
+        if switch.name in samples.question.switches or (effect is Effect.COMPILER and not samples.scenario.compiles):
+            continue
+        timeout = _seconds_without_the_gpu(samples) if effect is Effect.DEVICE else None
+        advice = switches.advice(switch.name)
+        workarounds.append(Workaround(switch.name, failing.combination, (switch.name,), advice, timeout))
+    return workarounds
+
+
+def _seconds_without_the_gpu(samples: Samples) -> float:
+    """Return a time limit. It is rounded, so that a resumed search mostly asks for the same trial."""
+    seconds = min(samples.fresh_seconds * _SLOWDOWN_WITHOUT_THE_GPU, samples.scenario.timeout)
+    return math.ceil(seconds / _LEAST_SECONDS_WITHOUT_THE_GPU) * _LEAST_SECONDS_WITHOUT_THE_GPU
+
+
+def other_environments(
+    failing: Locked, culprits: tuple[str, ...], catalog: Catalog, scope: Scope, *, on_gpu: bool, nothing_passes: bool
+) -> list[Workaround]:
+    """Return the failing combination with other NVIDIA libraries, from the other source, and on each other GPU."""
     combination = failing.combination
-    workarounds = [
-        Workaround(switch.name, combination, (switch.name,), switches.advice(switch.name))
-        for switch in switches.applicable(failing.lock.torch, on_gpu)
-        if switch.name not in given and combination.torch
-    ]
-    if on_gpu and always and combination.torch:
+    workarounds = []
+    if on_gpu and nothing_passes and combination.torch:
         for axis in NVIDIA_AXES:
             if axis not in scope.ranges:
                 workarounds += _other_libraries(failing, catalog, axis)
-    of_torch = combination.torch and (not culprits or {*culprits} & {*AXES})
-    if of_torch and not combination.existing and not scope.is_fixed("source") and not catalog.indexes.offline:
+    torch_may_be_guilty = not culprits or any(axis in AXES for axis in culprits)
+    has_other_source = not (combination.existing or scope.is_fixed("source") or catalog.indexes.offline)
+    if combination.torch and torch_may_be_guilty and has_other_source:
         workarounds.append(_other_source(combination, culprits, catalog, scope, on_gpu=on_gpu))
     for gpu in scope.gpus:
         if gpu != combination.gpu:
             workarounds.append(Workaround(f"gpu={gpu}", combination.at("gpu", gpu), advice=f"run on a {gpu}"))
-    return Workarounds(combination, tuple(workarounds))
+    return workarounds
 
 
 def _other_libraries(failing: Locked, catalog: Catalog, axis: str) -> list[Workaround]:
-    """The newest and the oldest release that could take the place of the one that fails."""
-    combination, current = failing.combination, getattr(failing.lock, axis)
-    values: list[str] = []
+    """Return the newest and the oldest release of a library that could take the place of the one that fails."""
+    combination = failing.combination
+    current = getattr(failing.lock, axis)
+    if not current:
+        return []
+    releases: tuple[str, ...] = ()
     # These are extras: an index that is out of reach must not cost the answer.
     with suppress(BisectError):
-        values = list(catalog.select(axis, "all", combination, combination.source, True)) if current else []
-    values = [v for v in values if numbers(v)[0] == numbers(current)[0] and minor(v) != minor(current)]
+        releases = catalog.select(axis, "all", combination, combination.source, True)
+    others = [release for release in releases if major(release) == major(current) and minor(release) != minor(current)]
+    newest_and_oldest = dict.fromkeys(others[-1:] + others[:1])
     return [
-        Workaround(f"{axis}={value}", combination.at(axis, value), advice=f"use {axis} {value}")
-        for value in dict.fromkeys(values[-1:] + values[:1])
+        Workaround(f"{axis}={release}", combination.at(axis, release), advice=f"use {axis} {release}")
+        for release in newest_and_oldest
     ]
 
 
 def _other_source(
     combination: Combination, culprits: tuple[str, ...], catalog: Catalog, scope: Scope, *, on_gpu: bool
 ) -> Workaround:
-    """Whatever may be guilty comes along. Leaving it behind would pass, and give the source the credit."""
+    """Return the same torch from conda in place of pip, or the reverse.
+
+    Whatever may be guilty comes along. Leaving it behind would pass, and give the source the credit.
+    """
     source = Source.CONDA if combination.source is Source.PIP else Source.PIP
     other = Combination(combination.torch.partition("+")[0], source, gpu=combination.gpu)
     other = other.at("python", nearest(combination.python, pythons_of(catalog, other, on_gpu)))
     for axis, value in combination.values().items():
-        suspected = axis in culprits or (not culprits and axis not in AXES)
-        if axis not in {"torch", "source"} and (suspected or scope.typed(axis)):
+        is_suspected = axis in culprits if culprits else axis not in AXES
+        if axis not in {"torch", "source"} and (is_suspected or scope.typed(axis)):
             other = other.at(axis, value)
-    advice = "install conda's build of this torch" if source is Source.CONDA else "install pip's build of this torch"
-    return Workaround(f"source={source}", other, advice=advice)
+    return Workaround(f"source={source}", other, advice=f"install {source}'s build of this torch")

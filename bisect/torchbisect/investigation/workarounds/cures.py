@@ -19,39 +19,53 @@ from torchbisect.model.records import Locked
 from torchbisect.model.versions import minor, order
 
 _MISSING_MODULE = re.compile(r"No module named '(\w+)'")
-_MOST_RAISED = 2
 
 
 def raises_at(failing: Locked, outcome: Outcome, culprits: Collection[str], catalog: Catalog) -> tuple[Workaround, ...]:
-    """The first release of each newer minor, of the package that the failure names beside a guilty one."""
-    others = {project_of(one.name) for one in failing.lock.packages if not one.axis} - {*culprits}
-    partners = named_by(outcome, others) if {*culprits} - {*AXES} else ()
-    for name in partners[:1]:
-        held = failing.lock.canonical_version(name) or ""
-        newer = [one for one in _releases(catalog, name, failing.combination) if order(one) > order(held)]
-        firsts = {minor(one): one for one in reversed(newer) if minor(one) != minor(held)}
-        return tuple(_with(failing.combination, name, one) for one in [*firsts.values()][::-1] or newer[-1:])
-    return ()
+    """Return ever newer releases of the package that the failure names beside a guilty one.
+
+    They are the first release of each newer minor, or the newest patch if there is no newer minor.
+    """
+    if all(culprit in AXES for culprit in culprits):
+        return ()
+    installed = {project_of(package.name) for package in failing.lock.packages if not package.axis}
+    partners = named_by(outcome, installed - set(culprits))
+    if not partners:
+        return ()
+    name = partners[0]
+    held = failing.lock.canonical_version(name) or ""
+    newer = [release for release in _releases(catalog, name, failing.combination) if order(release) > order(held)]
+    first_of_each_minor: dict[str, str] = {}
+    for release in newer:
+        if minor(release) != minor(held):
+            first_of_each_minor.setdefault(minor(release), release)
+    releases = list(first_of_each_minor.values()) or newer[-1:]
+    return tuple(_with_package(failing.combination, name, release) for release in releases)
 
 
 def climb(raises: Sequence[Workaround], verdict: Callable[[Workaround], Verdict | None]) -> list[Workaround]:
-    """Those to run: the nearest, then one far enough to have the cure. It ends at the first that passes."""
-    tried = []
-    for one in dict.fromkeys([*raises[:1], *raises[len(raises) // 2 :][:1]][:_MOST_RAISED]):
-        tried.append(one)
-        if verdict(one) in {None, Verdict.GOOD}:
-            break
-    return tried
+    """Return the raises to run: the nearest, and if that does not pass, the one halfway to the newest."""
+    if len(raises) < 2 or verdict(raises[0]) in {None, Verdict.GOOD}:
+        return list(raises[:1])
+    return [raises[0], raises[len(raises) // 2]]
 
 
 def missing_module(failing: Locked, outcome: Outcome, good: Lock | None, catalog: Catalog | None) -> list[Workaround]:
-    """As the good side has it. With a `catalog`, else the newest: that is a guess at a name, for a sandbox alone."""
-    found = _MISSING_MODULE.search(errors_of(outcome)[-1].message)
-    if not found or (name := project_of(found[1])) in AXES or failing.lock.canonical_version(name):
+    """Return the workaround of installing the module that the failure misses, at the good side's version.
+
+    With a `catalog`, a module that the good side lacks too is taken at its newest. That is a guess at a name.
+    """
+    missing = _MISSING_MODULE.search(errors_of(outcome)[-1].message)
+    if not missing:
         return []
-    had = good and good.canonical_version(name)
-    versions = [had] if had else _releases(catalog, name, failing.combination)[-1:] if catalog else ()
-    return [_with(failing.combination, name, version) for version in versions]
+    name = project_of(missing[1])
+    if name in AXES or failing.lock.canonical_version(name):
+        return []
+    good_version = good.canonical_version(name) if good else None
+    if good_version:
+        return [_with_package(failing.combination, name, good_version)]
+    releases = _releases(catalog, name, failing.combination) if catalog else ()
+    return [_with_package(failing.combination, name, releases[-1])] if releases else []
 
 
 def _releases(catalog: Catalog, name: str, base: Combination) -> tuple[str, ...]:
@@ -61,6 +75,6 @@ def _releases(catalog: Catalog, name: str, base: Combination) -> tuple[str, ...]
     return ()
 
 
-def _with(failing: Combination, name: str, version: str) -> Workaround:
+def _with_package(failing: Combination, name: str, version: str) -> Workaround:
     advice = f"use {name} {version}{installing(failing, {name: version})}"
     return Workaround(f"{name}={version}", failing.at(name, version), advice=advice)

@@ -1,161 +1,217 @@
-"""Which workarounds avoid the bug, and what they uncover."""
+"""Which workarounds avoid the bug."""
 
-import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from torchbisect.evidence.evidence import Proof
-from torchbisect.evidence.failures.signature import Signature
+from torchbisect.evidence.evidence import Claim, Proof
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.execution.search import Costs, Work
-from torchbisect.facts.failures import Nature
 from torchbisect.investigation.boundary import Boundary
 from torchbisect.investigation.culprit.stage import Culprit
+from torchbisect.investigation.instruments.stage import Instruments
 from torchbisect.investigation.lines.finding import Status
 from torchbisect.investigation.stage import Findings, Part, Row, Stage, Tools
-from torchbisect.investigation.workarounds.candidates import workarounds_at
+from torchbisect.investigation.steering import prove, quickest_trial
+from torchbisect.investigation.workarounds.candidates import other_environments, switches_at
+from torchbisect.investigation.workarounds.choice import effect_of, is_worth_trying, likeliest_first
 from torchbisect.investigation.workarounds.cures import climb, missing_module, raises_at
 from torchbisect.model import plans
 from torchbisect.model.plans import Workaround
 from torchbisect.model.records import Locked
+from torchbisect.model.trial import Variant
+from torchbisect.pytorch import switches
+from torchbisect.pytorch.switches import Effect
 from torchbisect.runtimes.backends import is_sandbox
-
-_KERNEL_ASSERTION = re.compile(r"Assertion [`'].{1,300}?[`'] failed")
-_MACHINE_CAUSES = {
-    Nature.OLD_DRIVER: "the NVIDIA driver is too old for this build",
-    Nature.NO_KERNELS: "this build has no kernels for this GPU",
-}
-
-
-class HiddenFault(NamedTuple):
-    """An earlier fault that a cuDNN or CUDA status only reported late."""
-
-    signature: Signature
-    shown_by: str
-    assertion: str
-    """What the kernel printed, for a device-side assert."""
 
 
 class Workarounds(Stage):
+    """Tries switches and neighbouring environments where the bug first shows, the likeliest first."""
+
     keys = ("workarounds",)
 
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
-        self._main, self._failing = findings[Boundary].main, findings[Culprit].first_failing
-        planned = findings.plans(plans.Workarounds) if self._main.status is not Status.INCONCLUSIVE else []
-        self._plan = next((one for one in planned if one.failing == self._failing), None)
-        self._raised = climb(
-            self._plan.raises if self._plan else (), lambda one: findings.evidence.tally(one.variant).verdict
+        self._main = findings[Boundary].main
+        self._failing = findings[Culprit].first_failing
+        self._clues = findings[Instruments].clues
+        self._plan = self._logged_plan()
+        self._raised: list[Workaround] = []
+        self._claims: dict[Workaround, Claim] = {}
+        """In the order in which they are tried."""
+        if self._plan is not None:
+            self._raised = climb(self._plan.raises, self._verdict)
+            self._weigh_all([*self._plan.workarounds, *self._raised])
+
+    def _logged_plan(self) -> plans.Workarounds | None:
+        if self._main.status is not Status.INCONCLUSIVE:
+            for plan in self.findings.plans(plans.Workarounds):
+                if plan.failing == self._failing:
+                    return plan
+        return None
+
+    @property
+    def _nothing_passes(self) -> bool:
+        return self._main.status is Status.ALWAYS_FAILS
+
+    def _verdict(self, workaround: Workaround) -> Verdict | None:
+        return self.findings.evidence.tally(workaround.variant).verdict
+
+    def _weigh_all(self, planned: Sequence[Workaround]) -> None:
+        error = (
+            f"{self.findings.evidence.bug.signature or ''} {self._clues.failure.error if self._clues.failure else ''}"
         )
-        tried = (*self._plan.workarounds, *self._raised) if self._plan else ()
-        self._claims = {one: findings.evidence.weigh(one.variant, Proof.REPEAT) for one in tried}
-        self._untried = [trial for claim in self._claims.values() for trial in claim.lacking]
+        chosen = [workaround for workaround in planned if is_worth_trying(workaround, self._clues, error)]
+        last_resorts = [workaround for workaround in chosen if effect_of(workaround) is Effect.DEVICE]
+        for workaround in likeliest_first(chosen, self._clues, error):
+            if workaround not in last_resorts:
+                self._claims[workaround] = self._weigh(workaround)
+        # Training on the CPU is slow, and no news once something narrower works.
+        is_needed = not any(claim.verdict is Verdict.GOOD for claim in self._claims.values())
+        for workaround in last_resorts:
+            if is_needed or self._verdict(workaround) is not None:
+                self._claims[workaround] = self._weigh(workaround)
+
+    def _weigh(self, workaround: Workaround) -> Claim:
+        evidence = self.findings.evidence
+        if not self._nothing_passes:
+            return evidence.weigh(workaround.variant, Proof.REPEAT)
+        snippet = self._snippet_under(workaround)
+        if snippet is not None and self._verdict(workaround) is None:
+            verdict = evidence.tally(snippet).verdict
+            if verdict is None:
+                return Claim([quickest_trial(evidence, snippet)])
+            if verdict is not Verdict.GOOD:
+                return Claim(verdict=verdict)
+        return prove(evidence, workaround.variant)
+
+    def _snippet_under(self, workaround: Workaround) -> Variant | None:
+        """Return the snippet as the quick test of a workaround. The scenario is run only where the snippet passes.
+
+        A snippet cannot stand in where a workaround may change the values or dtypes that reach its call.
+        """
+        clues = self._clues
+        if clues.snippet_payload is None or clues.not_finite is not None or clues.cure("values") is not None:
+            return None
+        if effect_of(workaround) not in {None, Effect.LIBRARY}:
+            return None
+        return Variant(workaround.combination, workaround.switches, clues.snippet_payload)
+
+    @property
+    def tried(self) -> list[Workaround]:
+        """Those that are to be tried, or were."""
+        return list(self._claims)
+
+    @property
+    def has_tried_libraries(self) -> bool:
+        """Whether every switch that turns off a library's code has its verdict."""
+        claims = [claim for workaround, claim in self._claims.items() if effect_of(workaround) is Effect.LIBRARY]
+        return self._plan is not None and not any(claim.lacking for claim in claims)
+
+    @property
+    def _has_untried(self) -> bool:
+        return any(claim.lacking for claim in self._claims.values())
+
+    @property
+    def helping(self) -> list[Workaround] | None:
+        """Those that avoid the bug, narrowest first. None while none is known to, and not all were tried."""
+        if self._main.nearest is not None:
+            nearest = self._main.candidates.at(self._main.nearest)
+            axis = self._main.line.axis
+            name = f"{axis}={nearest.value(axis)}" if axis else nearest.spec()
+            return [Workaround(name, nearest, advice=f"use {nearest.spec()}")]
+        if self._plan is None:
+            return None
+        helping = []
+        for workaround in (*self._plan.workarounds, *self._raised):
+            claim = self._claims.get(workaround)
+            if claim is not None and claim.verdict is Verdict.GOOD and claim.holds:
+                helping.append(workaround)
+        return None if self._has_untried and not helping else helping
 
     def lacking(self, costs: Costs) -> Work:
         wanted = [trial for claim in self._claims.values() for trial in claim.wanted(costs.slots)]
         return Work(wanted, "trying workarounds")
 
     def plan(self, tools: Tools) -> plans.Workarounds | None:
-        question, failing, status = self.findings.question, self._failing, self._main.status
-        if self._plan or failing is None or status is Status.INCONCLUSIVE or not question.explains:
+        failing = self._failing
+        is_inconclusive = self._main.status is Status.INCONCLUSIVE
+        if self._plan or failing is None or is_inconclusive or not self.findings.question.explains:
             return None
-        attribution = self.findings[Culprit].attribution
-        locks, catalog = self.findings.samples.locks, tools.planner.catalog
-        locked, culprits = Locked(failing, locks[failing]), attribution.culprits if attribution else ()
-        plan = workarounds_at(
-            locked,
-            culprits,
-            catalog,
-            tools.planner.scope,
-            (*question.switches, *["compile-eager"] * (not question.scenarios[0].compiles)),
-            on_gpu=tools.locker.gpu(failing) is not None,
-            always=status is Status.ALWAYS_FAILS,
-        )
-        if not (example := self.findings[Culprit].example(failing)) or not example[0].outcome.exception:
-            return plan
-        outcome, step = example[0].outcome, self.findings[Culprit].blame.boundary
-        good = locks[step.good] if step and step.good else None
-        cures = missing_module(locked, outcome, good, catalog if is_sandbox(example[0].backend) else None)
-        return plans.Workarounds(failing, (*plan.workarounds, *cures), raises_at(locked, outcome, culprits, catalog))
+        if self._main.line.axis == "switch":
+            return plans.Workarounds(failing, self._switch_of_the_good_end())
+        culprit = self.findings[Culprit]
+        samples = self.findings.samples
+        catalog = tools.planner.catalog
+        locked = Locked(failing, samples.locks[failing])
+        culprits = culprit.attribution.culprits if culprit.attribution else ()
+        on_gpu = tools.locker.gpu(failing) is not None
+        workarounds = [
+            *switches_at(locked, samples, on_gpu=on_gpu),
+            *other_environments(
+                locked, culprits, catalog, tools.planner.scope, on_gpu=on_gpu, nothing_passes=self._nothing_passes
+            ),
+        ]
+        example = culprit.example(failing)
+        if not example or not example[0].outcome.exception:
+            return plans.Workarounds(failing, tuple(workarounds))
+        observation = example[0]
+        step = culprit.blame.boundary
+        good = samples.locks[step.good] if step and step.good else None
+        # A guess at a package's name may install a stranger's code, which only a sandbox should run.
+        guessing = catalog if is_sandbox(observation.backend) else None
+        workarounds += missing_module(locked, observation.outcome, good, guessing)
+        return plans.Workarounds(failing, tuple(workarounds), raises_at(locked, observation.outcome, culprits, catalog))
+
+    def _switch_of_the_good_end(self) -> tuple[Workaround, ...]:
+        """Where the two sides differ in a switch, the search has proved the workaround already."""
+        step = self._main.boundary
+        if step is None or step.good is None or step.good.switch is None:
+            return ()
+        name = step.good.switch
+        return (Workaround(name, step.good.at("switch", None), (name,), switches.advice(name)),)
 
     def part(self) -> Part:
-        helping, hidden, evidence = self.helping, self._hidden_fault(), self.findings.evidence
-        notes = ["Not every workaround was tried."] * bool(self._untried)
-        if hidden and self._main.status is not Status.ALWAYS_FAILS:
-            # Where some environment passes, the script alone is not the cause.
-            shows = f"{hidden.shown_by} shows {hidden.signature}. {hidden.assertion}"
-            notes, hidden = [*notes, f"The status may hide an earlier fault: {shows}"], None
-        late = None if hidden else self._late_line()
-        if late and self._main.status is not Status.ALWAYS_FAILS:
-            notes, late = [*notes, f"This is {late}"], None
+        helping = self.helping
+        evidence = self.findings.evidence
         return Part(
-            {"workarounds": None if helping is None else [one.name for one in helping]},
-            [Row("remedy", one.variant, evidence, one.name) for one in self._claims],
-            _cause(hidden, evidence.bug.signature if self._failing else None)
-            or self._interaction(helping or ())
-            or late,
-            [one.advice for one in helping or ()],
-            notes,
+            {"workarounds": None if helping is None else [workaround.name for workaround in helping]},
+            rows=[
+                Row("remedy", self._variant_run(workaround), evidence, workaround.name) for workaround in self._rows()
+            ],
+            cause=self._interaction(helping or ()),
+            advice=[self._advice(workaround) for workaround in helping or ()],
+            notes=["Not every workaround was tried."] if self._has_untried else [],
         )
+
+    def _rows(self) -> list[Workaround]:
+        planned = (*self._plan.workarounds, *self._raised) if self._plan else ()
+        return [workaround for workaround in planned if workaround in self._claims]
+
+    def _variant_run(self, workaround: Workaround) -> Variant:
+        """Return the variant whose trials settled a workaround: the snippet's, if the scenario was never run."""
+        snippet = self._snippet_under(workaround)
+        return snippet if snippet is not None and self._verdict(workaround) is None else workaround.variant
+
+    def _advice(self, workaround: Workaround) -> str:
+        """Return the line to paste, with what a reader should know of it as a comment."""
+        remarks = []
+        if self._nothing_passes and workaround in self._claims:
+            counts = self.findings.evidence.tally(workaround.variant).every
+            remarks.append(f"{counts.good} of {counts.total} passed")
+        if effect_of(workaround) is Effect.MASKS:
+            remarks.append("it may only hide the fault")
+        return f"{workaround.advice}  # {'; '.join(remarks)}" if remarks else workaround.advice
 
     def _interaction(self, helping: Sequence[Workaround]) -> str | None:
+        """Return the cause, if a newer release of a package that the failure names beside the culprit cures it."""
         blame = self.findings[Culprit].blame
-        if not (self._plan and self._raised and self._raised[-1] in helping and blame.culprits and self._failing):
+        if not (self._plan and self._failing and self._raised and blame.culprits) or self._raised[-1] not in helping:
             return None
-        name, _, version = self._raised[-1].name.partition("=")
-        guilty, held = (self.findings.named(self._failing, *axes) for axes in (blame.culprits, [name]))
-        partner = f"{name} below {version}" if self._raised[-1] == self._plan.raises[0] else held
+        cure = self._raised[-1]
+        name, _, version = cure.name.partition("=")
+        guilty = self.findings.named(self._failing, *blame.culprits)
+        is_the_next_release = cure == self._plan.raises[0]
+        partner = f"{name} below {version}" if is_the_next_release else self.findings.named(self._failing, name)
         cause = f"{guilty} with {partner}. With {name} {version} it passes."
-        return f"{cause} These could not be tried apart: {blame.some_inseparable}." if blame.inseparable else cause
-
-    @property
-    def helping(self) -> list[Workaround] | None:
-        if self._main.nearest is not None:
-            nearest, axis = self._main.candidates.at(self._main.nearest), self._main.line.axis
-            name = f"{axis}={nearest.value(axis)}" if axis else nearest.spec()
-            return [Workaround(name, nearest, advice=f"use {nearest.spec()}")]
-        found = [one for one, claim in self._claims.items() if claim.verdict is Verdict.GOOD and claim.holds]
-        return found if found or (self._plan and not self._untried) else None
-
-    def _late_line(self) -> str | None:
-        """Where a blocking launch puts a fault that CUDA reports at some later call."""
-        bug = self.findings.evidence.bug.signature
-        blocking = (
-            one for one in self._claims if one.name == "launch-blocking" and bug and bug.nature is Nature.ASYNCHRONOUS
-        )
-        for _, summary in (
-            seen for one in blocking for seen in self.findings.samples.seen(one.combination, one.switches)
-        ):
-            if (found := summary.signature) and found.chain:
-                file, number, text = found.chain[-1]
-                return (
-                    "an asynchronous fault, which CUDA reports at a later call and in varying words. "
-                    f"launch-blocking puts it at `{text}` ({file}, line {number})."
-                )
-        return None
-
-    def _hidden_fault(self) -> HiddenFault | None:
-        bug = self.findings.evidence.bug.signature
-        late = bug and (bug.nature in {Nature.ASYNCHRONOUS, Nature.DEVICE_ASSERT} or "_STATUS_" in bug.message)
-        # A call that cuDNN refuses outright hides nothing, and the way round it may well need more memory.
-        if not (bug and late) or re.search("NOT_SUPPORTED|BAD_PARAM", bug.message):
-            return None
-        # Only a blocking launch blames the right line, so it is asked first.
-        for one in sorted((one for one in self._claims if one.switches), key=lambda one: one.name != "launch-blocking"):
-            for seen, summary in self.findings.samples.seen(one.combination, one.switches):
-                if summary.signature and summary.signature.nature in {Nature.DEVICE_ASSERT, Nature.MEMORY_EXHAUSTED}:
-                    printed = _KERNEL_ASSERTION.search(seen.outcome.stderr + seen.outcome.stdout)
-                    return HiddenFault(summary.signature, one.name, printed[0] if printed else "")
-        return None
-
-
-def _cause(hidden: HiddenFault | None, bug: Signature | None) -> str | None:
-    if hidden and hidden.signature.nature is Nature.DEVICE_ASSERT:
-        where = f" at `{hidden.signature.line}`" if hidden.signature.line else ""
-        return (
-            f"the script's own bug: a kernel's assertion fails{where}, as {hidden.shown_by} shows, and the status "
-            f"only reports it late. {hidden.assertion}"
-        ).strip()
-    if hidden:
-        return f"the GPU's memory ran out, and the status hides it. {hidden.shown_by} shows {hidden.signature}"
-    return _MACHINE_CAUSES.get(bug.nature) if bug and bug.nature else None
+        if blame.inseparable:
+            cause += f" These could not be tried apart: {blame.some_inseparable}."
+        return cause

@@ -4,12 +4,14 @@ import contextlib
 import functools
 import inspect
 import math
+import re
 import sys
 from typing import Any, Dict, List, Sequence
 
 from .tensors import Json
 
-_LONGEST_TEXT = 64
+# A mode or an equation, such as `replicate` or `bij,bjk->bik`.
+_PLAIN_TEXT = re.compile(r"[A-Za-z0-9_ ,.:>-]{0,64}")
 _LONGEST_LIST = 64
 _NAMESPACES = ("torch", "torch.nn.functional", "torch.linalg", "torch.fft", "torch.special", "torch._C._nn")
 
@@ -79,6 +81,20 @@ def public_name(function: Any) -> str:
     return f"{getattr(function, '__module__', None) or 'torch'}.{name}"
 
 
+def operator_name(function: str) -> str:
+    """Return the dispatcher's name for a function, such as `aten::lstm`. One that has none keeps its own."""
+    parts = function.split(".")
+    if parts[:2] == ["torch", "ops"] and len(parts) > 3:
+        return f"{parts[2]}::{parts[3]}"
+    aten = getattr(getattr(sys.modules["torch"], "ops", None), "aten", None)
+    # The operator of torch.linalg.inv is linalg_inv.
+    for name in ("_".join(parts[-2:]), parts[-1]):
+        with contextlib.suppress(RuntimeError):  # An older torch raises this for a name that it lacks.
+            if not name.startswith("__") and hasattr(aten, name):
+                return f"aten::{name}"
+    return function
+
+
 @functools.lru_cache(maxsize=None)
 def _defaults(function: Any) -> Dict[str, Any]:
     if not inspect.isfunction(function):
@@ -118,11 +134,11 @@ def _literal(torch: Any, value: Any) -> str:
         return "..."
     if isinstance(value, torch.device):
         return repr(value.type)
-    if type(value) is str and len(value) <= _LONGEST_TEXT:
+    if type(value) is str and _PLAIN_TEXT.fullmatch(value):
         return repr(value)
     if isinstance(value, slice):
-        parts = [_literal(torch, part) for part in (value.start, value.stop, value.step)]
-        return f"slice({', '.join(parts)})" if all(parts) else ""
+        is_plain = all(part is None or type(part) is int for part in (value.start, value.stop, value.step))
+        return repr(value) if is_plain else ""
     if type(value).__module__ == "torch" and type(value).__name__ in ("dtype", "layout", "memory_format"):
         return str(value)
     return ""

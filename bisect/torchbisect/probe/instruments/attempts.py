@@ -1,5 +1,6 @@
 """Runs one snippet after another, in a new process whenever the last one has broken CUDA or crashed."""
 
+import math
 import multiprocessing
 import os
 import re
@@ -9,15 +10,16 @@ import time
 from typing import Any
 
 from . import arguments, tensors
-from .watching import describe_error
+from .cpu import describe_error
 
 PASSED = ""
 CRASHED = "crash"
+TOO_SLOW = "too slow"
 
 _NUMBER = re.compile(r"0x[0-9a-f]+|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 
 
-class OutOfTimeError(Exception):
+class OutOfAttemptsError(Exception):
     """The time for attempts is spent."""
 
 
@@ -34,14 +36,17 @@ class Attempts:
         self._child = 0
         self._connection: Any = None
 
-    def run(self, source: str) -> str:
-        """Return `PASSED`, `CRASHED`, or the snippet's error as `Class: message`."""
+    def run(self, source: str, seconds: float = math.inf) -> str:
+        """Return `PASSED`, `CRASHED`, the snippet's error as `Class: message`, or after `seconds`, `TOO_SLOW`."""
         if not self._child:
             self._fork()
         self._connection.send(source)
-        if not self._connection.poll(max(self._deadline - time.monotonic(), 0)):
+        left = max(self._deadline - time.monotonic(), 0)
+        if not self._connection.poll(min(left, seconds)):
             self.close()
-            raise OutOfTimeError
+            if seconds < left:
+                return TOO_SLOW
+            raise OutOfAttemptsError
         try:
             error, can_go_on = self._connection.recv()
         except EOFError:

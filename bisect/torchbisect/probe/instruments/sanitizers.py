@@ -38,8 +38,8 @@ def watch_streams() -> None:
 def _find_compute_sanitizer() -> Optional[str]:
     """Look in NVIDIA's package, then on PATH, then where the CUDA toolkit installs itself."""
     for folder in sys.path:
-        for path in sorted(glob.glob(os.path.join(glob.escape(folder), "nvidia", "*", "*", _PROGRAM))):
-            if os.path.isfile(path) and os.access(path, os.X_OK):
+        for path in glob.glob(os.path.join(glob.escape(folder), "nvidia", "*", _PROGRAM, _PROGRAM)):
+            if os.access(path, os.X_OK):
                 return path
     return shutil.which(_PROGRAM, path=os.pathsep.join([os.environ.get("PATH", ""), *_TOOLKIT_FOLDERS]))
 

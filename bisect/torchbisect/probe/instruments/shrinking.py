@@ -10,7 +10,7 @@ from typing import Any, Callable, Dict, Iterator, List, Sequence
 
 from .. import hook
 from . import snippets
-from .attempts import PASSED, Attempts, OutOfTimeError, without_numbers
+from .attempts import PASSED, TOO_SLOW, Attempts, OutOfAttemptsError, without_numbers
 from .tensors import Json
 
 REQUEST = "call.json"
@@ -19,16 +19,25 @@ REPORT = "shrunk.json"
 _SMALLEST_LIMIT = 32
 """Below this, a size at which a call begins to fail is only where a kernel begins to be used."""
 _ALIGNMENT = 64
+_MOST_ELEMENTS_FOR_THE_CPU = 1 << 26
+_SECONDS_FOR_THE_CPU = 2.0
 
 Change = Callable[[Json], None]
 """Edits the facts of one tensor."""
+
+_OPTIONS_TURNED_OFF: Json = {"settings": [], "autocast": "", "gradient": None, "capturing": False}
+_SIMPLIFICATIONS: Dict[str, Change] = {
+    "offset": lambda tensor: tensor.update(offset=0),
+    "strides": lambda tensor: tensor.update(stride=snippets.contiguous_strides(tensor["shape"])),
+    "values": lambda tensor: tensor.update(low=None, high=None),
+}
 
 
 class Shrinker:
     """Holds the smallest call so far that fails with the error."""
 
-    def __init__(self, call: Json, error: str, run: Callable[[str], str]) -> None:
-        """`run` takes a snippet, and returns its error or `PASSED`."""
+    def __init__(self, call: Json, error: str, run: Callable[..., str]) -> None:
+        """`run` is `Attempts.run`."""
         self.call = call
         self._error = without_numbers(error)
         self._run = functools.lru_cache(maxsize=None)(run)
@@ -40,16 +49,16 @@ class Shrinker:
         if not self._reproduce():
             return
         self._drop_options()
-        self._simplify("offset", lambda tensor: tensor.update(offset=0))
-        self._simplify("strides", lambda tensor: tensor.update(stride=snippets.contiguous_strides(tensor["shape"])))
+        self._simplify("offset")
+        self._simplify("strides")
         if not self.call.get("makes"):
             # Zeros would make a NaN for reasons of their own, as in 0 / 0.
-            self._simplify("values", lambda tensor: tensor.update(low=None, high=None))
+            self._simplify("values")
             self._pin_values()
-        needed_sizes = self._drop_sizes()
+        # Before any size changes: a smaller table would put a valid index out of range.
         self._ask_the_cpu()
-        self._find_limit(needed_sizes)
-        self._accepts(self._changed(self._positions, lambda tensor: tensor.update(offset=tensor["offset"] % 2)))
+        self._find_limit(self._drop_sizes())
+        self._accepts(self._changed(self._positions, _tidy))
 
     @property
     def _positions(self) -> List[int]:
@@ -87,15 +96,16 @@ class Shrinker:
             yield self._changed(self._positions, lambda tensor: tensor.update(requires_grad=False))
 
     def _drop_options(self) -> None:
-        for option, off in (("settings", []), ("autocast", ""), ("gradient", None), ("capturing", False)):
+        for option, off in _OPTIONS_TURNED_OFF.items():
             plainer = dict(self.call, **{option: off})
             if self.call.get(option) and not self._accepts(plainer) and self._result(plainer) == PASSED:
                 self.report["cures"].append({"change": option})
         if not self.call.get("backward"):
             self._accepts(self._changed(self._positions, lambda tensor: tensor.update(requires_grad=False)))
 
-    def _simplify(self, name: str, change: Change) -> None:
+    def _simplify(self, name: str) -> None:
         """Make one change to every input that allows it. An input for which it ends the failure is a cure."""
+        change = _SIMPLIFICATIONS[name]
         if self._accepts(self._changed(self._positions, change)):
             return
         # Backwards, so that of two inputs that are each enough to fail, the first stays.
@@ -113,21 +123,40 @@ class Shrinker:
                         break
 
     def _drop_sizes(self) -> List[int]:
-        """Set to 1 each size that does not matter. Return those at which the call then passes, largest first."""
+        """Set to 1 each size that does not matter. Return those that do, largest first."""
         sizes = sorted({size for tensor in self.call["inputs"] for size in tensor["shape"] if size > 1}, reverse=True)
-        if self._accepts(_resized(self.call, dict.fromkeys(sizes, 1))):
-            return []
-        needed = []
+        needed: List[int] = []
+        if self._cures_of_inputs and self._accepts_valid(_resized(self.call, dict.fromkeys(sizes, 1)), needed):
+            return needed
         for size in sizes:
-            smaller = _resized(self.call, {size: 1})
-            if not self._accepts(smaller) and self._passes_when_small(size):
+            if not self._accepts_valid(_resized(self.call, {size: 1}), needed) and self._passes_small(self.call, size):
                 needed.append(size)
         return needed
 
-    def _passes_when_small(self, size: int) -> bool:
-        """Some calls refuse a size of 1, such as a batch norm's or a padded convolution's."""
+    @property
+    def _cures_of_inputs(self) -> List[Json]:
+        return [cure for cure in self.report["cures"] if "input" in cure]
+
+    def _accepts_valid(self, call: Json, needed_sizes: List[int]) -> bool:
+        """Keep a call if it fails the same way, and what cured the larger one still cures it.
+
+        Or sizes that no longer fit together could hide behind an error that is raised before they are checked.
+        """
+        if not self._fails(call):
+            return False
+        if needed_sizes and not self._passes_small(call, needed_sizes[0]):
+            return False
+        cured = copy.deepcopy(call)
+        for cure in self._cures_of_inputs:
+            _SIMPLIFICATIONS[cure["change"]](cured["inputs"][cure["input"]])
+        if self._cures_of_inputs and self._result(cured) != PASSED:
+            return False
+        return self._accepts(call)
+
+    def _passes_small(self, call: Json, size: int) -> bool:
+        """Whether a call passes once this size is small. Some refuse a size of 1, such as a padded convolution."""
         smalls = [small for small in (1, _SMALLEST_LIMIT) if small < size]
-        return any(self._result(_resized(self.call, {size: small})) == PASSED for small in smalls)
+        return any(self._result(_resized(call, {size: small})) == PASSED for small in smalls)
 
     def _ask_the_cpu(self) -> None:
         """Run the call on the CPU; in float64, if it is about values that are not finite."""
@@ -139,12 +168,19 @@ class Shrinker:
 
         moved = dict(self._changed(self._positions, move), autocast="", capturing=False)
         on_gpu = any(tensor["device"] == "cuda" for tensor in self.call["inputs"])
-        if (on_gpu or self.call.get("makes")) and _elements(self.call) < 1 << 22:
-            self.report["on_cpu"] = self._result(moved)
+        is_unknown = not self.call.get("on_cpu")
+        if is_unknown and (on_gpu or self.call.get("makes")) and _elements(self.call) <= _MOST_ELEMENTS_FOR_THE_CPU:
+            result = self._run(snippets.write(moved), _SECONDS_FOR_THE_CPU)
+            if result != TOO_SLOW:
+                self.report["on_cpu"] = result
 
     def _find_limit(self, needed_sizes: List[int]) -> None:
         """Find where the largest size that matters begins to fail."""
-        if not needed_sizes or self.call.get("makes"):
+        if (
+            not needed_sizes
+            or self.call.get("makes")
+            or any(cure["change"] == "values" for cure in self.report["cures"])
+        ):
             return
         original = self.call
         size = needed_sizes[0]
@@ -182,6 +218,13 @@ def _first_failing(failing: int, fails: Callable[[int], bool]) -> int:
         else:
             passing = size
     return failing
+
+
+def _tidy(tensor: Json) -> None:
+    """Keep of an offset only whether it is odd, and of a range of floats two digits."""
+    tensor["offset"] = tensor.get("offset", 0) % 2
+    if isinstance(tensor.get("low"), float) and tensor["low"] != tensor["high"]:
+        tensor.update(low=float(f"{tensor['low']:.2g}"), high=float(f"{tensor['high']:.2g}"))
 
 
 def _pin(bound: str, tensor: Json) -> None:
@@ -224,12 +267,13 @@ def _strides_in_order(shape: Sequence[int], old_strides: Sequence[int]) -> List[
 
 def main(seconds: float) -> None:
     """Shrink the call in the exchange folder for at most this long, and write the report beside it."""
+    os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
     __import__("torch")
     with open(os.path.join(hook.exchange(), REQUEST), encoding="utf-8") as file:
         request: Dict[str, Any] = json.load(file)
     with contextlib.closing(Attempts(seconds)) as attempts:
         shrinker = Shrinker(request["call"], request["error"], attempts.run)
-        with contextlib.suppress(OutOfTimeError):
+        with contextlib.suppress(OutOfAttemptsError):
             shrinker.shrink()
     with open(os.path.join(hook.exchange(), REPORT), "w", encoding="utf-8") as file:
         json.dump(shrinker.report, file)

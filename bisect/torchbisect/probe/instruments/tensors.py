@@ -2,7 +2,7 @@
 
 import math
 import struct
-from typing import Any, Dict, Iterator, NamedTuple, Optional
+from typing import Any, Dict, NamedTuple, Optional
 
 Json = Dict[str, Any]
 
@@ -14,17 +14,6 @@ class Range(NamedTuple):
     high: Optional[float]
     not_finite: str
     """`NaN` if it holds one, else `inf` if it holds an infinity, else empty."""
-
-
-def tensors_in(torch: Any, value: Any) -> Iterator[Any]:
-    """Yield the tensors in a value, however its lists, tuples and dicts nest."""
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, dict):
-        yield from tensors_in(torch, list(value.values()))
-    elif isinstance(value, (tuple, list)):
-        for member in value:
-            yield from tensors_in(torch, member)
 
 
 def is_ordinary(torch: Any, tensor: Any) -> bool:

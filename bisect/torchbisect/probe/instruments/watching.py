@@ -11,10 +11,10 @@ import json
 import os
 import re
 import sys
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, Dict, List, Optional, Sequence, Tuple
 
 from .. import hook, operators
-from . import arguments, tensors
+from . import arguments, cpu, tensors
 from .origins import OUTSIDE, History, Origins, derive
 from .places import Place
 from .tensors import Json, Range
@@ -24,8 +24,6 @@ REPORT = "watched"
 
 _MOST_FAILURES = 16
 _MOST_SECOND_OPINIONS = 8
-_MOST_ELEMENTS_FOR_THE_CPU = 1 << 24
-_LONGEST_ERROR = 300
 # Attributes and questions about a tensor, such as `torch.Tensor.size`, which run no kernel.
 _RUNS_NO_KERNEL = re.compile(
     r"\.(__(get|set|delete|len|hash|dir|reduce_ex|deepcopy|setstate)__|_?(is|has|get|set|register)_\w+|size|dim|"
@@ -38,8 +36,11 @@ _UNINITIALISED = re.compile(r"empty|\.(new|resize_)$")
 # `torch.Tensor.add_`, `torch.Tensor.__iadd__` and `torch.Tensor.__setitem__` write to their first argument.
 _IN_PLACE = re.compile(r"[^_]_$|\.__(setitem|i(add|sub|mul|truediv|floordiv|pow|mod|and|or|xor))__$")
 
+Invocation = Tuple[Any, Any, Any]
+"""A function, its arguments and its keyword arguments."""
 
-class Call:
+
+class WatchedCall:
     """One watched call. It holds facts about tensors, and no tensor."""
 
     def __init__(self, facts: Json, place: Place, histories: Sequence[History]) -> None:
@@ -47,18 +48,19 @@ class Call:
         self.place = place
         self.input_makers = [(_name_of(history.low_maker), _name_of(history.high_maker)) for history in histories]
 
-    def in_backward(self, node: str, gradient: Optional[Range]) -> "Call":
+    def in_backward(self, node: str, gradient: Optional[Range]) -> "WatchedCall":
         """Return this call as one of its autograd nodes runs it, given a gradient of that range."""
         facts = dict(self.facts, backward=node)
         if gradient is not None and gradient.low is not None:
             facts["gradient"] = [gradient.low, gradient.high]
-        return Call(facts, self.place, ())
+        return WatchedCall(facts, self.place, ())
 
     def describe(self) -> Json:
         inputs = [dict(facts) for facts in self.facts["inputs"]]
         for facts, (low_maker, high_maker) in zip(inputs, self.input_makers):
             facts.update(low_from=low_maker, high_from=high_maker)
-        return dict(self.facts, inputs=inputs, **self.place.describe())
+        operator = arguments.operator_name(self.facts["function"])
+        return dict(self.facts, inputs=inputs, operator=operator, **self.place.describe())
 
 
 def _name_of(maker: Any) -> Optional[Json]:
@@ -82,16 +84,16 @@ class Watcher:
         self._flags = arguments.Flags(torch)
         self._origins = Origins()
         self._visits: Dict[Any, int] = collections.Counter()
-        self._functions: Dict[str, int] = collections.Counter()
-        self._autocast = False
+        self._calls = 0
         self._backward_passes = 0
         self._second_opinions = 0
         self._failures: List[Json] = []
-        self._running: Optional[Call] = None
-        self._bad_gradient: Optional[Call] = None
+        self._running: Optional[WatchedCall] = None
+        self._bad_gradient: Optional[WatchedCall] = None
         """The first node that made a gradient that is not finite, since GradScaler last discarded a step."""
-        self._last_not_finite: Optional[Call] = None
+        self._last_not_finite: Optional[WatchedCall] = None
         """The maker of the last such value that any call was given."""
+        self._last_not_finite_use = 0
 
     def handle(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
         """Make one call for the scenario, and give it the result or the error."""
@@ -100,7 +102,7 @@ class Watcher:
         if name in _BACKWARD:
             return self._run_backward(function, args, kwargs)
         torch = self._torch
-        inputs = list({id(tensor): tensor for tensor in tensors.tensors_in(torch, [args, kwargs])}.values())
+        inputs = list({id(tensor): tensor for tensor in operators.tensors_in(torch, [args, kwargs])}.values())
         try:
             histories = [self._recall(tensor) for tensor in inputs]
             call = self._describe(name, function, args, kwargs, inputs, histories)
@@ -127,6 +129,7 @@ class Watcher:
             history = history._replace(not_finite_maker=self._bad_gradient)
         if history.not_finite_maker is not None:
             self._last_not_finite = history.not_finite_maker
+            self._last_not_finite_use = self._calls
         return history
 
     def _measure(self, tensor: Any) -> Optional[Range]:
@@ -145,7 +148,7 @@ class Watcher:
 
     def _describe(
         self, name: str, function: Any, args: Any, kwargs: Any, inputs: List[Any], histories: List[History]
-    ) -> Call:
+    ) -> WatchedCall:
         torch = self._torch
         place = Place(torch.nn.Module)
         on_gpu = any(tensor.is_cuda for tensor in inputs)
@@ -160,11 +163,10 @@ class Watcher:
             "backward_passes": self._backward_passes,
         }
         self._visits[place.site, name] += 1
-        self._functions[name] += 1
-        self._autocast |= bool(facts["autocast"])
-        return Call(facts, place, histories)
+        self._calls += 1
+        return WatchedCall(facts, place, histories)
 
-    def _begin(self, call: Call) -> None:
+    def _begin(self, call: WatchedCall) -> None:
         self._running = call
         if self._may_crash:
             self.write_report()
@@ -175,14 +177,14 @@ class Watcher:
             self.write_report()
 
     @staticmethod
-    def _not_finite_maker(histories: Sequence[History]) -> Optional[Call]:
+    def _not_finite_maker(histories: Sequence[History]) -> Optional[WatchedCall]:
         for history in histories:
             if history.not_finite_maker is not None:
-                maker: Call = history.not_finite_maker
+                maker: WatchedCall = history.not_finite_maker
                 return maker
         return None
 
-    def _note_results(self, call: Call, histories: List[History], result: Any, invocation: Any) -> None:
+    def _note_results(self, call: WatchedCall, histories: List[History], result: Any, invocation: Invocation) -> None:
         """Record who made the values of each tensor that the call returned or wrote to."""
         name = call.facts["function"]
         if name.endswith("._amp_update_scale_"):
@@ -194,7 +196,7 @@ class Watcher:
         _, args, kwargs = invocation
         in_place = bool(_IN_PLACE.search(name) or kwargs.get("inplace"))
         written = args[:1] if in_place else result
-        for tensor in tensors.tensors_in(self._torch, written):
+        for tensor in operators.tensors_in(self._torch, written):
             bounds = None if _UNINITIALISED.search(name) else self._measure(tensor)
             history = derive(bounds, call, histories)
             if bounds is not None and bounds.not_finite:
@@ -207,10 +209,10 @@ class Watcher:
                 history = history._replace(not_finite_maker=maker)
             self._origins.remember(tensor, history)
 
-    def _watch_backward(self, call: Call, histories: List[History], result: Any, older_nodes: List[Any]) -> None:
+    def _watch_backward(self, call: WatchedCall, histories: List[History], result: Any, older_nodes: List[Any]) -> None:
         """Put hooks on the autograd nodes that the call has added to the graph."""
         inherited = self._not_finite_maker(histories) or (call if "makes" in call.facts else None)
-        outputs = [tensor for tensor in tensors.tensors_in(self._torch, result) if tensor.grad_fn is not None]
+        outputs = [tensor for tensor in operators.tensors_in(self._torch, result) if tensor.grad_fn is not None]
         visited = list(older_nodes)
         waiting = [tensor.grad_fn for tensor in outputs]
         while waiting:
@@ -225,7 +227,7 @@ class Watcher:
             waiting += [following for following, _ in node.next_functions]
             self._hook(node, call, inherited, outputs[0])
 
-    def _hook(self, node: Any, call: Call, inherited: Optional[Call], output: Any) -> None:
+    def _hook(self, node: Any, call: WatchedCall, inherited: Optional[WatchedCall], output: Any) -> None:
         node_name = type(node).__name__
 
         def before(gradients: Any) -> None:
@@ -249,7 +251,7 @@ class Watcher:
         node.register_hook(lambda results, gradients: operators.unwatched(after, results, gradients))
 
     def _ranges(self, values: Any) -> List[Range]:
-        ranges = [self._measure(tensor) for tensor in tensors.tensors_in(self._torch, values)]
+        ranges = [self._measure(tensor) for tensor in operators.tensors_in(self._torch, values)]
         return [bounds for bounds in ranges if bounds is not None]
 
     def _run_backward(self, function: Any, args: Any, kwargs: Any) -> Any:
@@ -262,10 +264,16 @@ class Watcher:
         self._backward_passes += 1
         return result
 
-    def _fail(self, call: Call, error: BaseException, not_finite: Optional[Call], invocation: Any) -> None:
+    def _fail(
+        self,
+        call: WatchedCall,
+        error: BaseException,
+        not_finite: Optional[WatchedCall],
+        invocation: Optional[Invocation],
+    ) -> None:
         """Record a call that raised. The scenario may yet catch the error, so each different one is kept."""
         self._running = None
-        text = describe_error(error)
+        text = cpu.describe_error(error)
         if len(self._failures) >= _MOST_FAILURES or any(failure["error"] == text for failure in self._failures):
             return
         failure = {"error": text, "not_finite": not_finite.describe() if not_finite else None}
@@ -279,34 +287,10 @@ class Watcher:
         self._failures.append(dict(failure, call=call.describe()))
         self.write_report()
 
-    def _ask_the_cpu(self, call: Call, invocation: Any, widen: bool) -> None:
-        """Make the call again on the CPU with its real inputs, and record what became of it as `on_cpu`.
-
-        With `widen` it is made in float64, and the largest result tells an overflow from a kernel's mistake.
-        """
-        torch = self._torch
-        function, args, kwargs = invocation
-        inputs = list(tensors.tensors_in(torch, [args, kwargs]))
-        too_large = sum(tensor.numel() for tensor in inputs) > _MOST_ELEMENTS_FOR_THE_CPU
-        if not inputs or too_large or self._second_opinions >= _MOST_SECOND_OPINIONS:
-            return
-        if not widen and not all(tensor.is_cuda for tensor in inputs if tensor.is_floating_point()):
-            return  # Moving them all would mend a call whose fault is its mix of devices.
-        self._second_opinions += 1
-        copied_args = _on_cpu(torch, args, widen)
-        copied_kwargs = {name: _on_cpu(torch, value, widen) for name, value in kwargs.items()}
-        random_state = torch.get_rng_state()
-        try:
-            with torch.no_grad():
-                ranges = self._ranges(function(*copied_args, **copied_kwargs))
-        except Exception as error:
-            call.facts["on_cpu"] = {"error": describe_error(error)}
-        else:
-            magnitudes = [abs(bound) for bounds in ranges for bound in bounds[:2] if bound is not None]
-            finite = not any(bounds.not_finite for bounds in ranges)
-            call.facts["on_cpu"] = {"finite": finite, "largest": max(magnitudes, default=0.0)}
-        finally:
-            torch.set_rng_state(random_state)
+    def _ask_the_cpu(self, call: WatchedCall, invocation: Invocation, widen: bool) -> None:
+        if self._second_opinions < _MOST_SECOND_OPINIONS:
+            self._second_opinions += 1
+            call.facts["on_cpu"] = cpu.second_opinion(self._torch, *invocation, widen=widen)
 
     def finish(self) -> None:
         """Write the last report. Where `backward` itself cannot be watched, its error is known only now."""
@@ -322,15 +306,13 @@ class Watcher:
             "failures": self._failures,
             "running": self._running.describe() if self._running else None,
             "not_finite": self._last_not_finite.describe() if self._last_not_finite else None,
-            "functions": sorted(self._functions),
-            "autocast": self._autocast,
-            "own_kernels": _has_own_kernels(),
+            "calls_since": self._calls - self._last_not_finite_use,
         }
         with open(os.path.join(hook.exchange(), f"{REPORT}.{self._pid}.json"), "w", encoding="utf-8") as file:
             json.dump(report, file)
 
 
-def _is_meant(bounds: Range, call: Call, histories: Sequence[History]) -> bool:
+def _is_meant(bounds: Range, call: WatchedCall, histories: Sequence[History]) -> bool:
     """Whether an infinity is a mask's: one that the scenario wrote out itself, or that such a tensor passed on."""
     if bounds.not_finite != "inf":
         return False
@@ -339,33 +321,14 @@ def _is_meant(bounds: Range, call: Call, histories: Sequence[History]) -> bool:
     return any(history.bounds is not None and history.bounds.not_finite == "inf" for history in histories)
 
 
-def _on_cpu(torch: Any, value: Any, widen: bool) -> Any:
-    """Copy the tensors in an argument to the CPU."""
-    if isinstance(value, torch.Tensor):
-        dtype = torch.float64 if widen and value.is_floating_point() else value.dtype
-        return value.detach().to("cpu", dtype, copy=True)
-    if type(value) in (list, tuple):
-        return type(value)(_on_cpu(torch, member, widen) for member in value)
-    return value
-
-
-def _has_own_kernels() -> bool:
-    """Whether the scenario has loaded a way to launch kernels that torch does not see."""
-    return any(name in sys.modules for name in ("triton", "cupy", "numba.cuda", "torch.utils.cpp_extension"))
-
-
-def describe_error(error: BaseException) -> str:
-    """Return `Class: the message's first line`."""
-    first_line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line[:_LONGEST_ERROR]}"
-
-
 def start(may_crash: bool = False, wrapping: bool = False) -> None:
     """Watch the rest of this process.
 
     With `wrapping`, or before torch 1.13, torch's compiled functions are replaced instead. That misses indexing and
     custom operators, but leaves on the fast paths that a function mode turns off, such as nn.MultiheadAttention's.
     """
+    # The driver reads this when CUDA starts, which is yet to come. Kernels that torch does not launch obey it too.
+    os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
     torch = sys.modules["torch"]
     watcher = Watcher(torch, may_crash)
     atexit.register(watcher.finish)

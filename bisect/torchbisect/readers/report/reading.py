@@ -49,7 +49,7 @@ def axes_of(text: str) -> tuple[tuple[str, str], ...]:
     setup = read_report(text).failing
     axes = {}
     for axis in AXES:
-        if axis != "gpu" and (value := setup.value(Field(axis))):
+        if axis not in ("gpu", "switch") and (value := setup.value(Field(axis))):
             axes[axis] = value
     if axes.get("source") == "source":  # A build from source is none that could be installed.
         del axes["source"]

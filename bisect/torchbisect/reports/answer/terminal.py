@@ -40,8 +40,9 @@ def _table(statement: Statement) -> str:
 
 def _sections(statement: Statement, report: Path | None) -> Iterator[tuple[str, list[str]]]:
     """Yield each label with its lines, in the order in which they are shown."""
-    if statement.json["cause"]:
+    if statement.json["cause"] not in (None, statement.headline):
         yield "Cause", [statement.json["cause"]]
+    yield from statement.details
     if statement.code:
         yield "Code", [*statement.code, *_changed_lines(statement.diff)]
     yield "History", statement.history

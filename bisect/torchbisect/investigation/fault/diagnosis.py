@@ -1,0 +1,255 @@
+"""Concludes one cause from the instruments' clues and the switches that cure the failure.
+
+The rules stand in the order in which they overrule each other. Each needs something that was seen, so no cause is
+concluded from the absence of another, and the script is blamed only when no library's switch cures it.
+"""
+
+import re
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from torchbisect.evidence.failures.signature import Signature
+from torchbisect.evidence.statistics.shifts import Shift
+from torchbisect.facts.failures import Nature, nature_of
+from torchbisect.investigation.fault import wording
+from torchbisect.investigation.fault.wording import call_name, file_and_line, input_name, number
+from torchbisect.investigation.instruments.clues import Clues
+from torchbisect.model.question import Criterion
+from torchbisect.model.readings import FailedCall, TorchCall
+from torchbisect.probe.instruments.attempts import CRASHED
+from torchbisect.pytorch import switches
+from torchbisect.pytorch.switches import Effect
+
+_MEBIBYTE = 1 << 20
+# The CPU lacks many kernels and dtypes. Such an error is no opinion on the arguments.
+_ONLY_THE_CPUS_LACK = re.compile(
+    r"(?i)NotImplemented|not implemented|not supported|Could not run|cuda|cpu|memory|alloc"
+)
+_LIBRARYS_OWN_ERROR = re.compile(r"CUDA error|_STATUS_|CUFFT_|INTERNAL ASSERT|report a bug|[Uu]nable to find an engine")
+_LAYOUTS = {"offset": "at this storage offset", "strides": "with these strides"}
+
+
+class FaultKind(StrEnum):
+    SCRIPT = "script"
+    LIBRARY = "library"
+    COMPILER = "compiler"
+    RACE = "race"
+    OVERFLOW = "overflow"
+    MEMORY = "memory"
+    LIMIT = "limit"
+    STRAY_WRITE = "stray-write"
+
+
+_KINDS_OF_EFFECTS = {Effect.LIBRARY: FaultKind.LIBRARY, Effect.COMPILER: FaultKind.COMPILER}
+
+
+class Cause(NamedTuple):
+    """What is at fault, in a sentence or two, and the user's line that is."""
+
+    kind: FaultKind
+    sentence: str
+    file: str = ""
+    line: int = 0
+
+
+def conclude(clues: Clues, bug: Signature | None, curing: Sequence[str]) -> Cause | None:
+    """Return the cause, if the evidence gives one. `curing` are the switches that pass, narrowest first."""
+    library_cures = [name for name in curing if switches.effect(name) is Effect.LIBRARY]
+    library = switches.suspect(library_cures[0]) if library_cures else ""
+    cause = _lack_of_memory(clues, bug) or _compiler(clues, bug) or _race(clues) or _invalid_access(clues)
+    if cause is not None:
+        return cause
+    if clues.not_finite is not None:
+        cause = _not_finite(clues, clues.not_finite, library, curing)
+    elif clues.failure is not None:
+        cause = _failed_call(clues, clues.failure, library)
+    elif library:
+        cause = Cause(FaultKind.LIBRARY, f"The failure comes from {library}.", *_own_line(bug))
+    return cause
+
+
+def behind_a_switch(name: str, criterion: Criterion, shift: Shift | None) -> Cause | None:
+    """Return the cause where a switch is the good end. `shift` is how the metric changes without it."""
+    kind = _KINDS_OF_EFFECTS.get(switches.effect(name))
+    if kind is None:
+        return None
+    suspect = switches.suspect(name)
+    if shift is not None:
+        values = f"{shift.after:.4g}, against {shift.before:.4g} with {name}"
+        return Cause(kind, f"The value of {criterion.metric} comes from {suspect}: it is {values}.")
+    return Cause(kind, f"The {'output depends on' if criterion.compare else 'failure comes from'} {suspect}.")
+
+
+def _own_line(bug: Signature | None) -> tuple[str, int]:
+    if bug is None or not bug.chain:
+        return "", 0
+    file, line, _ = bug.chain[-1]
+    return file, line
+
+
+def _at(call: TorchCall, kind: FaultKind, sentence: str) -> Cause:
+    """Place a cause at a call. Its sentence gets a capital, unless it opens with a name such as `cuDNN`."""
+    if sentence.startswith(("the ", "an ", "indexing ")):
+        sentence = sentence[0].upper() + sentence[1:]
+    return Cause(kind, sentence, call.file, call.line)
+
+
+def _lack_of_memory(clues: Clues, bug: Signature | None) -> Cause | None:
+    failure = clues.failure
+    if failure is not None and clues.memory_is_full:
+        free = (failure.free_memory or 0) // _MEBIBYTE
+        sentence = (
+            f"The GPU's memory ran out, and the status hides it: {free:,} MiB were free at {call_name(failure.call)}. "
+            "Free some memory."
+        )
+        return _at(failure.call, FaultKind.MEMORY, sentence)
+    if failure is not None and nature_of(failure.error)[0] is Nature.MEMORY_EXHAUSTED:
+        alone = " That call needs too much even by itself." if clues.snippet else ""
+        return _at(failure.call, FaultKind.MEMORY, f"The memory ran out in {call_name(failure.call)}.{alone}")
+    # cuBLAS also says ALLOC_FAILED after a kernel's assertion, so that status alone proves nothing.
+    if failure is None and bug is not None and bug.nature is Nature.MEMORY_EXHAUSTED and "_STATUS_" not in bug.message:
+        return Cause(FaultKind.MEMORY, "The memory ran out.", *_own_line(bug))
+    return None
+
+
+def _compiler(clues: Clues, bug: Signature | None) -> Cause | None:
+    if clues.compiler is None:
+        return None
+    stage = clues.compiler.stage
+    subsystem, _, name = clues.compiler.step.partition(": ")
+    if subsystem == "lowerings":
+        sentence = f"Inductor's lowering of {name} is at fault: it passes when compiled without that one."
+    elif subsystem == "settings":
+        sentence = f"Inductor is at fault: it passes when compiled with the other value of its setting {name}."
+    elif subsystem:
+        sentence = f"Inductor's pass {name} ({subsystem}) is at fault: it passes when compiled without that one."
+    else:
+        passing = {"Inductor": "with the backend aot_eager", "Dynamo": "only without torch.compile"}
+        sentence = f"{stage} is at fault: it passes {passing.get(stage, 'with the backend eager')}."
+    return Cause(FaultKind.COMPILER, sentence, *_own_line(bug))
+
+
+def _race(clues: Clues) -> Cause | None:
+    if clues.race is None:
+        return None
+    earlier = wording.describe_stream_access(clues.race.earlier)
+    later = wording.describe_stream_access(clues.race.later)
+    sentence = f"Two streams race for a tensor: {earlier}, and {later} without waiting."
+    return Cause(FaultKind.RACE, sentence, clues.race.earlier.file, clues.race.earlier.line)
+
+
+def _invalid_access(clues: Clues) -> Cause | None:
+    access = clues.invalid_access
+    if access is None:
+        return None
+    is_users_kernel = access.file.endswith(".py")
+    if not access.writes and not is_users_kernel:
+        return None  # A library's kernel may have been given a bad index, so this does not say whose fault it is.
+    is_stray = access.writes and access.problem != "misaligned"
+    file, line = (access.file, access.line) if is_users_kernel else (access.launch_file, access.launch_line)
+    kind = FaultKind.STRAY_WRITE if is_stray else FaultKind.SCRIPT
+    return Cause(kind, wording.describe_invalid_access(access), file, line)
+
+
+def _not_finite(clues: Clues, call: TorchCall, library: str, curing: Sequence[str]) -> Cause | None:
+    """Explain the call that first made a NaN or an infinity."""
+    name = call_name(call)
+    if clues.overflow is not None:
+        value, dtype, largest = clues.overflow
+        what = "is given" if value in {tensor.magnitude for tensor in call.inputs} else "makes"
+        sentence = (
+            f"{dtype} overflows at {wording.place(call)}: {name} {what} {number(value)}, above {number(largest)}."
+        )
+        return _at(call, FaultKind.OVERFLOW, sentence)
+    if library:
+        return _at(call, FaultKind.LIBRARY, f"{library} makes {call.makes} in {name}, out of finite values.")
+    if "autocast-bfloat16" in curing:
+        return _at(call, FaultKind.OVERFLOW, f"float16's range is too small for {name} at {wording.place(call)}.")
+    if clues.input_was_overwritten or call.bad_gradient_given:
+        return None
+    if any(tensor.not_finite == "NaN" for tensor in call.inputs):
+        return _at(call, FaultKind.SCRIPT, f"A NaN that no call of torch's made reaches {name}: look at the data.")
+    if _is_not_finite_in_float64(clues, call):
+        sentence = f"The script gives {name} values for which it is {call.makes}, also in float64 on the CPU."
+        return _at(call, FaultKind.SCRIPT, sentence)
+    return None
+
+
+def _is_not_finite_in_float64(clues: Clues, call: TorchCall) -> bool:
+    if call.on_cpu is not None:
+        return not call.on_cpu.error and not call.on_cpu.finite
+    return bool(clues.shrunk and clues.shrunk.on_cpu and clues.shrunk.on_cpu.startswith("AssertionError"))
+
+
+def _failed_call(clues: Clues, failure: FailedCall, library: str) -> Cause | None:
+    """Explain a call that raised."""
+    call = failure.call
+    name = call_name(call)
+    if call.capturing and "captur" in failure.error:
+        sentence = f"{name} is not allowed while a CUDA graph is captured, as no call that waits for the GPU is."
+        return _at(call, FaultKind.SCRIPT, sentence)
+    limit = clues.shrunk.limit if clues.shrunk and clues.snippet else None
+    if limit is not None:
+        library_part = " in cuDNN" if "CUDNN" in failure.error else ""
+        sentence = f"The input is too large for {name}{library_part}: it {wording.describe_limit(call, limit)}."
+        return _at(call, FaultKind.LIMIT, sentence)
+    if library:
+        return _at(call, FaultKind.LIBRARY, f"{name} fails in {library}.")
+    if clues.input_was_overwritten:
+        return None
+    return _bad_arguments(clues, failure) or _broken_kernel(clues, failure)
+
+
+def _refusal_on_the_cpu(clues: Clues, call: TorchCall) -> str:
+    """Return the CPU's message, if it refuses the call's arguments too."""
+    error = call.on_cpu.error if call.on_cpu else ""
+    if call.on_cpu is None and clues.shrunk:
+        error = clues.shrunk.on_cpu or ""
+    if error == CRASHED or _ONLY_THE_CPUS_LACK.search(error) or _LIBRARYS_OWN_ERROR.search(error):
+        return ""
+    return error.partition(": ")[2].rstrip(".")
+
+
+def _bad_arguments(clues: Clues, failure: FailedCall) -> Cause | None:
+    """Blame the script, if torch refuses what it passed on purpose."""
+    call = failure.call
+    refusal = _refusal_on_the_cpu(clues, call)
+    on_the_cpu = f' The CPU says "{refusal}".' if refusal else ""
+    is_asserted = nature_of(failure.error)[0] is Nature.DEVICE_ASSERT
+    is_checked = is_asserted or not (failure.error == CRASHED or _LIBRARYS_OWN_ERROR.search(failure.error))
+    values = clues.cure("values")
+    if values and values.input is not None and clues.shrunk and clues.shrunk.call and (refusal or is_checked):
+        given = call.inputs[values.input]
+        pinned = clues.shrunk.call.inputs[values.input]
+        if pinned.low == pinned.high and pinned.high is not None:
+            maker = given.high_from if pinned.high == given.high else given.low_from
+            sentence = (
+                f"The script gives {call_name(call)} the value {number(pinned.high)} in its {input_name(values.input)}"
+            )
+            if maker is not None:
+                sentence += (
+                    f", made by {wording.function_name(maker.function)} at {file_and_line(maker.file, maker.line)}"
+                )
+            return _at(call, FaultKind.SCRIPT, f"{sentence}.{on_the_cpu}")
+    # Random values may be refused where the real ones are not, as by a Cholesky factorisation.
+    is_about_the_real_inputs = call.on_cpu is not None or (bool(clues.snippet) and is_asserted)
+    if refusal and is_about_the_real_inputs:
+        return _at(call, FaultKind.SCRIPT, f"The script gives {call_name(call)} inputs that it refuses.{on_the_cpu}")
+    return None
+
+
+def _broken_kernel(clues: Clues, failure: FailedCall) -> Cause | None:
+    """Blame the library, if a call with valid arguments breaks by itself."""
+    call = failure.call
+    is_unchecked = failure.error == CRASHED or bool(_LIBRARYS_OWN_ERROR.search(failure.error))
+    if not clues.snippet or not is_unchecked or nature_of(failure.error)[0] is Nature.DEVICE_ASSERT:
+        return None
+    for change, words in _LAYOUTS.items():
+        cure = clues.cure(change)
+        if cure is not None and cure.input is not None:
+            tensor = call.inputs[cure.input]
+            layout = f"{tensor.offset:,}" if change == "offset" else str(list(tensor.stride or ()))
+            sentence = f"torch's kernel for {call_name(call)} fails on its {input_name(cure.input)} {words}: {layout}."
+            return _at(call, FaultKind.LIBRARY, f"{sentence} It passes on a fresh copy.")
+    return _at(call, FaultKind.LIBRARY, f"torch's kernel for {call_name(call)} fails by itself on inputs like these.")

@@ -1,0 +1,184 @@
+"""Tells the one story of a failure that has no passing side: its cause, its call and its snippet."""
+
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from torchbisect.facts.failures import Nature
+from torchbisect.investigation.boundary import Boundary
+from torchbisect.investigation.fault import late_errors, wording
+from torchbisect.investigation.fault.diagnosis import Cause, FaultKind, behind_a_switch, conclude
+from torchbisect.investigation.instruments.clues import Clues
+from torchbisect.investigation.instruments.payloads import SNIPPET
+from torchbisect.investigation.instruments.stage import Instruments
+from torchbisect.investigation.lines.finding import Status
+from torchbisect.investigation.stage import AnswerFile, Detail, Part, Stage
+from torchbisect.investigation.workarounds.stage import Workarounds
+from torchbisect.model.counting import counted
+from torchbisect.model.readings import TensorFacts, TorchCall
+from torchbisect.model.trial import Variant
+
+_MACHINE_CAUSES = {
+    Nature.OLD_DRIVER: "the NVIDIA driver is too old for this build",
+    Nature.NO_KERNELS: "this build has no kernels for this GPU",
+}
+_EMPTY_CODE = dict.fromkeys(("definitions", "operator", "commit", "candidates", "patch", "reproducer", "not_finite"))
+
+
+class Fault(Stage):
+    """Asks for no trial. It comes last, so that no other stage's finding can contradict the cause."""
+
+    keys = ("fault", "code")
+
+    @property
+    def _clues(self) -> Clues:
+        return self.findings[Instruments].clues
+
+    @cached_property
+    def cause(self) -> Cause | None:
+        """What is at fault, as far as the trials so far show."""
+        if self.findings[Instruments].failing is None:
+            return self._cause_behind_a_switch()
+        curing = [name for workaround in self.findings[Workarounds].helping or () for name in workaround.switches]
+        cause = conclude(self._clues, self.findings.evidence.bug.signature, curing)
+        return cause or self._hidden_lack_of_memory()
+
+    def _cause_behind_a_switch(self) -> Cause | None:
+        """Name what the good end's switch turns off, if a switch is all that the two sides differ in."""
+        step = self.findings[Boundary].main.boundary
+        if step is None or step.axis != "switch" or step.good is None or step.good.switch is None:
+            return None
+        evidence = self.findings.evidence
+        shift = evidence.shift((Variant(step.good), Variant(step.bad)))
+        return behind_a_switch(step.good.switch, self.findings.question.criterion, shift)
+
+    def news(self) -> list[str]:
+        """Return the findings so far, each as a line for the progress messages."""
+        lines = [f"{detail.label}: {detail.lines[0]}" for detail in self._details()]
+        # The script is not blamed before the libraries' switches have been tried.
+        if self.cause and (self.cause.kind is not FaultKind.SCRIPT or self.findings[Workarounds].has_tried_libraries):
+            lines.append(f"Cause: {self.cause.sentence}")
+        return lines
+
+    def part(self) -> Part:
+        cause = self.cause
+        json: dict[str, Any] = {}
+        if cause is not None:
+            json["fault"] = {"kind": str(cause.kind), "file": cause.file or None, "line": cause.line or None}
+        code = self._code()
+        if code:
+            json["code"] = code
+        details = self._details()
+        files = [self._snippet_file()] if self._clues.snippet else []
+        if cause is not None:
+            return Part(json, cause=cause.sentence, headline=cause.sentence, details=details, files=files)
+        late = self._late_error()
+        if self.findings[Boundary].main.status is not Status.ALWAYS_FAILS:
+            # Where some environment passes, the late error is not the whole cause.
+            return Part(cause=self._machine_cause(), notes=[f"This is {late}"] if late else [])
+        return Part(json, cause=self._machine_cause() or late, details=details, files=files)
+
+    def _hidden_fault(self) -> late_errors.HiddenFault | None:
+        bug = self.findings.evidence.bug.signature
+        if bug is None:
+            return None
+        return late_errors.hidden_fault(bug, self.findings[Workarounds].tried, self.findings.samples)
+
+    def _hidden_lack_of_memory(self) -> Cause | None:
+        hidden = self._hidden_fault()
+        if hidden is None or hidden.signature.nature is not Nature.MEMORY_EXHAUSTED:
+            return None
+        shown = f"{hidden.shown_by} shows {hidden.signature}"
+        return Cause(FaultKind.MEMORY, f"The GPU's memory ran out, and the status hides it: {shown}")
+
+    def _late_error(self) -> str | None:
+        """Say what the switches showed of an error that CUDA reported late, where no instrument got further."""
+        bug = self.findings.evidence.bug.signature
+        if bug is None or self._clues.suspect is not None:
+            return None
+        hidden = self._hidden_fault()
+        if hidden is None:
+            return late_errors.blocking_line(bug, self.findings[Workarounds].tried, self.findings.samples)
+        if hidden.signature.nature is Nature.MEMORY_EXHAUSTED:
+            return f"a lack of memory, which the status hides: {hidden.shown_by} shows {hidden.signature}"
+        where = f" at `{hidden.signature.line}`" if hidden.signature.line else ""
+        return (
+            f"a kernel's assertion, which fails{where}, as {hidden.shown_by} shows. That line may only be the victim "
+            f"of a bad input. {hidden.assertion}"
+        ).strip()
+
+    def _machine_cause(self) -> str | None:
+        bug = self.findings.evidence.bug.signature
+        return _MACHINE_CAUSES.get(bug.nature) if bug and self.findings[Boundary].main.bad_end else None
+
+    def _details(self) -> list[Detail]:
+        clues = self._clues
+        details = []
+        suspect = clues.suspect
+        if suspect is not None and clues.invalid_access is None:
+            lines = wording.describe_call(suspect)
+            if suspect.makes:
+                lines[0] += f", makes the first {suspect.makes}"
+            details.append(Detail("Where", lines))
+        if clues.invalid_access is not None and self.cause is None:
+            details.append(Detail("Where", [wording.describe_invalid_access(clues.invalid_access)]))
+        failure = clues.failure
+        if failure is not None and (failure.call is not suspect or clues.invalid_access is not None):
+            victim = f"{wording.place(failure.call)}: {wording.call_name(failure.call)} only notices it"
+            details.append(Detail("Victim", [victim]))
+        elif clues.input_was_overwritten:
+            details.append(Detail("Victim", ["Its input was written by something that torch does not see."]))
+        if clues.cudnn_says:
+            details.append(Detail("cuDNN says", [clues.cudnn_says]))
+        return details
+
+    def _snippet_file(self) -> AnswerFile:
+        length = counted(len(self._clues.snippet.splitlines()), "line")
+        caption = f"fails by itself, in {length}, and holds of your data only shapes and ranges."
+        return AnswerFile(SNIPPET, self._clues.snippet, ("code", "reproducer"), "Snippet", caption, posted=True)
+
+    def _code(self) -> dict[str, Any]:
+        """Return this stage's part of the JSON's `code`."""
+        clues = self._clues
+        call = clues.suspect
+        if call is None or clues.invalid_access is not None:
+            return {}
+        described = {
+            "function": call.function,
+            "file": call.file or None,
+            "line": call.line or None,
+            "module": call.module or None,
+            "step": wording.step_of(call),
+            "backward": bool(call.backward),
+            "autocast": call.autocast or None,
+            "inputs": [_tensor_json(tensor) for tensor in call.inputs],
+            "limit": msgspec.to_builtins(clues.shrunk.limit) if clues.shrunk and clues.snippet else None,
+        }
+        code = {"kind": "native", "operator": call.operator, "call": described, "not_finite": _not_finite_json(call)}
+        # Where the stage before this one has searched too, its other findings stay.
+        return _EMPTY_CODE | code if self.findings[Instruments].has_explained else code
+
+
+def _tensor_json(tensor: TensorFacts) -> dict[str, Any]:
+    return {
+        "shape": list(tensor.shape),
+        "stride": None if tensor.stride is None else list(tensor.stride),
+        "offset": tensor.offset,
+        "dtype": tensor.dtype,
+        "device": tensor.device,
+        "range": None if tensor.low is None else [tensor.low, tensor.high],
+    }
+
+
+def _not_finite_json(call: TorchCall) -> dict[str, Any] | None:
+    if not call.makes:
+        return None
+    return {
+        "function": call.function,
+        "value": call.makes,
+        "line": f"{call.file}, line {call.line}",
+        "backward": bool(call.backward),
+        "module": call.module or None,
+        "step": wording.step_of(call),
+    }

@@ -1,0 +1,118 @@
+"""A call, its inputs and its place, as an answer words them."""
+
+from torchbisect.model.readings import InvalidAccess, SizeLimit, StreamAccess, TensorFacts, TorchCall
+from torchbisect.probe.instruments.snippets import is_contiguous
+from torchbisect.probe.instruments.tensors import shortest
+
+_MOST_INPUTS = 4
+_LARGE_NUMBER = 10_000
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+_ORDINALS = ("first", "second", "third", "fourth", "fifth")
+
+
+def function_name(function: str) -> str:
+    """Shorten a function's name as people do: `F.pad` for `torch.nn.functional.pad`."""
+    return function.replace("torch.nn.functional.", "F.").replace("torch.Tensor.", "Tensor.")
+
+
+def call_name(call: TorchCall) -> str:
+    name = "indexing" if call.function.endswith(".__getitem__") else function_name(call.function)
+    return f"the gradient of {name}" if call.backward else name
+
+
+def input_name(position: int) -> str:
+    """Name one of a call's tensors by its position, as in `second input`."""
+    return f"{_ORDINALS[position]} input" if position < len(_ORDINALS) else f"input {position + 1}"
+
+
+def number(value: float) -> str:
+    """Write a value as a person would: `1.1`, `51`, `130,985` or `4.47e+18`."""
+    if _LARGE_NUMBER <= abs(value) < 1e12:
+        return f"{int(value):,}"
+    return f"{shortest(value):.3g}" if abs(value) >= _LARGE_NUMBER else f"{shortest(value):.8g}"
+
+
+def file_and_line(file: str, line: int) -> str:
+    return f"{file}:{line}" if file else "a library's code"
+
+
+def step_of(call: TorchCall) -> int:
+    """Return how many steps the loop had finished: its backward passes, or without any, this call's earlier runs."""
+    return call.backward_passes or call.visits
+
+
+def place(call: TorchCall) -> str:
+    """Say where and when a call was made, as in `train.py:16, module stem.0, step 5`."""
+    parts = [file_and_line(call.file, call.line)]
+    if call.module:
+        parts.append(f"module {call.module}")
+    if call.backward_passes and call.backward_passes != call.visits:
+        # A step may have several backward passes, or skip this call, so the step's number is not known.
+        parts.append(f"after {call.backward_passes} backward passes")
+    elif call.visits:
+        parts.append(f"step {call.visits}")
+    return ", ".join(parts)
+
+
+def describe_call(call: TorchCall) -> list[str]:
+    """Return a line with the call and its place, and one for each of its first inputs."""
+    heading = f"{place(call)}: {call_name(call)}"
+    if call.backward:
+        heading += f" ({call.backward})"
+    if call.autocast:
+        heading += f", under autocast to {call.autocast}"
+    lines = [heading, *(f"  {_describe_tensor(tensor)}" for tensor in call.inputs[:_MOST_INPUTS])]
+    if len(call.inputs) > _MOST_INPUTS:
+        lines.append(f"  and {len(call.inputs) - _MOST_INPUTS} more")
+    return lines
+
+
+def _describe_tensor(tensor: TensorFacts) -> str:
+    parts = [f"{list(tensor.shape)} {tensor.dtype}"]
+    if tensor.stride is not None:
+        parts.append("contiguous" if is_contiguous(tensor.shape, tensor.stride) else f"strides {list(tensor.stride)}")
+    if tensor.offset:
+        parts.append(f"storage offset {tensor.offset:,}")
+    if tensor.low is not None and tensor.high is not None:
+        is_constant = tensor.low == tensor.high
+        parts.append(f"all {number(tensor.low)}" if is_constant else f"{_rough(tensor.low)} to {_rough(tensor.high)}")
+    if tensor.not_finite:
+        parts.append(f"holds {tensor.not_finite}")
+    return ", ".join(parts)
+
+
+def _rough(value: float) -> str:
+    return number(value) if isinstance(value, int) or abs(value) >= _LARGE_NUMBER else f"{value:.4g}"
+
+
+def describe_limit(call: TorchCall, limit: SizeLimit) -> str:
+    """Say where a call begins to fail, as in `passes at 65,535 steps, fails at 65,536`."""
+    if limit.axis is None:
+        unit = "elements"
+    elif call.function.rpartition(".")[2] in _RECURRENT and limit.input == 0 and limit.axis == _time_axis(call):
+        unit = "steps"
+    else:
+        unit = f"along axis {limit.axis} of its {input_name(limit.input)}"
+    return f"passes at {limit.passes:,} {unit}, fails at {limit.fails:,}"
+
+
+def _time_axis(call: TorchCall) -> int | None:
+    """The last argument of a recurrent layer's function is `batch_first`, unless its input is a packed sequence."""
+    if len(call.inputs[0].shape) != 3:
+        return None
+    return 1 if call.arguments[-1].text == "True" else 0
+
+
+def describe_stream_access(access: StreamAccess) -> str:
+    return f"{file_and_line(access.file, access.line)} {'writes' if access.writes else 'reads'} it ({access.operator})"
+
+
+def describe_invalid_access(access: InvalidAccess) -> str:
+    """Say what compute-sanitizer saw, as in `The kernel scatter writes out of bounds at train.py:6`."""
+    verb = "writes" if access.writes else "reads"
+    sentence = f"The kernel {access.kernel} {verb} {access.size} bytes {access.problem}"
+    if access.file:
+        sentence += f" at {access.file}:{access.line}"
+    if access.launch_file:
+        sentence += f", launched at {access.launch_file}:{access.launch_line}"
+    return sentence + "."

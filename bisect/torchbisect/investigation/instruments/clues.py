@@ -1,0 +1,105 @@
+"""What the instruments have found so far."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torchbisect.model.readings import Cure, FailedCall, InvalidAccess, Race, Shrunk, TorchCall
+from torchbisect.model.trial import Payload
+
+_LITTLE_MEMORY = 256 << 20
+# What cuDNN and cuBLAS say when they cannot get memory for a handle, a stream or a workspace.
+_MAY_HIDE_NO_MEMORY = re.compile(
+    r"_STATUS_(INTERNAL_ERROR|NOT_INITIALIZED|ALLOC_FAILED|EXECUTION_FAILED)"
+    r"|[Uu]nable to find (an engine|a valid cuDNN)"
+)
+_LARGEST_VALUES = {"float16": 65504.0, "bfloat16": 3.3895313892515355e38, "float32": 3.4028234663852886e38}
+
+
+class Overflow(NamedTuple):
+    """A value that is too large for the dtype in which a call computes."""
+
+    value: float
+    dtype: str
+    largest: float
+
+
+@dataclass
+class CompilerClue:
+    """How far into `torch.compile` a failure has been traced."""
+
+    stage: str
+    """`Dynamo`, `AOTAutograd` or `Inductor`; or `torch.compile`, while that is not known yet."""
+    step: str = ""
+    """The one of Inductor's steps without which the scenario passes, such as `lowerings: cumsum`."""
+
+
+@dataclass
+class Clues:
+    """The findings of the instruments, which are filled in as their trials end."""
+
+    compiler: CompilerClue | None = None
+    failure: FailedCall | None = None
+    not_finite: TorchCall | None = None
+    """The call that first made the value that is not finite, if the failure is about one."""
+    cudnn_says: str = ""
+    shrunk: Shrunk | None = None
+    """Of the `suspect`."""
+    snippet: str = ""
+    """A script that has failed by itself as the `suspect` does."""
+    snippet_payload: Payload | None = None
+    race: Race | None = None
+    invalid_access: InvalidAccess | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def suspect(self) -> TorchCall | None:
+        """The call to look at. One that fails on a NaN is only the victim of the call that made the NaN."""
+        if self.not_finite is not None:
+            return self.not_finite
+        return self.failure.call if self.failure else None
+
+    def cure(self, change: str) -> Cure | None:
+        """Return the finding that the suspect passes with this change, if there is one."""
+        cures = [cure for cure in self.shrunk.cures if cure.change == change] if self.shrunk else []
+        return cures[0] if cures else None
+
+    @property
+    def input_was_overwritten(self) -> bool:
+        """Whether the suspect may fail on values that no call of torch's wrote."""
+        if self.suspect is None:
+            return False
+        values = self.cure("values")
+        if values is not None and values.input is not None:
+            return self.suspect.inputs[values.input].is_overwritten
+        if self.not_finite is not None:
+            return any(tensor.is_overwritten and tensor.not_finite for tensor in self.suspect.inputs)
+        return not self.snippet and any(tensor.is_overwritten for tensor in self.suspect.inputs)
+
+    @property
+    def memory_is_full(self) -> bool:
+        """Whether a library's status came with next to no memory left on the GPU."""
+        failure = self.failure
+        if failure is None or failure.free_memory is None:
+            return False
+        return failure.free_memory < _LITTLE_MEMORY and bool(_MAY_HIDE_NO_MEMORY.search(failure.error))
+
+    @property
+    def overflow(self) -> Overflow | None:
+        """The input, or the true result, that the dtype of the first call with a bad value cannot hold."""
+        call = self.not_finite
+        if call is None or call.result_dtype not in _LARGEST_VALUES:
+            return None
+        largest = _LARGEST_VALUES[call.result_dtype]
+        values = [max((tensor.magnitude for tensor in call.inputs if "float" in tensor.dtype), default=0.0)]
+        if call.on_cpu is not None:
+            values.append(call.on_cpu.largest)
+        too_large = [value for value in values if value > largest]
+        return Overflow(too_large[0], call.result_dtype, largest) if too_large else None
+
+    @property
+    def clears_the_libraries(self) -> bool:
+        """Whether the fault has been seen to lie where no other CUDA, cuDNN or build of torch could mend it."""
+        is_refused = self.cure("values") is not None and bool(self.shrunk and self.shrunk.on_cpu)
+        faults = (self.race, self.invalid_access, self.cure("capturing"), self.overflow)
+        return is_refused or self.memory_is_full or any(fault is not None for fault in faults)

@@ -1,0 +1,70 @@
+"""Traces a failure into `torch.compile`: to Dynamo, AOTAutograd or Inductor, and then to one of Inductor's steps."""
+
+from collections.abc import Callable, Sequence
+
+from torchbisect.evidence.evidence import Evidence
+from torchbisect.evidence.statistics.tally import Verdict
+from torchbisect.investigation.instruments.clues import Clues, CompilerClue
+from torchbisect.investigation.instruments.payloads import Payloads
+from torchbisect.investigation.reducing import settled
+from torchbisect.investigation.steering import steer
+from torchbisect.model.combination import Combination
+from torchbisect.model.readings import Reading
+from torchbisect.model.trial import Variant
+from torchbisect.probe.instruments.compiling import SETTINGS
+
+_PASSES = ("pre_grad_passes", "joint_graph_passes", "post_grad_passes")
+_LOWERINGS = ("lowerings",)
+
+
+class CompilerSearch:
+    """A replayed search. It adds to the clues as it goes, and stops with `UnsettledError` where it lacks a trial."""
+
+    def __init__(
+        self, evidence: Evidence, failing: Combination, payloads: Payloads, read: Callable[[Variant], Reading]
+    ) -> None:
+        self._evidence = evidence
+        self._failing = failing
+        self._payloads = payloads
+        self._read = read
+
+    def run(self, clues: Clues) -> None:
+        if not self._passes_with("compile-eager"):
+            if self._passes_with("compile-off"):
+                clues.compiler = CompilerClue("Dynamo")
+            return
+        clues.compiler = CompilerClue("torch.compile")
+        if not self._passes_with("compile-aot-eager"):
+            clues.compiler.stage = "AOTAutograd"
+            return
+        clues.compiler.stage = "Inductor"
+        clues.compiler.step = self._guilty_step()
+
+    def _passes(self, variant: Variant) -> bool:
+        return settled(steer(self._evidence, variant)).verdict is Verdict.GOOD
+
+    def _passes_with(self, switch: str) -> bool:
+        return self._passes(Variant(self._failing, (switch,)))
+
+    def _without(self, steps: Sequence[str]) -> Variant:
+        return Variant(self._failing, (), self._payloads.compiling_without(steps))
+
+    def _guilty_step(self) -> str:
+        """Return the step without which the scenario passes, or nothing if there is no single one."""
+        # In the order of torch's own bisector. Turning the lowerings off cures nearly anything, so they come last.
+        for subsystems in (_PASSES, (SETTINGS,), _LOWERINGS):
+            variant = self._without(subsystems)
+            is_cured = self._passes(variant)
+            listed = self._read(variant).compiler_steps
+            if not listed:
+                return ""  # This torch has no bisector.
+            if is_cured:
+                return self._bisect([step for step in listed if step.partition(":")[0] in subsystems])
+        return ""
+
+    def _bisect(self, steps: list[str]) -> str:
+        while len(steps) > 1:
+            first_half = steps[: len(steps) // 2]
+            steps = first_half if self._passes(self._without(first_half)) else steps[len(first_half) :]
+        # The second half was never tried alone.
+        return steps[0] if steps and self._passes(self._without(steps)) else ""

@@ -1,0 +1,51 @@
+"""How many trials a change to a scenario needs, where the scenario has no passing side to be compared with."""
+
+import math
+
+from torchbisect.evidence.evidence import Claim, Evidence, Proof
+from torchbisect.evidence.statistics.tally import Verdict
+from torchbisect.model.trial import Trial, Variant
+
+_FEWEST_PASSES = 3
+
+
+def quickest_trial(evidence: Evidence, variant: Variant) -> Trial:
+    """Return a forked trial if forks have shown the bug, and else a fresh one."""
+    forks_show_it = evidence.can_fork and evidence.shortcuts.forks.shows_bug and not evidence.shortcuts.forks_dropped
+    if evidence.lean_counts:
+        return evidence.cheapest(variant, forked=forks_show_it)
+    return evidence.full(variant, forked=forks_show_it)
+
+
+def steer(evidence: Evidence, variant: Variant) -> Claim:
+    """Ask for one run, which is enough to choose the next trial. An intermittent bug needs its passes repeated."""
+    verdict = evidence.tally(variant).verdict
+    if verdict is None:
+        return Claim([quickest_trial(evidence, variant)])
+    if verdict is Verdict.GOOD and evidence.intermittent:
+        return evidence.weigh(variant, Proof.REPEAT)
+    return Claim(verdict=verdict)
+
+
+def prove(evidence: Evidence, variant: Variant) -> Claim:
+    """Ask for one run, and if it passes, for the repeats that advice needs. One of those is in a fresh process."""
+    claim = steer(evidence, variant)
+    if claim.verdict is not Verdict.GOOD or not claim.holds:
+        return claim
+    tally = evidence.tally(variant)
+    lacking = [] if tally.fresh.good else [evidence.fresh(variant)]
+    missing = _passes_needed(evidence) - tally.every.good - len(lacking)
+    lacking += [quickest_trial(evidence, variant)] * missing
+    return Claim(lacking, verdict=Verdict.GOOD)
+
+
+def _passes_needed(evidence: Evidence) -> int:
+    """Return how many passes in a row differ from the failures so far, by Fisher's exact test.
+
+    If a change made no difference, f failures and p passes would fall apart like this once in (f + p choose p) times.
+    """
+    failures = max(sum(tally.every.bad for tally in evidence.failing), _FEWEST_PASSES)
+    passes = _FEWEST_PASSES
+    while math.comb(failures + passes, passes) * (1 - evidence.question.confidence) < 1:
+        passes += 1
+    return passes

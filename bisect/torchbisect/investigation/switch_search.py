@@ -1,0 +1,111 @@
+"""The stage that gives a metric or an output its other side, where there is only one environment: a switch."""
+
+import re
+import statistics
+
+from torchbisect.evidence.evidence import Claim
+from torchbisect.evidence.statistics.tally import Verdict
+from torchbisect.execution.search import Costs, Work
+from torchbisect.investigation.lines.finding import Status, read_line
+from torchbisect.investigation.reducing import UnsettledError, settled
+from torchbisect.investigation.stage import Findings, Part, Stage
+from torchbisect.model.combination import Combination
+from torchbisect.model.counting import listed
+from torchbisect.model.plans import Line, Purpose
+from torchbisect.model.trial import Variant
+from torchbisect.pytorch import switches
+from torchbisect.pytorch.switches import Effect
+
+_PROMISING_RATIO = 1.25
+"""One run under a switch must be this much better for the switch to be measured in full."""
+# `throughput`, `tokens_per_second`, `top1_accuracy`. Of any other metric, less is taken to be better.
+_MORE_IS_BETTER = re.compile(
+    r"(?i)throughput|per_?s(ec|$)|fps|flops|speed|bandwidth|acc(uracy)?($|[^a-z])|score|reward"
+)
+_CHANGES_THE_COMPUTATION = {Effect.LIBRARY, Effect.PRECISION, Effect.COMPILER}
+
+
+class SwitchSearch(Stage):
+    """Runs each switch once, narrowest first, until one changes the output or improves the metric.
+
+    Its finding is `line`, from that switch to none. `Boundary` then proves the difference, as between two releases.
+    """
+
+    def __init__(self, findings: Findings) -> None:
+        super().__init__(findings)
+        self.line: Line | None = None
+        self._claim = Claim()
+        self._without_effect: list[str] = []
+        first = findings.lines[0]
+        criterion = findings.question.criterion
+        if (criterion.metric or criterion.compare) and len(first.candidates) == 1 and first.candidates[0].torch:
+            try:
+                self.line = self._search(first) if findings.question.explains else None
+            except UnsettledError as error:
+                self._claim = error.claim
+
+    def lacking(self, costs: Costs) -> Work:
+        return Work(self._claim.lacking, "trying the switches")
+
+    def part(self) -> Part:
+        if self.line is not None or not self._without_effect:
+            return Part()
+        metric = self.findings.question.criterion.metric
+        effect = f"made {metric} better by a quarter" if metric else "changed the output"
+        return Part(notes=[f"None of these switches {effect}: {listed(self._without_effect)}."])
+
+    def _search(self, first: Line) -> Line | None:
+        environment = first.candidates[0]
+        self._run_once(Variant(environment))
+        if environment not in self.findings.samples.locks:
+            return None
+        if self.findings.question.criterion.compare:
+            settled(self.findings.evidence_on(first).ready())
+        elif not self._values(Variant(environment)):
+            return None
+        for name in self._switches(environment):
+            variant = Variant(environment, (name,))
+            self._run_once(variant)
+            line = Line(Purpose.BOUNDARY, "switch", (environment.at("switch", name), environment), good=0, bad=1)
+            if (line in self.findings.lines or self._is_promising(variant)) and not self._was_luck(line):
+                return line
+            self._without_effect.append(name)
+        return None
+
+    def _switches(self, environment: Combination) -> list[str]:
+        samples = self.findings.samples
+        names = []
+        for switch in switches.applicable(samples.locks[environment].torch, samples.used_gpu):
+            effect = switches.effect(switch.name)
+            has_no_use = effect is Effect.COMPILER and not samples.scenario.compiles
+            if effect in _CHANGES_THE_COMPUTATION and not has_no_use and switch.name not in samples.question.switches:
+                names.append(switch.name)
+        return names
+
+    def _run_once(self, variant: Variant) -> None:
+        samples = self.findings.samples
+        if not samples.of(variant) and variant.combination not in samples.unbuildable:
+            raise UnsettledError(Claim([self.findings.evidence_on(self.findings.lines[0]).full(variant)]))
+
+    def _values(self, variant: Variant) -> list[float]:
+        runs = self.findings.samples.seen(variant.combination, variant.switches)
+        return [summary.value for _, summary in runs if summary.value is not None]
+
+    def _is_promising(self, variant: Variant) -> bool:
+        metric = self.findings.question.criterion.metric
+        if not metric:
+            return self.findings.evidence_on(self.findings.lines[0]).tally(variant).verdict is Verdict.BAD
+        values = self._values(variant)
+        if not values:
+            return False
+        with_switch = statistics.median(values)
+        without = statistics.median(self._values(Variant(variant.combination)))
+        gain = with_switch - without if _MORE_IS_BETTER.search(metric) else without - with_switch
+        return gain > (_PROMISING_RATIO - 1) * min(abs(with_switch), abs(without))
+
+    def _was_luck(self, line: Line) -> bool:
+        """Whether the full measurement of a promising switch has ended, and found no difference."""
+        if line not in self.findings.lines:
+            return False
+        finding = read_line(line, self.findings.evidence_on(line))
+        return finding.finished and finding.status is not Status.FOUND

@@ -1,0 +1,51 @@
+"""Which of the planned workarounds the clues leave worth a trial, and in what order."""
+
+from collections.abc import Sequence
+
+from torchbisect.investigation.instruments.clues import Clues
+from torchbisect.model.plans import Workaround
+from torchbisect.pytorch import switches
+from torchbisect.pytorch.switches import Effect
+
+_CURES_OF_A_COMPILER = {
+    "Inductor": ("compile-aot-eager", "compile-eager"),
+    "Dynamo": ("compile-off",),
+}
+_USUAL_CURES_OF_A_COMPILER = ("compile-eager",)
+
+
+def effect_of(workaround: Workaround) -> Effect | None:
+    """Return what a workaround's switch does. None for one that changes the environment."""
+    return switches.effect(workaround.switches[0]) if workaround.switches else None
+
+
+def is_worth_trying(workaround: Workaround, clues: Clues, error: str) -> bool:
+    """Tell whether a workaround could mend what the instruments saw, and not merely hide it."""
+    effect = effect_of(workaround)
+    if effect is None:
+        return not clues.clears_the_libraries
+    if clues.race is not None or effect is Effect.STREAMS:
+        return clues.race is not None and effect is Effect.STREAMS
+    if clues.invalid_access is not None and clues.invalid_access.writes:
+        return False
+    if clues.compiler is not None or effect is Effect.COMPILER:
+        stage = clues.compiler.stage if clues.compiler else ""
+        return workaround.name in _CURES_OF_A_COMPILER.get(stage, _USUAL_CURES_OF_A_COMPILER)
+    if clues.snippet or clues.memory_is_full:
+        # The failing call is known, so a switch that has nothing to do with it is left out.
+        is_about_precision = effect is Effect.PRECISION and clues.not_finite is not None
+        is_broad = effect is Effect.DEVICE or switches.is_broad(workaround.name)
+        return is_broad or is_about_precision or _likelihood(workaround, clues, error) > 0
+    return True
+
+
+def likeliest_first(workarounds: Sequence[Workaround], clues: Clues, error: str) -> list[Workaround]:
+    """Sort by how well each fits the failing call and the error. Equals stay in their order, narrowest first."""
+    return sorted(workarounds, key=lambda workaround: -_likelihood(workaround, clues, error))
+
+
+def _likelihood(workaround: Workaround, clues: Clues, error: str) -> int:
+    if not workaround.switches:
+        return 0
+    call = clues.suspect
+    return switches.likelihood(workaround.name, f"{call.function} {call.backward}" if call else "", error)
