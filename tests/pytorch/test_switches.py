@@ -22,7 +22,7 @@ def test_a_switch_is_offered_only_where_it_has_an_effect():
         *("benchmark-off", "benchmark", "deterministic"),
         *("cudnn-off", "launch-blocking", "no-gpu"),
     ]
-    assert names("2.5.1", False) == ["onednn-off", "compile-eager"]
+    assert names("2.5.1", False) == ["onednn-off", "compile-aot-eager", "compile-eager", "compile-off"]
 
 
 def test_what_gives_up_less_comes_first():

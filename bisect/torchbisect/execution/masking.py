@@ -28,6 +28,7 @@ from torchbisect.model.logins import LOGIN
 from torchbisect.model.options import Sandbox, nearby
 from torchbisect.model.outcome import Outcome, WholeOutput
 from torchbisect.model.question import Question
+from torchbisect.model.readings import Reading
 from torchbisect.model.records import Record, Unbuildable
 from torchbisect.model.scenario import Scenario
 from torchbisect.model.trial import Observation
@@ -153,6 +154,8 @@ class Secrets:
             return replace(record, outcome=self._masked_outcome(record.outcome), metrics=metrics)
         if isinstance(record, Unbuildable):
             return replace(record, reason=self.in_output.text(record.reason))
+        if isinstance(record, Reading):
+            return self.in_output.value(record)
         return record
 
     def masked_question(self, question: Question) -> Question:

@@ -10,6 +10,7 @@ from torchbisect.investigation.lines.finding import LineFinding, Status, read_li
 from torchbisect.investigation.lines.first_trial import check_first_trial
 from torchbisect.investigation.planning.planner import Planner
 from torchbisect.investigation.stage import Findings, Part, Row, Stage, Tools
+from torchbisect.investigation.switch_search import SwitchSearch
 from torchbisect.investigation.words import axis_name
 from torchbisect.model.counting import counted
 from torchbisect.model.plans import Line
@@ -43,7 +44,9 @@ class Boundary(Stage):
         return work
 
     def plan(self, tools: Tools) -> Line | None:
-        line = self._with_deciding_yanked(self._best_line(tools.planner, tools.first))
+        line = self.findings[SwitchSearch].line
+        if line is None:
+            line = self._with_deciding_yanked(self._best_line(tools.planner, tools.first))
         return None if line == self.main.line else line
 
     def _best_line(self, planner: Planner, first: Line) -> Line:

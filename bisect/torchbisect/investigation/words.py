@@ -55,6 +55,8 @@ def describe(combination: Combination, samples: Samples, packages: Iterable[str]
     }
     if combination.gpu:
         values["gpu"] = combination.gpu
+    if combination.switch:
+        values["switch"] = combination.switch
     for name in packages:
         if lock:
             values[name] = lock.canonical_version(name) or ABSENT
