@@ -7,7 +7,7 @@ from msgspec import structs
 
 from torchbisect.pytorch.builds import pypi_build
 from torchbisect.pytorch.gpus import capability_of
-from torchbisect.readers.report.statements import Field, Form, Report, Setup, Statement
+from torchbisect.readers.report.statements import BugReport, Field, Form, ReportStatement, Setup
 from torchbisect.readers.report.values import agree
 from torchbisect.triage.fingerprint import Fingerprint
 from torchbisect.triage.missing import Missing
@@ -32,7 +32,7 @@ def is_development_build(torch: str) -> bool:
 class Case:
     """Everything that the checks and the reply work from."""
 
-    report: Report
+    report: BugReport
     fingerprint: Fingerprint
     """The releases that the report's traceback fits."""
     missing: Missing | None = None
@@ -90,7 +90,7 @@ class Case:
         more_exact = tuple(release for release in fitting if agree(stated, release) and len(release) > len(stated))
         return more_exact or (stated,)
 
-    def build_fact(self, field: Field) -> Statement | None:
+    def build_fact(self, field: Field) -> ReportStatement | None:
         """Return what the report says about torch's build, unless it describes a torch that did not run."""
         if self.is_misnamed and self.believes_traceback:
             return None
@@ -118,7 +118,7 @@ class Case:
         return not self.setup.fact(Field.ACCELERATOR)
 
     @property
-    def capabilities(self) -> dict[str, Statement]:
+    def capabilities(self) -> dict[str, ReportStatement]:
         """Each compute capability in the machine, with the first card that has it."""
         cards = {}
         for gpu in reversed(self.setup.all(Field.GPU)):

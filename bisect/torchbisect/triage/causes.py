@@ -8,7 +8,7 @@ from torchbisect.model.counting import listed
 from torchbisect.pytorch.causes.ranking import Fit, Passage, Prominence, Symptoms, rank
 from torchbisect.pytorch.causes.table import known_causes
 from torchbisect.readers.report import cues
-from torchbisect.readers.report.statements import INDIRECT, Field, Line, Report, Statement
+from torchbisect.readers.report.statements import INDIRECT, BugReport, Field, ReportLine, ReportStatement
 from torchbisect.readers.report.tracebacks import is_chained, with_module
 from torchbisect.triage.case import Case
 from torchbisect.triage.checks import check
@@ -88,7 +88,7 @@ def _named(conditions: Sequence[str], conjunction: str) -> str:
     return listed([_CONDITION_NAMES.get(key, f"{key} version") for key in conditions], conjunction)
 
 
-def _statements_by_condition(case: Case) -> dict[str, list[Statement]]:
+def _statements_by_condition(case: Case) -> dict[str, list[ReportStatement]]:
     """Return what the report says about each key of `Symptoms.values`."""
     statements = {package.name: [package] for package in case.setup.all(Field.PACKAGE)}
     facts = {key: case.build_fact(field) for key, field in _BUILD_CONDITIONS.items()}
@@ -99,7 +99,7 @@ def _statements_by_condition(case: Case) -> dict[str, list[Statement]]:
     return statements
 
 
-def _passages(report: Report) -> Iterator[Passage]:
+def _passages(report: BugReport) -> Iterator[Passage]:
     """Yield each line of the report, marked as part of its error, of another error, of a warning, or of the text."""
     main_error_lines = {error.line.number for error in report.errors if error.name == INDIRECT}
     if report.failing.error:
@@ -115,7 +115,7 @@ def _passages(report: Report) -> Iterator[Passage]:
             yield Passage(line.number, text, prominences.get(line.number, Prominence.TEXT))
 
 
-def _prominence_of_messages(report: Report, main_error_lines: set[int]) -> dict[int, Prominence]:
+def _prominence_of_messages(report: BugReport, main_error_lines: set[int]) -> dict[int, Prominence]:
     """Mark the lines of errors and warnings, by number. A message runs on over the lines after its first."""
     lines = report.lines
     error_lines = {error.line.number for error in report.errors}
@@ -135,5 +135,5 @@ def _prominence_of_messages(report: Report, main_error_lines: set[int]) -> dict[
     return prominences
 
 
-def _continues_message(line: Line) -> bool:
+def _continues_message(line: ReportLine) -> bool:
     return not _NEXT_MESSAGE.match(line.text)

@@ -9,7 +9,7 @@ from torchbisect.pytorch.architectures import FAMILIES, architecture_problem, fa
 from torchbisect.pytorch.builds import COMPANIONS, is_official_cuda, pypi_build, torch_for
 from torchbisect.pytorch.drivers import driver_problem
 from torchbisect.readers.report.settling import CUDNN_WHEEL
-from torchbisect.readers.report.statements import Field, Form, Line, Statement
+from torchbisect.readers.report.statements import Field, Form, ReportLine, ReportStatement
 from torchbisect.readers.report.values import agree
 from torchbisect.reports.text import code
 from torchbisect.triage.case import Case, is_development_build
@@ -65,11 +65,11 @@ def check(case: Case) -> list[TriageFinding]:
     ]
 
 
-def _problem(finding_id: str, message: str, *sources: Statement | Line | None) -> TriageFinding:
+def _problem(finding_id: str, message: str, *sources: ReportStatement | ReportLine | None) -> TriageFinding:
     return TriageFinding(finding_id, FindingKind.PROBLEM, message, cite(*sources))
 
 
-def _note(finding_id: str, message: str, *sources: Statement | Line | None) -> TriageFinding:
+def _note(finding_id: str, message: str, *sources: ReportStatement | ReportLine | None) -> TriageFinding:
     return TriageFinding(finding_id, FindingKind.NOTE, message, cite(*sources))
 
 
@@ -164,7 +164,7 @@ def _check_kernels(case: Case) -> Iterator[TriageFinding]:
                 yield finding
 
 
-def _why_gpu_is_unusable(case: Case, gpu: Statement, capability: str) -> TriageFinding | None:
+def _why_gpu_is_unusable(case: Case, gpu: ReportStatement, capability: str) -> TriageFinding | None:
     """Return the first reason, from the best evidence down: the build's own list, its wheel, its CUDA, its cuDNN."""
     card = quoted(gpu.value)
     targets = case.setup.fact(Field.ARCHITECTURES)

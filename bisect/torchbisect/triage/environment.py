@@ -1,19 +1,19 @@
 """A report's environment as JSON."""
 
 from torchbisect.pytorch.gpus import capability_of
-from torchbisect.readers.report.statements import Field, Report, Setup
+from torchbisect.readers.report.statements import BugReport, Field, Setup
 
 _BUILD_FIELDS = (Field.TORCH, Field.SOURCE, Field.CUDA)
 _OTHER_FIELDS = (Field.CUDNN, Field.SYSTEM_CUDA, Field.PYTHON, Field.OS, Field.DRIVER)
 
 
-def environment_of(report: Report) -> dict[str, object]:
+def environment_of(report: BugReport) -> dict[str, object]:
     """Describe the failing environment, from the certain values. `works_on` describes the working one."""
     failing = _as_json(report.failing)
     return failing | _works_on(report.working, failing)
 
 
-def probable_of(report: Report) -> dict[str, object]:
+def probable_of(report: BugReport) -> dict[str, object]:
     """Give the probable values of the keys that `environment_of` lacks, in the same form."""
     probable = _as_json(report.probable)
     return probable | _works_on(report.probably_working, _as_json(report.failing) | probable)

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from torchbisect.readers.report.statements import Line, Statement
+from torchbisect.readers.report.statements import ReportLine, ReportStatement
 from torchbisect.reports.scrub import scrubber
 from torchbisect.reports.text import code
 
@@ -43,12 +43,12 @@ class TriageFinding(Struct, frozen=True, omit_defaults=True):
     """Whether the error states this cause, or a check proves it, and nothing speaks against it."""
 
 
-def cite(*sources: Statement | Line | None) -> tuple[Citation, ...]:
+def cite(*sources: ReportStatement | ReportLine | None) -> tuple[Citation, ...]:
     """Cite the lines of these statements, each once and in the report's order. None is passed over."""
     lines = set()
     for source in sources:
         if source is not None:
-            lines.add(source.line if isinstance(source, Statement) else source)
+            lines.add(source.line if isinstance(source, ReportStatement) else source)
     scrub = scrubber()
     ordered = sorted(lines, key=lambda line: line.number)
     return tuple(Citation(line.number, _excerpt(scrub(line.text))) for line in ordered)

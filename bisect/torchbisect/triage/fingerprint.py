@@ -7,7 +7,7 @@ from itertools import groupby
 from msgspec import Struct
 
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.readers.report.statements import Frame
+from torchbisect.readers.report.statements import TorchFrame
 from torchbisect.triage.wheels import RemoteWheel, ask_wheels, base_versions
 
 _MOST_FRAMES = 24
@@ -20,7 +20,7 @@ class Fingerprint(Struct, frozen=True):
     """The releases that a traceback fits. Releases are oldest first, and a post-release counts as its base."""
 
     releases: tuple[str, ...] = ()
-    frames: tuple[Frame, ...] = ()
+    frames: tuple[TorchFrame, ...] = ()
     """Those that were compared."""
     checked: tuple[str, ...] = ()
     unchecked: tuple[str, ...] = ()
@@ -28,7 +28,7 @@ class Fingerprint(Struct, frozen=True):
     """Why some releases, or all, could not be checked."""
 
 
-def fingerprint(frames: Sequence[Frame], catalog: Catalog) -> Fingerprint:
+def fingerprint(frames: Sequence[TorchFrame], catalog: Catalog) -> Fingerprint:
     """Compare a report's frames with every release.
 
     The first traceback decides. Later ones of the same install narrow it, unless they contradict it.
@@ -56,9 +56,9 @@ def fingerprint(frames: Sequence[Frame], catalog: Catalog) -> Fingerprint:
     )
 
 
-def _tracebacks_of_first_install(frames: Sequence[Frame]) -> list[tuple[Frame, ...]]:
+def _tracebacks_of_first_install(frames: Sequence[TorchFrame]) -> list[tuple[TorchFrame, ...]]:
     """Group the frames by traceback. A line counts once, and frames of another copy of torch are left out."""
-    first_mentions: dict[tuple[str, int], Frame] = {}
+    first_mentions: dict[tuple[str, int], TorchFrame] = {}
     for frame in frames:
         if frame.install == frames[0].install:
             first_mentions.setdefault((frame.file, frame.line), frame)
@@ -71,7 +71,7 @@ def _letters(text: str) -> str:
     return re.sub(r"[\W_]", "", text)
 
 
-def _fits(frame: Frame, lines: list[str]) -> bool:
+def _fits(frame: TorchFrame, lines: list[str]) -> bool:
     """Tell whether a file has the frame's source at the frame's line or, if it quotes none, the frame's function."""
     if not 0 < frame.line < len(lines):
         return False

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.pytorch.exports import exporters
-from torchbisect.readers.report.statements import Line, Report
+from torchbisect.readers.report.statements import BugReport, ReportLine
 from torchbisect.readers.report.tracebacks import with_module
 from torchbisect.triage.wheels import RemoteWheel, ask_wheels
 
@@ -43,12 +43,12 @@ class Missing(Struct, frozen=True):
 
     name: str
     is_symbol: bool
-    line: Line
+    line: ReportLine
     releases: dict[str, bool]
     """Whether each that could be read has it, oldest first. At least one has."""
 
 
-def find_missing(report: Report, catalog: Catalog) -> Missing | None:
+def find_missing(report: BugReport, catalog: Catalog) -> Missing | None:
     """Look up the name that the report's error misses.
 
     Return None unless some release has it: a name that none has may be made at run time.

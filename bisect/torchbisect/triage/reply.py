@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from torchbisect.pytorch.gpus import capability_of
-from torchbisect.readers.report.statements import Field, Report, Setup
+from torchbisect.readers.report.statements import BugReport, Field, Setup
 from torchbisect.reports.text import code, fenced
 from torchbisect.triage.case import Case
 from torchbisect.triage.checks import FIELD_NAMES
@@ -71,7 +71,7 @@ def _is_bound_to_platform(case: Case, findings: Sequence[TriageFinding]) -> bool
     return case.fails_to_load or case.is_about_nvidia or bool(error and "WinError" in error.line.text)
 
 
-def _table_of_values(report: Report) -> str:
+def _table_of_values(report: BugReport) -> str:
     """Lay out what was read, with a row for each field and a column for the failing and the working environment."""
     columns = {}
     for title, certain, probable in (

@@ -11,7 +11,7 @@ from torchbisect.model.combination import Combination, Source
 from torchbisect.model.versions import minor, numbers
 from torchbisect.pytorch.builds import pypi_build
 from torchbisect.pytorch.packages import FOLLOWERS
-from torchbisect.readers.report.statements import Field, Report, Setup
+from torchbisect.readers.report.statements import BugReport, Field, Setup
 from torchbisect.readers.report.values import agree
 from torchbisect.triage.case import Case
 
@@ -150,7 +150,7 @@ def _listed_versions(setup: Setup) -> dict[str, str]:
     return {package.name: _numbers_only(package.value) for package in setup.all(Field.PACKAGE)}
 
 
-def _imported_packages(report: Report) -> tuple[str, ...]:
+def _imported_packages(report: BugReport) -> tuple[str, ...]:
     """List what to install for the report's script.
 
     Apart from torch's own companions, that is only what the report lists: the name of an import is no proof of what an

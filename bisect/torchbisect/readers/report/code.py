@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice, takewhile
 
-from torchbisect.readers.report.statements import Line
+from torchbisect.readers.report.statements import ReportLine
 
 _IMPORT = re.compile(r"\s*(?:import [\w.]+(?:(?: as|,) [\w.]+)*|from [\w.]+ import .*)\s*(?:#.*)?$")
 _IMPORTS_TORCH = re.compile(r"^[ \t]*(?:import (?:[\w.]+, *){0,20}|from )torch\b", re.MULTILINE)
@@ -22,7 +22,7 @@ _MOST_LINES = 1000
 _MOST_ATTEMPTS = 20
 
 
-def find_code(lines: Sequence[Line]) -> str | None:
+def find_code(lines: Sequence[ReportLine]) -> str | None:
     """Return the first block that is valid Python, imports torch, and does more than print versions."""
     for block in islice(_candidate_blocks(lines), _MOST_ATTEMPTS):
         code = textwrap.dedent("\n".join(block)).strip() + "\n"
@@ -32,7 +32,7 @@ def find_code(lines: Sequence[Line]) -> str | None:
     return None
 
 
-def _candidate_blocks(lines: Sequence[Line]) -> Iterator[list[str]]:
+def _candidate_blocks(lines: Sequence[ReportLine]) -> Iterator[list[str]]:
     """Yield what may be the script: fenced blocks, then all that was typed at a prompt, then code among the prose."""
     runs = [(fenced, [line.raw for line in run]) for fenced, run in groupby(lines, key=lambda line: line.fenced)]
     for fenced, rows in runs:

@@ -3,7 +3,7 @@
 import re
 
 from torchbisect.readers.report import cues, values
-from torchbisect.readers.report.statements import Field, Form, Line, Statement
+from torchbisect.readers.report.statements import Field, Form, ReportLine, ReportStatement
 from torchbisect.readers.report.values import FLAGS, Reader, Values, as_statements
 
 _ROW = re.compile(
@@ -78,7 +78,7 @@ _READERS = {label: reader for labels, reader in _LABELS_AND_READERS for label in
 """By label, in lower case and without its noise."""
 
 
-def read_row(line: Line, form: Form) -> list[Statement] | None:
+def read_row(line: ReportLine, form: Form) -> list[ReportStatement] | None:
     """Return what a row states, or None if the line is no row that we know."""
     text = line.text.strip("| ")
     if gpu := _NUMBERED_GPU.match(text):

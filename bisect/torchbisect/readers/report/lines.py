@@ -6,7 +6,7 @@ import unicodedata
 from collections import Counter
 
 from torchbisect.readers.credentials import without_credentials
-from torchbisect.readers.report.statements import Line
+from torchbisect.readers.report.statements import ReportLine
 
 _Row = tuple[int, str]
 """A line's number, and its text as the file has it."""
@@ -49,7 +49,7 @@ _NO_DIGITS = str.maketrans("", "", "0123456789")
 _KEYWORD = re.compile("torch|cud|error|version|nvidia|gpu|python|^os")
 
 
-def read_lines(text: str) -> tuple[list[Line], int]:
+def read_lines(text: str) -> tuple[list[ReportLine], int]:
     """Return the lines to read, and how many others were passed over or cut short. Repeats do not count."""
     rows, unread = _numbered_rows(text.replace("\r\n", "\n").replace("\r", "\n"))
     if _total_cost(rows) > 3 * _PART_BUDGET:
@@ -64,7 +64,7 @@ def read_lines(text: str) -> tuple[list[Line], int]:
         raw = _cleaned(row)
         if _FENCE.match(raw):
             fenced = not fenced
-            lines.append(Line(number, "", ""))
+            lines.append(ReportLine(number, "", ""))
             continue
         if fenced:
             shown = raw
@@ -74,7 +74,7 @@ def read_lines(text: str) -> tuple[list[Line], int]:
         # People often put a fence on the first or the last line of what it holds.
         if raw.count("```") == 1 and not in_comment:
             fenced = not fenced
-        lines.append(Line(number, _without_markup(shown), raw, fenced))
+        lines.append(ReportLine(number, _without_markup(shown), raw, fenced))
     return lines, unread
 
 

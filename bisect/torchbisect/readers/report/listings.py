@@ -6,7 +6,7 @@ from urllib.parse import unquote
 from packaging.utils import canonicalize_name
 
 from torchbisect.readers.report import values
-from torchbisect.readers.report.statements import Field, Form, Line, Statement
+from torchbisect.readers.report.statements import Field, Form, ReportLine, ReportStatement
 from torchbisect.readers.report.values import FLAGS, Reader, Values, as_statements
 
 _NAME = r"(?:\[(?:pip3?|conda)\] +)?(?:[\w-]{1,30}::)?(?P<name>[a-z_][\w.-]{0,80})"
@@ -41,7 +41,7 @@ _AXIS_READERS: dict[str, Reader] = {
 }
 
 
-def read_entry(line: Line) -> list[Statement] | None:
+def read_entry(line: ReportLine) -> list[ReportStatement] | None:
     """Return what one line of a listing states, or None if it is not such a line."""
     entry = _match_entry(line.text)
     if not entry:
@@ -58,7 +58,7 @@ def read_entry(line: Line) -> list[Statement] | None:
         statements += as_statements(reader(version), line, Form.LISTED)
     is_python_package = not build or build.startswith(("py", "<pip>"))
     if name not in _AXIS_READERS and is_python_package:
-        statements.append(Statement(Field.PACKAGE, version, line, Form.LISTED, name))
+        statements.append(ReportStatement(Field.PACKAGE, version, line, Form.LISTED, name))
     return statements
 
 

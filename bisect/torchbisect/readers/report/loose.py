@@ -12,7 +12,7 @@ from torchbisect.readers.report import cues, prose, values
 from torchbisect.readers.report.labelled import read_row
 from torchbisect.readers.report.mentions import Mention, find_mentions
 from torchbisect.readers.report.scanning import INSTALL
-from torchbisect.readers.report.statements import Field, Form, Line, Side, Statement
+from torchbisect.readers.report.statements import Field, Form, ReportLine, ReportSide, ReportStatement
 from torchbisect.readers.report.tracebacks import first_sentence, is_traceback
 from torchbisect.readers.report.values import FLAGS, Reader, as_statements
 
@@ -101,12 +101,12 @@ _TRACES: tuple[tuple[re.Pattern[str], Reader], ...] = tuple(
 class _Suggestion(NamedTuple):
     """A value that a sentence names."""
 
-    statement: Statement
+    statement: ReportStatement
     is_remote: bool
     """Whether it stands in an attempt, a supposition or a command, and so is further from what ran."""
 
 
-def read_loosely(lines: Sequence[Line]) -> Iterator[Statement]:
+def read_loosely(lines: Sequence[ReportLine]) -> Iterator[ReportStatement]:
     """Yield every suggested value, the likelier ones first. Each has the side that its own words give it, if any."""
     lines = [line for line in lines if line.text]
     yield from _read_forms(lines)
@@ -121,21 +121,21 @@ def read_loosely(lines: Sequence[Line]) -> Iterator[Statement]:
     yield from (suggestion.statement for suggestion in suggestions if suggestion.is_remote)
 
 
-def read_logged_error(lines: Sequence[Line]) -> Statement | None:
+def read_logged_error(lines: Sequence[ReportLine]) -> ReportStatement | None:
     """Find an error that has no exception's name before it, or has that name on a line of its own."""
     lines = [line for line in lines if line.text]
     for above, line in pairwise(lines):
         if re.fullmatch(r"[\w.]{1,80}Error:", above.text):
-            return Statement(Field.ERROR, first_sentence(line.text), line, Form.PROSE)
+            return ReportStatement(Field.ERROR, first_sentence(line.text), line, Form.PROSE)
     for pattern in _LOGGED_ERRORS:
         for line in lines:
             error = pattern.search(line.text)
             if error and "Warning:" not in line.text:
-                return Statement(Field.ERROR, first_sentence(error[1]), line, Form.PROSE)
+                return ReportStatement(Field.ERROR, first_sentence(error[1]), line, Form.PROSE)
     return _find_known_message(lines)
 
 
-def _find_known_message(lines: Sequence[Line]) -> Statement | None:
+def _find_known_message(lines: Sequence[ReportLine]) -> ReportStatement | None:
     """Find a sentence with the words of a known cause, unless the trouble is of a kind that comes without an error."""
     if any(cues.MISBEHAVES.search(line.text) for line in lines):
         return None
@@ -150,10 +150,12 @@ def _find_known_message(lines: Sequence[Line]) -> Statement | None:
     passage = first_stated(passages)
     if not passage:
         return None
-    return Statement(Field.ERROR, first_sentence(passage.text.lstrip("# ")), line_of_passage[passage.line], Form.PROSE)
+    return ReportStatement(
+        Field.ERROR, first_sentence(passage.text.lstrip("# ")), line_of_passage[passage.line], Form.PROSE
+    )
 
 
-def _read_traces(lines: Sequence[Line]) -> Iterator[Statement]:
+def _read_traces(lines: Sequence[ReportLine]) -> Iterator[ReportStatement]:
     """Read each of `_TRACES` from the first line that has it."""
     for pattern, reader in _TRACES:
         for line in lines:
@@ -162,9 +164,9 @@ def _read_traces(lines: Sequence[Line]) -> Iterator[Statement]:
                 break
 
 
-def _read_forms(lines: Sequence[Line]) -> Iterator[Statement]:
+def _read_forms(lines: Sequence[ReportLine]) -> Iterator[ReportStatement]:
     """Read as a row each answer of a web form, whose label is on the line above, and each pair of JSON."""
-    for above, line in pairwise([Line(0, "", ""), *lines]):
+    for above, line in pairwise([ReportLine(0, "", ""), *lines]):
         if pair := _QUOTED_ROW.match(line.text):
             row = f"{pair['label'].replace('_', ' ')}: {pair['value']}"
         elif len(above.text) < _LONGEST_LABEL and not re.search(r"\d", above.text):
@@ -176,18 +178,18 @@ def _read_forms(lines: Sequence[Line]) -> Iterator[Statement]:
             yield replace(statement, line=line)
 
 
-def _read_line(line: Line) -> Iterator[_Suggestion]:
+def _read_line(line: ReportLine) -> Iterator[_Suggestion]:
     """Yield what a line's sentences name, and the installer of a command that installs torch."""
     command = INSTALL.search(line.text)
     if command and re.search(r"\b(?:py)?torch\b(?!-)", command[0]):
         tool = "conda" if command[0].startswith(("conda", "mamba")) else "pip"
-        yield _Suggestion(Statement(Field.SOURCE, tool, line, Form.PROSE), is_remote=True)
+        yield _Suggestion(ReportStatement(Field.SOURCE, tool, line, Form.PROSE), is_remote=True)
     for sentence in prose.sentences(line.text):
         for clause in prose.clauses(sentence):
             yield from _read_clause(clause, line, has_command=bool(command))
 
 
-def _read_clause(clause: str, line: Line, *, has_command: bool) -> Iterator[_Suggestion]:
+def _read_clause(clause: str, line: ReportLine, *, has_command: bool) -> Iterator[_Suggestion]:
     mentions = find_mentions(clause)
     if len(mentions) > _MOST_MENTIONS or cues.ADVISES.search(clause):
         return
@@ -195,7 +197,7 @@ def _read_clause(clause: str, line: Line, *, has_command: bool) -> Iterator[_Sug
     if move := _MOVE.search(clause):
         # The clause's verdict is on the release that was moved to.
         bad, good = (move["old"], move["new"]) if works else (move["new"], move["old"])
-        for version, side in ((bad, Side.FAILS), (good, Side.WORKS)):
+        for version, side in ((bad, ReportSide.FAILS), (good, ReportSide.WORKS)):
             for statement in as_statements(values.torch(version), line, Form.PROSE, side=side):
                 yield _Suggestion(statement, is_remote=False)
         return
@@ -205,7 +207,7 @@ def _read_clause(clause: str, line: Line, *, has_command: bool) -> Iterator[_Sug
         is_cure = works and not (cues.SUPPOSED.search(clause) or prose.serves_otherwise(clause, mention))
         is_remote = has_command or bool(cues.ADVICE.search(clause[: mention.start]))
         for field, value in mention.stated:
-            statement = Statement(field, value, line, Form.PROSE, side=Side.WORKS if is_cure else None)
+            statement = ReportStatement(field, value, line, Form.PROSE, side=ReportSide.WORKS if is_cure else None)
             yield _Suggestion(statement, is_remote)
 
 

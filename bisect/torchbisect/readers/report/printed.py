@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from torchbisect.readers.report import values
-from torchbisect.readers.report.statements import Field, Form, Line, Statement
+from torchbisect.readers.report.statements import Field, Form, ReportLine, ReportStatement
 from torchbisect.readers.report.values import Reader, Values, as_statements
 
 
@@ -60,7 +60,7 @@ _ANSWER = re.compile(
 _MOST_LINES_TO_ANSWER = 12
 
 
-def read_output(line: Line) -> list[Statement] | None:
+def read_output(line: ReportLine) -> list[ReportStatement] | None:
     """Return what a line of a tool's output states, or None if it is not such a line."""
     statements = []
     for pattern, reader, form in _OUTPUTS:
@@ -72,7 +72,7 @@ def read_output(line: Line) -> list[Statement] | None:
     return None
 
 
-def read_answers(lines: Sequence[Line]) -> Iterator[Statement]:
+def read_answers(lines: Sequence[ReportLine]) -> Iterator[ReportStatement]:
     """Pair the expressions that were printed with the bare values that follow them, in order."""
     unanswered: list[Reader | None] = []  # None waits for another package's version, which is not read.
     asked_at = 0
@@ -95,14 +95,14 @@ def read_answers(lines: Sequence[Line]) -> Iterator[Statement]:
                 yield from as_statements(reader(answer[1]), line, Form.LOADED)
 
 
-def _queries_in(line: Line) -> list[re.Match[str]]:
+def _queries_in(line: ReportLine) -> list[re.Match[str]]:
     """Find the expressions whose value a line may print. A condition prints none."""
     if re.match(r"(?:if|elif|assert)\b", line.text):
         return []
     return list(_QUERY.finditer(line.text))
 
 
-def _answer_on_same_line(query: re.Match[str], line: Line) -> Values:
+def _answer_on_same_line(query: re.Match[str], line: ReportLine) -> Values:
     reader = _QUERIES.get(query[0])
     answer = _SAME_LINE_ANSWER.match(line.text, query.end())
     return reader(answer[1]) if reader and answer else []

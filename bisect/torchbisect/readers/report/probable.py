@@ -11,22 +11,26 @@ from torchbisect.readers.report.mentions import find_mentions
 from torchbisect.readers.report.prose import sentences
 from torchbisect.readers.report.scanning import Scan
 from torchbisect.readers.report.settling import OF_THE_BUILD
-from torchbisect.readers.report.statements import Field, Form, Line, Setup, Side, Statement
+from torchbisect.readers.report.statements import Field, Form, ReportLine, ReportSide, ReportStatement, Setup
 from torchbisect.readers.report.values import agree
 
 _FIELDS = (Field.TORCH, Field.SOURCE, Field.CUDA, Field.CUDNN, Field.SYSTEM_CUDA, Field.PYTHON, Field.OS, Field.DRIVER)
 
 
-def read_probable(lines: Sequence[Line], scan: Scan, failing: Setup, working: Setup) -> tuple[Setup, Setup]:
+def read_probable(lines: Sequence[ReportLine], scan: Scan, failing: Setup, working: Setup) -> tuple[Setup, Setup]:
     """Return the probable values of the failing and the working environment, for what their certain setups lack."""
     own_lines = [line for line in lines if line.number not in scan.bystanders]
     statements = sorted(scan.statements, key=lambda statement: -statement.form)
-    cures = {_identity(statement) for statement in statements if statement.side is Side.WORKS}
+    cures = {_identity(statement) for statement in statements if statement.side is ReportSide.WORKS}
     for loose in read_loosely(own_lines):
         if _identity(loose) not in cures:
             statements.append(replace(loose, side=loose.side or _side_by_position(loose, scan)))
-    probably_failing = _fill_gaps([statement for statement in statements if statement.side is Side.FAILS], failing)
-    probably_working = _fill_gaps([statement for statement in statements if statement.side is Side.WORKS], working)
+    probably_failing = _fill_gaps(
+        [statement for statement in statements if statement.side is ReportSide.FAILS], failing
+    )
+    probably_working = _fill_gaps(
+        [statement for statement in statements if statement.side is ReportSide.WORKS], working
+    )
     if not failing.fact(Field.ERROR):
         error = failing.error or read_logged_error(own_lines)
         if error:
@@ -34,17 +38,17 @@ def read_probable(lines: Sequence[Line], scan: Scan, failing: Setup, working: Se
     return Setup(tuple(probably_failing)), Setup(tuple(probably_working))
 
 
-def _identity(statement: Statement) -> tuple[Field, str, int]:
+def _identity(statement: ReportStatement) -> tuple[Field, str, int]:
     """Return what is the same when two readers find one value in one line."""
     return statement.field, statement.value, statement.line.number
 
 
-def _side_by_position(statement: Statement, scan: Scan) -> Side:
+def _side_by_position(statement: ReportStatement, scan: Scan) -> ReportSide:
     """Return the side of a statement whose own words give none."""
     line = statement.line
     side = scan.sides[line.number]
-    if side is Side.ASIDE and statement.field in (Field.OS, Field.PYTHON) and "-packages" in line.text:
-        return Side.FAILS  # An attempt at a cure prints paths of the same machine.
+    if side is ReportSide.ASIDE and statement.field in (Field.OS, Field.PYTHON) and "-packages" in line.text:
+        return ReportSide.FAILS  # An attempt at a cure prints paths of the same machine.
     # What the end of a paragraph announces does not hold for its start.
     earlier_side = scan.announcing.get(line.number, side)
     if earlier_side is not side and _precedes_announcement(statement, side):
@@ -52,17 +56,17 @@ def _side_by_position(statement: Statement, scan: Scan) -> Side:
     return side
 
 
-def _precedes_announcement(statement: Statement, announced: Side) -> bool:
+def _precedes_announcement(statement: ReportStatement, announced: ReportSide) -> bool:
     """Whether the value stands before its line's last sentence, or after an "I installed" within an aside."""
     *earlier, last = sentences(statement.line.text) or [""]
     own = cues.OWN.search(last)
-    if own and announced is Side.ASIDE:
+    if own and announced is ReportSide.ASIDE:
         earlier.append(last[own.end() :])
     mentions = (mention for sentence in earlier for mention in find_mentions(sentence))
     return any((statement.field, statement.value) in mention.stated for mention in mentions)
 
 
-def _fill_gaps(statements: list[Statement], certain: Setup) -> list[Statement]:
+def _fill_gaps(statements: list[ReportStatement], certain: Setup) -> list[ReportStatement]:
     """Choose a statement for each field that `certain` lacks. `statements` has the likeliest first."""
     torch = certain.fact(Field.TORCH) or _likeliest(statements, Field.TORCH)
     if torch:
@@ -79,21 +83,21 @@ def _fill_gaps(statements: list[Statement], certain: Setup) -> list[Statement]:
     return chosen
 
 
-def _without_other_builds(statements: list[Statement], torch: Statement) -> list[Statement]:
+def _without_other_builds(statements: list[ReportStatement], torch: ReportStatement) -> list[ReportStatement]:
     """Leave out what a line says of another torch's build, which says nothing of this one's."""
     others = [other for other in statements if other.field is Field.TORCH and not agree(other.value, torch.value)]
     their_lines = {other.line.number for other in others} - {torch.line.number}
     return [kept for kept in statements if kept.line.number not in their_lines or kept.field not in OF_THE_BUILD]
 
 
-def _likeliest(statements: list[Statement], field: Field) -> Statement | None:
+def _likeliest(statements: list[ReportStatement], field: Field) -> ReportStatement | None:
     """Return a field's first value, in the most exact wording that any statement gives it."""
     of_field = [statement for statement in statements if statement.field is field]
     agreeing = [statement for statement in of_field if agree(statement.value, of_field[0].value)]
     return max(agreeing, key=lambda statement: len(statement.value), default=None)
 
 
-def _with_owner(statement: Statement, torch: Statement | None, certain: Setup) -> Statement:
+def _with_owner(statement: ReportStatement, torch: ReportStatement | None, certain: Setup) -> ReportStatement:
     """Guess whose a plain version is. cuDNN is torch's; CUDA is if torch has such a build, and else the system's."""
     if statement.field is Field.SOME_CUDNN:
         return replace(statement, field=Field.CUDNN)
@@ -107,7 +111,7 @@ def _with_owner(statement: Statement, torch: Statement | None, certain: Setup) -
     return replace(statement, field=Field.SYSTEM_CUDA)
 
 
-def _is_torchs_cuda(cuda: str, torch: Statement | None, certain: Setup) -> bool:
+def _is_torchs_cuda(cuda: str, torch: ReportStatement | None, certain: Setup) -> bool:
     if torchs := certain.value(Field.CUDA):
         return agree(torchs, cuda)
     if agree(certain.value(Field.SYSTEM_CUDA) or "", cuda):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from torchbisect.pytorch.builds import pypi_build
 from torchbisect.readers.report import cues, values
 from torchbisect.readers.report.mentions import Mention, blank_out, find_mentions
-from torchbisect.readers.report.statements import Field, Form, Line, Side, Statement
+from torchbisect.readers.report.statements import Field, Form, ReportLine, ReportSide, ReportStatement
 from torchbisect.readers.report.tracebacks import without_exception
 
 _ADDRESS = re.compile(r"(?:https?://|(?<![^ (\"'=])(?:~|\.{1,2}|[A-Z]:)?[/\\](?=[\w.-]+[/\\]))[^ )]+|nvidia/cuda:\S+")
@@ -26,7 +26,7 @@ _MOST_MENTIONS = 16
 """A clause with more is a catalogue. Weighing each against the whole clause would also take quadratic time."""
 
 
-def read_prose(line: Line, topic: Statement | None) -> Iterator[Statement]:
+def read_prose(line: ReportLine, topic: ReportStatement | None) -> Iterator[ReportStatement]:
     """Yield the values that a line's sentences name, each with the side that its words give it.
 
     `topic` is the last torch or Python that was named: a bare "works on 2.4" speaks of that.
@@ -41,9 +41,9 @@ def read_prose(line: Line, topic: Statement | None) -> Iterator[Statement]:
             mentions = find_mentions(clause) or _unnamed_version(clause, topic)
             for mention, side in _with_sides(clause, mentions, is_aside=is_aside, is_list=is_list):
                 if side is None and _describes_cure(line_sentences, index):
-                    side = Side.ASIDE
+                    side = ReportSide.ASIDE
                 for field, value in mention.stated:
-                    statements.append(Statement(field, value, line, Form.PROSE, side=side))
+                    statements.append(ReportStatement(field, value, line, Form.PROSE, side=side))
                     if field in (Field.TORCH, Field.PYTHON):
                         topic = statements[-1]
         yield from _without_partial_lists(statements)
@@ -94,12 +94,12 @@ def serves_otherwise(clause: str, mention: Mention) -> bool:
     return "other" in use or bool(use and not is_software)
 
 
-def _without_partial_lists(statements: list[Statement]) -> list[Statement]:
+def _without_partial_lists(statements: list[ReportStatement]) -> list[ReportStatement]:
     """Drop all of a sentence's cards, or its systems, if one of them is aside.
 
     Some of a machine's cards are a wrong list of them, and one of two systems may be the host's.
     """
-    aside = {statement.field for statement in statements if statement.side is Side.ASIDE}
+    aside = {statement.field for statement in statements if statement.side is ReportSide.ASIDE}
     partial = aside & {Field.GPU, Field.OS}
     return [statement for statement in statements if statement.field not in partial]
 
@@ -112,7 +112,7 @@ def _describes_cure(line_sentences: list[str], index: int) -> bool:
     return bool(follows_cure or cues.IT_WORKS.match(after))
 
 
-def _unnamed_version(clause: str, topic: Statement | None) -> list[Mention]:
+def _unnamed_version(clause: str, topic: ReportStatement | None) -> list[Mention]:
     """Read "works on 2.4" as a version of the topic, if it has the topic's major."""
     match = _UNNAMED_VERSION.search(clause)
     if not match or not topic or not works(clause):
@@ -129,15 +129,15 @@ def _unnamed_version(clause: str, topic: Statement | None) -> list[Mention]:
 
 def _with_sides(
     clause: str, mentions: list[Mention], *, is_aside: bool, is_list: bool
-) -> Iterable[tuple[Mention, Side | None]]:
+) -> Iterable[tuple[Mention, ReportSide | None]]:
     """Pair each mention of a clause with its side. The flags describe the sentence that holds the clause."""
     if is_aside or len(mentions) > _MOST_MENTIONS:
-        return [(mention, Side.ASIDE) for mention in mentions]
+        return [(mention, ReportSide.ASIDE) for mention in mentions]
     blanked = blank_out(clause, mentions)
     return [(mention, _side_of(mention, clause, blanked, is_list=is_list)) for mention in mentions]
 
 
-def _side_of(mention: Mention, clause: str, blanked: str, *, is_list: bool) -> Side | None:
+def _side_of(mention: Mention, clause: str, blanked: str, *, is_list: bool) -> ReportSide | None:
     """Return the side that a clause gives to one of its mentions. `blanked` is the clause without any mention.
 
     None is the reporter's own environment, which is the failing one unless the text around it says otherwise.
@@ -145,21 +145,21 @@ def _side_of(mention: Mention, clause: str, blanked: str, *, is_list: bool) -> S
     before = blanked[: mention.start]
     after = blanked[mention.end :]
     if cues.DEMANDED.match(clause, mention.end) or cues.ALTERNATIVE.match(clause, mention.end):
-        return Side.ASIDE
+        return ReportSide.ASIDE
     if clause[: mention.start].rstrip().endswith("from"):  # "I upgraded from …"
-        return Side.ASIDE
+        return ReportSide.ASIDE
     if cue := works(clause):
         is_cure = _is_what_works(mention, clause, blanked, cue) and not serves_otherwise(clause, mention)
-        return Side.WORKS if is_cure else Side.ASIDE
+        return ReportSide.WORKS if is_cure else ReportSide.ASIDE
     rest_of_phrase = re.split(r",|\(| and ", after)[0]
     if cues.ADVICE.search(before + rest_of_phrase):
-        return Side.ASIDE
+        return ReportSide.ASIDE
     lead = _content_words(before)
     if cues.CLAIMS.search(lead) or (not lead and cues.FAILING.match(_content_words(after))):
-        return Side.FAILS if cues.FAILS.search(clause) else None
+        return ReportSide.FAILS if cues.FAILS.search(clause) else None
     # A platform only ever makes the reply more careful.
     is_platform = all(field is Field.ACCELERATOR for field, _ in mention.stated)
-    return None if is_list or is_platform else Side.ASIDE
+    return None if is_list or is_platform else ReportSide.ASIDE
 
 
 def _is_what_works(mention: Mention, clause: str, blanked: str, cue: re.Match[str]) -> bool:

@@ -12,7 +12,7 @@ from torchbisect.readers.report.lines import read_lines
 from torchbisect.readers.report.probable import read_probable
 from torchbisect.readers.report.scanning import Scan
 from torchbisect.readers.report.settling import Settlement
-from torchbisect.readers.report.statements import Field, Form, Line, Report, Setup, Side, Statement
+from torchbisect.readers.report.statements import BugReport, Field, Form, ReportLine, ReportSide, ReportStatement, Setup
 from torchbisect.readers.report.tracebacks import read_frames
 
 PART_OF_AN_AXIS = re.compile(r"nvidia-.*-cu\d\d|nvidia-(?:cu|nv(?!idia)|nccl).*|cuda-toolkit|pytorch-mutex")
@@ -20,16 +20,16 @@ PART_OF_AN_AXIS = re.compile(r"nvidia-.*-cu\d\d|nvidia-(?:cu|nv(?!idia)|nccl).*|
 _OF_THE_MACHINE = (Field.OS, Field.DRIVER, Field.GPU, Field.PYTHON)
 
 
-def read_report(text: str) -> Report:
+def read_report(text: str) -> BugReport:
     """Read a bug report: its failing and working environments, its errors, torch's frames and its script."""
     lines, unread = read_lines(text)
     scan = Scan(lines)
     failing = Settlement(_about_the_failure(scan.statements))
-    working = Settlement(statement for statement in scan.statements if statement.side is Side.WORKS)
+    working = Settlement(statement for statement in scan.statements if statement.side is ReportSide.WORKS)
     certain = Setup(failing.setup.facts + _facts_of_same_machine(failing, working.setup, lines))
     probable, probably_working = read_probable(lines, scan, certain, working.setup)
     errors = [statement for statement in scan.statements if statement.field in (Field.ERROR, Field.SOME_ERROR)]
-    return Report(
+    return BugReport(
         failing=certain,
         working=working.setup,
         contradictions=tuple(failing.contradictions),
@@ -39,7 +39,7 @@ def read_report(text: str) -> Report:
         unread=unread,
         probable=probable,
         probably_working=probably_working,
-        errors=tuple(error for error in errors if error.side is Side.FAILS),
+        errors=tuple(error for error in errors if error.side is ReportSide.FAILS),
         bystanders=frozenset(scan.bystanders),
     )
 
@@ -66,18 +66,20 @@ def failing_lines(text: str) -> Iterator[tuple[int, str]]:
     """Yield the numbered lines that describe the failing environment."""
     lines, _ = read_lines(text)
     sides = Scan(lines).sides
-    return ((line.number, line.text) for line in lines if sides[line.number] is Side.FAILS)
+    return ((line.number, line.text) for line in lines if sides[line.number] is ReportSide.FAILS)
 
 
-def _about_the_failure(statements: Sequence[Statement]) -> list[Statement]:
+def _about_the_failure(statements: Sequence[ReportStatement]) -> list[ReportStatement]:
     """Return the statements about what fails, and those of a rival dump that could contradict them."""
-    failing = [statement for statement in statements if statement.side is Side.FAILS]
-    rivals = [statement for statement in statements if statement.side is Side.RIVAL]
+    failing = [statement for statement in statements if statement.side is ReportSide.FAILS]
+    rivals = [statement for statement in statements if statement.side is ReportSide.RIVAL]
     stated = {(statement.field, statement.form) for statement in failing}
     return failing + [rival for rival in rivals if (rival.field, rival.form) in stated]
 
 
-def _facts_of_same_machine(failing: Settlement, working: Setup, lines: Sequence[Line]) -> tuple[Statement, ...]:
+def _facts_of_same_machine(
+    failing: Settlement, working: Setup, lines: Sequence[ReportLine]
+) -> tuple[ReportStatement, ...]:
     """Return what the working dump says of the machine, if a reinstall cured it and nothing else describes it."""
     text = "\n".join(line.text for line in lines)
     if not re.search(r"reinstall|same machine", text, re.IGNORECASE) or cues.OTHER_MACHINE.search(text):

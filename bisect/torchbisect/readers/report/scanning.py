@@ -10,7 +10,7 @@ from torchbisect.readers.report import cues, prose
 from torchbisect.readers.report.labelled import read_row
 from torchbisect.readers.report.listings import read_entry
 from torchbisect.readers.report.printed import read_answers, read_output
-from torchbisect.readers.report.statements import Field, Form, Line, Side, Statement
+from torchbisect.readers.report.statements import Field, Form, ReportLine, ReportSide, ReportStatement
 from torchbisect.readers.report.tracebacks import is_traceback, read_errors, read_paths
 
 INSTALL = re.compile(r"\b(?:pip3?|conda|mamba|uv|poetry) (?:install|create|add) .*")
@@ -46,24 +46,24 @@ _HEADING_WORDS = 5
 class Scan:
     """Reads a report from top to bottom, and holds its statements, each with its side."""
 
-    def __init__(self, lines: Sequence[Line]) -> None:
-        self.statements: list[Statement] = []
-        self.sides: dict[int, Side] = {}
+    def __init__(self, lines: Sequence[ReportLine]) -> None:
+        self.statements: list[ReportStatement] = []
+        self.sides: dict[int, ReportSide] = {}
         """By line number, the side that the text above gives to a line."""
-        self.announcing: dict[int, Side] = {}
+        self.announcing: dict[int, ReportSide] = {}
         """The lines whose last sentence sets the side of what follows, and the side of their earlier sentences."""
         self.bystanders: set[int] = set()
         """The numbers of the lines that somebody other than the reporter wrote."""
-        self._post_side = Side.FAILS
+        self._post_side = ReportSide.FAILS
         """The side of whatever the present post does not place otherwise."""
-        self._block_side = Side.FAILS
+        self._block_side = ReportSide.FAILS
         """The side that was last announced."""
         self._reporter: str | None = None
         self._in_bystanders_post = False
         self._awaits_opening_post = False
         self._in_dump = False
         self._seen_dump = False
-        self._topic: Statement | None = None
+        self._topic: ReportStatement | None = None
         """The last torch or Python that prose has named."""
         for index, line in enumerate(lines):
             statements = self._read_line(lines, index) + read_paths(line)
@@ -75,15 +75,15 @@ class Scan:
         for error in read_errors(lines):
             if error.value:
                 # What works has no error, so a heading above one cannot have meant it.
-                self.statements.append(self._with_side(replace(error, side=Side.FAILS)))
+                self.statements.append(self._with_side(replace(error, side=ReportSide.FAILS)))
 
-    def _with_side(self, statement: Statement) -> Statement:
+    def _with_side(self, statement: ReportStatement) -> ReportStatement:
         """Give a statement its line's side, unless it has its own. What a bystander says is always aside."""
         if statement.line.number in self.bystanders:
-            return replace(statement, side=Side.ASIDE)
+            return replace(statement, side=ReportSide.ASIDE)
         return replace(statement, side=statement.side or self.sides[statement.line.number])
 
-    def _read_line(self, lines: Sequence[Line], index: int) -> list[Statement]:
+    def _read_line(self, lines: Sequence[ReportLine], index: int) -> list[ReportStatement]:
         """Offer a line to each reader in turn, from the strictest form down to prose."""
         line = lines[index]
         if header := _POST_HEADER.match(line.text):
@@ -107,13 +107,13 @@ class Scan:
             return _with_rest_of_row(line, statements)
         return self._read_prose(line)
 
-    def _begin_post(self, author: str, lines: Sequence[Line], header: int) -> None:
+    def _begin_post(self, author: str, lines: Sequence[ReportLine], header: int) -> None:
         """Decide whose post begins at this header, and whether it still describes what fails."""
         is_later_post = self._reporter and not self._awaits_opening_post
         if is_later_post and _tells_of_a_cure(_post_below(lines, header)):
-            self._post_side = Side.ASIDE
+            self._post_side = ReportSide.ASIDE
         else:
-            self._post_side = Side.FAILS
+            self._post_side = ReportSide.FAILS
         # A page has a header of its own above the opening post's, with only its buttons between them.
         self._awaits_opening_post = "opened this issue" in lines[header].text and all(
             len(line.text.split()) <= _BUTTON_WORDS for line in _post_below(lines, header)
@@ -124,19 +124,19 @@ class Scan:
         self._block_side = self._post_side
         self._in_dump = False
 
-    def _track_dump(self, lines: Sequence[Line], index: int) -> None:
+    def _track_dump(self, lines: Sequence[ReportLine], index: int) -> None:
         """Notice where a dump begins and ends. A second dump that nothing announces is a rival of the first."""
         text = lines[index].text
         if _begins_dump(lines, index):
             self._in_dump = True
-            if self._block_side is not Side.WORKS and not self._in_bystanders_post:
-                is_rival = self._seen_dump and self._post_side is Side.FAILS
-                self._block_side = Side.RIVAL if is_rival else self._post_side
+            if self._block_side is not ReportSide.WORKS and not self._in_bystanders_post:
+                is_rival = self._seen_dump and self._post_side is ReportSide.FAILS
+                self._block_side = ReportSide.RIVAL if is_rival else self._post_side
                 self._seen_dump = True
         elif self._in_dump and (not _DUMP_BODY.match(text) or _is_heading(text)):
             self._in_dump = False
 
-    def _read_prose(self, line: Line) -> list[Statement]:
+    def _read_prose(self, line: ReportLine) -> list[ReportStatement]:
         """Read a line of sentences, and let it announce the side of the lines below."""
         # People paste the command that cured it, or that a README gives, as readily as the one that they ran.
         words = replace(line, text=INSTALL.sub("", line.text))
@@ -145,23 +145,23 @@ class Scan:
             if statement.field in (Field.TORCH, Field.PYTHON):
                 self._topic = statement
         if words != line and line.text.endswith("\\"):  # The command goes on below.
-            self._block_side = Side.ASIDE
+            self._block_side = ReportSide.ASIDE
         elif not line.fenced and not _is_list_item(words.text):
             if self._is_me_too(words.text):
-                self._post_side = Side.ASIDE
+                self._post_side = ReportSide.ASIDE
             self._block_side = self._announced_side(words.text)
             self.announcing[line.number] = self._post_side
             # The sentences of this line speak for themselves: what it announces begins after them.
             statements = [replace(statement, side=statement.side or self._post_side) for statement in statements]
-        if self._post_side is Side.ASIDE:
-            return [statement for statement in statements if statement.side is not Side.FAILS]
+        if self._post_side is ReportSide.ASIDE:
+            return [statement for statement in statements if statement.side is not ReportSide.FAILS]
         return statements
 
     def _is_me_too(self, text: str) -> bool:
         """Whether a second person begins to speak, in a thread that has no headers to tell."""
         return bool(self.statements and not self._reporter and cues.ME_TOO.search(text))
 
-    def _announced_side(self, text: str) -> Side:
+    def _announced_side(self, text: str) -> ReportSide:
         """Return the side of the listing that may follow a line of prose. Its last clause decides."""
         sentences = prose.sentences(text)
         if not sentences:
@@ -172,13 +172,13 @@ class Scan:
         if not announces or cues.FAILS.search(cues.WORKS.sub("", clause)):
             return self._post_side
         if prose.works(clause):
-            return Side.ASIDE if cues.SUPPOSED.search(clause) else Side.WORKS
+            return ReportSide.ASIDE if cues.SUPPOSED.search(clause) else ReportSide.WORKS
         if cues.NOW.search(clause) and prose.works(" ".join(sentences[-2:])):  # "Solved. My setup now:"
-            return Side.WORKS
-        return Side.ASIDE if cues.ELSEWHERE.search(clause) else self._post_side
+            return ReportSide.WORKS
+        return ReportSide.ASIDE if cues.ELSEWHERE.search(clause) else self._post_side
 
 
-def _begins_dump(lines: Sequence[Line], index: int) -> bool:
+def _begins_dump(lines: Sequence[ReportLine], index: int) -> bool:
     if not lines[index].text.lower().startswith("pytorch version"):
         return False
     return any(_DUMP_MARK.match(line.text) for line in lines[index + 1 : index + 1 + _DUMP_MARK_LINES])
@@ -191,13 +191,13 @@ def _is_heading(text: str) -> bool:
     return text.startswith("#") or bool(cues.WORKS.search(text) or cues.FAILS.search(text.partition(":")[0]))
 
 
-def _with_rest_of_row(line: Line, statements: list[Statement]) -> list[Statement]:
+def _with_rest_of_row(line: ReportLine, statements: list[ReportStatement]) -> list[ReportStatement]:
     """Add the other fields that a typed row goes on to, or set it aside if it says that its value works."""
     first_part = re.split(r"[(,;]", line.text)[0]
     if prose.works(cues.NOT_WORKING.sub("fails", first_part)) or cues.TICKED.search(line.text):
-        return [replace(statement, side=Side.ASIDE) for statement in statements]
+        return [replace(statement, side=ReportSide.ASIDE) for statement in statements]
     fields = {statement.field for statement in statements}
-    without_remark = Line(line.number, line.text.partition(" (")[0], line.raw)
+    without_remark = ReportLine(line.number, line.text.partition(" (")[0], line.raw)
     further = prose.read_prose(without_remark, None)
     return statements + [replace(statement, line=line) for statement in further if statement.field not in fields]
 
@@ -212,7 +212,7 @@ def _is_list_item(text: str) -> bool:
     return not (prose.works(text) or cues.FAILS.search(text))
 
 
-def _opens_the_thread(lines: Sequence[Line], header: int) -> bool:
+def _opens_the_thread(lines: Sequence[ReportLine], header: int) -> bool:
     """Whether the first header is the reporter's. It is not if the opening post has none, or was left out."""
     if _OPENING_HEADER.search(lines[header].text):
         return True
@@ -221,18 +221,18 @@ def _opens_the_thread(lines: Sequence[Line], header: int) -> bool:
     return not has_post_above and not re.search(r"\b(?:comment|reply)\b", lines[header].text)
 
 
-def _post_below(lines: Sequence[Line], header: int) -> Iterable[Line]:
+def _post_below(lines: Sequence[ReportLine], header: int) -> Iterable[ReportLine]:
     """Return the lines from a post's header to the next one."""
     return takewhile(lambda line: not _POST_HEADER.match(line.text), lines[header + 1 : header + _LONGEST_POST])
 
 
-def _tells_of_a_cure(post: Iterable[Line]) -> bool:
+def _tells_of_a_cure(post: Iterable[ReportLine]) -> bool:
     """Whether a post may describe the environment as it is after the trouble ended."""
     sentences = (sentence for line in post if not line.fenced for sentence in prose.sentences(line.text))
     return any(prose.works(sentence) or cues.CURED.search(sentence) for sentence in sentences)
 
 
-def _pip_show_line(lines: Sequence[Line], index: int) -> Line | None:
+def _pip_show_line(lines: Sequence[ReportLine], index: int) -> ReportLine | None:
     """Join the two lines of `pip show` that name a package and its version into one line of a freeze."""
     if index == 0:
         return None

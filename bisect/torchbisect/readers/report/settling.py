@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from torchbisect.model.versions import within
 from torchbisect.pytorch.builds import is_official_cuda, pypi_build
 from torchbisect.readers.report import values
-from torchbisect.readers.report.statements import INDIRECT, Contradiction, Field, Form, Setup, Statement
+from torchbisect.readers.report.statements import INDIRECT, Contradiction, Field, Form, ReportStatement, Setup
 
 OF_THE_BUILD = (Field.SOURCE, Field.CUDA, Field.CUDNN, Field.SOME_CUDA, Field.SOME_CUDNN, Field.ACCELERATOR)
 """The fields that describe one install of torch, and not the machine."""
@@ -29,10 +29,10 @@ class Settlement:
     The best form wins. Where two statements of that form disagree, the field stays unknown.
     """
 
-    def __init__(self, statements: Iterable[Statement]) -> None:
+    def __init__(self, statements: Iterable[ReportStatement]) -> None:
         self._statements = sorted(statements, key=lambda statement: (-statement.form, statement.line.number))
         """The best form first, and within a form in the report's order."""
-        self._facts: list[Statement] = []
+        self._facts: list[ReportStatement] = []
         self.contradictions: list[Contradiction] = []
         self._believe_one_of(self._about(Field.TORCH))
         self._drop_other_installs()
@@ -54,14 +54,14 @@ class Settlement:
         """The statements that are believed."""
         return Setup(tuple(self._facts))
 
-    def _about(self, field: Field) -> list[Statement]:
+    def _about(self, field: Field) -> list[ReportStatement]:
         return [statement for statement in self._statements if statement.field is field]
 
-    def _believe_one_of(self, statements: list[Statement]) -> None:
+    def _believe_one_of(self, statements: list[ReportStatement]) -> None:
         if believed := self._choose(statements):
             self._facts.append(believed)
 
-    def _choose(self, statements: list[Statement]) -> Statement | None:
+    def _choose(self, statements: list[ReportStatement]) -> ReportStatement | None:
         """Return the one value of the best form, in its most exact wording. Any disagreement is recorded."""
         best = _distinct(_of_best_form(statements))
         believed = None
@@ -81,7 +81,7 @@ class Settlement:
         # If a package list shows another torch, then any of its lines may belong to that install.
         another_is_listed = any(other.form is Form.LISTED for other in others)
 
-        def may_be_of_another(statement: Statement) -> bool:
+        def may_be_of_another(statement: ReportStatement) -> bool:
             if statement.field not in OF_THE_BUILD:
                 return False
             return statement.line.number in their_lines or (another_is_listed and statement.form is not Form.LOADED)
@@ -133,7 +133,7 @@ class Settlement:
         elif not self._about(Field.CUDA) and (cuda := self._choose(plain)):
             self._facts.append(replace(cuda, field=Field.CUDA) if self._is_torchs_cuda(cuda) else cuda)
 
-    def _is_torchs_cuda(self, cuda: Statement) -> bool:
+    def _is_torchs_cuda(self, cuda: ReportStatement) -> bool:
         setup = self.setup
         torch = setup.value(Field.TORCH)
         if not torch or setup.fact(Field.ACCELERATOR):
@@ -156,7 +156,7 @@ class Settlement:
             self._facts.append(replace(cudnn, field=Field.CUDNN) if _is_torchs_cudnn(cudnn, setup) else cudnn)
 
 
-def _casts_doubt(other: Statement, error: Statement) -> bool:
+def _casts_doubt(other: ReportStatement, error: ReportStatement) -> bool:
     """Whether another error may be the one that the report is about, rather than `error`."""
     is_later = other.line.number >= error.line.number
     if is_later and error.form is not Form.PROSE:
@@ -167,7 +167,7 @@ def _casts_doubt(other: Statement, error: Statement) -> bool:
     return not is_the_same
 
 
-def _is_torchs_cudnn(cudnn: Statement, setup: Setup) -> bool:
+def _is_torchs_cudnn(cudnn: ReportStatement, setup: Setup) -> bool:
     """Whether torch was built here, or PyPI's build ships this cuDNN and the system shows none."""
     if setup.value(Field.SOURCE) == "source":
         return True
@@ -177,7 +177,7 @@ def _is_torchs_cudnn(cudnn: Statement, setup: Setup) -> bool:
     return setup.value(Field.CUDA) == build.cuda and values.agree(cudnn.value, build.cudnn)
 
 
-def _cudnn_of_wheel(setup: Setup) -> Statement | None:
+def _cudnn_of_wheel(setup: Setup) -> ReportStatement | None:
     """Return the version of the listed cuDNN wheel, if there is just one that this torch would load."""
     if not _loads_cudnn_wheel(setup):
         return None
@@ -205,20 +205,20 @@ def _loads_cudnn_wheel(setup: Setup) -> bool:
     return bool(build and build.cudnn_shipping == "wheel" and setup.value(Field.CUDA) in (None, build.cuda))
 
 
-def _of_best_form(statements: list[Statement]) -> list[Statement]:
+def _of_best_form(statements: list[ReportStatement]) -> list[ReportStatement]:
     """Return those of the first one's form. A row and a sentence are both typed from memory, so they rank alike."""
 
-    def rank(statement: Statement) -> Form:
+    def rank(statement: ReportStatement) -> Form:
         return max(statement.form, Form.LABELLED)
 
     return [statement for statement in statements if rank(statement) is rank(statements[0])]
 
 
-def _distinct(statements: list[Statement]) -> list[Statement]:
+def _distinct(statements: list[ReportStatement]) -> list[ReportStatement]:
     """Return one statement for each value, the most exact of those that agree, in the report's order."""
     first_by_value = {statement.value: statement for statement in reversed(statements)}
     most_exact_first = sorted(first_by_value.values(), key=lambda statement: -len(statement.value))
-    kept: list[Statement] = []
+    kept: list[ReportStatement] = []
     for statement in most_exact_first[:_MOST_VALUES]:
         if not any(values.agree(statement.value, other.value) for other in kept):
             kept.append(statement)

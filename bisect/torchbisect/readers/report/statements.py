@@ -47,7 +47,7 @@ class Form(IntEnum):
     """Printed by the running program, as `collect_env` does."""
 
 
-class Side(Enum):
+class ReportSide(Enum):
     """Which environment a statement describes."""
 
     FAILS = auto()
@@ -58,7 +58,7 @@ class Side(Enum):
     """A further dump that nothing places. It settles no field, but can unsettle one."""
 
 
-class Line(Struct, frozen=True):
+class ReportLine(Struct, frozen=True):
     """One line of a report."""
 
     number: int
@@ -70,20 +70,20 @@ class Line(Struct, frozen=True):
     """Whether it stands in a block of code."""
 
 
-class Statement(Struct, frozen=True):
+class ReportStatement(Struct, frozen=True):
     """One value that a line of a report gives for one field."""
 
     field: Field
     value: str
-    line: Line
+    line: ReportLine
     form: Form
     name: str = ""
     """A package's name, a GPU's index, or INDIRECT."""
-    side: Side | None = None
+    side: ReportSide | None = None
     """None while only the surrounding text can tell."""
 
 
-class Frame(Struct, frozen=True):
+class TorchFrame(Struct, frozen=True):
     """A traceback's entry for one of torch's own files."""
 
     file: str
@@ -95,19 +95,19 @@ class Frame(Struct, frozen=True):
     """The folder that holds `torch/`."""
     traceback: int
     """The same for the frames of one traceback, and higher for a later one."""
-    stated_at: Line
+    stated_at: ReportLine
 
 
 class Setup(Struct, frozen=True):
     """One environment of a report: the statement that was believed for each field."""
 
-    facts: tuple[Statement, ...] = ()
+    facts: tuple[ReportStatement, ...] = ()
 
-    def all(self, field: Field) -> tuple[Statement, ...]:
+    def all(self, field: Field) -> tuple[ReportStatement, ...]:
         """Return every fact about a field that can have several, such as the GPUs."""
         return tuple(fact for fact in self.facts if fact.field is field)
 
-    def fact(self, field: Field) -> Statement | None:
+    def fact(self, field: Field) -> ReportStatement | None:
         """Return the first fact about a field, or None if it is unknown."""
         facts = self.all(field)
         return facts[0] if facts else None
@@ -118,7 +118,7 @@ class Setup(Struct, frozen=True):
         return fact.value if fact else None
 
     @property
-    def error(self) -> Statement | None:
+    def error(self) -> ReportStatement | None:
         """The error to look for causes of, be it certain or not."""
         return self.fact(Field.ERROR) or self.fact(Field.SOME_ERROR)
 
@@ -126,28 +126,28 @@ class Setup(Struct, frozen=True):
 class Contradiction(Struct, frozen=True):
     """Statements about one environment that cannot all be true."""
 
-    statements: tuple[Statement, ...]
+    statements: tuple[ReportStatement, ...]
     """One for each value, all of one field."""
-    believed: Statement | None
+    believed: ReportStatement | None
     """None if no form outranks the others."""
 
 
-class Report(Struct, frozen=True):
+class BugReport(Struct, frozen=True):
     """All that was read from a bug report."""
 
     failing: Setup
     working: Setup
     contradictions: tuple[Contradiction, ...]
-    frames: tuple[Frame, ...]
+    frames: tuple[TorchFrame, ...]
     code: str | None
     """The script that the report holds."""
-    lines: tuple[Line, ...]
+    lines: tuple[ReportLine, ...]
     unread: int
     """How many lines of a long log were passed over, other than repeats."""
     probable: Setup
     probably_working: Setup
     """These two hold what looser wordings give for the fields that are not certain."""
-    errors: tuple[Statement, ...]
+    errors: tuple[ReportStatement, ...]
     """All that the reporter shows."""
     bystanders: frozenset[int]
     """The numbers of the lines that somebody else wrote."""

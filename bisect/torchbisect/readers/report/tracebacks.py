@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from torchbisect.readers.report import values
-from torchbisect.readers.report.statements import INDIRECT, Field, Form, Frame, Line, Statement
+from torchbisect.readers.report.statements import INDIRECT, Field, Form, ReportLine, ReportStatement, TorchFrame
 
 _FRAME = re.compile(r'File "(?P<path>[^"]{1,400})", line (?P<line>\d{1,6})(?:,? in ?(?P<function>[\w<>]*))?')
 """Python's `File "a.py", line 3, in f`."""
@@ -62,7 +62,7 @@ class _Location(NamedTuple):
     source: str
 
 
-def read_frames(lines: Sequence[Line]) -> Iterator[Frame]:
+def read_frames(lines: Sequence[ReportLine]) -> Iterator[TorchFrame]:
     """Yield the frames that lie in an installed torch."""
     traceback = 0
     for index, line in enumerate(lines):
@@ -71,10 +71,10 @@ def read_frames(lines: Sequence[Line]) -> Iterator[Frame]:
         location = _location_at(lines, index)
         if location and (path := _TORCH_FILE.match(_repaired_path(location.path))):
             number = int(location.line)
-            yield Frame(path["file"], number, location.function, location.source, path["install"], traceback, line)
+            yield TorchFrame(path["file"], number, location.function, location.source, path["install"], traceback, line)
 
 
-def _location_at(lines: Sequence[Line], index: int) -> _Location | None:
+def _location_at(lines: Sequence[ReportLine], index: int) -> _Location | None:
     """Read the frame of Python or IPython, or the warning, that begins at this line."""
     text = lines[index].text
     if frame := _FRAME.search(text):
@@ -95,7 +95,7 @@ def _repaired_path(path: str) -> str:
     return path.replace("/nn/__init__", "/nn/init")  # torch/nn/init.py is a real file.
 
 
-def _find_arrow(following: Sequence[Line]) -> re.Match[str] | None:
+def _find_arrow(following: Sequence[ReportLine]) -> re.Match[str] | None:
     """Find the marked line of an IPython frame, before the next frame begins."""
     for line in following:
         if _NOTEBOOK_FRAME.match(line.text):
@@ -105,7 +105,7 @@ def _find_arrow(following: Sequence[Line]) -> re.Match[str] | None:
     return None
 
 
-def _warned_source(following: Sequence[Line]) -> str:
+def _warned_source(following: Sequence[ReportLine]) -> str:
     """Find the source that Python prints after a warning's text.
 
     That text may take several indented lines itself, so past the first only a call to `warn` counts.
@@ -119,7 +119,7 @@ def _warned_source(following: Sequence[Line]) -> str:
     return ""
 
 
-def _source_below(lines: Sequence[Line], index: int) -> str:
+def _source_below(lines: Sequence[ReportLine], index: int) -> str:
     """Return the source under a frame, or nothing if Python printed none or the line was passed over."""
     if index + 1 == len(lines):
         return ""
@@ -133,7 +133,7 @@ def _match_location(text: str) -> re.Match[str] | None:
     return _FRAME.search(text) or _NOTEBOOK_FRAME.match(text) or _WARNING.match(text)
 
 
-def is_traceback(lines: Sequence[Line], index: int) -> bool:
+def is_traceback(lines: Sequence[ReportLine], index: int) -> bool:
     """Whether a line is a frame, its source, an exception or a warning, whose versions describe no environment."""
     text = lines[index].text
     if _match_location(text) or _EXCEPTION.match(text):
@@ -151,7 +151,7 @@ def without_exception(text: str) -> str:
     return _EXCEPTION.sub(replacement, text)
 
 
-def read_paths(line: Line) -> list[Statement]:
+def read_paths(line: ReportLine) -> list[ReportStatement]:
     """Return what a line's paths and an exception's wording give away: the Python, the system, conda or MPS."""
     stated: values.Values = []
     location = _match_location(line.text)
@@ -177,7 +177,7 @@ def _read_install_path(path: str) -> values.Values:
     return stated
 
 
-def read_errors(lines: Sequence[Line]) -> Iterator[Statement]:
+def read_errors(lines: Sequence[ReportLine]) -> Iterator[ReportStatement]:
     """Yield every error, as its status code if it has one. The end of a traceback is the best evidence."""
     title = _title_index(lines)
     last_frame = -_NEARBY_LINES
@@ -203,46 +203,46 @@ def _find_exception(text: str) -> re.Match[str] | None:
     return _EXCEPTION.search(text, wrapper.end()) if wrapper[0].startswith("Caught") else None
 
 
-def _printed_error(line: Line, exception: re.Match[str], form: Form, *, is_title: bool) -> Statement:
+def _printed_error(line: ReportLine, exception: re.Match[str], form: Form, *, is_title: bool) -> ReportStatement:
     """Read a line that begins with an exception, as Python prints one."""
     if status := _STATUS.search(line.text):
-        return Statement(Field.ERROR, status[0], line, form)
+        return ReportStatement(Field.ERROR, status[0], line, form)
     message = first_sentence(exception["message"])
     if is_title:  # People add their own words to the error in a title.
-        return Statement(Field.SOME_ERROR, message, line, form, INDIRECT)
+        return ReportStatement(Field.SOME_ERROR, message, line, form, INDIRECT)
     if _INTRODUCES.search(line.text):
-        return Statement(Field.SOME_ERROR, message, line, Form.PROSE, INDIRECT)
-    return Statement(Field.ERROR, message, line, form)
+        return ReportStatement(Field.SOME_ERROR, message, line, Form.PROSE, INDIRECT)
+    return ReportStatement(Field.ERROR, message, line, form)
 
 
-def _error_among_words(line: Line, exception: re.Match[str] | None, *, is_title: bool) -> Statement | None:
+def _error_among_words(line: ReportLine, exception: re.Match[str] | None, *, is_title: bool) -> ReportStatement | None:
     """Read any other error: a loader's message, a status code, an exception inside a sentence, or a crash."""
     if loader := _LOADER_ERROR.match(line.text):
         message = first_sentence(loader["message"])
         if is_title:
-            return Statement(Field.SOME_ERROR, message, line, Form.LISTED, INDIRECT)
-        return Statement(Field.ERROR, message, line, Form.LISTED)
+            return ReportStatement(Field.SOME_ERROR, message, line, Form.LISTED, INDIRECT)
+        return ReportStatement(Field.ERROR, message, line, Form.LISTED)
     if status := _STATUS.search(line.text):
-        return Statement(Field.ERROR, status[0], line, Form.PROSE)
+        return ReportStatement(Field.ERROR, status[0], line, Form.PROSE)
     if exception:
         # Only quotation marks tell where an error ends and the reporter's sentence goes on.
         if quoted := _quoted_message(exception, line):
-            return Statement(Field.ERROR, first_sentence(quoted), line, Form.PROSE)
+            return ReportStatement(Field.ERROR, first_sentence(quoted), line, Form.PROSE)
         mark = INDIRECT if is_title else ""
-        return Statement(Field.SOME_ERROR, first_sentence(exception["message"]), line, Form.PROSE, mark)
+        return ReportStatement(Field.SOME_ERROR, first_sentence(exception["message"]), line, Form.PROSE, mark)
     if crash := _CRASH.search(line.text):
         is_printed = line.text.rstrip(": 0123456789") == crash[0] or "(core dumped)" in line.text
-        return Statement(Field.ERROR if is_printed else Field.SOME_ERROR, crash[0].capitalize(), line, Form.PROSE)
+        return ReportStatement(Field.ERROR if is_printed else Field.SOME_ERROR, crash[0].capitalize(), line, Form.PROSE)
     return None
 
 
-def is_chained(lines: Sequence[Line], index: int) -> bool:
+def is_chained(lines: Sequence[ReportLine], index: int) -> bool:
     """Whether a line is an exception that another was raised from."""
     following = lines[index + 1 : index + 1 + _CHAIN_LINES]
     return any(line.text.startswith(_CHAINED) for line in following) and bool(_EXCEPTION.match(lines[index].text))
 
 
-def with_module(lines: Sequence[Line], line: Line) -> str:
+def with_module(lines: Sequence[ReportLine], line: ReportLine) -> str:
     """Return a line's text, with the module that a name could not be imported from. Before 3.7, Python omits it."""
     if _BARE_IMPORT_ERROR.search(line.text):
         above = [earlier.text for earlier in lines if earlier.number < line.number and earlier.text]
@@ -251,7 +251,7 @@ def with_module(lines: Sequence[Line], line: Line) -> str:
     return line.text
 
 
-def _title_index(lines: Sequence[Line]) -> int | None:
+def _title_index(lines: Sequence[ReportLine]) -> int | None:
     """Find the report's title: a top heading near the start, or else a first line that stands alone."""
     start = enumerate(lines[:_NEARBY_LINES])
     filled = [index for index, line in start if line.text and "<summary" not in line.raw][:_TITLE_LINES]
@@ -263,7 +263,7 @@ def _title_index(lines: Sequence[Line]) -> int | None:
     return None
 
 
-def _quoted_message(exception: re.Match[str], line: Line) -> str:
+def _quoted_message(exception: re.Match[str], line: ReportLine) -> str:
     """Return the exception's message if it stands in one pair of quotation marks or backticks, else nothing."""
     name = exception[0].partition(":")[0]
     quoted = re.search(rf"(?P<mark>[`\"]) ?{re.escape(name)}:(?P<rest>.*)", line.raw)

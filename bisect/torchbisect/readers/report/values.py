@@ -6,7 +6,7 @@ from functools import partial
 
 from torchbisect.model.versions import numbers
 from torchbisect.pytorch.gpus import find_cards
-from torchbisect.readers.report.statements import Field, Form, Line, Side, Statement
+from torchbisect.readers.report.statements import Field, Form, ReportLine, ReportSide, ReportStatement
 
 Values = list[tuple[Field, str]]
 """What one text says, which may be of several fields: `2.1.0+cu118` gives torch, its source and its CUDA."""
@@ -47,9 +47,11 @@ def agree(first: str, second: str) -> bool:
     return first_numbers[:shared] == second_numbers[:shared]
 
 
-def as_statements(stated: Values, line: Line, form: Form, name: str = "", side: Side | None = None) -> list[Statement]:
+def as_statements(
+    stated: Values, line: ReportLine, form: Form, name: str = "", side: ReportSide | None = None
+) -> list[ReportStatement]:
     """Return a statement for each value that a line gives."""
-    return [Statement(field, value, line, form, name, side) for field, value in stated]
+    return [ReportStatement(field, value, line, form, name, side) for field, value in stated]
 
 
 def constant(field: Field, value: str) -> Reader:
