@@ -28,18 +28,21 @@ from torchbisect.investigation.planning.without_torch import less_torch
 from torchbisect.investigation.replay import replay
 from torchbisect.investigation.stage import Tools
 from torchbisect.investigation.stages import Investigation
-from torchbisect.model.combination import NVIDIA_AXES
+from torchbisect.model.combination import ENV_PREFIX, NVIDIA_AXES
 from torchbisect.model.errors import InputError, MachineryError
 from torchbisect.model.options import RunOptions
 from torchbisect.model.plans import Line
+from torchbisect.model.progress import Progress
 from torchbisect.model.question import Question
 from torchbisect.model.records import Locked
 from torchbisect.model.scenario import Scenario
+from torchbisect.readers.activated import activated_torch
 from torchbisect.readers.script.inline import Inline
 from torchbisect.readers.script.scenario import read_scenario
 from torchbisect.readers.specs import names_file
 from torchbisect.reports.answer.folder import clear_report, with_files, write_report
 from torchbisect.reports.scrub import scrubber
+from torchbisect.runtimes.gpus import choose_gpus
 
 
 class _Request(NamedTuple):
@@ -81,6 +84,43 @@ def run(options: RunOptions) -> Answer:
     the answer is what the finished trials prove.
     """
     request = _read_request(options)
+    activated = _environment_to_try_first(request)
+    if activated is None:
+        return _search(request)
+
+    progress = options.progress or Progress()
+    progress.say(f"Trying your own environment first: {activated}")
+    in_activated = _read_request(dataclasses.replace(options, torch=f"{ENV_PREFIX}{activated}"))
+    try:
+        answer = _search(in_activated._replace(deadline=request.deadline))
+    except InputError as error:
+        progress.say(f"It cannot be used: {error}")
+        return _search(request)
+    is_out_of_time = request.deadline is not None and time.monotonic() >= request.deadline
+    if answer.json["fault"] or answer.json["status"] == "found" or answer.json["error"] or is_out_of_time:
+        return answer
+    progress.say("No cause was found there. Going on to other releases of torch.")
+    # The first search has cleared the log if that was asked for, and its trials are worth keeping.
+    return _search(request._replace(options=dataclasses.replace(request.options, fresh=False)))
+
+
+def _environment_to_try_first(request: _Request) -> Path | None:
+    """Return the user's activated environment, if trials get a GPU and nothing says which environments to search.
+
+    A GPU's failure mostly has its cause there, and any other environment takes gigabytes to download.
+    """
+    options = request.options
+    hints = (options.good, options.bad)
+    axes = (options.torch, options.cuda, options.cudnn, options.python, options.source, options.ray)
+    if any(hints) or any(axes) or options.packages or options.requirements or not options.explain:
+        return None
+    if not request.scenario.imports_torch or not choose_gpus(options.device):
+        return None
+    return activated_torch()
+
+
+def _search(request: _Request) -> Answer:
+    """Plan one search, run its trials, and write its answer."""
     with Workbench(request.options) as bench:
         planned = _plan(request, bench)
         with Log(request.folder, fresh=request.options.fresh) as log:
