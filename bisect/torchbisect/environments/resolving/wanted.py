@@ -107,7 +107,7 @@ def gather(combination: Combination, needs: Needs) -> UserRequirements:
 def _refuse_namesakes(checkout: Checkout, needs: Needs) -> None:
     """Refuse to look up on an index what the project takes from an address, unless the user names that package too."""
     for name in checkout.from_addresses:
-        named = (canonicalize_name(Requirement(text).name) for text in needs.requirements)
+        named = {str(canonicalize_name(Requirement(text).name)) for text in needs.requirements}
         if name not in ("torch", *FOLLOWERS) and name not in named:
             raise InputError(
                 f"{checkout.name} takes {name} from an address, and on an index anyone may own that name. Add "
