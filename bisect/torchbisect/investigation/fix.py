@@ -75,5 +75,5 @@ class Fix(Stage):
         if step.gap:
             notes.append("The releases just before the fix are untestable, so it may lie among them.")
         notes += notes_on_omissions(self._main.line, step)
-        release = self.findings.pinned(step.good, step.axis, *self.findings[Culprit].blame.followers)
+        release = self.findings.name_with_install_command(step.good, step.axis, *self.findings[Culprit].blame.followers)
         return Part(advice=[f"upgrade to {release}"], notes=notes)

@@ -99,19 +99,26 @@ class Stage:
         self.findings = findings
 
     def lacking(self, costs: Costs) -> Work:
-        """The trials that its logged plans still need."""
+        """Return the trials that it still needs. It keeps no state, and `costs` only order them."""
         return NO_WORK
 
     def plan(self, tools: Tools) -> Plan | None:
-        """The record that it needs in the log next, if any. Asked once this and the earlier stages lack no trial."""
+        """Return the record that it needs in the log next, if any.
+
+        It is asked right after `lacking`, once this stage and the earlier ones lack no trial.
+        """
         return None
 
     def part(self) -> Part:
+        """Return what it adds to the answer, from the log alone."""
         return Part()
 
 
 class Findings:
-    """A question's stages, each read when it is first asked for, as in `findings[Culprit]`. It is a snapshot."""
+    """A snapshot of what the log proves about one question: its plans, its evidence, and each stage's finding.
+
+    `findings[Culprit]` is that stage, read from the log when it is first asked for.
+    """
 
     def __init__(
         self,
@@ -121,12 +128,15 @@ class Findings:
         files: FileStore | None = None,
         memo: dict[Hashable, Any] | None = None,
     ) -> None:
+        """`weighing` makes the evidence for the bug that a line's bad end shows."""
         self.files = files or FileStore()
         """The files of the trials. Any of them may be gone, so what `part` says must rest on the log alone."""
         self.memo = {} if memo is None else memo
         """Outlives this snapshot. It is for what is slow to derive and can never change, such as a parsed file."""
-        self.question, self.samples = samples.question, samples
-        self._plans, self._weighing = plans, weighing
+        self.question = samples.question
+        self.samples = samples
+        self._plans = plans
+        self._weighing = weighing
         self._stages: dict[type[Stage], Any] = {}
         self._evidence: dict[Line, Evidence] = {}
         self.lines = [line for line in self.plans(Line) if line.purpose is Purpose.BOUNDARY]
@@ -139,15 +149,19 @@ class Findings:
         return stage
 
     def plans(self, kind: type[_Plan]) -> list[_Plan]:
-        """Oldest first. A stage picks by content, since later trials can move what an earlier plan explained."""
+        """Return the question's plans of one kind, oldest first.
+
+        A stage picks among them by content, since later trials can move what an earlier plan explained.
+        """
         return [plan for plan in self._plans if isinstance(plan, kind)]
 
     @property
     def evidence(self) -> Evidence:
-        """For the bug that the main line's bad end shows."""
+        """The evidence for the bug that the main line's bad end shows."""
         return self.evidence_on(self.lines[-1])
 
     def evidence_on(self, line: Line) -> Evidence:
+        """Return the evidence for the bug that another line's bad end shows."""
         if line not in self._evidence:
             self._evidence[line] = self._weighing(line, self.samples)
         return self._evidence[line]
@@ -160,15 +174,20 @@ class Findings:
                 return observation
         return None
 
-    def pinned(self, combination: Combination, *axes: str) -> str:
-        """The same, with the command that installs it."""
-        values = describe(combination, self.samples, set(axes) - {*AXES, ""})
+    def name_with_install_command(self, combination: Combination, *axes: str) -> str:
+        """Name a combination and say how to install it: `torch 2.4.1: pip install torch==2.4.1`."""
+        values = self._locked_values(combination, axes)
         return self.named(combination, *axes) + installing(combination, {axis: values.get(axis) for axis in axes})
 
     def named(self, combination: Combination, *axes: str) -> str:
-        """A combination by its values on some axes, such as `cuDNN 9.3.0.75`."""
+        """Name a combination by its values on some axes, such as `cuDNN 9.3.0.75`."""
         if axes == ("switch",) and not combination.switch:
             return "no switch"
-        values = describe(combination, self.samples, set(axes) - {*AXES, ""})
-        names = (f"{axis_name(axis)} {values.get(axis) or combination.value(axis)}" for axis in axes if axis)
-        return " with ".join(names) or combination.spec()
+        values = self._locked_values(combination, axes)
+        names = [f"{axis_name(axis)} {values.get(axis) or combination.value(axis)}" for axis in axes if axis]
+        return " with ".join(names) if names else combination.spec()
+
+    def _locked_values(self, combination: Combination, axes: Sequence[str]) -> dict[str, str | None]:
+        """Return the versions that a combination resolved to, on the built-in axes and for the packages in `axes`."""
+        packages = {axis for axis in axes if axis and axis not in AXES}
+        return describe(combination, self.samples, packages)

@@ -28,7 +28,10 @@ STAGES: tuple[type[Stage], ...] = (SwitchSearch, Boundary, Culprit, Instruments,
 
 
 class Investigation:
-    """Reads the stages anew after every trial, since one can show that an earlier finding was luck."""
+    """The `Search` of `bisect run`: it asks the stages in turn, and the first that wants something gets its way.
+
+    The stages are read anew after every trial, since one can show that an earlier finding was luck.
+    """
 
     def __init__(
         self, question: Question, tools: Tools, journal: Journal, progress: Progress, files: FileStore | None = None
@@ -44,6 +47,7 @@ class Investigation:
         self._log(tools.first)
 
     def ask(self, costs: Costs) -> Work:
+        """Return the trials that the first unfinished stage lacks, after logging any plan that it needs for that."""
         findings = self._findings()
         for kind in STAGES:
             if work := findings[kind].lacking(costs):
@@ -54,6 +58,7 @@ class Investigation:
         return NO_WORK
 
     def tell(self, result: Result) -> None:
+        """Add a result to the evidence, and tell the user of it."""
         self._samples.tell(result)
         if not isinstance(result, Locked):
             findings = self._findings()

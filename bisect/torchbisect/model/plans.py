@@ -1,5 +1,6 @@
 """What each stage sets out to run. A stage logs its plan before its trials."""
 
+import math
 import re
 from collections.abc import Sequence
 from enum import StrEnum
@@ -14,11 +15,16 @@ from torchbisect.model.versions import minor
 
 _MOST_PATCHES_RUN = 12
 _PATCHES_IN_A_FLAT_MINOR = 6
+_WEIGHT_LIKE_A_MINOR = 1.0
+_WEIGHT_OF_A_PATCH = 0.25
 _MINOR = re.compile(r"\d+\.\d+")
 _FIRST_OF_A_MINOR = re.compile(r"\d+\.\d+\.0(?:\+\w+)?")
+"""Such as `2.5.0` or `2.5.0+cu124`."""
 
 
 class Purpose(StrEnum):
+    """Which stage a line is searched for."""
+
     BOUNDARY = "boundary"
     CULPRIT = "culprit"
     """A search inside a guilty package's own releases."""
@@ -67,62 +73,80 @@ class Line(Struct, frozen=True, dict=True, omit_defaults=True, tag="line", tag_f
     """The yanked releases that were made candidates, since they lay between the two sides of a boundary."""
 
     def omitted_between(self, first: int, second: int) -> tuple[OmittedRelease, ...]:
-        """The omitted releases between two positions, which may come in either order."""
+        """Return the omitted releases between two positions, which may come in either order."""
         low, high = sorted((first, second))
         return tuple(release for release in self.omitted if low <= release.follows < high)
 
     @property
     def last(self) -> int:
+        """The position of the last candidate."""
         return len(self.candidates) - 1
 
     @property
     def bad_end(self) -> int:
-        """Where the search starts."""
+        """The position at which the search starts: that of the bad hint, or else the last."""
         return self.last if self.bad is None else self.bad
 
     @property
     def two_ends(self) -> bool:
+        """Whether it is only a good and a bad end, which differ along several axes."""
         return not self.axis
 
     @property
     def ordered(self) -> bool:
+        """Whether its candidates are older and newer, as releases are and kinds of GPU are not."""
         return not self.two_ends and self.axis not in UNORDERED
 
     @property
     def seeks_fix(self) -> bool:
+        """Whether the good hint is newer than the bad one, so that the user asks where the bug was fixed."""
         return self.ordered and self.good is not None and self.bad is not None and self.good > self.bad
 
     @cached_property
     def positions(self) -> dict[Combination, int]:
+        """The position of each candidate."""
         return {candidate: position for position, candidate in enumerate(self.candidates)}
 
     @cached_property
     def fallback_at(self) -> dict[int, Combination]:
+        """The fallbacks, by position."""
         return dict(self.fallbacks)
 
     @cached_property
     def opens(self) -> list[bool]:
         """Whether each position opens a minor release. A value that is no version is a minor of its own."""
-        values = [candidate.value(self.axis) or "" for candidate in self.candidates]
-        minors = [found[0] if (found := _MINOR.match(value)) else value for value in values]
-        # A pre-release or a nightly may come before its x.y.0.
-        return [
-            not self.ordered or at == 0 or minors[at] != minors[at - 1] or bool(_FIRST_OF_A_MINOR.fullmatch(value))
-            for at, value in enumerate(values)
-        ]
+        opens = []
+        previous_minor = None
+        for candidate in self.candidates:
+            value = candidate.value(self.axis) or ""
+            match = _MINOR.match(value)
+            its_minor = match[0] if match else value
+            # A pre-release or a nightly may come before its x.y.0, and then both open it.
+            opens.append(not self.ordered or its_minor != previous_minor or bool(_FIRST_OF_A_MINOR.fullmatch(value)))
+            previous_minor = its_minor
+        return opens
 
     @cached_property
     def required(self) -> list[int]:
-        """What must be run before saying that the scenario never or always fails, newest first."""
-        stride = -(-len(self.candidates) // _MOST_PATCHES_RUN) if self.patches == 1 else len(self.candidates)
-        return [at for at in range(self.last, -1, -1) if self.opens[at] or (self.last - at) % stride == 0]
+        """The positions to run before saying that the scenario never or always fails, newest first.
+
+        They are the last and each that opens a minor. Where patches count as minors do, a dozen more are spread evenly.
+        """
+        stride = len(self.candidates)
+        if self.patches == _WEIGHT_LIKE_A_MINOR:
+            stride = math.ceil(len(self.candidates) / _MOST_PATCHES_RUN)
+        newest_first = range(self.last, -1, -1)
+        return [position for position in newest_first if self.opens[position] or (self.last - position) % stride == 0]
 
 
 def patch_weight(axis: str, values: Sequence[str]) -> float | None:
-    """For `Line.patches`. Some packages, such as jax, number every release as a patch."""
+    """Return `Line.patches` for a package with these releases. Some, such as jax, number every release as a patch."""
     if axis in AXES:
         return None
-    return 1.0 if len(values) > _PATCHES_IN_A_FLAT_MINOR * len(set(map(minor, values))) else 0.25
+    minors = {minor(value) for value in values}
+    if len(values) > _PATCHES_IN_A_FLAT_MINOR * len(minors):
+        return _WEIGHT_LIKE_A_MINOR
+    return _WEIGHT_OF_A_PATCH
 
 
 class Suspect(Struct, frozen=True, omit_defaults=True):
@@ -168,11 +192,12 @@ class Workaround(Struct, frozen=True, omit_defaults=True):
 
     @property
     def variant(self) -> Variant:
+        """What to run in order to try it."""
         bounded = Payload(f"within {self.timeout:g} s", timeout=self.timeout) if self.timeout else None
         return Variant(self.combination, self.switches, bounded)
 
 
-class Workarounds(Struct, frozen=True, omit_defaults=True, tag="remedies", tag_field="record"):
+class WorkaroundPlan(Struct, frozen=True, omit_defaults=True, tag="remedies", tag_field="record"):
     """What to try at the failing combination, narrowest first."""
 
     failing: Combination
@@ -230,7 +255,7 @@ class Revisions(Struct, frozen=True, omit_defaults=True, tag="revisions", tag_fi
 
 
 class NotFinite(Struct, frozen=True):
-    """The first operator that made a value that is not finite."""
+    """The first operator that made a value that is not finite, as an older log holds it."""
 
     function: str
     value: str
@@ -238,7 +263,7 @@ class NotFinite(Struct, frozen=True):
     backward: bool
 
 
-class Code(Struct, frozen=True, omit_defaults=True, tag="code", tag_field="record"):
+class CodeFinding(Struct, frozen=True, omit_defaults=True, tag="code", tag_field="record"):
     """What the search below a release has found so far. It counts only as far as its trials bear it out."""
 
     sought: str = ""
@@ -276,4 +301,5 @@ class Code(Struct, frozen=True, omit_defaults=True, tag="code", tag_field="recor
     commits: tuple[Commit, ...] = ()
 
 
-Plan = Line | Pair | Changes | Code | Revisions | Reading | SanitizerPackage | Workarounds | Grid
+Plan = Line | Pair | Changes | CodeFinding | Revisions | Reading | SanitizerPackage | WorkaroundPlan | Grid
+"""A record that a stage writes, as opposed to a result that an executor gives."""

@@ -10,7 +10,7 @@ from simulation import stated
 from torchbisect.execution.files import open_files
 from torchbisect.execution.loop import OutOfTimeError
 from torchbisect.investigation.code import changes
-from torchbisect.model.plans import Code
+from torchbisect.model.plans import CodeFinding
 from torchbisect.model.trial import Observation
 from torchbisect.probe import recording, replaying, sources, tracing
 
@@ -143,7 +143,7 @@ def test_a_finished_search_is_not_run_again(machine):
 def test_a_record_counts_only_with_its_trials(machine):
     simulated = machine(Library(guilty=frozenset({"f7"})))
     simulated.investigate()
-    proof = next(record for record in reversed(simulated.log) if isinstance(record, Code)).proof
+    proof = next(record for record in reversed(simulated.log) if isinstance(record, CodeFinding)).proof
     without = [record for record in simulated.log if not (isinstance(record, Observation) and record.id == proof[0])]
     assert stated(without).json["code"]["kind"] == "undecided"
 

@@ -156,5 +156,5 @@ def _advice(conclusion: Conclusion) -> list[str]:
     """Going back is the last resort, where there is no fix."""
     advice, step = [line for part in conclusion.parts for line in part.advice], conclusion.boundary
     if not conclusion.fix and step and step.good and step.axis != "switch" and (axes := proved_axes(conclusion, step)):
-        advice.append(f"use {conclusion.findings.pinned(step.good, *axes)}")
+        advice.append(f"use {conclusion.findings.name_with_install_command(step.good, *axes)}")
     return advice

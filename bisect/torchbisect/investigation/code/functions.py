@@ -16,7 +16,7 @@ from torchbisect.investigation.code.trials import AllowanceSpentError, PatchedTr
 from torchbisect.investigation.reducing import first_holding, minimize
 from torchbisect.model.counting import counted, listed
 from torchbisect.model.outcome import Outcome
-from torchbisect.model.plans import Code
+from torchbisect.model.plans import CodeFinding
 from torchbisect.model.trial import Payload
 from torchbisect.probe import tracing
 
@@ -57,7 +57,7 @@ class FunctionSearch:
         self.tangled = False
         """Whether putting them all back gave neither the bug nor a pass that counts."""
 
-    def together(self) -> Code | None:
+    def together(self) -> CodeFinding | None:
         """Put back all that the bad side ran, then all that either side did, and narrow whichever passes.
 
         A definition that cannot go back without breaking something is left out, and the rest tried again.
@@ -82,7 +82,7 @@ class FunctionSearch:
                 left_out.append(breaking[0])
         return None
 
-    def apart(self) -> Code | None:
+    def apart(self) -> CodeFinding | None:
         """Put back the likeliest definitions alone, then each file, then each other definition."""
         files: dict[str, list[Change]] = {}
         for change in self._changes:
@@ -155,7 +155,7 @@ class FunctionSearch:
     def _passes_hunks(self, hunks: Sequence[tuple[Change, int]]) -> bool:
         return self._verdict(_by_change(hunks)) is Verdict.GOOD
 
-    def _narrow(self, changes: Sequence[Change]) -> Code:
+    def _narrow(self, changes: Sequence[Change]) -> CodeFinding:
         """Reduce definitions that pass together to the fewest, then to the fewest hunks, and confirm those."""
         try:
             if self._passes_whole(changes[:1]):
@@ -177,7 +177,7 @@ class FunctionSearch:
     def _no_fewer_than(self, count: int) -> UndecidedError:
         return UndecidedError(f"It passes with {counted(count, 'definition')} put back, and no fewer were found.")
 
-    def _confirm(self, candidate: _Candidate) -> Code:
+    def _confirm(self, candidate: _Candidate) -> CodeFinding:
         """Run the very `patch.py` that the user gets in fresh processes, and then its reverse on the good side."""
         trials = self._trials
         titles = tuple(reversal.change.title for reversal in candidate)
@@ -192,7 +192,7 @@ class FunctionSearch:
         proof = trials.confirm(trials.bad, trials.patch("patch.py", patch, self.bad.modules[0]), Verdict.GOOD)
         if proof.verdict is not Verdict.GOOD:
             raise UndecidedError("A patch passed while it was being narrowed, and not in a fresh process.")
-        return Code(
+        return CodeFinding(
             proof=proof.ids,
             reverse=self._run_reverse(candidate),
             definitions=titles,

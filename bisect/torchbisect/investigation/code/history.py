@@ -19,7 +19,7 @@ from torchbisect.investigation.code.trials import UndecidedError
 from torchbisect.model.digest import digest
 from torchbisect.model.errors import FetchError, InputError
 from torchbisect.model.logins import without_login
-from torchbisect.model.plans import Code, Commit, Revision
+from torchbisect.model.plans import CodeFinding, Commit, Revision
 from torchbisect.programs.git import git
 
 _LONGEST_SUBJECT = 200
@@ -49,7 +49,7 @@ def check_repository(place: str) -> None:
         raise InputError(f"--repository {redact(place)} is neither a folder nor the address of a git repository.")
 
 
-class History:
+class RepositoryHistory:
     """The commits from the merge base of two releases' tags to the newer tag."""
 
     def __init__(self, place: str, store: Path, older: str, newer: str) -> None:
@@ -70,7 +70,7 @@ class History:
         commits.sort(key=lambda commit: not re.search(pattern, commit.subject.lower()))
         return tuple(Revision(commit) for commit in commits[:MOST_CANDIDATES])
 
-    def changing(self, code: Code, target: InstalledPackage, files: FileStore) -> tuple[Revision, ...]:
+    def changing(self, code: CodeFinding, target: InstalledPackage, files: FileStore) -> tuple[Revision, ...]:
         """Return the merge base and each commit that changes a guilty definition, with its text as patches."""
         names = []
         for file, title in zip(code.files, code.definitions, strict=True):

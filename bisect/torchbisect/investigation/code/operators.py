@@ -16,7 +16,7 @@ from torchbisect.investigation.code.simplifying import simpler_calls
 from torchbisect.investigation.code.trials import Judged, PatchedTrials, UndecidedError, probe_call
 from torchbisect.model.counting import counted, listed
 from torchbisect.model.outcome import Ending, Outcome
-from torchbisect.model.plans import Code
+from torchbisect.model.plans import CodeFinding
 from torchbisect.model.trial import Observation, Payload
 from torchbisect.probe import calls, recording, replaying
 from torchbisect.probe.calls import Json
@@ -66,7 +66,7 @@ class OperatorSearch:
         self._guilty: _Flagged | None = None
         self._has_skipped_the_line = False
 
-    def find(self) -> Code:
+    def find(self) -> CodeFinding:
         """Return the first flagged operator with whose good results the scenario passes."""
         trials = self._trials
         replayed = trials.remember((calls_file, self._recording.id), lambda: self._add(calls_file(self._calls)))
@@ -80,10 +80,12 @@ class OperatorSearch:
             if proof := self._confirm(suspect, flagged):
                 self._guilty = suspect
                 discrepancy = suspect.discrepancy
-                return Code(proof=proof.ids, operator=discrepancy.operator, effect=discrepancy.effect(self._ending))
+                return CodeFinding(
+                    proof=proof.ids, operator=discrepancy.operator, effect=discrepancy.effect(self._ending)
+                )
         raise UndecidedError(self._account(suspects))
 
-    def with_reproducer(self, code: Code) -> Code:
+    def with_reproducer(self, code: CodeFinding) -> CodeFinding:
         """Add the smallest script of the guilty call that passes on the good side and fails on the bad."""
         trials = self._trials
         steps = self._shrink()

@@ -15,7 +15,7 @@ from torchbisect.investigation.code.trials import SECONDS, AllowanceSpentError, 
 from torchbisect.investigation.reducing import UnsettledError
 from torchbisect.investigation.stage import Findings
 from torchbisect.model.digest import digest
-from torchbisect.model.plans import Code, Revisions
+from torchbisect.model.plans import CodeFinding, Revisions
 from torchbisect.model.trial import Trial
 
 _Found = TypeVar("_Found")
@@ -32,17 +32,17 @@ class HistoryRequest(NamedTuple):
 
     subject: str
     """A digest that the `Revisions` record repeats."""
-    code: Code
+    code: CodeFinding
     target: InstalledPackage
     older: str
     newer: str
     """The two releases."""
 
 
-class Standing(NamedTuple):
+class SearchState(NamedTuple):
     """How far the search gets with the log as it is."""
 
-    code: Code
+    code: CodeFinding
     """What it has found so far."""
     lacking: Sequence[Trial] = ()
     activity: str = ""
@@ -59,35 +59,35 @@ class _HistoryNeededError(Exception):
 class CodeSearch:
     """One replay of the whole search, from its start to the first trial or record that the log lacks."""
 
-    def __init__(self, findings: Findings, begun: Code, ahead: int) -> None:
+    def __init__(self, findings: Findings, begun: CodeFinding, ahead: int) -> None:
         """`begun` is a record of this search, which says what is sought. Up to `ahead` candidates run at once."""
         self._findings = findings
         self._begun = begun
         self._ahead = ahead
-        self._code = Code()
+        self._code = CodeFinding()
         self._tried: list[str] = []
         """A sentence for each thing that came to nothing."""
         self._activity = ""
         self._is_final = True
         """False if another command might get further, since the repository could not be read."""
 
-    def replay(self, comparisons: Sequence[Comparison]) -> Standing:
+    def replay(self, comparisons: Sequence[Comparison]) -> SearchState:
         """Search between each pair of sides in turn, until one gives the guilty code."""
         try:
             for comparison in comparisons:
                 if not self._code.proof:
                     self._search(comparison)
         except UnsettledError as error:
-            return Standing(self._unfinished(), error.claim.lacking, self._activity)
+            return SearchState(self._unfinished(), error.claim.lacking, self._activity)
         except _HistoryNeededError as error:
-            return Standing(self._unfinished(), history=error.request)
-        return Standing(self._record(self._tried, finished=self._is_final))
+            return SearchState(self._unfinished(), history=error.request)
+        return SearchState(self._record(self._tried, finished=self._is_final))
 
-    def _unfinished(self) -> Code:
+    def _unfinished(self) -> CodeFinding:
         """Return the record that is the answer if the command ends here."""
         return self._record([*self._tried, f"It stopped while {self._activity}; the same command goes on."])
 
-    def _record(self, tried: Sequence[str], *, finished: bool = False) -> Code:
+    def _record(self, tried: Sequence[str], *, finished: bool = False) -> CodeFinding:
         sought = self._begun.sought
         return replace(self._code, sought=sought, history=self._begun.history, tried=tuple(tried), finished=finished)
 
@@ -165,7 +165,7 @@ class CodeSearch:
             self._tried.append(sentence)
         return None
 
-    def _accept(self, code: Code | None, trials: PatchedTrials) -> None:
+    def _accept(self, code: CodeFinding | None, trials: PatchedTrials) -> None:
         """Take what a step found, if anything. What came to nothing before is then of no interest."""
         if code is not None:
             self._code = replace(code, good=trials.good.name, bad=trials.bad.name, at_fix=trials.comparison.at_fix)

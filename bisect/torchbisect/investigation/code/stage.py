@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.execution.search import NO_WORK, Costs, Work
-from torchbisect.investigation.code.history import History
+from torchbisect.investigation.code.history import RepositoryHistory
 from torchbisect.investigation.code.reproducer import DATA, SCRIPT
-from torchbisect.investigation.code.search import CodeSearch, HistoryRequest, Standing
+from torchbisect.investigation.code.search import CodeSearch, HistoryRequest, SearchState
 from torchbisect.investigation.code.sides import always_failing, comparisons
 from torchbisect.investigation.code.trials import UndecidedError
 from torchbisect.investigation.stage import AnswerFile, Findings, Part, Stage, Tools
@@ -37,7 +37,7 @@ class _SoughtSide(msgspec.Struct):
 class Code(Stage):
     """Looks for the function or the operator that tells two sides apart, and for its commit.
 
-    The search needs files that a copied log may lack. So each time it gets further, it logs a `plans.Code` record of
+    The search needs files that a copied log may lack. So each time it gets further, it logs a `CodeFinding` of
     what it has found. The answer has the latest of those, as far as the trials that the record names bear it out.
     """
 
@@ -47,33 +47,33 @@ class Code(Stage):
         super().__init__(findings)
         self._comparisons = list(comparisons(findings)) if findings.question.explains else []
         self._sought = self._digest_of_sides()
-        records = [record for record in findings.plans(plans.Code) if record.sought.startswith(self._sought)]
+        records = [record for record in findings.plans(plans.CodeFinding) if record.sought.startswith(self._sought)]
         self._record = records[-1] if records else None
-        self._standing: Standing | None = None
+        self._state: SearchState | None = None
 
     def lacking(self, costs: Costs) -> Work:
         if self._record is None or self._record.finished:
             return NO_WORK
-        self._standing = CodeSearch(self.findings, self._record, costs.slots).replay(self._comparisons)
-        if self._standing.code != self._record:
+        self._state = CodeSearch(self.findings, self._record, costs.slots).replay(self._comparisons)
+        if self._state.code != self._record:
             return NO_WORK  # `plan` logs what is new first, in case the budget ends with the next trial.
-        return Work(list(self._standing.lacking), self._standing.activity)
+        return Work(list(self._state.lacking), self._state.activity)
 
-    def plan(self, tools: Tools) -> plans.Code | plans.Revisions | None:
+    def plan(self, tools: Tools) -> plans.CodeFinding | plans.Revisions | None:
         if self._record is None:
             return self._begin(tools) if self._comparisons else None
-        if self._standing is None:
+        if self._state is None:
             return None
-        if self._standing.code != self._record:
-            return self._standing.code
-        if self._standing.history:
-            return self._read_history(self._standing.history, tools)
+        if self._state.code != self._record:
+            return self._state.code
+        if self._state.history:
+            return self._read_history(self._state.history, tools)
         return None
 
     def part(self) -> Part:
         if self._record is None:
             return Part()
-        code = self.proved or plans.Code()
+        code = self.proved or plans.CodeFinding()
         commits = [_commit_json(commit) for commit in code.commits]
         confirmed = [commit for commit in commits if commit["confirmed"]]
         json: dict[str, Any] = {
@@ -89,7 +89,7 @@ class Code(Stage):
         return Part({"code": json}, code=list(self._sentences(self._record)), files=list(self._files(code)))
 
     @cached_property
-    def proved(self) -> plans.Code | None:
+    def proved(self) -> plans.CodeFinding | None:
         """The latest record, less whatever its trials do not bear out. None if that leaves no guilty code."""
         record = self._record
         if record is None or self._verdicts(record.proof) != {Verdict.GOOD}:
@@ -110,21 +110,21 @@ class Code(Stage):
         question = self.findings.question
         return digest(question.scenarios[0].id, question.criterion, sides)
 
-    def _begin(self, tools: Tools) -> plans.Code:
+    def _begin(self, tools: Tools) -> plans.CodeFinding:
         """Return the result of an earlier command's search for the same, or else the record that opens a new one."""
         # No record of an older release has this ending, and none is taken over: it did not watch the failing line.
         sought = self._sought + digest("repository", tools.repository)
         for record in reversed(tools.earlier):
-            if isinstance(record, plans.Code) and record.sought == sought and record.finished:
+            if isinstance(record, plans.CodeFinding) and record.sought == sought and record.finished:
                 return record
         first = self._comparisons[0]
         tools.progress.say(f"Found: {first.good.name} passes, and {first.bad.name} fails. Now for the code.")
-        return plans.Code(sought, finished=False, history=tools.repository is not None)
+        return plans.CodeFinding(sought, finished=False, history=tools.repository is not None)
 
     def _read_history(self, request: HistoryRequest, tools: Tools) -> plans.Revisions:
         assert tools.repository is not None
         try:
-            history = History(tools.repository, tools.store.root, request.older, request.newer)
+            history = RepositoryHistory(tools.repository, tools.store.root, request.older, request.newer)
             if request.code.operator:
                 revisions = history.naming(request.code.operator)
             else:
@@ -150,7 +150,7 @@ class Code(Stage):
                 verdicts[observation.id] = judgement.verdict if judgement else None
         return set(verdicts.values())
 
-    def _is_confirmed(self, commit: plans.Commit, record: plans.Code) -> bool:
+    def _is_confirmed(self, commit: plans.Commit, record: plans.CodeFinding) -> bool:
         """Whether the verdict turns at a commit. An older log states that, and does not name the trials."""
         if not commit.before and not commit.after:
             return commit.confirmed
@@ -165,7 +165,7 @@ class Code(Stage):
             return False
         return good.outcome.ending is Ending.PASSED and bad.outcome.ending is not Ending.PASSED
 
-    def _sentences(self, record: plans.Code) -> Iterator[str]:
+    def _sentences(self, record: plans.CodeFinding) -> Iterator[str]:
         if first := record.not_finite:
             maker = f"the gradient of {first.function}" if first.backward else first.function
             yield f"The first value that is not finite is {first.value}, made by {maker} at {first.line}."
@@ -185,7 +185,7 @@ class Code(Stage):
         yield from map(_commit_sentence, code.commits)
         yield from code.tried
 
-    def _files(self, code: plans.Code) -> Iterator[AnswerFile]:
+    def _files(self, code: plans.CodeFinding) -> Iterator[AnswerFile]:
         if code.patch:
             caption = f"makes the scenario pass on {code.bad}, if it is imported first. It is no fix."
             yield AnswerFile(PATCH, code.patch, ("code", "patch"), "Patch", caption)
@@ -202,7 +202,7 @@ class Code(Stage):
             yield AnswerFile(DATA, data)
 
 
-def _kind(code: plans.Code) -> str:
+def _kind(code: plans.CodeFinding) -> str:
     if code.definitions:
         return "python"
     return "native" if code.operator else "undecided"

@@ -41,9 +41,9 @@ class Workarounds(Stage):
             self._raised = climb(self._plan.raises, self._verdict)
             self._weigh_all([*self._plan.workarounds, *self._raised])
 
-    def _logged_plan(self) -> plans.Workarounds | None:
+    def _logged_plan(self) -> plans.WorkaroundPlan | None:
         if self._main.status is not Status.INCONCLUSIVE:
-            for plan in self.findings.plans(plans.Workarounds):
+            for plan in self.findings.plans(plans.WorkaroundPlan):
                 if plan.failing == self._failing:
                     return plan
         return None
@@ -131,13 +131,13 @@ class Workarounds(Stage):
         wanted = [trial for claim in self._claims.values() for trial in claim.wanted(costs.slots)]
         return Work(wanted, "trying workarounds")
 
-    def plan(self, tools: Tools) -> plans.Workarounds | None:
+    def plan(self, tools: Tools) -> plans.WorkaroundPlan | None:
         failing = self._failing
         is_inconclusive = self._main.status is Status.INCONCLUSIVE
         if self._plan or failing is None or is_inconclusive or not self.findings.question.explains:
             return None
         if self._main.line.axis == "switch":
-            return plans.Workarounds(failing, self._switch_of_the_good_end())
+            return plans.WorkaroundPlan(failing, self._switch_of_the_good_end())
         culprit = self.findings[Culprit]
         samples = self.findings.samples
         catalog = tools.planner.catalog
@@ -152,14 +152,16 @@ class Workarounds(Stage):
         ]
         example = culprit.example(failing)
         if not example or not example[0].outcome.exception:
-            return plans.Workarounds(failing, tuple(workarounds))
+            return plans.WorkaroundPlan(failing, tuple(workarounds))
         observation = example[0]
         step = culprit.blame.boundary
         good = samples.locks[step.good] if step and step.good else None
         # A guess at a package's name may install a stranger's code, which only a sandbox should run.
         guessing = catalog if is_sandbox(observation.backend) else None
         workarounds += missing_module(locked, observation.outcome, good, guessing)
-        return plans.Workarounds(failing, tuple(workarounds), raises_at(locked, observation.outcome, culprits, catalog))
+        return plans.WorkaroundPlan(
+            failing, tuple(workarounds), raises_at(locked, observation.outcome, culprits, catalog)
+        )
 
     def _switch_of_the_good_end(self) -> tuple[Workaround, ...]:
         """Where the two sides differ in a switch, the search has proved the workaround already."""
