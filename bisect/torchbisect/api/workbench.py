@@ -20,7 +20,7 @@ from torchbisect.catalog.providers import check_providers
 from torchbisect.environments.resolving.resolver import Resolver
 from torchbisect.environments.store.store import Store, store_root
 from torchbisect.execution.building.builder import Builder
-from torchbisect.execution.building.offering import Offering
+from torchbisect.execution.building.source_packages import SourcePackages
 from torchbisect.execution.executor import Assignment, Executor
 from torchbisect.execution.locker import Locker
 from torchbisect.execution.machine import MachineExecutor
@@ -175,16 +175,16 @@ class Workbench(ExitStack):
             values: dict[str, str] = {axis: axes[axis] for axis in ("torch", "source", "python") if axis in axes}
             return exact(self.catalog, values, bool(self.gpus))
 
-        offering = Offering(self.builder, self.catalog, combination_to_build_in)
-        self._built = offering.addresses(self.wanted.origins)
+        source_packages = SourcePackages(self.builder, self.catalog, combination_to_build_in)
+        self._built = source_packages.build_addresses(self.wanted.origins)
         if axes.get("source") != "conda" or "from-conda" in axes:
-            offering.requirements(self.needs())
+            source_packages.build_requirements(self.needs())
         # With --source conda an end's packages come from the channel, unless it names one by its address.
         all_from_conda = option_axes.get("source") == "conda"
         built_ends = []
         for end in ends:
             if end and (end.origins or not all_from_conda):
-                end = offering.end(end)
+                end = source_packages.build_end(end)
             built_ends.append(end)
         good, bad = on_their_days(built_ends, self.catalog, self.needs(), option_axes, scenario)
         return good, bad

@@ -1,13 +1,14 @@
 """An `env:PATH` as an environment: what a container must see of it, and a copy by links where packages differ."""
 
 import csv
-import json
 import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
+
+import msgspec
 
 from torchbisect.environments.existing.system_libraries import system_libraries
 from torchbisect.environments.files.linking import link_wheel, replace_bundled_cudnn, site_packages, write_entry_points
@@ -20,75 +21,136 @@ from torchbisect.readers.existing import Existing, Installed, read_existing
 
 _SYSTEM_PREFIXES = {Path("/"), Path("/usr"), Path("/usr/local")}
 _IN_SITE = re.compile(r"^[^/]+\.data/(purelib|platlib|data/lib/[^/]+/site-packages)/")
+"""The start of a path in a wheel that is installed into site-packages all the same, such as `x-1.0.data/purelib/`."""
 _LOADER_FILES = (Path("/etc/ld.so.cache"), Path("/usr/lib/locale/C.utf8"))
 
 
+class _DirectUrl(msgspec.Struct):
+    """The `direct_url.json` of a package that was installed from a folder (PEP 610)."""
+
+    url: str
+    dir_info: dict[str, object]
+
+
 def install_over(lock: Lock, wheels: Sequence[Cached], prefix: Path) -> Access:
-    """Installed packages that the lock leaves out are hidden. With nothing to change, `prefix` stays empty."""
+    """Make the user's environment match a lock, without writing to it, and say how to run it.
+
+    Installed packages that the lock leaves out are hidden, and `wheels` are added, in a copy at `prefix`. With nothing
+    to change, `prefix` stays empty.
+    """
     existing = read_existing(Path(str(lock.existing)))
     kept = {(package.name, package.version) for package in lock.packages if package.kind is Kind.EXISTING}
     if gone := kept - {(installed.name, installed.version) for installed in existing.installed}:
         raise InputError(f"env:{lock.existing} no longer holds {' '.join(min(gone))}. Run again with --fresh.")
     hidden = [installed for installed in existing.installed if (installed.name, installed.version) not in kept]
-    folders = _folders(existing)
-    libraries = [
-        library
-        for library in system_libraries([existing.python, *_extensions(existing)])
-        if not any(library.is_relative_to(folder) for folder in folders)
-    ]
-    python, search = existing.python, []
+
+    folders = _folders_to_mount(existing)
+    programs = _outside(folders, _link_chain(existing.python))
+    libraries = _outside(folders, system_libraries([existing.python, *_compiled_files(existing)]))
+    mounts = [*folders, *programs, *libraries, *(file for file in _LOADER_FILES if file.exists())]
+
+    python = existing.python
+    library_folders = []
     # A trial has another HOME, and would not find the packages in the user's.
     if hidden or wheels or existing.uses_home:
         python = prefix / "bin" / "python"
-        search = _copy(existing, hidden, wheels, prefix)
-    needed = {library.parent for library in libraries}
-    search += [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if Path(folder) in needed]
-    programs = [file for file in _link_chain(existing.python) if not any(map(file.is_relative_to, folders))]
-    mounts = (*folders, *programs, *libraries, *(file for file in _LOADER_FILES if file.exists()))
-    # The variable cannot hold a colon. RPATH still finds such a folder, and the attestation shows if it does not.
-    path = ":".join(str(folder) for folder in search if ":" not in str(folder))
-    variables = (("LD_LIBRARY_PATH", path),) if path else ()
+        library_folders = _make_overlay(existing, hidden, wheels, prefix)
+    variables = _loader_variables(library_folders, libraries)
     return Access(str(python), tuple(map(str, dict.fromkeys(mounts))), variables)
 
 
-def _folders(existing: Existing) -> list[Path]:
-    """The system's own prefix is too much to mount, so only Python's part of it is."""
+def _loader_variables(first_folders: Sequence[Path], libraries: Sequence[Path]) -> tuple[tuple[str, str], ...]:
+    """Set LD_LIBRARY_PATH to `first_folders`, then those of the user's own value that hold one of the `libraries`."""
+    in_use = {library.parent for library in libraries}
+    users_folders = map(Path, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    folders = [*first_folders, *(folder for folder in users_folders if folder in in_use)]
+    # The variable cannot hold a colon. RPATH still finds such a folder, and the attestation shows if it does not.
+    value = ":".join(str(folder) for folder in folders if ":" not in str(folder))
+    return (("LD_LIBRARY_PATH", value),) if value else ()
+
+
+def _outside(folders: Sequence[Path], files: Iterable[Path]) -> list[Path]:
+    """Keep the files that lie in none of the folders."""
+    return [file for file in files if not any(file.is_relative_to(folder) for folder in folders)]
+
+
+def _folders_to_mount(existing: Existing) -> list[Path]:
+    """List the outermost folders that hold the environment. Of the system's own prefix, only Python's parts count."""
     headers = existing.base / "include" / f"python{existing.version}"
-    sources = [source for installed in existing.installed if (source := _editable_source(installed))]
-    wanted = {existing.prefix, existing.base, existing.stdlib, headers, existing.torch, *existing.sites, *sources}
-    wanted = {folder for folder in wanted | {folder.resolve() for folder in wanted} if folder.is_dir()}
-    wanted -= _SYSTEM_PREFIXES
-    return sorted(folder for folder in wanted if wanted.isdisjoint(folder.parents))
+    named = {existing.prefix, existing.base, existing.stdlib, headers, existing.torch, *existing.sites}
+    for installed in existing.installed:
+        if source := _editable_source(installed):
+            named.add(source)
+    resolved = {folder.resolve() for folder in named}
+    folders = {folder for folder in named | resolved if folder.is_dir()} - _SYSTEM_PREFIXES
+    return sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
 
 
 def _editable_source(installed: Installed) -> Path | None:
+    """Return the checkout that a package was installed from with `pip install -e`, if it was."""
     try:
-        origin = json.loads((installed.metadata / "direct_url.json").read_bytes())
-        return Path(unquote(urlsplit(origin["url"]).path)) if origin["dir_info"]["editable"] else None
-    except (OSError, ValueError, KeyError, TypeError):
+        origin = msgspec.json.decode((installed.metadata / "direct_url.json").read_bytes(), type=_DirectUrl)
+    except (OSError, UnicodeError, msgspec.DecodeError):
         return None
+    return Path(unquote(urlsplit(origin.url).path)) if origin.dir_info.get("editable") else None
 
 
 def _link_chain(file: Path) -> list[Path]:
+    """List a file, what it links to, what that links to, and so on."""
     chain = [file]
     while chain[-1].is_symlink():
         chain.append(Path(os.path.normpath(chain[-1].parent.resolve() / chain[-1].readlink())))
     return chain
 
 
-def _extensions(existing: Existing) -> list[Path]:
-    """Python's extension modules, and torch's libraries, some of which it opens by itself."""
+def _compiled_files(existing: Existing) -> list[Path]:
+    """List Python's extension modules, and torch's libraries, some of which it opens by itself."""
     folders = {existing.stdlib / "lib-dynload", existing.torch, *(site for site in existing.sites if _is_site(site))}
     return sorted({file for folder in folders for file in folder.rglob("*.so")})
 
 
 def _is_site(folder: Path) -> bool:
-    """Whether packages are installed into it, as opposed to a checkout that a `.pth` file names."""
+    """Tell whether packages are installed into a folder, as opposed to a checkout that a `.pth` file names."""
     return folder.name in {"site-packages", "dist-packages"}
 
 
-def _copy(existing: Existing, hidden: Sequence[Installed], wheels: Sequence[Cached], prefix: Path) -> list[Path]:
-    """Make `prefix` a venv of links into the user's. Returns the folders that the loader must be told about."""
+def _make_overlay(
+    existing: Existing, hidden: Sequence[Installed], wheels: Sequence[Cached], prefix: Path
+) -> list[Path]:
+    """Make `prefix` a venv of links into the user's, less the `hidden` packages and plus the `wheels`.
+
+    Return the folders that the loader must be told about.
+    """
+    site = _make_venv_of_links(existing, prefix)
+    for installed in existing.installed:
+        if installed in hidden:
+            _hide(installed, site, existing)
+        else:
+            # A package of the user's with garbled entry points only goes without its commands.
+            with suppress(UnbuildableError):
+                write_entry_points(installed.metadata, prefix)
+
+    nvidia_wheels = [wheel for wheel in wheels if wheel.package.nvidia]
+    changes_nvidia = bool(nvidia_wheels) or any(is_nvidia(installed.name) for installed in hidden)
+    if changes_nvidia:
+        # RPATH is relative to the folder that a library was found in, so those folders must be ours.
+        _unfold(site, ["torch/lib", *(str(folder.relative_to(site)) for folder in site.glob("nvidia/*/lib"))])
+    for wheel in wheels:
+        _unfold(site, (_IN_SITE.sub("", folder) for folder in wheel.tree.folders))
+        link_wheel(wheel.package.name, wheel.tree, prefix, site)
+    replace_bundled_cudnn(wheels, site)
+
+    # A source build has no RPATH into the wheels, and a conda build's leads to the prefix that it was copied from.
+    library_folders = []
+    for wheel in nvidia_wheels:
+        library_folders += [site / folder for folder in wheel.tree.folders if folder.endswith("/lib/")]
+    if changes_nvidia and (existing.prefix / "conda-meta").is_dir():
+        library_folders.append(existing.prefix / "lib")
+    return library_folders
+
+
+def _make_venv_of_links(existing: Existing, prefix: Path) -> Path:
+    """Make a venv with a link to the user's interpreter and to each of their packages. Return its site-packages."""
     site = site_packages(prefix, existing.version)
     site.mkdir(parents=True)
     (prefix / "bin").mkdir()
@@ -97,32 +159,16 @@ def _copy(existing: Existing, hidden: Sequence[Installed], wheels: Sequence[Cach
         (prefix / "bin" / name).symlink_to(interpreter)
     home = interpreter.parent if interpreter.is_relative_to(existing.base.resolve()) else existing.base / "bin"
     (prefix / "pyvenv.cfg").write_text(f"home = {home}\ninclude-system-site-packages = false\n")
-    for folder in filter(_is_site, existing.sites):
-        _link_children(folder, site)
+    for folder in existing.sites:
+        if _is_site(folder):
+            _link_children(folder, site)
     if not (site / "torch").exists():
         (site / "torch").symlink_to(existing.torch)
-    for installed in existing.installed:
-        if installed in hidden:
-            _hide(installed, site, existing)
-        else:
-            with suppress(UnbuildableError):
-                write_entry_points(installed.metadata, prefix)
-    nvidia = any(wheel.package.nvidia for wheel in wheels) or any(is_nvidia(installed.name) for installed in hidden)
-    if nvidia:
-        # RPATH is relative to the folder that a library was found in, so those folders must be ours.
-        _unfold(site, ["torch/lib", *(str(folder.relative_to(site)) for folder in site.glob("nvidia/*/lib"))])
-    for wheel in wheels:
-        _unfold(site, (_IN_SITE.sub("", folder) for folder in wheel.tree.folders))
-        link_wheel(wheel.package.name, wheel.tree, prefix, site)
-    replace_bundled_cudnn(wheels, site)
-    if not nvidia:
-        return []
-    # A source build has no RPATH into the wheels, and a conda build's leads to the prefix that it was copied from.
-    overlaid = [site / f for wheel in wheels if wheel.package.nvidia for f in wheel.tree.folders if f.endswith("/lib/")]
-    return overlaid + ([existing.prefix / "lib"] if (existing.prefix / "conda-meta").is_dir() else [])
+    return site
 
 
 def _link_children(source: Path, target: Path) -> None:
+    """Give `target` a symbolic link to each entry of `source` that it does not have yet."""
     for child in source.iterdir():
         if child.name != BYTECODE and not os.path.lexists(target / child.name):
             (target / child.name).symlink_to(child)
@@ -142,13 +188,17 @@ def _unfold(site: Path, folders: Iterable[str]) -> None:
 
 
 def _hide(installed: Installed, site: Path, existing: Existing) -> None:
+    """Remove from `site` the links to one of the user's packages, file by file as its RECORD lists them."""
     record = installed.metadata / "RECORD"
     if not record.is_file() or not _is_site(installed.metadata.parent):
         raise UnbuildableError(
             f"{installed.name} in env:{existing.prefix} cannot be replaced: it has no list of its files.", "metadata"
         )
-    listed = (Path(row[0]) for row in csv.reader(record.read_text(errors="surrogateescape").splitlines()) if row)
-    files = [f for f in listed if not f.is_absolute() and {"..", BYTECODE, installed.metadata.name}.isdisjoint(f.parts)]
+    rows = csv.reader(record.read_text(errors="surrogateescape").splitlines())
+    listed = [Path(row[0]) for row in rows if row]
+    # Scripts lie outside `site`, bytecode was never linked, and the metadata's folder goes as one link.
+    skipped_parts = {"..", BYTECODE, installed.metadata.name}
+    files = [file for file in listed if not file.is_absolute() and skipped_parts.isdisjoint(file.parts)]
     folders = {folder for file in files for folder in file.parents[:-1]}
     _unfold(site, map(str, folders))
     for file in (*files, Path(installed.metadata.name)):

@@ -4,7 +4,7 @@ import json
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,7 +26,7 @@ _AT_ONCE = 4
 
 @dataclass(frozen=True)
 class Downloads:
-    """The cache as one build sees it."""
+    """Fetches the packages of one build into the store at `root`, unless they are there already."""
 
     root: Path
     sources: Sources
@@ -35,65 +35,82 @@ class Downloads:
 
     @contextmanager
     def wheels(self, lock: Lock) -> Iterator[Callable[[], list[Cached]]]:
-        """Fetch in the background, the largest first. The function waits for them all, or for the first failure."""
-        packages = sorted((package for package in lock.packages if package.kind is Kind.WHEEL), key=lambda p: p.name)
+        """Fetch a lock's wheels in the background, the largest first.
 
-        def fetched() -> list[Cached]:
+        Yield a function that waits for them all, or for the first failure, and returns them sorted by name.
+        """
+        packages = [package for package in lock.packages if package.kind is Kind.WHEEL]
+        packages.sort(key=lambda package: package.name)
+        futures: dict[Package, Future[list[Cached]]] = {}
+
+        def wait_for_all() -> list[Cached]:
             for future in as_completed(futures.values()):
                 future.result()
             return [cached for package in packages for cached in futures[package].result()]
 
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             try:
-                ordered = sorted(packages, key=lambda package: -package.size)
-                futures = {package: pool.submit(self._files, package, pieces(lock, package)) for package in ordered}
-                yield fetched
+                for package in sorted(packages, key=lambda package: package.size, reverse=True):
+                    futures[package] = pool.submit(self._fetch, package, pieces(lock, package))
+                yield wait_for_all
             except BaseException:
                 self.stop.set()
                 raise
 
     def install_conda(self, packages: Sequence[Package], prefix: Path) -> list[Cached]:
-        """Rattler fetches and links in one step, so this does too."""
-
+        """Fetch conda packages and link them into a prefix, which rattler does in one step."""
         slots = {package: Slot.of_package(self.root, package) for package in packages}
-        found, missing = [], []
+        present = []
+        missing = []
         with ExitStack() as locks:
             # Rattler locks its whole cache too, but a wait in there would look like a stalled download.
             locks.enter_context(held(self.root / "locks" / "rattler", self.stop))
             for package, slot in slots.items():
-                with ExitStack() as lock:
-                    lock.enter_context(held(slot.work_lock, self.stop))
+                with ExitStack() as slot_lock:
+                    slot_lock.enter_context(held(slot.work_lock, self.stop))
                     if cached := _find(slot, package):
-                        found.append(cached)
+                        present.append(cached)
                     else:
                         missing.append(package)
-                        locks.push(lock.pop_all())
+                        # A slot that is about to be filled stays locked until that is done.
+                        locks.push(slot_lock.pop_all())
             try:
                 self.sources.channels.install(packages, prefix, self.root / Area.CONDA, stop=self.stop)
-                return found + [_seal(slots[package], package, package.size) for package in missing]
+                return present + [_seal(slots[package], package, package.size) for package in missing]
             except BaseException:
                 for package in missing:
                     slots[package].empty()
                 raise
 
-    def _files(self, package: Package, wanted: Sequence[Piece]) -> list[Cached]:
-        """The pieces of a wheel are the same files, whether they come by themselves or out of the whole."""
+    def _fetch(self, package: Package, wanted: Sequence[Piece]) -> list[Cached]:
+        """Return the files of the `wanted` pieces of a wheel, or with none wanted, of the whole wheel."""
         if not wanted:
-            return [self._wheel(package)]
-        found: list[Cached] = []
-        for piece in wanted:
-            if Slot.of_package(self.root, package).seal_file.exists() or not (cached := self._piece(package, piece)):
-                found = [self._wheel(package)]
-                break
-            found.append(cached)
+            return [self._fetch_wheel(package)]
 
         def is_wanted(name: str) -> bool:
             return not name.startswith(f"{PACKED}/") and any(piece.holds(name) for piece in wanted)
 
-        return [replace(cached, tree=cached.tree.only(is_wanted)) for cached in found]
+        # The pieces are the same files, whether they come by themselves or out of the whole.
+        holders = self._fetch_pieces(package, wanted) or [self._fetch_wheel(package)]
+        return [replace(cached, tree=cached.tree.only(is_wanted)) for cached in holders]
 
-    def _piece(self, package: Package, piece: Piece) -> Cached | None:
-        """None if it takes the whole wheel, whose sha256 then tells a damaged download from a wrong RECORD."""
+    def _fetch_pieces(self, package: Package, wanted: Sequence[Piece]) -> list[Cached] | None:
+        """Return the pieces of a wheel, each from its own slot. Return None if the whole wheel is there, or needed."""
+        fetched = []
+        for piece in wanted:
+            if Slot.of_package(self.root, package).seal_file.exists():
+                return None
+            cached = self._fetch_piece(package, piece)
+            if cached is None:
+                return None
+            fetched.append(cached)
+        return fetched
+
+    def _fetch_piece(self, package: Package, piece: Piece) -> Cached | None:
+        """Return one piece of a wheel, from the store or by range requests. Return None if that cannot be done.
+
+        If a file fails its check, the whole wheel's sha256 then tells a damaged download from a wrong RECORD.
+        """
         slot = Slot.of_package(self.root, package, piece)
         check(self.stop)
         with held(slot.work_lock, self.stop):
@@ -103,15 +120,16 @@ class Downloads:
                 return None
             try:
                 with _filling(slot):
-                    fetched = fetch_members(self.sources, package, piece.holds, slot.folder, self.stop)
-                    return _seal(slot, package, fetched)
+                    fetched_bytes = fetch_members(self.sources, package, piece.holds, slot.folder, self.stop)
+                    return _seal(slot, package, fetched_bytes)
             except NoRangesError:
                 check(self.stop)
             except BadWheelError as error:
                 self.progress.say(f"Fetching all of {package.filename}, since a part failed its check: {error}.")
             return None
 
-    def _wheel(self, package: Package) -> Cached:
+    def _fetch_wheel(self, package: Package) -> Cached:
+        """Return a whole wheel, from the store or by downloading it."""
         slot = Slot.of_package(self.root, package)
         check(self.stop)
         with held(slot.work_lock, self.stop):
@@ -119,39 +137,42 @@ class Downloads:
                 return cached
             try:
                 with _filling(slot):
-                    # The piece that a lean environment fetched may be of another file, and a download may be garbled.
-                    cached = self._whole(slot, package, self._cpu_piece(package)) or self._whole(slot, package, None)
-                    if cached is None:
-                        raise FetchError(
-                            f"Could not fetch {package.filename}: its sha256 is not the one that was locked. "
-                            "Check the index, then run the same command."
-                        )
-                    return cached
+                    # Try twice: a lean environment's piece may be of another file, and a download may be garbled.
+                    for piece in (self._stored_cpu_piece(package), None):
+                        if cached := self._download_into(slot, package, piece):
+                            return cached
+                    raise FetchError(
+                        f"Could not fetch {package.filename}: its sha256 is not the one that was locked. "
+                        "Check the index, then run the same command."
+                    )
             except BadWheelError as error:
                 raise UnbuildableError(f"{package.filename} cannot be installed: {error}.", "wheel") from None
 
-    def _cpu_piece(self, package: Package) -> Cached | None:
+    def _stored_cpu_piece(self, package: Package) -> Cached | None:
+        """Return what a lean environment fetched of a torch wheel, if the wheel has a hash to check that against."""
         if not (is_torch(package) and package.sha256) or local_path(self.sources.locate(package)):
             return None
         slot = Slot.of_package(self.root, package, Piece.CPU)
         with held(slot.work_lock, self.stop):
             return _find(slot, package)
 
-    def _whole(self, slot: Slot, package: Package, piece: Cached | None) -> Cached | None:
-        """Fetch and unpack what `piece` lacks. None if that does not give the locked file."""
+    def _download_into(self, slot: Slot, package: Package, piece: Cached | None) -> Cached | None:
+        """Download and unpack what `piece` lacks of a wheel. Return None if that does not give the locked file."""
         ranges = packed_ranges(piece.tree.root) if piece else {}
-        if not (file := downloaded(self.sources, package, ranges, slot.folder.parent, self.stop)):
+        file = downloaded(self.sources, package, ranges, slot.folder.parent, self.stop)
+        if file is None:
             return None
         with file:
-            fetched = file.tell() - sum(path.stat().st_size for path in ranges.values())
+            fetched_bytes = file.tell() - sum(path.stat().st_size for path in ranges.values())
             if lacking := unpack(file, slot.folder, self.stop, piece.tree if piece else None):
                 # pip installs such a wheel too, so the user's own environment is no different.
                 self.progress.say(f"{package.filename} was published without {lacking[0]!r}, which it lists.")
-        return _seal(slot, package, fetched, piece)
+        return _seal(slot, package, fetched_bytes, piece)
 
 
 @contextmanager
 def _filling(slot: Slot) -> Iterator[None]:
+    """Make a slot's folder, and empty the slot again if the block fails."""
     try:
         slot.folder.mkdir(parents=True)
         yield
@@ -161,17 +182,22 @@ def _filling(slot: Slot) -> Iterator[None]:
 
 
 def _find(slot: Slot, package: Package) -> Cached | None:
-    """The package if it is there and unchanged. Otherwise the slot is left empty."""
+    """Return the package if its slot holds it unchanged. Otherwise empty the slot, and return None."""
     seal = slot.seal()
-    if seal and seal.sha256 == package.sha256 and (tree := slot.intact(seal.own)) and _has_bytecode(slot):
-        slot.touch()
-        return Cached(package, tree, (seal.own, *seal.linked), 0)
+    if seal and seal.sha256 == package.sha256:
+        tree = slot.intact(seal.own)
+        if tree and _has_bytecode(slot):
+            slot.touch()
+            return Cached(package, tree, (seal.own, *seal.linked), downloaded_bytes=0)
     slot.empty()
     return None
 
 
 def _has_bytecode(slot: Slot) -> bool:
-    """A seal leaves `__pycache__` out, and tools that tidy a disk delete it, but rattler links every listed file."""
+    """Tell whether a conda package still has the compiled Python files that it lists.
+
+    A seal leaves `__pycache__` out, and tools that tidy a disk delete it, but rattler links every listed file.
+    """
     listing = slot.folder / "info" / "paths.json"
     if slot.area is not Area.CONDA or not listing.is_file():
         return True
@@ -180,10 +206,11 @@ def _has_bytecode(slot: Slot) -> bool:
 
 
 def _seal(slot: Slot, package: Package, downloaded_bytes: int, source: Cached | None = None) -> Cached:
-    """The files that are linked from `source` take their room there."""
-    tree, part = slot.measure()
+    """Seal a slot that was just filled. Files that are linked from `source` take their room there, and not here."""
+    tree, own = slot.measure()
+    linked: tuple[Part, ...] = ()
     if source:
-        part = Part(part.slot, part.fingerprint, tree.size(shared=False))
-    seal = Seal(part, source.parts if source else (), sha256=package.sha256)
-    slot.close(seal)
-    return Cached(package, tree, (part, *seal.linked), downloaded_bytes)
+        own = Part(own.slot, own.fingerprint, tree.size(shared=False))
+        linked = source.parts
+    slot.close(Seal(own, linked, sha256=package.sha256))
+    return Cached(package, tree, (own, *linked), downloaded_bytes)

@@ -1,4 +1,4 @@
-"""Fetch some of a wheel's files by range requests, and unpack them as they arrive."""
+"""Fetches some of a wheel's files by range requests, and unpacks them as they arrive."""
 
 import bisect
 import os
@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 from torchbisect.catalog.sources import Sources
 from torchbisect.catalog.wheels.archive import open_wheel
@@ -17,8 +18,8 @@ from torchbisect.environments.fetching.unpacking import (
     LARGE,
     BadWheelError,
     Listing,
+    damage_as_bad_wheel,
     make_folders,
-    readable,
     write_members,
 )
 from torchbisect.environments.files.slots import check
@@ -34,17 +35,25 @@ _AT_ONCE = 4
 
 @dataclass
 class _Range:
+    """The bytes of a wheel that one request fetches, and the wanted files among them."""
+
     start: int
     end: int
     members: list[zipfile.ZipInfo] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        """Its length in bytes."""
+        return self.end - self.start
 
 
 def fetch_members(
     sources: Sources, package: Package, wanted: Callable[[str], bool], target: Path, stop: threading.Event
 ) -> int:
-    """Check each file against its CRC and its hash in RECORD. Returns the number of bytes fetched.
+    """Fetch and unpack the files of a wheel whose names are `wanted`. Return the number of bytes fetched.
 
-    Raises NoRangesError or BadWheelError where only the whole wheel will do.
+    Each file is checked against its CRC and its hash in RECORD. NoRangesError or BadWheelError means that only the
+    whole wheel will do.
     """
     address = sources.locate(package)
     listing, ranges = in_background(lambda: _plan(sources, address, wanted), stop)
@@ -52,25 +61,28 @@ def fetch_members(
     # The wheels of torch 1.9 to 1.12 were changed after their RECORD was written.
     hashes = None if package.version.startswith("1.") else listing.hashes
 
-    def fetch(one: _Range) -> None:
-        chunks = sources.index.http.stream(address, one.start, one.end)
-        with closing(_Arrival(chunks, target / PACKED / str(one.start), one.start, stop)) as arrival:
-            write_members(arrival.read, one.members, target, stop, hashes)
-            arrival.read(1, one.end - 1)
+    def fetch(span: _Range) -> None:
+        chunks = sources.index.http.stream(address, span.start, span.end)
+        with closing(_ArrivingRange(chunks, target / PACKED / str(span.start), span.start, stop)) as arriving:
+            write_members(arriving.read, span.members, target, stop, hashes)
+            # Wait for the last byte, so that the copy in PACKED is whole.
+            arriving.read(1, span.end - 1)
 
-    with readable(), ThreadPoolExecutor(_AT_ONCE) as pool:
-        make_folders(target, [member.filename for one in ranges for member in one.members])
-        list(pool.map(fetch, sorted(ranges, key=lambda one: one.start - one.end)))
-    return sum(one.end - one.start for one in ranges)
+    with damage_as_bad_wheel(), ThreadPoolExecutor(_AT_ONCE) as pool:
+        make_folders(target, [member.filename for span in ranges for member in span.members])
+        list(pool.map(fetch, sorted(ranges, key=lambda span: span.size, reverse=True)))
+    return sum(span.size for span in ranges)
 
 
 def packed_ranges(folder: Path) -> dict[int, Path]:
+    """Return the files that hold the ranges which `fetch_members` fetched into a folder, by offset."""
     return {int(path.name): path for path in (folder / PACKED).iterdir()}
 
 
 def _plan(sources: Sources, address: str, wanted: Callable[[str], bool]) -> tuple[Listing, list[_Range]]:
+    """Read a remote wheel's directory, and work out the ranges that hold the wanted files."""
     try:
-        with readable(), open_wheel(sources.index.http, address) as archive:
+        with damage_as_bad_wheel(), open_wheel(sources.index.http, address) as archive:
             listing = Listing.read(archive)
             offsets = sorted([*(member.header_offset for member in archive.infolist()), archive.start_dir])
     except MachineryError:
@@ -83,53 +95,62 @@ def _plan(sources: Sources, address: str, wanted: Callable[[str], bool]) -> tupl
 
 
 def _ranges(members: Sequence[zipfile.ZipInfo], offsets: Sequence[int]) -> list[_Range]:
-    """Neighbours come together. The largest file starts a range, so that no others delay it."""
+    """Group files into ranges. Neighbours share one, but the largest file starts its own, so that none delays it.
+
+    `offsets` are the sorted starts of all the wheel's files and of its directory, so a file ends at the next one.
+    """
     largest = max(members, key=lambda member: member.compress_size, default=None)
     ranges: list[_Range] = []
     for member in sorted(members, key=lambda member: member.header_offset):
-        start, end = member.header_offset, offsets[bisect.bisect_right(offsets, member.header_offset)]
-        if not ranges or start - ranges[-1].end > _GAP or (member is largest and member.file_size >= LARGE):
+        start = member.header_offset
+        end = offsets[bisect.bisect_right(offsets, start)]
+        must_not_wait = member is largest and member.file_size >= LARGE
+        if not ranges or start - ranges[-1].end > _GAP or must_not_wait:
             ranges.append(_Range(start, end))
         ranges[-1].end = end
         ranges[-1].members.append(member)
     return ranges
 
 
-class _Arrival:
+class _ArrivingRange:
     """A range that a thread of its own writes to a file, which can be read meanwhile.
 
     A read from a stalled server cannot be interrupted, so that thread can be left behind.
     """
 
     def __init__(self, chunks: Iterator[bytes], path: Path, start: int, stop: threading.Event) -> None:
-        self._start, self._end, self._stop = start, start, stop
+        """`chunks` are the wheel's bytes from the offset `start` on. They are kept in the file `path`."""
+        self._start = start
+        self._end = start
+        """The offset up to which the range has arrived."""
+        self._stop = stop
         self._changed = threading.Condition()
         self._error: BaseException | None = None
         self._done = False
-        written = path.open("wb")
+        output = path.open("wb")
         self._file = path.open("rb")
+        threading.Thread(target=self._receive, args=(chunks, output), daemon=True).start()
 
-        def receive() -> None:
-            try:
-                with written:
-                    for chunk in chunks:
-                        if self._file.closed:
-                            return
-                        written.write(chunk)
-                        written.flush()
-                        with self._changed:
-                            self._end += len(chunk)
-                            self._changed.notify()
-            except BaseException as error:
-                self._error = error
-            with self._changed:
-                self._done = True
-                self._changed.notify()
-
-        threading.Thread(target=receive, daemon=True).start()
+    def _receive(self, chunks: Iterator[bytes], output: IO[bytes]) -> None:
+        """Write the chunks as they come, and wake the reader after each. An error is left for the reader to raise."""
+        try:
+            with output:
+                for chunk in chunks:
+                    if self._file.closed:
+                        return
+                    output.write(chunk)
+                    output.flush()
+                    with self._changed:
+                        self._end += len(chunk)
+                        self._changed.notify()
+        except BaseException as error:
+            self._error = error
+        with self._changed:
+            self._done = True
+            self._changed.notify()
 
     def read(self, size: int, position: int) -> bytes:
-        """As `os.pread` on the whole wheel."""
+        """Wait until these bytes have arrived, and return them. `position` is an offset in the whole wheel."""
         while position + size > self._end:
             check(self._stop)
             with self._changed:
@@ -142,4 +163,5 @@ class _Arrival:
         return os.pread(self._file.fileno(), size, position - self._start)
 
     def close(self) -> None:
+        """Stop reading. The thread then ends at its next chunk."""
         self._file.close()

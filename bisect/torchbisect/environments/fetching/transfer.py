@@ -1,14 +1,13 @@
-"""Fetch one locked file and prove that it is the one that was locked."""
+"""Fetches one locked file, and proves that it is the one that was locked."""
 
-import functools
 import hashlib
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, TypeVar, cast
+from typing import IO, TypeVar
 
 from torchbisect.catalog.http.addresses import local_path
 from torchbisect.catalog.sources import Sources
@@ -16,12 +15,15 @@ from torchbisect.environments.files.slots import check
 from torchbisect.model.errors import NoRangesError
 from torchbisect.model.lock import Package
 
-_CHUNK = 1 << 20
+_CHUNK_BYTES = 1 << 20
 _Value = TypeVar("_Value")
 
 
 def in_background(work: Callable[[], _Value], stop: threading.Event) -> _Value:
-    """A read from a stalled server cannot be interrupted, so it happens in a thread that can be left behind."""
+    """Run `work` in a thread and return its result, or give up on it once `stop` is set.
+
+    A read from a stalled server cannot be interrupted, but the thread that does it can be left behind.
+    """
     result: Future[_Value] = Future()
 
     def run() -> None:
@@ -37,40 +39,56 @@ def in_background(work: Callable[[], _Value], stop: threading.Event) -> _Value:
 
 
 def downloaded(
-    sources: Sources, package: Package, held: Mapping[int, Path], scratch: Path, stop: threading.Event
+    sources: Sources, package: Package, fetched_ranges: Mapping[int, Path], scratch: Path, stop: threading.Event
 ) -> IO[bytes] | None:
-    """The file, or None if it is not the locked one. The ranges that are `held` at these offsets are not fetched.
+    """Return a package's file, open and positioned at its end, or None if what came is not the locked file.
 
-    It has no name on disk, so that not even a killed process leaves it behind.
+    `fetched_ranges` has the parts of it that are on disk already, by offset. The download has no name in `scratch`, so
+    that not even a killed process leaves it behind.
     """
 
-    def chunks(address: str) -> Iterator[bytes]:
-        position = 0
-        for start, path in sorted(held.items()):
-            yield from sources.index.http.stream(address, position, start)
-            with path.open("rb") as file:
-                yield from iter(functools.partial(file.read, _CHUNK), b"")
-                position = start + file.tell()
-        yield from sources.index.http.stream(address, position)
-
-    def download() -> IO[bytes] | None:
+    def fetch() -> IO[bytes] | None:
         address = sources.locate(package)
-        with ExitStack() as stack, suppress(NoRangesError):
+        with ExitStack() as close_unless_returned:
+            file: IO[bytes]
             if path := local_path(address):
-                local = stack.enter_context(path.open("rb"))
-                file, sha256 = cast("IO[bytes]", local), hashlib.file_digest(local, "sha256")
+                local_file = close_unless_returned.enter_context(path.open("rb"))
+                sha256 = hashlib.file_digest(local_file, "sha256").hexdigest()
+                file = local_file
             else:
-                file, sha256 = stack.enter_context(tempfile.TemporaryFile(dir=scratch)), hashlib.sha256()
-                for chunk in chunks(address):
-                    check(stop)
-                    sha256.update(chunk)
-                    file.write(chunk)
-                    if package.sha256 and 0 < package.size < file.tell():
-                        break
-                file.flush()
-            if package.sha256 in ("", sha256.hexdigest()):
-                stack.pop_all()
-                return file
-        return None
+                file = close_unless_returned.enter_context(tempfile.TemporaryFile(dir=scratch))
+                try:
+                    sha256 = _write_and_hash(_chunks_of(sources, address, fetched_ranges), file, package, stop)
+                except NoRangesError:
+                    return None
+            if package.sha256 and sha256 != package.sha256:
+                return None
+            close_unless_returned.pop_all()
+            return file
 
-    return in_background(download, stop)
+    return in_background(fetch, stop)
+
+
+def _chunks_of(sources: Sources, address: str, fetched_ranges: Mapping[int, Path]) -> Iterator[bytes]:
+    """Yield a remote file from its start to its end, taking the ranges that are on disk from there."""
+    position = 0
+    for start, path in sorted(fetched_ranges.items()):
+        yield from sources.index.http.stream(address, position, start)
+        with path.open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                yield chunk
+            position = start + file.tell()
+    yield from sources.index.http.stream(address, position)
+
+
+def _write_and_hash(chunks: Iterator[bytes], file: IO[bytes], package: Package, stop: threading.Event) -> str:
+    """Write a download to a file, and return its sha256. One that outgrows its locked size is cut short."""
+    sha256 = hashlib.sha256()
+    for chunk in chunks:
+        check(stop)
+        sha256.update(chunk)
+        file.write(chunk)
+        if package.sha256 and 0 < package.size < file.tell():
+            break
+    file.flush()
+    return sha256.hexdigest()

@@ -1,4 +1,4 @@
-"""Unpack a wheel on every core. Inflating is most of a cold build, and ISA-L does it twice as fast as zlib."""
+"""Unpacks a wheel on every core. Inflating is most of a cold build, and ISA-L does it twice as fast as zlib."""
 
 import base64
 import csv
@@ -23,13 +23,17 @@ from torchbisect.environments.files.slots import check
 from torchbisect.environments.files.tree import Tree, link
 
 Read = Callable[[int, int], bytes]
-"""So many bytes of a wheel, from such a position."""
+"""Reads from a wheel as `os.pread` does: it takes a size and a position, and returns those bytes."""
 
 _CHUNK = 1 << 20
+_COMPRESSED_CHUNK = _CHUNK // 4
 _CHUNKS_AHEAD = 16
+"""How far inflating may get ahead of hashing."""
 LARGE = 4 << 20
+"""A file of this many bytes or more is worth a thread of its own."""
 _THREADS = min(os.cpu_count() or 1, 4)
 _LOCAL_HEADER = struct.Struct("<26xHH")
+"""The header before each file in a zip. Its last fields are the lengths of the name and extra data that follow it."""
 _INFLATE_ERROR = cast("type[Exception]", igzip_lib.error)  # The stubs call it an instance.
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, _INFLATE_ERROR, struct.error, csv.Error, UnicodeError, RuntimeError)
 
@@ -40,12 +44,15 @@ class BadWheelError(Exception):
 
 @dataclass(frozen=True)
 class Listing:
+    """The files of a wheel, as its zip directory and its RECORD list them."""
+
     members: dict[str, zipfile.ZipInfo]
     hashes: dict[str, str]
     """What RECORD says of each file that it lists: `sha256=…`, or nothing."""
 
     @classmethod
     def read(cls, archive: zipfile.ZipFile) -> "Listing":
+        """List a wheel's files. Refuse a wheel that has no RECORD, or that would write outside its folder."""
         members = {member.filename: member for member in archive.infolist() if not member.is_dir()}
         for name in members:
             if name.startswith("/") or ".." in name.split("/"):
@@ -54,12 +61,12 @@ class Listing:
         if record is None:
             raise BadWheelError("it has no RECORD")
         rows = csv.reader(archive.read(record).decode().splitlines())
-        return cls(members, {row[0]: "".join(row[1:2]) for row in rows if row})
+        return cls(members, {row[0]: row[1] if len(row) > 1 else "" for row in rows if row})
 
 
 @contextmanager
-def readable() -> Iterator[None]:
-    """Turns what a damaged wheel raises into BadWheelError."""
+def damage_as_bad_wheel() -> Iterator[None]:
+    """Turn what a damaged wheel raises into BadWheelError."""
     try:
         yield
     except _UNREADABLE as error:
@@ -69,11 +76,11 @@ def readable() -> Iterator[None]:
 
 
 def unpack(file: IO[bytes], target: Path, stop: threading.Event, unpacked: Tree | None = None) -> tuple[str, ...]:
-    """Check each file's size and checksum as it is written. Returns the names that RECORD lists and the wheel lacks.
+    """Unpack a wheel into `target`. Return the names that its RECORD lists and it lacks.
 
-    The files in `unpacked` came from this same wheel, and are linked.
+    The files in `unpacked` came from this same wheel, and are linked in place of being unpacked again.
     """
-    with readable(), zipfile.ZipFile(file) as archive:
+    with damage_as_bad_wheel(), zipfile.ZipFile(file) as archive:
         listing = Listing.read(archive)
         members = dict(listing.members)
         make_folders(target, members)
@@ -84,11 +91,13 @@ def unpack(file: IO[bytes], target: Path, stop: threading.Event, unpacked: Tree 
         read = functools.partial(os.pread, file.fileno())
         with ThreadPoolExecutor(_THREADS) as pool:
             batches = _batches(list(members.values()))
+            # Taking the results raises what any thread raised.
             list(pool.map(lambda batch: write_members(read, batch, target, stop, archive=archive), batches))
     return tuple(name for name in listing.hashes if name not in listing.members and not name.endswith((".pyc", "/")))
 
 
 def make_folders(target: Path, names: Iterable[str]) -> None:
+    """Make the folders under `target` that files of these names go in."""
     for folder in sorted({name.rpartition("/")[0] for name in names}):
         os.makedirs(f"{target}/{folder}", exist_ok=True)
 
@@ -101,45 +110,59 @@ def write_members(
     hashes: Mapping[str, str] | None = None,
     archive: zipfile.ZipFile | None = None,
 ) -> None:
-    """With `hashes`, each file must have its own. Only `archive` can read what is neither deflated nor stored."""
+    """Write some of a wheel's files under `target`, and check the size and the CRC of each.
+
+    With `hashes`, each is checked against its hash there too. Only with `archive` can a file be read that is neither
+    deflated nor stored.
+    """
     for member in members:
         chunks = _content(read, member, archive)
         if hashes is not None and not _is_record(member.filename):
             chunks = _checked(chunks, member, hashes.get(member.filename, ""))
-        mode = 0o755 if (member.external_attr >> 16) & 0o111 else 0o644
-        size = checksum = 0
-        descriptor = os.open(f"{target}/{member.filename}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-        try:
-            for chunk in chunks:
-                check(stop)
-                size, checksum = size + len(chunk), isal_zlib.crc32(chunk, checksum)
-                if size > member.file_size:
-                    break
-                rest = memoryview(chunk)
-                while rest:
-                    rest = rest[os.write(descriptor, rest) :]
-        finally:
-            os.close(descriptor)
-        if (size, checksum) != (member.file_size, member.CRC):
-            raise BadWheelError(f"{member.filename!r} is damaged")
+        _write_member(member, chunks, target, stop)
+
+
+def _write_member(member: zipfile.ZipInfo, chunks: Iterator[bytes], target: Path, stop: threading.Event) -> None:
+    """Write one file, no further than the size that the wheel declares for it, and check its size and CRC."""
+    unix_mode = member.external_attr >> 16
+    mode = 0o755 if unix_mode & 0o111 else 0o644
+    size = 0
+    checksum = 0
+    descriptor = os.open(f"{target}/{member.filename}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        for chunk in chunks:
+            check(stop)
+            size += len(chunk)
+            checksum = isal_zlib.crc32(chunk, checksum)
+            if size > member.file_size:
+                break
+            unwritten = memoryview(chunk)
+            while unwritten:
+                unwritten = unwritten[os.write(descriptor, unwritten) :]
+    finally:
+        os.close(descriptor)
+    if size != member.file_size or checksum != member.CRC:
+        raise BadWheelError(f"{member.filename!r} is damaged")
 
 
 def _checked(chunks: Iterator[bytes], member: zipfile.ZipInfo, recorded: str) -> Iterator[bytes]:
-    """Hashing can take longer than inflating, so for a large file the two run side by side."""
+    """Pass a file's chunks on, and at their end raise BadWheelError unless they have the hash `recorded`."""
     sha256 = hashlib.sha256()
     if member.file_size < LARGE:
         for chunk in chunks:
             sha256.update(chunk)
             yield chunk
     else:
-        with ThreadPoolExecutor(1) as beside:
+        # Hashing can take longer than inflating, so the two run side by side.
+        with ThreadPoolExecutor(1) as hasher:
             waiting: deque[Future[None]] = deque()
             for chunk in chunks:
-                waiting.append(beside.submit(sha256.update, chunk))
+                waiting.append(hasher.submit(sha256.update, chunk))
                 if len(waiting) > _CHUNKS_AHEAD:
                     waiting.popleft().result()
                 yield chunk
-    if recorded.rstrip("=") != "sha256=" + base64.urlsafe_b64encode(sha256.digest()).decode().rstrip("="):
+    actual = "sha256=" + base64.urlsafe_b64encode(sha256.digest()).decode()
+    if recorded.rstrip("=") != actual.rstrip("="):
         raise BadWheelError(f"{member.filename!r} does not have the hash in RECORD")
 
 
@@ -148,7 +171,10 @@ def _is_record(name: str) -> bool:
 
 
 def _batches(members: Sequence[zipfile.ZipInfo]) -> list[list[zipfile.ZipInfo]]:
-    """The small files go together: they are bound by the interpreter, which one thread can keep busy."""
+    """Share the files out among threads, the longest jobs first: each large file alone, and all small ones together.
+
+    Small files are bound by the interpreter, which one thread can keep busy.
+    """
     large = sorted((member for member in members if member.file_size >= LARGE), key=lambda member: -member.file_size)
     batches = [[member] for member in large]
     batches.insert(1, [member for member in members if member.file_size < LARGE])
@@ -156,20 +182,32 @@ def _batches(members: Sequence[zipfile.ZipInfo]) -> list[list[zipfile.ZipInfo]]:
 
 
 def _content(read: Read, member: zipfile.ZipInfo, archive: zipfile.ZipFile | None) -> Iterator[bytes]:
+    """Yield the content of one of a wheel's files, in chunks."""
     if archive and member.compress_type != zipfile.ZIP_DEFLATED:
         with archive.open(member) as stream:
-            yield from iter(lambda: stream.read(_CHUNK), b"")
+            while chunk := stream.read(_CHUNK):
+                yield chunk
         return
-    name_and_extra = _LOCAL_HEADER.unpack(read(_LOCAL_HEADER.size, member.header_offset))
-    start = member.header_offset + _LOCAL_HEADER.size + sum(name_and_extra)
-    end, step = start + member.compress_size, _CHUNK // 4
-    packed = (read(min(step, end - position), position) for position in range(start, end, step))
+    raw_chunks = _raw_content(read, member)
     if member.compress_type == zipfile.ZIP_STORED:
-        yield from packed
+        yield from raw_chunks
         return
     inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE)
+    # One byte more than the declared size is enough to show that the declaration is false.
+    most_at_once = min(_CHUNK, member.file_size + 1)
     while not inflater.eof:
-        data = b""
-        if inflater.needs_input and not (data := next(packed, b"")):
-            return
-        yield inflater.decompress(data, min(_CHUNK, member.file_size + 1))
+        compressed = b""
+        if inflater.needs_input:
+            compressed = next(raw_chunks, b"")
+            if not compressed:
+                return
+        yield inflater.decompress(compressed, most_at_once)
+
+
+def _raw_content(read: Read, member: zipfile.ZipInfo) -> Iterator[bytes]:
+    """Yield one file's bytes as they lie in the wheel, after its header."""
+    name_length, extra_length = _LOCAL_HEADER.unpack(read(_LOCAL_HEADER.size, member.header_offset))
+    start = member.header_offset + _LOCAL_HEADER.size + name_length + extra_length
+    end = start + member.compress_size
+    for position in range(start, end, _COMPRESSED_CHUNK):
+        yield read(min(_COMPRESSED_CHUNK, end - position), position)

@@ -1,4 +1,4 @@
-"""Put cached files into a prefix."""
+"""Installs the store's unpacked packages into a prefix, by hard links."""
 
 import os
 import re
@@ -13,8 +13,11 @@ from torchbisect.environments.files.tree import Tree, link, write
 from torchbisect.model.errors import UnbuildableError
 
 _LONGEST_SHEBANG = 127
+"""Linux before 5.1 cuts a longer `#!` line short."""
 _SCRIPT_NAME = re.compile(r"\w[^/]*")
+"""A name that stays inside `bin`: no slash, and no leading dot."""
 _ENTRY_POINT = re.compile(r"([\w.]+)\s*:\s*([\w.]+)")
+"""The module and the function of `torch.distributed.run:main`."""
 _SCRIPT = """\
 import sys
 from {module} import {name}
@@ -24,45 +27,57 @@ if __name__ == "__main__":
 
 
 def site_packages(prefix: Path, python: str) -> Path:
-    return prefix / "lib" / f"python{'.'.join(python.split('.')[:2])}" / "site-packages"
+    """Return a prefix's folder of installed packages. `python` is a version, such as `3.11` or `3.11.9`."""
+    minor = ".".join(python.split(".")[:2])
+    return prefix / "lib" / f"python{minor}" / "site-packages"
 
 
 def clone_prefix(source: Path, target: Path) -> None:
     """Copy an installed conda prefix to a path of the same length, so that paths inside binaries can be swapped."""
-    old, new = bytes(source), bytes(target)
-    for here, there, status in Tree.read(source).pairs(target):
+    for original, copy, status in Tree.read(source).pairs(target):
         if stat.S_ISLNK(status.st_mode):
-            os.symlink(os.readlink(here).replace(str(source), str(target)), there)
+            os.symlink(os.readlink(original).replace(str(source), str(target)), copy)
+            continue
         # A file with a second name is shared with the cache or another prefix, so it cannot hold this one's path.
-        elif status.st_nlink == 1 and old in (content := Path(here).read_bytes()):
-            write(Path(there), content.replace(old, new), stat.S_IMODE(status.st_mode))
+        content = Path(original).read_bytes() if status.st_nlink == 1 else b""
+        if bytes(source) in content:
+            write(Path(copy), content.replace(bytes(source), bytes(target)), stat.S_IMODE(status.st_mode))
         else:
-            link(here, there)
+            link(original, copy)
 
 
 def link_wheel(name: str, wheel: Tree, prefix: Path, site: Path) -> None:
-    """Install an unpacked wheel as its format prescribes."""
-    tops = [folder.rstrip("/") for folder in wheel.folders if folder.count("/") == 1]
-    data = tuple(f"{top}/" for top in tops if top.endswith(".data"))
-    plain = Tree(
+    """Install an unpacked wheel as its format prescribes: all goes into `site`, but for its `.data` folder."""
+    top_folders = [folder for folder in wheel.folders if folder.count("/") == 1]
+    data_folders = tuple(folder for folder in top_folders if folder.endswith(".data/"))
+    without_data = Tree(
         wheel.root,
-        tuple(folder for folder in wheel.folders if not folder.startswith(data)),
-        tuple(file for file in wheel.files if not file[0].startswith(data)),
+        tuple(folder for folder in wheel.folders if not folder.startswith(data_folders)),
+        tuple((path, status) for path, status in wheel.files if not path.startswith(data_folders)),
     )
-    _link_all(plain, site)
-    places = {"purelib": site, "platlib": site, "data": prefix, "headers": prefix / "include" / site.parent.name / name}
-    for folder in (child for top in data for child in (wheel.root / top).iterdir() if child.is_dir()):
+    _link_all(without_data, site)
+    for folder in data_folders:
+        _link_data(name, wheel.root / folder, prefix, site)
+    for folder in top_folders:
+        if folder.endswith(".dist-info/"):
+            write_entry_points(wheel.root / folder, prefix)
+
+
+def _link_data(name: str, data_folder: Path, prefix: Path, site: Path) -> None:
+    """Install a wheel's `.data` folder. The name of each folder in it says where its files go."""
+    headers = prefix / "include" / site.parent.name / name
+    targets = {"purelib": site, "platlib": site, "data": prefix, "headers": headers}
+    for folder in data_folder.iterdir():
+        if not folder.is_dir():
+            continue
         if folder.name == "scripts":
             _copy_scripts(folder, prefix)
-        elif folder.name in places:
-            _link_all(Tree.read(folder), places[folder.name])
-    for top in tops:
-        if top.endswith(".dist-info"):
-            write_entry_points(wheel.root / top, prefix)
+        elif folder.name in targets:
+            _link_all(Tree.read(folder), targets[folder.name])
 
 
 def replace_bundled_cudnn(wheels: Sequence[Cached], site: Path) -> None:
-    """Where torch/lib holds cuDNN, RPATH finds that one first, so the files of a cuDNN wheel take its place."""
+    """Put the libraries of a cuDNN wheel in place of those in torch/lib, which RPATH would find first."""
     folder = site / "torch" / "lib"
     bundled = list(folder.glob("libcudnn*"))
     wheel = next((wheel for wheel in wheels if wheel.package.axis == "cudnn"), None)
@@ -80,36 +95,42 @@ def replace_bundled_cudnn(wheels: Sequence[Cached], site: Path) -> None:
 
 
 def write_entry_points(dist_info: Path, prefix: Path) -> None:
+    """Write a script into `bin` for each command that a package declares."""
     try:
         entry_points = PathDistribution(dist_info).entry_points
     except (TypeError, ValueError):
         raise UnbuildableError(
             f"{dist_info.stem} cannot be installed: its entry points are garbled.", "wheel"
         ) from None
-    for point in entry_points:
-        target = _ENTRY_POINT.match(point.value)
-        if point.group in {"console_scripts", "gui_scripts"} and target and _SCRIPT_NAME.fullmatch(point.name):
-            body = _SCRIPT.format(module=target[1], name=target[2].partition(".")[0], function=target[2])
-            write(prefix / "bin" / point.name, _shebang(prefix) + body.encode(), 0o755)
+    for entry_point in entry_points:
+        is_command = entry_point.group in {"console_scripts", "gui_scripts"}
+        target = _ENTRY_POINT.match(entry_point.value)
+        if is_command and target and _SCRIPT_NAME.fullmatch(entry_point.name):
+            module, function = target.groups()
+            body = _SCRIPT.format(module=module, name=function.partition(".")[0], function=function)
+            write(prefix / "bin" / entry_point.name, _shebang(prefix) + body.encode(), 0o755)
 
 
 def _link_all(tree: Tree, target: Path) -> None:
-    for here, there, _ in tree.pairs(target):
-        link(here, there)
+    for original, copy, _ in tree.pairs(target):
+        link(original, copy)
 
 
 def _copy_scripts(folder: Path, prefix: Path) -> None:
-    for here, there, _ in Tree.read(folder).pairs(prefix / "bin"):
-        content = Path(here).read_bytes()
+    """Copy a wheel's scripts into `bin`. A first line of `#!python` is made to name this prefix's Python."""
+    for original, copy, _ in Tree.read(folder).pairs(prefix / "bin"):
+        content = Path(original).read_bytes()
         if content.startswith(b"#!python"):
             content = _shebang(prefix) + content.partition(b"\n")[2]
-        write(Path(there), content, 0o755)
+        write(Path(copy), content, 0o755)
 
 
 def _shebang(prefix: Path) -> bytes:
+    """Return the first lines of a script that runs in this prefix's Python."""
     python = str(prefix / "bin" / "python")
     line = os.fsencode(f"#!{python}\n")
-    if len(line) <= _LONGEST_SHEBANG and python.split() == [python]:
+    has_space = any(character.isspace() for character in python)
+    if len(line) <= _LONGEST_SHEBANG and not has_space:
         return line
     # The kernel cannot take this path. The shell reads the second line as a command, and Python as a string.
     return os.fsencode(f"#!/bin/sh\n'''exec' {shlex.quote(python)} \"$0\" \"$@\"\n' '''\n")

@@ -21,19 +21,22 @@ SEAL = ".seal"
 CLAIM = ".claim"
 REFUSAL = ".refused"
 _UNPACKING = "??????"
-"""Rattler unpacks into a dot, the package's name and this many random characters."""
+"""Rattler unpacks into a folder named by a dot, the package's name and this many random characters."""
 
 
 class Area(StrEnum):
+    """The folders of the store that hold slots."""
+
     ENVIRONMENTS = "environments"
     WHEELS = "wheels"
     CONDA = "conda"
 
 
 class Part(msgspec.Struct, frozen=True):
-    """Files that take room once, however many environments link to them."""
+    """The files of one slot, as they were sealed. They take room once, however many environments link to them."""
 
     slot: str
+    """The slot's `key`."""
     fingerprint: str
     size: int
 
@@ -61,13 +64,17 @@ class Seal(msgspec.Struct, frozen=True, omit_defaults=True):
 
     own: Part
     linked: tuple[Part, ...] = ()
+    """The other slots whose files it links to."""
     sha256: str = ""
+    """The locked hash of the package that it holds, if it holds one."""
     lock: Lock | None = None
     access: Access | None = None
     finished: bool = False
+    """Whether a runtime has done its own last step of the build in this environment."""
 
 
 def check(stop: threading.Event) -> None:
+    """End a build with an error, if it has been told to stop."""
     if stop.is_set():
         raise MachineryError("The build was cancelled.")
 
@@ -81,96 +88,108 @@ def held(path: Path, stop: threading.Event | None, *, shared: bool = False) -> I
     import fcntl  # Windows has none, and must get far enough to be told that it is not supported.
 
     path.parent.mkdir(parents=True, exist_ok=True)
+    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     with path.open("ab") as file:
         while True:
             try:
-                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+                fcntl.flock(file, kind | fcntl.LOCK_NB)
+                break
             except BlockingIOError:
                 if stop is None:
                     yield False
                     return
                 stop.wait(_POLL_SECONDS)
                 check(stop)
-            else:
-                break
         yield True
 
 
 @dataclass(frozen=True)
 class Slot:
+    """The place of one environment or package in the store at `root`, and the paths that belong to it."""
+
     root: Path
     area: Area
     name: str
 
     @classmethod
     def of_lock(cls, root: Path, lock: Lock) -> "Slot":
+        """Return the slot of a lock's environment."""
         return cls(root, Area.ENVIRONMENTS, lock.id)
 
     @classmethod
     def of_package(cls, root: Path, package: Package, piece: str = "") -> "Slot":
-        """With a `piece`, the slot for that part of a wheel."""
+        """Return the slot of an unpacked package, or with a `piece`, of that part of a wheel."""
         if package.kind is Kind.CONDA:
-            # Rattler chooses this name.
-            area, name = Area.CONDA, f"{package.name}-{package.version}-{package.build}"
+            area = Area.CONDA
+            name = f"{package.name}-{package.version}-{package.build}"  # Rattler chooses this name.
         else:
-            area, name = Area.WHEELS, f"{package.name}-{package.version}-{digest(package.sha256 or package.filename)}"
-        return cls(root, area, quote(f"{name}-{piece}" if piece else name, safe="+!="))
+            area = Area.WHEELS
+            name = f"{package.name}-{package.version}-{digest(package.sha256 or package.filename)}"
+        if piece:
+            name += f"-{piece}"
+        return cls(root, area, quote(name, safe="+!="))
 
     @classmethod
     def owning(cls, root: Path, area: Area, entry: str) -> "Slot":
-        """The slot that an entry of an area's folder would belong to."""
+        """Return the slot that a file or folder named `entry`, in an area's folder, would belong to."""
         if area is Area.CONDA and entry.startswith("."):
             return cls(root, area, entry[1 : -len(_UNPACKING)])
         return cls(root, area, entry.removesuffix(SEAL).removesuffix(CLAIM))
 
     @property
     def key(self) -> str:
+        """Its name within the store, which stays the same when the store moves."""
         return f"{self.area}/{self.name}"
 
     @property
     def folder(self) -> Path:
+        """The folder that holds its files."""
         return self.root / self.area / self.name
 
     @property
     def prefix(self) -> Path:
+        """The folder that an environment is installed in."""
         return self.folder / "prefix"
 
     @property
     def bytecode(self) -> Path:
+        """The folder of an environment's compiled Python files."""
         return self.folder / "bytecode"
 
     @property
     def seal_file(self) -> Path:
+        """The file that holds its `Seal`."""
         return self.root / self.area / (self.name + SEAL)
 
     @property
     def claim_file(self) -> Path:
-        """Lists the downloads that a running build needs."""
+        """The file that lists the downloads that a running build needs."""
         return self.root / self.area / (self.name + CLAIM)
 
     @property
     def refusal_file(self) -> Path:
-        """Says why a lean environment failed its proof. It outlasts the slot's files."""
+        """The file that says why a lean environment failed its proof. It outlasts the slot's files."""
         return self.root / self.area / (self.name + REFUSAL)
 
     @property
     def work_lock(self) -> Path:
-        """Held alone to check, fill or empty the slot."""
+        """The lock file that is held alone to check, fill or empty the slot."""
         return self.root / "locks" / self.area / f"{self.name}.work"
 
     @property
     def use_lock(self) -> Path:
-        """Shared by all who use an environment."""
+        """The lock file that is shared by all who use an environment."""
         return self.root / "locks" / self.area / f"{self.name}.use"
 
     def seal(self) -> Seal | None:
+        """Return the seal, or None if it is missing or torn. The slot then counts as empty."""
         try:
             return msgspec.json.decode(self.seal_file.read_bytes(), type=Seal)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
     def intact(self, own: Part) -> Tree | None:
-        """The files, if they are still as they were sealed."""
+        """Return the slot's files if they are still as they were sealed, and else None."""
         try:
             tree = Tree.read(self.folder)
         except (FileNotFoundError, NotADirectoryError):
@@ -178,23 +197,28 @@ class Slot:
         return tree if self._fingerprint(tree) == own.fingerprint else None
 
     def measure(self) -> tuple[Tree, Part]:
+        """Open a filled slot's files to all users, and return them with their fingerprint and size."""
         tree = Tree.read(self.folder)
         tree.open_to_all()
-        return tree, Part(self.key, self._fingerprint(tree), tree.size(shared=self.area is not Area.ENVIRONMENTS))
+        # What an environment links to takes its room in the slot of the package.
+        size = tree.size(shared=self.area is not Area.ENVIRONMENTS)
+        return tree, Part(self.key, self._fingerprint(tree), size)
 
     def _fingerprint(self, tree: Tree) -> str:
-        """An environment's files hold its own path, so it does not survive a move. Downloads do."""
+        # An environment's files hold its own path, so it does not survive a move. Downloads do.
         return tree.fingerprint(str(self.folder) if self.area is Area.ENVIRONMENTS else "")
 
     def close(self, seal: Seal) -> None:
-        """A torn seal cannot be read, and so counts as none."""
+        """Mark the slot as complete. The write need not be atomic: a torn seal counts as none."""
         self.seal_file.write_bytes(msgspec.json.encode(seal))
 
     def touch(self) -> None:
+        """Note that the slot was used now, so that it is evicted later."""
         with suppress(FileNotFoundError):
             os.utime(self.seal_file)
 
     def empty(self) -> None:
+        """Delete the seal, and then the files."""
         self.seal_file.unlink(missing_ok=True)
         remove(self.folder)
         if self.area is Area.CONDA:

@@ -11,13 +11,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 BYTECODE = "__pycache__"
-_BLOCK = 512
+_BLOCK_BYTES = 512
+"""The unit of `st_blocks`."""
 _NO_HARD_LINKS = {errno.EXDEV, errno.EPERM, errno.EMLINK, errno.EOPNOTSUPP}
+"""The errors of `link` that a copy gets around: another file system, too many links, or none allowed."""
 
 
 @dataclass(frozen=True)
 class Tree:
-    """Paths are relative to `root`, and parents come first. `__pycache__` is left out: Python writes there."""
+    """A snapshot of the folders and files under `root`, less `__pycache__`, where Python writes.
+
+    Names are relative to `root`. A folder's ends in `/`, and comes after its parent's.
+    """
 
     root: Path
     folders: tuple[str, ...]
@@ -25,8 +30,10 @@ class Tree:
 
     @classmethod
     def read(cls, root: Path) -> "Tree":
-        """Raises OSError if the folder is missing."""
-        folders, files = [""], []
+        """List all that is under a folder, following no links. Raise OSError if it is missing."""
+        files = []
+        folders = [""]
+        # The list grows as it is walked, so this reaches every depth.
         for folder in folders:
             # Names relative to an open folder spare the kernel a walk down the whole path for each file.
             descriptor = os.open(f"{root}/{folder}", os.O_RDONLY | os.O_DIRECTORY)
@@ -42,39 +49,48 @@ class Tree:
         return cls(root, tuple(sorted(folders[1:])), tuple(files))
 
     def only(self, wanted: Callable[[str], bool]) -> "Tree":
-        """These files, and the folders that lead to them."""
-        files = tuple(file for file in self.files if wanted(file[0]))
-        parents = {name[: name.rfind("/") + 1] for name, _ in files}
-        folders = {parent[: end + 1] for parent in parents for end, letter in enumerate(parent) if letter == "/"}
+        """Return a tree of only the files with a wanted name, and the folders that lead to them."""
+        files = tuple((name, status) for name, status in self.files if wanted(name))
+        folders = set()
+        for name, _ in files:
+            parent = name.rpartition("/")[0]
+            while parent and f"{parent}/" not in folders:
+                folders.add(f"{parent}/")
+                parent = parent.rpartition("/")[0]
         return Tree(self.root, tuple(sorted(folders)), files)
 
     def fingerprint(self, place: str = "") -> str:
-        """Changes when a file is added, removed or written to, and with `place`."""
+        """Return a hash that changes when a file is added, removed or written to, or when `place` does."""
         files = sorted((name, status.st_size, status.st_mtime_ns) for name, status in self.files)
         # Version 2 of the format has no back references, so equal values give equal bytes.
         return hashlib.sha256(marshal.dumps((place, self.folders, files), 2)).hexdigest()[:16]
 
     def changed_since(self, sources: Iterable["Tree"]) -> str | None:
-        """A file that is linked from one of these trees, and was written to after that tree was read."""
-        then = {status.st_ino: status.st_mtime_ns for source in sources for _, status in source.files}
-        return next((name for name, s in self.files if then.get(s.st_ino, s.st_mtime_ns) != s.st_mtime_ns), None)
+        """Name a file that is linked from one of these trees, and was written to after that tree was read."""
+        modified_by_inode = {status.st_ino: status.st_mtime_ns for source in sources for _, status in source.files}
+        for name, status in self.files:
+            if status.st_ino in modified_by_inode and modified_by_inode[status.st_ino] != status.st_mtime_ns:
+                return name
+        return None
 
     def size(self, *, shared: bool) -> int:
-        """Bytes on disk, each inode once; without `shared`, only of the files that have no other name."""
-        blocks = {status.st_ino: status.st_blocks for _, status in self.files if shared or status.st_nlink == 1}
-        return _BLOCK * sum(blocks.values()) + self.root.stat().st_blocks * _BLOCK * (len(self.folders) + 1)
+        """Count the bytes on disk, each inode once. Without `shared`, files that have another name are left out."""
+        file_blocks = {status.st_ino: status.st_blocks for _, status in self.files if shared or status.st_nlink == 1}
+        # Each folder is taken to be as large as the root.
+        folder_blocks = self.root.stat().st_blocks * (len(self.folders) + 1)
+        return _BLOCK_BYTES * (sum(file_blocks.values()) + folder_blocks)
 
     def open_to_all(self) -> None:
-        """Undo a strict umask: a container runs as another user."""
+        """Let everyone read and run what the owner can, despite a strict umask: a container is another user."""
         folders = ((name, os.stat(f"{self.root}/{name}")) for name in ("", *self.folders))
         for name, status in (*folders, *self.files):
             mode = stat.S_IMODE(status.st_mode)
-            wanted = mode | (0o555 if mode & stat.S_IXUSR else 0o444)
-            if mode != wanted and status.st_uid == os.geteuid() and not stat.S_ISLNK(status.st_mode):
-                os.chmod(f"{self.root}/{name}", wanted)
+            open_mode = mode | (0o555 if mode & stat.S_IXUSR else 0o444)
+            if mode != open_mode and status.st_uid == os.geteuid() and not stat.S_ISLNK(status.st_mode):
+                os.chmod(f"{self.root}/{name}", open_mode)
 
     def pairs(self, target: Path) -> Iterator[tuple[str, str, os.stat_result]]:
-        """Make this tree's folders under `target`, then give each file's path here and there."""
+        """Make this tree's folders under `target`, then yield each file's path, its path there, and its status."""
         target.mkdir(parents=True, exist_ok=True)
         for folder in self.folders:
             try:
@@ -86,7 +102,7 @@ class Tree:
 
 
 def link(source: str, target: str) -> None:
-    """A hard link, or a copy where there are none. It replaces a file that is there, and never writes into it."""
+    """Make a hard link, or a copy where that fails. A file at `target` is replaced, and never written into."""
     try:
         os.link(source, target)
     except FileExistsError:
@@ -99,7 +115,7 @@ def link(source: str, target: str) -> None:
 
 
 def write(path: Path, content: bytes, mode: int) -> None:
-    """A file of its own, even where a link had that name."""
+    """Write a new file. A hard link of that name is replaced, so the file that it shares stays as it is."""
     path.parent.mkdir(exist_ok=True)
     path.unlink(missing_ok=True)
     path.write_bytes(content)

@@ -5,10 +5,10 @@ import shutil
 import tarfile
 import tomllib
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import msgspec
 from msgspec import Struct
 
 from torchbisect.catalog.http.addresses import local_path, redact
@@ -18,57 +18,89 @@ from torchbisect.model.errors import FetchError, InputError
 from torchbisect.programs.children import scratch
 from torchbisect.programs.git import git
 
-_NATIVE = (".c", ".cc", ".cpp", ".cu", ".pyx")
-_LIMIT = 1 << 20
+_COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".pyx")
+_MOST_BYTES_READ = 1 << 20
+_DEFAULT_BUILD_REQUIREMENTS = ("setuptools<80",)
+
+_BUILD_FILE = re.compile(r"[^/]+/(pyproject\.toml|setup\.py)")
+"""A file that tells how to build, in an archive's top folder: `pkg-1.0/setup.py`."""
+_REQUIRES_TORCH = re.compile(r"torch(?![\w.-])")
+"""The start of `torch>=2`, but not of `torchvision` or `torch-scatter`."""
+_IMPORTS_TORCH = re.compile(r"^\s*(from|import) torch\b", re.MULTILINE)
+_WHOLE_COMMIT = re.compile(r"[0-9a-f]{40}")
+_VERSION_IN_TAG = re.compile(r"\d+(?:\.\d+)+")
+"""`1.2.3` in `v1.2.3-rc`."""
 
 
 class Recipe(Struct, frozen=True):
+    """What it takes to build a source archive."""
+
     requirements: tuple[str, ...]
-    """Without torch."""
+    """The packages that the build needs, without torch."""
     compiles: bool
+    """Whether it needs a compiler."""
     uses_torch: bool
+    """Whether torch must be installed for the build, so that the wheel is for that torch alone."""
+
+
+class _BuildSystem(Struct):
+    """The table `build-system` of a pyproject.toml."""
+
+    requires: tuple[str, ...] = _DEFAULT_BUILD_REQUIREMENTS
 
 
 class Repository(Struct, frozen=True):
+    """A package's source in a git repository."""
+
     url: str
     revision: str
     subdirectory: str
 
     @classmethod
     def at(cls, address: str) -> "Repository | None":
-        """From pip's `git+URL@REVISION#subdirectory=NAME`."""
+        """Read pip's `git+URL@REVISION#subdirectory=NAME`. Return None for any other address."""
+        if not address.startswith("git+"):
+            return None
         parts = urlsplit(address.removeprefix("git+"))
         path, _, revision = parts.path.partition("@")
-        inside = re.search(r"subdirectory=([^&]+)", parts.fragment)
-        url = f"{parts.scheme}://{parts.netloc}{path}"
-        return cls(url, revision or "HEAD", inside[1] if inside else "") if address.startswith("git+") else None
+        subdirectory = re.search(r"subdirectory=([^&]+)", parts.fragment)
+        return cls(
+            f"{parts.scheme}://{parts.netloc}{path}", revision or "HEAD", subdirectory[1] if subdirectory else ""
+        )
 
     def commit(self) -> str:
-        """Only a name that can move is asked of the remote. A short hash stays short."""
-        if re.fullmatch(r"[0-9a-f]{40}", self.revision):
+        """Return the commit that the revision names now. A short hash, which the remote cannot look up, stays short."""
+        if _WHOLE_COMMIT.fullmatch(self.revision):
             return self.revision
         with scratch() as folder:
-            listed = git(folder, "ls-remote", "--", self.url, self.revision, f"{self.revision}^{{}}").split()
-        return listed[-2] if listed else self.revision
+            # Each line is a hash and a name. An annotated tag has a second, `TAG^{}`, with the hash of its commit.
+            words = git(folder, "ls-remote", "--", self.url, self.revision, f"{self.revision}^{{}}").split()
+        return words[-2] if words else self.revision
 
     def pack(self, commit: str, folder: Path) -> tuple[str, str]:
-        """Write `source.tar.gz`. Gives the whole commit, and the version of the last tag."""
+        """Write a commit's files to `source.tar.gz` in a folder. Return its whole hash, and its last tag's version."""
         with scratch() as work:
             git(work, "clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", self.url, "tree")
             tree = work / "tree"
-            whole = git(tree, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}").strip()
-            git(tree, "checkout", "--quiet", whole)
+            whole_hash = git(tree, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}").strip()
+            git(tree, "checkout", "--quiet", whole_hash)
             git(tree, "submodule", "update", "--quiet", "--init", "--recursive")
-            tag = re.search(r"\d+(?:\.\d+)+", git(tree, "describe", "--tags", "--abbrev=0", "--always"))
-            if not (root := (tree / self.subdirectory).resolve()).is_relative_to(tree.resolve()) or not root.is_dir():
+            version = _VERSION_IN_TAG.search(git(tree, "describe", "--tags", "--abbrev=0", "--always"))
+
+            root = (tree / self.subdirectory).resolve()
+            if not root.is_relative_to(tree.resolve()) or not root.is_dir():
                 raise InputError(f"{redact(self.url)} has no folder {self.subdirectory}.")
             with tarfile.open(folder / "source.tar.gz", "w:gz", compresslevel=1) as archive:
-                archive.add(root, "source", filter=lambda one: None if one.name.endswith("/.git") else one)
-        return whole, tag[0] if tag else "0.0.0"
+                archive.add(root, "source", filter=_unless_git_folder)
+        return whole_hash, version[0] if version else "0.0.0"
+
+
+def _unless_git_folder(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    return None if member.name.endswith("/.git") else member
 
 
 def download(index: WheelIndex, url: str, sha256: str, folder: Path) -> str:
-    """Write `source.tar.gz` or `source.zip`, and give its hash."""
+    """Write an archive to `source.tar.gz` or `source.zip` in a folder. Check any `sha256`, and return its hash."""
     url = url.partition("#")[0]
     target = folder / ("source.zip" if url.endswith(".zip") else "source.tar.gz")
     if path := local_path(url):
@@ -76,33 +108,49 @@ def download(index: WheelIndex, url: str, sha256: str, folder: Path) -> str:
     else:
         with target.open("wb") as file:
             file.writelines(index.http.stream(url))
-    if sha256 not in ("", found := sha256_of(target)):
+    actual_sha256 = sha256_of(target)
+    if sha256 and actual_sha256 != sha256:
         raise FetchError(f"{url.rpartition('/')[2]} does not have the hash that was listed for it.")
-    return found
+    return actual_sha256
 
 
 def recipe_of(archive: Path) -> Recipe:
+    """Read from a source archive what building it takes."""
     try:
-        files = dict(_members(archive))
-        top = {name.partition("/")[2]: text for name, text in files.items()}
-        system = tomllib.loads(top.get("pyproject.toml", "")).get("build-system", {})
-        requirements = [str(text) for text in system.get("requires", ["setuptools<80"])]
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError, ValueError, AttributeError, TypeError) as error:
+        names, build_files = _read_zip(archive) if archive.suffix == ".zip" else _read_tar(archive)
+        pyproject = tomllib.loads(build_files.get("pyproject.toml", ""))
+        requirements = msgspec.convert(pyproject.get("build-system", {}), _BuildSystem).requires
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError, ValueError, msgspec.ValidationError) as error:
         raise InputError(f"A source archive cannot be read: {error}.") from None
-    others = tuple(text for text in requirements if not re.match(r"torch(?![\w.-])", text))
-    uses_torch = len(others) < len(requirements) or re.search(r"(?m)^\s*(from|import) torch\b", top.get("setup.py", ""))
-    return Recipe(("pip", "wheel", *others), any(name.endswith(_NATIVE) for name in files), bool(uses_torch))
+
+    without_torch = [requirement for requirement in requirements if not _REQUIRES_TORCH.match(requirement)]
+    requires_torch = len(without_torch) < len(requirements)
+    imports_torch = _IMPORTS_TORCH.search(build_files.get("setup.py", "")) is not None
+    return Recipe(
+        requirements=("pip", "wheel", *without_torch),
+        compiles=any(name.endswith(_COMPILED_SUFFIXES) for name in names),
+        uses_torch=requires_torch or imports_torch,
+    )
 
 
-def _members(archive: Path) -> Iterator[tuple[str, str]]:
-    """Every name, with the text of those that tell how to build."""
-    telling = re.compile(r"[^/]+/(pyproject\.toml|setup\.py)")
-    if archive.suffix == ".zip":
-        with zipfile.ZipFile(archive) as zipped:
-            for name in zipped.namelist():
-                yield name, zipped.open(name).read(_LIMIT).decode(errors="replace") if telling.fullmatch(name) else ""
-    else:
-        with tarfile.open(archive) as tarred:
-            for one in tarred:
-                file = tarred.extractfile(one) if one.isfile() and telling.fullmatch(one.name) else None
-                yield one.name, file.read(_LIMIT).decode(errors="replace") if file else ""
+def _read_zip(archive: Path) -> tuple[list[str], dict[str, str]]:
+    """Return the names in a zip archive, and the text of each file that tells how to build, by its own name."""
+    build_files = {}
+    with zipfile.ZipFile(archive) as zipped:
+        for name in zipped.namelist():
+            if build_file := _BUILD_FILE.fullmatch(name):
+                with zipped.open(name) as file:
+                    build_files[build_file[1]] = file.read(_MOST_BYTES_READ).decode(errors="replace")
+        return zipped.namelist(), build_files
+
+
+def _read_tar(archive: Path) -> tuple[list[str], dict[str, str]]:
+    """Return the names in a tar archive, and the text of each file that tells how to build, by its own name."""
+    build_files = {}
+    with tarfile.open(archive) as tarred:
+        for member in tarred:
+            build_file = _BUILD_FILE.fullmatch(member.name)
+            file = tarred.extractfile(member) if build_file and member.isfile() else None
+            if build_file and file:
+                build_files[build_file[1]] = file.read(_MOST_BYTES_READ).decode(errors="replace")
+        return tarred.getnames(), build_files

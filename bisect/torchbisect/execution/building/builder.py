@@ -1,4 +1,11 @@
-"""Builds a wheel once, and one with compiled code once for each Python and each torch that it links to."""
+"""Builds a wheel once, and one with compiled code once for each Python and each torch that it links to.
+
+Each source has a folder in the store, with these in it:
+
+    source/     the archive, and `facts.json`
+    for-ID/     the wheel that was built for one Python and torch
+    offered/    the wheel that the resolver sees. For compiled code it holds only metadata, and fits any Python.
+"""
 
 import shutil
 import threading
@@ -22,98 +29,151 @@ from torchbisect.execution.building.archives import Recipe, Repository, download
 from torchbisect.execution.building.repacking import repack
 from torchbisect.model.combination import Combination
 from torchbisect.model.digest import digest, sha256_of
+from torchbisect.model.environment import Environment
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import Lock, Needs, Package
 from torchbisect.model.logins import without_login
 from torchbisect.pytorch.lean.form import lean
 from torchbisect.runtimes.runtime import Runtime
 
+_PURE_WHEEL_SUFFIX = "-none-any.whl"
 
-class _Source(Struct, frozen=True):
+
+class _SourceFacts(Struct, frozen=True):
     """What is known of an archive in the store."""
 
     origin: str
+    """`commit HASH` or `sha256 HASH`."""
     recipe: Recipe
     local: str = ""
+    """What follows the `+` in the version of a wheel that is built from a commit."""
     tagged: str = ""
+    """The version of the last tag before that commit."""
 
 
 class Builder:
+    """Builds wheels from source archives and repositories, in the sandbox, and keeps them in the store."""
+
     def __init__(
         self, catalog: Catalog, resolver: Resolver, store: Store, runtime: Callable[[], Runtime], *, nvidia: bool
     ) -> None:
-        self._catalog, self._resolver, self._store, self._runtime, self._nvidia = (
-            catalog,
-            resolver,
-            store,
-            runtime,
-            nvidia,
-        )
+        """`runtime` is called only when something has to be built. `nvidia` says whether a GPU is in play."""
+        self._catalog = catalog
+        self._resolver = resolver
+        self._store = store
+        self._runtime = runtime
+        self._nvidia = nvidia
         self._compiled: dict[str, Path] = {}
+        """The folder of each offered package that has compiled code, by its origin."""
 
     def offer(self, address: str, title: str, first: Callable[[], Combination], sha256: str = "") -> Package:
-        """Let the resolver see the package at an address. `first` is where to build one that needs torch."""
-        repository, file = Repository.at(address), None if address.startswith("git+") else local_path(address)
-        identity = (repository.commit(), repository.subdirectory) if repository else sha256_of(file) if file else sha256
-        folder = self._store.root / BUILT / digest(identity or without_login(address))
-        with _making(folder / "source") as target:
-            if target:
-                commit, tagged = repository.pack(identity[0], target) if repository else ("", "")
-                origin = (
-                    f"commit {commit}" if commit else f"sha256 {download(self._catalog.index, address, sha256, target)}"
-                )
-                source = _Source(origin, recipe_of(next(target.iterdir())), commit and f"g{commit[:10]}", tagged)
-                (target / "facts.json").write_bytes(msgspec.json.encode(source))
-        source = _read(folder)
+        """Build the package at an address, let the resolver see it, and return it.
+
+        Only a build tells a package's metadata. `first` gives the combination to do that build in.
+        """
+        folder = self._fetch_source(address, sha256)
+        facts = _read_facts(folder)
         with _making(folder / "offered") as target:
             if target:
-                built = self._build(folder, title, first())
-                repack(built, target, source.local, metadata_only=not built.name.endswith("-none-any.whl"))
-                (target / ORIGIN).write_text(source.origin, "utf-8")
+                wheel = self._wheel_for(first(), folder, title)
+                repack(wheel, target, facts.local, metadata_only=not wheel.name.endswith(_PURE_WHEEL_SUFFIX))
+                (target / ORIGIN).write_text(facts.origin, "utf-8")
         self._catalog.offer(folder / "offered")
-        if not any(folder.glob("for-*/*-none-any.whl")):
-            self._compiled[source.origin] = folder
-        return _package(next(folder.glob("offered/*.whl")))
+        if not any(folder.glob(f"for-*/*{_PURE_WHEEL_SUFFIX}")):
+            self._compiled[facts.origin] = folder
+        return _package_of(next(folder.glob("offered/*.whl")))
 
     def complete(self, lock: Lock, combination: Combination) -> Lock:
-        """The lock, with a real wheel in place of each that holds only metadata."""
-        where = Combination(combination.torch, combination.source, combination.cuda, python=lock.python)
+        """Return a lock with a real wheel, built for it, in place of each that holds only metadata."""
+        if not self._compiled:
+            return lock
+        target = Combination(combination.torch, combination.source, combination.cuda, python=lock.python)
+        packages = []
+        for package in lock.packages:
+            # The `build` of an offered package is its origin.
+            if folder := self._compiled.get(package.build):
+                wheel = self._wheel_for(target, folder, package.name)
+                packages.append(replace(_package_of(wheel), build=package.build))
+            else:
+                packages.append(package)
+        return replace(lock, packages=tuple(packages))
 
-        def real(one: Package) -> Package:
-            folder = self._compiled.get(one.build)
-            return replace(_package(self._build(folder, one.name, where)), build=one.build) if folder else one
+    def _fetch_source(self, address: str, sha256: str) -> Path:
+        """Put the source at an address into the store, unless it is there. Return its folder."""
+        repository = Repository.at(address)
+        commit = ""
+        # The folder is named for the content wherever that is known, so that a moved branch is built again.
+        identity: object
+        if repository:
+            commit = repository.commit()
+            identity = (commit, repository.subdirectory)
+        elif file := local_path(address):
+            identity = sha256_of(file)
+        else:
+            identity = sha256 or without_login(address)
 
-        return replace(lock, packages=tuple(map(real, lock.packages))) if self._compiled else lock
+        folder = self._store.root / BUILT / digest(identity)
+        with _making(folder / "source") as target:
+            if target is None:
+                return folder
+            if repository:
+                whole_hash, version = repository.pack(commit, target)
+                recipe = recipe_of(_archive_in(target))
+                facts = _SourceFacts(f"commit {whole_hash}", recipe, local=f"g{whole_hash[:10]}", tagged=version)
+            else:
+                actual_sha256 = download(self._catalog.index, address, sha256, target)
+                facts = _SourceFacts(f"sha256 {actual_sha256}", recipe_of(_archive_in(target)))
+            (target / "facts.json").write_bytes(msgspec.json.encode(facts))
+        return folder
 
-    def _build(self, folder: Path, title: str, where: Combination) -> Path:
-        source = _read(folder)
-        recipe = source.recipe
-        where = where if recipe.uses_torch else Combination("", python=where.python)
-        lock = self._resolver.lock(where, Needs(recipe.requirements, nvidia=self._nvidia))
+    def _wheel_for(self, combination: Combination, folder: Path, title: str) -> Path:
+        """Return the wheel of the source in `folder` for a combination. Build it if the store lacks it."""
+        recipe = _read_facts(folder).recipe
+        if not recipe.uses_torch:
+            combination = Combination("", python=combination.python)
+        lock = self._resolver.lock(combination, Needs(recipe.requirements, nvidia=self._nvidia))
         result = folder / f"for-{digest(lock.python, lock.torch, lock.source, lock.existing, lock.cuda)}"
-        with _making(result) as target, ExitStack() as using:
+        with _making(result) as target:
             if target:
-                runtime, environment, progress = self._runtime(), None, self._catalog.progress
-                progress.say(f"Building {title} from source, for {lock.label}. The wheel is kept.")
-                with suppress(UnbuildableError):
-                    if form := None if self._nvidia else lean(lock):
-                        environment = using.enter_context(self._store.use(form, runtime.finish))
-                environment = environment or using.enter_context(self._store.use(lock, runtime.finish))
-                told = {"SETUPTOOLS_SCM_PRETEND_VERSION": source.tagged} if source.tagged else {}
-                with progress.doing(f"Building {title}"):
-                    archive = next(folder.glob("source/source.*"))
-                    report = runtime.build(environment, archive, told, target / "out", compiles=recipe.compiles)
-                wheels = [one for one in target.glob("out/*.whl") if identify(one.name) and zipfile.is_zipfile(one)]
-                if report.exit_code != 0 or not wheels:
-                    raise UnbuildableError(f"{title} does not build for {lock.label}: {report.build_error}", "build")
-                repack(wheels[0], target, source.local)
-                shutil.rmtree(target / "out")
+                self._build(folder, title, lock, target)
         return next(result.glob("*.whl"))
+
+    def _build(self, folder: Path, title: str, lock: Lock, target: Path) -> None:
+        """Build the source in `folder` in a lock's environment, and leave the wheel in `target`."""
+        facts = _read_facts(folder)
+        runtime = self._runtime()
+        progress = self._catalog.progress
+        progress.say(f"Building {title} from source, for {lock.label}. The wheel is kept.")
+        # The archive of a commit has no history for setuptools-scm to read the version from.
+        variables = {"SETUPTOOLS_SCM_PRETEND_VERSION": facts.tagged} if facts.tagged else {}
+        archive = _archive_in(folder / "source")
+        output = target / "out"
+        with self._environment(lock, runtime) as environment, progress.doing(f"Building {title}"):
+            report = runtime.build(environment, archive, variables, output, compiles=facts.recipe.compiles)
+
+        wheels = [wheel for wheel in output.glob("*.whl") if identify(wheel.name) and zipfile.is_zipfile(wheel)]
+        if report.exit_code != 0 or not wheels:
+            raise UnbuildableError(f"{title} does not build for {lock.label}: {report.build_error}", "build")
+        repack(wheels[0], target, facts.local)
+        shutil.rmtree(output)
+
+    @contextmanager
+    def _environment(self, lock: Lock, runtime: Runtime) -> Iterator[Environment]:
+        """Use a lock's environment. Without a GPU the lean one will do, if it can be built."""
+        lean_lock = None if self._nvidia else lean(lock)
+        with ExitStack() as in_use:
+            environment = None
+            if lean_lock:
+                with suppress(UnbuildableError):
+                    environment = in_use.enter_context(self._store.use(lean_lock, runtime.finish))
+            if environment is None:
+                environment = in_use.enter_context(self._store.use(lock, runtime.finish))
+            yield environment
 
 
 @contextmanager
 def _making(folder: Path) -> Iterator[Path | None]:
-    """A folder to fill, which takes its name once it is whole; or None if it is there already."""
+    """Yield an empty folder to fill, which becomes `folder` once the block ends. Yield None if `folder` exists."""
     partial = folder.with_suffix(".partial")
     with held(folder.with_suffix(".lock"), threading.Event()):
         if folder.exists():
@@ -128,10 +188,14 @@ def _making(folder: Path) -> Iterator[Path | None]:
             shutil.rmtree(partial, ignore_errors=True)
 
 
-def _read(folder: Path) -> _Source:
-    return msgspec.json.decode((folder / "source" / "facts.json").read_bytes(), type=_Source)
+def _archive_in(source_folder: Path) -> Path:
+    return next(source_folder.glob("source.*"))
 
 
-def _package(wheel: Path) -> Package:
+def _read_facts(folder: Path) -> _SourceFacts:
+    return msgspec.json.decode((folder / "source" / "facts.json").read_bytes(), type=_SourceFacts)
+
+
+def _package_of(wheel: Path) -> Package:
     name, version = identify(wheel.name) or ("", "")
     return Wheel(name, version, wheel.name, wheel.as_uri()).package()

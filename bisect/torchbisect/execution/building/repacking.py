@@ -1,4 +1,4 @@
-"""Small changes to a wheel that was built here."""
+"""Copies a wheel that was built here, with another version or without its code."""
 
 import re
 import shutil
@@ -9,28 +9,44 @@ from packaging.utils import parse_wheel_filename
 
 from torchbisect.catalog.wheels.metadata import METADATA
 
+_VERSIONED_FOLDER = re.compile(r"^[^/]+\.(dist-info|data)(?=/)")
+"""A top folder whose name has the version in it: `pkg-1.0.dist-info` or `pkg-1.0.data`."""
+_VERSION_LINE = re.compile(rb"^Version: .*", re.MULTILINE)
+_ZIP64_FROM_BYTES = 1 << 30
+
 
 def repack(wheel: Path, folder: Path, local: str, *, metadata_only: bool = False) -> Path:
-    """A copy in `folder`, with `local` as the part of its version after `+`.
+    """Copy a wheel into `folder`, with `local` as the part of its version after `+`. Return the copy's path.
 
     With `metadata_only` it fits any Python and holds no code: a resolver reads it, and the real wheel takes its place.
     """
-    name, _, *tags = wheel.name.split("-")
-    parsed = parse_wheel_filename(wheel.name)[1]
-    version = f"{parsed.public}+{local}" if local else str(parsed)
-    target = folder / "-".join([name, version, *(["py3-none-any.whl"] if metadata_only else tags)])
-    info = f"{name}-{version}.dist-info"
-    with zipfile.ZipFile(wheel) as old, zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as new:
-        for member in old.infolist():
-            renamed = re.sub(r"^[^/]+\.(dist-info|data)(?=/)", rf"{name}-{version}.\1", member.filename)
+    name, _, *tags = wheel.stem.split("-")
+    if metadata_only:
+        tags = ["py3", "none", "any"]
+    _, built_version, _, _ = parse_wheel_filename(wheel.name)
+    version = f"{built_version.public}+{local}" if local else str(built_version)
+    target = folder / f"{name}-{version}-{'-'.join(tags)}.whl"
+    dist_info = f"{name}-{version}.dist-info"
+    record = f"{dist_info}/RECORD"
+
+    with zipfile.ZipFile(wheel) as original, zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as copy:
+        for member in original.infolist():
+            new_name = _VERSIONED_FOLDER.sub(rf"{name}-{version}.\1", member.filename)
+            is_kept = new_name == f"{dist_info}/WHEEL" if metadata_only else new_name != record
             if METADATA.fullmatch(member.filename):
-                new.writestr(
-                    renamed, re.sub(rb"(?m)^Version: .*", f"Version: {version}".encode(), old.read(member), count=1)
-                )
-            elif renamed != f"{info}/RECORD" and (not metadata_only or renamed == f"{info}/WHEEL"):
-                entry = zipfile.ZipInfo(renamed)
-                entry.external_attr = member.external_attr
-                with old.open(member) as source, new.open(entry, "w", force_zip64=member.file_size > 1 << 30) as copy:
-                    shutil.copyfileobj(source, copy)
-        new.writestr(f"{info}/RECORD", "".join(f"{one},,\n" for one in [*new.namelist(), f"{info}/RECORD"]))
+                version_line = f"Version: {version}".encode()
+                copy.writestr(new_name, _VERSION_LINE.sub(version_line, original.read(member), count=1))
+            elif is_kept:
+                _copy_member(original, member, copy, new_name)
+        # Names have changed, so the RECORD is new. It needs no hashes.
+        copy.writestr(record, "".join(f"{path},,\n" for path in [*copy.namelist(), record]))
     return target
+
+
+def _copy_member(original: zipfile.ZipFile, member: zipfile.ZipInfo, copy: zipfile.ZipFile, new_name: str) -> None:
+    """Copy one file, with its permissions, from one zip to another."""
+    entry = zipfile.ZipInfo(new_name)
+    entry.external_attr = member.external_attr
+    is_huge = member.file_size > _ZIP64_FROM_BYTES
+    with original.open(member) as source, copy.open(entry, "w", force_zip64=is_huge) as destination:
+        shutil.copyfileobj(source, destination)

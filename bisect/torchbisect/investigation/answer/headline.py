@@ -8,65 +8,105 @@ from torchbisect.investigation.lines.edges import Step
 from torchbisect.investigation.lines.finding import Status
 from torchbisect.model.combination import UNORDERED
 from torchbisect.model.counting import counted
-from torchbisect.model.trial import Variant
 
 
 def headline(conclusion: Conclusion) -> str:
-    main, boundary, fix, named = conclusion.main, conclusion.boundary, conclusion.fix, conclusion.findings.named
-    line, candidates = main.line, main.candidates
+    """Put an answer in one sentence, which claims no more than the trials have shown."""
+    match conclusion.status:
+        case Status.INCONCLUSIVE:
+            return f"Inconclusive. {_objection(conclusion)}"
+        case Status.NEVER_FAILS:
+            metric = conclusion.question.criterion.metric
+            result = f"No regression in {metric}" if metric else "Never failed"
+            return f"{result} {_where_it_ran(conclusion)}."
+        case Status.ALWAYS_FAILS:
+            result = "Fails in some runs" if conclusion.evidence.intermittent else "Always fails"
+            return f"{result} {_where_it_ran(conclusion)}."
+    return _break_and_fix(conclusion)
+
+
+def _objection(conclusion: Conclusion) -> str:
+    """Say why a search is inconclusive."""
+    for line_finding in (conclusion.main, *conclusion.findings[Culprit].narrowed):
+        if line_finding.objection:
+            return line_finding.objection
+    return "The search stopped before it had an answer."
+
+
+def _where_it_ran(conclusion: Conclusion) -> str:
+    """Name the device, and the first and last candidate with a verdict: `on the CPU: torch 2.1.0 to torch 2.6.0`."""
+    line = conclusion.main.line
+    candidates = conclusion.main.candidates
     judged = sorted(candidates.having(Verdict.GOOD) + candidates.having(Verdict.BAD))
-    ends = dict.fromkeys(named(candidates.at(position), line.axis) for position in judged[:1] + judged[-1:])
-    span = (" to " if line.ordered else " and ").join(ends)
-    on = " on the GPU" if conclusion.samples.used_gpu else " on the CPU"
-    if conclusion.status is Status.INCONCLUSIVE:
-        objections = (found.objection for found in (main, *conclusion.findings[Culprit].narrowed))
-        return f"Inconclusive. {next(filter(None, objections), 'The search stopped before it had an answer.')}"
-    if conclusion.status is Status.NEVER_FAILS:
-        metric = conclusion.question.criterion.metric
-        return f"No regression in {metric}{on}: {span}." if metric else f"Never failed{on}: {span}."
-    if conclusion.status is Status.ALWAYS_FAILS and conclusion.evidence.intermittent:
-        return f"Fails in some runs{on}: {span}."
-    if conclusion.status is Status.ALWAYS_FAILS:
-        return f"Always fails{on}: {span}."
-    fixed = ""
+    ends = [conclusion.findings.named(candidates.at(position), line.axis) for position in judged[:1] + judged[-1:]]
+    separator = " to " if line.ordered else " and "
+    device = "GPU" if conclusion.samples.used_gpu else "CPU"
+    return f"on the {device}: {separator.join(dict.fromkeys(ends))}"
+
+
+def _break_and_fix(conclusion: Conclusion) -> str:
+    """Say where the bug began, and where it was fixed or that it still fails, as far as each is known."""
+    named = conclusion.findings.named
+    line = conclusion.main.line
+    boundary = conclusion.boundary
+    fix = conclusion.fix
+
+    clauses = []
+    if boundary:
+        clauses.append(_where_it_broke(conclusion, boundary))
     if fix and fix.good:
         verb = "not seen" if fix.confidence < conclusion.question.confidence else "fixed"
-        fixed = f"{verb} in {named(fix.good, line.axis)}"
-    if boundary is None:
-        return f"{fixed[0].upper()}{fixed[1:]}."
-    unfixed = conclusion.findings[Fix].unfixed and boundary.axis == line.axis and line.candidates[-1] != boundary.bad
-    still = f"still fails in {named(line.candidates[-1], line.axis)}" if unfixed else ""
-    return ", ".join(filter(None, (_opening(conclusion, boundary), fixed, still))) + "."
+        clauses.append(f"{verb} in {named(fix.good, line.axis)}")
+    newest = line.candidates[-1]
+    if boundary and conclusion.findings[Fix].unfixed and boundary.axis == line.axis and newest != boundary.bad:
+        clauses.append(f"still fails in {named(newest, line.axis)}")
+    sentence = ", ".join(clauses)
+    return f"{sentence[0].upper()}{sentence[1:]}."
 
 
-def _opening(conclusion: Conclusion, step: Step) -> str:
-    named, line = conclusion.findings.named, conclusion.main.line
+def _where_it_broke(conclusion: Conclusion, step: Step) -> str:
+    """Put a boundary in words. It is "Broke in" only if the axis is proved, and no release or doubt lies between."""
+    named = conclusion.findings.named
     if step.good is None:
         return f"Fails from {named(step.bad, step.axis)}, and nothing before it is known to pass"
     axes = proved_axes(conclusion, step)
     if not axes and not step.axis:
         return "Fails at the bad end, passes at the good end"
-    good, bad = (named(side, *(axes or [step.axis])) for side in (step.good, step.bad))
+
+    naming_axes = axes or [step.axis]
+    good = named(step.good, *naming_axes)
+    bad = named(step.bad, *naming_axes)
     if not axes:
         return f"Passes in the environment of {good}, fails in that of {bad}"
-    if step.axis in {*UNORDERED, ""}:
+    if not step.axis or step.axis in UNORDERED:
         return f"Fails with {bad}, passes with {good}"
     if step.gap:
         return f"Passes up to {good}, is untestable from {named(step.gap[0], step.axis)}, and fails this way from {bad}"
     if step.omitted:
         return f"Passes in {good} and fails in {bad}, with {counted(len(step.omitted), 'release')} between them not run"
     if step.confidence < conclusion.question.confidence:
-        passes = counted(conclusion.evidence.tally(Variant(step.good)).every.good, "run")
+        passes = counted(conclusion.counts(step.good).good, "run")
         return f"Fails in {bad}, and perhaps rarely before it ({good} passed {passes})"
-    unjudged = conclusion.question.criterion.metric and line.good is None and line.bad is None
-    return f"{'Changed' if unjudged else 'Broke'} in {bad}"
+    line = conclusion.main.line
+    if conclusion.question.criterion.metric and line.good is None and line.bad is None:
+        # Nobody said which of the metric's values is the bad one.
+        return f"Changed in {bad}"
+    return f"Broke in {bad}"
 
 
 def proved_axes(conclusion: Conclusion, step: Step) -> list[str]:
-    """Those whose change may be said to make the difference between the two sides."""
-    blame, good, bad = conclusion.blame, conclusion.place(step.good) or {}, conclusion.place(step.bad) or {}
-    if step.axis == "torch" and blame.followers and "torch" in (blame.suspects or ("torch",)):
-        return ["torch", *blame.followers] if blame.finished or not blame.suspects else []
+    """List the axes whose change may be said to make the difference between a step's two sides."""
+    blame = conclusion.blame
+    culprits = blame.culprits or ()
+    torch_may_be_guilty = not blame.suspects or "torch" in blame.suspects
+    if step.axis == "torch" and blame.followers and torch_may_be_guilty:
+        # Followers, such as torchvision, cannot be tried apart from torch, so they are named with it.
+        others_are_cleared = blame.finished or not blame.suspects
+        return ["torch", *blame.followers] if others_are_cleared else []
     if step.axis:
-        return [step.axis] * (step.axis in (blame.culprits or ()) or not conclusion.question.explains)
-    return [axis for axis in blame.culprits or () if good.get(axis) != bad.get(axis)]
+        # With --no-explain, no culprit was looked for, and the line's own axis is taken at its word.
+        is_proved = step.axis in culprits or not conclusion.question.explains
+        return [step.axis] if is_proved else []
+    good = conclusion.place(step.good) or {}
+    bad = conclusion.place(step.bad) or {}
+    return [axis for axis in culprits if good.get(axis) != bad.get(axis)]

@@ -1,0 +1,128 @@
+"""Finds and builds the packages that have no wheel, before one command resolves anything.
+
+Left to itself, a resolver that may not build goes back to whichever old release has a wheel, and says nothing.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from torchbisect.catalog.catalog import Catalog
+from torchbisect.catalog.wheels.wheel import Wheel
+from torchbisect.environments.resolving.wanted import gather
+from torchbisect.execution.building.builder import Builder
+from torchbisect.model.combination import AXES, MODIFIERS, Combination
+from torchbisect.model.errors import FetchError, MachineryError, UnbuildableError
+from torchbisect.model.lock import Needs
+from torchbisect.model.logins import without_login
+from torchbisect.model.target import PYTHONS
+from torchbisect.model.versions import order, parsed
+from torchbisect.pytorch.packages import FOLLOWERS, TORCH_NAMES, is_nvidia
+from torchbisect.readers.pins import Spec
+
+_LOOKUPS_AT_ONCE = 8
+
+
+class SourcePackages:
+    """Builds the packages of one command that exist only as source, so that the resolver sees them."""
+
+    def __init__(self, builder: Builder, catalog: Catalog, first: Callable[[], Combination]) -> None:
+        """`first` gives the combination in which to build a package for its metadata."""
+        self._builder = builder
+        self._catalog = catalog
+        self._first = first
+
+    def build_addresses(self, origins: Sequence[tuple[str, str]]) -> list[str]:
+        """Build each package that was asked for as a (name, address), and return a requirement that pins it."""
+        requirements = []
+        for name, address in origins:
+            title = name or without_login(address).rstrip("/").rpartition("/")[2]
+            package = self._builder.offer(address, title, self._first)
+            _, bracket, extras = name.partition("[")
+            requirements.append(f"{package.name}{bracket}{extras}=={package.version}")
+        return requirements
+
+    def build_requirements(self, needs: Needs) -> None:
+        """Build those of the user's packages, and of their dependencies, that have no wheel."""
+        requirements = gather(Combination(""), needs).beside_torch(PYTHONS[0])
+        self._build_without_wheels(map(str, requirements), with_dependencies=True)
+
+    def build_end(self, spec: Spec) -> Spec:
+        """Build what a good or bad end needs, and return it with a pin for each package that it names by address.
+
+        A package that cannot be had from its address gets a note, and its version stays unknown.
+        """
+        values = dict(spec.values)
+        notes = list(spec.notes)
+        for name, address in spec.origins:
+            try:
+                values[name] = self._builder.offer(address, name, self._first).version
+            except (FetchError, UnbuildableError) as error:
+                notes.append(f"{name} is not taken from its address: {error}")
+
+        takes_wheels = values.get("source") != "conda" or "from-conda" in values
+        if takes_wheels:
+            from_conda = values.get("from-conda", "").split("+")
+            packages = sorted(values.keys() - {*AXES, *MODIFIERS, *from_conda})
+            pins = [f"{name}=={values[name]}" for name in packages if parsed(values[name])]
+            # A file lists the dependencies of its pins itself.
+            self._build_without_wheels(pins, with_dependencies=not spec.from_file)
+            self._build_without_wheels(spec.unpinned, with_dependencies=True)
+        unknown = tuple(name for name in spec.unknown if name not in values)
+        return replace(spec, values=tuple(values.items()), notes=tuple(notes), unknown=unknown)
+
+    def _build_without_wheels(self, requirements: Iterable[str], *, with_dependencies: bool) -> None:
+        """Build the newest release that fits each requirement, if the index has it only as a source archive."""
+        visited: set[str] = set()
+        pending = [Requirement(text) for text in requirements]
+        with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
+            while pending:
+                level = []
+                for requirement in pending:
+                    if str(requirement) not in visited and _may_need_building(requirement):
+                        visited.add(str(requirement))
+                        level.append(requirement)
+                files = list(pool.map(self._newest_file, level))
+                for archive in dict.fromkeys(file for file in files if file and file.is_archive):
+                    self._build_archive(archive)
+
+                pending = []
+                if with_dependencies:
+                    for dependencies in pool.map(self._dependencies, level, files):
+                        pending += dependencies
+
+    def _newest_file(self, requirement: Requirement) -> Wheel | None:
+        """Return a file of the newest release that fits a requirement: a wheel if it has one, else its archive."""
+        try:
+            files = list(self._catalog.index.files(canonicalize_name(requirement.name)))
+        except MachineryError:
+            # The resolver will meet the same fault, and report it.
+            return None
+        is_pinned = any(part.operator == "==" and "*" not in part.version for part in requirement.specifier)
+        if not is_pinned:
+            files = [file for file in files if not file.yanked]
+        newest = max(requirement.specifier.filter({file.version for file in files}), key=order, default=None)
+        return min((file for file in files if file.version == newest), key=lambda file: file.is_archive, default=None)
+
+    def _dependencies(self, requirement: Requirement, file: Wheel | None) -> list[Requirement]:
+        """List what the release of `file` requires, with the extras that `requirement` asks for."""
+        metadata = self._catalog.metadata(file.name, file.version) if file else None
+        return metadata.requirements(PYTHONS[0], tuple(requirement.extras)) if metadata else []
+
+    def _build_archive(self, archive: Wheel) -> None:
+        """Build one release. If it does not build, go on without it, provided that another release has a wheel."""
+        try:
+            self._builder.offer(archive.url, f"{archive.name} {archive.version}", self._first, archive.sha256)
+        except UnbuildableError as error:
+            if not self._catalog.index.wheels(archive.name):
+                raise
+            self._catalog.progress.say(f"{error}\nOnly its releases that have a wheel can be used.")
+
+
+def _may_need_building(requirement: Requirement) -> bool:
+    """Rule out what has an address of its own, and torch with all that comes with it."""
+    name = canonicalize_name(requirement.name)
+    return not (requirement.url or name in (*TORCH_NAMES, *FOLLOWERS) or is_nvidia(name))
