@@ -7,17 +7,28 @@ from torchbisect.model.combination import Combination, Source
 
 
 class Catalog(Builds):
+    """The one object that the rest of bisect asks what can be installed.
+
+    It has the indexes, the channels and torch's releases from its base classes, and adds the values of each axis.
+    A `base` is the combination that those values must go with. `nvidia` chooses conda's CUDA builds.
+    """
+
     def select(self, axis: str, text: str, base: Combination | None, source: Source, nvidia: bool) -> tuple[str, ...]:
-        """The values that a range means on an axis, oldest first. CUDA has one a minor, unless a patch is named."""
+        """Return the values that a range means on an axis, oldest first.
+
+        CUDA has one value for each minor, unless the range names a patch release.
+        """
         return Values(self, base, source, nvidia).select(axis, text)
 
-    def metadata(self, name: str, version: str) -> Metadata | None:
-        return metadata_of(self.index, name, version)
-
-    def between(self, axis: str, one: str, other: str, base: Combination) -> tuple[str, ...]:
-        """Every release from the lower to the higher, both included."""
-        return Values(self, base, base.source, bool(base.cuda or base.cudnn or base.gpu)).between(axis, one, other)
+    def between(self, axis: str, first: str, second: str, base: Combination) -> tuple[str, ...]:
+        """Return every release from the lower of two values to the higher, both included."""
+        nvidia = bool(base.cuda or base.cudnn or base.gpu)
+        return Values(self, base, base.source, nvidia).between(axis, first, second)
 
     def published(self, axis: str, base: Combination, nvidia: bool) -> list[Published]:
-        """Every release on an axis, with the yanked ones and those that have no build for the Python of `base`."""
+        """Return every release on an axis, even the yanked ones and those with no build for the Python of `base`."""
         return Values(self, base, base.source, nvidia).published(axis)
+
+    def metadata(self, name: str, version: str) -> Metadata | None:
+        """Return the dependencies and links that a release's wheel declares, or None if they cannot be read."""
+        return metadata_of(self.index, name, version)

@@ -16,11 +16,11 @@ from torchbisect.pytorch.architectures import architecture_problem, runs_on, whe
 from torchbisect.pytorch.drivers import driver_problem, minimum_driver
 from torchbisect.pytorch.measured import measured_architectures
 
-_AT_ONCE = 6
+_PARALLEL_RESOLUTIONS = 6
 
 
 class Build(Struct, frozen=True):
-    """One row of `bisect list`."""
+    """One row of `bisect list`: a build of torch, what it ships with, and what it runs on."""
 
     torch: str
     source: Source
@@ -29,60 +29,83 @@ class Build(Struct, frozen=True):
     cuda: str | None
     cudnn: str | None
     download_bytes: int
-    """With all that it depends on."""
+    """The size of torch with all that it depends on."""
     minimum_driver: str | None
     architectures: tuple[str, ...]
-    """Empty if they are not known."""
+    """The GPU architectures that it has kernels for. Empty if they are not known."""
     measured: bool
     """Whether the architectures were read from the running build, rather than from PyTorch's build scripts."""
     fits: bool | None
-    """None if no GPU or driver was named, or if nothing is known that decides."""
+    """Whether it runs on the named GPU and driver. None if neither was named, or if nothing is known that decides."""
     reason: str | None
+    """Why it does not fit, or cannot be installed."""
 
 
 def describe(
     catalog: Catalog, releases: Sequence[Release], capability: str | None, driver: str | None
 ) -> tuple[Build, ...]:
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return tuple(pool.map(lambda release: _build(catalog, release, capability, driver), releases))
+    """Return a row for each release, judged against a GPU's compute capability and a driver if those are given."""
+    with ThreadPoolExecutor(_PARALLEL_RESOLUTIONS) as pool:
+        return tuple(pool.map(lambda release: _describe_release(catalog, release, capability, driver), releases))
 
 
-def _build(catalog: Catalog, release: Release, capability: str | None, driver: str | None) -> Build:
+def _describe_release(catalog: Catalog, release: Release, capability: str | None, driver: str | None) -> Build:
+    reason = None
     try:
-        shipped, reason = catalog.shipped(release), None
+        shipped = catalog.shipped(release)
     except UnbuildableError as error:
-        shipped, reason = Shipped(None, None, 0), str(error)
-    cuda = shipped.cuda
-    measured = measured_architectures().get((release.version, release.source, minor(cuda)), ()) if cuda else ()
-    scripted = wheel_architectures(release.version, cuda, MACHINE) if cuda and release.source is Source.PIP else ()
-    architectures = measured or scripted
-    asked = bool(capability or driver)
-    if asked:
-        reason = reason or _obstacle(release.version, shipped, architectures, capability, driver)
-    decided = asked and bool(reason or architectures or not capability)
+        shipped = Shipped(cuda=None, cudnn=None, download_size=0)
+        reason = str(error)
+    architectures, measured = _architectures_of(release, shipped.cuda)
+
+    fits = None
+    if capability or driver:
+        reason = reason or _why_it_does_not_fit(release.version, shipped, architectures, capability, driver)
+        if reason:
+            fits = False
+        elif architectures or not capability:
+            fits = True
+
     return Build(
-        release.version,
-        release.source,
-        release.date,
-        release.pythons,
-        cuda,
-        shipped.cudnn,
-        shipped.download_size,
-        cuda and minimum_driver(cuda),
-        architectures,
-        bool(measured),
-        reason is None if decided else None,
-        reason,
+        torch=release.version,
+        source=release.source,
+        date=release.date,
+        pythons=release.pythons,
+        cuda=shipped.cuda,
+        cudnn=shipped.cudnn,
+        download_bytes=shipped.download_size,
+        minimum_driver=minimum_driver(shipped.cuda) if shipped.cuda else None,
+        architectures=architectures,
+        measured=measured,
+        fits=fits,
+        reason=reason,
     )
 
 
-def _obstacle(
+def _architectures_of(release: Release, cuda: str | None) -> tuple[tuple[str, ...], bool]:
+    """Return the GPU architectures that a build has kernels for, if known, and whether they were measured."""
+    if not cuda:
+        return (), False
+    measured = measured_architectures().get((release.version, release.source, minor(cuda)))
+    if measured:
+        return measured, True
+    if release.source is Source.PIP:
+        return wheel_architectures(release.version, cuda, MACHINE), False
+    return (), False
+
+
+def _why_it_does_not_fit(
     torch: str, shipped: Shipped, architectures: tuple[str, ...], capability: str | None, driver: str | None
 ) -> str | None:
+    """Say why a build cannot run on this GPU and driver. Return None if no reason is known."""
     if shipped.cuda is None:
         return "built without CUDA"
-    if capability and architectures and not runs_on(architectures, capability):
-        return f"no kernels for compute capability {capability}"
-    return (capability and architecture_problem(torch, None, shipped.cudnn, capability)) or (
-        driver and driver_problem(shipped.cuda, driver)
-    )
+    if capability:
+        if architectures and not runs_on(architectures, capability):
+            return f"no kernels for compute capability {capability}"
+        # torch's own kernels are judged above, so no CUDA is passed, and this judges cuDNN's.
+        if problem := architecture_problem(torch, None, shipped.cudnn, capability):
+            return problem
+    if driver:
+        return driver_problem(shipped.cuda, driver)
+    return None

@@ -1,4 +1,8 @@
-"""Refuses a file whose packages would come from another place than the file names."""
+"""Refuses a requirements or lock file whose packages would come from another place than the file names.
+
+A file may be a stranger's, so it cannot add an index, a folder or a channel. Those that the command line or the user's
+settings name are called open.
+"""
 
 from collections.abc import Iterable
 from urllib.parse import urlsplit
@@ -25,42 +29,43 @@ def check_providers(providers: Iterable[Provider], index: WheelIndex) -> None:
             case ProviderKind.INDEX:
                 _check_index(provider, index)
             case ProviderKind.LINKS:
-                if _comparable(provider.address) not in map(_comparable, index.settings.find_links):
-                    raise _not_opened(provider, "--find-links")
+                if not _is_open_link(provider.address, index):
+                    raise _not_open_error(provider, "--find-links")
             case ProviderKind.FILE:
                 _check_file(provider, index)
             case ProviderKind.CHANNEL:
-                opened = map(_channel_name, index.settings.channels)
-                if not is_usual_channel(provider.address) and _channel_name(provider.address) not in opened:
-                    raise _not_opened(provider, "--channel")
+                open_channels = [_channel_name(channel) for channel in index.settings.channels]
+                if not is_usual_channel(provider.address) and _channel_name(provider.address) not in open_channels:
+                    raise _not_open_error(provider, "--channel")
 
 
 def _check_index(provider: Provider, index: WheelIndex) -> None:
-    """The index must be open, and the first of the open ones that has the package."""
+    """Raise unless the provider's index is open, and is the first of the open ones that has the package."""
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
     address = _comparable(provider.address)
     if is_pypi(address):
         return
-    opened = [_comparable(root or PYPI_SIMPLE_ENDPOINT) for root in index.settings.indexes]
-    if address not in opened:
+    open_indexes = [_comparable(root or PYPI_SIMPLE_ENDPOINT) for root in index.settings.indexes]
+    if address not in open_indexes:
         # uv records a folder of wheels as a registry too.
-        if address in map(_comparable, index.settings.find_links):
+        if _is_open_link(provider.address, index):
             return
-        raise _not_opened(provider, "--index")
-    if not provider.package or len(opened) == 1:
+        raise _not_open_error(provider, "--index")
+    if not provider.package or len(open_indexes) == 1:
         return
-    *earlier, own = index.settings.indexes[: opened.index(address) + 1]
+    position = open_indexes.index(address)
+    earlier_indexes = index.settings.indexes[:position]
     origin = f"{provider.where} takes {provider.package} from {redact(provider.address)}"
-    if any(index.has_project(root, provider.package) for root in earlier):
+    if any(index.has_project(root, provider.package) for root in earlier_indexes):
         raise InputError(f"{origin}, but an index that is asked earlier has that name too. Give this --index first.")
     # Some registries answer a missing login with "not found", and the next index would then be asked.
-    if not index.has_project(own, provider.package):
+    if not index.has_project(index.settings.indexes[position], provider.package):
         raise InputError(f"{origin}, which does not list it. Check the login for that index.")
 
 
 def _check_file(provider: Provider, index: WheelIndex) -> None:
-    """The project that would be installed must be the file's: on the same host, with the same hash, or in a folder."""
+    """Raise unless the open indexes have the provider's own project: on its host, with its hash, or in a folder."""
     if is_pytorch_file(provider.address):
         return
     host = urlsplit(provider.address).hostname
@@ -73,7 +78,12 @@ def _check_file(provider: Provider, index: WheelIndex) -> None:
     )
 
 
-def _not_opened(provider: Provider, option: str) -> InputError:
+def _is_open_link(address: str, index: WheelIndex) -> bool:
+    """Tell whether a folder or page of wheels is among the --find-links."""
+    return _comparable(address) in [_comparable(link) for link in index.settings.find_links]
+
+
+def _not_open_error(provider: Provider, option: str) -> InputError:
     address = redact(provider.address)
     return InputError(
         f"{provider.where} takes {provider.package or 'packages'} from the {provider.kind.value} {address}, which only "

@@ -18,47 +18,60 @@ from torchbisect.pytorch.sources import NIGHTLIES_EXPIRE
 
 BUILT = "built"
 """The store's folder of the wheels that were built from source."""
+_NIGHTLY = re.compile(r"\.dev20\d{6}\+")  # as in `2.8.0.dev20250330+cpu`
 
 
 def is_built(package: Package) -> bool:
+    """Tell whether this is a wheel that bisect built, from a source archive or a commit."""
     return package.kind is Kind.WHEEL and bool(package.build)
 
 
-def expired(build: str) -> str:
-    """The end of a sentence that says that a build is missing."""
-    return f": {NIGHTLIES_EXPIRE}" if re.search(r"\.dev20\d{6}\+", build) else ""
+def expiry_hint(build: str) -> str:
+    """Return what to add to the message that a version or file is missing: for a nightly, that they expire."""
+    return f": {NIGHTLIES_EXPIRE}" if _NIGHTLY.search(build) else ""
 
 
 class Sources:
-    """May be used from any thread."""
+    """Where one command gets its packages: the wheel indexes and conda channels, with their settings and cache.
+
+    It may be used from any thread.
+    """
 
     def __init__(self, indexes: Indexes, cache: Path, progress: Progress) -> None:
-        self.indexes, self.cache, self.progress = indexes, cache.absolute(), progress
+        self.indexes = indexes
+        self.cache = cache.absolute()
+        self.progress = progress
         self.settings = read_settings(indexes)
         self.memo = Memo(self.cache, self.settings.offline, progress)
         self.index = WheelIndex(self.settings, self.memo)
         self.channels = Channels(self.settings, self.memo)
-        self.gpus: Callable[[], Sequence[Gpu]] = tuple
-        """Those that a nightly must run on. They are looked for only when one is chosen."""
+        self.gpus: Callable[[], Sequence[Gpu]] = lambda: ()
+        """Returns the GPUs that a nightly must run on. It is a function so that they are looked for only if needed."""
 
     def offer(self, folder: Path) -> None:
-        """Add a folder of wheels, for this command."""
+        """Add a folder of wheels for the rest of this command, as --find-links would."""
         links = dict.fromkeys([*self.settings.find_links, folder.as_uri()])
-        self.settings = self.index.settings = dataclasses.replace(self.settings, find_links=tuple(links))
+        self.settings = dataclasses.replace(self.settings, find_links=tuple(links))
+        self.index.settings = self.settings
 
     def locate(self, package: Package) -> str:
-        """Where a locked file is. Fetch an http address through `index.http`, which adds the credentials."""
-        locate = self.channels.locate if package.kind is Kind.CONDA else self.index.locate
-        for wheel in (self.cache.parent / BUILT).glob(f"*/*/{package.filename}") if is_built(package) else ():
-            if sha256_of(wheel) == package.sha256:
-                return wheel.as_uri()
-        found = locate(package) or (self.memo.renew() and locate(package))
-        if not found:
-            raise MachineryError(f"No index, channel or folder has {package.filename} now{expired(package.filename)}.")
-        return found
+        """Return the URL of a locked file. Fetch an http one through `index.http`, which adds the credentials."""
+        if is_built(package):
+            built_folder = self.cache.parent / BUILT
+            for wheel in built_folder.glob(f"*/*/{package.filename}"):
+                if sha256_of(wheel) == package.sha256:
+                    return wheel.as_uri()
+        source = self.channels if package.kind is Kind.CONDA else self.index
+        url = source.locate(package)
+        if not url and self.memo.renew():
+            url = source.locate(package)
+        if not url:
+            filename = package.filename
+            raise MachineryError(f"No index, channel or folder has {filename} now{expiry_hint(filename)}.")
+        return url
 
     def hashed(self, package: Package) -> Package:
-        """With a sha256, for which a wheel that was locked without one is read whole."""
+        """Return the package with a sha256. A wheel that was locked without one is read whole to make it."""
         if package.sha256 or package.kind is not Kind.WHEEL:
             return package
         with self.progress.doing(f"downloading {package.filename} for its hash"):

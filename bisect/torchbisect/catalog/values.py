@@ -1,14 +1,15 @@
-"""The values that an axis can take."""
+"""The values that an axis can take: the versions of torch, Python, CUDA, cuDNN or a package that a source has."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
 from torchbisect.catalog.builds import conda_builds, nightlies, pip_builds
 from torchbisect.catalog.builds.builds import Builds
-from torchbisect.catalog.builds.release import by_preference
+from torchbisect.catalog.builds.release import Shipped, by_preference
+from torchbisect.catalog.conda.jobs import Record
 from torchbisect.catalog.wheels.wheel import Wheel, best_wheel
 from torchbisect.model.combination import ABSENT, AXES, ENV_PREFIX, NVIDIA_AXES, Combination, Source
 from torchbisect.model.errors import InputError, MachineryError, UnbuildableError
@@ -19,6 +20,12 @@ from torchbisect.readers import ranges
 from torchbisect.readers.existing import read_existing
 
 NIGHTLY = "nightly"
+"""The word for the newest nightly in a range of torch."""
+_BETWEEN_TERMS = re.compile(r"\.\.|[,=\s]")  # what parts the versions in `2.1..2.3,==2.5.1`
+_PYTHON_WITH_PATCH = re.compile(r"(?<![\d.])(3\.\d+)\.\d+\w*")  # `3.11.4`, `3.13.0rc1`; the group is the minor
+_THREE_NUMBERS = re.compile(r"\d\.\d+\.\d")  # `12.4.1`
+_ONLY_NUMBERS = re.compile(r"[\d.]+")
+_VARIANT = re.compile(r"\+([a-zA-Z0-9]+(?:\.\d+)?)")  # the `cu118` of `2.1.0+cu118`, or `rocm6.2`
 
 
 class Published(NamedTuple):
@@ -31,143 +38,178 @@ class Published(NamedTuple):
 
 
 class Values:
-    """For one source. `base` narrows an axis to what can go with it."""
+    """Lists the values that each axis has in one source, and picks those that a range means.
+
+    `base` is a combination that the values must go with, such as the torch whose CUDA major limits cuDNN's releases.
+    With None, every value is listed. `nvidia` chooses conda's CUDA builds of torch.
+    """
 
     def __init__(self, catalog: Builds, base: Combination | None, source: Source, nvidia: bool) -> None:
-        self._catalog, self._base, self._nvidia = catalog, base, nvidia
+        self._catalog = catalog
+        self._base = base
+        self._nvidia = nvidia
+        # An `env:PATH` is overlaid with wheels, whatever made it.
         self._source = Source.PIP if base and base.existing else source
         self._is_conda = self._source is Source.CONDA
 
     def select(self, axis: str, text: str) -> tuple[str, ...]:
+        """Return the values that a range means, oldest first. Raise InputError if it means none."""
         text = text.strip()
         if axis == "torch":
-            return ("",) if text == ABSENT else (text,) if text.startswith(ENV_PREFIX) else self._select_torch(text)
+            return self._select_torch(text)
         if text == ABSENT and axis not in (*NVIDIA_AXES, "python"):
             return (ABSENT,)
         if axis == "python":
-            text = re.sub(r"(?<![\d.])(3\.\d+)\.\d+\w*", r"\1", text)
-        what = NVIDIA_TITLES.get(axis, "Python" if axis == "python" else axis)
-        whole = axis != "cuda" or bool(re.search(r"\d\.\d+\.\d", text))
-        if narrow := self._listed(axis, text, self._base, whole):
+            text = _PYTHON_WITH_PATCH.sub(r"\1", text)
+        title = "Python" if axis == "python" else NVIDIA_TITLES.get(axis, axis)
+        minors_only = axis == "cuda" and not _THREE_NUMBERS.search(text)
+
+        fitting_values = self._list_values(axis, text, self._base, minors_only=minors_only)
+        if fitting_values:
             try:
-                return ranges.select(text, narrow, what)
+                return ranges.select(text, fitting_values, title)
             except InputError:
                 if self._base is None:
                     raise
-        # What exists but does not go with the base is for the resolver to refuse, with its reason.
-        wide = self._listed(axis, text, None, whole)
-        if not wide:
-            raise InputError(f"No {'conda channel' if self._is_conda else 'index'} has {what} for Linux.")
-        return (text,) if text in wide and not parsed(text) else ranges.select(text, wide, what)
 
-    def between(self, axis: str, one: str, other: str) -> tuple[str, ...]:
-        if {ABSENT} & {one, other} or one.startswith(ENV_PREFIX) or other.startswith(ENV_PREFIX):
-            return tuple(dict.fromkeys((one, other)))
-        text = f"{one},{other}"
-        whole = axis != "cuda" or max(len(numbers(one)), len(numbers(other))) > 2
-        listed = self._torch(text) if axis == "torch" else self._listed(axis, text, self._base, whole)
-        ends = [_as_listed(axis, end, listed) for end in (one, other)]
-        low, high = sorted(ends, key=order)
-        versions = [version for end in ends if (version := parsed(end))]
-        early, variants = any(end.is_prerelease for end in versions), {end.local for end in versions}
-        inside = [
-            name
-            for name in listed
-            if (version := parsed(name)) and order(low) < order(name) < order(high)
-            if (early or not version.is_prerelease) and (axis != "torch" or version.local in variants)
-            if version.public not in (end.public for end in versions)
-        ]
-        return tuple(dict.fromkeys((low, *inside, high)))
+        # What exists but does not go with the base is for the resolver to refuse, with its reason.
+        all_values = self._list_values(axis, text, None, minors_only=minors_only)
+        if not all_values:
+            raise InputError(f"No {'conda channel' if self._is_conda else 'index'} has {title} for Linux.")
+        if text in all_values and not parsed(text):
+            # A conda version such as `9e` is no PEP 440, and cannot be read as a range.
+            return (text,)
+        return ranges.select(text, all_values, title)
+
+    def between(self, axis: str, first: str, second: str) -> tuple[str, ...]:
+        """Return every release from the lower of two values to the higher, both included."""
+        if any(end == ABSENT or end.startswith(ENV_PREFIX) for end in (first, second)):
+            # These have no place in the order of versions, so nothing lies between.
+            return tuple(dict.fromkeys((first, second)))
+        text = f"{first},{second}"
+        if axis == "torch":
+            values = self._torch_versions(text)
+        else:
+            names_patch = len(numbers(first)) > 2 or len(numbers(second)) > 2
+            values = self._list_values(axis, text, self._base, minors_only=axis == "cuda" and not names_patch)
+        low, high = sorted([_as_listed(axis, first, values), _as_listed(axis, second, values)], key=order)
+        return tuple(dict.fromkeys((low, *_strictly_between(axis, values, low, high), high)))
 
     def published(self, axis: str) -> list[Published]:
-        """Every release of torch, cuDNN or a package, oldest first. No other axis has any that a range leaves out."""
-        base = self._base
+        """Return every release of torch, cuDNN or a package, oldest first, even those that a range leaves out.
+
+        No other axis has any such, so for those it returns [].
+        """
         if axis == "torch":
             releases = self._catalog.all_releases(self._source, self._nvidia)
-            return [Published(release.version, True, release.yanked) for release in releases]
+            return [Published(release.version, installable=True, yanked=release.yanked) for release in releases]
         if axis in AXES and axis != "cudnn":
             return []
-        usual = self._listed(axis, "", base, whole=True)
+        usual_versions = self._list_values(axis, "", self._base)
         if axis == "cudnn":
-            versions = self._with_yanked_cudnn(usual)
-            pinnable = versions
+            versions = {*usual_versions, *self._yanked_cudnn_versions()}
+            installable = versions
         else:
             versions = self._every_version(axis)
-            pinnable = set(self._package(axis, ",".join(versions), base))
-        return [
-            Published(version, version in pinnable, yanked=version in pinnable and version not in usual)
-            for version in sorted(versions, key=order)
-        ]
+            # A yanked version is listed when the range names it, so a range that names them all gives all that install.
+            installable = set(self._package_versions(axis, ",".join(versions), self._base))
 
-    def _with_yanked_cudnn(self, usual: list[str]) -> set[str]:
-        """Add the yanked releases of the cuDNN wheels that offer the `usual` ones."""
-        versions = set(usual)
-        if self._is_conda or self._base is None:
-            return versions
-        for number in self._cuda_majors("cudnn", self._base):
-            versions.update(wheel.version for wheel in self._wheels(wheel_name("cudnn", number)) if wheel.yanked)
-        return versions
+        published = []
+        for version in sorted(versions, key=order):
+            is_installable = version in installable
+            published.append(Published(version, is_installable, is_installable and version not in usual_versions))
+        return published
 
-    def _every_version(self, package: str) -> set[str]:
-        """A package's versions for any Python, with those that were yanked or have only a source archive."""
-        if self._is_conda and not (self._base and self._base.takes_wheel(package)):
-            return set(self._package(package, "", None))
-        return {file.version for file in self._catalog.index.files(canonicalize_name(package))}
+    def _list_values(self, axis: str, text: str, base: Combination | None, *, minors_only: bool = False) -> list[str]:
+        """List the values of any axis but torch, oldest first. `text` is the range, which may name a yanked one."""
+        if axis == "python":
+            return list(self._pythons(base))
+        if axis not in NVIDIA_AXES:
+            return self._package_versions(axis, text, base)
+        versions = self._conda_nvidia_versions(axis, base) if self._is_conda else self._pip_nvidia_versions(axis, base)
+        if minors_only:
+            return sorted({minor(version) for version in versions}, key=numbers)
+        return sorted(_without_abbreviations(versions), key=order)
+
+    # torch
 
     def _select_torch(self, text: str) -> tuple[str, ...]:
-        listed = self._torch(text)
-        nights = [name for name in listed if ".dev" in name]
-        if NIGHTLY in text and not nights:
+        """Return the builds of torch that a range means. `none` gives "", and an `env:PATH` stands for itself."""
+        if text == ABSENT:
+            return ("",)
+        if text.startswith(ENV_PREFIX):
+            return (text,)
+        versions = self._torch_versions(text)
+        nightly_versions = [version for version in versions if ".dev" in version]
+        range_text = text
+        asked_days = []
+        if nightly_versions:
+            newest_nightly = nightly_versions[-1].partition("+")[0]
+            range_text = text.replace(NIGHTLY, newest_nightly)
+            asked_days = nightlies.days_in(text)
+        elif NIGHTLY in text:
             raise InputError(f"There is no nightly build of torch to be had from {self._source}.")
-        days = nightlies.days_in(text) if nights else []
+
         try:
-            found = ranges.select(
-                text.replace(NIGHTLY, nights[-1].partition("+")[0]) if nights else text, listed, "torch"
-            )
+            selected = ranges.select(range_text, versions, "torch")
         except InputError as error:
             if self._catalog.memo.renew():
                 return self._select_torch(text)
             if self._is_conda:
                 raise InputError(f"{error} (These are conda's {'CUDA' if self._nvidia else 'CPU'} builds.)") from None
-            if days:
-                raise InputError(f"{str(error).partition(' Nearest')[0]} {nightlies.extent(nights)}") from None
+            if asked_days:
+                without_nearest = str(error).partition(" Nearest")[0]
+                raise InputError(f"{without_nearest} {nightlies.describe_remaining(nightly_versions)}") from None
             raise
-        if days and min(days) < min(nightlies.days_in(" ".join(nights)), default=0):
-            self._catalog.memo.once("expired", lambda: self._catalog.progress.say(nightlies.extent(nights)))
-        return found
+        if asked_days:
+            self._warn_if_expired(min(asked_days), nightly_versions)
+        return selected
 
-    def _torch(self, text: str) -> list[str]:
-        """The usual releases, and whatever else the text asks for: a yanked one, a variant, the nightlies."""
-        catalog, terms = self._catalog, re.split(r"\.\.|[,=\s]", text)
-        usual = [one.version for one in catalog.all_releases(self._source, self._nvidia)]
-        yanked = {one.version for one in catalog.all_releases(self._source, self._nvidia) if one.yanked}
-        found = [name for name in usual if (name not in yanked and major(name) > 0) or name in terms]
+    def _warn_if_expired(self, first_asked_day: int, nightly_versions: Sequence[str]) -> None:
+        """Say, once in a command, that a range starts before the oldest nightly that is left."""
+        listed_days = nightlies.days_in(" ".join(nightly_versions))
+        if listed_days and first_asked_day < min(listed_days):
+            message = nightlies.describe_remaining(nightly_versions)
+            self._catalog.memo.once("expired", lambda: self._catalog.progress.say(message))
+
+    def _torch_versions(self, text: str) -> list[str]:
+        """List torch's usual releases, and whatever else the range names: a yanked one, a variant, the nightlies."""
+        releases = self._catalog.all_releases(self._source, self._nvidia)
+        terms = _BETWEEN_TERMS.split(text)
+        versions = []
+        for release in releases:
+            is_usual = not release.yanked and major(release.version) > 0
+            if is_usual or release.version in terms:
+                versions.append(release.version)
         if self._is_conda:
-            return found
-        variants = {variant.lower() for variant in re.findall(r"\+([a-zA-Z0-9]+(?:\.\d+)?)", text)}
-        wheels: list[Wheel] = []
-        if (NIGHTLY in text or ".dev" in text) and not any(".dev" in name for name in usual):
-            wheels += nightlies.wheels(catalog, variants, nightlies.days_in(text), self._nvidia)
-        for variant in variants:
-            final = any(term.endswith(f"+{variant}") and not re.search(rf"\.dev|{NIGHTLY}", term) for term in terms)
-            if final and not any(name.endswith(f"+{variant}") for name in usual):
-                wheels += catalog.index.project(pip_builds.own_index(catalog, variant, False), "torch")
-        return sorted({*found, *(one.version for one in pip_builds.releases(catalog, wheels))}, key=order)
+            return versions
+        wheels = self._wheels_from_pytorch(text, [release.version for release in releases])
+        versions += [release.version for release in pip_builds.releases(self._catalog, wheels)]
+        return sorted(set(versions), key=order)
 
-    def _listed(self, axis: str, text: str, base: Combination | None, whole: bool) -> list[str]:
-        """Oldest first. Unless `whole`, one value a minor."""
-        if axis == "python":
-            return list(self._pythons(base))
-        if axis not in NVIDIA_AXES:
-            return self._package(axis, text, base)
-        found = set(self._conda_libraries(axis, base) if self._is_conda else self._pip_libraries(axis, base))
-        if not whole:
-            return sorted(set(map(minor, found)), key=numbers)
-        heads = {numbers(name)[:length] for name in found for length in range(1, len(numbers(name)))}
-        exact = (name for name in found if not (re.fullmatch(r"[\d.]+", name) and numbers(name) in heads))
-        return sorted(exact, key=order)
+    def _wheels_from_pytorch(self, text: str, listed_versions: Sequence[str]) -> list[Wheel]:
+        """Fetch the nightlies and variants that a range names from PyTorch's indexes, if they are not yet listed."""
+        variants = {variant.lower() for variant in _VARIANT.findall(text)}
+        wheels: list[Wheel] = []
+        if _names_nightly(text) and not any(".dev" in version for version in listed_versions):
+            wheels += nightlies.wheels(self._catalog, variants, nightlies.days_in(text), self._nvidia)
+        release_terms = [term for term in _BETWEEN_TERMS.split(text) if not _names_nightly(term)]
+        for variant in variants:
+            is_named = any(term.endswith(f"+{variant}") for term in release_terms)
+            is_listed = any(version.endswith(f"+{variant}") for version in listed_versions)
+            if is_named and not is_listed:
+                wheels += self._variant_wheels(variant)
+        return wheels
+
+    def _variant_wheels(self, variant: str) -> tuple[Wheel, ...]:
+        """Return the wheels of torch's releases on PyTorch's index for one variant."""
+        index = pip_builds.variant_address(self._catalog, variant, nightly=False)
+        return self._catalog.index.project(index, "torch")
+
+    # Python and packages
 
     def _pythons(self, base: Combination | None) -> tuple[str, ...]:
+        """List the Pythons that the base's torch has a build for. If it has no release of torch, list them all."""
         if base is None or base.existing or not base.torch:
             return self._catalog.channels.pythons
         try:
@@ -175,51 +217,126 @@ class Values:
         except UnbuildableError:
             return ()
 
-    def _package(self, name: str, text: str, base: Combination | None) -> list[str]:
-        pythons = by_preference(self._pythons(base)) if base and not base.existing else []
-        python = (base and base.python) or next(iter(pythons), None)
-        if self._is_conda and not (base and base.takes_wheel(name)):
-            known = self._catalog.channels.name_of(name)
-            records = self._catalog.channels.records(known) if known else ()
-            fitting = (one for one in records if not python or conda_builds.runs_on(one, python))
-            return list(dict.fromkeys(record.version for record in fitting))
-        name = canonicalize_name(name)
-        index = base and base.torch and not base.existing and pip_builds.variant_index(self._catalog, base.torch)
-        wheels = [*self._catalog.index.wheels(name), *(self._catalog.index.project(index, name) if index else ())]
-        terms = re.split(r"\.\.|[,=\s]", text)
-        usable = (one for one in wheels if (one.version in terms or not one.yanked))
-        python = python and minor(python)
-        return sorted({one.version for one in usable if not python or best_wheel([one], python)}, key=order)
+    def _python_of(self, base: Combination | None) -> str | None:
+        """Return the Python that the base names, or else the one that it would get. None if that is not known."""
+        if base is None:
+            return None
+        pythons = [] if base.existing else by_preference(self._pythons(base))
+        if base.python:
+            return base.python
+        return pythons[0] if pythons else None
 
-    def _pip_libraries(self, axis: str, base: Combination | None) -> Iterator[str]:
-        catalog = self._catalog
-        majors = self._cuda_majors(axis, base) if base else WHEEL_MAJORS
-        if base and not base.existing:
-            shipped = catalog.shipped(catalog.release(base.torch, Source.PIP, True))
-            if shipped.cuda and major(shipped.cuda) in majors:
-                yield from filter(None, [shipped.cuda if axis == "cuda" else shipped.cudnn])
-        elif base is None:
-            known = filter(None, (pypi_build(wheel.version) for wheel in self._wheels("torch")))
-            yield from (one for build in known for one in ((build.cudnn,) if axis == "cudnn" else build.variants))
-        for number in majors:
-            offered = (wheel.version for wheel in self._wheels(wheel_name(axis, number)) if not wheel.yanked)
-            yield from (version for version in offered if axis == "cudnn" or major(version) == number)
-        if axis == "cuda" and catalog.settings.pytorch_open:
-            for variant in pip_builds.cuda_variants(catalog, False):
-                wheels = catalog.index.project(pip_builds.own_index(catalog, variant, False), "torch")
-                if any(not base or wheel.version == f"{base.torch}+{variant}" for wheel in wheels):
-                    yield from filter(None, [cuda_of_build(f"+{variant}")])
+    def _comes_from_conda(self, package: str, base: Combination | None) -> bool:
+        if base and base.takes_wheel(package):
+            return False
+        return self._is_conda
+
+    def _package_versions(self, package: str, text: str, base: Combination | None) -> list[str]:
+        """List a package's versions for the base's Python, oldest first. A yanked one only if the range names it."""
+        python = self._python_of(base)
+        if self._comes_from_conda(package, base):
+            return self._conda_package_versions(package, python)
+
+        project = canonicalize_name(package)
+        pytorch_index = None
+        if base and base.torch and not base.existing:
+            pytorch_index = pip_builds.variant_index(self._catalog, base.torch)
+        wheels = list(self._catalog.index.wheels(project))
+        if pytorch_index:
+            wheels += self._catalog.index.project(pytorch_index, project)
+
+        terms = _BETWEEN_TERMS.split(text)
+        wheels = [wheel for wheel in wheels if not wheel.yanked or wheel.version in terms]
+        python_minor = minor(python or "")
+        if python_minor:
+            wheels = [wheel for wheel in wheels if best_wheel([wheel], python_minor)]
+        return sorted({wheel.version for wheel in wheels}, key=order)
+
+    def _conda_package_versions(self, package: str, python: str | None) -> list[str]:
+        conda_name = self._catalog.channels.name_of(package)
+        if not conda_name:
+            return []
+        records = self._catalog.channels.records(conda_name)
+        versions = [record.version for record in records if not python or conda_builds.runs_on(record, python)]
+        return list(dict.fromkeys(versions))
+
+    def _every_version(self, package: str) -> set[str]:
+        """Return a package's versions for any Python, with those that were yanked or have only a source archive."""
+        if self._comes_from_conda(package, self._base):
+            return set(self._conda_package_versions(package, python=None))
+        return {file.version for file in self._catalog.index.files(canonicalize_name(package))}
+
+    # CUDA and cuDNN
+
+    def _pip_nvidia_versions(self, axis: str, base: Combination | None) -> set[str]:
+        """Return the versions of CUDA or cuDNN under pip: those that torch ships with, and those of NVIDIA's wheels."""
+        cuda_majors = self._cuda_majors(axis, base) if base else WHEEL_MAJORS
+        versions = set()
+        if base is None:
+            versions |= self._versions_shipped_on_pypi(axis)
+        elif not base.existing:
+            shipped = self._shipped_by_pip(base)
+            shipped_version = shipped.cuda if axis == "cuda" else shipped.cudnn
+            if shipped_version and shipped.cuda and major(shipped.cuda) in cuda_majors:
+                versions.add(shipped_version)
+        for cuda_major in cuda_majors:
+            for wheel in self._wheels_if_reachable(wheel_name(axis, cuda_major)):
+                # One project may hold the runtimes of several majors. cuDNN's own major has nothing to do with CUDA's.
+                if not wheel.yanked and (axis == "cudnn" or major(wheel.version) == cuda_major):
+                    versions.add(wheel.version)
+        if axis == "cuda" and self._catalog.settings.pytorch_open:
+            versions |= self._cudas_of_variants(base)
+        return versions
+
+    def _shipped_by_pip(self, base: Combination) -> Shipped:
+        return self._catalog.shipped(self._catalog.release(base.torch, Source.PIP, nvidia=True))
+
+    def _versions_shipped_on_pypi(self, axis: str) -> set[str]:
+        """Return the versions of CUDA or cuDNN that our table has for the listed releases of torch."""
+        versions: set[str] = set()
+        for wheel in self._wheels_if_reachable("torch"):
+            build = pypi_build(wheel.version)
+            if build is None:
+                continue
+            if axis == "cudnn":
+                versions.add(build.cudnn)
+            else:
+                versions.update(build.variants)
+        return versions
+
+    def _cudas_of_variants(self, base: Combination | None) -> set[str]:
+        """Return each CUDA for which PyTorch's own indexes have the base's torch; with no base, any torch."""
+        cudas = set()
+        for variant in pip_builds.cuda_variants(self._catalog, nightly=False):
+            wheels = list(self._variant_wheels(variant))
+            if base:
+                wheels = [wheel for wheel in wheels if wheel.version == f"{base.torch}+{variant}"]
+            cuda = cuda_of_build(f"+{variant}")
+            if wheels and cuda:
+                cudas.add(cuda)
+        return cudas
+
+    def _yanked_cudnn_versions(self) -> set[str]:
+        """Return the yanked releases of the cuDNN wheels that go with the base."""
+        if self._is_conda or self._base is None:
+            return set()
+        versions: set[str] = set()
+        for cuda_major in self._cuda_majors("cudnn", self._base):
+            wheels = self._wheels_if_reachable(wheel_name("cudnn", cuda_major))
+            versions.update(wheel.version for wheel in wheels if wheel.yanked)
+        return versions
 
     def _cuda_majors(self, axis: str, base: Combination) -> tuple[int, ...]:
-        """The CUDA majors whose wheels of this library can go with `base`."""
+        """Return the CUDA majors whose wheels of this library can go with `base`."""
         if base.existing:
             cuda = read_existing(base.existing).built_for
             return (major(cuda),) if cuda else WHEEL_MAJORS
-        shipped = self._catalog.shipped(self._catalog.release(base.torch, Source.PIP, True))
-        cuda = base.cuda if axis == "cudnn" and base.cuda else shipped.cuda
+        cuda = self._shipped_by_pip(base).cuda
+        if axis == "cudnn" and base.cuda:
+            cuda = base.cuda
         return (major(cuda),) if cuda else ()
 
-    def _wheels(self, project: str) -> tuple[Wheel, ...]:
+    def _wheels_if_reachable(self, project: str) -> tuple[Wheel, ...]:
         try:
             return self._catalog.index.wheels(project)
         except MachineryError:
@@ -228,25 +345,89 @@ class Values:
                 return ()
             raise
 
-    def _conda_libraries(self, axis: str, base: Combination | None) -> Iterator[str]:
-        builds = conda_builds.builds(self._catalog.channels, True)
-        mine = builds.get(base.torch, []) if base else [record for records in builds.values() for record in records]
-        made_for = list(filter(None, (cuda_of_build(record.build) for record in mine)))
-        majors = set(map(major, made_for if axis == "cuda" else [base.cuda] if base and base.cuda else made_for[:1]))
-        yield from made_for if axis == "cuda" else ()
-        for record in (one for name in CONDA_NAMES[axis] for one in self._catalog.channels.records(name)):
-            toolkit = record.needs("cuda-version") or record.needs("cudatoolkit") or ""
-            cuda = record.version if axis == "cuda" else toolkit.lstrip(">=")
-            if not base or not numbers(cuda) or major(cuda) in majors:
-                yield record.version
+    def _conda_nvidia_versions(self, axis: str, base: Combination | None) -> set[str]:
+        """Return the versions of CUDA or cuDNN in the channels. With a base, only those for its torch's CUDA major."""
+        built_for = self._cudas_of_conda_builds(base)
+        versions = set()
+        if axis == "cuda":
+            versions.update(built_for)
+            fitting_cudas = built_for
+        elif base and base.cuda:
+            fitting_cudas = [base.cuda]
+        else:
+            # cuDNN must suit the build that will be taken, which is the first.
+            fitting_cudas = built_for[:1]
+        cuda_majors = {major(cuda) for cuda in fitting_cudas}
+
+        for name in CONDA_NAMES[axis]:
+            for record in self._catalog.channels.records(name):
+                cuda = record.version if axis == "cuda" else _cuda_needed_by(record)
+                if base is None or not numbers(cuda) or major(cuda) in cuda_majors:
+                    versions.add(record.version)
+        return versions
+
+    def _cudas_of_conda_builds(self, base: Combination | None) -> list[str]:
+        """List the CUDA of each conda build of the base's torch, the preferred first; with no base, of every torch."""
+        builds_by_version = conda_builds.builds(self._catalog.channels, nvidia=True)
+        if base:
+            builds = builds_by_version.get(base.torch, [])
+        else:
+            builds = [build for version_builds in builds_by_version.values() for build in version_builds]
+        cudas = [cuda_of_build(build.build) for build in builds]
+        return [cuda for cuda in cudas if cuda]
 
 
-def _as_listed(axis: str, end: str, listed: list[str]) -> str:
-    """The listed release that one end of a span means, or the end itself if none does."""
-    if end in listed:
+def _cuda_needed_by(record: Record) -> str:
+    """Return a conda package's spec of CUDA from its first number on, as `12.0,<13`. It is "" if it has none."""
+    spec = record.needs("cuda-version") or record.needs("cudatoolkit") or ""
+    return spec.lstrip(">=")
+
+
+def _names_nightly(text: str) -> bool:
+    return NIGHTLY in text or ".dev" in text
+
+
+def _without_abbreviations(versions: Collection[str]) -> list[str]:
+    """Drop each version that is only the start of another, as `12.4` is of `12.4.127`."""
+    prefixes: set[tuple[int, ...]] = set()
+    for version in versions:
+        parts = numbers(version)
+        prefixes.update(parts[:length] for length in range(1, len(parts)))
+    return [version for version in versions if not (_ONLY_NUMBERS.fullmatch(version) and numbers(version) in prefixes)]
+
+
+def _strictly_between(axis: str, values: Sequence[str], low: str, high: str) -> list[str]:
+    """Return the values that lie between two ends, and are of their kind.
+
+    Pre-releases count only if an end is one. Of torch, only the ends' variants count.
+    """
+    ends = [version for version in (parsed(low), parsed(high)) if version]
+    takes_prereleases = any(end.is_prerelease for end in ends)
+    end_variants = {end.local for end in ends}
+    end_releases = {end.public for end in ends}
+
+    inside = []
+    for value in values:
+        version = parsed(value)
+        if version is None or not order(low) < order(value) < order(high):
+            continue
+        if version.is_prerelease and not takes_prereleases:
+            continue
+        if axis == "torch" and version.local not in end_variants:
+            continue
+        # Another variant of an end's own release is no step between the two.
+        if version.public not in end_releases:
+            inside.append(value)
+    return inside
+
+
+def _as_listed(axis: str, end: str, values: list[str]) -> str:
+    """Return the listed value that one end of a span means, or the end itself if none does."""
+    if end in values:
         return end
-    # A package's version comes from a lock, so `1.1` may be spelled 1.1.0 there, but is never short for 1.1.1.
-    for name in reversed(listed):
-        if fits(name, end) if axis in AXES else parsed(name) == parsed(end):
-            return name
+    for value in reversed(values):
+        # A package's version comes from a lock, so `1.1` may be spelled 1.1.0 there, but is never short for 1.1.1.
+        is_meant = fits(value, end) if axis in AXES else parsed(value) == parsed(end)
+        if is_meant:
+            return value
     return end

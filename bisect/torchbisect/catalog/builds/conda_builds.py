@@ -1,5 +1,6 @@
 """The releases of torch as conda packages, and what each brings along."""
 
+import datetime
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from torchbisect.catalog.builds.pip_builds import EVERYWHERE
-from torchbisect.catalog.builds.release import Release, cutoffs, widened
+from torchbisect.catalog.builds.release import Release, cutoffs, later_cutoff_note
 from torchbisect.catalog.conda.channels import Channels
 from torchbisect.catalog.conda.jobs import Problem, Record
 from torchbisect.catalog.http.memo import DAY
@@ -17,123 +18,173 @@ from torchbisect.model.versions import numbers
 from torchbisect.pytorch.packages import cuda_of_build, labelled, on_axis, takes_numpy2
 
 TORCH = "pytorch"
+"""torch's name in conda."""
+_PYTHON_IN_BUILD = re.compile(r"py(3)\.?(\d+)")  # `cpu_mkl_py311_he84fd7d_117`, `py3.9_cuda11.8_cudnn8.7.0_0`
+_PYTHON_IN_ABI = re.compile(r"_cp(3)(\d+)m?$")  # `3.11.* *_cp311`, but not the free-threaded `*_cp313t`
+_CUDNN_IN_BUILD = re.compile(r"cudnn(\d[\d.]*)")  # `py3.9_cuda11.8_cudnn8.7.0_0`
 
 
 class OwnRecords(Struct, frozen=True):
-    """torch, its dependencies, numpy and setuptools."""
+    """What a conda build of torch installs by itself: torch, its dependencies, numpy and setuptools."""
 
     build: Record
+    """The file of torch that was chosen."""
     packages: tuple[Package, ...]
     notes: tuple[str, ...]
 
 
 def python_of(record: Record) -> str | None:
-    """The CPython that a file was built for. None for one that fits several, PyPy and free threading."""
+    """Return the CPython that a file was built for. None if it fits several, or is for PyPy or free threading."""
     abi = record.needs("python_abi")
-    found = re.search(r"py(3)\.?(\d+)", record.build) if abi is None else re.search(r"_cp(3)(\d+)m?$", abi)
-    return found and f"{found[1]}.{found[2]}"
+    match = _PYTHON_IN_BUILD.search(record.build) if abi is None else _PYTHON_IN_ABI.search(abi)
+    return f"{match[1]}.{match[2]}" if match else None
 
 
 def runs_on(record: Record, python: str) -> bool:
+    """Tell whether a file was built for this Python, or for no Python in particular."""
     built_for = python_of(record)
-    return built_for == python if built_for else record.needs("python_abi") is None
+    if built_for:
+        return built_for == python
+    return record.needs("python_abi") is None
 
 
 def builds(channels: Channels, nvidia: bool) -> dict[str, list[Record]]:
-    """Each release's builds, the one to take first: the newest CUDA, MKL, the highest number."""
-    pythons, found = channels.pythons, defaultdict(list)
-    libraries = channels.records("libtorch")
+    """Return torch's usable CUDA or CPU builds by version, the preferred one first."""
+    pythons = channels.pythons
+    libtorch_records = channels.records("libtorch")
+    by_version = defaultdict(list)
     for record in channels.records(TORCH):
-        if bool(cuda_of_build(record.build)) == nvidia and python_of(record) in pythons and _whole(record, libraries):
-            found[record.version].append(record)
-    return {version: sorted(records, key=_rank, reverse=True) for version, records in found.items()}
+        is_cuda_build = bool(cuda_of_build(record.build))
+        if is_cuda_build != nvidia or python_of(record) not in pythons:
+            continue
+        # A partial mirror may have a build without its libtorch.
+        if record.needs("libtorch") is None or _libtorch_of(record, libtorch_records) is not None:
+            by_version[record.version].append(record)
+    return {version: sorted(records, key=_preference, reverse=True) for version, records in by_version.items()}
 
 
-def _rank(record: Record) -> tuple[object, ...]:
-    return numbers(cuda_of_build(record.build) or ""), "mkl" in record.build, record.build_number, record.build
+def _preference(record: Record) -> tuple[object, ...]:
+    """Rank the builds of one version, higher being better: the newest CUDA, then MKL, then the highest number."""
+    cuda = numbers(cuda_of_build(record.build) or "")
+    return cuda, "mkl" in record.build, record.build_number, record.build
 
 
-def _whole(record: Record, libraries: Iterable[Record]) -> bool:
-    """A partial mirror may have a build without its libtorch."""
-    return record.needs("libtorch") is None or library_of(record, libraries) is not None
-
-
-def library_of(record: Record, libraries: Iterable[Record]) -> Record | None:
-    """The libtorch that was built with it. Some builds accept any, a CPU one under a CUDA build included."""
-    variant = record.build.partition("py")[0]
-    same = (one for one in libraries if (one.version, one.build_number) == (record.version, record.build_number))
-    return next((one for one in same if one.build.startswith(variant)), None)
+def _libtorch_of(torch: Record, libtorch_records: Iterable[Record]) -> Record | None:
+    """Return the libtorch that was built with this torch. Some builds accept any, even a CPU one under CUDA."""
+    variant = torch.build.partition("py")[0]  # `cpu_mkl_`, `cuda126_`
+    for libtorch in libtorch_records:
+        is_same_release = libtorch.version == torch.version and libtorch.build_number == torch.build_number
+        if is_same_release and libtorch.build.startswith(variant):
+            return libtorch
+    return None
 
 
 def releases(channels: Channels, nvidia: bool) -> tuple[Release, ...]:
-    libraries = channels.records("libtorch")
-    return tuple(
-        Release(
-            version,
-            Source.CONDA,
-            tuple(sorted(filter(None, set(map(python_of, records))), key=numbers)),
-            min((record.built.date() for record in records if record.built), default=None),
-            sum(part.size for part in (records[0], library_of(records[0], libraries)) if part),
-            nvidia,
+    """Return the releases of torch that have a CUDA build, or those with a CPU build, oldest first."""
+    libtorch_records = channels.records("libtorch")
+    all_releases = []
+    for version, records in builds(channels, nvidia).items():
+        pythons = {python for python in map(python_of, records) if python}
+        dates = [record.built.date() for record in records if record.built]
+        preferred = records[0]
+        libtorch = _libtorch_of(preferred, libtorch_records)
+        release = Release(
+            version=version,
+            source=Source.CONDA,
+            pythons=tuple(sorted(pythons, key=numbers)),
+            date=min(dates, default=None),
+            size=preferred.size + (libtorch.size if libtorch else 0),
+            nvidia=nvidia,
         )
-        for version, records in builds(channels, nvidia).items()
-    )
+        all_releases.append(release)
+    return tuple(all_releases)
 
 
 def candidates(channels: Channels, release: Release, pythons: Sequence[str]) -> list[Record]:
-    """A release's builds in the order in which to try them, given the Pythons in theirs."""
-    found = builds(channels, release.nvidia)[release.version]
-    return [build for python in pythons for build in found if python_of(build) == python]
+    """Return a release's builds in the order in which to try them: those for the first of the Pythons first."""
+    release_builds = builds(channels, release.nvidia)[release.version]
+    ordered = []
+    for python in pythons:
+        ordered += [build for build in release_builds if python_of(build) == python]
+    return ordered
 
 
 def exactly(file: Record | Package) -> str:
+    """Return the MatchSpec that only this file meets."""
     return f"{file.name} =={file.version} {file.build}"
 
 
 def numpy_limit(version: str) -> tuple[str, ...]:
+    """Return the constraint that keeps numpy 2 from a torch that was built for numpy 1, or none."""
     return () if takes_numpy2(version) else ("numpy <2.0a0",)
 
 
 def own_records(channels: Channels, candidates: Sequence[Record]) -> OwnRecords:
-    """The first of these builds that can be solved, with what it needs as of its own date."""
+    """Solve the first of these builds of torch that can be solved, with what it needs as of its own date."""
 
     def solve() -> OwnRecords:
-        libraries = channels.records("libtorch")
-        attempts = [(build, problem) for build in candidates for problem in _problems(build, libraries)]
-        place, solution = channels.solve_first([problem for _, problem in attempts])
-        build, problem = attempts[place]
-        on_time = problem.cutoff == cutoffs(build.built and build.built.date())[0]
-        notes = () if on_time else (widened(build.version, problem.cutoff),)
-        return OwnRecords(build, tuple(labelled(record.package()) for record in solution), notes)
+        libtorch_records = channels.records("libtorch")
+        attempts = []
+        for candidate in candidates:
+            attempts += [(candidate, problem) for problem in _problems_for(candidate, libtorch_records)]
+        position, solution = channels.solve_first([problem for _, problem in attempts])
+        build, solved_problem = attempts[position]
+        packages = tuple(labelled(record.package()) for record in solution)
+        if solved_problem.cutoff == _cutoffs_of(build)[0]:
+            return OwnRecords(build, packages, notes=())
+        return OwnRecords(build, packages, notes=(later_cutoff_note(build.version, solved_problem.cutoff),))
 
     key = (channels.key, [build.sha256 for build in candidates])
     return channels.memo.get("own-records", key, OwnRecords, 30 * DAY, solve)
 
 
-def _problems(build: Record, libraries: Sequence[Record]) -> list[Problem]:
-    library = library_of(build, libraries) if build.needs("libtorch") is not None else None
+def _cutoffs_of(build: Record) -> list[datetime.datetime | None]:
+    return cutoffs(build.built.date() if build.built else None)
+
+
+def _problems_for(build: Record, libtorch_records: Sequence[Record]) -> list[Problem]:
+    """Return the ways to solve one build of torch, from the most faithful to its date to the least."""
+    specs = [exactly(build)]
+    if build.needs("libtorch") is not None:
+        libtorch = _libtorch_of(build, libtorch_records)
+        if libtorch:
+            specs.append(exactly(libtorch))
+    specs += [f"python {python_of(build)}.*", *EVERYWHERE]
+
     cuda = cuda_of_build(build.build)
-    specs = (*(exactly(part) for part in (build, library) if part), f"python {python_of(build)}.*", *EVERYWHERE)
-    # A build accepts every later CUDA minor, but ships with the one that it was made for.
-    toolkits = [(f"cuda-version {cuda}.*", f"cudatoolkit {cuda}.*"), ()] if cuda else [()]
-    moments = cutoffs(build.built and build.built.date())
+    any_toolkit = numpy_limit(build.version)
+    constraint_choices = [any_toolkit]
+    if cuda:
+        # A build accepts every later CUDA minor, but ships with the one that it was made for.
+        own_toolkit = (*any_toolkit, f"cuda-version {cuda}.*", f"cudatoolkit {cuda}.*")
+        constraint_choices = [own_toolkit, any_toolkit]
+
+    moments = _cutoffs_of(build)
     undated = tuple((name, None) for name in (TORCH, "libtorch", "cuda-version"))
     # Where a partial mirror lacks some library of that date, numpy and setuptools need not move with it.
-    on_time = tuple((name, moments[0]) for name in EVERYWHERE)
-    attempts = [*((cutoff, on_time) for cutoff in moments), *((cutoff, ()) for cutoff in moments[1:])]
-    return [
-        Problem(specs, (*numpy_limit(build.version), *toolkit), (), cutoff, (*undated, *kept), nvidia=bool(cuda))
-        for toolkit in toolkits
-        for cutoff, kept in attempts
-    ]
+    # They move only if no cutoff works with them held back.
+    held_back = tuple((name, moments[0]) for name in EVERYWHERE)
+    date_choices: list[tuple[datetime.datetime | None, tuple[tuple[str, datetime.datetime | None], ...]]]
+    date_choices = [(cutoff, (*undated, *held_back)) for cutoff in moments]
+    date_choices += [(cutoff, undated) for cutoff in moments[1:]]
+
+    problems = []
+    for constraints in constraint_choices:
+        for cutoff, own_cutoffs in date_choices:
+            problem = Problem(tuple(specs), constraints, cutoff=cutoff, own_cutoffs=own_cutoffs, nvidia=bool(cuda))
+            problems.append(problem)
+    return problems
 
 
 def libraries_of(build: Record, packages: Sequence[Package]) -> tuple[str | None, str | None]:
-    """The CUDA runtime and cuDNN. The pytorch channel's builds hold their own cuDNN, and name it."""
-    cuda = cuda_of_build(build.build)
-    if cuda is None:
+    """Return the versions of the CUDA runtime and of cuDNN that a build of torch runs with, among these packages."""
+    built_for_cuda = cuda_of_build(build.build)
+    if built_for_cuda is None:
         return None, None
-    runtime, cudnn = on_axis(packages, "cuda"), on_axis(packages, "cudnn")
-    inside = re.search(r"cudnn(\d[\d.]*)", build.build)
-    separate = cudnn.version if cudnn else None
-    return runtime.version if runtime else cuda, inside[1] if inside else separate
+    runtime = on_axis(packages, "cuda")
+    cuda = runtime.version if runtime else built_for_cuda
+    # The pytorch channel's builds hold their own cuDNN, and name it.
+    if bundled_cudnn := _CUDNN_IN_BUILD.search(build.build):
+        return cuda, bundled_cudnn[1]
+    cudnn = on_axis(packages, "cudnn")
+    return cuda, cudnn.version if cudnn else None

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from packaging.version import Version
 
-from torchbisect.catalog.builds.pip_builds import cuda_variants, own_index
+from torchbisect.catalog.builds.pip_builds import cuda_variants, variant_address
 from torchbisect.catalog.sources import Sources
 from torchbisect.catalog.wheels.wheel import Wheel
 from torchbisect.model.hardware import Gpu
@@ -14,39 +14,64 @@ from torchbisect.pytorch.drivers import driver_problem
 from torchbisect.pytorch.packages import cuda_of_build
 from torchbisect.pytorch.sources import NIGHTLIES_EXPIRE
 
+_DAY_OF_NIGHTLY = re.compile(r"\.dev(\d{8})(?!\d)")
+
 
 def days_in(text: str) -> list[int]:
-    """`20250330` for `2.8.0.dev20250330`."""
-    return [int(day) for day in re.findall(r"\.dev(\d{8})(?!\d)", text)]
+    """Return the day of each nightly that a text names, as a number: 20250330 for `2.8.0.dev20250330`."""
+    return [int(day) for day in _DAY_OF_NIGHTLY.findall(text)]
 
 
 def wheels(sources: Sources, variants: Collection[str], days: Collection[int], nvidia: bool) -> Sequence[Wheel]:
-    """Those of the variants that are named; else the CPU's, or with `nvidia` those of one CUDA variant."""
+    """Return torch's nightly wheels of the named variants, such as `cu126`.
 
-    def of(variant: str) -> tuple[Wheel, ...]:
-        return sources.index.project(own_index(sources, variant, True), "torch")
-
-    if variants or not nvidia:
-        return [wheel for variant in variants or ["cpu"] for wheel in of(variant)]
-    built = list(filter(None, map(of, reversed(cuda_variants(sources, True)))))
-    # If none runs, the resolver refuses the one for the oldest CUDA, and says why.
-    usable = [one for one in built if all(_runs(one, gpu) for gpu in sources.gpus())] or built[-1:]
-
-    def merit(variant: Sequence[Wheel]) -> tuple[bool, int]:
-        """The page of a variant that is no longer built stays."""
-        has = {day for wheel in variant for day in days_in(wheel.version)}
-        return has.issuperset(days), 0 if days else max(has, default=0)
-
-    return max(usable, key=merit, default=())
+    If none is named, return the CPU's, or with `nvidia` those of the CUDA variant that suits the GPUs and `days`.
+    """
+    if variants:
+        return [wheel for variant in variants for wheel in _wheels_of(sources, variant)]
+    if nvidia:
+        return _wheels_of_best_cuda_variant(sources, days)
+    return _wheels_of(sources, "cpu")
 
 
-def _runs(variant: Sequence[Wheel], gpu: Gpu) -> bool:
-    torch = max((wheel.version for wheel in variant), key=Version)
+def _wheels_of(sources: Sources, variant: str) -> tuple[Wheel, ...]:
+    return sources.index.project(variant_address(sources, variant, nightly=True), "torch")
+
+
+def _wheels_of_best_cuda_variant(sources: Sources, days: Collection[int]) -> Sequence[Wheel]:
+    """Choose the newest CUDA that runs on the GPUs and was built on all these days; with no days, on the latest."""
+    pages = []  # The wheels of each variant, the newest CUDA first.
+    for variant in reversed(cuda_variants(sources, nightly=True)):
+        if page := _wheels_of(sources, variant):
+            pages.append(page)
+    if not pages:
+        return ()
+    usable_pages = [page for page in pages if all(_runs_on(page, gpu) for gpu in sources.gpus())]
+    if not usable_pages:
+        # The resolver then refuses the one for the oldest CUDA, and says why.
+        return pages[-1]
+    # Of equals, `max` keeps the first, which is the newest CUDA.
+    if days:
+        return max(usable_pages, key=lambda page: _days_built(page).issuperset(days))
+    # The page of a variant that is no longer built stays, so the newest CUDA need not have last night's build.
+    return max(usable_pages, key=lambda page: max(_days_built(page), default=0))
+
+
+def _days_built(variant_wheels: Sequence[Wheel]) -> set[int]:
+    return {day for wheel in variant_wheels for day in days_in(wheel.version)}
+
+
+def _runs_on(variant_wheels: Sequence[Wheel], gpu: Gpu) -> bool:
+    """Tell whether a variant's newest build suits the GPU's driver and architecture, as far as those are known."""
+    torch = max((wheel.version for wheel in variant_wheels), key=Version)
     cuda = cuda_of_build(torch)
-    too_new = cuda and gpu.driver and driver_problem(cuda, gpu.driver)
-    return not (too_new or (gpu.capability and architecture_problem(torch, cuda, None, gpu.capability)))
+    if cuda and gpu.driver and driver_problem(cuda, gpu.driver):
+        return False
+    if not gpu.capability:
+        return True
+    return not architecture_problem(torch, cuda, None, gpu.capability)
 
 
-def extent(listed: Sequence[str]) -> str:
-    """`listed` are nightlies, oldest first."""
-    return f"{NIGHTLIES_EXPIRE}. They run from {listed[0]} to {listed[-1]}."
+def describe_remaining(versions: Sequence[str]) -> str:
+    """Say that nightlies expire, and which are left. `versions` are the listed ones, oldest first."""
+    return f"{NIGHTLIES_EXPIRE}. They run from {versions[0]} to {versions[-1]}."

@@ -1,4 +1,7 @@
-"""The releases of torch as wheels, and what each brings along."""
+"""The releases of torch as wheels, and what each brings along.
+
+A variant is a build with a local version, as in `2.1.0+cu118`. Each variant has an index of its own at PyTorch.
+"""
 
 import datetime
 import re
@@ -11,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.version import Version
 
-from torchbisect.catalog.builds.release import Release, cutoffs, widened
+from torchbisect.catalog.builds.release import Release, cutoffs, later_cutoff_note
 from torchbisect.catalog.http.addresses import redact
 from torchbisect.catalog.http.memo import DAY, FOREVER
 from torchbisect.catalog.sources import Sources
@@ -26,11 +29,14 @@ from torchbisect.pytorch.builds import pypi_build
 from torchbisect.pytorch.packages import cuda_of_build, labelled, on_axis, takes_numpy2
 
 EVERYWHERE = ("numpy", "setuptools")
-"""What every environment has, whether torch asks for it or not."""
+"""The packages that every environment has, whether torch asks for them or not."""
+_DAY_AS_NUMBER = re.compile(r"20\d{6}")  # 20250330
+_CUDA_VARIANT = re.compile(r"cu\d+")  # cu126
+_SETTLED_AFTER = datetime.timedelta(days=30)
 
 
 class OwnWheels(Struct, frozen=True):
-    """torch, its dependencies, numpy and setuptools."""
+    """What a pip build of torch installs by itself: torch, its dependencies, numpy and setuptools."""
 
     packages: tuple[Package, ...]
     cuda: str | None
@@ -39,155 +45,223 @@ class OwnWheels(Struct, frozen=True):
 
 
 def releases(sources: Sources, wheels: Iterable[Wheel]) -> tuple[Release, ...]:
-    """Oldest first, yanked ones and pre-releases included."""
-    by_version = defaultdict(list)
+    """Group torch's wheels into releases, oldest first. One with no wheel for a Python that we have is left out."""
+    wheels_by_version = defaultdict(list)
     for wheel in wheels:
-        by_version[wheel.version].append(wheel)
+        wheels_by_version[wheel.version].append(wheel)
     pythons = sources.channels.pythons
-    found = []
-    for version in sorted(by_version, key=Version):
-        files = by_version[version]
-        fitting = {python: best for python in pythons if (best := best_wheel(files, python))}
-        if fitting:
-            date = min((file.uploaded.date() for file in files if file.uploaded), default=None)
-            size, yanked = max(file.size for file in fitting.values()), all(file.yanked for file in files)
-            date = _implied_date(sources, "torch", Version(version)) or date
-            found.append(Release(version, Source.PIP, tuple(fitting), date, size, yanked=yanked))
-    return tuple(found)
+
+    all_releases = []
+    for version in sorted(wheels_by_version, key=Version):
+        files = wheels_by_version[version]
+        wheel_by_python = {}
+        for python in pythons:
+            if best := best_wheel(files, python):
+                wheel_by_python[python] = best
+        if not wheel_by_python:
+            continue
+        release = Release(
+            version=version,
+            source=Source.PIP,
+            pythons=tuple(wheel_by_python),
+            date=_implied_date(sources, "torch", Version(version)) or _first_upload_day(files),
+            size=max(file.size for file in wheel_by_python.values()),
+            yanked=all(file.yanked for file in files),
+        )
+        all_releases.append(release)
+    return tuple(all_releases)
+
+
+def _first_upload_day(wheels: Iterable[Wheel]) -> datetime.date | None:
+    return min((wheel.uploaded.date() for wheel in wheels if wheel.uploaded), default=None)
 
 
 def _implied_date(sources: Sources, project: str, version: Version) -> datetime.date | None:
-    """A nightly has its day in its name, and a variant came out with the release of that number.
+    """Date a nightly by the day in its name, and a variant by the plain release of that number. None for any other.
 
-    The time on one of PyTorch's links is that of the file's last change, which may be years later.
+    The time on one of PyTorch's links is no use: it is that of the file's last change, which may be years later.
     """
-    with suppress(ValueError):
-        if re.fullmatch(r"20\d{6}", str(version.dev)):
+    if _DAY_AS_NUMBER.fullmatch(str(version.dev)):
+        with suppress(ValueError):
             return datetime.datetime.strptime(str(version.dev), "%Y%m%d").date()
     if not version.local:
         return None
-    index, public = sources.index, version.public
+    index = sources.index
     wheels = index.wheels(project)
-    if any(one.pytorch_folder is not None for one in wheels) and not index.settings.no_index:
+    hides_default_index = any(wheel.pytorch_folder is not None for wheel in wheels)
+    if hides_default_index and not index.settings.no_index:
         with suppress(MachineryError):
             wheels = index.project(index.settings.default_index, project)
-    return min((one.uploaded.date() for one in wheels if one.uploaded and one.version == public), default=None)
+    plain_version = version.public
+    return _first_upload_day(wheel for wheel in wheels if wheel.version == plain_version)
 
 
 def variant_index(sources: Sources, version: str) -> str | None:
-    """Which of PyTorch's own indexes a build comes from, unless the usual indexes have it."""
-    parsed = Version(version)
-    if not parsed.local or any(wheel.version == version for wheel in sources.index.wheels("torch")):
+    """Return the index of PyTorch's that has this build of torch. None if it is no variant, or a usual index has it."""
+    parsed_version = Version(version)
+    if not parsed_version.local:
         return None
-    return own_index(sources, parsed.local, parsed.is_devrelease)
+    if any(wheel.version == version for wheel in sources.index.wheels("torch")):
+        return None
+    return variant_address(sources, parsed_version.local, nightly=parsed_version.is_devrelease)
 
 
-def own_index(sources: Sources, variant: str, nightly: bool) -> str:
+def variant_address(sources: Sources, variant: str, *, nightly: bool) -> str:
+    """Return the address of PyTorch's index for a variant, such as `cu126`: that of its releases or its nightlies."""
     return sources.settings.pytorch_index(f"nightly/{variant}" if nightly else variant)
 
 
-def cuda_variants(sources: Sources, nightly: bool) -> list[str]:
-    """The CUDA variants that PyTorch's own indexes have, oldest first."""
-    folders = sources.index.folders(sources.settings.pytorch_root + ("nightly/" if nightly else ""))
-    return sorted({name for name in folders if re.fullmatch(r"cu\d+", name)}, key=lambda name: int(name[2:]))
+def cuda_variants(sources: Sources, *, nightly: bool) -> list[str]:
+    """Return the CUDA variants that PyTorch has an index for, oldest first."""
+    root = sources.settings.pytorch_root
+    folders = sources.index.folders(f"{root}nightly/" if nightly else root)
+    variants = {folder for folder in folders if _CUDA_VARIANT.fullmatch(folder)}
+    return sorted(variants, key=lambda variant: int(variant.removeprefix("cu")))
 
 
 def followers_by(sources: Sources, torch: str, names: Iterable[str], cutoff: datetime.datetime | None) -> list[str]:
-    """Constraints that date the followers of a build from PyTorch's indexes. uv dates nothing on those pages."""
-    index, limits = variant_index(sources, torch), []
-    for name in names if index and cutoff else ():
-        versions = sorted({Version(wheel.version) for wheel in sources.index.project(index, name)}, reverse=True)
-        dated = ((version, _implied_date(sources, name, version)) for version in versions)
-        if newest := next((version for version, day in dated if not (day and cutoff and day > cutoff.date())), None):
-            limits.append(f"{name}<={newest.public}")
-    return limits
+    """Return constraints that hold torchvision and its like at the versions that they had by the cutoff.
+
+    Only a build from PyTorch's own indexes needs them, since uv dates nothing on those pages.
+    """
+    index = variant_index(sources, torch)
+    if not index or not cutoff:
+        return []
+    constraints = []
+    for name in names:
+        versions = {Version(wheel.version) for wheel in sources.index.project(index, name)}
+        for version in sorted(versions, reverse=True):
+            day = _implied_date(sources, name, version)
+            if day is None or day <= cutoff.date():
+                constraints.append(f"{name}<={version.public}")
+                break
+    return constraints
 
 
 def numpy_limit(version: str) -> tuple[str, ...]:
+    """Return the constraint that keeps numpy 2 from a torch that was built for numpy 1, or none."""
     return () if takes_numpy2(version) else ("numpy<2",)
 
 
 def own_wheels(sources: Sources, release: Release, python: str) -> OwnWheels:
-    """What a build needs, as of its own date."""
+    """Resolve a release of torch for one Python, with what it needs as of its own date."""
 
     def resolve() -> OwnWheels:
-        packages, notes = _dated(sources, release, python)
-        return OwnWheels(packages, *_libraries(release.version, packages), notes)
+        packages, notes = _resolve_as_of_release(sources, release, python)
+        cuda, cudnn = _cuda_and_cudnn(release.version, packages)
+        return OwnWheels(packages, cuda, cudnn, notes)
 
     key = (sources.index.key(), release.version, release.date, python)
-    return sources.memo.get("own-wheels", key, OwnWheels, _life(release), resolve)
+    return sources.memo.get("own-wheels", key, OwnWheels, _cache_lifetime(release), resolve)
 
 
-def _dated(sources: Sources, release: Release, python: str) -> tuple[tuple[Package, ...], tuple[str, ...]]:
-    version, moments = release.version, cutoffs(release.date)
-    requirements = (f"torch==={version}", *EVERYWHERE)
-    request = uv.Request(python, requirements, numpy_limit(version), own_index=variant_index(sources, version))
+def _resolve_as_of_release(
+    sources: Sources, release: Release, python: str
+) -> tuple[tuple[Package, ...], tuple[str, ...]]:
+    """Return a release's packages, as close to its date as they resolve, and a note if that is not quite its date."""
+    version = release.version
+    moments = cutoffs(release.date)
+    first_cutoff = moments[0]
+    request = uv.Request(
+        python,
+        requirements=(f"torch==={version}", *EVERYWHERE),
+        constraints=numpy_limit(version),
+        own_index=variant_index(sources, version),
+    )
+    if first_cutoff:
+        packages = _try_cutoff(sources, request, first_cutoff, exempt=())
+        if packages:
+            return packages, ()
 
-    def attempt(cutoff: datetime.datetime | None, late: Iterable[str]) -> tuple[Package, ...]:
-        undated = tuple((name, None) for name in ("torch", *late))
-        try:
-            return packages_of(sources, replace(request, cutoff=cutoff, own_cutoffs=undated))
-        except UnbuildableError:
-            return ()
-        except MachineryError:
-            # Offline, a package that is too new cannot be told from one that is not cached.
-            if sources.settings.offline:
-                return ()
-            raise
-
-    if moments[0] and (packages := attempt(moments[0], ())):
-        return packages, ()
+    # Resolving with no cutoff shows which packages are needed, and so which of them had no wheel in time.
     try:
-        newest = packages_of(sources, request)
+        newest_packages = packages_of(sources, request)
     except UnbuildableError as error:
         raise UnbuildableError(f"torch {version} does not resolve on Python {python}: {error}", error.rule) from None
-    late = too_late(sources, newest, python, moments[0])
-    for cutoff in filter(None, moments):
-        if packages := attempt(cutoff, late):
-            note = f"torch {version} takes the newest {', '.join(late)}: no wheel is known to be as old as it."
-            return packages, (note if cutoff == moments[0] else widened(version, cutoff),)
-    return newest, (widened(version, None),)
+    late_names = too_late(sources, newest_packages, python, first_cutoff)
+    for cutoff in moments:
+        if cutoff is None:
+            break
+        packages = _try_cutoff(sources, request, cutoff, exempt=late_names)
+        if not packages:
+            continue
+        if cutoff == first_cutoff:
+            note = f"torch {version} takes the newest {', '.join(late_names)}: no wheel is known to be as old as it."
+        else:
+            note = later_cutoff_note(version, cutoff)
+        return packages, (note,)
+    return newest_packages, (later_cutoff_note(version, None),)
+
+
+def _try_cutoff(
+    sources: Sources, request: uv.Request, cutoff: datetime.datetime, exempt: Iterable[str]
+) -> tuple[Package, ...]:
+    """Resolve as of a cutoff that holds for all but torch and the `exempt` names. Return () if that fails."""
+    own_cutoffs = tuple((name, None) for name in ("torch", *exempt))
+    try:
+        return packages_of(sources, replace(request, cutoff=cutoff, own_cutoffs=own_cutoffs))
+    except UnbuildableError:
+        return ()
+    except MachineryError:
+        # Offline, a package that is too new cannot be told from one that is not cached.
+        if sources.settings.offline:
+            return ()
+        raise
 
 
 def too_late(sources: Sources, packages: Iterable[Package], python: str, cutoff: datetime.datetime | None) -> list[str]:
-    """Those of the packages that had no wheel by then, or whose index gives no dates."""
+    """Name the packages, torch aside, that had no wheel for this Python by the cutoff, or whose index has no dates."""
+    if cutoff is None:
+        return []
+    late_names = []
+    for package in packages:
+        if package.name == "torch":
+            continue
+        wheels = sources.index.wheels(package.name)
+        early_wheels = [wheel for wheel in wheels if wheel.uploaded and wheel.uploaded <= cutoff]
+        if best_wheel(early_wheels, python) is None:
+            late_names.append(package.name)
+    return late_names
 
-    def had_wheel(name: str) -> bool:
-        early = (one for one in sources.index.wheels(name) if cutoff and one.uploaded and one.uploaded <= cutoff)
-        return best_wheel(early, python) is not None
 
-    return [one.name for one in packages if cutoff and one.name != "torch" and not had_wheel(one.name)]
-
-
-def _life(release: Release) -> float:
-    """How long a dated resolution holds: until its week is over, new uploads can change it."""
+def _cache_lifetime(release: Release) -> float:
+    """Return for how long a release's resolution is kept. While its cutoff is recent, new uploads can change it."""
     cutoff = cutoffs(release.date)[0]
-    return 30 * DAY if cutoff and cutoff < datetime.datetime.now(datetime.UTC) - datetime.timedelta(30) else DAY
+    if cutoff and datetime.datetime.now(datetime.UTC) - cutoff > _SETTLED_AFTER:
+        return 30 * DAY
+    return DAY
 
 
 def packages_of(sources: Sources, request: uv.Request) -> tuple[Package, ...]:
+    """Resolve a request with uv into a lock's entries, each labelled with its axis."""
     return tuple(labelled(sources.index.package(wheel)) for wheel in uv.resolve(sources.index, request))
 
 
-def _libraries(version: str, packages: tuple[Package, ...]) -> tuple[str | None, str | None]:
-    runtime, cudnn = on_axis(packages, "cuda"), on_axis(packages, "cudnn")
-    known = None if Version(version).local or MACHINE != "x86_64" else pypi_build(version)
-    static = known if known and known.cudnn_shipping == "static" else None
-    return (
-        runtime.version if runtime else static.cuda if static else cuda_of_build(version),
-        cudnn.version if cudnn else static.cudnn if static else None,
-    )
+def _cuda_and_cudnn(version: str, packages: tuple[Package, ...]) -> tuple[str | None, str | None]:
+    """Return the CUDA and cuDNN of a build of torch: those of NVIDIA's wheels, or else those that it has built in."""
+    cuda = cuda_of_build(version)
+    cudnn = None
+    if not Version(version).local and MACHINE == "x86_64":
+        known_build = pypi_build(version)
+        if known_build and known_build.cudnn_shipping == "static":
+            cuda = known_build.cuda
+            cudnn = known_build.cudnn
+    if runtime_wheel := on_axis(packages, "cuda"):
+        cuda = runtime_wheel.version
+    if cudnn_wheel := on_axis(packages, "cudnn"):
+        cudnn = cudnn_wheel.version
+    return cuda, cudnn
 
 
 def bundled_libraries(sources: Sources, torch: Package) -> tuple[str, ...]:
-    """The file names in a torch wheel's `torch/lib`."""
+    """Return the file names in a torch wheel's `torch/lib`. Only the wheel's listing is fetched."""
 
-    def read() -> tuple[str, ...]:
+    def read_names() -> tuple[str, ...]:
         url = sources.locate(torch)
         try:
             with open_wheel(sources.index.http, url) as wheel:
-                return tuple(name.rpartition("/")[2] for name in wheel.namelist() if name.startswith("torch/lib/"))
+                return tuple(path.rpartition("/")[2] for path in wheel.namelist() if path.startswith("torch/lib/"))
         except (zipfile.BadZipFile, OSError, ValueError):
             raise MachineryError(f"{redact(url)} cannot be read as a wheel.") from None
 
-    return sources.memo.get("bundled", torch.sha256 or torch.filename, tuple[str, ...], FOREVER, read)
+    return sources.memo.get("bundled", torch.sha256 or torch.filename, tuple[str, ...], FOREVER, read_names)

@@ -1,4 +1,4 @@
-"""A release of torch from one source."""
+"""A release of torch from one source, and the rules for its Python and for the date of its dependencies."""
 
 import datetime
 from collections.abc import Iterable
@@ -8,26 +8,28 @@ from msgspec import Struct
 from torchbisect.model.combination import Source
 from torchbisect.model.versions import numbers
 
-_USUAL_PYTHON = 11
+_USUAL_PYTHON_MINOR = 11
 _GRACE_DAYS = (7, 90, 365)
 
 
 class Release(Struct, frozen=True):
+    """One version of torch as pip or conda has it, with all its files taken together."""
+
     version: str
     source: Source
     pythons: tuple[str, ...]
-    """Oldest first."""
+    """The Pythons that it has a build for, oldest first."""
     date: datetime.date | None
-    """None if its index gives no dates."""
+    """The day that it came out. None if its index gives no dates."""
     size: int
-    """Of torch's own file, in bytes; 0 if its index gives no sizes."""
+    """The bytes of torch's own file; 0 if its index gives no sizes."""
     nvidia: bool = False
     """For conda: whether this stands for the CUDA builds, rather than the CPU ones."""
     yanked: bool = False
 
 
 class Shipped(Struct, frozen=True):
-    """What a release brings along when no other axis has a value."""
+    """The CUDA and cuDNN that a release comes with when no other is asked for, and the bytes of its whole download."""
 
     cuda: str | None
     cudnn: str | None
@@ -35,18 +37,28 @@ class Shipped(Struct, frozen=True):
 
 
 def by_preference(pythons: Iterable[str]) -> list[str]:
-    """3.11 first, as it covers the most releases; then the nearest to it, and of two the older."""
-    return sorted(pythons, key=lambda python: (abs(numbers(python)[1] - _USUAL_PYTHON), numbers(python)))
+    """Sort Pythons: 3.11 first, as it covers the most releases; then the nearest to it, and of two the older."""
+
+    def distance_then_age(python: str) -> tuple[int, tuple[int, ...]]:
+        version = numbers(python)
+        return abs(version[1] - _USUAL_PYTHON_MINOR), version
+
+    return sorted(pythons, key=distance_then_age)
 
 
 def cutoffs(date: datetime.date | None) -> list[datetime.datetime | None]:
-    """The moments as of which to resolve for a build of that day: a week on, then ever later, then now."""
+    """Return the moments as of which to try resolving a build of that day: a week on, 90 days on, a year on, and None.
+
+    None means no cutoff. For a build with no date, it is the only one.
+    """
     if date is None:
         return [None]
-    midnight = datetime.datetime.combine(date, datetime.time.max, datetime.UTC).replace(microsecond=0)
-    return [*(midnight + datetime.timedelta(days) for days in _GRACE_DAYS), None]
+    end_of_day = datetime.datetime.combine(date, datetime.time(23, 59, 59), datetime.UTC)
+    moments = [end_of_day + datetime.timedelta(days=days) for days in _GRACE_DAYS]
+    return [*moments, None]
 
 
-def widened(version: str, cutoff: datetime.datetime | None) -> str:
+def later_cutoff_note(version: str, cutoff: datetime.datetime | None) -> str:
+    """Return the note for a lock that resolved only with a later cutoff than the first."""
     when = f"as of {cutoff.date()}" if cutoff else "at their newest"
     return f"Some dependencies of torch {version} are taken {when}: those of its own date cannot be had."

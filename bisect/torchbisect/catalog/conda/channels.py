@@ -1,4 +1,4 @@
-"""The conda channels, through py-rattler in a child process."""
+"""Lists, solves and installs from the conda channels, through py-rattler in a child process."""
 
 import contextlib
 import functools
@@ -13,6 +13,8 @@ import msgspec
 
 from torchbisect.catalog.conda.jobs import (
     CHANNELS_VARIABLE,
+    JOB_FILE,
+    REPLY_FILE,
     SUBDIRS,
     WITHDRAWN,
     Install,
@@ -37,180 +39,253 @@ from torchbisect.model.versions import minor, numbers
 from torchbisect.programs.children import run_child, scratch
 
 DEFAULT_CHANNEL = "conda-forge"
+_WEEK = 7 * DAY
 _ATTEMPTS = 3
-_LONGEST = 500
-_DISK_FULL = re.compile(r"os error (28|122)\b")
+_MAX_MESSAGE_LENGTH = 500
+_NEWEST_ASSUMED_PYTHON = 19
+_CHANNEL_NAME = re.compile(r"[\w.-]+(/[\w.-]+)*")  # `conda-forge`, `nvidia/label/cuda-12.4.0`
+_NAME_SEPARATORS = "[-_.]+"
+_DISK_FULL = re.compile(r"os error (28|122)\b")  # ENOSPC and EDQUOT, as Rust prints them
 _CUT_SHORT = re.compile(r"error (decoding response|reading a) body")
 """rattler repeats a request that is refused, but not a download that breaks off."""
-_ALIAS = "import os, rattler; print(rattler.Channel('x').base_url.removesuffix('x/'), flush=True); os._exit(0)"
+_TREE_LINES = re.compile(r"[├└│─]")
+_PRINT_DEFAULT_ALIAS = (
+    "import os, rattler; print(rattler.Channel('x').base_url.removesuffix('x/'), flush=True); os._exit(0)"
+)
 
 
 class Channels:
-    """May be used from any thread."""
+    """The conda channels in the settings, seen as one. A package comes from the first channel that has it.
+
+    It may be used from any thread.
+    """
 
     def __init__(self, settings: Settings, memo: Memo) -> None:
-        self._settings, self.memo = settings, memo
+        self._settings = settings
+        self.memo = memo
 
     @functools.cached_property
     def key(self) -> str:
-        """Changes with the channels in use, and with the repodata of those that are folders."""
+        """A cache key that changes with the channels in use, and with the repodata of those that are folders."""
         urls = [self._address(channel) for channel in (*self._settings.channels, DEFAULT_CHANNEL)]
         patterns = [f"{subdir}/repodata.json" for subdir in SUBDIRS]
         return digest(MACHINE, [(redact(url), file_stamps(url, *patterns)) for url in dict.fromkeys(urls)])
 
     @functools.cached_property
     def pythons(self) -> tuple[str, ...]:
-        """The minors of Python that the channels have, oldest first."""
+        """The minors of Python that the channels have and bisect supports, oldest first."""
 
-        def read() -> tuple[str, ...]:
-            final = (one.version for one in self.records("python", 7 * DAY) if "rc" not in one.version)
-            return tuple(sorted({minor(one) for one in final if numbers(one) >= (3, OLDEST_PYTHON)}, key=numbers))
+        def list_minors() -> tuple[str, ...]:
+            minors = set()
+            for record in self.records("python", _WEEK):
+                if "rc" not in record.version and numbers(record.version) >= (3, OLDEST_PYTHON):
+                    minors.add(minor(record.version))
+            return tuple(sorted(minors, key=numbers))
 
         try:
-            return self.memo.get("pythons", self.key, tuple[str, ...], 7 * DAY, read)
+            return self.memo.get("pythons", self.key, tuple[str, ...], _WEEK, list_minors)
         except MachineryError:
             # Wheels can be listed, and an `env:PATH` overlaid, where no channel is in reach.
-            return tuple(f"3.{number}" for number in range(OLDEST_PYTHON, 20))
+            return tuple(f"3.{number}" for number in range(OLDEST_PYTHON, _NEWEST_ASSUMED_PYTHON + 1))
 
-    def _address(self, channel: str) -> str:
-        """Where a channel is, given its name, path or address."""
-        settings = self._settings
-        if "://" in channel or channel.startswith(("/", ".", "~")):
-            found = as_address(channel)
-        elif not re.fullmatch(r"[\w.-]+(/[\w.-]+)*", channel):
-            raise InputError(f"--channel {redact(channel)!r} is not a channel's name, folder or address.")
-        elif channel in settings.mirrors:
-            found = as_address(settings.mirrors[channel])
-        else:
-            found = f"{as_address(settings.channel_alias or self._default_alias())}{channel}/"
-        if (folder := local_path(found)) and not (folder / "noarch/repodata.json").is_file():
-            raise InputError(f"{folder} is not a conda channel: it has no noarch/repodata.json.")
-        return found.replace(" ", "%20")
-
-    def _default_alias(self) -> str:
-        def ask() -> str:
-            with scratch() as folder:
-                finished = run_child([sys.executable, "-c", _ALIAS], self._settings.variables(), folder)
-            if not finished.stdout:
-                raise MachineryError(f"py-rattler does not start: {_brief(finished.stderr[-_LONGEST:])}")
-            return finished.stdout.strip()
-
-        return self.memo.get("channels", "alias", str, FOREVER, ask)
-
-    def _urls(self) -> tuple[str, ...]:
-        """The user's channels, and conda-forge after them unless they have a Python of their own."""
-        given = tuple(self._address(channel) for channel in self._settings.channels)
-        if given and self._records(given, "python", 7 * DAY):
-            return given
-        return tuple(dict.fromkeys((*given, self._address(DEFAULT_CHANNEL))))
-
-    def records(self, name: str, life: float = HOUR) -> tuple[Record, ...]:
-        """A package's files, oldest first."""
-        return self._records(self._urls(), name, life)
-
-    def _records(self, urls: tuple[str, ...], name: str, life: float) -> tuple[Record, ...]:
-        def ask() -> tuple[Record, ...]:
-            return self._ask(urls, ListRecords((name,))).records
-
-        return self.memo.get("records", (self.key, len(urls), name), tuple[Record, ...], life, ask)
+    def records(self, name: str, lifetime: float = HOUR) -> tuple[Record, ...]:
+        """Return a package's files, oldest first. A cached list serves for `lifetime` seconds."""
+        return self._records_in(self._urls(), name, lifetime)
 
     def name_of(self, name: str) -> str | None:
-        """What the channels call a package, given its name there or on PyPI."""
+        """Return what the channels call a package, given its name there or on PyPI. None if they lack it."""
 
-        def ask() -> frozenset[str]:
-            return frozenset(self._ask(self._urls(), ListNames()).names)
+        def list_names() -> frozenset[str]:
+            return frozenset(self._perform(self._urls(), ListNames()).names)
 
-        names = self.memo.get("names", self.key, frozenset[str], DAY, ask)
-        if (known := CONDA_NAMES.get(name, name)) in names:
-            return known
-        pattern = re.compile("[-_.]+".join(map(re.escape, re.split("[-_.]+", name))))
-        return min(filter(pattern.fullmatch, names), default=None)
+        all_names = self.memo.get("names", self.key, frozenset[str], DAY, list_names)
+        conda_name = CONDA_NAMES.get(name, name)
+        if conda_name in all_names:
+            return conda_name
+        # To PyPI `typing-extensions` and `typing_extensions` are one name, and to conda they are two.
+        words = [re.escape(word) for word in re.split(_NAME_SEPARATORS, name)]
+        any_spelling = re.compile(_NAME_SEPARATORS.join(words))
+        return min((candidate for candidate in all_names if any_spelling.fullmatch(candidate)), default=None)
 
     def solve(self, specs: Sequence[str], glibc: int = GLIBC) -> tuple[Package, ...]:
-        """The newest packages that meet the MatchSpecs."""
-        return tuple(record.package() for record in self.solve_first([Problem(tuple(specs), glibc=glibc)])[1])
+        """Return the newest packages that meet the MatchSpecs, with all that they depend on."""
+        _, solution = self.solve_first([Problem(tuple(specs), glibc=glibc)])
+        return tuple(record.package() for record in solution)
 
     def solve_first(self, problems: Sequence[Problem]) -> tuple[int, tuple[Record, ...]]:
-        """The place of the first problem that can be solved, and its solution."""
-        reply = self._ask(self._urls(), Solve(tuple(problems)))
+        """Return the position of the first problem that can be solved, and its solution. Raise if none can."""
+        reply = self._perform(self._urls(), Solve(tuple(problems)))
         if reply.conflict:
-            raise UnbuildableError(_brief(reply.conflict), "conflict")
+            raise UnbuildableError(_one_line(reply.conflict), "conflict")
         return reply.solved, reply.records
 
     def install(
         self, packages: Sequence[Package], prefix: Path, package_cache: Path, stop: threading.Event | None = None
     ) -> None:
-        """Fetch, verify and link the packages. Their link scripts do not run."""
+        """Fetch and verify the packages, and link them into the prefix. Their link scripts do not run."""
         task = Install(tuple(packages), str(prefix.absolute()), str(package_cache.absolute()))
-        self._ask(self._urls(), task, stop)
+        self._perform(self._urls(), task, stop)
 
     def locate(self, package: Package) -> str | None:
-        record = next((one for one in self.records(package.name, DAY) if one.filename == package.filename), None)
-        return f"{redact(self._urls()[record.channel])}{record.subdir}/{record.filename}" if record else None
+        """Return the URL of a locked file, without credentials. None if no channel lists it."""
+        for record in self.records(package.name, DAY):
+            if record.filename == package.filename:
+                channel_url = redact(self._urls()[record.channel])
+                return f"{channel_url}{record.subdir}/{record.filename}"
+        return None
 
-    def _ask(self, urls: tuple[str, ...], task: Task, stop: threading.Event | None = None) -> Reply:
-        """Use cached repodata while it is fresh or the network fails. Fetch it when it is old or lacks something."""
+    def _urls(self) -> tuple[str, ...]:
+        """Return the addresses in use: the user's channels, then conda-forge unless they have a Python of their own."""
+        user_urls = tuple(self._address(channel) for channel in self._settings.channels)
+        if user_urls and self._records_in(user_urls, "python", _WEEK):
+            return user_urls
+        return tuple(dict.fromkeys((*user_urls, self._address(DEFAULT_CHANNEL))))
+
+    def _address(self, channel: str) -> str:
+        """Return a channel's URL, given its name, path or URL."""
         settings = self._settings
-        stamp = self.memo.folder / "repodata" / f"{digest([redact(url) for url in urls])}.fetched"
-        fresh = stamp.exists() and (isinstance(task, Install) or time.time() - stamp.stat().st_mtime < HOUR)
-        reasons = {}
-        for fetch in (False,) if settings.offline else (not fresh, fresh):
-            job = Job(task, str(stamp.parent), fetch, settings.offline, settings.timeout)
-            with self.memo.progress.doing("Reading the conda channels") if fetch else contextlib.nullcontext():
-                reply = self._run(urls, job, stop)
-                if reply.no_repodata and _drop_damaged_shards(stamp.parent):
-                    reply = self._run(urls, job, stop)
-            if _DISK_FULL.search(reply.failure + reply.no_repodata):
-                raise disk_full(self.memo.folder.parent)
-            if reply.failure:
-                raise FetchError(f"conda packages could not be fetched or installed: {_brief(reply.failure)}.")
+        if "://" in channel or channel.startswith(("/", ".", "~")):
+            url = as_address(channel)
+        elif not _CHANNEL_NAME.fullmatch(channel):
+            raise InputError(f"--channel {redact(channel)!r} is not a channel's name, folder or address.")
+        elif channel in settings.mirrors:
+            url = as_address(settings.mirrors[channel])
+        else:
+            alias = settings.channel_alias or self._default_alias()
+            url = f"{as_address(alias)}{channel}/"
+        folder = local_path(url)
+        if folder and not (folder / "noarch/repodata.json").is_file():
+            raise InputError(f"{folder} is not a conda channel: it has no noarch/repodata.json.")
+        return url.replace(" ", "%20")
+
+    def _default_alias(self) -> str:
+        """Return the address under which rattler looks for a channel by its name."""
+
+        def ask_rattler() -> str:
+            with scratch() as folder:
+                process = run_child([sys.executable, "-c", _PRINT_DEFAULT_ALIAS], self._settings.variables(), folder)
+            if not process.stdout:
+                raise MachineryError(f"py-rattler does not start: {_one_line(process.stderr[-_MAX_MESSAGE_LENGTH:])}")
+            return process.stdout.strip()
+
+        return self.memo.get("channels", "alias", str, FOREVER, ask_rattler)
+
+    def _records_in(self, urls: tuple[str, ...], name: str, lifetime: float) -> tuple[Record, ...]:
+        def list_records() -> tuple[Record, ...]:
+            return self._perform(urls, ListRecords((name,))).records
+
+        # The number of addresses tells the user's channels alone from the same with conda-forge.
+        key = (self.key, len(urls), name)
+        return self.memo.get("records", key, tuple[Record, ...], lifetime, list_records)
+
+    def _perform(self, urls: tuple[str, ...], task: Task, stop: threading.Event | None = None) -> Reply:
+        """Have the child perform a task, with cached or with fetched repodata.
+
+        Fresh repodata in the cache is tried first, and fetched only if it lacks something. Old repodata is fetched
+        first, and the cache serves only if the network fails.
+        """
+        settings = self._settings
+        repodata_folder = self.memo.folder / "repodata"
+        fetch_stamp = repodata_folder / f"{digest([redact(url) for url in urls])}.fetched"
+        if settings.offline:
+            fetch_choices = [False]
+        elif _is_fresh_enough(fetch_stamp, task):
+            fetch_choices = [False, True]
+        else:
+            fetch_choices = [True, False]
+
+        fetch_problem = ""
+        for fetch in fetch_choices:
+            job = Job(task, str(repodata_folder), fetch=fetch, offline=settings.offline, timeout=settings.timeout)
+            reply = self._run_job(urls, job, stop)
             if not reply.no_repodata:
                 if fetch:
-                    with contextlib.suppress(OSError):
-                        stamp.parent.mkdir(exist_ok=True)
-                        stamp.touch()
+                    _touch(fetch_stamp)
                 return reply
-            reasons[fetch] = _brief(reply.no_repodata)
-        where = ", ".join(map(redact, urls))
-        if settings.offline:
-            raise MachineryError(f"The conda channel {where} is not cached, and --offline forbids fetching it.")
-        if reasons[True].startswith(WITHDRAWN):
-            raise MachineryError(f"{reasons[True]} now. Delete {self.memo.folder} and run again with --fresh.")
-        raise FetchError(f"Cannot read the conda channel {where} ({reasons[True]}): check the network and settings.")
+            if fetch:
+                fetch_problem = _one_line(reply.no_repodata)
+        raise self._no_repodata_error(urls, fetch_problem)
 
-    def _run(self, urls: tuple[str, ...], job: Job, stop: threading.Event | None) -> Reply:
+    def _no_repodata_error(self, urls: tuple[str, ...], fetch_problem: str) -> MachineryError:
+        channels = ", ".join(redact(url) for url in urls)
+        if self._settings.offline:
+            return MachineryError(f"The conda channel {channels} is not cached, and --offline forbids fetching it.")
+        if fetch_problem.startswith(WITHDRAWN):
+            return MachineryError(f"{fetch_problem} now. Delete {self.memo.folder} and run again with --fresh.")
+        advice = "check the network and settings"
+        return FetchError(f"Cannot read the conda channel {channels} ({fetch_problem}): {advice}.")
+
+    def _run_job(self, urls: tuple[str, ...], job: Job, stop: threading.Event | None) -> Reply:
+        """Run a job, and once more if its cache was damaged. Raise for a failure that other repodata cannot mend."""
+        with contextlib.ExitStack() as activity:
+            if job.fetch:
+                activity.enter_context(self.memo.progress.doing("Reading the conda channels"))
+            reply = self._run_child(urls, job, stop)
+            if reply.no_repodata and _drop_damaged_shards(Path(job.repodata)):
+                reply = self._run_child(urls, job, stop)
+        if _DISK_FULL.search(reply.failure + reply.no_repodata):
+            raise disk_full(self.memo.folder.parent)
+        if reply.failure:
+            raise FetchError(f"conda packages could not be fetched or installed: {_one_line(reply.failure)}.")
+        return reply
+
+    def _run_child(self, urls: tuple[str, ...], job: Job, stop: threading.Event | None) -> Reply:
+        """Start the child and return its reply. Start it again if it crashes, stalls or has a download cut short."""
+        command = [sys.executable, "-Pm", "torchbisect.catalog.conda.child"]
         variables = self._settings.variables() | {CHANNELS_VARIABLE: " ".join(urls)}
         for _ in range(_ATTEMPTS):
             with scratch() as folder:
-                (folder / "job.json").write_bytes(msgspec.json.encode(job))
-                finished = run_child(
-                    [sys.executable, "-Pm", "torchbisect.catalog.conda.child"], variables, folder, stop
-                )
-                if finished.returncode == 0:
-                    reply = msgspec.json.decode((folder / "reply.json").read_bytes(), type=Reply)
-                    if not (reply.stalled or _CUT_SHORT.search(reply.failure)):
-                        return reply
-        if finished.returncode:
-            raise MachineryError(f"py-rattler keeps dying (status {finished.returncode}): {_brief(finished.stderr)}")
+                (folder / JOB_FILE).write_bytes(msgspec.json.encode(job))
+                process = run_child(command, variables, folder, stop)
+                if process.returncode != 0:
+                    continue
+                reply = msgspec.json.decode((folder / REPLY_FILE).read_bytes(), type=Reply)
+            if not reply.stalled and not _CUT_SHORT.search(reply.failure):
+                return reply
+
+        if process.returncode != 0:
+            raise MachineryError(f"py-rattler keeps dying (status {process.returncode}): {_one_line(process.stderr)}")
         if reply.failure:
             return reply
-        return Reply(failure="the download stalls") if isinstance(job.task, Install) else Reply(no_repodata="it stalls")
+        if isinstance(job.task, Install):
+            return Reply(failure="the download stalls")
+        return Reply(no_repodata="it stalls")
 
 
-def _drop_damaged_shards(repodata: Path) -> bool:
-    """rattler checks the rest of its cache, but would fail on such a file for ever. Tells whether there was one."""
-    dropped = False
-    for shard in repodata.glob("shards-*/*.msgpack"):
+def _is_fresh_enough(fetch_stamp: Path, task: Task) -> bool:
+    """Tell whether the cached repodata is worth trying first. To install locked files, that of any age is."""
+    if not fetch_stamp.exists():
+        return False
+    return isinstance(task, Install) or time.time() - fetch_stamp.stat().st_mtime < HOUR
+
+
+def _touch(fetch_stamp: Path) -> None:
+    # On a read-only disk, the repodata is merely fetched again.
+    with contextlib.suppress(OSError):
+        fetch_stamp.parent.mkdir(exist_ok=True)
+        fetch_stamp.touch()
+
+
+def _drop_damaged_shards(repodata_folder: Path) -> bool:
+    """Delete the cached shards of repodata that cannot be decoded, and tell whether there were any.
+
+    rattler checks the rest of its cache, but would fail on such a file for ever.
+    """
+    dropped_any = False
+    for shard in repodata_folder.glob("shards-*/*.msgpack"):
         with contextlib.suppress(OSError):
             try:
                 msgspec.msgpack.decode(shard.read_bytes(), type=dict[str, msgspec.Raw])
             except (msgspec.DecodeError, UnicodeDecodeError):
                 shard.unlink()
-                dropped = True
-    return dropped
+                dropped_any = True
+    return dropped_any
 
 
-def _brief(text: str) -> str:
-    """One line, with both ends of a long explanation."""
-    line = " ".join(re.sub(r"[├└│─]", " ", redact(text)).split()).rstrip(".")
-    return line if len(line) <= _LONGEST else f"{line[: _LONGEST // 2]} … {line[-_LONGEST // 2 :]}"
+def _one_line(message: str) -> str:
+    """Put rattler's message on one line, without credentials. Of a long one, only both ends are kept."""
+    line = " ".join(_TREE_LINES.sub(" ", redact(message)).split()).rstrip(".")
+    if len(line) <= _MAX_MESSAGE_LENGTH:
+        return line
+    half = _MAX_MESSAGE_LENGTH // 2
+    return f"{line[:half]} … {line[-half:]}"

@@ -1,4 +1,7 @@
-"""The process that runs rattler, which may crash, above all while the interpreter exits."""
+"""The process that runs rattler. It reads one job from its working folder, and writes one reply there.
+
+rattler has a process of its own because it may crash, above all while the interpreter exits.
+"""
 
 import asyncio
 import base64
@@ -22,6 +25,8 @@ from rattler.networking import AddHeadersMiddleware, AuthenticationMiddleware, M
 
 from torchbisect.catalog.conda.jobs import (
     CHANNELS_VARIABLE,
+    JOB_FILE,
+    REPLY_FILE,
     SUBDIRS,
     WITHDRAWN,
     Install,
@@ -40,174 +45,247 @@ from torchbisect.model.target import MACHINE
 _PLATFORMS = [Subdir(subdir) for subdir in SUBDIRS]
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
 _RETRIES = 4
+# A process that writes and computes less than this in a whole timeout has stalled.
 _IDLE_BYTES = 1024
 _IDLE_SECONDS = 0.03
-_FINISHING = threading.Lock()
+_END_OF_NAME = re.compile(r"[^\w.-]")  # the first character after the package's name in a MatchSpec
+_FIRST_MAJOR = re.compile(r"\S+ [>=]*(\d+)")  # the 12 of `cuda-version >=12.6,<13`
+_REPLY_LOCK = threading.Lock()
+"""Keeps the job and the watch for stalls from writing a reply at the same time."""
 
 
-@contextmanager
-def _reading_repodata() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        _finish(Reply(no_repodata=str(error)))
+class _Gateway:
+    """Reads the channels' repodata through rattler's cache, with each channel's credentials."""
 
-
-class _Channels:
     def __init__(self, job: Job) -> None:
-        # rattler writes the addresses that it is given into its cache and into conda-meta.
-        self._secret = os.environ[CHANNELS_VARIABLE].split()
-        # In rattler's own spelling, with which the address of each record begins.
-        self._urls = [rattler.Channel(redact(url)).base_url for url in self._secret]
-        pairs = zip(self._urls, self._secret, strict=True)
-        tokens = {url: [without_login(secret)] for url, secret in pairs if TOKEN.search(secret)}
-        signing = (AddHeadersMiddleware(self._login), MirrorMiddleware(tokens), AuthenticationMiddleware())
-        self.client = rattler.Client([RetryMiddleware(_RETRIES), *signing])
+        self._secret_urls = os.environ[CHANNELS_VARIABLE].split()
+        # rattler writes the addresses that it is given into its cache and into conda-meta, so it gets them redacted.
+        # They are kept in its own spelling, with which the address of each record begins.
+        self._urls = [rattler.Channel(redact(url)).base_url for url in self._secret_urls]
+        # A token is part of the path, so the address that has it poses as a mirror of the one that lacks it.
+        token_mirrors = {}
+        for url, secret_url in zip(self._urls, self._secret_urls, strict=True):
+            if TOKEN.search(secret_url):
+                token_mirrors[url] = [without_login(secret_url)]
+        self.client = rattler.Client(
+            [
+                RetryMiddleware(_RETRIES),
+                AddHeadersMiddleware(self._login_header),
+                MirrorMiddleware(token_mirrors),
+                AuthenticationMiddleware(),
+            ]
+        )
         config = rattler.SourceConfig(cache_action="cache-or-fetch" if job.fetch else "force-cache-only")
         self._gateway = rattler.Gateway(Path(job.repodata), config, client=self.client)
 
-    def _login(self, host: str, path: str) -> dict[str, str] | None:
-        for url, parts in zip(self._secret, map(urlsplit, self._urls), strict=True):
-            if (login := login_of(url)) and parts.hostname == host and path.startswith(parts.path):
-                return {"Authorization": f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"}
-        return None
-
     async def names(self) -> list[str]:
-        with _reading_repodata():
-            found = await self._gateway.names(self._urls, _PLATFORMS, channel_relations="disabled")
-        return sorted(name.normalized for name in found)
+        """Return the name of every package in the channels."""
+        with _exit_if_repodata_fails():
+            names = await self._gateway.names(self._urls, _PLATFORMS, channel_relations="disabled")
+        return sorted(name.normalized for name in names)
 
-    async def records(self, names: Iterable[str], recursive: bool) -> dict[str, list[RepoDataRecord]]:
-        """Each name's records from the first channel that has it."""
-        with _reading_repodata():
-            found = await self._gateway.query(self._urls, _PLATFORMS, names, recursive, channel_relations="disabled")
-        by_name = defaultdict(list)
-        for group in found:
+    async def records(self, names: Iterable[str], *, recursive: bool) -> dict[str, list[RepoDataRecord]]:
+        """Return each package's records, from the first channel that has it. `recursive` adds all dependencies."""
+        with _exit_if_repodata_fails():
+            groups = await self._gateway.query(self._urls, _PLATFORMS, names, recursive, channel_relations="disabled")
+        records_by_name = defaultdict(list)
+        for group in groups:
             for record in group:
-                by_name[record.name.normalized].append(record)
+                records_by_name[record.name.normalized].append(record)
         if len(self._urls) > 1:
-            for name, records in by_name.items():
-                first = min(map(self._place, records))
-                by_name[name] = [record for record in records if self._place(record) == first]
-        return by_name
+            for name, records in records_by_name.items():
+                first_channel = min(self._channel_of(record) for record in records)
+                records_by_name[name] = [record for record in records if self._channel_of(record) == first_channel]
+        return records_by_name
 
-    def _place(self, record: RepoDataRecord) -> int:
-        return next((place for place, url in enumerate(self._urls) if record.url.startswith(url)), 0)
-
-    def plain(self, records: Iterable[RepoDataRecord]) -> tuple[Record, ...]:
-        """By name, and then oldest first."""
+    def for_reply(self, records: Iterable[RepoDataRecord]) -> tuple[Record, ...]:
+        """Convert rattler's records to ours, sorted by name and then oldest first."""
+        ordered = sorted(records, key=lambda record: (record.name.normalized, record.version, record.build_number))
         return tuple(
             Record(
-                record.name.normalized,
-                str(record.version),
-                str(record.build),
-                record.build_number,
-                record.subdir,
-                record.file_name,
-                (record.sha256 or b"").hex(),
-                record.size or 0,
-                self._place(record),
-                record.timestamp,
-                tuple(record.depends),
+                name=record.name.normalized,
+                version=str(record.version),
+                build=str(record.build),
+                build_number=record.build_number,
+                subdir=record.subdir,
+                filename=record.file_name,
+                sha256=_sha256_of(record),
+                size=record.size or 0,
+                channel=self._channel_of(record),
+                built=record.timestamp,
+                depends=tuple(record.depends),
             )
-            for record in sorted(records, key=lambda one: (one.name.normalized, one.version, one.build_number))
+            for record in ordered
         )
 
+    def _channel_of(self, record: RepoDataRecord) -> int:
+        """Return the position of the channel that a record comes from."""
+        for position, url in enumerate(self._urls):
+            if record.url.startswith(url):
+                return position
+        return 0
 
-class _Offer:
-    """The records as one problem sees them: rattler has no overrides, and one cutoff for all packages."""
+    def _login_header(self, host: str, path: str) -> dict[str, str] | None:
+        """Return the header with the login of the channel that a request goes to, if that has one."""
+        for url, secret_url in zip(self._urls, self._secret_urls, strict=True):
+            channel = urlsplit(url)
+            login = login_of(secret_url)
+            if login and channel.hostname == host and path.startswith(channel.path):
+                encoded_login = base64.b64encode(":".join(login).encode()).decode()
+                return {"Authorization": f"Basic {encoded_login}"}
+        return None
 
-    def __init__(self, records: dict[str, list[RepoDataRecord]], problem: Problem) -> None:
-        self._records = records
+
+class _ProblemSource:
+    """A source of repodata for rattler's solver, which shows the records as one problem is to see them.
+
+    It hides those that are too new and edits their dependencies, since rattler has no overrides, and only one cutoff
+    for all packages.
+    """
+
+    def __init__(self, records_by_name: dict[str, list[RepoDataRecord]], problem: Problem) -> None:
+        self._records_by_name = records_by_name
         self._problem = problem
 
     def package_names(self, platform: Subdir) -> list[str]:
-        return list(self._records)
+        """List the packages, as rattler's protocol for a source asks."""
+        return list(self._records_by_name)
 
     async def fetch_package_records(self, platform: Subdir, name: PackageName) -> list[RepoDataRecord]:
-        return [record for record in self.offered(name.normalized) if record.subdir == str(platform)]
+        """List one package's records for one platform, as rattler's protocol for a source asks."""
+        return [record for record in self._visible_records(name.normalized) if record.subdir == str(platform)]
 
-    def offered(self, name: str) -> list[RepoDataRecord]:
-        problem, records = self._problem, self._records.get(name, [])
-        if cutoff := dict(problem.own_cutoffs).get(name, problem.cutoff):
-            moments = [record.timestamp or _EARLIEST for record in records]
-            cutoff = max(cutoff, min(moments, default=_EARLIEST))
-            records = [record for record, moment in zip(records, moments, strict=True) if moment <= cutoff]
+    def preferred_records(self) -> list[RepoDataRecord]:
+        """Return the records of the files that the problem prefers, of those that it may see."""
+        preferred = []
+        for filename in self._problem.preferred:
+            name = filename.rsplit("-", 2)[0]  # A file is named NAME-VERSION-BUILD.conda.
+            preferred += [record for record in self._visible_records(name) if record.file_name == filename]
+        return preferred
+
+    def _visible_records(self, name: str) -> list[RepoDataRecord]:
+        problem = self._problem
+        records = self._records_by_name.get(name, [])
+        cutoff = dict(problem.own_cutoffs).get(name, problem.cutoff)
+        if cutoff:
+            records = _built_by(records, cutoff)
         if problem.overruled or problem.detached or problem.any_cuda_minor:
-            return [self._loosened(name, record) for record in records]
+            return [self._with_loosened_specs(name, record) for record in records]
         return records
 
-    def _loosened(self, name: str, record: RepoDataRecord) -> RepoDataRecord:
-        depends, constrains = self._loosen(name, record.depends), self._loosen(name, record.constrains)
-        if (depends, constrains) == (record.depends, record.constrains):
+    def _with_loosened_specs(self, name: str, record: RepoDataRecord) -> RepoDataRecord:
+        depends = self._loosen(name, record.depends)
+        constrains = self._loosen(name, record.constrains)
+        if depends == record.depends and constrains == record.constrains:
             return record
+        # The next problem gets the same records, so they are not edited in place.
         copy = RepoDataRecord(record, record.file_name, record.url, record.channel or "")
-        copy.depends, copy.constrains = depends, constrains
+        copy.depends = depends
+        copy.constrains = constrains
         return copy
 
     def _loosen(self, owner: str, specs: Sequence[str]) -> list[str]:
-        problem, kept = self._problem, []
+        """Drop or widen what the package `owner` asks of others, where the problem says so."""
+        problem = self._problem
+        loosened = []
         for spec in specs:
-            name, *rest = spec.split()
+            name = spec.split()[0]
             if name in problem.detached and owner not in problem.detached:
                 continue
             if name in problem.overruled:
-                # A build such as `*mkl` chooses a variant, not a release.
-                spec = f"{name} * {rest[1]}" if rest[1:] and "*" in rest[1] else name
-            elif problem.any_cuda_minor and name == "cuda-version" and (major := re.match(r"\S+ [>=]*(\d+)", spec)):
-                spec = f"{name} {major[1]}.*" if "<" in spec or ">" not in spec else f"{name} >={major[1]}"
-            kept.append(spec)
-        return kept
+                loosened.append(_at_any_version(spec))
+            elif problem.any_cuda_minor and name == "cuda-version":
+                loosened.append(_at_any_minor(spec))
+            else:
+                loosened.append(spec)
+        return loosened
 
 
-def _virtual_packages(nvidia: bool, glibc: int) -> list[GenericVirtualPackage]:
-    """The same for every host, so that a lock does not depend on where it was made."""
-    found = [("__unix", "0", "0"), ("__linux", "5.10", "0"), ("__glibc", f"2.{glibc}", "0")]
-    found += [("__archspec", "1", MACHINE), *([("__cuda", "99", "0")] if nvidia else [])]
-    return [
-        GenericVirtualPackage(PackageName(name), Version(version), rattler.BuildString(build))
-        for name, version, build in found
+def _built_by(records: list[RepoDataRecord], cutoff: datetime) -> list[RepoDataRecord]:
+    """Keep the records that were built by the cutoff. If none was, keep the earliest."""
+    times = [record.timestamp or _EARLIEST for record in records]
+    latest_allowed = max(cutoff, min(times, default=_EARLIEST))
+    return [record for record, built in zip(records, times, strict=True) if built <= latest_allowed]
+
+
+def _at_any_version(spec: str) -> str:
+    """Take the version out of a spec `NAME VERSION BUILD`. A build such as `*mkl` stays: it chooses a variant."""
+    words = spec.split()
+    name = words[0]
+    build = words[2] if len(words) > 2 else ""
+    return f"{name} * {build}" if "*" in build else name
+
+
+def _at_any_minor(spec: str) -> str:
+    """Widen a spec to whole majors: `>=12.6,<13` and `12.6.*` become `12.*`, and `>=12.6` becomes `>=12`."""
+    match = _FIRST_MAJOR.match(spec)
+    if not match:
+        return spec
+    name = spec.split()[0]
+    is_open_ended = ">" in spec and "<" not in spec
+    return f"{name} >={match[1]}" if is_open_ended else f"{name} {match[1]}.*"
+
+
+def _sha256_of(record: RepoDataRecord) -> str:
+    return record.sha256.hex() if record.sha256 else ""
+
+
+def _virtual_packages(problem: Problem) -> list[GenericVirtualPackage]:
+    """Describe the machine to the solver. It is the same on every host, so that a lock is too."""
+
+    def virtual(name: str, version: str, build: str = "0") -> GenericVirtualPackage:
+        return GenericVirtualPackage(PackageName(name), Version(version), rattler.BuildString(build))
+
+    packages = [
+        virtual("__unix", "0"),
+        virtual("__linux", "5.10"),
+        virtual("__glibc", f"2.{problem.glibc}"),
+        virtual("__archspec", "1", MACHINE),
     ]
+    if problem.nvidia:
+        # A driver that runs every CUDA. The real one is checked when a build is chosen.
+        packages.append(virtual("__cuda", "99"))
+    return packages
 
 
-async def _solve(channels: _Channels, task: Solve) -> Reply:
+async def _solve(gateway: _Gateway, task: Solve) -> Reply:
+    """Solve the problems in turn, and reply with the first solution, or else with the last conflict."""
+    names = set()
+    for problem in task.problems:
+        names |= {_END_OF_NAME.split(spec)[0] for spec in problem.specs}
+    records_by_name = await gateway.records(names, recursive=True)
+
     conflicts = []
-    names = {re.split(r"[^\w.-]", spec)[0] for problem in task.problems for spec in problem.specs}
-    records = await channels.records(names, recursive=True)
-    for place, problem in enumerate(task.problems):
-        offer = _Offer(records, problem)
-        preferred = [
-            record
-            for filename in problem.preferred
-            for record in offer.offered(filename.rsplit("-", 2)[0])
-            if record.file_name == filename
-        ]
+    for position, problem in enumerate(task.problems):
+        source = _ProblemSource(records_by_name, problem)
         try:
             solution = await rattler.solve(
-                [offer],
+                [source],
                 problem.specs,
                 platforms=_PLATFORMS,
-                locked_packages=preferred,
-                virtual_packages=_virtual_packages(problem.nvidia, problem.glibc),
+                locked_packages=source.preferred_records(),
+                virtual_packages=_virtual_packages(problem),
                 constraints=problem.constraints,
                 channel_priority=rattler.ChannelPriority.Disabled,
             )
         except (SolverError, InvalidMatchSpecError) as error:
             conflicts.append(str(error))
         else:
-            return Reply(records=channels.plain(solution), solved=place)
+            return Reply(records=gateway.for_reply(solution), solved=position)
     return Reply(conflict=conflicts[-1])
 
 
-async def _install(channels: _Channels, task: Install, offline: bool) -> Reply:
-    offered = await channels.records({package.name for package in task.packages}, recursive=False)
+async def _install(gateway: _Gateway, task: Install, *, offline: bool) -> Reply:
+    """Install the locked files, provided that the channels still list each with its locked hash."""
+    records_by_name = await gateway.records({package.name for package in task.packages}, recursive=False)
     records = []
     for package in task.packages:
-        record = next((one for one in offered.get(package.name, ()) if one.file_name == package.filename), None)
-        if record is None or (record.sha256 or b"").hex() != package.sha256:
+        matches = [record for record in records_by_name.get(package.name, ()) if record.file_name == package.filename]
+        if not matches or _sha256_of(matches[0]) != package.sha256:
             return Reply(no_repodata=f"{WITHDRAWN} {package.filename}")
-        cached = Path(task.package_cache, f"{package.name}-{package.version}-{package.build}").is_dir()
-        if offline and not cached and not record.url.startswith("file:"):
+        record = matches[0]
+        is_cached = Path(task.package_cache, f"{package.name}-{package.version}-{package.build}").is_dir()
+        if offline and not is_cached and not record.url.startswith("file:"):
             return Reply(failure=f"{package.filename} is not cached, and --offline forbids fetching it")
         records.append(record)
     await rattler.install(
@@ -217,55 +295,69 @@ async def _install(channels: _Channels, task: Install, offline: bool) -> Reply:
         platform=_PLATFORMS[0],
         execute_link_scripts=False,
         show_progress=False,
-        client=channels.client,
+        client=gateway.client,
     )
     return Reply()
 
 
-async def _answer(job: Job) -> Reply:
-    channels = _Channels(job)
+async def _perform(job: Job) -> Reply:
+    gateway = _Gateway(job)
     match job.task:
         case ListNames():
-            return Reply(names=tuple(await channels.names()))
+            return Reply(names=tuple(await gateway.names()))
         case ListRecords(names):
-            found = await channels.records(names, recursive=False)
-            return Reply(records=channels.plain(record for records in found.values() for record in records))
+            records_by_name = await gateway.records(names, recursive=False)
+            all_records = [record for records in records_by_name.values() for record in records]
+            return Reply(records=gateway.for_reply(all_records))
         case Solve():
-            return await _solve(channels, job.task)
+            return await _solve(gateway, job.task)
         case Install():
-            return await _install(channels, job.task, job.offline)
+            return await _install(gateway, job.task, offline=job.offline)
 
 
-def _work_done() -> tuple[int, float]:
-    """Bytes written and seconds of processor time."""
-    counters = Path("/proc/self/io")
-    written = re.search(r"wchar: (\d+)", counters.read_text()) if os.access(counters, os.R_OK) else None
-    return int(written[1]) if written else 0, time.process_time()
+@contextmanager
+def _exit_if_repodata_fails() -> Iterator[None]:
+    """End the process with a `no_repodata` reply if the block raises. rattler's errors have no base class of theirs."""
+    try:
+        yield
+    except Exception as error:
+        _reply_and_exit(Reply(no_repodata=str(error)))
 
 
-def _watch(timeout: float) -> None:
-    """rattler can limit a whole request, but not a stall in one."""
+def _exit_on_stall(timeout: float) -> None:
+    """End the process once it has done nothing for a timeout. rattler can limit a request, but not a stall in one."""
     while True:
-        written, busy = _work_done()
+        bytes_before = _bytes_written()
+        seconds_before = time.process_time()
         time.sleep(timeout)
-        now_written, now_busy = _work_done()
-        if now_written - written < _IDLE_BYTES and now_busy - busy < _IDLE_SECONDS:
-            _finish(Reply(stalled=True))
+        if _bytes_written() - bytes_before < _IDLE_BYTES and time.process_time() - seconds_before < _IDLE_SECONDS:
+            _reply_and_exit(Reply(stalled=True))
 
 
-def _finish(reply: Reply) -> NoReturn:
-    with _FINISHING:
-        Path("reply.json").write_bytes(msgspec.json.encode(reply))
+def _bytes_written() -> int:
+    """Return how many bytes this process has written, or 0 where the kernel does not tell."""
+    counters = Path("/proc/self/io")
+    if not os.access(counters, os.R_OK):
+        return 0
+    match = re.search(r"wchar: (\d+)", counters.read_text())
+    return int(match[1]) if match else 0
+
+
+def _reply_and_exit(reply: Reply) -> NoReturn:
+    """Write the reply, and end the process without the interpreter's shutdown, in which rattler may crash."""
+    with _REPLY_LOCK:
+        Path(REPLY_FILE).write_bytes(msgspec.json.encode(reply))
         os._exit(0)
 
 
 def main() -> None:
-    job = msgspec.json.decode(Path("job.json").read_bytes(), type=Job)
-    threading.Thread(target=_watch, args=(job.timeout,), daemon=True).start()
+    """Perform the job in the working folder. Any error goes to the parent as the reply."""
+    job = msgspec.json.decode(Path(JOB_FILE).read_bytes(), type=Job)
+    threading.Thread(target=_exit_on_stall, args=(job.timeout,), daemon=True).start()
     try:
-        _finish(asyncio.new_event_loop().run_until_complete(_answer(job)))
+        _reply_and_exit(asyncio.new_event_loop().run_until_complete(_perform(job)))
     except Exception as error:
-        _finish(Reply(failure=str(error) or type(error).__name__))
+        _reply_and_exit(Reply(failure=str(error) or type(error).__name__))
 
 
 if __name__ == "__main__":

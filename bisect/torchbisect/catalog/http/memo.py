@@ -1,4 +1,4 @@
-"""Answers kept on disk, which also serve when the network does not."""
+"""The catalog's cache: answers kept on disk, which also serve when the network does not."""
 
 import contextlib
 import math
@@ -21,87 +21,111 @@ HOUR = 3600.0
 DAY = 24 * HOUR
 FOREVER = math.inf
 _FORMAT = 5
+"""Part of every key. Raise it when a cached type changes its meaning, and the old files are no longer read."""
 _Value = TypeVar("_Value")
 
 
 class Memo:
-    """An answer is computed once, however many threads ask for it."""
+    """Memoizes slow answers, such as index pages and resolutions, in memory and in `FOLDER/KIND/DIGEST.json`.
+
+    An answer is computed once, however many threads ask for it.
+    """
 
     def __init__(self, folder: Path, offline: bool, progress: Progress) -> None:
         self.folder = folder
-        self._offline = offline
         self.progress = progress
+        self._offline = offline
         self._started = time.time()
-        self._guard = threading.Lock()
-        self._locks: defaultdict[Hashable, threading.Lock] = defaultdict(threading.Lock)
-        self._known: dict[Hashable, Any] = {}
-        self._warned = False
-        self._renewing = False
+        self._state_lock = threading.Lock()
+        self._answer_locks: defaultdict[Hashable, threading.Lock] = defaultdict(threading.Lock)
+        self._in_memory: dict[Hashable, Any] = {}
+        self._has_warned = False
+        self._has_renewed = False
 
-    def get(self, kind: str, key: object, shape: type[_Value], life: float, compute: Callable[[], _Value]) -> _Value:
-        """What `compute` gave for this key within `life` seconds, or at any time if it fails now."""
-        name = (kind, digest(_FORMAT, key))
-        return self.once(name, lambda: self._load(self._path(kind, key), shape, life, compute))
+    def get(
+        self, kind: str, key: object, answer_type: type[_Value], lifetime: float, compute: Callable[[], _Value]
+    ) -> _Value:
+        """Return the cached answer if it is at most `lifetime` seconds old, else compute and cache a new one.
 
-    def once(self, name: Hashable, compute: Callable[[], _Value]) -> _Value:
-        """An answer that is kept for this command alone."""
-        with self._guard:
-            lock = self._locks[name]
-        with lock:
-            known = self._known
-            if name not in known:
-                known[name] = compute()
-            return cast(_Value, known[name])
+        An older answer serves offline, and when `compute` raises MachineryError.
+        """
+        memory_key = (kind, digest(_FORMAT, key))
+        path = self._path(kind, key)
+        return self.once(memory_key, lambda: self._load_or_compute(path, answer_type, lifetime, compute))
 
-    def forget(self, kind: str, key: object) -> None:
-        """Drop an answer that is known to be out of date, and all that this command has derived from it."""
-        if not self._offline:
-            with contextlib.suppress(OSError):
-                os.utime(self._path(kind, key), (0, 0))
-            self._known = {}
+    def once(self, key: Hashable, compute: Callable[[], _Value]) -> _Value:
+        """Compute an answer the first time that its key is asked for, and keep it in memory alone."""
+        with self._state_lock:
+            answer_lock = self._answer_locks[key]
+        with answer_lock:
+            # `forget` and `renew` replace the dict. An answer that was begun before that goes into the old one.
+            answers = self._in_memory
+            if key not in answers:
+                answers[key] = compute()
+            return cast(_Value, answers[key])
 
-    def peek(self, kind: str, key: object, shape: type[_Value]) -> _Value | None:
-        """What is cached, however old."""
+    def peek(self, kind: str, key: object, answer_type: type[_Value]) -> _Value | None:
+        """Return the answer on disk, however old, or None. Nothing is computed."""
         try:
-            return msgspec.json.decode(self._path(kind, key).read_bytes(), type=shape)
+            return msgspec.json.decode(self._path(kind, key).read_bytes(), type=answer_type)
         except (OSError, msgspec.DecodeError):
             return None
+
+    def forget(self, kind: str, key: object) -> None:
+        """Expire an answer that is known to be out of date, and drop all in memory, as any may derive from it."""
+        if self._offline:
+            return
+        # The file stays, for when the network fails.
+        with contextlib.suppress(OSError):
+            os.utime(self._path(kind, key), (0, 0))
+        self._in_memory = {}
+
+    def renew(self) -> bool:
+        """Expire the short-lived answers that earlier processes wrote, and tell whether asking again can help.
+
+        Call it when something is missing from an answer, as a new release would be. It helps once, and not offline.
+        """
+        with self._state_lock:
+            if self._has_renewed or self._offline:
+                return False
+            self._has_renewed = True
+            self._in_memory = {}
+            return True
 
     def _path(self, kind: str, key: object) -> Path:
         return self.folder / kind / f"{digest(_FORMAT, key)}.json"
 
-    def renew(self) -> bool:
-        """Distrust the short-lived answers of earlier processes, as one lacked something. False if it cannot help."""
-        with self._guard:
-            if self._renewing or self._offline:
-                return False
-            self._renewing = True
-            self._known = {}
-            return True
-
-    def _load(self, path: Path, shape: type[_Value], life: float, compute: Callable[[], _Value]) -> _Value:
+    def _load_or_compute(
+        self, path: Path, answer_type: type[_Value], lifetime: float, compute: Callable[[], _Value]
+    ) -> _Value:
         try:
-            written, value = path.stat().st_mtime, msgspec.json.decode(path.read_bytes(), type=shape)
+            written_at = path.stat().st_mtime
+            cached = msgspec.json.decode(path.read_bytes(), type=answer_type)
         except (OSError, msgspec.DecodeError):
-            return _write(path, compute())
-        distrusted = self._renewing and life <= DAY and written < self._started
-        if self._offline or not (distrusted or time.time() - written > life):
-            return value
+            return _saved(path, compute())
+        if self._offline or not self._has_expired(written_at, lifetime):
+            return cached
         try:
-            return _write(path, compute())
+            return _saved(path, compute())
         except MachineryError as error:
-            if not self._warned:
-                self._warned = True
+            if not self._has_warned:
+                self._has_warned = True
                 self.progress.say(f"{error} Going on with the catalog as it was cached.")
-            return value
+            return cached
+
+    def _has_expired(self, written_at: float, lifetime: float) -> bool:
+        if self._has_renewed and lifetime <= DAY and written_at < self._started:
+            return True
+        return time.time() - written_at > lifetime
 
 
-def _write(path: Path, value: _Value) -> _Value:
+def _saved(path: Path, answer: _Value) -> _Value:
+    """Write an answer to its file, whole or not at all, and return it."""
     # A full or read-only disk costs only the cache.
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             draft = Path(folder, path.name)
-            draft.write_bytes(msgspec.json.encode(value))
+            draft.write_bytes(msgspec.json.encode(answer))
             os.replace(draft, path)
-    return value
+    return answer

@@ -3,8 +3,6 @@
 import re
 import zipfile
 import zlib
-from contextlib import suppress
-from functools import partial
 
 from msgspec import Struct
 from packaging.metadata import parse_email
@@ -18,50 +16,80 @@ from torchbisect.model.errors import MachineryError
 from torchbisect.model.target import markers
 
 METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
+"""The path of the metadata in a wheel: `six-1.16.0.dist-info/METADATA`."""
+# A link with no character that means something in Markdown or a terminal.
 _PLAIN_LINK = re.compile(r"https://[\w.-]+/[\w./#%~+=-]*", re.ASCII)
+# The `https://github.com/OWNER/NAME` that a link starts with, without a `.git`.
 _REPOSITORY = re.compile(r"(https://github\.com/[\w.-]+/[\w.-]+?)(?:\.git)?(?:/|$)")
+_CHANGELOG_LABEL = re.compile(r"change|release|news|history|what", re.IGNORECASE)
 
 
 class Metadata(Struct, frozen=True):
+    """The dependencies and the links that a release declares."""
+
     requires: tuple[str, ...] = ()
+    """Its `Requires-Dist` lines."""
     links: tuple[tuple[str, str], ...] = ()
-    """Each with its label."""
+    """Each link's label and URL."""
 
     def requirements(self, python: str | None = None, extras: tuple[str, ...] = ()) -> list[Requirement]:
-        """With canonical names. Those that hold for a Python and these extras; with no Python, all."""
-        found = []
-        for text in self.requires:
-            with suppress(InvalidRequirement):
-                one = Requirement(text)
-                one.name = canonicalize_name(one.name)
-                asked = (markers(python or "") | {"extra": extra} for extra in ("", *extras))
-                if not (python and one.marker) or any(map(one.marker.evaluate, asked)):
-                    found.append(one)
-        return found
+        """Return the requirements that hold for a Python and these extras, with canonical names.
+
+        With no Python, return them all. A line that cannot be parsed is left out.
+        """
+        requirements = []
+        for line in self.requires:
+            try:
+                requirement = Requirement(line)
+            except InvalidRequirement:
+                continue
+            requirement.name = canonicalize_name(requirement.name)
+            if not python or _applies(requirement, python, extras):
+                requirements.append(requirement)
+        return requirements
 
     @property
     def repository(self) -> str | None:
-        return next((found[1] for _, link in self.links if (found := _REPOSITORY.match(link))), None)
+        """The GitHub repository that its links point to, if any."""
+        for _, url in self.links:
+            if match := _REPOSITORY.match(url):
+                return match[1]
+        return None
 
     @property
     def changes(self) -> str | None:
-        """Where its changes are told."""
-        told = (link for label, link in self.links if re.search(r"(?i)change|release|news|history|what", label))
-        return next(filter(_PLAIN_LINK.fullmatch, told), self.repository and f"{self.repository}/releases")
+        """The link to its changelog, else to its repository's releases."""
+        for label, url in self.links:
+            if _CHANGELOG_LABEL.search(label) and _PLAIN_LINK.fullmatch(url):
+                return url
+        return f"{self.repository}/releases" if self.repository else None
+
+
+def _applies(requirement: Requirement, python: str, extras: tuple[str, ...]) -> bool:
+    """Tell whether a requirement's marker holds on this Python, with no extra or with one of these."""
+    if not requirement.marker:
+        return True
+    return any(requirement.marker.evaluate(markers(python) | {"extra": extra}) for extra in ("", *extras))
 
 
 def metadata_of(index: WheelIndex, name: str, version: str) -> Metadata | None:
-    """None where no index can tell. Whatever asks has a way to do without."""
+    """Return a release's metadata, or None if it has no wheel or that cannot be read. Every caller can do without."""
+    try:
+        wheels = [wheel for wheel in index.wheels(name) if wheel.version == version]
+        if not wheels:
+            return None
+        wheel = wheels[-1]
+        key = (wheel.url, wheel.sha256, wheel.size)
+        return index.memo.get("metadata", key, Metadata, FOREVER, lambda: _read_metadata(index, wheel.url))
+    except (MachineryError, zipfile.BadZipFile, zlib.error, KeyError, OSError):
+        return None
 
-    def read(url: str) -> Metadata:
-        with open_wheel(index.http, url) as archive:
-            fields, _ = parse_email(archive.read(next(filter(METADATA.fullmatch, archive.namelist()), "")))
-        links = {**fields.get("project_urls", {}), "": fields.get("home_page", "")}
-        return Metadata(tuple(fields.get("requires_dist", ())), tuple(links.items()))
 
-    with suppress(MachineryError, zipfile.BadZipFile, zlib.error, KeyError, OSError):
-        if wheel := next((one for one in reversed(index.wheels(name)) if one.version == version), None):
-            return index.memo.get(
-                "metadata", (wheel.url, wheel.sha256, wheel.size), Metadata, FOREVER, partial(read, wheel.url)
-            )
-    return None
+def _read_metadata(index: WheelIndex, url: str) -> Metadata:
+    with open_wheel(index.http, url) as archive:
+        paths = [path for path in archive.namelist() if METADATA.fullmatch(path)]
+        if not paths:
+            raise zipfile.BadZipFile("The wheel has no METADATA.")
+        fields, _ = parse_email(archive.read(paths[0]))
+    links = {**fields.get("project_urls", {}), "": fields.get("home_page", "")}
+    return Metadata(requires=tuple(fields.get("requires_dist", ())), links=tuple(links.items()))

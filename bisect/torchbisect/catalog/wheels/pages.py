@@ -17,69 +17,91 @@ if TYPE_CHECKING:
     import requests
     from pypi_simple import DistributionPackage
 
-_OTHER_FILES = Wheel("", "", "", "")
-"""Stands for a page with no wheel that fits. Its index has the project all the same, and hides the later ones."""
+_ONLY_OTHER_PLATFORMS = Wheel(name="", version="", filename="", url="")
+"""Stands for the files of a page where none fits. Its index has the project all the same, and hides the later ones."""
 
 
 def in_response(response: "requests.Response") -> tuple[Wheel, ...]:
+    """Return the wheels and source archives on a fetched page, which is HTML or JSON."""
     from pypi_simple import ProjectPage, UnsupportedRepoVersionError
 
     try:
         if "html" in response.headers.get("Content-Type", "text/html").lower():
             return _in_html(response.content, response.url)
-        return _wheels(ProjectPage.from_response(response, "").packages)
+        return _usable_files(ProjectPage.from_response(response, "").packages)
     except (ValueError, UnsupportedRepoVersionError):
         raise MachineryError(f"{redact(response.url)} is not a page of a package index.") from None
 
 
 def in_folder(folder: Path) -> tuple[Wheel, ...]:
-    return tuple(
-        Wheel(*found, path.name, path.as_uri(), size=path.stat().st_size, is_archive=path.suffix != ".whl")
-        for path in sorted(folder.glob("*"))
-        if (found := identify(path.name) or identify_archive(path.name)) and path.is_file()
-    )
+    """Return the wheels and source archives that lie directly in a folder."""
+    files = []
+    for path in sorted(folder.glob("*")):
+        name_and_version = identify(path.name) or identify_archive(path.name)
+        if name_and_version and path.is_file():
+            name, version = name_and_version
+            size = path.stat().st_size
+            files.append(Wheel(name, version, path.name, path.as_uri(), size=size, is_archive=path.suffix != ".whl"))
+    return tuple(files)
 
 
 def in_local_page(folder: Path) -> tuple[Wheel, ...]:
+    """Return the wheels and source archives that a folder's `index.html` links to."""
     page = folder / "index.html"
-    return _in_file(page, page.stat().st_mtime_ns) if page.is_file() else ()
+    if not page.is_file():
+        return ()
+    return _in_html_file(page, page.stat().st_mtime_ns)
 
 
 @functools.cache
-def _in_file(page: Path, _changed: int) -> tuple[Wheel, ...]:
+def _in_html_file(page: Path, _modified_ns: int) -> tuple[Wheel, ...]:
+    """Parse a local page. Its time is an argument so that an edited page is parsed again."""
     return _in_html(page.read_bytes(), page.as_uri())
 
 
-def _in_html(text: bytes, url: str) -> tuple[Wheel, ...]:
+def _in_html(html: bytes, url: str) -> tuple[Wheel, ...]:
     from pypi_simple import DistributionPackage, RepositoryPage
 
-    files = []
-    for link in RepositoryPage.from_html(text, url).links:
-        files.append(file := DistributionPackage.from_link(link))
+    entries = []
+    for link in RepositoryPage.from_html(html, url).links:
+        entry = DistributionPackage.from_link(link)
         # pypi-simple reads the time only from JSON.
         with suppress(KeyError, ValueError):
-            time = datetime.fromisoformat(str(link.attrs["data-upload-time"]))
-            file.upload_time = time if time.tzinfo else time.replace(tzinfo=UTC)
-    return _wheels(files)
+            uploaded = datetime.fromisoformat(str(link.attrs["data-upload-time"]))
+            entry.upload_time = uploaded if uploaded.tzinfo else uploaded.replace(tzinfo=UTC)
+        entries.append(entry)
+    return _usable_files(entries)
 
 
-def _wheels(files: "Sequence[DistributionPackage]") -> tuple[Wheel, ...]:
-    return tuple(filter(None, map(_wheel, files))) or ((_OTHER_FILES,) if files else ())
+def _usable_files(entries: "Sequence[DistributionPackage]") -> tuple[Wheel, ...]:
+    """Keep a page's source archives, and its wheels for this platform. Only an empty page gives nothing."""
+    files = []
+    for entry in entries:
+        if file := _as_file(entry):
+            files.append(file)
+    if entries and not files:
+        return (_ONLY_OTHER_PLATFORMS,)
+    return tuple(files)
 
 
-def _wheel(file: "DistributionPackage") -> Wheel | None:
+def _as_file(entry: "DistributionPackage") -> Wheel | None:
+    """Convert a page's entry. Return None unless it is a source archive, or a wheel for this platform."""
     # A web server's listing shortens the text of a link, and a page for --find-links may put a folder into it.
-    for filename in (file.filename, unquote(urlsplit(file.url).path.rpartition("/")[2])):
-        if found := identify(filename) or identify_archive(filename):
+    filename_in_url = unquote(urlsplit(entry.url).path.rpartition("/")[2])
+    for filename in (entry.filename, filename_in_url):
+        name_and_version = identify(filename) or identify_archive(filename)
+        if name_and_version:
+            name, version = name_and_version
             return Wheel(
-                *found,
-                filename,
-                without_login(file.url),
-                file.digests.get("sha256", "").lower(),
-                file.size or 0,
-                file.upload_time,
-                file.requires_python,
-                file.is_yanked,
-                not filename.endswith(".whl"),
+                name=name,
+                version=version,
+                filename=filename,
+                url=without_login(entry.url),
+                sha256=entry.digests.get("sha256", "").lower(),
+                size=entry.size or 0,
+                uploaded=entry.upload_time,
+                requires_python=entry.requires_python,
+                yanked=entry.is_yanked,
+                is_archive=not filename.endswith(".whl"),
             )
     return None

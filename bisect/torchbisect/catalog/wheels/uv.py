@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from uv import find_uv_bin
 
 from torchbisect.catalog.http.addresses import login_of, redact
 from torchbisect.catalog.wheels.index import WheelIndex
-from torchbisect.catalog.wheels.wheel import Wheel, best_wheel
+from torchbisect.catalog.wheels.wheel import LATEST_PATCH, Wheel, best_wheel
 from torchbisect.model.errors import MachineryError, UnbuildableError
 from torchbisect.model.logins import without_login
 from torchbisect.model.target import GLIBC, MACHINE
@@ -20,157 +20,228 @@ from torchbisect.model.versions import parsed
 from torchbisect.programs.children import run_child, scratch
 from torchbisect.pytorch.sources import SOURCES
 
+_OUTPUT_FILE = "requirements.txt"
+_PIN = re.compile(r"([\w.-]+)==([^\s;]+)")  # `numpy==2.1.0`, up to a marker
+_MAX_REASON_LENGTH = 600
+_RESOLUTIONS_BEFORE_CACHING = 8
+_CACHE_FOR_A_MINUTE = 'cache-control = { api = "max-age=60", files = "max-age=60" }'
+"""Set once a command has resolved often. Where a mirror sends no cache headers, uv would read every page anew."""
+
+# What uv prints when it fails.
 _NO_SOLUTION = "No solution found"
-_UNSEEN = re.compile(r"network was disabled|not found in the cache|could not be queried|40[13] (Unauth|Forbid)")
-_GARBLED = re.compile(r"`(\S+)` has an invalid package format: Failed to read from zip")
-_LONGEST = 600
-_MANY = 8
-_KEPT = 'cache-control = { api = "max-age=60", files = "max-age=60" }'
-"""From a command's `_MANY`th resolution on. Where a mirror sends no cache headers, uv would read every page anew."""
+_INDEX_NOT_SEEN = re.compile(r"network was disabled|not found in the cache|could not be queried|40[13] (Unauth|Forbid)")
+_INDEX_HINT = re.compile(r"An index URL .*? could not be queried[^.]*")
+_NO_SUCH_PROJECT = re.compile(r"was not found in the (package registry|provided package)")
+_NEEDS_BUILDING = re.compile(r"[Bb]uilding (from )?source (distributions )?(for .* )?(is|are) disabled")
+_GARBLED_WHEEL = re.compile(r"`(\S+)` has an invalid package format: Failed to read from zip")
+# The tree that uv draws around an error's causes, and the labels in it.
+_DECORATION = re.compile(r"[×╰├─▶│]|\b(error|cause|Caused by):")  # noqa: RUF001
+# Our made-up patch release, as in `Python>=3.11.99`. It would only puzzle the user.
+_PYTHON_WITH_PATCH = re.compile(rf"(=3\.\d+)\.{LATEST_PATCH}\b")
 
 
 class Request(Struct, frozen=True):
-    """What to resolve. Requirements are in PEP 508's words."""
+    """What uv is to resolve. Requirements, constraints and overrides are in the syntax of PEP 508."""
 
     python: str
     requirements: tuple[str, ...]
     constraints: tuple[str, ...] = ()
+    """Limits on packages, which do not bring them in."""
     overrides: tuple[str, ...] = ()
+    """Requirements that replace whatever any package asks of that project."""
     excluded: tuple[str, ...] = ()
+    """Projects that are left out, whoever needs them."""
     preferred: tuple[tuple[str, str], ...] = ()
     """Versions that stay unless something needs another."""
     cutoff: datetime | None = None
+    """Files that were uploaded later are not seen."""
     own_cutoffs: tuple[tuple[str, datetime | None], ...] = ()
     """Packages for which another cutoff holds, or none."""
     own_index: str | None = None
-    """The one of PyTorch's indexes that torch comes from, and with it its followers and triton."""
+    """Which of PyTorch's indexes torch comes from, and with it torchvision, torchaudio and triton."""
 
 
 def resolve(index: WheelIndex, request: Request) -> tuple[Wheel, ...]:
-    """uv gives the versions, and the pages give the files: asked for files, uv downloads those without a hash."""
+    """Resolve a request to one wheel for each package. Raise UnbuildableError if it has no solution.
 
-    def solve() -> tuple[Wheel, ...] | UnbuildableError:
+    uv gives the versions, and the pages give the files: asked for files, uv downloads those without a hash.
+    """
+
+    def wheels_or_error() -> tuple[Wheel, ...] | UnbuildableError:
         try:
-            return tuple(_wheel(index, request, *pin) for pin in _versions(index, request))
+            pins = _resolve_versions(index, request)
+            return tuple(_choose_wheel(index, request, name, version) for name, version in pins)
         except UnbuildableError as error:
             return error
 
-    # Combinations that differ only in what is swapped afterwards ask the same.
-    found = index.memo.once((index.key(), request), solve)
-    if isinstance(found, UnbuildableError):
-        raise UnbuildableError(str(found), found.rule)
-    return found
+    # Combinations that differ only in what is swapped afterwards ask the same, so a failure is remembered too.
+    outcome = index.memo.once((index.key(), request), wheels_or_error)
+    if isinstance(outcome, UnbuildableError):
+        raise UnbuildableError(str(outcome), outcome.rule)
+    return outcome
 
 
-def _versions(index: WheelIndex, request: Request) -> list[tuple[str, str]]:
+def _resolve_versions(index: WheelIndex, request: Request) -> list[tuple[str, str]]:
+    """Run `uv pip compile`, and return the name and version of each package that it chose."""
     with scratch() as folder:
-
-        def file(name: str, lines: tuple[str, ...]) -> str:
-            (folder / name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
-            return name
-
-        arguments = ["pip", "compile", file("requirements.in", request.requirements), "--no-build", "--no-sources"]
-        arguments += ["--python", sys.executable, "--python-version", f"{request.python}.99"]
-        arguments += ["--python-platform", f"{MACHINE}-manylinux_2_{GLIBC}"]
-        # uv prefers the versions that it finds in its output file.
-        output = file("requirements.txt", tuple(f"{name}=={pin}" for name, pin in request.preferred if parsed(pin)))
-        arguments += ["--output-file", output, "--no-header", "--no-annotate"]
-        lists = {"constraints": request.constraints, "overrides": request.overrides, "excludes": request.excluded}
-        arguments += [f"--{name}={file(name + '.txt', lines)}" for name, lines in lists.items() if lines]
-        arguments += [f"--exclude-newer={_moment(request.cutoff)}"] if request.cutoff else []
-        arguments += [f"--exclude-newer-package={name}={_moment(cutoff)}" for name, cutoff in request.own_cutoffs]
-        _run(index, arguments, _links(index, request.own_index), folder)
-        return [_pin(line) for line in (folder / output).read_text("utf-8").splitlines() if line[:1].isalnum()]
+        arguments = _write_request(request, folder)
+        _run_uv(index, arguments, _pytorch_pages(index, request.own_index), folder)
+        lines = (folder / _OUTPUT_FILE).read_text("utf-8").splitlines()
+    # The other lines are comments and options.
+    return [_parse_pin(line) for line in lines if line[:1].isalnum()]
 
 
-def _pin(line: str) -> tuple[str, str]:
-    if found := re.match(r"([\w.-]+)==([^\s;]+)", line):
-        return found[1], found[2]
-    raise UnbuildableError(f"{redact(line)} is needed by its address, and a lock holds none", "missing")
+def _write_request(request: Request, folder: Path) -> list[str]:
+    """Write uv's input files into the folder, and return the arguments that resolve the request from there."""
+    _write_lines(folder / "requirements.in", request.requirements)
+    # uv prefers the versions that it finds in its output file.
+    preferred_pins = [f"{name}=={version}" for name, version in request.preferred if parsed(version)]
+    _write_lines(folder / _OUTPUT_FILE, preferred_pins)
+
+    arguments = ["pip", "compile", "requirements.in", "--no-build", "--no-sources"]
+    arguments += ["--python", sys.executable, "--python-version", f"{request.python}.{LATEST_PATCH}"]
+    arguments += ["--python-platform", f"{MACHINE}-manylinux_2_{GLIBC}"]
+    arguments += ["--output-file", _OUTPUT_FILE, "--no-header", "--no-annotate"]
+    lines_by_option = {"constraints": request.constraints, "overrides": request.overrides, "excludes": request.excluded}
+    for option, lines in lines_by_option.items():
+        if lines:
+            _write_lines(folder / f"{option}.txt", lines)
+            arguments.append(f"--{option}={option}.txt")
+    if request.cutoff:
+        arguments.append(f"--exclude-newer={_format_cutoff(request.cutoff)}")
+    for name, cutoff in request.own_cutoffs:
+        arguments.append(f"--exclude-newer-package={name}={_format_cutoff(cutoff)}")
+    return arguments
 
 
-def _links(index: WheelIndex, own_index: str | None) -> tuple[str, ...]:
-    found = [name for name in SOURCES.pytorch_projects if own_index and index.project(own_index, name)]
-    page = "index.html" if own_index and own_index.startswith("file:") else ""
-    return tuple(f"{own_index}{name}/{page}" for name in found)
+def _write_lines(path: Path, lines: Iterable[str]) -> None:
+    path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
 
 
-def _moment(cutoff: datetime | None) -> str:
+def _format_cutoff(cutoff: datetime | None) -> str:
+    """Spell a cutoff as uv takes it, where `false` means none."""
     return cutoff.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if cutoff else "false"
 
 
-def _run(index: WheelIndex, arguments: list[str], links: tuple[str, ...], folder: Path) -> None:
+def _parse_pin(line: str) -> tuple[str, str]:
+    match = _PIN.match(line)
+    if not match:
+        raise UnbuildableError(f"{redact(line)} is needed by its address, and a lock holds none", "missing")
+    return match[1], match[2]
+
+
+def _pytorch_pages(index: WheelIndex, own_index: str | None) -> list[str]:
+    """Return the pages of PyTorch's own projects on one of its indexes.
+
+    uv gets them as --find-links. Given the whole index, it would take numpy and the like from there too.
+    """
+    if not own_index:
+        return []
+    filename = "index.html" if own_index.startswith("file:") else ""
+    projects = [project for project in SOURCES.pytorch_projects if index.project(own_index, project)]
+    return [f"{own_index}{project}/{filename}" for project in projects]
+
+
+def _run_uv(index: WheelIndex, arguments: list[str], extra_links: Sequence[str], folder: Path) -> None:
+    """Run uv in the folder, with our settings in place of the user's. Raise an error that says why, if it fails."""
     settings = index.settings
-    config, logins = _index_settings(settings.indexes, keep_pages=next(index.resolutions) >= _MANY)
-    (folder / "uv.toml").write_text(config, "utf-8")
+    cache_pages = next(index.resolutions) >= _RESOLUTIONS_BEFORE_CACHING
+    config_lines, login_variables = _configure_indexes(settings.indexes, cache_pages=cache_pages)
+    _write_lines(folder / "uv.toml", config_lines)
+
     # Variables keep credentials off the disk, and out of the list of processes.
-    own = {
-        **logins,
-        "UV_FIND_LINKS": ",".join(link.replace(",", "%2C") for link in (*settings.find_links, *links)),
-        "UV_HTTP_TIMEOUT": str(max(1, round(settings.timeout))),
-        "UV_OFFLINE": "1" if settings.offline else None,
-        "UV_CACHE_DIR": str(index.memo.folder / "uv"),
-        "UV_NO_WRAP": "1",
-        "RUST_LOG": "uv_resolver=warn",
-    }
-    flags = [
-        "--config-file=uv.toml",
-        "--no-python-downloads",
-        "--color=never",
-        *(["--no-index"] if settings.no_index else []),
-    ]
-    variables = settings.variables() | {name: value for name, value in own.items() if value}
-    finished = run_child([find_uv_bin(), *arguments, *flags], variables, folder)
+    variables = settings.variables() | login_variables
+    variables["UV_HTTP_TIMEOUT"] = str(max(1, round(settings.timeout)))
+    variables["UV_CACHE_DIR"] = str(index.memo.folder / "uv")
+    variables["UV_NO_WRAP"] = "1"
+    variables["RUST_LOG"] = "uv_resolver=warn"
+    links = [*settings.find_links, *extra_links]
+    if links:
+        variables["UV_FIND_LINKS"] = ",".join(link.replace(",", "%2C") for link in links)
+    if settings.offline:
+        variables["UV_OFFLINE"] = "1"
+
+    command = [find_uv_bin(), *arguments, "--config-file=uv.toml", "--no-python-downloads", "--color=never"]
+    if settings.no_index:
+        command.append("--no-index")
+    process = run_child(command, variables, folder)
+
     # Where an index serves no ranges, uv passes over a wheel that arrives garbled, and only its log tells.
-    if garbled := _GARBLED.search(finished.stderr):
+    if garbled := _GARBLED_WHEEL.search(process.stderr):
         raise MachineryError(f"The file served for {garbled[1]} is not a wheel. Check the index, then run it again.")
-    if finished.returncode:
-        raise _failure(re.sub(r"(=3\.\d+)\.99\b", r"\1", redact(finished.stderr)), settings.offline)
+    if process.returncode:
+        output = _PYTHON_WITH_PATCH.sub(r"\1", redact(process.stderr))
+        raise _error_for(output, offline=settings.offline)
 
 
-def _index_settings(indexes: Sequence[str | None], *, keep_pages: bool) -> tuple[str, dict[str, str]]:
-    """A uv.toml with the indexes in their order, and the variables that hold their logins."""
+def _configure_indexes(indexes: Sequence[str | None], *, cache_pages: bool) -> tuple[list[str], dict[str, str]]:
+    """Return the lines of a uv.toml with the indexes in their order, and the variables that hold their logins."""
     lines: list[str] = []
-    logins: dict[str, str] = {}
-    for number, address in enumerate(indexes if keep_pages or any(indexes) else ()):
-        url = json.dumps(without_login(address or _pypi()).replace(" ", "%20"), ensure_ascii=False)
-        lines += ["[[index]]", f'name = "n{number}"', f"url = {url}"]
-        lines += ["default = true"] * (number == len(indexes) - 1) + [_KEPT] * keep_pages
-        if login := address and login_of(address):
-            logins |= {f"UV_INDEX_N{number}_USERNAME": login[0], f"UV_INDEX_N{number}_PASSWORD": login[1]}
-    return "".join(f"{line}\n" for line in lines), logins
+    login_variables: dict[str, str] = {}
+    if not cache_pages and not any(indexes):
+        # PyPI alone is uv's own default.
+        return lines, login_variables
+    for number, address in enumerate(indexes):
+        url = without_login(address or _pypi_address()).replace(" ", "%20")
+        # A JSON string is a TOML string too.
+        lines += ["[[index]]", f'name = "n{number}"', f"url = {json.dumps(url, ensure_ascii=False)}"]
+        if number == len(indexes) - 1:
+            lines.append("default = true")
+        if cache_pages:
+            lines.append(_CACHE_FOR_A_MINUTE)
+        user, password = login_of(address or "") or ("", "")
+        if user:
+            login_variables[f"UV_INDEX_N{number}_USERNAME"] = user
+        if password:
+            login_variables[f"UV_INDEX_N{number}_PASSWORD"] = password
+    return lines, login_variables
 
 
-def _pypi() -> str:
+def _pypi_address() -> str:
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
     return PYPI_SIMPLE_ENDPOINT
 
 
-def _failure(output: str, offline: bool) -> Exception:
+def _error_for(output: str, *, offline: bool) -> Exception:
+    """Turn the output of a failed uv into an error.
+
+    It is an UnbuildableError if the packages cannot go together, and a MachineryError if uv could not see them all.
+    """
     lines = [line for line in output.splitlines() if not line.startswith(("warning:", "WARN "))]
-    text = " ".join(re.sub(r"[×╰├─▶│]|\b(error|cause|Caused by):", " ", " ".join(lines)).split())  # noqa: RUF001
-    reason = text.partition(" hint:")[0].rpartition("when resolving dependencies")[2].strip(" :")
-    reason = reason if len(reason) <= _LONGEST else f"{reason[: _LONGEST // 2]} … {reason[-_LONGEST // 2 :]}"
-    if _NO_SOLUTION in text and not _UNSEEN.search(text):
-        missing = re.search(r"was not found in the (package registry|provided package)", reason)
-        return UnbuildableError(reason, "missing" if missing else "conflict")
-    if re.search(r"[Bb]uilding (from )?source (distributions )?(for .* )?(is|are) disabled", text):
+    text = " ".join(_DECORATION.sub(" ", " ".join(lines)).split())
+    reason = _reason_in(text)
+    if _NO_SOLUTION in text and not _INDEX_NOT_SEEN.search(text):
+        rule = "missing" if _NO_SUCH_PROJECT.search(reason) else "conflict"
+        return UnbuildableError(reason, rule)
+    if _NEEDS_BUILDING.search(text):
         return UnbuildableError(f"Only wheels are installed, and one package has none: {reason}", "missing")
     if offline:
         return MachineryError(f"What is cached or in a local folder is not enough to resolve offline: {reason}")
-    hint = re.search(r"An index URL .*? could not be queried[^.]*", text)
+    hint = _INDEX_HINT.search(text)
     return MachineryError(f"The package index failed: {hint[0] if hint else reason}")
 
 
-def _wheel(index: WheelIndex, request: Request, name: str, version: str) -> Wheel:
-    wheels, cutoff = (
-        index.release(name, version, request.own_index),
-        dict(request.own_cutoffs).get(name, request.cutoff),
-    )
+def _reason_in(text: str) -> str:
+    """Return uv's explanation without its heading and its hints. Of a long one, only both ends are kept."""
+    without_hints = text.partition(" hint:")[0]
+    reason = without_hints.rpartition("when resolving dependencies")[2].strip(" :")
+    if len(reason) <= _MAX_REASON_LENGTH:
+        return reason
+    half = _MAX_REASON_LENGTH // 2
+    return f"{reason[:half]} … {reason[-half:]}"
+
+
+def _choose_wheel(index: WheelIndex, request: Request, name: str, version: str) -> Wheel:
+    """Pick the wheel of a version that uv chose. One that was there by the cutoff is preferred to a later upload."""
+    wheels = index.release(name, version, request.own_index)
     if not wheels:
         raise MachineryError(f"uv chose {name} {version}, which no index lists now. Run the same command again.")
-    early = (one for one in wheels if not (cutoff and one.uploaded and one.uploaded > cutoff))
-    if wheel := best_wheel(early, request.python) or best_wheel(wheels, request.python):
-        return wheel
-    raise UnbuildableError(f"{name} has no wheel for Python {request.python} on Linux", "missing")
+    cutoff = dict(request.own_cutoffs).get(name, request.cutoff)
+    early_wheels = list(wheels)
+    if cutoff:
+        early_wheels = [wheel for wheel in wheels if wheel.uploaded is None or wheel.uploaded <= cutoff]
+    wheel = best_wheel(early_wheels, request.python) or best_wheel(wheels, request.python)
+    if wheel is None:
+        raise UnbuildableError(f"{name} has no wheel for Python {request.python} on Linux", "missing")
+    return wheel
