@@ -8,61 +8,85 @@ from pathlib import Path
 
 from torchbisect.environments.files.slots import Slot, held
 from torchbisect.environments.files.tree import BYTECODE, Tree
-from torchbisect.environments.store.space import Item
+from torchbisect.environments.store.space import SealedSlot
 from torchbisect.model.lock import Kind, Lock, Package
 
-_HEADER = struct.Struct("<4xIII")
-"""A .pyc file's flags, and its source's time and size."""
+_PYC_HEADER = struct.Struct("<4xIII")
+"""The start of a .pyc file (PEP 552): a magic number, which is skipped, the flags, and its source's time and size."""
+_CHECKED_BY_TIME = 0b00
 _CHECKED_BY_HASH = 0b11
 
 
-def seed_bytecode(slot: Slot, lock: Lock, items: list[Item]) -> None:
-    """Copy from an environment with no Python code that this one lacks, such as its lean form, else from packages.
+def seed_bytecode(slot: Slot, lock: Lock, stored: list[SealedSlot]) -> None:
+    """Give a new environment bytecode: that of a stored environment if one qualifies, else its conda packages' own.
 
-    Any package may have written the donor's bytecode. This rule lets in no code that could not run here anyway.
+    A donor qualifies if it has no Python code that this environment lacks, as its lean form has none. Any package may
+    have written the donor's bytecode, and this rule lets in no code that could not run here anyway.
     """
-    own = _python_code(lock)
-    for item in reversed(items):
-        donor = item.seal.lock
-        if donor and item.seal.finished and donor.torch == lock.torch and _python_code(donor) <= own:
-            with held(item.slot.use_lock, None, shared=True) as kept:
-                if kept and item.slot.intact(item.seal.own) and _mirror(item.slot).is_dir():
-                    _copy(item.slot, slot)
-                    return
+    own_code = _packages_with_python_code(lock)
+    for donor in reversed(stored):
+        donor_lock = donor.seal.lock
+        if not donor_lock or not donor.seal.finished or donor_lock.torch != lock.torch:
+            continue
+        if not _packages_with_python_code(donor_lock) <= own_code:
+            continue
+        with held(donor.slot.use_lock, None, shared=True) as is_held:
+            if is_held and donor.slot.intact(donor.seal.own) and _bytecode_root(donor.slot).is_dir():
+                _copy_from_environment(donor.slot, slot)
+                return
     for package in lock.packages:
         if package.kind is Kind.CONDA:
-            _copy_shipped(Slot.of_package(slot.root, package).folder, slot)
+            _copy_from_package(Slot.of_package(slot.root, package).folder, slot)
 
 
-def _copy_shipped(package: Path, slot: Slot) -> None:
-    """Conda's packages come compiled, but under PYTHONPYCACHEPREFIX Python does not look in `__pycache__`."""
-    for folder in package.glob(f"lib/python*/**/{BYTECODE}"):
-        inside = folder.parent.relative_to(package)
-        sources, target = slot.prefix / inside, _mirror(slot) / inside
-        target.mkdir(parents=True, exist_ok=True)
-        for file in folder.glob("*.pyc"):
+def _copy_from_environment(donor: Slot, slot: Slot) -> None:
+    """Copy the donor's bytecode of each source file that both environments link to."""
+    tree = Tree.read(_bytecode_root(donor))
+    path_pairs = tree.pairs(_bytecode_root(slot))
+    for (name, _), (donor_pyc, new_pyc, _) in zip(tree.files, path_pairs, strict=True):
+        source = _source_name(name)
+        with suppress(FileNotFoundError):
+            is_same_source = os.path.samefile(f"{donor.prefix}/{source}", f"{slot.prefix}/{source}")
+            if is_same_source and not os.path.islink(donor_pyc):
+                shutil.copyfile(donor_pyc, new_pyc)
+
+
+def _copy_from_package(package_folder: Path, slot: Slot) -> None:
+    """Copy the bytecode that an unpacked conda package brings, where it is valid for the installed source.
+
+    The environment has those files already, but under PYTHONPYCACHEPREFIX Python does not look in `__pycache__`.
+    """
+    for pycache in package_folder.glob(f"lib/python*/**/{BYTECODE}"):
+        relative_folder = pycache.parent.relative_to(package_folder)
+        source_folder = slot.prefix / relative_folder
+        target_folder = _bytecode_root(slot) / relative_folder
+        target_folder.mkdir(parents=True, exist_ok=True)
+        for pyc in pycache.glob("*.pyc"):
             with suppress(FileNotFoundError, struct.error):
-                source, code = os.stat(f"{sources}/{file.name.rsplit('.', 2)[0]}.py"), file.read_bytes()
-                header = _HEADER.unpack_from(code)
-                if header[0] == _CHECKED_BY_HASH or header == (0, int(source.st_mtime), source.st_size):
-                    (target / file.name).write_bytes(code)
+                source_status = os.stat(f"{source_folder}/{_source_name(pyc.name)}")
+                bytecode = pyc.read_bytes()
+                if _is_valid_for(bytecode, source_status):
+                    (target_folder / pyc.name).write_bytes(bytecode)
 
 
-def _python_code(lock: Lock) -> set[Package]:
+def _is_valid_for(bytecode: bytes, source_status: os.stat_result) -> bool:
+    """Tell whether a .pyc has its source's time and size, or else a hash of it that Python will check itself."""
+    header: tuple[int, ...] = _PYC_HEADER.unpack_from(bytecode)
+    flags, source_time, source_size = header
+    if flags == _CHECKED_BY_TIME:
+        return source_time == int(source_status.st_mtime) and source_size == source_status.st_size
+    return flags == _CHECKED_BY_HASH
+
+
+def _source_name(pyc_name: str) -> str:
+    """Return `os.py` for `os.cpython-311.pyc`."""
+    return pyc_name.rsplit(".", 2)[0] + ".py"
+
+
+def _packages_with_python_code(lock: Lock) -> set[Package]:
     return {package for package in lock.packages if not package.nvidia}
 
 
-def _mirror(slot: Slot) -> Path:
-    """PYTHONPYCACHEPREFIX repeats the whole path of each source file."""
+def _bytecode_root(slot: Slot) -> Path:
+    """Return the folder of the prefix's bytecode. PYTHONPYCACHEPREFIX repeats the whole path of each source file."""
     return slot.bytecode / slot.prefix.relative_to("/")
-
-
-def _copy(donor: Slot, slot: Slot) -> None:
-    tree = Tree.read(_mirror(donor))
-    for (name, _), (here, there, _) in zip(tree.files, tree.pairs(_mirror(slot)), strict=True):
-        source = name.rsplit(".", 2)[0] + ".py"
-        try:
-            if os.path.samefile(f"{donor.prefix}/{source}", f"{slot.prefix}/{source}") and not os.path.islink(here):
-                shutil.copyfile(here, there)
-        except FileNotFoundError:
-            continue

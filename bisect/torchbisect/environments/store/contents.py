@@ -1,4 +1,4 @@
-"""What the store holds, for people and for JSON."""
+"""What the store holds, as `bisect cache` shows it."""
 
 from collections import Counter
 from datetime import UTC, datetime
@@ -7,11 +7,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from torchbisect.environments.files.slots import Area, held
-from torchbisect.environments.store.space import Item, Space, size_of
+from torchbisect.environments.store.space import SealedSlot, Space, size_of
 from torchbisect.model.lock import Lock
 
 
 class StoredEnvironment(Struct, frozen=True):
+    """One row of `bisect cache`: an environment, its size and its last use."""
+
     id: str
     title: str
     cuda: str | None
@@ -25,7 +27,7 @@ class StoredEnvironment(Struct, frozen=True):
 
 
 class StoreContents(Struct, frozen=True):
-    """Sizes count each file once, however many names it has."""
+    """The store's environments, its size and its limit. Sizes count each file once, however many names it has."""
 
     root: str
     bytes: int
@@ -33,42 +35,49 @@ class StoreContents(Struct, frozen=True):
     environments: tuple[StoredEnvironment, ...]
     """The most recently used first."""
     downloads: int
+    """How many unpacked packages are cached."""
     unused_download_bytes: int
     """What is cached and no environment links to."""
     freed_bytes: int = 0
+    """What `bisect cache prune` has just removed."""
     format: int = 1
 
 
 def read_contents(root: Path) -> StoreContents:
+    """Describe the store in this folder, from its seals alone."""
     space = Space(root)
-    items = space.items()
-    environments = [item for item in reversed(items) if item.slot.area is Area.ENVIRONMENTS]
-    users = Counter(part for item in environments for part in item.parts)
-    size = size_of(items)
+    stored = space.items()
+    environments = [sealed for sealed in reversed(stored) if sealed.slot.area is Area.ENVIRONMENTS]
+    link_counts = Counter(part for environment in environments for part in environment.parts)
+
+    rows = []
+    for environment in environments:
+        if environment.seal.lock:
+            own_bytes = sum(part.size for part in environment.parts if link_counts[part] == 1)
+            rows.append(_describe(environment, environment.seal.lock, own_bytes))
+
+    total_bytes = size_of(stored)
     return StoreContents(
         root=str(root),
-        bytes=size,
-        limit_bytes=space.limit(size),
-        environments=tuple(
-            _describe(item, item.seal.lock, sum(part.size for part in item.parts if users[part] == 1))
-            for item in environments
-            if item.seal.lock
-        ),
-        downloads=len(items) - len(environments),
-        unused_download_bytes=size - size_of(environments),
+        bytes=total_bytes,
+        limit_bytes=space.limit(total_bytes),
+        environments=tuple(rows),
+        downloads=len(stored) - len(environments),
+        unused_download_bytes=total_bytes - size_of(environments),
     )
 
 
-def _describe(item: Item, lock: Lock, own_bytes: int) -> StoredEnvironment:
-    with held(item.slot.use_lock, None) as idle:
+def _describe(environment: SealedSlot, lock: Lock, own_bytes: int) -> StoredEnvironment:
+    # Its users share this lock, so it can be had alone only if there are none.
+    with held(environment.slot.use_lock, None) as is_idle:
         return StoredEnvironment(
-            id=item.slot.name,
+            id=environment.slot.name,
             title=lock.title,
             cuda=lock.cuda,
             cudnn=lock.cudnn,
             python=lock.python,
-            bytes=size_of([item]),
+            bytes=size_of([environment]),
             own_bytes=own_bytes,
-            used=datetime.fromtimestamp(int(item.used), UTC),
-            in_use=not idle,
+            used=datetime.fromtimestamp(int(environment.used), UTC),
+            in_use=not is_idle,
         )

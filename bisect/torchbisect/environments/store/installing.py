@@ -1,8 +1,10 @@
-"""Fill a prefix with a lock's packages."""
+"""Fills a prefix with a lock's packages."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 
 from torchbisect.environments.existing.overlay import install_over
 from torchbisect.environments.fetching.downloads import Downloads
@@ -14,45 +16,72 @@ from torchbisect.model.combination import Source
 from torchbisect.model.environment import Environment
 from torchbisect.model.lock import Kind, Lock
 
+_UseEnvironment = Callable[[Lock], AbstractContextManager[Environment]]
+
 
 @dataclass(frozen=True)
 class Installation:
+    """What went into a prefix, as far as its seal and its checks need to know."""
+
     linked: tuple[Part, ...]
+    """The cached downloads that the prefix has hard links to."""
     downloaded_bytes: int
     access: Access | None = None
+    """How to run it, if it is an `env:PATH`."""
     wheels: tuple[Tree, ...] = ()
     """The unpacked wheels, as they were when they were checked."""
 
 
-def install(
-    slot: Slot, lock: Lock, downloads: Downloads, use: Callable[[Lock], AbstractContextManager[Environment]]
-) -> Installation:
-    """`use` gives another environment of the store: the bare interpreter, which every pip environment copies."""
-    conda = tuple(package for package in lock.packages if package.kind is Kind.CONDA)
-    cached: list[Cached] = []
-    cloned: tuple[Part, ...] = ()
-    downloaded, access = 0, None
-    with downloads.wheels(lock) as fetched:
-        if conda and any(package.kind is Kind.WHEEL for package in lock.packages) and lock.source is Source.PIP:
-            interpreter = Lock(torch="", source=Source.CONDA, python=lock.python, packages=conda)
-            with use(interpreter) as base:
-                clone_prefix(base.prefix, slot.prefix)
-                seal = Slot.of_lock(slot.root, interpreter).seal()
-                cloned, downloaded = seal.linked if seal else (), base.downloaded_bytes
-        elif conda:
-            cached = downloads.install_conda(conda, slot.prefix)
-        wheels = fetched()
-    trees = tuple(wheel.tree for wheel in wheels)
+def install(slot: Slot, lock: Lock, downloads: Downloads, use: _UseEnvironment) -> Installation:
+    """Install a lock into a slot's empty prefix: first its conda packages, while the wheels download, then the wheels.
+
+    `use` gives another environment of the store: the bare interpreter, which every pip environment copies.
+    """
+    with downloads.wheels(lock) as wait_for_wheels:
+        conda = _install_conda_packages(slot, lock, downloads, use)
+        wheels = wait_for_wheels()
+    access = None
     if lock.existing:
         access = install_over(lock, wheels, slot.prefix)
     else:
-        site = site_packages(slot.prefix, lock.python)
-        for wheel in wheels:
-            check(downloads.stop)
-            link_wheel(wheel.package.name, wheel.tree, slot.prefix, site)
-        replace_bundled_cudnn(wheels, site)
-        if lock.lean:
-            write_placeholders(site, trees)
-    cached += wheels
-    linked = (*cloned, *(part for one in cached for part in one.parts))
-    return Installation(linked, downloaded + sum(one.downloaded_bytes for one in cached), access, trees)
+        _link_wheels(wheels, slot.prefix, lock, downloads.stop)
+    return Installation(
+        linked=(*conda.linked, *_parts_of(wheels)),
+        downloaded_bytes=conda.downloaded_bytes + sum(wheel.downloaded_bytes for wheel in wheels),
+        access=access,
+        wheels=tuple(wheel.tree for wheel in wheels),
+    )
+
+
+def _install_conda_packages(slot: Slot, lock: Lock, downloads: Downloads, use: _UseEnvironment) -> Installation:
+    """Install the lock's conda packages. In a pip lock they are only Python, which is copied rather than installed."""
+    packages = tuple(package for package in lock.packages if package.kind is Kind.CONDA)
+    if not packages:
+        return Installation(linked=(), downloaded_bytes=0)
+
+    has_wheels = any(package.kind is Kind.WHEEL for package in lock.packages)
+    if has_wheels and lock.source is Source.PIP:
+        interpreter_lock = Lock(torch="", source=Source.CONDA, python=lock.python, packages=packages)
+        with use(interpreter_lock) as interpreter:
+            clone_prefix(interpreter.prefix, slot.prefix)
+            seal = Slot.of_lock(slot.root, interpreter_lock).seal()
+            return Installation(linked=seal.linked if seal else (), downloaded_bytes=interpreter.downloaded_bytes)
+
+    unpacked = downloads.install_conda(packages, slot.prefix)
+    downloaded_bytes = sum(package.downloaded_bytes for package in unpacked)
+    return Installation(linked=_parts_of(unpacked), downloaded_bytes=downloaded_bytes)
+
+
+def _link_wheels(wheels: list[Cached], prefix: Path, lock: Lock, stop: threading.Event) -> None:
+    """Hard-link unpacked wheels into the prefix, then put in a swapped cuDNN and a lean form's placeholders."""
+    site = site_packages(prefix, lock.python)
+    for wheel in wheels:
+        check(stop)
+        link_wheel(wheel.package.name, wheel.tree, prefix, site)
+    replace_bundled_cudnn(wheels, site)
+    if lock.lean:
+        write_placeholders(site, tuple(wheel.tree for wheel in wheels))
+
+
+def _parts_of(packages: Sequence[Cached]) -> tuple[Part, ...]:
+    return tuple(part for package in packages for part in package.parts)

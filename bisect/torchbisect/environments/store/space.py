@@ -15,140 +15,211 @@ from torchbisect.model.errors import MachineryError
 from torchbisect.model.variables import CACHE_LIMIT
 from torchbisect.readers.sizes import read_size, show_size
 
-_SHARE = 0.5
+_DEFAULT_SHARE_OF_DISK = 0.5
 
 
 @dataclass(frozen=True)
-class Item:
+class SealedSlot:
+    """A complete environment or download in the store."""
+
     slot: Slot
     seal: Seal
     used: float
+    """The time of its last use."""
 
     @property
     def parts(self) -> tuple[Part, ...]:
+        """Its own files, and the downloads that it links to."""
         return (self.seal.own, *self.seal.linked)
 
 
-def size_of(items: Iterable[Item]) -> int:
-    """Each inode counts once: it belongs to one part, even after its download has left the cache."""
-    return sum(part.size for part in {part for item in items for part in item.parts})
+def size_of(slots: Iterable[SealedSlot]) -> int:
+    """Return the bytes that these slots take together.
+
+    Each inode counts once: it belongs to one part, even after its download has left the cache.
+    """
+    distinct_parts = {part for sealed in slots for part in sealed.parts}
+    return sum(part.size for part in distinct_parts)
 
 
 def chosen_limit() -> int | None:
+    """Return the limit in bytes that the user has set, if any. Raise InputError if it is not a size."""
     text = CACHE_LIMIT.read().strip()
     return read_size(text, CACHE_LIMIT.name) if text else None
 
 
 @dataclass(frozen=True)
 class Space:
+    """Keeps the store in a folder under its limit, by evicting what was used least recently.
+
+    A running build has a claim: a file that lists the downloads it needs. Those are not evicted, and the room for the
+    ones that are still to come counts as taken.
+    """
+
     root: Path
 
-    def items(self) -> list[Item]:
-        """Everything complete, the least recently used first."""
-        found = []
+    def items(self) -> list[SealedSlot]:
+        """Return every complete environment and download, the least recently used first."""
+        stored = []
         for area in Area:
-            for file in (self.root / area).glob(f"*{SEAL}"):
-                slot = Slot(self.root, area, file.name.removesuffix(SEAL))
-                try:
-                    if (seal := slot.seal()) and slot.folder.exists():
-                        found.append(Item(slot, seal, file.stat().st_mtime))
-                except FileNotFoundError:
+            for seal_file in (self.root / area).glob(f"*{SEAL}"):
+                slot = Slot(self.root, area, seal_file.name.removesuffix(SEAL))
+                seal = slot.seal()
+                if not seal or not slot.folder.exists():
                     continue
-        return sorted(found, key=lambda item: item.used)
+                try:
+                    last_use = seal_file.stat().st_mtime
+                except FileNotFoundError:
+                    # Another process has just evicted it.
+                    continue
+                stored.append(SealedSlot(slot, seal, last_use))
+        return sorted(stored, key=lambda sealed: sealed.used)
 
     def free(self) -> int:
-        return shutil.disk_usage(next(folder for folder in (self.root, *self.root.parents) if folder.exists())).free
+        """Return the free bytes of the store's disk. The store need not exist yet."""
+        folder = self.root
+        while not folder.exists():
+            folder = folder.parent
+        return shutil.disk_usage(folder).free
 
     def limit(self, size: int) -> int:
-        """The default is a share of what would be free without the store, so it stays put as the store fills."""
+        """Return the limit in bytes of a store that now has this size.
+
+        The default is a share of what would be free without the store, so it stays put as the store fills.
+        """
         chosen = chosen_limit()
-        return int(_SHARE * (size + self.free())) if chosen is None else chosen
+        if chosen is not None:
+            return chosen
+        return int(_DEFAULT_SHARE_OF_DISK * (size + self.free()))
 
     @contextmanager
     def claim(self, slot: Slot, needs: Sequence[Part], stop: threading.Event) -> Iterator[bool]:
-        """Make room for a build, and keep the downloads that it needs. Tells whether it fits under the limit.
+        """Make room for a build, and keep the downloads that it needs. Yield whether it fits under the limit.
 
         The caller holds the slot's work lock. `needs` have estimated sizes, which count until they are sealed.
         """
-        file = slot.claim_file
         try:
-            with held(self._lock, stop):
-                items = self._sweep()
-                claims = {part.slot: part.size for part in sorted((*self._claims(), *needs), key=lambda p: p.size)}
-                size, sealed = size_of(items), {item.slot.key for item in items}
-                coming = sum(estimate for key, estimate in claims.items() if key not in sealed)
-                room = min(self.limit(size), size + self.free()) - coming
-                items = self._evict(items, room, set(claims))
-                own = sum(part.size for part in needs if part.slot not in sealed)
-                if own > (free := self.free()):
-                    raise MachineryError(
-                        f"The next environment needs about {show_size(own)}, and the disk of {self.root} has "
-                        f"{show_size(free)} free. Free some space, or set BISECT_CACHE to a folder on another disk."
-                    )
-                file.parent.mkdir(exist_ok=True)
-                file.write_bytes(msgspec.json.encode(needs))
-            yield size_of(items) <= room
+            with held(self._lock_file, stop):
+                fits = self._make_room(needs)
+                slot.claim_file.parent.mkdir(exist_ok=True)
+                slot.claim_file.write_bytes(msgspec.json.encode(needs))
+            yield fits
         finally:
-            file.unlink(missing_ok=True)
+            slot.claim_file.unlink(missing_ok=True)
 
     def prune(self, keep: int | None = None) -> None:
-        """Remove leftovers, then the least recently used until `keep` bytes remain; by default, the limit."""
-        with held(self._lock, threading.Event()):
-            items = self._sweep()
-            room = self.limit(size_of(items)) if keep is None else keep
-            self._evict(items, room, {part.slot for part in self._claims()})
-            for refusal in list((self.root / Area.ENVIRONMENTS).glob(f"*{REFUSAL}")) if keep == 0 else ():
-                refusal.unlink(missing_ok=True)
+        """Remove leftovers, then the least recently used until `keep` bytes remain; by default, the limit.
+
+        With `keep=0`, the lean environments that failed their proof are forgotten too.
+        """
+        never_set = threading.Event()
+        with held(self._lock_file, never_set):
+            stored = self._remove_leftovers()
+            room = self.limit(size_of(stored)) if keep is None else keep
+            self._evict(stored, room, claimed_keys={part.slot for part in self._claimed_parts()})
+            if keep == 0:
+                for refusal_file in list((self.root / Area.ENVIRONMENTS).glob(f"*{REFUSAL}")):
+                    refusal_file.unlink(missing_ok=True)
 
     @property
-    def _lock(self) -> Path:
+    def _lock_file(self) -> Path:
+        """Held to make a claim or to evict."""
         return self.root / "locks" / "space"
 
-    def _claims(self) -> list[Part]:
+    def _make_room(self, needs: Sequence[Part]) -> bool:
+        """Evict until these needs and all other claims fit under the limit, and tell whether they now do.
+
+        Raise MachineryError if the needs do not even fit on the disk.
+        """
+        stored = self._remove_leftovers()
+        sealed_keys = {sealed.slot.key for sealed in stored}
+        # Builds that need the same download share it, so only the largest estimate of it counts.
+        estimates: dict[str, int] = {}
+        for part in (*self._claimed_parts(), *needs):
+            estimates[part.slot] = max(part.size, estimates.get(part.slot, 0))
+        coming_bytes = sum(estimate for key, estimate in estimates.items() if key not in sealed_keys)
+
+        size = size_of(stored)
+        room = min(self.limit(size), size + self.free()) - coming_bytes
+        remaining = self._evict(stored, room, claimed_keys=set(estimates))
+
+        needed_bytes = sum(part.size for part in needs if part.slot not in sealed_keys)
+        free_bytes = self.free()
+        if needed_bytes > free_bytes:
+            raise MachineryError(
+                f"The next environment needs about {show_size(needed_bytes)}, and the disk of {self.root} has "
+                f"{show_size(free_bytes)} free. Free some space, or set BISECT_CACHE to a folder on another disk."
+            )
+        return size_of(remaining) <= room
+
+    def _claimed_parts(self) -> list[Part]:
+        """Return the downloads that the running builds need."""
         parts = []
-        for file in (self.root / Area.ENVIRONMENTS).glob(f"*{CLAIM}"):
+        for claim_file in (self.root / Area.ENVIRONMENTS).glob(f"*{CLAIM}"):
             try:
-                parts += msgspec.json.decode(file.read_bytes(), type=list[Part])
+                parts += msgspec.json.decode(claim_file.read_bytes(), type=list[Part])
             except (FileNotFoundError, msgspec.DecodeError):
                 continue
         return parts
 
-    def _evict(self, items: list[Item], room: int, claimed: set[str]) -> list[Item]:
-        """Returns what is left. A download that an environment links to stays, since removing it frees nothing."""
-        items, busy = list(items), set(claimed)
-        while size_of(items) > room:
-            linked = {part for item in items for part in item.seal.linked}
-            oldest = next((item for item in items if item.slot.key not in busy and item.seal.own not in linked), None)
+    def _evict(self, stored: list[SealedSlot], room: int, claimed_keys: set[str]) -> list[SealedSlot]:
+        """Remove the least recently used until the rest fits in `room` bytes or must stay. Return that rest."""
+        remaining = list(stored)
+        busy_keys = set(claimed_keys)
+        while size_of(remaining) > room:
+            oldest = _oldest_evictable(remaining, busy_keys)
             if oldest is None:
                 break
-            with _idle(oldest.slot) as idle:
-                if idle:
+            with _locked_if_idle(oldest.slot) as is_idle:
+                if is_idle:
                     oldest.slot.empty()
-                    items.remove(oldest)
+                    remaining.remove(oldest)
                 else:
-                    busy.add(oldest.slot.key)
-        return items
+                    busy_keys.add(oldest.slot.key)
+        return remaining
 
-    def _sweep(self) -> list[Item]:
-        """Remove what killed builds left. Returns what is complete."""
-        items = self.items()
-        complete = {item.slot for item in items}
+    def _remove_leftovers(self) -> list[SealedSlot]:
+        """Remove the claims and the unsealed files that killed builds left. Return what is complete."""
+        stored = self.items()
+        complete_slots = {sealed.slot for sealed in stored}
         for area in Area:
-            for name in os.listdir(self.root / area) if (self.root / area).is_dir() else ():
+            if not (self.root / area).is_dir():
+                continue
+            for name in os.listdir(self.root / area):
                 slot = Slot.owning(self.root, area, name)
-                # A name that never had a lock is not the store's, and may be the user's.
-                if (slot in complete and not name.endswith(CLAIM)) or not slot.work_lock.exists():
+                if slot in complete_slots and not name.endswith(CLAIM):
                     continue
-                with _idle(slot) as idle:
-                    if idle:
-                        slot.claim_file.unlink(missing_ok=True)
-                        if not (slot.seal() and slot.folder.exists()):
-                            slot.empty()
-        return items
+                # A name that never had a lock is not the store's, and may be the user's.
+                if slot.work_lock.exists():
+                    _clean_up_if_idle(slot)
+        return stored
+
+
+def _oldest_evictable(stored: list[SealedSlot], busy_keys: set[str]) -> SealedSlot | None:
+    """Return the first slot that may go. A download that an environment links to stays: removing it frees nothing."""
+    linked_parts = {part for sealed in stored for part in sealed.seal.linked}
+    for sealed in stored:
+        if sealed.slot.key not in busy_keys and sealed.seal.own not in linked_parts:
+            return sealed
+    return None
+
+
+def _clean_up_if_idle(slot: Slot) -> None:
+    """Remove a slot's claim, and its files unless they are sealed. A slot that somebody has locked is left alone."""
+    with _locked_if_idle(slot) as is_idle:
+        if not is_idle:
+            return
+        slot.claim_file.unlink(missing_ok=True)
+        # Its build may have ended since the store was listed, so the seal is read again.
+        if not slot.seal() or not slot.folder.exists():
+            slot.empty()
 
 
 @contextmanager
-def _idle(slot: Slot) -> Iterator[bool]:
-    """Whether nobody works on the slot or uses it. If so, nobody starts to before the block ends."""
+def _locked_if_idle(slot: Slot) -> Iterator[bool]:
+    """Yield whether nobody works on the slot or uses it. If so, nobody starts to before the block ends."""
     with ExitStack() as locks:
-        yield all(locks.enter_context(held(lock, None)) for lock in (slot.work_lock, slot.use_lock))
+        is_idle = locks.enter_context(held(slot.work_lock, None))
+        if is_idle:
+            is_idle = locks.enter_context(held(slot.use_lock, None))
+        yield is_idle
