@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from torchbisect.evidence.failures.signature import Likeness, Signature, likeness
+from torchbisect.evidence.failures.signature import Likeness, Signature, likeness, likest
 from torchbisect.evidence.outputs import Reference, Stdout
 from torchbisect.evidence.samples import Samples
 from torchbisect.evidence.statistics.tally import Verdict
@@ -75,10 +75,7 @@ class Bug:
         failed = dict(summary.failed_tests)
         if not (self.tests and failed):
             return likeness(self.signature, summary.signature)
-        of_each_test = {likeness(signature, failed[name]) for name, signature in self.tests if name in failed}
-        if Likeness.SAME in of_each_test:
-            return Likeness.SAME
-        return Likeness.DOUBTFUL if Likeness.DOUBTFUL in of_each_test else Likeness.DIFFERENT
+        return likest({likeness(signature, failed[name]) for name, signature in self.tests if name in failed})
 
     def _why_no_pass(self, summary: Summary) -> str:
         """Return why a trial that does not show the bug is no pass either, or nothing if it is one."""

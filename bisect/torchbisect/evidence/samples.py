@@ -20,28 +20,40 @@ class Sample:
     """The trials of one lock, on one kind of GPU, under one set of switches and one payload."""
 
     number: int
+    """Tells it from the other samples, in the order of their first trials."""
     plain: bool
     """Whether it has no payload, and only the question's own switches."""
     summaries: Counter[Summary] = field(default_factory=Counter)
     observations: list[tuple[Observation, Summary]] = field(default_factory=list)
     seconds: float = 0.0
+    """The time of all its trials together."""
     forks: int = 0
     quickest_fork: float = math.inf
     fresh_trials: int = 0
     quickest_fresh: float = math.inf
+    """The quickest trial of each kind, in seconds. It is infinite until one has run."""
     lean_broke: bool = False
+    """Whether a lean trial called a placeholder or could not import torch, so that only full ones are of use."""
 
 
 class Samples:
+    """All the locks and trials that bear on one question, with the trials grouped into a `Sample` for each variant.
+
+    It grows through `tell` as a search runs, and holds no verdict: those depend on the bug, which `Evidence` finds.
+    """
+
     def __init__(self, question: Question, records: Iterable[Record] = ()) -> None:
         self.question = question
         self.scenario = question.scenarios[0]
         self.locks: dict[Combination, Lock] = {}
+        """The full lock of each combination that resolved."""
         self.unbuildable: dict[Combination, Unbuildable] = {}
         self.observations: dict[str, Observation] = {}
+        """By id, in the order in which they were told."""
         self.placeholder_called = False
         self.used_gpu = False
         self.forks_refused = self.scenario.script is None and not question.forks_commands
+        """Whether the runtime ran a trial fresh that had asked for a fork."""
         self.fresh_seconds = math.inf
         self.fork_seconds = math.inf
         """The quickest of each kind so far."""
@@ -52,11 +64,13 @@ class Samples:
             self.tell(record)
 
     def tell(self, result: Record) -> None:
+        """Take in one record of the log. Any that is no lock, refusal or trial of this question is ignored."""
         match result:
             case Locked(combination=combination, lock=lock):
                 self._by_id[lock.id] = lock
                 if not lock.lean:
-                    self.locks[combination], self._ids[combination] = lock, lock.id
+                    self.locks[combination] = lock
+                    self._ids[combination] = lock.id
                     self.unbuildable.pop(combination, None)
             case Unbuildable(combination=combination):
                 self.unbuildable[combination] = result
@@ -66,6 +80,7 @@ class Samples:
                 self._observe(result)
 
     def _bears(self, observation: Observation) -> bool:
+        """Whether a trial is new, and ran this question's scenario on its hardware in a known lock."""
         hardware = self.question.hardware
         return (
             observation.trial.scenario == self.scenario.id
@@ -75,29 +90,33 @@ class Samples:
         )
 
     def _observe(self, observation: Observation) -> None:
+        """Add a trial to its sample."""
         self.observations[observation.id] = observation
         trial = observation.trial
+        attestation = observation.attestation
+        # A lean trial joins the sample of the full lock that it stands in for.
         lock = self._ids.get(trial.combination, observation.lock) if trial.lean else observation.lock
         key = (lock, trial.combination.gpu, trial.switches, trial.payload or trial.patch)
         plain = trial.switches == self.question.switches and trial.is_plain
         sample = self._samples.setdefault(key, Sample(len(self._samples), plain))
-        if (
-            trial.lean
-            and trial.is_plain
-            and (observation.attestation.placeholder or observation.attestation.import_failed)
-        ):
+        if trial.lean and trial.is_plain and (attestation.placeholder or attestation.import_failed):
             sample.lean_broke = True
-            self.placeholder_called |= bool(observation.attestation.placeholder)
+            self.placeholder_called |= bool(attestation.placeholder)
             return
         summary = summarize(observation, self._by_id[observation.lock], self.question)
         sample.summaries[summary] += 1
         sample.observations.append((observation, summary))
         sample.seconds += observation.seconds
-        if trial.payload:
-            return  # It says nothing of how the scenario itself runs.
-        # A trial that died could not say.
-        self.used_gpu |= observation.hardware.gpu is not None and observation.attestation.used_gpu is not False
-        self.forks_refused |= trial.forked and not observation.parent
+        if not trial.payload:
+            self._note_how_it_ran(observation, sample)
+
+    def _note_how_it_ran(self, observation: Observation, sample: Sample) -> None:
+        """Keep what a trial of the scenario itself tells of the GPU, of forks and of time."""
+        # A trial that died could not say if it used the GPU.
+        if observation.hardware.gpu is not None and observation.attestation.used_gpu is not False:
+            self.used_gpu = True
+        if observation.trial.forked and not observation.parent:
+            self.forks_refused = True
         if observation.parent:
             sample.forks += 1
             sample.quickest_fork = min(sample.quickest_fork, observation.seconds)
@@ -108,13 +127,14 @@ class Samples:
             self.fresh_seconds = min(self.fresh_seconds, observation.seconds)
 
     def switches(self, variant: Variant) -> tuple[str, ...]:
+        """Return all the switches that a variant's trials run under, the question's included."""
         names = {*self.question.switches, *variant.switches}
         if variant.combination.switch:
             names.add(variant.combination.switch)
         return tuple(sorted(names))
 
     def of(self, variant: Variant) -> Sample | None:
-        """Combinations that resolve to one lock share their trials."""
+        """Return a variant's sample, or None before its first trial. Combinations with one lock share their sample."""
         combination = variant.combination
         return self._samples.get(
             (self._ids.get(combination, ""), combination.gpu, self.switches(variant), variant.payload or "")
@@ -123,21 +143,23 @@ class Samples:
     def seen(
         self, combination: Combination | None, switches: tuple[str, ...] = ()
     ) -> list[tuple[Observation, Summary]]:
-        sample = combination and self.of(Variant(combination, switches))
+        """Return the trials of a combination under these further switches, each with its summary."""
+        sample = self.of(Variant(combination, switches)) if combination else None
         return sample.observations if sample else []
 
     def forms(self, combination: Combination, switches: tuple[str, ...] = ()) -> list[Lock]:
-        """The full and lean locks that its trials ran in."""
-        return [self._by_id[lock] for lock in dict.fromkeys(seen.lock for seen, _ in self.seen(combination, switches))]
+        """Return the full and the lean lock that a combination's trials ran in."""
+        lock_ids = dict.fromkeys(observation.lock for observation, _ in self.seen(combination, switches))
+        return [self._by_id[lock_id] for lock_id in lock_ids]
 
     def __iter__(self) -> Iterator[Sample]:
         return iter(self._samples.values())
 
     def touched(self) -> list[Combination]:
-        """The combinations that were resolved, or could not be."""
+        """Return the combinations that were resolved, or could not be."""
         return [*self.locks, *self.unbuildable]
 
     def positions(self, line: Line) -> list[int]:
-        """Those of a line that there may be trials at, newest first."""
-        found = map(line.positions.get, self.touched())
-        return sorted((position for position in found if position is not None), reverse=True)
+        """Return the positions of a line that there may be trials at, newest first."""
+        on_the_line = [combination for combination in self.touched() if combination in line.positions]
+        return sorted((line.positions[combination] for combination in on_the_line), reverse=True)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
@@ -16,12 +16,15 @@ HANG = "hang"
 OUT_OF_MEMORY = "out of memory"
 
 _CRASH_SIGNALS = {"SIGSEGV", "SIGABRT", "SIGBUS"}
-_SEARCHED = 3000
+_CHARACTERS_SEARCHED = 3000
+_WORDS_SHARED_ACROSS_KINDS = 0.5
 _INLINED = {"<listcomp>", "<dictcomp>", "<setcomp>"}  # These have no frames since Python 3.12.
-_TEST_LIBRARY = re.compile(r"(?:^|/)(?:unittest|_pytest|testing)/")
+_TEST_LIBRARY = re.compile(r"(?:^|/)(?:unittest|_pytest|testing)/")  # `torch/testing/_comparison.py`
 
 
 class Likeness(Enum):
+    """Whether two failures are one bug."""
+
     SAME = "same"
     DOUBTFUL = "doubtful"
     """One reworded bug, or two."""
@@ -30,6 +33,8 @@ class Likeness(Enum):
 
 @dataclass(frozen=True)
 class Signature:
+    """A failure without what changes from run to run. `likeness` tells whether two are one bug."""
+
     kind: str
     """The innermost exception's class, the kind of crash, or the exit status."""
     line: str = ""
@@ -46,6 +51,7 @@ class Signature:
     printed: frozenset[str] | None = None
     """For an exit without an exception, the words of the reasons that were printed."""
     wrappers: tuple["Signature", ...] = ()
+    """The errors that wrapped this one, outermost first."""
     shown: str = field(default="", compare=False)
     """The message as it was raised."""
     output: str = field(default="", compare=False)
@@ -53,7 +59,10 @@ class Signature:
 
     @property
     def with_output(self) -> str:
-        return f"{self}, after printing {self.output!r}" if self.output and not self.message else str(self)
+        """Its text, with the reason on standard output if it has no message."""
+        if self.output and not self.message:
+            return f"{self}, after printing {self.output!r}"
+        return str(self)
 
     def __str__(self) -> str:
         if self.message:
@@ -62,7 +71,7 @@ class Signature:
 
 
 def signature_of(outcome: Outcome) -> Signature | None:
-    """None if the trial did not fail."""
+    """Return the signature of a trial's failure, or None if it did not fail."""
     match outcome.ending:
         case Ending.PASSED | Ending.SKIPPED:
             return None
@@ -71,89 +80,127 @@ def signature_of(outcome: Outcome) -> Signature | None:
         case Ending.OUT_OF_MEMORY:
             return Signature(OUT_OF_MEMORY)
         case Ending.CRASHED if outcome.signal in _CRASH_SIGNALS:
-            return _at(CRASH, outcome.frames)
+            return _at_its_place(CRASH, outcome.frames)
         case Ending.CRASHED:
             return Signature(f"killed by {outcome.signal or 'a signal'}")
     if outcome.exception:
-        return _innermost(errors_of(outcome))
-    errors, output = wording.reasons(outcome)
-    signature = _of_error(Raised(f"exit {outcome.exit_code}", errors[0] if errors else "", outcome.frames))
-    printed = frozenset(wording.words(wording.masked("\n".join([*errors, *output]))))
-    return replace(signature, printed=printed, output=output[0] if output else "")
+        return _of_innermost(errors_of(outcome))
+    return _of_exit(outcome)
 
 
 def signature_of_check(check: Check) -> Signature | None:
-    """None if the test passed or was skipped."""
+    """Return the signature of one test's failure, or None if it passed or was skipped."""
     if check.ending is not Ending.RAISED:
         return signature_of(Outcome(check.ending))
+    if check.errors:
+        return _of_innermost(unwrapped(check.errors))
     # pytest leaves the class out before an assertion that it has rewritten.
     kind = "AssertionError" if check.message.startswith("assert ") else "failed"
-    return _innermost(unwrapped(check.errors or [named(check.message) or Raised(kind, check.message)]))
+    return _of_innermost(unwrapped([named(check.message) or Raised(kind, check.message)]))
 
 
-def _innermost(errors: Sequence[Raised]) -> Signature:
+def _of_exit(outcome: Outcome) -> Signature:
+    """Return the signature of an exit without an exception, which is known by what was printed before it."""
+    on_stderr, on_stdout = wording.reasons(outcome)
+    signature = _of_error(Raised(f"exit {outcome.exit_code}", on_stderr[0] if on_stderr else "", outcome.frames))
+    printed = frozenset(wording.words(wording.masked("\n".join([*on_stderr, *on_stdout]))))
+    return replace(signature, printed=printed, output=on_stdout[0] if on_stdout else "")
+
+
+def _of_innermost(errors: Sequence[Raised]) -> Signature:
+    """Return the signature of the last of a chain of errors, with the others as its wrappers."""
     *wrappers, inner = map(_of_error, errors)
     # `raise AttributeError(…) from KeyError` is still a missing API.
-    telling = next((one for one in (inner, *reversed(wrappers)) if one.nature is not Nature.PLAIN), inner)
-    return replace(inner, nature=telling.nature, missing=telling.missing, wrappers=tuple(wrappers))
+    for signature in (inner, *reversed(wrappers)):
+        if signature.nature is not Nature.PLAIN:
+            return replace(inner, nature=signature.nature, missing=signature.missing, wrappers=tuple(wrappers))
+    return replace(inner, wrappers=tuple(wrappers))
 
 
 def _of_error(error: Raised) -> Signature:
     shown = wording.headline(error.message)
-    nature, missing = nature_of(f"{error.exception}: {error.message[:_SEARCHED]}")
-    last = error.frames[-1] if error.frames else None
-    raiser = f"{last.file}:{last.function}" if last and not last.own and not _TEST_LIBRARY.search(last.file) else ""
-    place = _at(error.exception, error.frames)
+    nature, missing = nature_of(f"{error.exception}: {error.message[:_CHARACTERS_SEARCHED]}")
+    raiser = ""
+    if error.frames:
+        last = error.frames[-1]
+        if not last.own and not _TEST_LIBRARY.search(last.file):
+            raiser = f"{last.file}:{last.function}"
+    place = _at_its_place(error.exception, error.frames)
     return replace(place, message=wording.masked(shown), raiser=raiser, nature=nature, missing=missing, shown=shown)
 
 
-def _at(kind: str, frames: Sequence[Frame]) -> Signature:
+def _at_its_place(kind: str, frames: Sequence[Frame]) -> Signature:
+    """Return a signature that has only its kind, and the scenario's own lines among these frames."""
     own = [frame for frame in frames if frame.own and frame.function not in _INLINED]
     chain = tuple(dict.fromkeys((frame.file, frame.line, frame.source.strip()) for frame in own))
     return Signature(kind, own[-1].source.strip() if own else "", chain=chain)
 
 
 @functools.lru_cache(maxsize=4096)
-def likeness(one: Signature, other: Signature) -> Likeness:
-    """One bug fails at one place in the scenario, and says much the same there."""
-    if one == other or {one.nature, other.nature} <= CUDA_FAULTS:
+def likeness(first: Signature, second: Signature) -> Likeness:
+    """Return whether two failures are one bug. One bug fails at one place in the scenario, and says much the same."""
+    if first == second or {first.nature, second.nature} <= CUDA_FAULTS:
         return Likeness.SAME
-    # A release may add `from error` to a `raise` that was there before.
-    pairs = [(one, other), *((outer, other) for outer in one.wrappers), *((one, outer) for outer in other.wrappers)]
-    return min((_likeness(*pair) for pair in pairs), key=list(Likeness).index)
+    # A release may add `from error` to a `raise` that was there before, so wrappers count too.
+    results = {_by_place_and_wording(first, second)}
+    results.update(_by_place_and_wording(wrapper, second) for wrapper in first.wrappers)
+    results.update(_by_place_and_wording(first, wrapper) for wrapper in second.wrappers)
+    return likest(results)
 
 
-def _likeness(one: Signature, other: Signature) -> Likeness:
-    if (one.nature, one.missing) != (other.nature, other.missing):
+def likest(results: Collection[Likeness]) -> Likeness:
+    """Return the closest of several likenesses, or DIFFERENT if there are none."""
+    if Likeness.SAME in results:
+        return Likeness.SAME
+    return Likeness.DOUBTFUL if Likeness.DOUBTFUL in results else Likeness.DIFFERENT
+
+
+def _by_place_and_wording(first: Signature, second: Signature) -> Likeness:
+    """Compare two signatures, without their wrappers."""
+    if (first.nature, first.missing) != (second.nature, second.missing):
         return Likeness.DIFFERENT
-    said = _by_wording(one, other)
-    if one.chain == other.chain:
-        return said
-    if said is not Likeness.SAME:
+    by_wording = _by_wording(first, second)
+    if first.chain == second.chain:
+        return by_wording
+    if by_wording is not Likeness.SAME:
         return Likeness.DIFFERENT
-    if not (one.chain and other.chain):
+    if not (first.chain and second.chain):
         # A corrupted heap may only kill the process as it exits, on no line at all.
-        return Likeness.SAME if one.kind == CRASH or wording.words(one.message) else Likeness.DOUBTFUL
+        return Likeness.SAME if first.kind == CRASH or wording.words(first.message) else Likeness.DOUBTFUL
     # The same words from a helper that two lines call, or with frames that one release hides, as a compiler does.
-    common = min(len(one.chain), len(other.chain))
-    near = one.chain[-1] == other.chain[-1] or one.chain[:common] == other.chain[:common]
+    depth = min(len(first.chain), len(second.chain))
+    near = first.chain[-1] == second.chain[-1] or first.chain[:depth] == second.chain[:depth]
     return Likeness.DOUBTFUL if near else Likeness.DIFFERENT
 
 
-def _by_wording(one: Signature, other: Signature) -> Likeness:
-    reworded = wording.reworded(one.message, other.message)
-    if one.kind != other.kind:
-        if one.printed is not None or other.printed is not None or wording.shared(one.message, other.message) < 0.5:
-            return Likeness.DIFFERENT
-        return Likeness.SAME if reworded else Likeness.DOUBTFUL
-    if one.printed is not None:
-        same = one.printed == other.printed
-    elif one.kind == "AssertionError" and not (one.raiser or other.raiser):
-        # The scenario words its own check, and only the values change. Other words may be another check in a loop.
-        by_pytest = one.message.startswith("assert ") and other.message.startswith("assert ")
-        same = (by_pytest and bool(one.chain)) or set(wording.words(one.message)) == set(wording.words(other.message))
-    elif one.raiser != other.raiser and not (one.message and other.message):
-        return Likeness.DOUBTFUL if one.raiser and other.raiser else Likeness.DIFFERENT
+def _by_wording(first: Signature, second: Signature) -> Likeness:
+    """Compare the kinds and the messages of two signatures, wherever they arose."""
+    if first.kind != second.kind:
+        return _of_two_kinds(first, second)
+    if first.printed is not None:
+        same = first.printed == second.printed
+    elif first.kind == "AssertionError" and not (first.raiser or second.raiser):
+        same = _same_assertion(first, second)
+    elif first.raiser != second.raiser and not (first.message and second.message):
+        return Likeness.DOUBTFUL if first.raiser and second.raiser else Likeness.DIFFERENT
     else:
-        same = reworded or bool(one.missing)
+        same = bool(first.missing) or wording.reworded(first.message, second.message)
     return Likeness.SAME if same else Likeness.DOUBTFUL
+
+
+def _of_two_kinds(first: Signature, second: Signature) -> Likeness:
+    """Compare exceptions of two classes by their words, since a release may raise another class for one error."""
+    if first.printed is not None or second.printed is not None:
+        return Likeness.DIFFERENT
+    if wording.shared(first.message, second.message) < _WORDS_SHARED_ACROSS_KINDS:
+        return Likeness.DIFFERENT
+    return Likeness.SAME if wording.reworded(first.message, second.message) else Likeness.DOUBTFUL
+
+
+def _same_assertion(first: Signature, second: Signature) -> bool:
+    """Whether two of the scenario's own assertions are one. Other words may be another check in a loop."""
+    # In a message that pytest wrote, the words are those of the values, which change.
+    by_pytest = first.message.startswith("assert ") and second.message.startswith("assert ")
+    if by_pytest and first.chain:
+        return True
+    return set(wording.words(first.message)) == set(wording.words(second.message))

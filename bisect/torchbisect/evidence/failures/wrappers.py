@@ -8,30 +8,42 @@ from torchbisect.model.outcome import Frame, Outcome, Raised
 
 _DEEPEST = 12
 _AFTER_A_FAILED_CAPTURE = "previous error during capture"
+# The sentence between two errors of one traceback.
 _CHAINED = re.compile(
     r"\n+(The above exception was the direct cause|During handling of the above exception)[ a-z,]*:\n+"
 )
+# `Traceback (most recent call last):`, perhaps after a few words such as `Original`. The group is its indent.
 _HEADER = re.compile(r"^( *+).{0,40}Traceback \(most recent call last\):.*\n", re.M)
+# All the frames of one error: from the first `  File "..."` to the last indented line.
 _STACK = re.compile(r'^  File ".*\n(?: .*\n|\n)*+', re.M)
+# `  File "a.py", line 3, in step` with the source line below it.
 _FRAME = re.compile(r'^  File "(.*)", line (\d{1,9})(?:, in (.*))?\n(?:    (.*)\n)?', re.M)
+# `torch.jit.Error: message`. The groups are the class without its module, and the message.
 _ERROR = re.compile(r"(?:[\w<>]+\.)*+([A-Za-z_]\w*)(?::[ \n](.*)|:?(?:\n.*)?)", re.S)
+# The lines of an exception group under `+-+---- 1 ----`, unless they open a group of their own.
 _FIRST_MEMBER = re.compile(r"^ *\+-\+-+ 1 -+\n((?: *\|.*\n)++)(?! *\+-\+)", re.M)
+# The `  | ` before each line of an exception group.
 _MARGIN = re.compile(r"^ *\| ?", re.M)
 _RANK = re.compile(r"^\[rank\d+\]: ?", re.M)
 _NEXT_RANK = "\nTraceback (most recent call last): (RANK"
+# The part of a path up to an installed package or the standard library.
 _LIBRARY = re.compile(r".*/(?:site|dist)-packages/|.*/lib(?:64)?/python3\.\d+t?/")
 # These quote the error's class and message, and carry its frames as their own.
 _COMPILERS = {"BackendCompilerFailed", "InductorError", "InternalTorchDynamoError", "LoweringException"}
+# `backend='inductor' raised:` before the quoted error.
 _COMPILER_PREFACE = re.compile(r"\A(?:backend=.* raised:\n|\S+ raised )")
 _TORCHSCRIPT = re.compile(r"The following operation failed in the TorchScript interpreter.*\n(\w+Error: .*)", re.S)
+# A class's name, such as `torch.OutOfMemoryError`, before a colon or the end of the line.
 _CLASS = re.compile(r"(?:\w+\.)*+_?[A-Z]\w*(?::|$)", re.M)
 
 
 def errors_of(outcome: Outcome) -> list[Raised]:
-    """The exception, then each that it wraps. Every one has the frames from the scenario's start to where it arose."""
+    """Return a trial's exception, then each that it wraps, all with their frames from the scenario's start."""
     # The traceback ends with the message, whose own field may have lost the end of a traceback that it quotes.
-    _, found, rest = outcome.traceback.partition(f"{outcome.exception}: {outcome.message}")
-    message = outcome.message + rest if found and _HEADER.search(outcome.message) else outcome.message
+    message = outcome.message
+    if _HEADER.search(message):
+        _, _, lost_end = outcome.traceback.partition(f"{outcome.exception}: {message}")
+        message += lost_end
     causes = outcome.causes or _printed(outcome.traceback.rstrip().removesuffix(message.rstrip()))[1:]
     error = Raised(outcome.exception, message, outcome.frames)
     return unwrapped([error, *(causes or _earlier_cuda_errors(error, outcome.traceback))])
@@ -55,35 +67,46 @@ def _earlier_cuda_errors(last: Raised, traceback: str) -> list[Raised]:
 
 
 def unwrapped(errors: Sequence[Raised]) -> list[Raised]:
-    """`errors` is an exception and its causes. The last may quote more of them."""
-    found = list(errors)
-    while len(found) < _DEEPEST and (quoted := _quoted(found[-1])):
-        found += quoted
-    joined = found[:1]
-    for error in found[1:]:
-        joined.append(Raised(error.exception, error.message, _joined(joined[-1].frames, error.frames)))
-    return joined
+    """Extend an exception and its causes by the errors that the last one quotes, and give each its whole stack."""
+    chain = list(errors)
+    while len(chain) < _DEEPEST:
+        quoted = _quoted_in(chain[-1])
+        if not quoted:
+            break
+        chain += quoted
+    with_whole_stacks = chain[:1]
+    for error in chain[1:]:
+        frames = _whole_stack(with_whole_stacks[-1].frames, error.frames)
+        with_whole_stacks.append(Raised(error.exception, error.message, frames))
+    return with_whole_stacks
 
 
 def named(text: str) -> Raised | None:
-    """Reads `Class: message`."""
-    return _error(text) if _CLASS.match(text) else None
+    """Read `Class: message` as an error. Return None if the text does not begin with the name of a class."""
+    return _read_error(text) if _CLASS.match(text) else None
 
 
-def _quoted(error: Raised) -> list[Raised]:
+def _quoted_in(error: Raised) -> list[Raised]:
+    """Return the errors that a message quotes: a compiler's, TorchScript's, or another process's traceback."""
     message = _RANK.sub("", error.message)
-    if error.exception in _COMPILERS and (inner := named(_COMPILER_PREFACE.sub("", message))):
-        return [inner]
-    if (script := _TORCHSCRIPT.match(message)) and (inner := named(script[1])):
+    inner = None
+    if error.exception in _COMPILERS:
+        inner = named(_COMPILER_PREFACE.sub("", message))
+    torchscript = _TORCHSCRIPT.match(message)
+    if inner is None and torchscript:
+        inner = named(torchscript[1])
+    if inner:
         return [inner]
     if header := _HEADER.search(message):
-        text = message[header.end() :].partition(_NEXT_RANK)[0]
-        return _printed(re.sub(f"(?m)^{header[1]}", "", text))
+        indent = header[1]
+        first_rank = message[header.end() :].partition(_NEXT_RANK)[0]
+        return _printed(re.sub(f"(?m)^{indent}", "", first_rank))
     return []
 
 
 def _printed(text: str) -> list[Raised]:
-    """The last error of a printed traceback, then its causes. One that was merely being handled is no cause."""
+    """Return the last error of a printed traceback, then its causes. One that was merely being handled is no cause."""
+    # The parts alternate: one error's traceback, then the sentence that links it to the next.
     parts = _CHAINED.split(text)
     errors: list[Raised] = []
     while parts and len(errors) < _DEEPEST:
@@ -91,35 +114,51 @@ def _printed(text: str) -> list[Raised]:
         if member := _FIRST_MEMBER.search(part + "\n"):
             group = _part(_MARGIN.sub("", part[: member.start()])) or Raised("ExceptionGroup")
             return [*errors, group, *_printed(_MARGIN.sub("", member[1]))]
-        if error := _part(part):
-            errors.append(error)
-        if not error or not parts or parts.pop().startswith("During"):
+        error = _part(part)
+        if error is None:
+            break
+        errors.append(error)
+        link = parts.pop() if parts else ""
+        if link.startswith("During"):
             break
     return errors
 
 
 def _part(text: str) -> Raised | None:
-    if not (stack := _STACK.search(text)):
+    """Read the part of a printed traceback that belongs to one error: its frames, then `Class: message`."""
+    stack = _STACK.search(text)
+    if stack is None:
         return named(text)
-    frames = tuple(_frame(*found) for found in _FRAME.findall(stack[0]))
-    return _error(text[stack.end() :].rstrip().removesuffix('"""'), frames)
+    frames = tuple(_read_frame(*groups) for groups in _FRAME.findall(stack[0]))
+    # multiprocessing puts a worker's traceback between triple quotes.
+    return _read_error(text[stack.end() :].rstrip().removesuffix('"""'), frames)
 
 
-def _error(text: str, frames: tuple[Frame, ...] = ()) -> Raised | None:
-    found = _ERROR.fullmatch(text)
-    return found and Raised(found[1], (found[2] or "").rstrip(), frames)
+def _read_error(text: str, frames: tuple[Frame, ...] = ()) -> Raised | None:
+    match = _ERROR.fullmatch(text)
+    if match is None:
+        return None
+    exception, message = match.groups(default="")
+    return Raised(exception, message.rstrip(), frames)
 
 
-def _frame(file: str, line: str, function: str, source: str) -> Frame:
-    """In a logged traceback, only the scenario's files have relative paths."""
+def _read_frame(file: str, line: str, function: str, source: str) -> Frame:
+    """Make a frame of its printed fields. In a logged traceback, only the scenario's files have relative paths."""
     own = not _LIBRARY.match(file) and not file.startswith(("/", "$", "<"))
     return Frame(_LIBRARY.sub("", file, count=1).removeprefix("./"), int(line), function, source.strip(), own)
 
 
-def _joined(outer: tuple[Frame, ...], inner: tuple[Frame, ...]) -> tuple[Frame, ...]:
-    """An inner traceback starts in the function that caught it, or in another process."""
-    start = [(frame.file, frame.function) for frame in inner[:1]]
-    caught = [index for index, frame in enumerate(outer) if (frame.file, frame.function) in start]
-    if caught and not inner[0].own and any(frame.own for frame in outer[caught[-1] :]):
-        caught = []  # A library's function of the same name, further out.
-    return (*outer[: caught[-1] if caught else None], *inner)
+def _whole_stack(outer: tuple[Frame, ...], inner: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    """Join a wrapped error's frames to its wrapper's. They start in the function that caught it, or another process."""
+    if not inner:
+        return outer
+    start = inner[0]
+    same_function = [
+        index for index, frame in enumerate(outer) if (frame.file, frame.function) == (start.file, start.function)
+    ]
+    if not same_function:
+        return (*outer, *inner)
+    caught_at = same_function[-1]
+    if not start.own and any(frame.own for frame in outer[caught_at:]):
+        return (*outer, *inner)  # That was a library's function of the same name, further out.
+    return (*outer[:caught_at], *inner)

@@ -19,83 +19,168 @@ from torchbisect.model.scenario import allows_python
 from torchbisect.model.versions import minor, order, parsed
 from torchbisect.pytorch.builds import COMPANIONS
 from torchbisect.readers.pins import Spec
+from torchbisect.readers.ranges import ALL
 
 _RELEASES_BEFORE_A_BAD_END = 6
+_LONG_LINE = 30
 _TRIES_TO_HOLD = 12
 _PYTHONS_TO_TRY = 6
 
 
 @dataclass(frozen=True)
-class _End:
+class _Hint:
+    """`--good` or `--bad`: the combination that it means, and the SPEC as it was given."""
+
     combination: Combination
     spec: Spec
 
 
 class Planner:
-    """Everything that it finds wrong with the options is found before a large download."""
+    """Turns the axes' ranges and the hints into lines of candidates.
+
+    `first` gives the line that a search starts on, and `further` those to try if that has no boundary. Whatever is
+    wrong with the options is raised as InputError before any large download.
+    """
 
     def __init__(self, scope: Scope, catalog: Catalog, resolver: Resolver, needs: Needs, *, fix: bool) -> None:
-        self.scope, self.catalog, self._resolver, self._needs, self._fix = scope, catalog, resolver, needs, fix
-        self._python = scope.ranges.get("python")
-        self._defaults = {axis: text for axis, text in scope.ranges.items() if text != "all"}
-        self._defaults |= {axis: scope.choices(axis)[0] for axis in UNORDERED if scope.choices(axis)}
-        if scope.is_open("python"):
-            self._defaults.pop("python", None)
-        self._good, self._bad = self._end(scope.good, scope.bad), self._end(scope.bad, scope.good)
-        if (lone := self._good or self._bad) and not (self._good and self._bad) and scope.is_fixed("torch"):
-            # One torch and a hint at another are two ends.
-            other = self._end(Spec((("torch", scope.ranges["torch"]),)), None)
-            if other and other.combination.torch != lone.combination.torch:
-                self._good, self._bad = self._good or other, self._bad or other
+        self.scope = scope
+        self.catalog = catalog
+        self._resolver = resolver
+        self._needs = needs
+        self._fix = fix
+        self._defaults = _default_values(scope)
+        self._good = self._hint(scope.good, scope.bad) if scope.good else None
+        self._bad = self._hint(scope.bad, scope.good) if scope.bad else None
+        self._take_fixed_torch_as_the_other_end()
         for axis, text in scope.ranges.items():
-            self._select(axis, text, self._origin())
-
-    def _end(self, spec: Spec | None, other: Spec | None) -> _End | None:
-        if spec is None:
-            return None
-        theirs = {axis: value for axis, value in (other.values if other else ()) if axis == "torch"}
-        values = (theirs | self._defaults if self.scope.is_fixed("torch") else self._defaults | theirs) | dict(
-            spec.values
-        )
-        if spec.from_file and "torch" not in dict(spec.values) and not self.scope.is_fixed("torch"):
-            raise InputError("A file given as an end names no torch. Add its line, or pass --torch.")
-        return _End(exact(self.catalog, values, self._needs.nvidia, stated=spec.from_file), spec)
-
-    def _origin(self) -> Combination:
-        end = self._bad or self._good
-        return end.combination if end else exact(self.catalog, self._defaults, self._needs.nvidia)
-
-    def _select(self, axis: str, text: str, base: Combination) -> tuple[str, ...]:
-        return self.catalog.select(axis, text, base, base.source, self._needs.nvidia)
+            self._select(axis, text, self._origin())  # Refuses a range that names no release.
 
     def first(self) -> Line:
-        """The line that the search starts on."""
-        good, bad = self._good, self._bad
-        if any(end and end.combination.switch for end in (good, bad)):
+        """Return the line that the search starts on."""
+        good = self._good.combination if self._good else None
+        bad = self._bad.combination if self._bad else None
+        if any(end and end.switch for end in (good, bad)):
             return self._across_a_switch()
-        if not (good and bad):
-            return self.from_ends(good.combination if good else None, bad.combination if bad else None)
-        ours, theirs = good.combination.values(), bad.combination.values()
-        differing = [axis for axis in ours.keys() | theirs.keys() if ours.get(axis) != theirs.get(axis)]
+        if good is None or bad is None:
+            return self.from_ends(good, bad)
+
+        good_values = good.values()
+        bad_values = bad.values()
+        differing = [axis for axis in good_values | bad_values if good_values.get(axis) != bad_values.get(axis)]
         if not differing:
-            raise InputError(f"--good and --bad are the same combination, {bad.combination.spec()}.")
-        axis, existing = differing[0], good.combination.existing or bad.combination.existing
-        if len(differing) == 1 and axis in ours and axis in theirs and not (existing and axis == "torch"):
-            return self.along(axis, bad.combination, good.combination, bad.combination)
-        supported = [self._pythons(end.combination) for end in (good, bad)]
-        python = good.combination.python or bad.combination.python
-        python = python or self._python_for([bad.combination, good.combination], pythons.widest(supported))
-        ends = (self._with_python(end.combination, python) for end in (good, bad))
-        return Line(Purpose.BOUNDARY, "", tuple(ends), good=0, bad=1)
+            raise InputError(f"--good and --bad are the same combination, {bad.spec()}.")
+        axis = differing[0]
+        has_no_releases = axis == "torch" and (good.existing or bad.existing)
+        if len(differing) == 1 and axis in good_values and axis in bad_values and not has_no_releases:
+            return self.along(axis, bad, good, bad)
+
+        python = good.python or bad.python
+        if not python:
+            python = self._python_for([bad, good], pythons.widest([self._pythons(good), self._pythons(bad)]))
+        ends = (self._with_python(good, python), self._with_python(bad, python))
+        return Line(Purpose.BOUNDARY, "", ends, good=0, bad=1)
+
+    def held(self, line: Line) -> Needs:
+        """Return the needs with the user's packages held where the bad end resolves them, or the nearest that can."""
+        nearest_first = sorted(range(len(line.candidates)), key=lambda position: abs(position - line.bad_end))
+        refusals = []
+        for position in nearest_first[:_TRIES_TO_HOLD]:
+            try:
+                self._needs = self._resolver.hold(line.candidates[position].installed, self._needs)
+            except UnbuildableError as error:
+                refusals.append(error)
+            else:
+                return self._needs
+        if all(refusal.rule == "metadata" or refusal.rule in OBSTACLES for refusal in refusals):
+            return self._needs
+        raise InputError(f"{line.candidates[line.bad_end].spec()} cannot be built with these packages: {refusals[0]}")
+
+    def from_ends(self, good: Combination | None, bad: Combination | None) -> Line:
+        """Return a line through one end, or through none, along the axis that the options most plainly ask about."""
+        if bad:
+            origin, hint = bad, self._bad
+        elif good:
+            origin, hint = good, self._good
+        else:
+            origin, hint = self._origin(), None
+        axis = self._axis_to_search(origin, hint)
+        if axis is None:
+            return Line(Purpose.BOUNDARY, "torch", (self._with_python(origin, None),), good=0 if good else None, bad=0)
+        return self.along(axis, origin, good, bad)
+
+    def along(
+        self, axis: str, origin: Combination, good: Combination | None = None, bad: Combination | None = None
+    ) -> Line:
+        """Return the line of `origin` moved along one axis. The hints are candidates even outside its limits."""
+        good = self._placed(axis, good)
+        bad = self._placed(axis, bad)
+        hints_by_value = {hint.value(axis) or "": hint for hint in (good, bad) if hint}
+        hints_by_weight = [hint for hint in (bad, good) if hint]
+        if axis not in AXES and not origin.python:
+            # Which releases a package has depends on the Python.
+            origin = origin.at("python", self._python_for(hints_by_weight, pythons.widest([self._pythons(origin)])))
+
+        values = self._values(axis, origin, list(hints_by_value))
+        template = self._loosened(origin) if axis == "torch" else origin
+        candidates = [hints_by_value.get(value) or template.at(axis, value) for value in values]
+        good_at = values.index(good.value(axis) or "") if good else None
+        bad_at = values.index(bad.value(axis) or "") if bad else None
+
+        python = origin.python
+        if axis != "python":
+            widest = pythons.widest([self._pythons(near) for near in _near_the_boundary(candidates, good_at, bad_at)])
+            python = python or self._python_for(hints_by_weight, widest)
+            candidates = [self._with_python(candidate, python) for candidate in candidates]
+
+        omitted = omitted_releases(
+            values,
+            self.catalog.published(axis, origin, self._needs.nvidia) if len(values) > 1 else (),
+            lambda value: self._with_python(template.at(axis, value), python),
+            self._range(axis, list(hints_by_value)),
+        )
+        return Line(
+            Purpose.BOUNDARY,
+            axis,
+            tuple(candidates),
+            good=good_at,
+            bad=bad_at,
+            fallbacks=self._fallbacks(candidates) if axis == "torch" else (),
+            fix=self._fix,
+            patches=patch_weight(axis, values),
+            omitted=omitted,
+        )
+
+    def further(self, searched: Line, origin: Combination, *, fails: bool) -> list[Line]:
+        """Return lines along the other open axes, for when a line had no boundary.
+
+        `origin` is that line's bad end, and `fails` tells whether the line always failed or never did.
+        """
+        scope = self.scope
+        axes = [axis for axis in scope.open_axes() if axis not in {searched.axis, "torch"}]
+        if fails and searched.axis in scope.package_axes() and "torch" not in scope.ranges and not origin.existing:
+            axes.append("torch")
+        # The failure that was seen stays the bug: without a hint, a newer value's own failure would take its place.
+        lines = [self.along(axis, origin, bad=origin if fails else None) for axis in axes]
+        if fails or not searched.ordered or len(searched.candidates) == 1:
+            return lines
+
+        # The bug may be in older releases of the other source or GPU, so the same axis is searched there too.
+        for axis in axes:
+            if axis not in UNORDERED:
+                continue
+            for value in scope.choices(axis):
+                if value != origin.value(axis):
+                    lines.append(self.along(searched.axis, origin.at(axis, value).at("python", None)))
+        return lines
 
     def _across_a_switch(self) -> Line:
         """Return the line of one environment with a switch and without, or with two switches.
 
         An end that names nothing but a switch takes the other end's environment.
         """
-        ends = [end for end in (self._good, self._bad) if end]
-        stating = [end for end in ends if dict(end.spec.values).keys() != {"switch"}] or ends[:1]
-        environments = {end.combination.at("switch", None) for end in stating}
+        hints = [hint for hint in (self._good, self._bad) if hint]
+        with_an_environment = [hint for hint in hints if dict(hint.spec.values).keys() != {"switch"}] or hints[:1]
+        environments = {hint.combination.at("switch", None) for hint in with_an_environment}
         if len(environments) > 1:
             raise InputError("Ends that name a switch must differ in nothing else. --switch sets one for both.")
         environment = self._with_python(environments.pop(), None)
@@ -105,172 +190,191 @@ class Planner:
             raise InputError(f"--good and --bad are the same combination, {bad.spec()}.")
         return Line(Purpose.BOUNDARY, "switch", (good, bad), good=0, bad=1)
 
-    def held(self, line: Line) -> Needs:
-        """The needs, with the user's packages held where the bad end resolves them, or else the nearest that can."""
-        start = len(line.candidates) - 1 if line.bad is None else line.bad
-        nearest = sorted(range(len(line.candidates)), key=lambda at: abs(at - start))
-        refusals = []
-        for at in nearest[:_TRIES_TO_HOLD]:
-            try:
-                self._needs = self._resolver.hold(line.candidates[at].installed, self._needs)
-            except UnbuildableError as error:
-                refusals.append(error)
-            else:
-                return self._needs
-        if all(refusal.rule == "metadata" or refusal.rule in OBSTACLES for refusal in refusals):
-            return self._needs
-        raise InputError(f"{line.candidates[start].spec()} cannot be built with these packages: {refusals[0]}")
+    def _hint(self, spec: Spec, other: Spec | None) -> _Hint:
+        """Complete a SPEC. What it leaves out comes from the options, and its torch from the `other` hint."""
+        values = dict(self._defaults)
+        other_torch = dict(other.values).get("torch") if other else None
+        if other_torch is not None and not self.scope.is_fixed("torch"):
+            values["torch"] = other_torch
+        values.update(spec.values)
+        if spec.from_file and "torch" not in dict(spec.values) and not self.scope.is_fixed("torch"):
+            raise InputError("A file given as an end names no torch. Add its line, or pass --torch.")
+        return _Hint(exact(self.catalog, values, self._needs.nvidia, stated=spec.from_file), spec)
 
-    def from_ends(self, good: Combination | None, bad: Combination | None) -> Line:
-        """A line through one end, or through none."""
-        scope, origin = self.scope, bad or good or self._origin()
-        end = self._bad if bad else self._good if good else None
-        named = [axis for axis, _ in end.spec.values if axis not in MODIFIERS] if end else []
-        may_move = scope.is_open("torch") and not origin.existing
-        if not named and "torch" not in scope.ranges and scope.open_axes()[1:] == scope.package_axes() != []:
-            return self.along(scope.package_axes()[0], origin, good, bad)
-        if may_move and (not named or "torch" in named):
-            return self.along("torch", origin, good, bad)
-        hinted = [axis for axis in named if axis not in {"torch", *UNORDERED} and end and not end.spec.from_file]
-        axis = next(iter([*hinted, *(axis for axis in scope.open_axes() if axis != "torch")]), "torch")
-        if axis == "torch" and not may_move:
-            return Line(Purpose.BOUNDARY, "torch", (self._with_python(origin, None),), good=0 if good else None, bad=0)
-        return self.along(axis, origin, good, bad)
+    def _take_fixed_torch_as_the_other_end(self) -> None:
+        """Make two ends of a single `--torch` and a lone hint at another torch."""
+        hints = [hint for hint in (self._good, self._bad) if hint]
+        if len(hints) != 1 or not self.scope.is_fixed("torch"):
+            return
+        other = self._hint(Spec((("torch", self.scope.ranges["torch"]),)), None)
+        if other.combination.torch == hints[0].combination.torch:
+            return
+        if self._good:
+            self._bad = other
+        else:
+            self._good = other
 
-    def along(
-        self, axis: str, origin: Combination, good: Combination | None = None, bad: Combination | None = None
-    ) -> Line:
-        """`origin`, moved along one axis. The ends that the user named are candidates even outside its limits."""
-        hints = [self._placed(axis, end) for end in (good, bad)]
-        named = {hint.value(axis) or "": hint for hint in hints if hint}
-        stated = [hint for hint in reversed(hints) if hint]
-        if axis not in AXES and not origin.python:
-            # Which releases a package has depends on the Python.
-            origin = origin.at("python", self._python_for(stated, pythons.widest([self._pythons(origin)])))
-        values = self._values(axis, origin, list(named))
-        template = self._loosened(origin) if axis == "torch" else origin
-        candidates = [named.get(value) or template.at(axis, value) for value in values]
-        good_at, bad_at = (values.index(hint.value(axis) or "") if hint else None for hint in hints)
-        python = None
-        if axis != "python":
-            widest = pythons.widest([self._pythons(c) for c in _span(candidates, good_at, bad_at)])
-            python = origin.python or self._python_for(stated, widest)
-            candidates = [self._with_python(candidate, python) for candidate in candidates]
-        fallbacks = ((at, self._fallback(candidate)) for at, candidate in enumerate(candidates) if axis == "torch")
-        patches = patch_weight(axis, values)
-        differing = tuple((at, fallback) for at, fallback in fallbacks if fallback != candidates[at])
-        omitted = omitted_releases(
-            values,
-            self.catalog.published(axis, origin, self._needs.nvidia) if len(values) > 1 else (),
-            lambda value: self._with_python(template.at(axis, value), python),
-            self._range(axis, list(named)),
-        )
-        return Line(Purpose.BOUNDARY, axis, tuple(candidates), good_at, bad_at, differing, self._fix, patches, omitted)
+    def _origin(self) -> Combination:
+        """Return the combination that a search moves away from: a hint, or else the newest that the options allow."""
+        hint = self._bad or self._good
+        return hint.combination if hint else exact(self.catalog, self._defaults, self._needs.nvidia)
+
+    def _axis_to_search(self, origin: Combination, hint: _Hint | None) -> str | None:
+        """Choose the axis of a line through at most one hint. Return None if no axis can move."""
+        scope = self.scope
+        named = [axis for axis, _ in hint.spec.values if axis not in MODIFIERS] if hint else []
+        other_open_axes = [axis for axis in scope.open_axes() if axis != "torch"]
+        only_packages_open = bool(other_open_axes) and other_open_axes == scope.package_axes()
+        if not named and "torch" not in scope.ranges and only_packages_open:
+            return other_open_axes[0]
+
+        torch_can_move = scope.is_open("torch") and not origin.existing
+        if torch_can_move and (not named or "torch" in named):
+            return "torch"
+        if hint and not hint.spec.from_file:
+            for axis in named:
+                if axis not in {"torch", *UNORDERED}:
+                    return axis
+        if other_open_axes:
+            return other_open_axes[0]
+        return "torch" if torch_can_move else None
+
+    def _select(self, axis: str, text: str, base: Combination) -> tuple[str, ...]:
+        return self.catalog.select(axis, text, base, base.source, self._needs.nvidia)
 
     def _placed(self, axis: str, end: Combination | None) -> Combination | None:
-        """An end that leaves this axis to torch stands at the value that torch ships with."""
+        """Give an end a value on this axis. One that leaves the axis to torch stands at what torch ships with."""
         if end is None or end.value(axis):
             return end
         lock = self._resolver.lock(end, self._needs)
         shipped = getattr(lock, axis) if axis in ("python", *NVIDIA_AXES) else lock.version(axis)
         return end.at(axis, shipped) if shipped else None
 
-    def _range(self, axis: str, named: list[str]) -> str:
-        """The range that limits an axis. A single value does not limit it between two `named` hints."""
-        if len(named) == 2 and not self.scope.is_open(axis):
-            return "all"
-        return self.scope.ranges.get(axis, "all")
+    def _range(self, axis: str, hinted: list[str]) -> str:
+        """Return the range that limits an axis. A single value does not limit it between two hints."""
+        if len(hinted) == 2 and not self.scope.is_open(axis):
+            return ALL
+        return self.scope.ranges.get(axis, ALL)
 
-    def _values(self, axis: str, origin: Combination, named: list[str]) -> list[str]:
+    def _values(self, axis: str, origin: Combination, hinted: list[str]) -> list[str]:
+        """Return the values of a line along this axis, oldest first: those in its range, and the hints' own."""
         if axis in UNORDERED:
-            return list(dict.fromkeys([*self.scope.choices(axis), *named]))
-        text = self._range(axis, named)
-        if axis == "torch" and len(named) == 2 and text == "all" and any("+" in n or ".dev" in n for n in named):
-            return list(self.catalog.between(axis, named[0], named[1], origin))
+            return list(dict.fromkeys([*self.scope.choices(axis), *hinted]))
+        text = self._range(axis, hinted)
+        is_variant_or_nightly = any("+" in value or ".dev" in value for value in hinted)
+        if axis == "torch" and len(hinted) == 2 and text == ALL and is_variant_or_nightly:
+            return list(self.catalog.between(axis, hinted[0], hinted[1], origin))
+
         selected = self._select(axis, text, origin)
-        values = [value for value in selected if not any(_same_candidate(axis, value, hint) for hint in named)]
-        if axis == "python":
-            values = [value for value in values if origin.existing or value in self._pythons(origin)]
-        if not values and not named:
+        values = [value for value in selected if not any(_same_candidate(axis, value, hint) for hint in hinted)]
+        if axis == "python" and not origin.existing:
+            values = [value for value in values if value in self._pythons(origin)]
+        if not values and not hinted:
             raise InputError(f"torch {origin.torch} has no build for any Python in {text}.")
-        return sorted({*values, *named}, key=order)
+        return sorted({*values, *hinted}, key=order)
 
     def _loosened(self, origin: Combination) -> Combination:
-        """A file pins what its torch brought along. Other releases must bring their own."""
-        end = next((end for end in (self._bad, self._good) if end and end.combination.torch == origin.torch), None)
-        loose = origin if self.scope.typed("python") and not self.scope.is_open("python") else origin.at("python", None)
-        if end is None or not end.spec.from_file:
+        """Return `origin` without what belongs to its own torch, so that other releases of torch can take its place.
+
+        That is its Python, and if it comes from a file, the pins of all that its torch brought along.
+        """
+        loose = origin if self._python_is_fixed() else origin.at("python", None)
+        hints = [hint for hint in (self._bad, self._good) if hint and hint.combination.torch == origin.torch]
+        if not hints or not hints[0].spec.from_file:
             return loose
         try:
-            own = {p.name for p in self._resolver.lock(Combination(origin.torch, origin.source), Needs()).packages}
+            torch_alone = self._resolver.lock(Combination(origin.torch, origin.source), Needs())
         except UnbuildableError:
-            own = set()
+            brought_along = set()
+        else:
+            brought_along = {package.name for package in torch_alone.packages}
         for axis in NVIDIA_AXES:
-            loose = loose if axis in self.scope.ranges else loose.at(axis, None)
-        return without_pins(loose, (own | set(COMPANIONS)) - self.scope.ranges.keys())
+            if axis not in self.scope.ranges:
+                loose = loose.at(axis, None)
+        return without_pins(loose, (brought_along | set(COMPANIONS)) - self.scope.ranges.keys())
+
+    def _python_is_fixed(self) -> bool:
+        """Whether the user named one Python, in an option or a hint."""
+        return self.scope.typed("python") and not self.scope.is_open("python")
 
     def _pythons(self, combination: Combination) -> tuple[str, ...]:
-        """Those that its torch has builds for, within the user's limits if any is."""
+        """Return the Pythons that a combination's torch has builds for, within the user's limits if any of them is."""
         built = pythons_of(self.catalog, combination, self._needs.nvidia)
-        limited = (
-            self.catalog.select("python", self._python, None, combination.source, False) if self._python else built
-        )
-        allowed = [python for python in limited if allows_python(self.scope.requires_python, python)]
-        return tuple(python for python in built if python in allowed) or tuple(allowed[-1:] if self._python else built)
+        limits = self.scope.ranges.get("python")
+        in_range = self.catalog.select("python", limits, None, combination.source, nvidia=False) if limits else built
+        allowed = [python for python in in_range if allows_python(self.scope.requires_python, python)]
+        if usable := tuple(python for python in built if python in allowed):
+            return usable
+        # A Python that the user asked for is kept, so that the resolver refuses it with the reason.
+        return tuple(allowed[-1:]) if limits else built
 
     def _python_for(self, hints: Sequence[Combination], preferred: str | None) -> str | None:
-        """The nearest to `preferred` on which the hints' packages install. The first hint counts most."""
+        """Return the Python nearest to `preferred` on which the hints' packages install. The first hint counts most."""
         hints = [hint for hint in hints if not hint.existing and not hint.python]
-        if not hints or not (self._needs.requirements or self._needs.checkout or any(one.packages for one in hints)):
+        has_packages = self._needs.requirements or self._needs.checkout or any(hint.packages for hint in hints)
+        if not hints or not has_packages:
             return preferred
-        best: tuple[list[bool], str | None] = ([False] * len(hints), preferred)
+        best = preferred
+        best_resolving = [False] * len(hints)
         others = pythons.by_distance(preferred, self._pythons(hints[0]))
         for python in dict.fromkeys([preferred, *others[:_PYTHONS_TO_TRY]]):
             resolving = [self._resolves(self._with_python(hint, python)) for hint in hints]
-            best = max(best, (resolving, python), key=lambda pair: pair[0])
+            if resolving > best_resolving:
+                best = python
+                best_resolving = resolving
             if all(resolving):
                 break
-        return best[1]
+        return best
 
     def _resolves(self, combination: Combination) -> bool:
+        """Whether a combination can be locked, or fails only for a reason that no other Python would lift."""
         try:
             self._resolver.lock(combination.installed, self._needs)
         except UnbuildableError as error:
-            # No other Python would lift an obstacle.
             return error.rule in OBSTACLES
         return True
 
     def _with_python(self, combination: Combination, python: str | None) -> Combination:
+        """Give a combination that has no Python this one, or the nearest that its torch is built for."""
         if combination.python or combination.existing:
             return combination
         supported = self._pythons(combination)
         return combination.at("python", pythons.nearest(python or pythons.widest([supported]), supported))
 
-    def _fallback(self, candidate: Combination) -> Combination:
-        held = self.scope.typed("python") and not self.scope.is_open("python")
-        python = candidate.python if held else pythons.older(candidate.python, self._pythons(candidate))
-        return replace(candidate, python=python, dated=bool(self._needs.requirements or self._needs.checkout))
-
-    def further(self, searched: Line, origin: Combination, *, fails: bool) -> list[Line]:
-        """The other open axes, for when a line had no boundary. `origin` is its bad end."""
-        axes = [axis for axis in self.scope.open_axes() if axis not in {searched.axis, "torch"}]
-        if fails and searched.axis in self.scope.package_axes() and "torch" not in self.scope.ranges:
-            axes += ["torch"] * (not origin.existing)
-        # The failure that was seen stays the bug: without a hint, a newer value's own failure would take its place.
-        lines = [self.along(axis, origin, bad=origin if fails else None) for axis in axes]
-        if not fails and searched.axis not in {"", *UNORDERED} and len(searched.candidates) > 1:
-            others = [(a, v) for a in axes if a in UNORDERED for v in self.scope.choices(a) if v != origin.value(a)]
-            lines += [self.along(searched.axis, origin.at(a, v).at("python", None)) for a, v in others]
-        return lines
+    def _fallbacks(self, candidates: Sequence[Combination]) -> tuple[tuple[int, Combination], ...]:
+        """Return what to try, by position, where a torch is untestable: an older Python, and packages of its date."""
+        dated = bool(self._needs.requirements or self._needs.checkout)
+        fallbacks = []
+        for position, candidate in enumerate(candidates):
+            python = candidate.python
+            if not self._python_is_fixed():
+                python = pythons.older(python, self._pythons(candidate))
+            fallback = replace(candidate, python=python, dated=dated)
+            if fallback != candidate:
+                fallbacks.append((position, fallback))
+        return tuple(fallbacks)
 
 
-def _span(candidates: Sequence[Combination], good: int | None, bad: int | None) -> Sequence[Combination]:
-    """Where the boundary is expected."""
+def _default_values(scope: Scope) -> dict[str, str]:
+    """Return what the options give each axis that a hint leaves out. An open Python is chosen later, for the line."""
+    defaults = {axis: text for axis, text in scope.ranges.items() if text != ALL}
+    for axis in UNORDERED:
+        if choices := scope.choices(axis):
+            defaults[axis] = choices[0]
+    if scope.is_open("python"):
+        defaults.pop("python", None)
+    return defaults
+
+
+def _near_the_boundary(candidates: Sequence[Combination], good: int | None, bad: int | None) -> Sequence[Combination]:
+    """Return the candidates among which the boundary is expected, given the positions of the hints."""
     if good is not None and bad is not None:
         return candidates[min(good, bad) : max(good, bad) + 1]
     if bad is not None:
         return candidates[max(0, bad - _RELEASES_BEFORE_A_BAD_END) : bad + 1]
-    return candidates[good or 0 :] if len(candidates) < 30 or good else candidates[-1:]
+    if good:
+        return candidates[good:]
+    return candidates if len(candidates) < _LONG_LINE else candidates[-1:]
 
 
 def _same_candidate(axis: str, value: str, hint: str) -> bool:

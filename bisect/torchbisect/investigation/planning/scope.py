@@ -16,11 +16,13 @@ from torchbisect.readers.pins import Spec
 from torchbisect.readers.ranges import is_single
 from torchbisect.readers.specs import unpinned_requirements
 
-_ALWAYS = ("numpy", "setuptools")
+_ALWAYS_INSTALLED = ("numpy", "setuptools")
 
 
 @dataclass(frozen=True)
 class Scope:
+    """What a search may try: the range of each axis, and the two hints."""
+
     ranges: Mapping[str, str] = field(default_factory=dict)
     """Each ordered axis that an option names, with its text."""
     sources: tuple[str, ...] = ()
@@ -29,7 +31,13 @@ class Scope:
     bad: Spec | None = None
     requires_python: str | None = None
 
+    @property
+    def hints(self) -> list[Spec]:
+        """Those of `--good` and `--bad` that were given."""
+        return [hint for hint in (self.good, self.bad) if hint]
+
     def is_open(self, axis: str) -> bool:
+        """Whether an axis has several values to search. torch has, unless an option fixes it."""
         if axis in UNORDERED:
             return len(self.choices(axis)) > 1
         if axis not in self.ranges:
@@ -37,54 +45,62 @@ class Scope:
         return not self.ranges[axis].startswith(ENV_PREFIX) and not is_single(self.ranges[axis])
 
     def is_fixed(self, axis: str) -> bool:
-        return bool(self.choices(axis) if axis in UNORDERED else axis in self.ranges) and not self.is_open(axis)
+        """Whether an option gives an axis exactly one value."""
+        if axis in UNORDERED:
+            return len(self.choices(axis)) == 1
+        return axis in self.ranges and not self.is_open(axis)
 
     def choices(self, axis: str) -> tuple[str, ...]:
+        """Return the values that the options give an axis without an order."""
         return {"source": self.sources, "gpu": self.gpus}.get(axis, ())
 
     def open_axes(self) -> list[str]:
+        """Return the open axes in the order in which they are searched."""
         return [axis for axis in dict.fromkeys(("torch", *self.ranges, *UNORDERED)) if self.is_open(axis)]
 
     def package_axes(self) -> list[str]:
+        """Return the open axes that are packages."""
         return [axis for axis in self.open_axes() if axis not in AXES]
 
     def typed(self, axis: str) -> bool:
         """Whether the user named this axis, in an option or a hint. A file names every axis, so it does not count."""
-        hints = (hint for hint in (self.good, self.bad) if hint and not hint.from_file)
-        return axis in self.ranges or any(axis in dict(hint.values) for hint in hints)
+        return axis in self.ranges or any(axis in dict(hint.values) for hint in self.hints if not hint.from_file)
 
     def completed(self, needs: Needs) -> Needs:
-        """`needs`, with the packages that must stay installed even where a candidate does not pin them."""
-        unlimited = [axis for axis, text in self.ranges.items() if text == "all" and axis not in (*AXES, *_ALWAYS)]
-        hints = [dict(hint.values) for hint in (self.good, self.bad) if hint]
+        """Return `needs` with the packages that must stay installed even where a candidate does not pin them."""
+        unlimited = [
+            axis for axis, text in self.ranges.items() if text == "all" and axis not in (*AXES, *_ALWAYS_INSTALLED)
+        ]
+        hints = [dict(hint.values) for hint in self.hints]
         companions = [name for name in COMPANIONS if hints and all(name in hint for hint in hints)]
         unpinned = unpinned_requirements(self.good, self.bad)
         return replace(needs, requirements=(*needs.requirements, *unlimited, *companions, *unpinned))
 
 
 def exact(catalog: Catalog, values: Mapping[str, str], nvidia: bool, *, stated: bool = False) -> Combination:
-    """The combination that a SPEC's values mean; a range means its newest value.
+    """Return the combination that a SPEC's values mean. A range means its newest value.
 
     `stated` values come from a file. One that no index has is left to the resolver, which gives the reason.
     """
     source = Source(values.get("source", Source.PIP))
     nvidia = nvidia or any(axis in values for axis in NVIDIA_AXES)
     torch = catalog.select("torch", values.get("torch", "all"), None, source, nvidia)[-1]
-    from_conda = tuple(filter(None, values.get("from-conda", "").split("+")))
+    from_conda = tuple(name for name in values.get("from-conda", "").split("+") if name)
     combination = Combination(torch, source, gpu=values.get("gpu"), dated="dated" in values, from_conda=from_conda)
     combination = combination.at("switch", values.get("switch"))
     if combination.existing and not combination.existing.exists():
         raise InputError(f"{combination.existing} does not exist.")
     # cuDNN's releases depend on the CUDA major, so CUDA is settled first.
     for axis in sorted(values.keys() - {"torch", *UNORDERED, *MODIFIERS}, key=lambda axis: (axis != "cuda", axis)):
-        as_stated = stated and axis not in ("python", *NVIDIA_AXES)
-        value = values[axis] if as_stated else catalog.select(axis, values[axis], combination, source, nvidia)[-1]
+        value = values[axis]
+        if not stated or axis in ("python", *NVIDIA_AXES):
+            value = catalog.select(axis, value, combination, source, nvidia)[-1]
         combination = combination.at(axis, value)
     return combination
 
 
 def pythons_of(catalog: Catalog, combination: Combination, nvidia: bool) -> tuple[str, ...]:
-    """The Pythons that its torch has builds for."""
+    """Return the Pythons that a combination's torch has builds for. The user's own environment has no choice."""
     if combination.existing:
         return ()
     if not combination.torch:
@@ -96,4 +112,5 @@ def pythons_of(catalog: Catalog, combination: Combination, nvidia: bool) -> tupl
 
 
 def without_pins(combination: Combination, names: set[str]) -> Combination:
+    """Return a combination with these packages left to the resolver."""
     return replace(combination, packages=tuple(pin for pin in combination.packages if pin[0] not in names))

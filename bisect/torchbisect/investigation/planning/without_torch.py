@@ -1,6 +1,5 @@
 """Whether a question is about other packages alone, so that its environments can do without torch."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 from packaging.requirements import Requirement
@@ -17,25 +16,38 @@ from torchbisect.model.scenario import Scenario
 
 
 def less_torch(scope: Scope, scenario: Scenario, catalog: Catalog, resolver: Resolver, needs: Needs) -> Scope:
-    """The scope with `torch=none`, if nothing that was named or will be installed has a use for torch."""
-    hints = [hint for hint in (scope.good, scope.bad) if hint]
-    named = {axis: text for hint in hints for axis, text in hint.values} | dict(scope.ranges)
+    """Return the scope with `torch=none`, if nothing that was named or will be installed has a use for torch."""
+    named = {axis: text for hint in scope.hints for axis, text in hint.values} | dict(scope.ranges)
     packages = named.keys() - {*AXES, *MODIFIERS}
     if scenario.imports_torch or named.keys() & {"torch", *NVIDIA_AXES} or not packages:
         return scope
-    if len(hints) < 2 or not all(hint.from_file and not hint.partial for hint in hints):
-        asked = {canonicalize_name(Requirement(text).name) for text in gather(Combination(""), needs).requirements}
-        values = {axis: named[axis] for axis in packages} | {"torch": ABSENT, "source": [*scope.sources, "pip"][0]}
-        if "torch" in asked or _draws_torch(values, asked | packages, catalog, resolver, needs):
+
+    # Two files that list whole environments, and no torch, settle it.
+    two_environments = len(scope.hints) == 2 and all(hint.from_file and not hint.partial for hint in scope.hints)
+    if not two_environments:
+        required = {canonicalize_name(Requirement(text).name) for text in gather(Combination(""), needs).requirements}
+        source = scope.sources[0] if scope.sources else "pip"
+        values = {axis: named[axis] for axis in packages} | {"torch": ABSENT, "source": source}
+        if "torch" in required or _has_a_use_for_torch(values, required | packages, catalog, resolver, needs):
             return scope
     return replace(scope, ranges={**scope.ranges, "torch": ABSENT})
 
 
-def _draws_torch(values: dict[str, str], direct: set[str], catalog: Catalog, resolver: Resolver, needs: Needs) -> bool:
-    """transformers lists torch only among its extras, and most scripts that import it need both."""
-    with suppress(BisectError):
-        lock = resolver.lock(exact(catalog, values, False), needs)
-        found = (catalog.metadata(name, lock.canonical_version(name) or "") for name in direct)
-        optional = (one.name for metadata in found if metadata for one in metadata.requirements())
-        return bool(lock.version("torch") or lock.version("pytorch")) or "torch" in optional
-    return True
+def _has_a_use_for_torch(
+    values: dict[str, str], direct: set[str], catalog: Catalog, resolver: Resolver, needs: Needs
+) -> bool:
+    """Whether these values install torch, or one of the `direct` packages lists it, if only among its extras.
+
+    transformers does the latter, and most scripts that import it need both. In doubt, torch stays.
+    """
+    try:
+        lock = resolver.lock(exact(catalog, values, nvidia=False), needs)
+        if lock.version("torch") or lock.version("pytorch"):
+            return True
+        for name in direct:
+            metadata = catalog.metadata(name, lock.canonical_version(name) or "")
+            if metadata and any(requirement.name == "torch" for requirement in metadata.requirements()):
+                return True
+    except BisectError:
+        return True
+    return False
