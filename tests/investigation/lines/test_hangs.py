@@ -51,7 +51,7 @@ def test_a_real_hang_gets_at_most_one_longer_trial_judged_from_the_good_side(goo
     statement, longer = timed([good_seconds, good_seconds, math.inf, math.inf])
     assert statement.json["first_bad"]["torch"] == "2.2.0"
     assert longer == ([("2.2.0", limit)] if limit else [])
-    assert f"A hang here means no end within {limit or 300} s." in statement.json["notes"]
+    assert any(f"A hang here means no end within {limit or 300} s." in note for note in statement.json["notes"])
 
 
 def test_a_hang_that_comes_and_goes_is_tried_until_it_shows():

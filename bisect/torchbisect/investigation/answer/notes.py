@@ -117,7 +117,7 @@ def _on_hang(conclusion: Conclusion) -> Iterator[str]:
     example = conclusion.example
     if example and example.outcome.ending is Ending.TIMED_OUT and conclusion.status is not Status.INCONCLUSIVE:
         seconds = longest_wait(conclusion.samples, Variant(example.trial.combination))
-        yield f"A hang here means no end within {seconds:g} s."
+        yield f"A hang here means no end within {seconds:g} s. If the scenario is merely slow, raise --timeout."
 
 
 def _on_suite(conclusion: Conclusion) -> Iterator[str]:
