@@ -27,7 +27,6 @@ _ONLY_THE_CPUS_LACK = re.compile(
     r"(?i)NotImplemented|not implemented|not supported|Could not run|cuda|cpu|memory|alloc"
 )
 _LIBRARYS_OWN_ERROR = re.compile(r"CUDA error|_STATUS_|CUFFT_|INTERNAL ASSERT|report a bug|[Uu]nable to find an engine")
-_LAYOUTS = {"offset": "at this storage offset", "strides": "with these strides"}
 
 
 class FaultKind(StrEnum):
@@ -187,7 +186,7 @@ def _failed_call(clues: Clues, failure: FailedCall, library: str) -> Cause | Non
     call = failure.call
     name = call_name(call)
     if call.capturing and "captur" in failure.error:
-        sentence = f"{name} is not allowed while a CUDA graph is captured, as no call that waits for the GPU is."
+        sentence = f"{name} is not allowed while a CUDA graph is captured: no call there may synchronise with the GPU."
         return _at(call, FaultKind.SCRIPT, sentence)
     limit = clues.shrunk.limit if clues.shrunk and clues.snippet else None
     if limit is not None:
@@ -245,11 +244,14 @@ def _broken_kernel(clues: Clues, failure: FailedCall) -> Cause | None:
     is_unchecked = failure.error == CRASHED or bool(_LIBRARYS_OWN_ERROR.search(failure.error))
     if not clues.snippet or not is_unchecked or nature_of(failure.error)[0] is Nature.DEVICE_ASSERT:
         return None
-    for change, words in _LAYOUTS.items():
+    for change in ("offset", "strides"):
         cure = clues.cure(change)
         if cure is not None and cure.input is not None:
             tensor = call.inputs[cure.input]
-            layout = f"{tensor.offset:,}" if change == "offset" else str(list(tensor.stride or ()))
-            sentence = f"torch's kernel for {call_name(call)} fails on its {input_name(cure.input)} {words}: {layout}."
-            return _at(call, FaultKind.LIBRARY, f"{sentence} It passes on a fresh copy.")
+            if change == "offset":
+                layout = f"at storage offset {tensor.offset:,}. At offset 0"
+            else:
+                layout = f"with the strides {list(tensor.stride or ())}. With contiguous ones"
+            sentence = f"torch's kernel for {call_name(call)} fails on its {input_name(cure.input)} {layout} it passes."
+            return _at(call, FaultKind.LIBRARY, sentence)
     return _at(call, FaultKind.LIBRARY, f"torch's kernel for {call_name(call)} fails by itself on inputs like these.")

@@ -34,6 +34,8 @@ _SPEAKS_OF_NOT_FINITE = re.compile(
     r"(?i)(?<![a-z])(nans?|infs?|isnan|isinf|(is|non-?)?finite|infinity|overflow)(?![a-z])"
 )
 
+FROM_CUDNN = re.compile("(?i)cudnn|find an engine")
+"""Found in the message of an error that cuDNN has logged a reason for."""
 _CUDNN_STATUS = re.compile(r"CUDNN_STATUS_[A-Z_]+")
 # w!         Warning: CUDNN_STATUS_NOT_SUPPORTED; Reason: maxSeqLength > (0x7fff * 2 + 1)
 _CUDNN_REASON = re.compile(r"(?:Error|Warning): (CUDNN_STATUS_[A-Z_]+); Reason: (.+)")
@@ -148,6 +150,8 @@ def read_cudnn_log(log: str, message: str) -> str:
 
     Harmless warnings come first, so it is in the last entry that has the status. Its first reason is the deepest.
     """
+    if not FROM_CUDNN.search(message):
+        return ""
     status = _CUDNN_STATUS.search(message)
     wanted = status[0] if status else "CUDNN_STATUS_"
     for entry in reversed(_CUDNN_ENTRY.split(log)):

@@ -116,7 +116,7 @@ class Instruments(Stage):
         payload = self._payloads.watching(
             may_crash=bug is not None and bug.kind == CRASH,
             wrapping=wrapping,
-            with_cudnn_log=bug is not None and bool(re.search("(?i)cudnn|find an engine", bug.message)),
+            with_cudnn_log=bug is not None and bool(readers.FROM_CUDNN.search(bug.message)),
         )
         variant = Variant(failing, (), payload)
         runs = self._runs_of(variant)
