@@ -187,3 +187,10 @@ def test_starting_fresh_keeps_the_old_log(tmp_path):
 def test_two_commands_cannot_share_a_log(tmp_path):
     with Log(tmp_path), pytest.raises(InputError, match="Another bisect"):
         Log(tmp_path)
+
+
+def test_a_link_in_the_place_of_the_lock_file_is_not_followed(tmp_path):
+    (tmp_path / ".bisect.lock").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(InputError, match="Cannot write to"):
+        Log(tmp_path)
+    assert not (tmp_path / "elsewhere").exists()

@@ -9,8 +9,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock, Timeout
 
+from torchbisect.environments.files.slots import held
 from torchbisect.execution.migrations import migrated
 from torchbisect.execution.own_files import numbered_names, write_atomically
 from torchbisect.model.counting import counted
@@ -130,11 +130,12 @@ class Log(ExitStack):
         super().__init__()
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self.enter_context(FileLock(folder / ".bisect.lock", timeout=0))
-        except Timeout as error:
-            raise InputError(f"Another bisect is writing to {folder}. Wait for it, or pass --results.") from error
+            is_only_writer = self.enter_context(held(folder / ".bisect.lock", None))
         except OSError as error:
             raise InputError(f"Cannot write to {folder}: {error.strerror}. Pass another --results.") from error
+        if not is_only_writer:
+            self.close()
+            raise InputError(f"Another bisect is writing to {folder}. Wait for it, or pass --results.")
         self.path = log_path(folder)
         if self.path.name != LOG_NAME:
             _logger.warning("%s is no log of bisect's, so it stays. The log is %s.", folder / LOG_NAME, self.path)

@@ -89,7 +89,9 @@ def held(path: Path, stop: threading.Event | None, *, shared: bool = False) -> I
 
     path.parent.mkdir(parents=True, exist_ok=True)
     kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-    with path.open("ab") as file:
+    # A results folder may be a stranger's, whose link in this place would create a file elsewhere.
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    with open(descriptor, "wb") as file:
         while True:
             try:
                 fcntl.flock(file, kind | fcntl.LOCK_NB)
