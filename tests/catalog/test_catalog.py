@@ -4,7 +4,7 @@ import pytest
 
 from standins import releases
 from standins.packages import wheel
-from torchbisect.catalog.builds.release import Shipped
+from torchbisect.catalog.builds.release import ShippedLibraries
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.errors import InputError, UnbuildableError
 
@@ -112,4 +112,4 @@ def test_shipped_reads_the_libraries_and_sums_the_download(catalog, index):
         "setuptools-75",
     )
     size = sum(len(one.data) for one in index.wheels if one.filename.startswith(names))
-    assert catalog.shipped(catalog.release("2.6.0", PIP, False)) == Shipped("12.4.127", "9.1.0.70", size)
+    assert catalog.shipped(catalog.release("2.6.0", PIP, False)) == ShippedLibraries("12.4.127", "9.1.0.70", size)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from torchbisect.catalog.builds.release import Release
+from torchbisect.catalog.builds.release import TorchRelease
 from torchbisect.model.combination import Source
 from torchbisect.pytorch.causes.table import known_causes
 from torchbisect.readers.report.reading import read_report
@@ -30,7 +30,7 @@ PYTHONS = {
     "2.3.0": ("3.11", "3.12"),
     "2.6.0": ("3.12",),
 }
-RELEASES = [Release(version, Source.PIP, pythons, datetime.date.min, 0) for version, pythons in PYTHONS.items()]
+RELEASES = [TorchRelease(version, Source.PIP, pythons, datetime.date.min, 0) for version, pythons in PYTHONS.items()]
 
 
 def diagnosis_of(text, variants=True):

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from torchbisect.environments.store.contents import StoreContents, read_contents
-from torchbisect.environments.store.space import Space
+from torchbisect.environments.store.space import StoreSpace
 from torchbisect.environments.store.store import store_root
 from torchbisect.model.errors import InputError, MachineryError
 from torchbisect.readers.sizes import read_size
@@ -28,7 +28,7 @@ def cache(action: Literal["list", "prune"] = "list", *, keep: str | None = None)
         before = read_contents(root)
         if action == "list" or not root.exists():
             return before
-        Space(root).prune(bytes_to_keep)
+        StoreSpace(root).prune(bytes_to_keep)
         after = read_contents(root)
     except OSError as error:
         raise MachineryError(f"Could not {action} the store {root}: {error}.") from error

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from packaging.version import Version
 
 from torchbisect.api.signatures import taking
-from torchbisect.catalog.builds.release import Release
+from torchbisect.catalog.builds.release import TorchRelease
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.listing import Build, describe
 from torchbisect.environments.store.store import store_root
@@ -39,7 +39,7 @@ def list_builds(options: ListOptions) -> tuple[Build, ...]:
         return describe(catalog, releases, capability, driver)
 
 
-def _releases(catalog: Catalog, torch_range: str, sources: Sequence[Source], *, for_gpu: bool) -> list[Release]:
+def _releases(catalog: Catalog, torch_range: str, sources: Sequence[Source], *, for_gpu: bool) -> list[TorchRelease]:
     """Gather the releases in a range from every source. It is an error only if no source has any."""
     releases = []
     errors = []

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from torchbisect.api.signatures import taking
-from torchbisect.catalog.builds.release import Release
+from torchbisect.catalog.builds.release import TorchRelease
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.environments.store.store import store_root
 from torchbisect.model.combination import Source
@@ -97,7 +97,7 @@ def _read_text(report: str | os.PathLike[str]) -> str:
     return text
 
 
-def _releases(catalog: Catalog) -> tuple[Release, ...]:
+def _releases(catalog: Catalog) -> tuple[TorchRelease, ...]:
     """List PyPI's releases of torch, or none if the index cannot be reached."""
     try:
         return catalog.releases(Source.PIP, False)

@@ -1,12 +1,12 @@
 """What exists: the indexes and channels, torch's releases in them, and the values of each axis."""
 
-from torchbisect.catalog.builds.builds import Builds
-from torchbisect.catalog.values import Published, Values
-from torchbisect.catalog.wheels.metadata import Metadata, metadata_of
+from torchbisect.catalog.builds.builds import TorchBuilds
+from torchbisect.catalog.values import AxisValues, PublishedRelease
+from torchbisect.catalog.wheels.metadata import WheelMetadata, metadata_of
 from torchbisect.model.combination import Combination, Source
 
 
-class Catalog(Builds):
+class Catalog(TorchBuilds):
     """The one object that the rest of bisect asks what can be installed.
 
     It has the indexes, the channels and torch's releases from its base classes, and adds the values of each axis.
@@ -18,17 +18,17 @@ class Catalog(Builds):
 
         CUDA has one value for each minor, unless the range names a patch release.
         """
-        return Values(self, base, source, nvidia).select(axis, text)
+        return AxisValues(self, base, source, nvidia).select(axis, text)
 
     def between(self, axis: str, first: str, second: str, base: Combination) -> tuple[str, ...]:
         """Return every release from the lower of two values to the higher, both included."""
         nvidia = bool(base.cuda or base.cudnn or base.gpu)
-        return Values(self, base, base.source, nvidia).between(axis, first, second)
+        return AxisValues(self, base, base.source, nvidia).between(axis, first, second)
 
-    def published(self, axis: str, base: Combination, nvidia: bool) -> list[Published]:
+    def published(self, axis: str, base: Combination, nvidia: bool) -> list[PublishedRelease]:
         """Return every release on an axis, even the yanked ones and those with no build for the Python of `base`."""
-        return Values(self, base, base.source, nvidia).published(axis)
+        return AxisValues(self, base, base.source, nvidia).published(axis)
 
-    def metadata(self, name: str, version: str) -> Metadata | None:
+    def metadata(self, name: str, version: str) -> WheelMetadata | None:
         """Return the dependencies and links that a release's wheel declares, or None if they cannot be read."""
         return metadata_of(self.index, name, version)

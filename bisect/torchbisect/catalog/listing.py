@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Struct
 
-from torchbisect.catalog.builds.release import Release, Shipped
+from torchbisect.catalog.builds.release import ShippedLibraries, TorchRelease
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.model.combination import Source
 from torchbisect.model.errors import UnbuildableError
@@ -42,19 +42,19 @@ class Build(Struct, frozen=True):
 
 
 def describe(
-    catalog: Catalog, releases: Sequence[Release], capability: str | None, driver: str | None
+    catalog: Catalog, releases: Sequence[TorchRelease], capability: str | None, driver: str | None
 ) -> tuple[Build, ...]:
     """Return a row for each release, judged against a GPU's compute capability and a driver if those are given."""
     with ThreadPoolExecutor(_PARALLEL_RESOLUTIONS) as pool:
         return tuple(pool.map(lambda release: _describe_release(catalog, release, capability, driver), releases))
 
 
-def _describe_release(catalog: Catalog, release: Release, capability: str | None, driver: str | None) -> Build:
+def _describe_release(catalog: Catalog, release: TorchRelease, capability: str | None, driver: str | None) -> Build:
     reason = None
     try:
         shipped = catalog.shipped(release)
     except UnbuildableError as error:
-        shipped = Shipped(cuda=None, cudnn=None, download_size=0)
+        shipped = ShippedLibraries(cuda=None, cudnn=None, download_size=0)
         reason = str(error)
     architectures, measured = _architectures_of(release, shipped.cuda)
 
@@ -82,7 +82,7 @@ def _describe_release(catalog: Catalog, release: Release, capability: str | None
     )
 
 
-def _architectures_of(release: Release, cuda: str | None) -> tuple[tuple[str, ...], bool]:
+def _architectures_of(release: TorchRelease, cuda: str | None) -> tuple[tuple[str, ...], bool]:
     """Return the GPU architectures that a build has kernels for, if known, and whether they were measured."""
     if not cuda:
         return (), False
@@ -95,7 +95,7 @@ def _architectures_of(release: Release, cuda: str | None) -> tuple[tuple[str, ..
 
 
 def _why_it_does_not_fit(
-    torch: str, shipped: Shipped, architectures: tuple[str, ...], capability: str | None, driver: str | None
+    torch: str, shipped: ShippedLibraries, architectures: tuple[str, ...], capability: str | None, driver: str | None
 ) -> str | None:
     """Say why a build cannot run on this GPU and driver. Return None if no reason is known."""
     if shipped.cuda is None:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from torchbisect.catalog.conda.channels import Channels
-from torchbisect.catalog.http.memo import Memo
+from torchbisect.catalog.conda.channels import CondaChannels
+from torchbisect.catalog.http.memo import DiskMemo
 from torchbisect.catalog.http.settings import read_settings
 from torchbisect.catalog.wheels.index import WheelIndex
 from torchbisect.model.digest import sha256_of
@@ -31,7 +31,7 @@ def expiry_hint(build: str) -> str:
     return f": {NIGHTLIES_EXPIRE}" if _NIGHTLY.search(build) else ""
 
 
-class Sources:
+class PackageSources:
     """Where one command gets its packages: the wheel indexes and conda channels, with their settings and cache.
 
     It may be used from any thread.
@@ -42,9 +42,9 @@ class Sources:
         self.cache = cache.absolute()
         self.progress = progress
         self.settings = read_settings(indexes)
-        self.memo = Memo(self.cache, self.settings.offline, progress)
+        self.memo = DiskMemo(self.cache, self.settings.offline, progress)
         self.index = WheelIndex(self.settings, self.memo)
-        self.channels = Channels(self.settings, self.memo)
+        self.channels = CondaChannels(self.settings, self.memo)
         self.gpus: Callable[[], Sequence[Gpu]] = lambda: ()
         """Returns the GPUs that a nightly must run on. It is a function so that they are looked for only if needed."""
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from torchbisect.catalog.builds import conda_builds, nightlies, pip_builds
-from torchbisect.catalog.builds.builds import Builds
-from torchbisect.catalog.builds.release import Shipped, by_preference
-from torchbisect.catalog.conda.jobs import Record
+from torchbisect.catalog.builds.builds import TorchBuilds
+from torchbisect.catalog.builds.release import ShippedLibraries, by_preference
+from torchbisect.catalog.conda.jobs import CondaRecord
 from torchbisect.catalog.wheels.wheel import Wheel, best_wheel
 from torchbisect.model.combination import ABSENT, AXES, ENV_PREFIX, NVIDIA_AXES, Combination, Source
 from torchbisect.model.errors import InputError, MachineryError, UnbuildableError
@@ -28,7 +28,7 @@ _ONLY_NUMBERS = re.compile(r"[\d.]+")
 _VARIANT = re.compile(r"\+([a-zA-Z0-9]+(?:\.\d+)?)")  # the `cu118` of `2.1.0+cu118`, or `rocm6.2`
 
 
-class Published(NamedTuple):
+class PublishedRelease(NamedTuple):
     """A release that its source has, whether or not a range would offer it."""
 
     version: str
@@ -37,14 +37,14 @@ class Published(NamedTuple):
     yanked: bool = False
 
 
-class Values:
+class AxisValues:
     """Lists the values that each axis has in one source, and picks those that a range means.
 
     `base` is a combination that the values must go with, such as the torch whose CUDA major limits cuDNN's releases.
     With None, every value is listed. `nvidia` chooses conda's CUDA builds of torch.
     """
 
-    def __init__(self, catalog: Builds, base: Combination | None, source: Source, nvidia: bool) -> None:
+    def __init__(self, catalog: TorchBuilds, base: Combination | None, source: Source, nvidia: bool) -> None:
         self._catalog = catalog
         self._base = base
         self._nvidia = nvidia
@@ -95,14 +95,14 @@ class Values:
         low, high = sorted([_as_listed(axis, first, values), _as_listed(axis, second, values)], key=order)
         return tuple(dict.fromkeys((low, *_strictly_between(axis, values, low, high), high)))
 
-    def published(self, axis: str) -> list[Published]:
+    def published(self, axis: str) -> list[PublishedRelease]:
         """Return every release of torch, cuDNN or a package, oldest first, even those that a range leaves out.
 
         No other axis has any such, so for those it returns [].
         """
         if axis == "torch":
             releases = self._catalog.all_releases(self._source, self._nvidia)
-            return [Published(release.version, installable=True, yanked=release.yanked) for release in releases]
+            return [PublishedRelease(release.version, installable=True, yanked=release.yanked) for release in releases]
         if axis in AXES and axis != "cudnn":
             return []
         usual_versions = self._list_values(axis, "", self._base)
@@ -117,7 +117,9 @@ class Values:
         published = []
         for version in sorted(versions, key=order):
             is_installable = version in installable
-            published.append(Published(version, is_installable, is_installable and version not in usual_versions))
+            published.append(
+                PublishedRelease(version, is_installable, is_installable and version not in usual_versions)
+            )
         return published
 
     def _list_values(self, axis: str, text: str, base: Combination | None, *, minors_only: bool = False) -> list[str]:
@@ -288,7 +290,7 @@ class Values:
             versions |= self._cudas_of_variants(base)
         return versions
 
-    def _shipped_by_pip(self, base: Combination) -> Shipped:
+    def _shipped_by_pip(self, base: Combination) -> ShippedLibraries:
         return self._catalog.shipped(self._catalog.release(base.torch, Source.PIP, nvidia=True))
 
     def _versions_shipped_on_pypi(self, axis: str) -> set[str]:
@@ -377,7 +379,7 @@ class Values:
         return [cuda for cuda in cudas if cuda]
 
 
-def _cuda_needed_by(record: Record) -> str:
+def _cuda_needed_by(record: CondaRecord) -> str:
     """Return a conda package's spec of CUDA from its first number on, as `12.0,<13`. It is "" if it has none."""
     spec = record.needs("cuda-version") or record.needs("cudatoolkit") or ""
     return spec.lstrip(">=")

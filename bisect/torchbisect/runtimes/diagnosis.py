@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.environments.store.space import Space, size_of
+from torchbisect.environments.store.space import StoreSpace, size_of
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.environment import Environment
 from torchbisect.model.errors import BisectError, MachineryError
@@ -150,7 +150,7 @@ class BackendCheck:
 
 def of_store(root: Path) -> Finding:
     """Check that the store can be written, and has room for a search."""
-    space = Space(root)
+    space = StoreSpace(root)
     elsewhere = "BISECT_CACHE chooses another folder."
     nearest_existing = next(folder for folder in (root, *root.parents) if folder.exists())
     try:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from torchbisect.catalog.builds.release import Release
+from torchbisect.catalog.builds.release import TorchRelease
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.versions import minor, numbers
 from torchbisect.pytorch.builds import pypi_build
@@ -48,7 +48,7 @@ class Reproduction(Struct, frozen=True):
         return shlex.join(words)
 
 
-def nearest_reproduction(case: Case, releases: Sequence[Release], *, variants: bool) -> Reproduction:
+def nearest_reproduction(case: Case, releases: Sequence[TorchRelease], *, variants: bool) -> Reproduction:
     """Choose the installable ends that are nearest to the report's failing and working environments.
 
     `releases` are PyPI's, or none if they are not known. `variants` allows builds from PyTorch's own indexes.
@@ -81,7 +81,7 @@ def nearest_reproduction(case: Case, releases: Sequence[Release], *, variants: b
 
 
 def _nearest_build(
-    torch: str, cuda: str | None, releases: Sequence[Release], *, variants: bool
+    torch: str, cuda: str | None, releases: Sequence[TorchRelease], *, variants: bool
 ) -> tuple[Combination, str]:
     """Return the build that stands in for a reported one, and a remark if it is not the same build."""
     release = _nearest_release(torch, [release.version for release in releases])
@@ -126,7 +126,7 @@ def _with_differences(bad: Combination, good: Combination, failing: Setup, worki
 
 
 def _with_pythons(
-    bad: Combination, good: Combination, failing: str | None, working: str | None, releases: Sequence[Release]
+    bad: Combination, good: Combination, failing: str | None, working: str | None, releases: Sequence[TorchRelease]
 ) -> _BadAndGood:
     """Give both ends a Python or neither, so that they differ in it only if the report says so."""
     pythons = {release.version: release.pythons for release in releases}

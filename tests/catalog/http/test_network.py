@@ -14,7 +14,7 @@ from torchbisect.model.combination import Combination, Source
 from torchbisect.model.errors import MachineryError
 from torchbisect.model.lock import Needs
 
-SIX = uv.Request("3.11", ("six",))
+SIX = uv.WheelRequest("3.11", ("six",))
 
 
 def newest(catalog):
@@ -184,4 +184,4 @@ def test_a_garbled_wheel_is_neither_passed_over_nor_a_conflict(open_catalog, own
     page = ("text/html", b"<html>Try again later</html>")
     monkeypatch.setattr(own_index, "content", lambda path, accept: page if "1.17" in path else content(path, accept))
     with pytest.raises(MachineryError, match=r"six==1\.17\.0 is not a wheel"):
-        uv.resolve(open_catalog(own_index).index, uv.Request("3.11", (requirement,)))
+        uv.resolve(open_catalog(own_index).index, uv.WheelRequest("3.11", (requirement,)))

@@ -30,7 +30,7 @@ def test_what_pytorchs_index_forbids_is_absent_and_any_other_refusal_is_a_fault(
 def test_a_yanked_file_gives_way_to_another_of_its_release(open_catalog, own_index):
     kept = wheel("one", "1.0")
     own_index.add(kept, wheel("one", "1.0", tag="cp311-none-any", yanked=True))
-    assert [one.filename for one in uv.resolve(open_catalog(own_index).index, uv.Request("3.11", ("one",)))] == [
+    assert [one.filename for one in uv.resolve(open_catalog(own_index).index, uv.WheelRequest("3.11", ("one",)))] == [
         kept.filename
     ]
 
@@ -67,14 +67,14 @@ def test_a_private_project_with_no_wheel_that_fits_still_hides_the_public_one(op
     catalog = open_catalog(indexes=(own_index.url,))
     assert (catalog.index.wheels("six"), bool(catalog.index.wheels("numpy"))) == ((), True)
     with pytest.raises(UnbuildableError):
-        uv.resolve(catalog.index, uv.Request("3.11", ("six",)))
+        uv.resolve(catalog.index, uv.WheelRequest("3.11", ("six",)))
 
 
 def test_a_command_that_resolves_often_stops_reading_the_same_pages(open_catalog, own_index):
     index = open_catalog(own_index).index
     for number in range(12):
         own_index.requests.clear()
-        assert [one.name for one in uv.resolve(index, uv.Request("3.11", (f"six!={number}",)))] == ["six"]
+        assert [one.name for one in uv.resolve(index, uv.WheelRequest("3.11", (f"six!={number}",)))] == ["six"]
     assert own_index.requests == []
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from standins.packages import wheel
 from torchbisect.environments.store.contents import read_contents
-from torchbisect.environments.store.space import Space
+from torchbisect.environments.store.space import StoreSpace
 from torchbisect.model.errors import MachineryError, UnbuildableError
 from torchbisect.pytorch.lean.form import lean
 from torchbisect.pytorch.lean.proof import FAILED_PROOF
@@ -77,7 +77,7 @@ def test_the_full_environment_then_fetches_the_rest_and_shares_the_files(bench):
     assert (first.downloaded_bytes + second.downloaded_bytes, bench.index.downloads()) == (len(torch().data), [])
     assert (bench.site(first) / CPU).samefile(bench.site(second) / CPU)
     assert 0 < read_contents(bench.root).bytes - before - SIZES[GPU] - SIZES[HEADER] < 200_000
-    Space(bench.root).prune(0)
+    StoreSpace(bench.root).prune(0)
     assert bench.left("wheels") == []
 
 
@@ -178,7 +178,7 @@ def test_a_failed_proof_is_remembered_until_the_store_is_emptied(bench):
         with pytest.raises(UnbuildableError, match="does not train"):
             bench.build(light, finish)
         bench.store = bench.open()
-        Space(bench.root).prune()
+        StoreSpace(bench.root).prune()
     assert (len(tried), bench.store.refuses(light)) == (1, True)
-    Space(bench.root).prune(0)
+    StoreSpace(bench.root).prune(0)
     assert not bench.store.refuses(light)

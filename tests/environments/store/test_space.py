@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from standins.packages import conda_package, wheel
 from torchbisect.api.cache import cache
-from torchbisect.environments.store.space import Space
+from torchbisect.environments.store.space import StoreSpace
 from torchbisect.model.errors import InputError, MachineryError
 from torchbisect.readers.sizes import read_size
 
@@ -92,7 +92,7 @@ def test_a_disk_that_fills_during_a_conda_build_is_explained_and_left_clean(benc
 def test_what_the_first_import_wrote_to_a_full_disk_is_not_kept(bench, small_disk):
     def finish(environment):
         # A file system keeps some blocks for root, so the seal may fit where a container's files did not.
-        (environment.bytecode / "one.pyc").write_bytes(bytes(Space(small_disk).free() - 50_000))
+        (environment.bytecode / "one.pyc").write_bytes(bytes(StoreSpace(small_disk).free() - 50_000))
 
     bench.store = bench.open(small_disk)
     with pytest.raises(MachineryError, match="is full"):
@@ -112,7 +112,7 @@ def test_folders_that_are_not_the_stores_own_are_never_removed(bench):
     for folder in theirs:
         folder.mkdir(parents=True)
     bench.build(bench.lock(bench.heavy("one")))
-    Space(bench.root).prune(0)
+    StoreSpace(bench.root).prune(0)
     assert all(folder.is_dir() for folder in theirs)
 
 

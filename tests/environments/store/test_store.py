@@ -16,7 +16,7 @@ import pytest
 from standins.packages import conda_package, wheel
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.environments.store import store as store_module
-from torchbisect.environments.store.space import Space
+from torchbisect.environments.store.space import StoreSpace
 from torchbisect.environments.store.store import Store
 from torchbisect.model.combination import Source
 from torchbisect.model.errors import MachineryError
@@ -237,7 +237,7 @@ def test_pruning_spares_what_another_command_has_fetched_for_its_build(bench):
     bench.index.stall("slow.*whl")
     with start_command(lock) as command:
         until(lambda: list(bench.root.glob("wheels/quick-*.seal")))
-        Space(bench.root).prune(0)
+        StoreSpace(bench.root).prune(0)
         bench.index.heal()
         assert command.communicate()[0] == "ready\n"
     assert (bench.build(lock).built, len(bench.index.downloads())) == (False, 2)

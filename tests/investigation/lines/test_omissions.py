@@ -3,13 +3,13 @@
 import pytest
 
 from simulation import BUG, PASS, Machine, investigate, line_of, stated
-from torchbisect.catalog.values import Published
+from torchbisect.catalog.values import PublishedRelease
 from torchbisect.investigation.planning.omissions import omitted_releases
 from torchbisect.model.combination import Combination
 from torchbisect.model.plans import Line, Purpose
 
 OFFERED = ["2.0.0", "2.1.0", "2.4.0", "2.5.0", "2.7.0"]
-YANKED = [Published(version, installable=True, yanked=True) for version in ("2.2.0", "2.3.0", "2.6.0")]
+YANKED = [PublishedRelease(version, installable=True, yanked=True) for version in ("2.2.0", "2.3.0", "2.6.0")]
 
 
 def searched(first_bad, published):
@@ -27,7 +27,7 @@ def test_a_yanked_release_is_run_where_it_decides_the_answer_and_nowhere_else(fi
 
 
 def test_a_release_that_cannot_be_run_is_named_and_the_headline_does_not_blame_its_neighbour():
-    statement, _ = searched("2.3.0", [YANKED[0], Published("2.3.0", installable=False)])
+    statement, _ = searched("2.3.0", [YANKED[0], PublishedRelease("2.3.0", installable=False)])
     assert statement.headline == "Passes in torch 2.2.0 and fails in torch 2.4.0, with 1 release between them not run."
     note = "Between the two sides, and not run (no build fits this environment): torch 2.3.0."
     assert note in statement.json["notes"]
@@ -37,7 +37,7 @@ def test_a_release_that_cannot_be_run_is_named_and_the_headline_does_not_blame_i
 def test_a_culprits_yanked_releases_are_run_too_in_an_upgrade_or_a_downgrade(good, bad, first_bad):
     ends = tuple(Combination("2.0.0", packages=(("lib", version),)) for version in (good, bad))
     machine = Machine(lambda trial: PASS if trial.combination.value("lib") == good else BUG)
-    yanked = [Published(version, installable=True, yanked=True) for version in ("1.1", "1.2")]
+    yanked = [PublishedRelease(version, installable=True, yanked=True) for version in ("1.1", "1.2")]
     log = investigate(
         Line(Purpose.BOUNDARY, "", ends, good=0, bad=1), machine, {"lib": ["1.0", "1.3"]}, published=yanked
     )

@@ -5,8 +5,8 @@ import functools
 from packaging.version import Version
 
 from torchbisect.catalog.builds import conda_builds, pip_builds
-from torchbisect.catalog.builds.release import Release, Shipped, by_preference
-from torchbisect.catalog.sources import Sources, expiry_hint
+from torchbisect.catalog.builds.release import ShippedLibraries, TorchRelease, by_preference
+from torchbisect.catalog.sources import PackageSources, expiry_hint
 from torchbisect.model.combination import Source
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.versions import major, parsed
@@ -14,13 +14,13 @@ from torchbisect.model.versions import major, parsed
 _cached_pip_releases = functools.lru_cache(8)(pip_builds.releases)
 
 
-class Builds(Sources):
+class TorchBuilds(PackageSources):
     """The package sources, with lookups of torch's releases that work alike for pip and for conda.
 
     conda has separate builds for the CPU and for CUDA, and the argument `nvidia` chooses the latter. pip ignores it.
     """
 
-    def releases(self, source: Source, nvidia: bool) -> tuple[Release, ...]:
+    def releases(self, source: Source, nvidia: bool) -> tuple[TorchRelease, ...]:
         """Return the final releases from 1.0 on that are not yanked, oldest first."""
         releases = []
         for release in self.all_releases(source, nvidia):
@@ -28,13 +28,13 @@ class Builds(Sources):
                 releases.append(release)
         return tuple(releases)
 
-    def all_releases(self, source: Source, nvidia: bool) -> tuple[Release, ...]:
+    def all_releases(self, source: Source, nvidia: bool) -> tuple[TorchRelease, ...]:
         """Return every release in the usual indexes or channels, yanked ones and pre-releases included."""
         if source is Source.CONDA:
             return conda_builds.releases(self.channels, nvidia)
         return _cached_pip_releases(self, self.index.wheels("torch"))
 
-    def release(self, version: str, source: Source, nvidia: bool) -> Release:
+    def release(self, version: str, source: Source, nvidia: bool) -> TorchRelease:
         """Return one release, which may be a variant (`2.1.0+cu118`), a nightly or yanked. Raise if there is none."""
         release = self._find_release(version, source, nvidia)
         if release is None and self.memo.renew():
@@ -46,7 +46,7 @@ class Builds(Sources):
             raise UnbuildableError(message + expiry_hint(version), "missing")
         raise UnbuildableError(f"conda has no {'CUDA' if nvidia else 'CPU'} build of torch {version}", "missing")
 
-    def _find_release(self, version: str, source: Source, nvidia: bool) -> Release | None:
+    def _find_release(self, version: str, source: Source, nvidia: bool) -> TorchRelease | None:
         pytorch_index = None
         if source is Source.PIP:
             if not parsed(version):
@@ -61,16 +61,16 @@ class Builds(Sources):
                 return release
         return None
 
-    def shipped(self, release: Release) -> Shipped:
+    def shipped(self, release: TorchRelease) -> ShippedLibraries:
         """Return what a release comes with. This resolves it, which takes about a second the first time."""
         pythons = by_preference(release.pythons)
         if release.source is Source.PIP:
-            wheels = pip_builds.own_wheels(self, release, pythons[0])
-            return Shipped(wheels.cuda, wheels.cudnn, sum(package.size for package in wheels.packages))
+            wheels = pip_builds.resolve_torch(self, release, pythons[0])
+            return ShippedLibraries(wheels.cuda, wheels.cudnn, sum(package.size for package in wheels.packages))
         candidates = conda_builds.candidates(self.channels, release, pythons)
-        records = conda_builds.own_records(self.channels, candidates)
+        records = conda_builds.resolve_torch(self.channels, candidates)
         cuda, cudnn = conda_builds.libraries_of(records.build, records.packages)
-        return Shipped(cuda, cudnn, sum(package.size for package in records.packages))
+        return ShippedLibraries(cuda, cudnn, sum(package.size for package in records.packages))
 
     def wheel_url(self, version: str) -> str:
         """Return the URL of a Linux wheel of that release of torch, for whichever Python."""

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from torchbisect.catalog.builds.pip_builds import EVERYWHERE
-from torchbisect.catalog.builds.release import Release, cutoffs, later_cutoff_note
-from torchbisect.catalog.conda.channels import Channels
-from torchbisect.catalog.conda.jobs import Problem, Record
+from torchbisect.catalog.builds.pip_builds import ALWAYS_INSTALLED
+from torchbisect.catalog.builds.release import TorchRelease, cutoffs, later_cutoff_note
+from torchbisect.catalog.conda.channels import CondaChannels
+from torchbisect.catalog.conda.jobs import CondaProblem, CondaRecord
 from torchbisect.catalog.http.memo import DAY
 from torchbisect.model.combination import Source
 from torchbisect.model.lock import Package
@@ -24,23 +24,23 @@ _PYTHON_IN_ABI = re.compile(r"_cp(3)(\d+)m?$")  # `3.11.* *_cp311`, but not the 
 _CUDNN_IN_BUILD = re.compile(r"cudnn(\d[\d.]*)")  # `py3.9_cuda11.8_cudnn8.7.0_0`
 
 
-class OwnRecords(Struct, frozen=True):
+class ResolvedCondaTorch(Struct, frozen=True):
     """What a conda build of torch installs by itself: torch, its dependencies, numpy and setuptools."""
 
-    build: Record
+    build: CondaRecord
     """The file of torch that was chosen."""
     packages: tuple[Package, ...]
     notes: tuple[str, ...]
 
 
-def python_of(record: Record) -> str | None:
+def python_of(record: CondaRecord) -> str | None:
     """Return the CPython that a file was built for. None if it fits several, or is for PyPy or free threading."""
     abi = record.needs("python_abi")
     match = _PYTHON_IN_BUILD.search(record.build) if abi is None else _PYTHON_IN_ABI.search(abi)
     return f"{match[1]}.{match[2]}" if match else None
 
 
-def runs_on(record: Record, python: str) -> bool:
+def runs_on(record: CondaRecord, python: str) -> bool:
     """Tell whether a file was built for this Python, or for no Python in particular."""
     built_for = python_of(record)
     if built_for:
@@ -48,7 +48,7 @@ def runs_on(record: Record, python: str) -> bool:
     return record.needs("python_abi") is None
 
 
-def builds(channels: Channels, nvidia: bool) -> dict[str, list[Record]]:
+def builds(channels: CondaChannels, nvidia: bool) -> dict[str, list[CondaRecord]]:
     """Return torch's usable CUDA or CPU builds by version, the preferred one first."""
     pythons = channels.pythons
     libtorch_records = channels.records("libtorch")
@@ -63,13 +63,13 @@ def builds(channels: Channels, nvidia: bool) -> dict[str, list[Record]]:
     return {version: sorted(records, key=_preference, reverse=True) for version, records in by_version.items()}
 
 
-def _preference(record: Record) -> tuple[object, ...]:
+def _preference(record: CondaRecord) -> tuple[object, ...]:
     """Rank the builds of one version, higher being better: the newest CUDA, then MKL, then the highest number."""
     cuda = numbers(cuda_of_build(record.build) or "")
     return cuda, "mkl" in record.build, record.build_number, record.build
 
 
-def _libtorch_of(torch: Record, libtorch_records: Iterable[Record]) -> Record | None:
+def _libtorch_of(torch: CondaRecord, libtorch_records: Iterable[CondaRecord]) -> CondaRecord | None:
     """Return the libtorch that was built with this torch. Some builds accept any, even a CPU one under CUDA."""
     variant = torch.build.partition("py")[0]  # `cpu_mkl_`, `cuda126_`
     for libtorch in libtorch_records:
@@ -79,7 +79,7 @@ def _libtorch_of(torch: Record, libtorch_records: Iterable[Record]) -> Record | 
     return None
 
 
-def releases(channels: Channels, nvidia: bool) -> tuple[Release, ...]:
+def releases(channels: CondaChannels, nvidia: bool) -> tuple[TorchRelease, ...]:
     """Return the releases of torch that have a CUDA build, or those with a CPU build, oldest first."""
     libtorch_records = channels.records("libtorch")
     all_releases = []
@@ -88,7 +88,7 @@ def releases(channels: Channels, nvidia: bool) -> tuple[Release, ...]:
         dates = [record.built.date() for record in records if record.built]
         preferred = records[0]
         libtorch = _libtorch_of(preferred, libtorch_records)
-        release = Release(
+        release = TorchRelease(
             version=version,
             source=Source.CONDA,
             pythons=tuple(sorted(pythons, key=numbers)),
@@ -100,7 +100,7 @@ def releases(channels: Channels, nvidia: bool) -> tuple[Release, ...]:
     return tuple(all_releases)
 
 
-def candidates(channels: Channels, release: Release, pythons: Sequence[str]) -> list[Record]:
+def candidates(channels: CondaChannels, release: TorchRelease, pythons: Sequence[str]) -> list[CondaRecord]:
     """Return a release's builds in the order in which to try them: those for the first of the Pythons first."""
     release_builds = builds(channels, release.nvidia)[release.version]
     ordered = []
@@ -109,7 +109,7 @@ def candidates(channels: Channels, release: Release, pythons: Sequence[str]) -> 
     return ordered
 
 
-def exactly(file: Record | Package) -> str:
+def exact_spec(file: CondaRecord | Package) -> str:
     """Return the MatchSpec that only this file meets."""
     return f"{file.name} =={file.version} {file.build}"
 
@@ -119,10 +119,10 @@ def numpy_limit(version: str) -> tuple[str, ...]:
     return () if takes_numpy2(version) else ("numpy <2.0a0",)
 
 
-def own_records(channels: Channels, candidates: Sequence[Record]) -> OwnRecords:
+def resolve_torch(channels: CondaChannels, candidates: Sequence[CondaRecord]) -> ResolvedCondaTorch:
     """Solve the first of these builds of torch that can be solved, with what it needs as of its own date."""
 
-    def solve() -> OwnRecords:
+    def solve() -> ResolvedCondaTorch:
         libtorch_records = channels.records("libtorch")
         attempts = []
         for candidate in candidates:
@@ -131,25 +131,25 @@ def own_records(channels: Channels, candidates: Sequence[Record]) -> OwnRecords:
         build, solved_problem = attempts[position]
         packages = tuple(labelled(record.package()) for record in solution)
         if solved_problem.cutoff == _cutoffs_of(build)[0]:
-            return OwnRecords(build, packages, notes=())
-        return OwnRecords(build, packages, notes=(later_cutoff_note(build.version, solved_problem.cutoff),))
+            return ResolvedCondaTorch(build, packages, notes=())
+        return ResolvedCondaTorch(build, packages, notes=(later_cutoff_note(build.version, solved_problem.cutoff),))
 
     key = (channels.key, [build.sha256 for build in candidates])
-    return channels.memo.get("own-records", key, OwnRecords, 30 * DAY, solve)
+    return channels.memo.get("own-records", key, ResolvedCondaTorch, 30 * DAY, solve)
 
 
-def _cutoffs_of(build: Record) -> list[datetime.datetime | None]:
+def _cutoffs_of(build: CondaRecord) -> list[datetime.datetime | None]:
     return cutoffs(build.built.date() if build.built else None)
 
 
-def _problems_for(build: Record, libtorch_records: Sequence[Record]) -> list[Problem]:
+def _problems_for(build: CondaRecord, libtorch_records: Sequence[CondaRecord]) -> list[CondaProblem]:
     """Return the ways to solve one build of torch, from the most faithful to its date to the least."""
-    specs = [exactly(build)]
+    specs = [exact_spec(build)]
     if build.needs("libtorch") is not None:
         libtorch = _libtorch_of(build, libtorch_records)
         if libtorch:
-            specs.append(exactly(libtorch))
-    specs += [f"python {python_of(build)}.*", *EVERYWHERE]
+            specs.append(exact_spec(libtorch))
+    specs += [f"python {python_of(build)}.*", *ALWAYS_INSTALLED]
 
     cuda = cuda_of_build(build.build)
     any_toolkit = numpy_limit(build.version)
@@ -163,7 +163,7 @@ def _problems_for(build: Record, libtorch_records: Sequence[Record]) -> list[Pro
     undated = tuple((name, None) for name in (TORCH, "libtorch", "cuda-version"))
     # Where a partial mirror lacks some library of that date, numpy and setuptools need not move with it.
     # They move only if no cutoff works with them held back.
-    held_back = tuple((name, moments[0]) for name in EVERYWHERE)
+    held_back = tuple((name, moments[0]) for name in ALWAYS_INSTALLED)
     date_choices: list[tuple[datetime.datetime | None, tuple[tuple[str, datetime.datetime | None], ...]]]
     date_choices = [(cutoff, (*undated, *held_back)) for cutoff in moments]
     date_choices += [(cutoff, undated) for cutoff in moments[1:]]
@@ -171,12 +171,12 @@ def _problems_for(build: Record, libtorch_records: Sequence[Record]) -> list[Pro
     problems = []
     for constraints in constraint_choices:
         for cutoff, own_cutoffs in date_choices:
-            problem = Problem(tuple(specs), constraints, cutoff=cutoff, own_cutoffs=own_cutoffs, nvidia=bool(cuda))
+            problem = CondaProblem(tuple(specs), constraints, cutoff=cutoff, own_cutoffs=own_cutoffs, nvidia=bool(cuda))
             problems.append(problem)
     return problems
 
 
-def libraries_of(build: Record, packages: Sequence[Package]) -> tuple[str | None, str | None]:
+def libraries_of(build: CondaRecord, packages: Sequence[Package]) -> tuple[str | None, str | None]:
     """Return the versions of the CUDA runtime and of cuDNN that a build of torch runs with, among these packages."""
     built_for_cuda = cuda_of_build(build.build)
     if built_for_cuda is None:

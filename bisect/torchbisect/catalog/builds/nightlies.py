@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from packaging.version import Version
 
 from torchbisect.catalog.builds.pip_builds import cuda_variants, variant_address
-from torchbisect.catalog.sources import Sources
+from torchbisect.catalog.sources import PackageSources
 from torchbisect.catalog.wheels.wheel import Wheel
 from torchbisect.model.hardware import Gpu
 from torchbisect.pytorch.architectures import architecture_problem
@@ -22,7 +22,7 @@ def days_in(text: str) -> list[int]:
     return [int(day) for day in _DAY_OF_NIGHTLY.findall(text)]
 
 
-def wheels(sources: Sources, variants: Collection[str], days: Collection[int], nvidia: bool) -> Sequence[Wheel]:
+def wheels(sources: PackageSources, variants: Collection[str], days: Collection[int], nvidia: bool) -> Sequence[Wheel]:
     """Return torch's nightly wheels of the named variants, such as `cu126`.
 
     If none is named, return the CPU's, or with `nvidia` those of the CUDA variant that suits the GPUs and `days`.
@@ -34,11 +34,11 @@ def wheels(sources: Sources, variants: Collection[str], days: Collection[int], n
     return _wheels_of(sources, "cpu")
 
 
-def _wheels_of(sources: Sources, variant: str) -> tuple[Wheel, ...]:
+def _wheels_of(sources: PackageSources, variant: str) -> tuple[Wheel, ...]:
     return sources.index.project(variant_address(sources, variant, nightly=True), "torch")
 
 
-def _wheels_of_best_cuda_variant(sources: Sources, days: Collection[int]) -> Sequence[Wheel]:
+def _wheels_of_best_cuda_variant(sources: PackageSources, days: Collection[int]) -> Sequence[Wheel]:
     """Choose the newest CUDA that runs on the GPUs and was built on all these days; with no days, on the latest."""
     pages = []  # The wheels of each variant, the newest CUDA first.
     for variant in reversed(cuda_variants(sources, nightly=True)):

@@ -14,10 +14,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.version import Version
 
-from torchbisect.catalog.builds.release import Release, cutoffs, later_cutoff_note
+from torchbisect.catalog.builds.release import TorchRelease, cutoffs, later_cutoff_note
 from torchbisect.catalog.http.addresses import redact
 from torchbisect.catalog.http.memo import DAY, FOREVER
-from torchbisect.catalog.sources import Sources
+from torchbisect.catalog.sources import PackageSources
 from torchbisect.catalog.wheels import uv
 from torchbisect.catalog.wheels.archive import open_wheel
 from torchbisect.catalog.wheels.wheel import Wheel, best_wheel
@@ -28,14 +28,14 @@ from torchbisect.model.target import MACHINE
 from torchbisect.pytorch.builds import pypi_build
 from torchbisect.pytorch.packages import cuda_of_build, labelled, on_axis, takes_numpy2
 
-EVERYWHERE = ("numpy", "setuptools")
+ALWAYS_INSTALLED = ("numpy", "setuptools")
 """The packages that every environment has, whether torch asks for them or not."""
 _DAY_AS_NUMBER = re.compile(r"20\d{6}")  # 20250330
 _CUDA_VARIANT = re.compile(r"cu\d+")  # cu126
 _SETTLED_AFTER = datetime.timedelta(days=30)
 
 
-class OwnWheels(Struct, frozen=True):
+class ResolvedPipTorch(Struct, frozen=True):
     """What a pip build of torch installs by itself: torch, its dependencies, numpy and setuptools."""
 
     packages: tuple[Package, ...]
@@ -44,7 +44,7 @@ class OwnWheels(Struct, frozen=True):
     notes: tuple[str, ...]
 
 
-def releases(sources: Sources, wheels: Iterable[Wheel]) -> tuple[Release, ...]:
+def releases(sources: PackageSources, wheels: Iterable[Wheel]) -> tuple[TorchRelease, ...]:
     """Group torch's wheels into releases, oldest first. One with no wheel for a Python that we have is left out."""
     wheels_by_version = defaultdict(list)
     for wheel in wheels:
@@ -60,7 +60,7 @@ def releases(sources: Sources, wheels: Iterable[Wheel]) -> tuple[Release, ...]:
                 wheel_by_python[python] = best
         if not wheel_by_python:
             continue
-        release = Release(
+        release = TorchRelease(
             version=version,
             source=Source.PIP,
             pythons=tuple(wheel_by_python),
@@ -76,7 +76,7 @@ def _first_upload_day(wheels: Iterable[Wheel]) -> datetime.date | None:
     return min((wheel.uploaded.date() for wheel in wheels if wheel.uploaded), default=None)
 
 
-def _implied_date(sources: Sources, project: str, version: Version) -> datetime.date | None:
+def _implied_date(sources: PackageSources, project: str, version: Version) -> datetime.date | None:
     """Date a nightly by the day in its name, and a variant by the plain release of that number. None for any other.
 
     The time on one of PyTorch's links is no use: it is that of the file's last change, which may be years later.
@@ -96,7 +96,7 @@ def _implied_date(sources: Sources, project: str, version: Version) -> datetime.
     return _first_upload_day(wheel for wheel in wheels if wheel.version == plain_version)
 
 
-def variant_index(sources: Sources, version: str) -> str | None:
+def variant_index(sources: PackageSources, version: str) -> str | None:
     """Return the index of PyTorch's that has this build of torch. None if it is no variant, or a usual index has it."""
     parsed_version = Version(version)
     if not parsed_version.local:
@@ -106,12 +106,12 @@ def variant_index(sources: Sources, version: str) -> str | None:
     return variant_address(sources, parsed_version.local, nightly=parsed_version.is_devrelease)
 
 
-def variant_address(sources: Sources, variant: str, *, nightly: bool) -> str:
+def variant_address(sources: PackageSources, variant: str, *, nightly: bool) -> str:
     """Return the address of PyTorch's index for a variant, such as `cu126`: that of its releases or its nightlies."""
     return sources.settings.pytorch_index(f"nightly/{variant}" if nightly else variant)
 
 
-def cuda_variants(sources: Sources, *, nightly: bool) -> list[str]:
+def cuda_variants(sources: PackageSources, *, nightly: bool) -> list[str]:
     """Return the CUDA variants that PyTorch has an index for, oldest first."""
     root = sources.settings.pytorch_root
     folders = sources.index.folders(f"{root}nightly/" if nightly else root)
@@ -119,7 +119,9 @@ def cuda_variants(sources: Sources, *, nightly: bool) -> list[str]:
     return sorted(variants, key=lambda variant: int(variant.removeprefix("cu")))
 
 
-def followers_by(sources: Sources, torch: str, names: Iterable[str], cutoff: datetime.datetime | None) -> list[str]:
+def follower_constraints(
+    sources: PackageSources, torch: str, names: Iterable[str], cutoff: datetime.datetime | None
+) -> list[str]:
     """Return constraints that hold torchvision and its like at the versions that they had by the cutoff.
 
     Only a build from PyTorch's own indexes needs them, since uv dates nothing on those pages.
@@ -143,28 +145,28 @@ def numpy_limit(version: str) -> tuple[str, ...]:
     return () if takes_numpy2(version) else ("numpy<2",)
 
 
-def own_wheels(sources: Sources, release: Release, python: str) -> OwnWheels:
+def resolve_torch(sources: PackageSources, release: TorchRelease, python: str) -> ResolvedPipTorch:
     """Resolve a release of torch for one Python, with what it needs as of its own date."""
 
-    def resolve() -> OwnWheels:
+    def resolve() -> ResolvedPipTorch:
         packages, notes = _resolve_as_of_release(sources, release, python)
         cuda, cudnn = _cuda_and_cudnn(release.version, packages)
-        return OwnWheels(packages, cuda, cudnn, notes)
+        return ResolvedPipTorch(packages, cuda, cudnn, notes)
 
     key = (sources.index.key(), release.version, release.date, python)
-    return sources.memo.get("own-wheels", key, OwnWheels, _cache_lifetime(release), resolve)
+    return sources.memo.get("own-wheels", key, ResolvedPipTorch, _cache_lifetime(release), resolve)
 
 
 def _resolve_as_of_release(
-    sources: Sources, release: Release, python: str
+    sources: PackageSources, release: TorchRelease, python: str
 ) -> tuple[tuple[Package, ...], tuple[str, ...]]:
     """Return a release's packages, as close to its date as they resolve, and a note if that is not quite its date."""
     version = release.version
     moments = cutoffs(release.date)
     first_cutoff = moments[0]
-    request = uv.Request(
+    request = uv.WheelRequest(
         python,
-        requirements=(f"torch==={version}", *EVERYWHERE),
+        requirements=(f"torch==={version}", *ALWAYS_INSTALLED),
         constraints=numpy_limit(version),
         own_index=variant_index(sources, version),
     )
@@ -178,7 +180,7 @@ def _resolve_as_of_release(
         newest_packages = packages_of(sources, request)
     except UnbuildableError as error:
         raise UnbuildableError(f"torch {version} does not resolve on Python {python}: {error}", error.rule) from None
-    late_names = too_late(sources, newest_packages, python, first_cutoff)
+    late_names = names_without_wheel_by(sources, newest_packages, python, first_cutoff)
     for cutoff in moments:
         if cutoff is None:
             break
@@ -194,7 +196,7 @@ def _resolve_as_of_release(
 
 
 def _try_cutoff(
-    sources: Sources, request: uv.Request, cutoff: datetime.datetime, exempt: Iterable[str]
+    sources: PackageSources, request: uv.WheelRequest, cutoff: datetime.datetime, exempt: Iterable[str]
 ) -> tuple[Package, ...]:
     """Resolve as of a cutoff that holds for all but torch and the `exempt` names. Return () if that fails."""
     own_cutoffs = tuple((name, None) for name in ("torch", *exempt))
@@ -209,7 +211,9 @@ def _try_cutoff(
         raise
 
 
-def too_late(sources: Sources, packages: Iterable[Package], python: str, cutoff: datetime.datetime | None) -> list[str]:
+def names_without_wheel_by(
+    sources: PackageSources, packages: Iterable[Package], python: str, cutoff: datetime.datetime | None
+) -> list[str]:
     """Name the packages, torch aside, that had no wheel for this Python by the cutoff, or whose index has no dates."""
     if cutoff is None:
         return []
@@ -224,7 +228,7 @@ def too_late(sources: Sources, packages: Iterable[Package], python: str, cutoff:
     return late_names
 
 
-def _cache_lifetime(release: Release) -> float:
+def _cache_lifetime(release: TorchRelease) -> float:
     """Return for how long a release's resolution is kept. While its cutoff is recent, new uploads can change it."""
     cutoff = cutoffs(release.date)[0]
     if cutoff and datetime.datetime.now(datetime.UTC) - cutoff > _SETTLED_AFTER:
@@ -232,7 +236,7 @@ def _cache_lifetime(release: Release) -> float:
     return DAY
 
 
-def packages_of(sources: Sources, request: uv.Request) -> tuple[Package, ...]:
+def packages_of(sources: PackageSources, request: uv.WheelRequest) -> tuple[Package, ...]:
     """Resolve a request with uv into a lock's entries, each labelled with its axis."""
     return tuple(labelled(sources.index.package(wheel)) for wheel in uv.resolve(sources.index, request))
 
@@ -253,7 +257,7 @@ def _cuda_and_cudnn(version: str, packages: tuple[Package, ...]) -> tuple[str | 
     return cuda, cudnn
 
 
-def bundled_libraries(sources: Sources, torch: Package) -> tuple[str, ...]:
+def bundled_libraries(sources: PackageSources, torch: Package) -> tuple[str, ...]:
     """Return the file names in a torch wheel's `torch/lib`. Only the wheel's listing is fetched."""
 
     def read_names() -> tuple[str, ...]:

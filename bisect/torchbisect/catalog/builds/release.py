@@ -12,7 +12,7 @@ _USUAL_PYTHON_MINOR = 11
 _GRACE_DAYS = (7, 90, 365)
 
 
-class Release(Struct, frozen=True):
+class TorchRelease(Struct, frozen=True):
     """One version of torch as pip or conda has it, with all its files taken together."""
 
     version: str
@@ -28,7 +28,7 @@ class Release(Struct, frozen=True):
     yanked: bool = False
 
 
-class Shipped(Struct, frozen=True):
+class ShippedLibraries(Struct, frozen=True):
     """The CUDA and cuDNN that a release comes with when no other is asked for, and the bytes of its whole download."""
 
     cuda: str | None

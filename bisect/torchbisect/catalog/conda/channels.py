@@ -17,19 +17,19 @@ from torchbisect.catalog.conda.jobs import (
     REPLY_FILE,
     SUBDIRS,
     WITHDRAWN,
+    CondaProblem,
+    CondaRecord,
     Install,
-    Job,
     ListNames,
     ListRecords,
-    Problem,
-    Record,
-    Reply,
+    RattlerJob,
+    RattlerReply,
+    RattlerTask,
     Solve,
-    Task,
 )
 from torchbisect.catalog.http.addresses import as_address, file_stamps, local_path, redact
-from torchbisect.catalog.http.memo import DAY, FOREVER, HOUR, Memo
-from torchbisect.catalog.http.settings import Settings
+from torchbisect.catalog.http.memo import DAY, FOREVER, HOUR, DiskMemo
+from torchbisect.catalog.http.settings import SourceSettings
 from torchbisect.facts.packaging import CONDA_NAMES
 from torchbisect.model.digest import digest
 from torchbisect.model.errors import FetchError, InputError, MachineryError, UnbuildableError, disk_full
@@ -54,13 +54,13 @@ _PRINT_DEFAULT_ALIAS = (
 )
 
 
-class Channels:
+class CondaChannels:
     """The conda channels in the settings, seen as one. A package comes from the first channel that has it.
 
     It may be used from any thread.
     """
 
-    def __init__(self, settings: Settings, memo: Memo) -> None:
+    def __init__(self, settings: SourceSettings, memo: DiskMemo) -> None:
         self._settings = settings
         self.memo = memo
 
@@ -88,7 +88,7 @@ class Channels:
             # Wheels can be listed, and an `env:PATH` overlaid, where no channel is in reach.
             return tuple(f"3.{number}" for number in range(OLDEST_PYTHON, _NEWEST_ASSUMED_PYTHON + 1))
 
-    def records(self, name: str, lifetime: float = HOUR) -> tuple[Record, ...]:
+    def records(self, name: str, lifetime: float = HOUR) -> tuple[CondaRecord, ...]:
         """Return a package's files, oldest first. A cached list serves for `lifetime` seconds."""
         return self._records_in(self._urls(), name, lifetime)
 
@@ -109,10 +109,10 @@ class Channels:
 
     def solve(self, specs: Sequence[str], glibc: int = GLIBC) -> tuple[Package, ...]:
         """Return the newest packages that meet the MatchSpecs, with all that they depend on."""
-        _, solution = self.solve_first([Problem(tuple(specs), glibc=glibc)])
+        _, solution = self.solve_first([CondaProblem(tuple(specs), glibc=glibc)])
         return tuple(record.package() for record in solution)
 
-    def solve_first(self, problems: Sequence[Problem]) -> tuple[int, tuple[Record, ...]]:
+    def solve_first(self, problems: Sequence[CondaProblem]) -> tuple[int, tuple[CondaRecord, ...]]:
         """Return the position of the first problem that can be solved, and its solution. Raise if none can."""
         reply = self._perform(self._urls(), Solve(tuple(problems)))
         if reply.conflict:
@@ -170,15 +170,15 @@ class Channels:
 
         return self.memo.get("channels", "alias", str, FOREVER, ask_rattler)
 
-    def _records_in(self, urls: tuple[str, ...], name: str, lifetime: float) -> tuple[Record, ...]:
-        def list_records() -> tuple[Record, ...]:
+    def _records_in(self, urls: tuple[str, ...], name: str, lifetime: float) -> tuple[CondaRecord, ...]:
+        def list_records() -> tuple[CondaRecord, ...]:
             return self._perform(urls, ListRecords((name,))).records
 
         # The number of addresses tells the user's channels alone from the same with conda-forge.
         key = (self.key, len(urls), name)
-        return self.memo.get("records", key, tuple[Record, ...], lifetime, list_records)
+        return self.memo.get("records", key, tuple[CondaRecord, ...], lifetime, list_records)
 
-    def _perform(self, urls: tuple[str, ...], task: Task, stop: threading.Event | None = None) -> Reply:
+    def _perform(self, urls: tuple[str, ...], task: RattlerTask, stop: threading.Event | None = None) -> RattlerReply:
         """Have the child perform a task, with cached or with fetched repodata.
 
         Fresh repodata in the cache is tried first, and fetched only if it lacks something. Old repodata is fetched
@@ -196,7 +196,9 @@ class Channels:
 
         fetch_problem = ""
         for fetch in fetch_choices:
-            job = Job(task, str(repodata_folder), fetch=fetch, offline=settings.offline, timeout=settings.timeout)
+            job = RattlerJob(
+                task, str(repodata_folder), fetch=fetch, offline=settings.offline, timeout=settings.timeout
+            )
             reply = self._run_job(urls, job, stop)
             if not reply.no_repodata:
                 if fetch:
@@ -215,7 +217,7 @@ class Channels:
         advice = "check the network and settings"
         return FetchError(f"Cannot read the conda channel {channels} ({fetch_problem}): {advice}.")
 
-    def _run_job(self, urls: tuple[str, ...], job: Job, stop: threading.Event | None) -> Reply:
+    def _run_job(self, urls: tuple[str, ...], job: RattlerJob, stop: threading.Event | None) -> RattlerReply:
         """Run a job, and once more if its cache was damaged. Raise for a failure that other repodata cannot mend."""
         with contextlib.ExitStack() as activity:
             if job.fetch:
@@ -229,7 +231,7 @@ class Channels:
             raise FetchError(f"conda packages could not be fetched or installed: {_one_line(reply.failure)}.")
         return reply
 
-    def _run_child(self, urls: tuple[str, ...], job: Job, stop: threading.Event | None) -> Reply:
+    def _run_child(self, urls: tuple[str, ...], job: RattlerJob, stop: threading.Event | None) -> RattlerReply:
         """Start the child and return its reply. Start it again if it crashes, stalls or has a download cut short."""
         command = [sys.executable, "-Pm", "torchbisect.catalog.conda.child"]
         variables = self._settings.variables() | {CHANNELS_VARIABLE: " ".join(urls)}
@@ -239,7 +241,7 @@ class Channels:
                 process = run_child(command, variables, folder, stop)
                 if process.returncode != 0:
                     continue
-                reply = msgspec.json.decode((folder / REPLY_FILE).read_bytes(), type=Reply)
+                reply = msgspec.json.decode((folder / REPLY_FILE).read_bytes(), type=RattlerReply)
             if not reply.stalled and not _CUT_SHORT.search(reply.failure):
                 return reply
 
@@ -248,11 +250,11 @@ class Channels:
         if reply.failure:
             return reply
         if isinstance(job.task, Install):
-            return Reply(failure="the download stalls")
-        return Reply(no_repodata="it stalls")
+            return RattlerReply(failure="the download stalls")
+        return RattlerReply(no_repodata="it stalls")
 
 
-def _is_fresh_enough(fetch_stamp: Path, task: Task) -> bool:
+def _is_fresh_enough(fetch_stamp: Path, task: RattlerTask) -> bool:
     """Tell whether the cached repodata is worth trying first. To install locked files, that of any age is."""
     if not fetch_stamp.exists():
         return False

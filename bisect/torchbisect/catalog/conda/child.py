@@ -29,13 +29,13 @@ from torchbisect.catalog.conda.jobs import (
     REPLY_FILE,
     SUBDIRS,
     WITHDRAWN,
+    CondaProblem,
+    CondaRecord,
     Install,
-    Job,
     ListNames,
     ListRecords,
-    Problem,
-    Record,
-    Reply,
+    RattlerJob,
+    RattlerReply,
     Solve,
 )
 from torchbisect.catalog.http.addresses import TOKEN, login_of, redact
@@ -57,7 +57,7 @@ _REPLY_LOCK = threading.Lock()
 class _Gateway:
     """Reads the channels' repodata through rattler's cache, with each channel's credentials."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: RattlerJob) -> None:
         self._secret_urls = os.environ[CHANNELS_VARIABLE].split()
         # rattler writes the addresses that it is given into its cache and into conda-meta, so it gets them redacted.
         # They are kept in its own spelling, with which the address of each record begins.
@@ -98,11 +98,11 @@ class _Gateway:
                 records_by_name[name] = [record for record in records if self._channel_of(record) == first_channel]
         return records_by_name
 
-    def for_reply(self, records: Iterable[RepoDataRecord]) -> tuple[Record, ...]:
+    def for_reply(self, records: Iterable[RepoDataRecord]) -> tuple[CondaRecord, ...]:
         """Convert rattler's records to ours, sorted by name and then oldest first."""
         ordered = sorted(records, key=lambda record: (record.name.normalized, record.version, record.build_number))
         return tuple(
-            Record(
+            CondaRecord(
                 name=record.name.normalized,
                 version=str(record.version),
                 build=str(record.build),
@@ -143,7 +143,7 @@ class _ProblemSource:
     for all packages.
     """
 
-    def __init__(self, records_by_name: dict[str, list[RepoDataRecord]], problem: Problem) -> None:
+    def __init__(self, records_by_name: dict[str, list[RepoDataRecord]], problem: CondaProblem) -> None:
         self._records_by_name = records_by_name
         self._problem = problem
 
@@ -230,7 +230,7 @@ def _sha256_of(record: RepoDataRecord) -> str:
     return record.sha256.hex() if record.sha256 else ""
 
 
-def _virtual_packages(problem: Problem) -> list[GenericVirtualPackage]:
+def _virtual_packages(problem: CondaProblem) -> list[GenericVirtualPackage]:
     """Describe the machine to the solver. It is the same on every host, so that a lock is too."""
 
     def virtual(name: str, version: str, build: str = "0") -> GenericVirtualPackage:
@@ -248,7 +248,7 @@ def _virtual_packages(problem: Problem) -> list[GenericVirtualPackage]:
     return packages
 
 
-async def _solve(gateway: _Gateway, task: Solve) -> Reply:
+async def _solve(gateway: _Gateway, task: Solve) -> RattlerReply:
     """Solve the problems in turn, and reply with the first solution, or else with the last conflict."""
     names = set()
     for problem in task.problems:
@@ -271,22 +271,22 @@ async def _solve(gateway: _Gateway, task: Solve) -> Reply:
         except (SolverError, InvalidMatchSpecError) as error:
             conflicts.append(str(error))
         else:
-            return Reply(records=gateway.for_reply(solution), solved=position)
-    return Reply(conflict=conflicts[-1])
+            return RattlerReply(records=gateway.for_reply(solution), solved=position)
+    return RattlerReply(conflict=conflicts[-1])
 
 
-async def _install(gateway: _Gateway, task: Install, *, offline: bool) -> Reply:
+async def _install(gateway: _Gateway, task: Install, *, offline: bool) -> RattlerReply:
     """Install the locked files, provided that the channels still list each with its locked hash."""
     records_by_name = await gateway.records({package.name for package in task.packages}, recursive=False)
     records = []
     for package in task.packages:
         matches = [record for record in records_by_name.get(package.name, ()) if record.file_name == package.filename]
         if not matches or _sha256_of(matches[0]) != package.sha256:
-            return Reply(no_repodata=f"{WITHDRAWN} {package.filename}")
+            return RattlerReply(no_repodata=f"{WITHDRAWN} {package.filename}")
         record = matches[0]
         is_cached = Path(task.package_cache, f"{package.name}-{package.version}-{package.build}").is_dir()
         if offline and not is_cached and not record.url.startswith("file:"):
-            return Reply(failure=f"{package.filename} is not cached, and --offline forbids fetching it")
+            return RattlerReply(failure=f"{package.filename} is not cached, and --offline forbids fetching it")
         records.append(record)
     await rattler.install(
         records,
@@ -297,18 +297,18 @@ async def _install(gateway: _Gateway, task: Install, *, offline: bool) -> Reply:
         show_progress=False,
         client=gateway.client,
     )
-    return Reply()
+    return RattlerReply()
 
 
-async def _perform(job: Job) -> Reply:
+async def _perform(job: RattlerJob) -> RattlerReply:
     gateway = _Gateway(job)
     match job.task:
         case ListNames():
-            return Reply(names=tuple(await gateway.names()))
+            return RattlerReply(names=tuple(await gateway.names()))
         case ListRecords(names):
             records_by_name = await gateway.records(names, recursive=False)
             all_records = [record for records in records_by_name.values() for record in records]
-            return Reply(records=gateway.for_reply(all_records))
+            return RattlerReply(records=gateway.for_reply(all_records))
         case Solve():
             return await _solve(gateway, job.task)
         case Install():
@@ -321,7 +321,7 @@ def _exit_if_repodata_fails() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        _reply_and_exit(Reply(no_repodata=str(error)))
+        _reply_and_exit(RattlerReply(no_repodata=str(error)))
 
 
 def _exit_on_stall(timeout: float) -> None:
@@ -331,7 +331,7 @@ def _exit_on_stall(timeout: float) -> None:
         seconds_before = time.process_time()
         time.sleep(timeout)
         if _bytes_written() - bytes_before < _IDLE_BYTES and time.process_time() - seconds_before < _IDLE_SECONDS:
-            _reply_and_exit(Reply(stalled=True))
+            _reply_and_exit(RattlerReply(stalled=True))
 
 
 def _bytes_written() -> int:
@@ -343,7 +343,7 @@ def _bytes_written() -> int:
     return int(match[1]) if match else 0
 
 
-def _reply_and_exit(reply: Reply) -> NoReturn:
+def _reply_and_exit(reply: RattlerReply) -> NoReturn:
     """Write the reply, and end the process without the interpreter's shutdown, in which rattler may crash."""
     with _REPLY_LOCK:
         Path(REPLY_FILE).write_bytes(msgspec.json.encode(reply))
@@ -352,12 +352,12 @@ def _reply_and_exit(reply: Reply) -> NoReturn:
 
 def main() -> None:
     """Perform the job in the working folder. Any error goes to the parent as the reply."""
-    job = msgspec.json.decode(Path(JOB_FILE).read_bytes(), type=Job)
+    job = msgspec.json.decode(Path(JOB_FILE).read_bytes(), type=RattlerJob)
     threading.Thread(target=_exit_on_stall, args=(job.timeout,), daemon=True).start()
     try:
         _reply_and_exit(asyncio.new_event_loop().run_until_complete(_perform(job)))
     except Exception as error:
-        _reply_and_exit(Reply(failure=str(error) or type(error).__name__))
+        _reply_and_exit(RattlerReply(failure=str(error) or type(error).__name__))
 
 
 if __name__ == "__main__":

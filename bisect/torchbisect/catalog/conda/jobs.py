@@ -14,10 +14,10 @@ CHANNELS_VARIABLE = "BISECT_CHANNELS"
 JOB_FILE = "job.json"
 REPLY_FILE = "reply.json"
 WITHDRAWN = "No channel has the locked file"
-"""How `Reply.no_repodata` begins when the repodata was read, and lacks a file that is to be installed."""
+"""How `RattlerReply.no_repodata` begins when the repodata was read, and lacks a file that is to be installed."""
 
 
-class Record(Struct, frozen=True, omit_defaults=True):
+class CondaRecord(Struct, frozen=True, omit_defaults=True):
     """One package file, as a channel's repodata lists it."""
 
     name: str
@@ -55,7 +55,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
         return None
 
 
-class Problem(Struct, frozen=True):
+class CondaProblem(Struct, frozen=True):
     """What rattler is to solve. Specs and constraints are conda's MatchSpecs."""
 
     specs: tuple[str, ...]
@@ -92,7 +92,7 @@ class ListRecords(Struct, frozen=True, tag=True):
 class Solve(Struct, frozen=True, tag=True):
     """The task of solving the first of these problems that has a solution."""
 
-    problems: tuple[Problem, ...]
+    problems: tuple[CondaProblem, ...]
 
 
 class Install(Struct, frozen=True, tag=True):
@@ -103,13 +103,13 @@ class Install(Struct, frozen=True, tag=True):
     package_cache: str
 
 
-Task = ListNames | ListRecords | Solve | Install
+RattlerTask = ListNames | ListRecords | Solve | Install
 
 
-class Job(Struct, frozen=True):
+class RattlerJob(Struct, frozen=True):
     """All that the child is told: one task, and how it may use the network."""
 
-    task: Task
+    task: RattlerTask
     repodata: str
     """The folder that caches the channels' repodata."""
     fetch: bool
@@ -119,11 +119,11 @@ class Job(Struct, frozen=True):
     """For how many seconds nothing may happen."""
 
 
-class Reply(Struct, frozen=True, omit_defaults=True):
+class RattlerReply(Struct, frozen=True, omit_defaults=True):
     """The child's answer: a task's result, or one of four ways in which it failed."""
 
     names: tuple[str, ...] = ()
-    records: tuple[Record, ...] = ()
+    records: tuple[CondaRecord, ...] = ()
     """The files that were listed, or a solution."""
     solved: int = 0
     """The position of the problem that `records` solve."""

@@ -25,7 +25,7 @@ _FORMAT = 5
 _Value = TypeVar("_Value")
 
 
-class Memo:
+class DiskMemo:
     """Memoizes slow answers, such as index pages and resolutions, in memory and in `FOLDER/KIND/DIGEST.json`.
 
     An answer is computed once, however many threads ask for it.

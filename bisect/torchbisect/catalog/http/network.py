@@ -14,7 +14,7 @@ from urllib3.exceptions import InvalidHeader, MaxRetryError
 from urllib3.util import Retry
 
 from torchbisect.catalog.http.addresses import TOKEN, as_address, login_of, redact
-from torchbisect.catalog.http.settings import Settings
+from torchbisect.catalog.http.settings import SourceSettings
 from torchbisect.model.errors import FetchError, MachineryError, NoRangesError
 from torchbisect.model.logins import without_login
 
@@ -28,13 +28,13 @@ _UNTRUSTED = "its certificate is not trusted; SSL_CERT_FILE names a file of all 
 _Value = TypeVar("_Value")
 
 
-class Http:
+class HttpClient:
     """An HTTP client that follows the user's settings, and tries again after a passing failure.
 
     A lasting failure raises FetchError. Offline, every request raises MachineryError.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: SourceSettings) -> None:
         self._session = requests.Session()
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, _SettingsAdapter(settings))
@@ -158,7 +158,7 @@ class _SettingsAdapter(HTTPAdapter):
     It adds credentials at the last moment, and only for the host that they belong to.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: SourceSettings) -> None:
         super().__init__(pool_maxsize=_CONNECTIONS_PER_HOST)
         self._settings = settings
         indexes = (*settings.indexes, *settings.find_links, settings.pytorch_root)

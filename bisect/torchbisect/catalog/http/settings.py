@@ -34,7 +34,7 @@ _SECONDS = re.compile(r"\d+(\.\d+)?")
 
 
 @dataclass(frozen=True, repr=False)
-class Settings:
+class SourceSettings:
     """The indexes and channels to use, and how to reach them. Addresses keep their credentials, so this has no repr."""
 
     extra_indexes: tuple[str, ...] = ()
@@ -91,7 +91,7 @@ class Settings:
         return variables
 
 
-def read_settings(options: Indexes) -> Settings:
+def read_settings(options: Indexes) -> SourceSettings:
     """Combine the command line's options with the variables and configuration files of uv, pip and conda."""
     pip = read_pip_config()
     uv = read_uv_config()
@@ -108,7 +108,7 @@ def read_settings(options: Indexes) -> Settings:
     possible_roots = [chosen_root] if chosen_root else [*pytorch_roots.values(), SOURCES.pytorch_index]
     typed_links = [_checked_link(link) for link in options.find_links]
 
-    return Settings(
+    return SourceSettings(
         extra_indexes=_unique_addresses(extra_indexes),
         last_indexes=tuple(pytorch_roots),
         default_index=_default_index(pip, uv),

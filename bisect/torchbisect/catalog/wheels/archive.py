@@ -8,7 +8,7 @@ from torchbisect.catalog.http.addresses import local_path, redact
 from torchbisect.model.errors import MachineryError
 
 if TYPE_CHECKING:
-    from torchbisect.catalog.http.network import Http
+    from torchbisect.catalog.http.network import HttpClient
 
 _BLOCK_BYTES = 64 * 1024
 """The least that one request asks for: enough for a member's header and its packed text to come together."""
@@ -16,7 +16,7 @@ _MAX_READ_BYTES = 32 * 1024 * 1024
 """Only listings and metadata are read this way, so a larger read means that the archive is damaged."""
 
 
-def open_wheel(http: "Http", url: str) -> zipfile.ZipFile:
+def open_wheel(http: "HttpClient", url: str) -> zipfile.ZipFile:
     """Open a local or remote wheel as a zip archive. A remote one is read through range requests."""
     return zipfile.ZipFile(local_path(url) or _RemoteFile(http, url))
 
@@ -24,7 +24,7 @@ def open_wheel(http: "Http", url: str) -> zipfile.ZipFile:
 class _RemoteFile(io.RawIOBase):
     """A seekable, read-only file on an HTTP server. It keeps the block that it fetched last."""
 
-    def __init__(self, http: "Http", url: str) -> None:
+    def __init__(self, http: "HttpClient", url: str) -> None:
         self._http = http
         self._url = url
         self._position = 0

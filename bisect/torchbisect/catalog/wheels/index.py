@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from torchbisect.catalog.http.addresses import file_stamps, local_path, login_of, redact
-from torchbisect.catalog.http.memo import DAY, FOREVER, HOUR, Memo
-from torchbisect.catalog.http.settings import Settings
+from torchbisect.catalog.http.memo import DAY, FOREVER, HOUR, DiskMemo
+from torchbisect.catalog.http.settings import SourceSettings
 from torchbisect.catalog.wheels import pages
 from torchbisect.catalog.wheels.wheel import Wheel
 from torchbisect.model.digest import digest
@@ -24,7 +24,7 @@ from torchbisect.pytorch.sources import SOURCES
 if TYPE_CHECKING:
     import requests
 
-    from torchbisect.catalog.http.network import Http
+    from torchbisect.catalog.http.network import HttpClient
 
 _Wheels = tuple[Wheel, ...]
 _RULES_VERSION = 2
@@ -38,18 +38,18 @@ class WheelIndex:
     Wherever a method takes an index's address, None stands for PyPI.
     """
 
-    def __init__(self, settings: Settings, memo: Memo) -> None:
+    def __init__(self, settings: SourceSettings, memo: DiskMemo) -> None:
         self.settings = settings
         self.memo = memo
         self.resolutions = itertools.count()
         """Counts how often this command has run uv."""
 
     @functools.cached_property
-    def http(self) -> "Http":
+    def http(self) -> "HttpClient":
         """The HTTP client. It is made on first use, since `requests` is slow to import."""
-        from torchbisect.catalog.http.network import Http
+        from torchbisect.catalog.http.network import HttpClient
 
-        return Http(self.settings)
+        return HttpClient(self.settings)
 
     def key(self) -> str:
         """Return a cache key that changes with the indexes in use, and with the files in those that are folders."""

@@ -24,7 +24,7 @@ _REPOSITORY = re.compile(r"(https://github\.com/[\w.-]+/[\w.-]+?)(?:\.git)?(?:/|
 _CHANGELOG_LABEL = re.compile(r"change|release|news|history|what", re.IGNORECASE)
 
 
-class Metadata(Struct, frozen=True):
+class WheelMetadata(Struct, frozen=True):
     """The dependencies and the links that a release declares."""
 
     requires: tuple[str, ...] = ()
@@ -72,7 +72,7 @@ def _applies(requirement: Requirement, python: str, extras: tuple[str, ...]) -> 
     return any(requirement.marker.evaluate(markers(python) | {"extra": extra}) for extra in ("", *extras))
 
 
-def metadata_of(index: WheelIndex, name: str, version: str) -> Metadata | None:
+def metadata_of(index: WheelIndex, name: str, version: str) -> WheelMetadata | None:
     """Return a release's metadata, or None if it has no wheel or that cannot be read. Every caller can do without."""
     try:
         wheels = [wheel for wheel in index.wheels(name) if wheel.version == version]
@@ -80,16 +80,16 @@ def metadata_of(index: WheelIndex, name: str, version: str) -> Metadata | None:
             return None
         wheel = wheels[-1]
         key = (wheel.url, wheel.sha256, wheel.size)
-        return index.memo.get("metadata", key, Metadata, FOREVER, lambda: _read_metadata(index, wheel.url))
+        return index.memo.get("metadata", key, WheelMetadata, FOREVER, lambda: _read_metadata(index, wheel.url))
     except (MachineryError, zipfile.BadZipFile, zlib.error, KeyError, OSError):
         return None
 
 
-def _read_metadata(index: WheelIndex, url: str) -> Metadata:
+def _read_metadata(index: WheelIndex, url: str) -> WheelMetadata:
     with open_wheel(index.http, url) as archive:
         paths = [path for path in archive.namelist() if METADATA.fullmatch(path)]
         if not paths:
             raise zipfile.BadZipFile("The wheel has no METADATA.")
         fields, _ = parse_email(archive.read(paths[0]))
     links = {**fields.get("project_urls", {}), "": fields.get("home_page", "")}
-    return Metadata(requires=tuple(fields.get("requires_dist", ())), links=tuple(links.items()))
+    return WheelMetadata(requires=tuple(fields.get("requires_dist", ())), links=tuple(links.items()))

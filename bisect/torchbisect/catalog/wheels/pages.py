@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from torchbisect.catalog.http.addresses import redact
-from torchbisect.catalog.wheels.wheel import Wheel, identify, identify_archive
+from torchbisect.catalog.wheels.wheel import Wheel, identify_archive, identify_wheel
 from torchbisect.model.errors import MachineryError
 from torchbisect.model.logins import without_login
 
@@ -37,7 +37,7 @@ def in_folder(folder: Path) -> tuple[Wheel, ...]:
     """Return the wheels and source archives that lie directly in a folder."""
     files = []
     for path in sorted(folder.glob("*")):
-        name_and_version = identify(path.name) or identify_archive(path.name)
+        name_and_version = identify_wheel(path.name) or identify_archive(path.name)
         if name_and_version and path.is_file():
             name, version = name_and_version
             size = path.stat().st_size
@@ -89,7 +89,7 @@ def _as_file(entry: "DistributionPackage") -> Wheel | None:
     # A web server's listing shortens the text of a link, and a page for --find-links may put a folder into it.
     filename_in_url = unquote(urlsplit(entry.url).path.rpartition("/")[2])
     for filename in (entry.filename, filename_in_url):
-        name_and_version = identify(filename) or identify_archive(filename)
+        name_and_version = identify_wheel(filename) or identify_archive(filename)
         if name_and_version:
             name, version = name_and_version
             return Wheel(

@@ -40,7 +40,7 @@ _DECORATION = re.compile(r"[×╰├─▶│]|\b(error|cause|Caused by):")  # n
 _PYTHON_WITH_PATCH = re.compile(rf"(=3\.\d+)\.{LATEST_PATCH}\b")
 
 
-class Request(Struct, frozen=True):
+class WheelRequest(Struct, frozen=True):
     """What uv is to resolve. Requirements, constraints and overrides are in the syntax of PEP 508."""
 
     python: str
@@ -61,7 +61,7 @@ class Request(Struct, frozen=True):
     """Which of PyTorch's indexes torch comes from, and with it torchvision, torchaudio and triton."""
 
 
-def resolve(index: WheelIndex, request: Request) -> tuple[Wheel, ...]:
+def resolve(index: WheelIndex, request: WheelRequest) -> tuple[Wheel, ...]:
     """Resolve a request to one wheel for each package. Raise UnbuildableError if it has no solution.
 
     uv gives the versions, and the pages give the files: asked for files, uv downloads those without a hash.
@@ -81,7 +81,7 @@ def resolve(index: WheelIndex, request: Request) -> tuple[Wheel, ...]:
     return outcome
 
 
-def _resolve_versions(index: WheelIndex, request: Request) -> list[tuple[str, str]]:
+def _resolve_versions(index: WheelIndex, request: WheelRequest) -> list[tuple[str, str]]:
     """Run `uv pip compile`, and return the name and version of each package that it chose."""
     with scratch() as folder:
         arguments = _write_request(request, folder)
@@ -91,7 +91,7 @@ def _resolve_versions(index: WheelIndex, request: Request) -> list[tuple[str, st
     return [_parse_pin(line) for line in lines if line[:1].isalnum()]
 
 
-def _write_request(request: Request, folder: Path) -> list[str]:
+def _write_request(request: WheelRequest, folder: Path) -> list[str]:
     """Write uv's input files into the folder, and return the arguments that resolve the request from there."""
     _write_lines(folder / "requirements.in", request.requirements)
     # uv prefers the versions that it finds in its output file.
@@ -232,7 +232,7 @@ def _reason_in(text: str) -> str:
     return f"{reason[:half]} … {reason[-half:]}"
 
 
-def _choose_wheel(index: WheelIndex, request: Request, name: str, version: str) -> Wheel:
+def _choose_wheel(index: WheelIndex, request: WheelRequest, name: str, version: str) -> Wheel:
     """Pick the wheel of a version that uv chose. One that was there by the cutoff is preferred to a later upload."""
     wheels = index.release(name, version, request.own_index)
     if not wheels:

@@ -22,7 +22,7 @@ from torchbisect.model.digest import sha256_of
 from torchbisect.model.lock import Kind, Package
 from torchbisect.model.target import GLIBC, MACHINE
 
-ORIGIN = "bisect-origin"
+ORIGIN_FILE = "bisect-origin"
 """The name of a file beside a wheel that bisect built. It holds the commit, or the hash of the source archive."""
 LATEST_PATCH = 99
 """Stands for the newest patch release of a Python: 3.9.99 meets `>=3.9.2`, as the 3.9 that is installed does."""
@@ -62,7 +62,7 @@ class Wheel(Struct, frozen=True, omit_defaults=True, cache_hash=True):
             status = path.stat()
             size = status.st_size
             sha256 = sha256 or _cached_sha256(path, size, status.st_mtime_ns)
-            origin_file = path.with_name(ORIGIN)
+            origin_file = path.with_name(ORIGIN_FILE)
             if origin_file.is_file():
                 origin = origin_file.read_text("utf-8")
         return Package(
@@ -83,7 +83,7 @@ def _cached_sha256(path: Path, _size: int, _modified_ns: int) -> str:
     return sha256_of(path)
 
 
-def identify(filename: str) -> tuple[str, str] | None:
+def identify_wheel(filename: str) -> tuple[str, str] | None:
     """Return the project and version in a wheel's file name. None if it is no wheel, or one for another platform."""
     # A page lists thousands of files, and this spares parsing most of their names.
     if not filename.endswith(("any.whl", f"{MACHINE}.whl")):

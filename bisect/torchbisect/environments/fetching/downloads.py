@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchbisect.catalog.http.addresses import local_path
-from torchbisect.catalog.sources import Sources
+from torchbisect.catalog.sources import PackageSources
 from torchbisect.environments.fetching.ranges import PACKED, fetch_members, packed_ranges
 from torchbisect.environments.fetching.transfer import downloaded
 from torchbisect.environments.fetching.unpacking import BadWheelError, unpack
@@ -29,7 +29,7 @@ class Downloads:
     """Fetches the packages of one build into the store at `root`, unless they are there already."""
 
     root: Path
-    sources: Sources
+    sources: PackageSources
     progress: Progress
     stop: threading.Event
 

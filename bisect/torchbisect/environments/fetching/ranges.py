@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from torchbisect.catalog.sources import Sources
+from torchbisect.catalog.sources import PackageSources
 from torchbisect.catalog.wheels.archive import open_wheel
 from torchbisect.environments.fetching.transfer import in_background
 from torchbisect.environments.fetching.unpacking import (
@@ -48,7 +48,7 @@ class _Range:
 
 
 def fetch_members(
-    sources: Sources, package: Package, wanted: Callable[[str], bool], target: Path, stop: threading.Event
+    sources: PackageSources, package: Package, wanted: Callable[[str], bool], target: Path, stop: threading.Event
 ) -> int:
     """Fetch and unpack the files of a wheel whose names are `wanted`. Return the number of bytes fetched.
 
@@ -79,7 +79,7 @@ def packed_ranges(folder: Path) -> dict[int, Path]:
     return {int(path.name): path for path in (folder / PACKED).iterdir()}
 
 
-def _plan(sources: Sources, address: str, wanted: Callable[[str], bool]) -> tuple[Listing, list[_Range]]:
+def _plan(sources: PackageSources, address: str, wanted: Callable[[str], bool]) -> tuple[Listing, list[_Range]]:
     """Read a remote wheel's directory, and work out the ranges that hold the wanted files."""
     try:
         with damage_as_bad_wheel(), open_wheel(sources.index.http, address) as archive:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, TypeVar
 
 from torchbisect.catalog.http.addresses import local_path
-from torchbisect.catalog.sources import Sources
+from torchbisect.catalog.sources import PackageSources
 from torchbisect.environments.files.slots import check
 from torchbisect.model.errors import NoRangesError
 from torchbisect.model.lock import Package
@@ -39,7 +39,7 @@ def in_background(work: Callable[[], _Value], stop: threading.Event) -> _Value:
 
 
 def downloaded(
-    sources: Sources, package: Package, fetched_ranges: Mapping[int, Path], scratch: Path, stop: threading.Event
+    sources: PackageSources, package: Package, fetched_ranges: Mapping[int, Path], scratch: Path, stop: threading.Event
 ) -> IO[bytes] | None:
     """Return a package's file, open and positioned at its end, or None if what came is not the locked file.
 
@@ -69,7 +69,7 @@ def downloaded(
     return in_background(fetch, stop)
 
 
-def _chunks_of(sources: Sources, address: str, fetched_ranges: Mapping[int, Path]) -> Iterator[bytes]:
+def _chunks_of(sources: PackageSources, address: str, fetched_ranges: Mapping[int, Path]) -> Iterator[bytes]:
     """Yield a remote file from its start to its end, taking the ranges that are on disk from there."""
     position = 0
     for start, path in sorted(fetched_ranges.items()):

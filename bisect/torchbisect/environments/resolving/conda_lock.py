@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from torchbisect.catalog.builds import conda_builds
-from torchbisect.catalog.builds.conda_builds import OwnRecords
+from torchbisect.catalog.builds.conda_builds import ResolvedCondaTorch
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.catalog.conda.jobs import Problem, Record
+from torchbisect.catalog.conda.jobs import CondaProblem, CondaRecord
 from torchbisect.environments.resolving.resolution import Resolution, in_lock_order, notes_on_moved
 from torchbisect.environments.resolving.user_records import UserRecords, keeping_specs
 from torchbisect.environments.resolving.wanted import UserRequirements
@@ -43,35 +43,35 @@ def lock_conda(
     return Resolution(lock, users)
 
 
-def _cuda_of(build: Record) -> str:
+def _cuda_of(build: CondaRecord) -> str:
     """Return the CUDA minor that a build of torch was made for, or nothing for a CPU build."""
     return cuda_of_build(build.build) or ""
 
 
-def _choose_build(catalog: Catalog, builds: Sequence[Record], cuda: str | None) -> OwnRecords:
+def _choose_build(catalog: Catalog, builds: Sequence[CondaRecord], cuda: str | None) -> ResolvedCondaTorch:
     """Solve the build that was made for a CUDA value, else the nearest of its major, an older one first."""
     if not cuda:
-        return conda_builds.own_records(catalog.channels, builds)
+        return conda_builds.resolve_torch(catalog.channels, builds)
     same_major = [build for build in builds if major(_cuda_of(build)) == major(cuda)]
     if not same_major:
         made_for = ", ".join(sorted(set(map(_cuda_of, builds)), key=numbers))
         raise UnbuildableError(f"conda has torch {builds[0].version} for CUDA {made_for}, not for CUDA {cuda}", "major")
     names_only_major = len(numbers(cuda)) == 1
     if same_major[0] == builds[0]:
-        usual = conda_builds.own_records(catalog.channels, builds)
+        usual = conda_builds.resolve_torch(catalog.channels, builds)
         usual_cuda, _ = conda_builds.libraries_of(usual.build, usual.packages)
         if names_only_major or usual_cuda == cuda:
             return usual
     wanted_minor = 0 if names_only_major else numbers(cuda)[1]
 
-    def distance(build: Record) -> tuple[bool, int]:
+    def distance(build: CondaRecord) -> tuple[bool, int]:
         own_minor = numbers(_cuda_of(build))[1]
         return own_minor > wanted_minor, abs(own_minor - wanted_minor)
 
-    return conda_builds.own_records(catalog.channels, sorted(same_major, key=distance))
+    return conda_builds.resolve_torch(catalog.channels, sorted(same_major, key=distance))
 
 
-def _swap_library(catalog: Catalog, lock: Lock, build: Record, axis: str, value: str) -> Lock:
+def _swap_library(catalog: Catalog, lock: Lock, build: CondaRecord, axis: str, value: str) -> Lock:
     """Return the lock with this CUDA runtime or cuDNN, and with every other package as it is."""
     shipped = lock.library(axis)
     if is_shipped(axis, shipped, value):
@@ -107,11 +107,11 @@ def _library_specs(catalog: Catalog, lock: Lock, axis: str, value: str) -> list[
     return list(dict.fromkeys(f"{record.name} =={record.version}" for record in records))
 
 
-def _swap_problem(lock: Lock, axis: str, spec: str) -> Problem:
+def _swap_problem(lock: Lock, axis: str, spec: str) -> CondaProblem:
     """Ask for `spec` beside the lock's other packages, whatever these demand of that library."""
     family = {*CONDA_NAMES[axis], *(package.name for package in lock.packages if package.axis == axis)}
     others = [package for package in lock.packages if package.axis != axis]
-    return Problem(
+    return CondaProblem(
         (*keeping_specs(others), spec),
         preferred=tuple(package.filename for package in others),
         detached=tuple(family),

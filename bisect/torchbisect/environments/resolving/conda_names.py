@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from torchbisect.catalog.conda.channels import Channels
+from torchbisect.catalog.conda.channels import CondaChannels
 from torchbisect.model.combination import ABSENT, Combination
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import Package
@@ -17,7 +17,7 @@ from torchbisect.model.versions import fits
 class CondaNames:
     """Translates an index's names, pins and requirements into those of the conda channels."""
 
-    channels: Channels
+    channels: CondaChannels
     own: tuple[Package, ...] = ()
     """Packages that are there already, for which no channel need be asked."""
 

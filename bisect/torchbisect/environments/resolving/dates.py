@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time
 from packaging.utils import canonicalize_name
 
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.catalog.conda.jobs import Problem
+from torchbisect.catalog.conda.jobs import CondaProblem
 from torchbisect.catalog.wheels import uv
 from torchbisect.environments.resolving.conda_names import CondaNames
 from torchbisect.environments.resolving.resolution import pin_specifier
@@ -33,7 +33,7 @@ def _wheel_versions(
     cutoff: datetime, catalog: Catalog, wanted: UserRequirements, pins: Mapping[str, str], python: str
 ) -> dict[str, str]:
     specifiers = _specifiers(pins)
-    request = uv.Request(
+    request = uv.WheelRequest(
         python,
         requirements=(*map(str, wanted.under(python)), *(name + specifiers.get(name, "") for name in pins)),
         constraints=(
@@ -53,7 +53,7 @@ def _conda_versions(
     specifiers = _specifiers(pins)
     asked = names.specs(wanted.under(python), pins)
     pinned = [f"{names.of(project)} {specifiers.get(project, '*')}" for project in pins]
-    problem = Problem(
+    problem = CondaProblem(
         (f"python {python}.*", *asked, *pinned),
         constraints=names.constraints(wanted.constraints_under(python, specifiers), ()),
         cutoff=cutoff,

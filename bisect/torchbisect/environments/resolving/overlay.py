@@ -56,7 +56,7 @@ def _resolve_lacking(
         return ()
     named = {requirement.name for requirement in lacking} | new_pins.keys()
     untouched = {"torch", *pins, *(package.name for package in lock.packages)} - named
-    request = uv.Request(
+    request = uv.WheelRequest(
         lock.python,
         requirements=(*map(str, lacking), *(name + pin_specifier(pin) for name, pin in new_pins.items())),
         constraints=(*follower_ceilings(lock.torch, new_pins), *map(str, wanted.constraints_under(lock.python, pins))),

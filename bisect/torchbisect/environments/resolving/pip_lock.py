@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from torchbisect.catalog.builds import pip_builds
-from torchbisect.catalog.builds.release import Release
+from torchbisect.catalog.builds.release import TorchRelease
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.http.memo import FOREVER
 from torchbisect.environments.resolving.resolution import Resolution, in_lock_order, notes_on_moved
@@ -29,7 +29,7 @@ def lock_pip(catalog: Catalog, combination: Combination, wanted: UserRequirement
     if combination.cuda and (variant := _build_for_cuda(catalog, release, python, combination.cuda)):
         release = variant
         notes.append(f"CUDA {minor(combination.cuda)} selects the build made for it, torch {variant.version}.")
-    own = pip_builds.own_wheels(catalog, release, python)
+    own = pip_builds.resolve_torch(catalog, release, python)
     wheels = UserWheels(catalog, release, python, own.packages, combination, wanted).resolve()
     pins = dict(combination.packages)
     # One of torch's own that the user's packages have moved is held with them.
@@ -55,11 +55,11 @@ def interpreter(catalog: Catalog, python: str) -> tuple[Package, ...]:
     return catalog.memo.get("interpreters", (catalog.channels.key, python), tuple[Package, ...], FOREVER, solve)
 
 
-def _build_for_cuda(catalog: Catalog, release: Release, python: str, cuda: str) -> Release | None:
+def _build_for_cuda(catalog: Catalog, release: TorchRelease, python: str, cuda: str) -> TorchRelease | None:
     """Find another build of the release that was made for this CUDA, if PyTorch's own indexes are open."""
     if not catalog.settings.pytorch_open or Version(release.version).local:
         return None
-    if fits(pip_builds.own_wheels(catalog, release, python).cuda or "", minor(cuda)):
+    if fits(pip_builds.resolve_torch(catalog, release, python).cuda or "", minor(cuda)):
         return None
     try:
         variant = catalog.release(f"{release.version}+cu{minor(cuda).replace('.', '')}", Source.PIP, nvidia=True)

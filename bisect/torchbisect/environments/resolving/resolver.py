@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.catalog.http.memo import DAY, FOREVER, Memo
+from torchbisect.catalog.http.memo import DAY, FOREVER, DiskMemo
 from torchbisect.environments.resolving.conda_lock import lock_conda
 from torchbisect.environments.resolving.mixed import lock_mixed
 from torchbisect.environments.resolving.overlay import lock_overlay
@@ -44,7 +44,7 @@ class Resolver:
 
     def __init__(self, catalog: Catalog, cache: Path) -> None:
         self._catalog = catalog
-        self._memo = Memo(cache, catalog.settings.offline, catalog.progress)
+        self._memo = DiskMemo(cache, catalog.settings.offline, catalog.progress)
         self._read_existing = functools.cache(read_existing)
 
     def lock(self, combination: Combination, needs: Needs, gpu: Gpu | None = None) -> Lock:

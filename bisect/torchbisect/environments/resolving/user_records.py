@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from torchbisect.catalog.builds import conda_builds
-from torchbisect.catalog.builds.conda_builds import OwnRecords
-from torchbisect.catalog.builds.pip_builds import EVERYWHERE
+from torchbisect.catalog.builds.conda_builds import ResolvedCondaTorch
+from torchbisect.catalog.builds.pip_builds import ALWAYS_INSTALLED
 from torchbisect.catalog.builds.release import cutoffs
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.catalog.conda.jobs import Problem
+from torchbisect.catalog.conda.jobs import CondaProblem
 from torchbisect.environments.resolving.conda_names import CondaNames
 from torchbisect.environments.resolving.resolution import Versions, absent_names, present_pins
 from torchbisect.environments.resolving.wanted import UserRequirements
@@ -24,7 +24,7 @@ def keeping_specs(packages: Iterable[Package]) -> tuple[str, ...]:
     specs = []
     for package in packages:
         is_fixed = package.axis or package.name == "cuda-version"
-        specs.append(conda_builds.exactly(package) if is_fixed else package.name)
+        specs.append(conda_builds.exact_spec(package) if is_fixed else package.name)
     return tuple(specs)
 
 
@@ -33,7 +33,7 @@ class UserRecords:
     """Solves one conda environment: a build of torch with its own packages, and the user's on top."""
 
     catalog: Catalog
-    own: OwnRecords
+    own: ResolvedCondaTorch
     python: str
     combination: Combination
     wanted: UserRequirements
@@ -80,7 +80,7 @@ class UserRecords:
 
     def _problems(
         self, asked: list[str], pins: Mapping[str, str], held: Mapping[str, str], preferred: tuple[Package, ...]
-    ) -> Iterator[Problem]:
+    ) -> Iterator[CondaProblem]:
         """Yield ever looser problems: with more pins that overrule, then a later date, then no limit on NumPy."""
         build = self.own.build
         present = present_pins(pins)
@@ -89,7 +89,7 @@ class UserRecords:
             *keeping_specs(package for package in fixed if package.name not in pins),
             f"python {self.python}.*",
             *asked,
-            *(name for name in EVERYWHERE if name not in pins),
+            *(name for name in ALWAYS_INSTALLED if name not in pins),
             *(f"{name} =={version}" for name, version in {**held, **present}.items()),
         )
         changing = tuple(name for name, pin in present.items() if self._own_versions.get(name, pin) != pin)
@@ -99,7 +99,7 @@ class UserRecords:
         for numpy_limit in self._numpy_limits(pins, [*asked, *constraints]):
             for cutoff in cutoffs(build.built.date() if build.built else None):
                 for overruled in dict.fromkeys((changing, tuple(present))):
-                    yield Problem(
+                    yield CondaProblem(
                         specs,
                         constraints=(*numpy_limit, *constraints),
                         preferred=tuple(package.filename for package in preferred),

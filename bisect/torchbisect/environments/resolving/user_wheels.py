@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from torchbisect.catalog.builds import pip_builds
-from torchbisect.catalog.builds.release import Release, cutoffs
+from torchbisect.catalog.builds.release import TorchRelease, cutoffs
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.wheels import uv
 from torchbisect.environments.resolving.resolution import absent_names, present_pins
@@ -25,7 +25,7 @@ class UserWheels:
     """Resolves one environment of wheels: a release of torch with its own wheels, and the user's on top."""
 
     catalog: Catalog
-    release: Release
+    release: TorchRelease
     python: str
     own: tuple[Package, ...]
     """torch and its dependencies, as of its release."""
@@ -56,7 +56,7 @@ class UserWheels:
 
     def _attempts(
         self, asked: list[Requirement], pins: Mapping[str, str], fixed: Mapping[str, str], preferred: Mapping[str, str]
-    ) -> list[uv.Request]:
+    ) -> list[uv.WheelRequest]:
         """Return ever looser requests: with more pins that overrule, then a later date, then no limit on NumPy.
 
         The versions in `fixed` must stay, and those in `preferred` stay unless something needs another.
@@ -70,7 +70,8 @@ class UserWheels:
         followers = [name for name in FOLLOWERS if name not in present]
         dates = cutoffs(self.release.date)
         follower_limits = {
-            cutoff: pip_builds.followers_by(self.catalog, self.release.version, followers, cutoff) for cutoff in dates
+            cutoff: pip_builds.follower_constraints(self.catalog, self.release.version, followers, cutoff)
+            for cutoff in dates
         }
         attempts = []
         for numpy_limit in self._numpy_limits(asked, pins):
@@ -88,14 +89,14 @@ class UserWheels:
 
     def _plain_request(
         self, asked: list[Requirement], pins: Mapping[str, str], fixed: Mapping[str, str], preferred: Mapping[str, str]
-    ) -> uv.Request:
+    ) -> uv.WheelRequest:
         """Return what all the attempts have in common."""
         version = self.release.version
         present = present_pins(pins)
         pinned = [f"{name}=={pin}" for name, pin in present.items()]
-        return uv.Request(
+        return uv.WheelRequest(
             self.python,
-            requirements=(f"torch==={version}", *map(str, asked), *pip_builds.EVERYWHERE, *pinned),
+            requirements=(f"torch==={version}", *map(str, asked), *pip_builds.ALWAYS_INSTALLED, *pinned),
             constraints=(
                 *(f"{name}=={pin}" for name, pin in fixed.items()),
                 *follower_floors(version, present),
@@ -115,7 +116,7 @@ class UserWheels:
             return [limit, ()]
         return [limit]
 
-    def _resolve_first(self, attempts: list[uv.Request]) -> tuple[Package, ...]:
+    def _resolve_first(self, attempts: list[uv.WheelRequest]) -> tuple[Package, ...]:
         """Resolve the first attempt that can be. The last is the loosest, so if that fails no other need be tried."""
         with contextlib.suppress(UnbuildableError):
             return pip_builds.packages_of(self.catalog, attempts[0])
@@ -125,7 +126,7 @@ class UserWheels:
             where = f"torch {self.release.version} on Python {self.python}"
             raise UnbuildableError(f"The packages do not resolve with {where}: {error}", error.rule) from None
         # A package that had no release by torch's date is freed of that date, and then the first attempt may do too.
-        too_young = pip_builds.too_late(self.catalog, loosest, self.python, attempts[0].cutoff)
+        too_young = pip_builds.names_without_wheel_by(self.catalog, loosest, self.python, attempts[0].cutoff)
         freed = [(name, None) for name in too_young if name not in FOLLOWERS]
         for attempt in attempts[:-1] if too_young else attempts[1:-1]:
             with contextlib.suppress(UnbuildableError):

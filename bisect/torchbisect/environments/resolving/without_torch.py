@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from packaging.requirements import Requirement
 
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.catalog.conda.jobs import Problem
+from torchbisect.catalog.conda.jobs import CondaProblem
 from torchbisect.catalog.wheels import uv
 from torchbisect.environments.resolving.conda_names import CondaNames
 from torchbisect.environments.resolving.pip_lock import interpreter
@@ -63,7 +63,7 @@ def resolve_wheels(
     """Resolve pins and requirements as wheels. A pin overrules any dependency, and what is `installed` is left out."""
     present = {name: exact_pin(catalog, name, pin, python) for name, pin in present_pins(pins).items()}
     pinned = tuple(f"{name}{extras_of(name, asked)}=={pin}" for name, pin in present.items())
-    request = uv.Request(
+    request = uv.WheelRequest(
         python,
         (*map(str, asked), *pinned),
         constraints=tuple(map(str, wanted.constraints_under(python, pins))),
@@ -89,7 +89,7 @@ def _solve_conda(
     specs = (f"python {python}.*", *names.specs(asked, pins), *(f"{name} =={pin}" for name, pin in present.items()))
     constraints = names.constraints(wanted.constraints_under(python), pins)
     problems = [
-        Problem(specs, (*holding, *constraints), overruled=overruled, detached=absent_names(pins), nvidia=nvidia)
+        CondaProblem(specs, (*holding, *constraints), overruled=overruled, detached=absent_names(pins), nvidia=nvidia)
         for holding in dict.fromkeys((held, ()))
         for overruled in dict.fromkeys(((), tuple(present)))
     ]

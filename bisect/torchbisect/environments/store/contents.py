@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from torchbisect.environments.files.slots import Area, held
-from torchbisect.environments.store.space import SealedSlot, Space, size_of
+from torchbisect.environments.store.space import SealedSlot, StoreSpace, size_of
 from torchbisect.model.lock import Lock
 
 
@@ -45,7 +45,7 @@ class StoreContents(Struct, frozen=True):
 
 def read_contents(root: Path) -> StoreContents:
     """Describe the store in this folder, from its seals alone."""
-    space = Space(root)
+    space = StoreSpace(root)
     stored = space.items()
     environments = [sealed for sealed in reversed(stored) if sealed.slot.area is Area.ENVIRONMENTS]
     link_counts = Counter(part for environment in environments for part in environment.parts)

@@ -49,7 +49,7 @@ def chosen_limit() -> int | None:
 
 
 @dataclass(frozen=True)
-class Space:
+class StoreSpace:
     """Keeps the store in a folder under its limit, by evicting what was used least recently.
 
     A running build has a claim: a file that lists the downloads it needs. Those are not evicted, and the room for the

@@ -13,13 +13,13 @@ from pathlib import Path
 
 import platformdirs
 
-from torchbisect.catalog.sources import Sources
+from torchbisect.catalog.sources import PackageSources
 from torchbisect.environments.fetching.downloads import Downloads
 from torchbisect.environments.files.slots import Access, Part, Seal, Slot, check, held
 from torchbisect.environments.files.tree import Tree
 from torchbisect.environments.store.bytecode import seed_bytecode
 from torchbisect.environments.store.installing import Installation, install
-from torchbisect.environments.store.space import Space, chosen_limit
+from torchbisect.environments.store.space import StoreSpace, chosen_limit
 from torchbisect.model.environment import Environment
 from torchbisect.model.errors import MachineryError, UnbuildableError, disk_full
 from torchbisect.model.lock import Kind, Lock, Package
@@ -59,12 +59,12 @@ class Store:
     It is safe to share between threads, and to use beside other processes.
     """
 
-    def __init__(self, root: Path, sources: Sources, progress: Progress) -> None:
+    def __init__(self, root: Path, sources: PackageSources, progress: Progress) -> None:
         chosen_limit()  # A limit that cannot be read is refused now, rather than in the middle of a search.
         self.root = root.resolve()
         self._sources = sources
         self._progress = progress
-        self._space = Space(self.root)
+        self._space = StoreSpace(self.root)
         self._stops: set[threading.Event] = set()
         """An event for each build in progress, which cancels it."""
         self._is_over_limit = False
@@ -295,7 +295,7 @@ def _finish_and_seal(
         # A cancelled `finish` may have returned early.
         check(stop)
         # On a full disk Python leaves bytecode cut short, without a word, and each later import fails on it.
-        if Space(slot.root).free() < _FULL_BYTES:
+        if StoreSpace(slot.root).free() < _FULL_BYTES:
             raise disk_full(slot.root)
     tree, own_part = slot.measure()
     changed_file = tree.changed_since(installation.wheels)

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.http.addresses import local_path
 from torchbisect.catalog.sources import BUILT
-from torchbisect.catalog.wheels.wheel import ORIGIN, Wheel, identify
+from torchbisect.catalog.wheels.wheel import ORIGIN_FILE, Wheel, identify_wheel
 from torchbisect.environments.files.slots import held
 from torchbisect.environments.resolving.resolver import Resolver
 from torchbisect.environments.store.store import Store
@@ -77,7 +77,7 @@ class Builder:
             if target:
                 wheel = self._wheel_for(first(), folder, title)
                 repack(wheel, target, facts.local, metadata_only=not wheel.name.endswith(_PURE_WHEEL_SUFFIX))
-                (target / ORIGIN).write_text(facts.origin, "utf-8")
+                (target / ORIGIN_FILE).write_text(facts.origin, "utf-8")
         self._catalog.offer(folder / "offered")
         if not any(folder.glob(f"for-*/*{_PURE_WHEEL_SUFFIX}")):
             self._compiled[facts.origin] = folder
@@ -151,7 +151,7 @@ class Builder:
         with self._environment(lock, runtime) as environment, progress.doing(f"Building {title}"):
             report = runtime.build(environment, archive, variables, output, compiles=facts.recipe.compiles)
 
-        wheels = [wheel for wheel in output.glob("*.whl") if identify(wheel.name) and zipfile.is_zipfile(wheel)]
+        wheels = [wheel for wheel in output.glob("*.whl") if identify_wheel(wheel.name) and zipfile.is_zipfile(wheel)]
         if report.exit_code != 0 or not wheels:
             raise UnbuildableError(f"{title} does not build for {lock.label}: {report.build_error}", "build")
         repack(wheels[0], target, facts.local)
@@ -197,5 +197,5 @@ def _read_facts(folder: Path) -> _SourceFacts:
 
 
 def _package_of(wheel: Path) -> Package:
-    name, version = identify(wheel.name) or ("", "")
+    name, version = identify_wheel(wheel.name) or ("", "")
     return Wheel(name, version, wheel.name, wheel.as_uri()).package()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from torchbisect.catalog.values import Published
+from torchbisect.catalog.values import PublishedRelease
 from torchbisect.model.combination import Combination
 from torchbisect.model.plans import Line, Omission, OmittedRelease
 from torchbisect.model.versions import order, parsed
@@ -12,7 +12,7 @@ from torchbisect.readers.ranges import ALL, holds
 
 
 def omitted_releases(
-    values: Sequence[str], published: Iterable[Published], place: Callable[[str], Combination], limits: str = ALL
+    values: Sequence[str], published: Iterable[PublishedRelease], place: Callable[[str], Combination], limits: str = ALL
 ) -> tuple[OmittedRelease, ...]:
     """List the final releases that fall between two neighbours of `values`, which may run up or down.
 
@@ -41,7 +41,7 @@ def omitted_releases(
     return tuple(omitted)
 
 
-def _reason(release: Published, limits: str) -> Omission:
+def _reason(release: PublishedRelease, limits: str) -> Omission:
     if not release.installable:
         return Omission.NO_BUILD
     if release.yanked and holds(limits, release.version, "release"):
