@@ -59,6 +59,16 @@ def test_offline_uses_the_cache_and_nothing_else(open_catalog, own_index):
     assert own_index.requests == []
 
 
+def test_offline_a_cached_public_package_does_not_stand_in_for_a_private_one(open_catalog, own_index, tmp_path):
+    uv.resolve(open_catalog(own_index, tmp_path).index, SIX)
+    with Index() as private:
+        catalog = open_catalog(own_index, tmp_path, indexes=(private.url,), offline=True)
+        with pytest.raises(MachineryError, match="cached"):
+            catalog.index.wheels("six")
+        with pytest.raises(MachineryError, match="cached"):
+            uv.resolve(catalog.index, SIX)
+
+
 def test_no_network_and_no_cache_is_one_sentence(open_catalog):
     with Index() as gone:
         pass

@@ -78,6 +78,11 @@ class WheelIndex:
 
         not_cached_error = None
         for index in self.settings.indexes:
+            # Offline, an earlier index that is not cached may have the project. A folder of the user's may stand in
+            # for it, but not a cached public project of the same name.
+            is_folder = index is not None and local_path(index) is not None
+            if not_cached_error and not is_folder:
+                continue
             try:
                 page = self._read_page(index, f"{project}/")
             except MachineryError as error:
