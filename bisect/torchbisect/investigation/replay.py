@@ -10,7 +10,7 @@ from torchbisect.analysis.search import SearchAnalysis
 from torchbisect.evidence.machines import disagreement
 from torchbisect.evidence.samples import Samples
 from torchbisect.execution.files import FileStore
-from torchbisect.execution.reuse.ids import shown
+from torchbisect.execution.reuse.fingerprints import shown
 from torchbisect.investigation.answer.conclusion import Conclusion
 from torchbisect.investigation.stage import Findings
 from torchbisect.model.counting import counted

@@ -1,5 +1,6 @@
-"""The answer, ready to be printed."""
+"""The answer as plain values and sentences, ready to be laid out."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,34 +23,53 @@ from torchbisect.model.question import Question
 from torchbisect.model.trial import Observation
 
 FORMAT = 1
-_KEYS = ("signature", "last_good", "first_bad", "fixed_in", "failure_rate", "confidence", "rate_ruled_out", "metric")
+_OWN_KEYS = (
+    "signature",
+    "last_good",
+    "first_bad",
+    "fixed_in",
+    "failure_rate",
+    "confidence",
+    "rate_ruled_out",
+    "metric",
+)
+"""The JSON's keys for the search's result that belong to no stage."""
+_METRIC_KEYS = ("before", "after", "change", "low", "high")
+_CONFIDENCE_STEPS = 1e6
+"""The confidence is rounded down to one of this many steps, so that rounding never makes it 1."""
 
 
 @dataclass(frozen=True)
 class Statement:
-    """Plain values and sentences. A report lays them out, and decides nothing."""
+    """All that an answer says, as plain values and sentences. A report lays them out, and decides nothing."""
 
     question: Question
     json: dict[str, Any]
     table: pd.DataFrame
+    """A row for each variant that was tried."""
     trials: pd.DataFrame
+    """A row for each observation."""
     packages: tuple[str, ...]
-    """Those that are columns of the table."""
+    """The packages that are columns of the table."""
     headline: str
     details: list[Detail]
+    """The labelled lines under the headline."""
     advice: list[str]
-    """Narrowest first."""
+    """What to do, the narrowest change first."""
     link: str | None
+    """Where to read what changed in the culprit."""
     code: list[str]
+    """Sentences about the guilty code."""
     history: list[str]
     """Links to the guilty definitions' commits."""
     diff: str
+    """How the guilty definitions changed."""
     files: list[AnswerFile]
-    """Those that the stages hand over."""
+    """The files that the stages hand over, such as a patch."""
     example: Observation | None
     """A trial that shows the bug."""
     locks: dict[str, Lock]
-    """Of the `good` and the `bad` side."""
+    """The locks of the `good` and the `bad` side, as far as there is such a side."""
     reproduce: list[str]
     """The words of the command that shows the failure, or none."""
     paths: dict[str, str] = field(default_factory=dict)
@@ -57,15 +77,14 @@ class Statement:
 
 
 def statement_of(conclusion: Conclusion, error: str | None = None) -> Statement:
-    """`error` is why the machinery stopped the search, if it did."""
-    question, code, locks = conclusion.question, conclusion.findings[Code].proved, conclusion.samples.locks
-    sides = {"good": conclusion.step and conclusion.step.good, "bad": conclusion.failing}
-    only_lean = bool(conclusion.summary and conclusion.summary.lean)
-    words = [*["--lean"] * only_lean, *question.options, *question.scenarios[0].shell_words]
+    """Put a conclusion into values and sentences. `error` is why the machinery stopped the search, if it did."""
     first_line, details = _opening(conclusion)
+    guilty_code = conclusion.findings[Code].proved
+    # Of two files with one name, the later stage's stands.
+    files_by_name = {file.name: file for part in conclusion.parts for file in part.files}
     return Statement(
-        question=question,
-        json=_document(conclusion, error),
+        question=conclusion.question,
+        json=_answer_json(conclusion, error),
         table=conclusion.table,
         trials=conclusion.trials,
         packages=conclusion.packages,
@@ -73,74 +92,128 @@ def statement_of(conclusion: Conclusion, error: str | None = None) -> Statement:
         details=details,
         advice=_advice(conclusion),
         link=changes_link(conclusion),
-        code=[line for part in conclusion.parts for line in part.code],
-        history=list(history_links(conclusion)),
-        diff=code.diff if code else _older_diff(conclusion),
-        files=list({file.name: file for part in conclusion.parts for file in part.files}.values()),
+        code=[sentence for part in conclusion.parts for sentence in part.code],
+        history=history_links(conclusion),
+        diff=guilty_code.diff if guilty_code else _diff_in_older_log(conclusion),
+        files=list(files_by_name.values()),
         example=conclusion.example,
-        locks={side: locks[where] for side, where in sides.items() if where in locks},
-        reproduce=["bisect", "shell", _as_locked(bad, locks.get(bad)).spec(), *words] if (bad := sides["bad"]) else [],
+        locks=_locks_of_sides(conclusion),
+        reproduce=_reproducing_command(conclusion),
     )
 
 
 def _opening(conclusion: Conclusion) -> tuple[str, list[Detail]]:
     """Return the headline and the lines under it. A stage's headline moves that of the search among those lines."""
     details = [detail for part in conclusion.parts for detail in part.details]
-    of_stages = [part.headline for part in conclusion.parts if part.headline]
-    if not of_stages:
+    stage_headlines = [part.headline for part in conclusion.parts if part.headline]
+    if not stage_headlines:
         return headline(conclusion), details
-    return of_stages[-1], [*details, Detail("Runs", [headline(conclusion)])]
+    return stage_headlines[-1], [*details, Detail("Runs", [headline(conclusion)])]
 
 
-def _older_diff(conclusion: Conclusion) -> str:
-    """Of the functions in the traceback, which an older release logged."""
-    step, locks = conclusion.boundary, conclusion.samples.locks
-    ids = (locks[step.good].id, locks[step.bad].id) if step and step.good else None
-    return next((one.diff for one in conclusion.findings.plans(Changes) if (one.good, one.bad) == ids), "")
+def _advice(conclusion: Conclusion) -> list[str]:
+    """List the stages' advice. Where no fix is known, the last resort is to go back to the good side."""
+    advice = [line for part in conclusion.parts for line in part.advice]
+    step = conclusion.boundary
+    if conclusion.fix or step is None or step.good is None or step.axis == "switch":
+        return advice
+    if axes := proved_axes(conclusion, step):
+        advice.append(f"use {conclusion.findings.name_with_install_command(step.good, *axes)}")
+    return advice
+
+
+def _diff_in_older_log(conclusion: Conclusion) -> str:
+    """Return the diff of the functions in the traceback, which older releases of bisect logged as `Changes`."""
+    step = conclusion.boundary
+    if step is None or step.good is None:
+        return ""
+    locks = conclusion.samples.locks
+    for changes in conclusion.findings.plans(Changes):
+        if changes.good == locks[step.good].id and changes.bad == locks[step.bad].id:
+            return changes.diff
+    return ""
+
+
+def _locks_of_sides(conclusion: Conclusion) -> dict[str, Lock]:
+    sides = {"good": conclusion.step.good if conclusion.step else None, "bad": conclusion.failing}
+    locks = conclusion.samples.locks
+    return {side: locks[combination] for side, combination in sides.items() if combination in locks}
+
+
+def _reproducing_command(conclusion: Conclusion) -> list[str]:
+    """Return the words of the `bisect shell` command that shows the failure, or none if nothing fails."""
+    failing = conclusion.failing
+    if failing is None:
+        return []
+    command = ["bisect", "shell", _as_locked(failing, conclusion.samples.locks.get(failing)).spec()]
+    if conclusion.summary and conclusion.summary.lean:
+        # No full environment has shown the failure.
+        command.append("--lean")
+    return [*command, *conclusion.question.options, *conclusion.question.scenarios[0].shell_words]
 
 
 def _as_locked(combination: Combination, lock: Lock | None) -> Combination:
-    """A SPEC has no way to prefer a version, so it names the one that was taken."""
-    taken = ((name, lock and lock.canonical_version(name)) for name, _ in combination.preferred)
-    return replace(combination, preferred=tuple((name, version) for name, version in taken if version))
+    """Replace each version that a combination only prefers by the one that was locked. A SPEC cannot prefer one."""
+    locked = []
+    for name, _ in combination.preferred:
+        version = lock.canonical_version(name) if lock else None
+        if version:
+            locked.append((name, version))
+    return replace(combination, preferred=tuple(locked))
 
 
 def unanswered(error: str | None) -> dict[str, Any]:
-    """The JSON of a question that has no evidence. It has every key."""
-    unknown = dict.fromkeys([*_KEYS, *(key for kind in STAGES for key in kind.keys), "cause", "changes"])
-    empty = {"untestable": [], "cost": dict.fromkeys(Cost._fields), "notes": []}
-    return {"format": FORMAT, "status": str(Status.INCONCLUSIVE), **unknown, **empty, "error": error}
-
-
-def _document(conclusion: Conclusion, error: str | None) -> dict[str, Any]:
-    boundary, fix, shift, confidence = conclusion.boundary, conclusion.fix, conclusion.shift, conclusion.confidence
-    columns = [axis for axis in (*AXES, *conclusion.packages) if axis in conclusion.table]
-    untestable = [
-        {"combination": {a: row[a] if isinstance(row[a], str) else None for a in columns}, "reason": row["reason"]}
-        for row in conclusion.table.to_dict("records")
-        if row["verdict"] == Verdict.UNTESTABLE and not row["change"]
-    ]
-    return unanswered(error) | {
-        "status": str(conclusion.status),
-        "signature": conclusion.signature,
-        "last_good": conclusion.place(boundary.good if boundary else None),
-        "first_bad": conclusion.place(boundary.bad if boundary else None),
-        "fixed_in": conclusion.place(fix.good if fix else None),
-        "failure_rate": conclusion.failure_rate,
-        "confidence": confidence and int(confidence * 1e6) / 1e6,
-        # Where no forks were spent on the good side, the key keeps to `never-fails`, and a note gives the rate.
-        "rate_ruled_out": conclusion.rate_ruled_out if conclusion.question.lowest_rate or not confidence else None,
-        "metric": shift and {name: getattr(shift, name) for name in ("before", "after", "change", "low", "high")},
-        **_merged_json(conclusion),
-        "cause": next((part.cause for part in reversed(conclusion.parts) if part.cause), None),
-        "changes": changes_link(conclusion),
-        "untestable": untestable,
-        "cost": conclusion.cost._asdict(),
-        "notes": [f"The machinery stopped the search: {error}"] * bool(error) + notes(conclusion),
+    """Return the JSON of a question that has no evidence. It has every key of an answer."""
+    stage_keys = [key for stage in STAGES for key in stage.keys]
+    return {
+        "format": FORMAT,
+        "status": str(Status.INCONCLUSIVE),
+        **dict.fromkeys([*_OWN_KEYS, *stage_keys, "cause", "changes"]),
+        "untestable": [],
+        "cost": dict.fromkeys(Cost._fields),
+        "notes": [],
+        "error": error,
     }
 
 
-def _merged_json(conclusion: Conclusion) -> dict[str, Any]:
+def _answer_json(conclusion: Conclusion, error: str | None) -> dict[str, Any]:
+    """Return what `--json` prints."""
+    boundary = conclusion.boundary
+    fix = conclusion.fix
+    shift = conclusion.shift
+    causes = [part.cause for part in conclusion.parts if part.cause]
+
+    confidence = conclusion.confidence
+    rate_ruled_out = conclusion.rate_ruled_out
+    if confidence:
+        confidence = math.floor(confidence * _CONFIDENCE_STEPS) / _CONFIDENCE_STEPS
+        if not conclusion.question.lowest_rate:
+            # No repeats were spent on the good side, so the key keeps to `never-fails`, and a note gives the rate.
+            rate_ruled_out = None
+
+    all_notes = notes(conclusion)
+    if error:
+        all_notes.insert(0, f"The machinery stopped the search: {error}")
+    return unanswered(error) | {
+        "status": str(conclusion.status),
+        "signature": conclusion.signature,
+        "last_good": conclusion.place(boundary.good) if boundary else None,
+        "first_bad": conclusion.place(boundary.bad) if boundary else None,
+        "fixed_in": conclusion.place(fix.good) if fix else None,
+        "failure_rate": conclusion.failure_rate,
+        "confidence": confidence,
+        "rate_ruled_out": rate_ruled_out,
+        "metric": {key: getattr(shift, key) for key in _METRIC_KEYS} if shift else None,
+        **_stages_json(conclusion),
+        "cause": causes[-1] if causes else None,
+        "changes": changes_link(conclusion),
+        "untestable": _untestable_json(conclusion),
+        "cost": conclusion.cost._asdict(),
+        "notes": all_notes,
+    }
+
+
+def _stages_json(conclusion: Conclusion) -> dict[str, Any]:
     """Gather the stages' JSON. Where two give an object under one key, the later one adds to the earlier."""
     merged: dict[str, Any] = {}
     for part in conclusion.parts:
@@ -152,9 +225,13 @@ def _merged_json(conclusion: Conclusion) -> dict[str, Any]:
     return merged
 
 
-def _advice(conclusion: Conclusion) -> list[str]:
-    """Going back is the last resort, where there is no fix."""
-    advice, step = [line for part in conclusion.parts for line in part.advice], conclusion.boundary
-    if not conclusion.fix and step and step.good and step.axis != "switch" and (axes := proved_axes(conclusion, step)):
-        advice.append(f"use {conclusion.findings.name_with_install_command(step.good, *axes)}")
-    return advice
+def _untestable_json(conclusion: Conclusion) -> list[dict[str, Any]]:
+    """List the untestable candidates, each with its reason. What was tried as a change to the boundary is left out."""
+    axes = [axis for axis in (*AXES, *conclusion.packages) if axis in conclusion.table]
+    untestable = []
+    for row in conclusion.table.to_dict("records"):
+        if row["verdict"] == Verdict.UNTESTABLE and not row["change"]:
+            # pandas has NaN for a missing value.
+            combination = {axis: row[axis] if isinstance(row[axis], str) else None for axis in axes}
+            untestable.append({"combination": combination, "reason": row["reason"]})
+    return untestable
