@@ -44,7 +44,7 @@ def install() -> None:
     if not records.wanted():
         sys.meta_path.insert(0, _ImportWatcher({"torch": _import_torch}))
         return
-    wrappers = {
+    wrappers: Dict[str, Callable[[Any, ModuleType], None]] = {
         "torch": _import_torch,
         "multiprocessing.process": _import_process,
         "_pytest.config": _import_pytest,

@@ -67,6 +67,8 @@ def test_what_bisect_writes_is_no_change(folder):
         for results in (folder / "results" / "runs" / "repro", folder):
             with Log(results):
                 OwnFiles(results, "answer").write_together({"report.md": "", "images/good/Dockerfile": ""})
+        with Log(folder / "older"):
+            (folder / "older" / "report.md").write_text("From a release that kept no manifest.")
         OwnFiles(folder / "site", "site").write("index.html", "")
         (folder / "store" / "environments").mkdir(parents=True)
 

@@ -31,6 +31,8 @@ _TOOLS_OWN = re.compile(
 )
 # What bisect keeps beside a log and lists in no manifest. `log.1.jsonl` is a log that `--fresh` has set aside.
 _BESIDE_A_LOG = re.compile(r"log(_\d+)?(\.\d+)?\.jsonl|\.lock|trial-files|setup-[0-9a-f]{16}(\.json|\.partial)?")
+_BEFORE_MANIFESTS = ("report.md", "patch.py", "minimal.py", "images/good", "images/bad")
+"""What a release that kept no manifest wrote beside its log."""
 _MANIFEST = re.compile(r"\.bisect-(\w+)\.json")
 _DEEPEST_RESULTS = 8
 _MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
@@ -145,6 +147,7 @@ class Survey:
                 self._own_paths.update(os.path.join(folder, name) for name in written)
             elif _BESIDE_A_LOG.fullmatch(entry.name) and is_log(Path(entry.path)):
                 has_log = True
+                self._own_paths.update(os.path.join(folder, name) for name in _BEFORE_MANIFESTS)
         for entry in entries:
             if _TOOLS_OWN.fullmatch(entry.name) or (has_log and _BESIDE_A_LOG.fullmatch(entry.name)):
                 continue
