@@ -22,10 +22,11 @@ from torchbisect.model.scenario import Scenario
 from torchbisect.runtimes.choice import backends_to_try, choose_runtime
 from torchbisect.runtimes.runtime import Equipment
 
+# The probe is the same in every sandbox, so CI tries its many variations in one. test_sandbox.py runs in all.
 BACKENDS = [
     "local",
     "bubblewrap",
-    pytest.param("docker", marks=pytest.mark.docker),
+    pytest.param("docker", marks=[pytest.mark.docker, pytest.mark.slow]),
     pytest.param("apptainer", marks=pytest.mark.slow),
 ]
 _numbers = itertools.count()

@@ -51,6 +51,20 @@ def processes_naming(word):
     return found
 
 
+@pytest.fixture(
+    scope="module",
+    params=[
+        "local",
+        "bubblewrap",
+        pytest.param("docker", marks=pytest.mark.docker),
+        pytest.param("apptainer", marks=pytest.mark.slow),
+    ],
+)
+def backend(request):
+    """With Docker in CI too, since each backend has code of its own for what is tested here."""
+    return request.param
+
+
 @pytest.fixture(scope="module")
 def awkward_store(workshop, tmp_path_factory):
     """A store of this module's own, in a closed folder with a space, a colon and an accent."""
