@@ -30,7 +30,7 @@ PARTS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
-    parser.add_argument("--histories", type=int, default=1000, help="simulated histories at each rate")
+    parser.add_argument("--histories", type=int, default=100, help="simulated histories at each rate")
     parser.add_argument("--cases", type=int, default=len(real.CASES), help="how many of the real cases")
     parser.add_argument("--rivals", default="uv", help="the searches by hand that `cold` measures: uv, pip or both")
     parser.add_argument("--runs", type=int, default=3, help="how many runs `cold` and `demo` take the median of")
