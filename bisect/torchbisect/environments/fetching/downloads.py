@@ -14,7 +14,7 @@ from torchbisect.catalog.sources import PackageSources
 from torchbisect.environments.fetching.ranges import PACKED, fetch_members, packed_ranges
 from torchbisect.environments.fetching.transfer import downloaded
 from torchbisect.environments.fetching.unpacking import BadWheelError, unpack
-from torchbisect.environments.files.slots import Area, Cached, Part, Seal, Slot, check, held
+from torchbisect.environments.files.slots import Area, Cached, Seal, Slot, SlotFiles, held, raise_if_cancelled
 from torchbisect.environments.files.tree import BYTECODE
 from torchbisect.model.errors import FetchError, NoRangesError, UnbuildableError
 from torchbisect.model.lock import Kind, Lock, Package
@@ -112,7 +112,7 @@ class Downloads:
         If a file fails its check, the whole wheel's sha256 then tells a damaged download from a wrong RECORD.
         """
         slot = Slot.of_package(self.root, package, piece)
-        check(self.stop)
+        raise_if_cancelled(self.stop)
         with held(slot.work_lock, self.stop):
             if cached := _find(slot, package):
                 return cached
@@ -123,7 +123,7 @@ class Downloads:
                     fetched_bytes = fetch_members(self.sources, package, piece.holds, slot.folder, self.stop)
                     return _seal(slot, package, fetched_bytes)
             except NoRangesError:
-                check(self.stop)
+                raise_if_cancelled(self.stop)
             except BadWheelError as error:
                 self.progress.say(f"Fetching all of {package.filename}, since a part failed its check: {error}.")
             return None
@@ -131,7 +131,7 @@ class Downloads:
     def _fetch_wheel(self, package: Package) -> Cached:
         """Return a whole wheel, from the store or by downloading it."""
         slot = Slot.of_package(self.root, package)
-        check(self.stop)
+        raise_if_cancelled(self.stop)
         with held(slot.work_lock, self.stop):
             if cached := _find(slot, package):
                 return cached
@@ -183,7 +183,7 @@ def _filling(slot: Slot) -> Iterator[None]:
 
 def _find(slot: Slot, package: Package) -> Cached | None:
     """Return the package if its slot holds it unchanged. Otherwise empty the slot, and return None."""
-    seal = slot.seal()
+    seal = slot.read_seal()
     if seal and seal.sha256 == package.sha256:
         tree = slot.intact(seal.own)
         if tree and _has_bytecode(slot):
@@ -208,9 +208,9 @@ def _has_bytecode(slot: Slot) -> bool:
 def _seal(slot: Slot, package: Package, downloaded_bytes: int, source: Cached | None = None) -> Cached:
     """Seal a slot that was just filled. Files that are linked from `source` take their room there, and not here."""
     tree, own = slot.measure()
-    linked: tuple[Part, ...] = ()
+    linked: tuple[SlotFiles, ...] = ()
     if source:
-        own = Part(own.slot, own.fingerprint, tree.size(shared=False))
+        own = SlotFiles(own.slot, own.fingerprint, tree.size(shared=False))
         linked = source.parts
-    slot.close(Seal(own, linked, sha256=package.sha256))
+    slot.write_seal(Seal(own, linked, sha256=package.sha256))
     return Cached(package, tree, (own, *linked), downloaded_bytes)

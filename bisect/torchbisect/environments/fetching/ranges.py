@@ -22,7 +22,7 @@ from torchbisect.environments.fetching.unpacking import (
     make_folders,
     write_members,
 )
-from torchbisect.environments.files.slots import check
+from torchbisect.environments.files.slots import raise_if_cancelled
 from torchbisect.model.errors import MachineryError, NoRangesError
 from torchbisect.model.lock import Package
 
@@ -152,7 +152,7 @@ class _ArrivingRange:
     def read(self, size: int, position: int) -> bytes:
         """Wait until these bytes have arrived, and return them. `position` is an offset in the whole wheel."""
         while position + size > self._end:
-            check(self._stop)
+            raise_if_cancelled(self._stop)
             with self._changed:
                 if self._error:
                     raise self._error

@@ -11,7 +11,7 @@ from typing import IO, TypeVar
 
 from torchbisect.catalog.http.addresses import local_path
 from torchbisect.catalog.sources import PackageSources
-from torchbisect.environments.files.slots import check
+from torchbisect.environments.files.slots import raise_if_cancelled
 from torchbisect.model.errors import NoRangesError
 from torchbisect.model.lock import Package
 
@@ -34,7 +34,7 @@ def in_background(work: Callable[[], _Value], stop: threading.Event) -> _Value:
 
     threading.Thread(target=run, daemon=True).start()
     while not wait([result], timeout=0.1).done:
-        check(stop)
+        raise_if_cancelled(stop)
     return result.result()
 
 
@@ -85,7 +85,7 @@ def _write_and_hash(chunks: Iterator[bytes], file: IO[bytes], package: Package, 
     """Write a download to a file, and return its sha256. One that outgrows its locked size is cut short."""
     sha256 = hashlib.sha256()
     for chunk in chunks:
-        check(stop)
+        raise_if_cancelled(stop)
         sha256.update(chunk)
         file.write(chunk)
         if package.sha256 and 0 < package.size < file.tell():

@@ -19,7 +19,7 @@ from typing import IO, cast
 
 from isal import igzip_lib, isal_zlib
 
-from torchbisect.environments.files.slots import check
+from torchbisect.environments.files.slots import raise_if_cancelled
 from torchbisect.environments.files.tree import Tree, link
 
 Read = Callable[[int, int], bytes]
@@ -131,7 +131,7 @@ def _write_member(member: zipfile.ZipInfo, chunks: Iterator[bytes], target: Path
     descriptor = os.open(f"{target}/{member.filename}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
         for chunk in chunks:
-            check(stop)
+            raise_if_cancelled(stop)
             size += len(chunk)
             checksum = isal_zlib.crc32(chunk, checksum)
             if size > member.file_size:

@@ -32,7 +32,7 @@ class Area(StrEnum):
     CONDA = "conda"
 
 
-class Part(msgspec.Struct, frozen=True):
+class SlotFiles(msgspec.Struct, frozen=True):
     """The files of one slot, as they were sealed. They take room once, however many environments link to them."""
 
     slot: str
@@ -47,7 +47,7 @@ class Cached:
 
     package: Package
     tree: Tree
-    parts: tuple[Part, ...]
+    parts: tuple[SlotFiles, ...]
     downloaded_bytes: int
 
 
@@ -62,8 +62,8 @@ class Access(msgspec.Struct, frozen=True):
 class Seal(msgspec.Struct, frozen=True, omit_defaults=True):
     """Says that a slot is complete, and what it held then. Its file's time is that of the last use."""
 
-    own: Part
-    linked: tuple[Part, ...] = ()
+    own: SlotFiles
+    linked: tuple[SlotFiles, ...] = ()
     """The other slots whose files it links to."""
     sha256: str = ""
     """The locked hash of the package that it holds, if it holds one."""
@@ -73,7 +73,7 @@ class Seal(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether a runtime has done its own last step of the build in this environment."""
 
 
-def check(stop: threading.Event) -> None:
+def raise_if_cancelled(stop: threading.Event) -> None:
     """End a build with an error, if it has been told to stop."""
     if stop.is_set():
         raise MachineryError("The build was cancelled.")
@@ -101,7 +101,7 @@ def held(path: Path, stop: threading.Event | None, *, shared: bool = False) -> I
                     yield False
                     return
                 stop.wait(_POLL_SECONDS)
-                check(stop)
+                raise_if_cancelled(stop)
         yield True
 
 
@@ -183,14 +183,14 @@ class Slot:
         """The lock file that is shared by all who use an environment."""
         return self.root / "locks" / self.area / f"{self.name}.use"
 
-    def seal(self) -> Seal | None:
+    def read_seal(self) -> Seal | None:
         """Return the seal, or None if it is missing or torn. The slot then counts as empty."""
         try:
             return msgspec.json.decode(self.seal_file.read_bytes(), type=Seal)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
-    def intact(self, own: Part) -> Tree | None:
+    def intact(self, own: SlotFiles) -> Tree | None:
         """Return the slot's files if they are still as they were sealed, and else None."""
         try:
             tree = Tree.read(self.folder)
@@ -198,19 +198,19 @@ class Slot:
             return None
         return tree if self._fingerprint(tree) == own.fingerprint else None
 
-    def measure(self) -> tuple[Tree, Part]:
+    def measure(self) -> tuple[Tree, SlotFiles]:
         """Open a filled slot's files to all users, and return them with their fingerprint and size."""
         tree = Tree.read(self.folder)
         tree.open_to_all()
         # What an environment links to takes its room in the slot of the package.
         size = tree.size(shared=self.area is not Area.ENVIRONMENTS)
-        return tree, Part(self.key, self._fingerprint(tree), size)
+        return tree, SlotFiles(self.key, self._fingerprint(tree), size)
 
     def _fingerprint(self, tree: Tree) -> str:
         # An environment's files hold its own path, so it does not survive a move. Downloads do.
         return tree.fingerprint(str(self.folder) if self.area is Area.ENVIRONMENTS else "")
 
-    def close(self, seal: Seal) -> None:
+    def write_seal(self, seal: Seal) -> None:
         """Mark the slot as complete. The write need not be atomic: a torn seal counts as none."""
         self.seal_file.write_bytes(msgspec.json.encode(seal))
 

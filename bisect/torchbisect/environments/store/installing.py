@@ -9,7 +9,7 @@ from pathlib import Path
 from torchbisect.environments.existing.overlay import install_over
 from torchbisect.environments.fetching.downloads import Downloads
 from torchbisect.environments.files.linking import clone_prefix, link_wheel, replace_bundled_cudnn, site_packages
-from torchbisect.environments.files.slots import Access, Cached, Part, Slot, check
+from torchbisect.environments.files.slots import Access, Cached, Slot, SlotFiles, raise_if_cancelled
 from torchbisect.environments.files.tree import Tree
 from torchbisect.environments.lean.placeholders import write_placeholders
 from torchbisect.model.combination import Source
@@ -23,7 +23,7 @@ _UseEnvironment = Callable[[Lock], AbstractContextManager[Environment]]
 class Installation:
     """What went into a prefix, as far as its seal and its checks need to know."""
 
-    linked: tuple[Part, ...]
+    linked: tuple[SlotFiles, ...]
     """The cached downloads that the prefix has hard links to."""
     downloaded_bytes: int
     access: Access | None = None
@@ -64,7 +64,7 @@ def _install_conda_packages(slot: Slot, lock: Lock, downloads: Downloads, use: _
         interpreter_lock = Lock(torch="", source=Source.CONDA, python=lock.python, packages=packages)
         with use(interpreter_lock) as interpreter:
             clone_prefix(interpreter.prefix, slot.prefix)
-            seal = Slot.of_lock(slot.root, interpreter_lock).seal()
+            seal = Slot.of_lock(slot.root, interpreter_lock).read_seal()
             return Installation(linked=seal.linked if seal else (), downloaded_bytes=interpreter.downloaded_bytes)
 
     unpacked = downloads.install_conda(packages, slot.prefix)
@@ -76,12 +76,12 @@ def _link_wheels(wheels: list[Cached], prefix: Path, lock: Lock, stop: threading
     """Hard-link unpacked wheels into the prefix, then put in a swapped cuDNN and a lean form's placeholders."""
     site = site_packages(prefix, lock.python)
     for wheel in wheels:
-        check(stop)
+        raise_if_cancelled(stop)
         link_wheel(wheel.package.name, wheel.tree, prefix, site)
     replace_bundled_cudnn(wheels, site)
     if lock.lean:
         write_placeholders(site, tuple(wheel.tree for wheel in wheels))
 
 
-def _parts_of(packages: Sequence[Cached]) -> tuple[Part, ...]:
+def _parts_of(packages: Sequence[Cached]) -> tuple[SlotFiles, ...]:
     return tuple(part for package in packages for part in package.parts)

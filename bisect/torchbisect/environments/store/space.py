@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from torchbisect.environments.files.slots import CLAIM, REFUSAL, SEAL, Area, Part, Seal, Slot, held
+from torchbisect.environments.files.slots import CLAIM, REFUSAL, SEAL, Area, Seal, Slot, SlotFiles, held
 from torchbisect.model.errors import MachineryError
 from torchbisect.model.variables import CACHE_LIMIT
 from torchbisect.readers.sizes import read_size, show_size
@@ -28,7 +28,7 @@ class SealedSlot:
     """The time of its last use."""
 
     @property
-    def parts(self) -> tuple[Part, ...]:
+    def parts(self) -> tuple[SlotFiles, ...]:
         """Its own files, and the downloads that it links to."""
         return (self.seal.own, *self.seal.linked)
 
@@ -64,7 +64,7 @@ class StoreSpace:
         for area in Area:
             for seal_file in (self.root / area).glob(f"*{SEAL}"):
                 slot = Slot(self.root, area, seal_file.name.removesuffix(SEAL))
-                seal = slot.seal()
+                seal = slot.read_seal()
                 if not seal or not slot.folder.exists():
                     continue
                 try:
@@ -93,7 +93,7 @@ class StoreSpace:
         return int(_DEFAULT_SHARE_OF_DISK * (size + self.free()))
 
     @contextmanager
-    def claim(self, slot: Slot, needs: Sequence[Part], stop: threading.Event) -> Iterator[bool]:
+    def claim(self, slot: Slot, needs: Sequence[SlotFiles], stop: threading.Event) -> Iterator[bool]:
         """Make room for a build, and keep the downloads that it needs. Yield whether it fits under the limit.
 
         The caller holds the slot's work lock. `needs` have estimated sizes, which count until they are sealed.
@@ -126,7 +126,7 @@ class StoreSpace:
         """Held to make a claim or to evict."""
         return self.root / "locks" / "space"
 
-    def _make_room(self, needs: Sequence[Part]) -> bool:
+    def _make_room(self, needs: Sequence[SlotFiles]) -> bool:
         """Evict until these needs and all other claims fit under the limit, and tell whether they now do.
 
         Raise MachineryError if the needs do not even fit on the disk.
@@ -152,12 +152,12 @@ class StoreSpace:
             )
         return size_of(remaining) <= room
 
-    def _claimed_parts(self) -> list[Part]:
+    def _claimed_parts(self) -> list[SlotFiles]:
         """Return the downloads that the running builds need."""
         parts = []
         for claim_file in (self.root / Area.ENVIRONMENTS).glob(f"*{CLAIM}"):
             try:
-                parts += msgspec.json.decode(claim_file.read_bytes(), type=list[Part])
+                parts += msgspec.json.decode(claim_file.read_bytes(), type=list[SlotFiles])
             except (FileNotFoundError, msgspec.DecodeError):
                 continue
         return parts
@@ -211,7 +211,7 @@ def _clean_up_if_idle(slot: Slot) -> None:
             return
         slot.claim_file.unlink(missing_ok=True)
         # Its build may have ended since the store was listed, so the seal is read again.
-        if not slot.seal() or not slot.folder.exists():
+        if not slot.read_seal() or not slot.folder.exists():
             slot.empty()
 
 

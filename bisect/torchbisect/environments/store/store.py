@@ -15,7 +15,7 @@ import platformdirs
 
 from torchbisect.catalog.sources import PackageSources
 from torchbisect.environments.fetching.downloads import Downloads
-from torchbisect.environments.files.slots import Access, Part, Seal, Slot, check, held
+from torchbisect.environments.files.slots import Access, Seal, Slot, SlotFiles, held, raise_if_cancelled
 from torchbisect.environments.files.tree import Tree
 from torchbisect.environments.store.bytecode import seed_bytecode
 from torchbisect.environments.store.installing import Installation, install
@@ -141,7 +141,7 @@ class Store:
 
     def _check_or_build(self, slot: Slot, lock: Lock, finish: Finish | None, stop: threading.Event) -> Environment:
         """Return the stored environment if it is intact, and else build it anew. A failed build leaves nothing."""
-        seal = slot.seal()
+        seal = slot.read_seal()
         if seal and _is_usable(slot, seal):
             if finish and not seal.finished:
                 installation = Installation(seal.linked, downloaded_bytes=0, access=seal.access)
@@ -176,7 +176,7 @@ class Store:
                 if is_unused:
                     return
             stop.wait(_POLL_SECONDS)
-            check(stop)
+            raise_if_cancelled(stop)
         raise MachineryError(f"The stored {lock.title} was changed while in use. The same command builds it again.")
 
     def _build(self, slot: Slot, lock: Lock, finish: Finish | None, stop: threading.Event) -> Installation:
@@ -200,7 +200,7 @@ class Store:
             )
             if finish:
                 seed_bytecode(slot, lock, self._space.items())
-            check(stop)
+            raise_if_cancelled(stop)
             _finish_and_seal(slot, lock, installation, finish, stop)
         return installation
 
@@ -234,7 +234,7 @@ def _bytes_to_download(root: Path, lock: Lock, package: Package) -> int:
     return package.size
 
 
-def _slots_needed(root: Path, lock: Lock, package: Package) -> list[Part]:
+def _slots_needed(root: Path, lock: Lock, package: Package) -> list[SlotFiles]:
     """Return the slots that a build may take a package from, each with the room that it is expected to add.
 
     A slot with a size of 0 is not going to be filled. It is listed so that it is not evicted, if it is there.
@@ -251,7 +251,7 @@ def _slots_needed(root: Path, lock: Lock, package: Package) -> list[Part]:
         if is_torch(package):
             size_by_piece[Piece.CPU] = 0
     return [
-        Part(slot=Slot.of_package(root, package, piece).key, fingerprint="", size=size)
+        SlotFiles(slot=Slot.of_package(root, package, piece).key, fingerprint="", size=size)
         for piece, size in size_by_piece.items()
     ]
 
@@ -293,7 +293,7 @@ def _finish_and_seal(
             Tree.read(slot.folder).open_to_all()
         finish(_environment_in(slot, lock, installation.access))
         # A cancelled `finish` may have returned early.
-        check(stop)
+        raise_if_cancelled(stop)
         # On a full disk Python leaves bytecode cut short, without a word, and each later import fails on it.
         if StoreSpace(slot.root).free() < _FULL_BYTES:
             raise disk_full(slot.root)
@@ -302,4 +302,4 @@ def _finish_and_seal(
     if changed_file:
         raise MachineryError(f"Something wrote into {changed_file!r} while {lock.title} was being built. Run it again.")
     seal = Seal(own_part, installation.linked, lock=lock, access=installation.access, finished=finish is not None)
-    slot.close(seal)
+    slot.write_seal(seal)
