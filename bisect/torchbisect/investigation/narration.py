@@ -1,5 +1,7 @@
 """A line of progress for each result."""
 
+from msgspec.structs import replace
+
 from torchbisect.evidence.failures.signature import signature_of
 from torchbisect.evidence.outputs import Stdout
 from torchbisect.investigation.stage import Findings
@@ -20,7 +22,7 @@ def narration(result: Unbuildable | Observation, findings: Findings) -> str:
     if isinstance(result, Unbuildable):
         return f"{_short_name(result.combination, findings)}: cannot be built: {result.reason}"
     trial = result.trial
-    words = [_short_name(trial.combination, findings), *trial.switches]
+    words = [_short_name(replace(trial.combination, switch=None), findings), *trial.switches]
     if trial.lean:
         words.append("lean")
     if result.parent:

@@ -13,6 +13,7 @@ from torchbisect.investigation.code.stage import Code
 from torchbisect.investigation.culprit.stage import Culprit
 from torchbisect.investigation.fault.stage import Fault
 from torchbisect.investigation.fix import Fix
+from torchbisect.investigation.instruments.scouting import Scouting
 from torchbisect.investigation.instruments.stage import Instruments
 from torchbisect.investigation.narration import narration
 from torchbisect.investigation.stage import Findings, Stage, Tools
@@ -23,8 +24,18 @@ from torchbisect.model.progress import Progress
 from torchbisect.model.question import Question
 from torchbisect.model.records import Locked, Result
 
-STAGES: tuple[type[Stage], ...] = (SwitchSearch, Boundary, Culprit, Instruments, Workarounds, Fix, Code, Fault)
-"""The more useful ones come first, so that a budget ends with those."""
+STAGES: tuple[type[Stage], ...] = (
+    SwitchSearch,
+    Scouting,
+    Instruments,
+    Boundary,
+    Culprit,
+    Workarounds,
+    Fix,
+    Code,
+    Fault,
+)
+"""The more useful ones come first, so that a budget ends with those. The first three mostly want nothing."""
 
 
 class Investigation:

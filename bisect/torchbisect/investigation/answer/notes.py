@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from torchbisect.evidence.hangs import longest_wait
 from torchbisect.evidence.matching import is_cut
 from torchbisect.evidence.statistics.tally import Verdict
+from torchbisect.facts.failures import CUDA_FAULTS
 from torchbisect.investigation.answer.conclusion import Conclusion
 from torchbisect.investigation.lines.edges import Step
 from torchbisect.investigation.lines.finding import Status
@@ -63,6 +64,8 @@ def _on_rewording(conclusion: Conclusion) -> Iterator[str]:
     at_bad_end = bug.signature
     shown = bug.failure(conclusion.summary)
     reworded = at_bad_end and shown and (at_bad_end.kind, at_bad_end.message) != (shown.kind, shown.message)
+    if at_bad_end and at_bad_end.nature in CUDA_FAULTS:
+        reworded = False  # CUDA words one fault differently from run to run.
     # Where several tests are the bug, each has its own words.
     if reworded and len(bug.tests) <= 1:
         yield f"The bad end words it differently: {at_bad_end}. If that is another bug, tell them apart with --match."

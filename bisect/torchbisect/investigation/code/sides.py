@@ -72,6 +72,8 @@ def _across(findings: Findings, step: Step, axis: str, *, at_fix: bool) -> Itera
     """Yield the two sides of a step, if they are neighbours with code to compare."""
     if step.good is None or step.gap or axis == "gpu":
         return
+    if axis == "switch" and findings.question.criterion.metric:
+        return  # The switch names the kernels already, and timing each recorded call takes minutes.
     good = _side(findings, Variant(step.good), findings.named(step.good, axis))
     bad = _side(findings, Variant(step.bad), findings.named(step.bad, axis))
     is_package = axis not in AXES

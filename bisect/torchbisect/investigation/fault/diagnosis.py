@@ -75,8 +75,11 @@ def behind_a_switch(name: str, criterion: Criterion, shift: Shift | None) -> Cau
         return None
     suspect = switches.suspect(name)
     if shift is not None:
+        effect = f"changes {criterion.metric}"
+        if shift.is_ratio:
+            effect = f"makes {criterion.metric} {shift.change:.3g} times as large"
         values = f"{shift.after:.4g}, against {shift.before:.4g} with {name}"
-        return Cause(kind, f"The value of {criterion.metric} comes from {suspect}: it is {values}.")
+        return Cause(kind, _as_sentence(f"{suspect} {effect}: {values}."))
     return Cause(kind, f"The {'output depends on' if criterion.compare else 'failure comes from'} {suspect}.")
 
 
@@ -88,10 +91,14 @@ def _own_line(bug: Signature | None) -> tuple[str, int]:
 
 
 def _at(call: TorchCall, kind: FaultKind, sentence: str) -> Cause:
-    """Place a cause at a call. Its sentence gets a capital, unless it opens with a name such as `cuDNN`."""
-    if sentence.startswith(("the ", "an ", "indexing ")):
-        sentence = sentence[0].upper() + sentence[1:]
-    return Cause(kind, sentence, call.file, call.line)
+    return Cause(kind, _as_sentence(sentence), call.file, call.line)
+
+
+def _as_sentence(text: str) -> str:
+    """Give a text a capital, unless it opens with a name such as `cuDNN` or `torch.lstm`."""
+    if text.startswith(("the ", "an ", "indexing ")):
+        return text[0].upper() + text[1:]
+    return text
 
 
 def _lack_of_memory(clues: Clues, bug: Signature | None) -> Cause | None:

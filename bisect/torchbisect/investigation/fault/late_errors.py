@@ -6,10 +6,10 @@ from typing import NamedTuple
 from torchbisect.evidence.failures.signature import Signature
 from torchbisect.evidence.samples import Samples
 from torchbisect.facts.failures import CUDA_FAULTS, Nature
+from torchbisect.investigation.instruments.readers import KERNEL_ASSERTION
 from torchbisect.model.plans import Workaround
 
 _BLOCKING = "launch-blocking"
-_KERNEL_ASSERTION = re.compile(r"Assertion [`'].{1,300}?[`'] failed")
 
 
 class HiddenFault(NamedTuple):
@@ -34,7 +34,7 @@ def hidden_fault(bug: Signature, tried: list[Workaround], samples: Samples) -> H
         for observation, summary in samples.seen(workaround.combination, workaround.switches):
             signature = summary.signature
             if signature and signature.nature in {Nature.DEVICE_ASSERT, Nature.MEMORY_EXHAUSTED}:
-                printed = _KERNEL_ASSERTION.search(observation.outcome.stderr + observation.outcome.stdout)
+                printed = KERNEL_ASSERTION.search(observation.outcome.stderr + observation.outcome.stdout)
                 return HiddenFault(signature, workaround.name, printed[0] if printed else "")
     return None
 

@@ -42,6 +42,8 @@ class Fault(Stage):
             return self._cause_behind_a_switch()
         curing = [name for workaround in self.findings[Workarounds].helping or () for name in workaround.switches]
         cause = conclude(self._clues, self.findings.evidence.bug.signature, curing)
+        if cause and cause.kind is FaultKind.SCRIPT and not self.findings[Workarounds].has_tried_libraries:
+            return None  # A failure that a library's switch cures is not the script's own bug.
         return cause or self._hidden_lack_of_memory()
 
     def _cause_behind_a_switch(self) -> Cause | None:
@@ -56,8 +58,7 @@ class Fault(Stage):
     def news(self) -> list[str]:
         """Return the findings so far, each as a line for the progress messages."""
         lines = [f"{detail.label}: {detail.lines[0]}" for detail in self._details()]
-        # The script is not blamed before the libraries' switches have been tried.
-        if self.cause and (self.cause.kind is not FaultKind.SCRIPT or self.findings[Workarounds].has_tried_libraries):
+        if self.cause is not None:
             lines.append(f"Cause: {self.cause.sentence}")
         return lines
 
@@ -74,7 +75,7 @@ class Fault(Stage):
         if cause is not None:
             return Part(json, cause=cause.sentence, headline=cause.sentence, details=details, files=files)
         late = self._late_error()
-        if self.findings[Boundary].main.status is not Status.ALWAYS_FAILS:
+        if self.findings[Boundary].main.status is not Status.ALWAYS_FAILS and not details:
             # Where some environment passes, the late error is not the whole cause.
             return Part(cause=self._machine_cause(), notes=[f"This is {late}"] if late else [])
         return Part(json, cause=self._machine_cause() or late, details=details, files=files)

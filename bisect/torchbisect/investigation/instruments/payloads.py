@@ -53,7 +53,7 @@ class Payloads:
     def shrinking(self, call: TorchCall, error: str) -> Payload:
         """Shrink a call while it fails with this error, in place of the scenario."""
         request = msgspec.json.encode({"call": call, "error": error})
-        script = _calling("shrinking", f"main({_SECONDS_TO_SHRINK})")
+        script = "import torch\n" + _calling("shrinking", f"main({_SECONDS_TO_SHRINK})")
         files = ((shrinking.REQUEST, self._files.add(request)), ("shrink.py", self._files.add(script)))
         return Payload("shrinking the call", files, script="shrink.py", timeout=self._timeout + _SECONDS_TO_SHRINK)
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from torchbisect.evidence.failures.signature import CRASH, signature_of
 from torchbisect.facts.failures import CUDA_FAULTS, nature_of
@@ -33,6 +34,10 @@ _CALLS_OF_A_CHECK = 5
 _SPEAKS_OF_NOT_FINITE = re.compile(
     r"(?i)(?<![a-z])(nans?|infs?|isnan|isinf|(is|non-?)?finite|infinity|overflow)(?![a-z])"
 )
+
+KERNEL_ASSERTION = re.compile(r"Assertion [`'].{1,300}?[`'] failed")
+"""What a kernel prints when its assertion fails."""
+_ASSERT_TRIGGERED = "device-side assert triggered"
 
 FROM_CUDNN = re.compile("(?i)cudnn|find an engine")
 """Found in the message of an error that cuDNN has logged a reason for."""
@@ -114,6 +119,8 @@ def read_watched(texts: list[str], cudnn_log: str, outcome: Outcome) -> Watched 
     for report in reports:
         failure = _fatal_call(report, outcome)
         if failure is not None:
+            if attempts.VAGUE_FAULT in failure.error and KERNEL_ASSERTION.search(outcome.stderr):
+                failure = replace(failure, error=failure.error.replace(attempts.VAGUE_FAULT, _ASSERT_TRIGGERED))
             return Watched(failure, failure.not_finite, cudnn_says)
     for report in reports:
         if report.not_finite is not None and _is_about_not_finite(report, outcome):

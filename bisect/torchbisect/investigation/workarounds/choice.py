@@ -22,7 +22,7 @@ def effect_of(workaround: Workaround) -> Effect | None:
 def is_worth_trying(workaround: Workaround, clues: Clues, error: str) -> bool:
     """Tell whether a workaround could mend what the instruments saw, and not merely hide it."""
     effect = effect_of(workaround)
-    if effect is None:
+    if effect in {None, Effect.DEVICE}:
         return not clues.clears_the_libraries
     if clues.race is not None or effect is Effect.STREAMS:
         return clues.race is not None and effect is Effect.STREAMS
@@ -31,11 +31,12 @@ def is_worth_trying(workaround: Workaround, clues: Clues, error: str) -> bool:
     if clues.compiler is not None or effect is Effect.COMPILER:
         stage = clues.compiler.stage if clues.compiler else ""
         return workaround.name in _CURES_OF_A_COMPILER.get(stage, _USUAL_CURES_OF_A_COMPILER)
+    if clues.overflow is not None:
+        return effect is Effect.PRECISION
     if clues.snippet or clues.memory_is_full:
         # The failing call is known, so a switch that has nothing to do with it is left out.
         is_about_precision = effect is Effect.PRECISION and clues.not_finite is not None
-        is_broad = effect is Effect.DEVICE or switches.is_broad(workaround.name)
-        return is_broad or is_about_precision or _likelihood(workaround, clues, error) > 0
+        return switches.is_broad(workaround.name) or is_about_precision or _likelihood(workaround, clues, error) > 0
     return True
 
 

@@ -10,7 +10,7 @@ from torchbisect.investigation.culprit.stage import Culprit
 from torchbisect.investigation.instruments.stage import Instruments
 from torchbisect.investigation.lines.finding import Status
 from torchbisect.investigation.stage import Findings, Part, Row, Stage, Tools
-from torchbisect.investigation.steering import prove, quickest_trial
+from torchbisect.investigation.steering import prove
 from torchbisect.investigation.workarounds.candidates import other_environments, switches_at
 from torchbisect.investigation.workarounds.choice import effect_of, is_worth_trying, likeliest_first
 from torchbisect.investigation.workarounds.cures import climb, missing_module, raises_at
@@ -75,13 +75,14 @@ class Workarounds(Stage):
         if not self._nothing_passes:
             return evidence.weigh(workaround.variant, Proof.REPEAT)
         snippet = self._snippet_under(workaround)
-        if snippet is not None and self._verdict(workaround) is None:
-            verdict = evidence.tally(snippet).verdict
-            if verdict is None:
-                return Claim([quickest_trial(evidence, snippet)])
-            if verdict is not Verdict.GOOD:
-                return Claim(verdict=verdict)
-        return prove(evidence, workaround.variant)
+        if snippet is None or evidence.intermittent:
+            return prove(evidence, workaround.variant)
+        on_snippet = prove(evidence, snippet)
+        if on_snippet.verdict is not Verdict.GOOD or not on_snippet.holds:
+            return on_snippet
+        # The repeats were the snippet's, so one run of the scenario confirms them.
+        verdict = self._verdict(workaround)
+        return Claim([evidence.fresh(workaround.variant)] if verdict is None else [], verdict=verdict)
 
     def _snippet_under(self, workaround: Workaround) -> Variant | None:
         """Return the snippet as the quick test of a workaround. The scenario is run only where the snippet passes.
@@ -93,6 +94,8 @@ class Workarounds(Stage):
             return None
         if effect_of(workaround) not in {None, Effect.LIBRARY}:
             return None
+        if self.findings.evidence.bug.tests:
+            return None  # Only a run of the suite's failing tests counts as a pass.
         return Variant(workaround.combination, workaround.switches, clues.snippet_payload)
 
     @property
@@ -199,6 +202,10 @@ class Workarounds(Stage):
         if self._nothing_passes and workaround in self._claims:
             counts = self.findings.evidence.tally(workaround.variant).every
             remarks.append(f"{counts.good} of {counts.total} passed")
+            snippet = self._snippet_under(workaround)
+            passes = self.findings.evidence.tally(snippet).every.good if snippet else 0
+            if passes:
+                remarks.append(f"so did {passes} runs of the snippet")
         if effect_of(workaround) is Effect.MASKS:
             remarks.append("it may only hide the fault")
         return f"{workaround.advice}  # {'; '.join(remarks)}" if remarks else workaround.advice

@@ -15,6 +15,8 @@ from .cpu import describe_error
 PASSED = ""
 CRASHED = "crash"
 TOO_SLOW = "too slow"
+VAGUE_FAULT = "unspecified launch failure"
+"""On a GPU that other processes use too, CUDA at times gives these words for any fault of a kernel."""
 
 _NUMBER = re.compile(r"0x[0-9a-f]+|-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 
@@ -26,6 +28,13 @@ class OutOfAttemptsError(Exception):
 def without_numbers(error: str) -> str:
     """Mask the sizes in an error, which change as its call is shrunk."""
     return _NUMBER.sub("N", error)
+
+
+def is_same_error(first: str, second: str) -> bool:
+    """Whether two errors, each as `Class: message`, differ at most in their numbers or in how vague they are."""
+    if VAGUE_FAULT in first or VAGUE_FAULT in second:
+        return "CUDA error" in first and "CUDA error" in second
+    return without_numbers(first) == without_numbers(second)
 
 
 class Attempts:

@@ -10,7 +10,7 @@ from typing import Any, Callable, Dict, Iterator, List, Sequence
 
 from .. import hook
 from . import snippets
-from .attempts import PASSED, TOO_SLOW, Attempts, OutOfAttemptsError, without_numbers
+from .attempts import PASSED, TOO_SLOW, Attempts, OutOfAttemptsError, is_same_error
 from .tensors import Json
 
 REQUEST = "call.json"
@@ -39,7 +39,7 @@ class Shrinker:
     def __init__(self, call: Json, error: str, run: Callable[..., str]) -> None:
         """`run` is `Attempts.run`."""
         self.call = call
-        self._error = without_numbers(error)
+        self._error = error
         self._run = functools.lru_cache(maxsize=None)(run)
         self.report: Json = {"cures": []}
         """`call` once one has failed; the `cures`; a `limit`; and what the CPU made of it."""
@@ -68,7 +68,7 @@ class Shrinker:
         return self._run(snippets.write(call))
 
     def _fails(self, call: Json) -> bool:
-        return without_numbers(self._result(call)) == self._error
+        return is_same_error(self._result(call), self._error)
 
     def _accepts(self, call: Json) -> bool:
         """Keep a call if it fails the same way."""

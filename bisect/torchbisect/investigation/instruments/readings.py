@@ -1,0 +1,51 @@
+"""Gives each instrument's trial its reading: from the log, or else from the files that it wrote."""
+
+from torchbisect.evidence.evidence import Claim
+from torchbisect.evidence.summary import Summary
+from torchbisect.investigation.instruments import readers
+from torchbisect.investigation.reducing import UnsettledError
+from torchbisect.investigation.stage import Findings
+from torchbisect.investigation.steering import quickest_trial
+from torchbisect.model.readings import Reading
+from torchbisect.model.trial import Observation, Variant
+
+
+class Readings:
+    """The readings of one snapshot of the log."""
+
+    def __init__(self, findings: Findings) -> None:
+        self._findings = findings
+        self._logged = {reading.observation: reading for reading in findings.plans(Reading)}
+        self.unlogged: list[Reading] = []
+        """Those that were read from files. The stage logs them, since the files may not stay."""
+
+    def runs_of(self, variant: Variant) -> list[tuple[Observation, Summary]]:
+        """Return the trials of a variant that can still be read."""
+        sample = self._findings.samples.of(variant)
+        runs = sample.observations if sample else []
+        return [(observation, summary) for observation, summary in runs if self._can_be_read(observation)]
+
+    def _can_be_read(self, observation: Observation) -> bool:
+        if observation.id in self._logged:
+            return True
+        return all(self._findings.files.path(content) for _, content in observation.written)
+
+    def of_variant(self, variant: Variant) -> Reading:
+        """Return the reading of an instrument that needs only one run. Stop the search if it has had none."""
+        runs = self.runs_of(variant)
+        if not runs:
+            raise UnsettledError(Claim([quickest_trial(self._findings.evidence, variant)]))
+        first, _ = runs[0]
+        return self.of_trial(first)
+
+    def of_trial(self, observation: Observation) -> Reading:
+        """Return the reading of one of the trials that `runs_of` gave."""
+        if observation.id in self._logged:
+            return self._logged[observation.id]
+        texts = {}
+        for name, content in observation.written:
+            texts[name] = (self._findings.files.read(content) or b"").decode(errors="replace")
+        scenario = self._findings.samples.scenario
+        reading = readers.read(observation, texts, (scenario.script or "", *scenario.files))
+        self.unlogged.append(reading)
+        return reading
