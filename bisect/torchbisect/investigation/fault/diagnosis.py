@@ -26,6 +26,10 @@ _MEBIBYTE = 1 << 20
 _ONLY_THE_CPUS_LACK = re.compile(
     r"(?i)NotImplemented|not implemented|not supported|Could not run|cuda|cpu|memory|alloc"
 )
+# Functions that are undefined for some finite numbers, such as `torch.log` and `torch.Tensor.__truediv__`.
+_HAS_POLES = re.compile(
+    r"\._*r?(log(2|10|1p|it)?|r?sqrt|(true_?)?div(ide)?|pow|a(rc)?(cos|sin|tanh)|reciprocal|std|var)_*$"
+)
 _LIBRARYS_OWN_ERROR = re.compile(r"CUDA error|_STATUS_|CUFFT_|INTERNAL ASSERT|report a bug|[Uu]nable to find an engine")
 
 
@@ -56,6 +60,8 @@ def conclude(clues: Clues, bug: Signature | None, curing: Sequence[str]) -> Caus
     """Return the cause, if the evidence gives one. `curing` are the switches that pass, narrowest first."""
     library_cures = [name for name in curing if switches.effect(name) is Effect.LIBRARY]
     library = switches.suspect(library_cures[0]) if library_cures else ""
+    if clues.needs_fast_path and not library:
+        library = "torch's fast path"
     cause = _lack_of_memory(clues, bug) or _compiler(clues, bug) or _race(clues) or _invalid_access(clues)
     if cause is not None:
         return cause
@@ -177,12 +183,20 @@ def _not_finite(clues: Clues, call: TorchCall, library: str, curing: Sequence[st
     if any(tensor.not_finite == "NaN" for tensor in call.inputs):
         return _at(call, FaultKind.SCRIPT, f"A NaN that no call of torch's made reaches {name}: look at the data.")
     if _is_not_finite_in_float64(clues, call):
-        sentence = f"The script gives {name} values for which it is {call.makes}, also in float64 on the CPU."
+        result = "its gradient" if call.backward else "it"
+        sentence = (
+            f"The script gives {wording.function_name(call.function)} values for which {result} is {call.makes}, "
+            "also in float64 on the CPU."
+        )
         return _at(call, FaultKind.SCRIPT, sentence)
     return None
 
 
 def _is_not_finite_in_float64(clues: Clues, call: TorchCall) -> bool:
+    # A call that ran on the CPU anyway has been repeated with the same kernel, whose bug this may be.
+    ran_on_the_gpu = any(tensor.device == "cuda" for tensor in call.inputs)
+    if not ran_on_the_gpu and not _HAS_POLES.search(call.function):
+        return False
     if call.on_cpu is not None:
         return not call.on_cpu.error and not call.on_cpu.finite
     return bool(clues.shrunk and clues.shrunk.on_cpu and clues.shrunk.on_cpu.startswith("AssertionError"))

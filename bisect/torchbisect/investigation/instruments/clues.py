@@ -43,6 +43,8 @@ class Clues:
     not_finite: TorchCall | None = None
     """The call that first made the value that is not finite, if the failure is about one."""
     cudnn_says: str = ""
+    needs_fast_path: bool = False
+    """Whether the scenario passes while a function mode turns torch's fast paths off, and fails with them on."""
     shrunk: Shrunk | None = None
     """Of the `suspect`."""
     snippet: str = ""

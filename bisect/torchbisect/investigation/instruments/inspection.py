@@ -89,7 +89,7 @@ class Inspection:
             if clues.race:
                 return
         if not watching_shows_it:
-            self.watch(wrapping=True)
+            clues.needs_fast_path = self.watch(wrapping=True) and self._passes_when_watched()
 
         # An overwritten input makes its call a victim, whose snippet would only mislead.
         has_doubtful_input = self._on_gpu and clues.input_was_overwritten
@@ -102,13 +102,7 @@ class Inspection:
 
     def watch(self, *, wrapping: bool = False) -> bool:
         """Watch the scenario until a run shows the bug, and say whether one did."""
-        bug = self._bug
-        payload = self._payloads.watching(
-            may_crash=bug is not None and bug.kind == CRASH,
-            wrapping=wrapping,
-            with_cudnn_log=self._first_error_is_cudnns(),
-        )
-        variant = Variant(self._failing, (), payload)
+        variant = self._watched(wrapping=wrapping)
         runs = self.readings.runs_of(variant)
         for observation, summary in runs:
             if self._shows_the_bug(summary):
@@ -121,6 +115,18 @@ class Inspection:
         if len(runs) < self._runs_to_see_the_bug():
             raise UnsettledError(Claim([quickest_trial(self._evidence, variant)]))
         return False
+
+    def _watched(self, *, wrapping: bool) -> Variant:
+        payload = self._payloads.watching(
+            may_crash=self._bug is not None and self._bug.kind == CRASH,
+            wrapping=wrapping,
+            with_cudnn_log=self._first_error_is_cudnns(),
+        )
+        return Variant(self._failing, (), payload)
+
+    def _passes_when_watched(self) -> bool:
+        verdict = self._evidence.tally(self._watched(wrapping=False)).verdict
+        return verdict is Verdict.GOOD and not self._evidence.intermittent
 
     def _first_error_is_cudnns(self) -> bool:
         """A late fault's words vary between runs. Going by the first run's keeps the watched run the same variant."""
