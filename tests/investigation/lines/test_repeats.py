@@ -1,5 +1,6 @@
 """The repeats that rule out a rare start of the bug, and what an answer claims without them. All simulated."""
 
+import itertools
 import statistics
 
 import pytest
@@ -104,3 +105,16 @@ def test_a_log_from_before_the_repeats_keeps_its_answer():
     statement = answered(machine, command=True, repeat_seconds=0.0, forks_commands=False)
     assert statement.headline == FULL_CLAIM
     assert not any(seen.trial.forked for seen in machine.observations)
+
+
+@pytest.mark.parametrize(("failing_run", "workarounds"), [(12, []), (None, ["onednn-off"])])
+def test_a_switch_that_only_makes_the_bug_rarer_is_no_workaround(failing_run, workarounds):
+    runs = itertools.count(1)
+
+    def behave(trial):
+        if "onednn-off" in trial.switches:
+            return BUG if next(runs) == failing_run else PASS
+        return certain(trial)
+
+    log = investigate(LINE, Machine(behave, fork=0.1), {"torch": [where.torch for where in LINE.candidates]})
+    assert stated(log).json["workarounds"] == workarounds
