@@ -77,7 +77,8 @@ def test_a_rootless_engine_is_found_by_its_context_and_gives_trials_another_user
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr("os.getuid", lambda: 1000)
     found = connect()
-    assert (found.version, found.rootless, found.remote, found.user) == ("29.0.0", True, False, (65534, 65534))
+    assert (found.version, found.rootless, found.remote) == ("29.0.0", True, False)
+    assert found.trials_user == "65534:65534"
 
 
 @pytest.mark.parametrize(("version", "namespace"), [("1", None), ("2", "private")])
