@@ -226,6 +226,24 @@ def test_combinations_with_one_lock_share_their_trials_as_in_the_answer():
     assert [cell.failures for cell in cells_of(log).cells] == [0, 2, 2]
 
 
+def test_a_mix_that_was_made_to_find_the_culprit_does_not_count_against_its_torch():
+    log = search_log({"2.0.0": PASS, "2.1.0": BUG})
+    mix = Combination("2.0.0", packages=(("sympy", "1.13"),))
+    *locks, observation = Machine(lambda trial: BUG).run(Trial(SCENARIO.id, mix))
+    summary = summarize([*log, *locks, replace(observation, id="mix")])
+    assert [cell.status for cell in summary.cells.cells] == ["pass", "fail", "fail"]
+    assert "1 of 2 releases pass" in render_badge(summary)
+
+
+def test_a_follower_that_was_left_out_has_a_cell_of_its_own(tmp_path):
+    log = search_log({"2.0.0": PASS, "2.1.0": BUG})
+    without = Combination("2.1.0", packages=(("torchvision", "none"),))
+    *locks, observation = Machine(lambda trial: PASS).run(Trial(SCENARIO.id, without))
+    folder = save([*log, *locks, replace(observation, id="without")], tmp_path)
+    grid = torchbisect.table(folder, rows=["torch"], columns=["torchvision"]).grid
+    assert grid.loc[("2.1.0",)].to_dict() == {("none",): "fail", ("absent",): "pass"}
+
+
 def test_a_search_without_torch_has_every_format_and_a_site(tmp_path):
     candidates = tuple(Combination("", packages=(("bxlib", f"1.{minor}"),)) for minor in range(4))
     machine = Machine(lambda trial: BUG if trial.combination in candidates[2:] else PASS)

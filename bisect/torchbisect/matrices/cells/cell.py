@@ -62,6 +62,8 @@ class Cell(Struct, frozen=True):
     """What `bisect shell` needs besides the combination."""
     fails_otherwise: bool = False
     """Whether it is untestable because it fails with something other than a search's bug."""
+    incidental: bool = False
+    """Whether a search made this combination up, to find a culprit or a workaround. It does not speak for its torch."""
 
     @property
     def lean(self) -> bool:

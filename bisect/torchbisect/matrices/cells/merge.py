@@ -15,7 +15,7 @@ from torchbisect.matrices.cells.cell import FAILING, MEASURED, Cell, Cells, Cell
 from torchbisect.matrices.cells.measuring import measure_cells, split_by_environment, with_notes_on_other_locks
 from torchbisect.matrices.cells.places import Place, in_order, place_of, sort_axes, value_key, values_at
 from torchbisect.matrices.cells.planned import Configuration, PlannedScenario, planned_scenarios
-from torchbisect.model.combination import Combination
+from torchbisect.model.combination import ABSENT, Combination
 from torchbisect.model.hardware import Gpu
 from torchbisect.model.records import Record, Unbuildable
 from torchbisect.model.scenario import Scenario, allows_python
@@ -24,6 +24,7 @@ _CellKey = tuple[str, Place]
 """A scenario's id, and a place."""
 
 _APPLIES_TO_EVERY_TEST = (CellStatus.UNBUILDABLE, CellStatus.EXCLUDED, CellStatus.UNTESTABLE)
+_NOT_INSTALLED = "absent"
 
 
 def cells_of(*logs: Iterable[Record]) -> Cells:
@@ -31,8 +32,26 @@ def cells_of(*logs: Iterable[Record]) -> Cells:
     judged_logs = [JudgedLog(log) for log in logs or [()]]
     builder = _TableBuilder(judged_logs)
     cells, trials = builder.build()
+    cells = _with_absence_spelled_out(cells)
     axes = sort_axes({axis for place in {cell.place for cell in cells} for axis, _ in place})
     return Cells(_title_of(judged_logs), _sorted(cells, axes), axes, trials)
+
+
+def _with_absence_spelled_out(cells: list[Cell]) -> list[Cell]:
+    """Tell a package that must not be installed from one that is not pinned, where a table has both.
+
+    Each would read `none`, and two cells would then lie in one place.
+    """
+    places = [dict(place) for place in {cell.place for cell in cells}]
+    absent_somewhere = {axis for place in places for axis, value in place.items() if value == ABSENT}
+    ambiguous = {axis for axis in absent_somewhere if any(axis not in place for place in places)}
+    if not ambiguous:
+        return cells
+
+    def spelled_out(axis: str, value: str) -> tuple[str, str]:
+        return axis, _NOT_INSTALLED if axis in ambiguous and value == ABSENT else value
+
+    return [replace(cell, place=tuple(itertools.starmap(spelled_out, cell.place))) for cell in cells]
 
 
 def _title_of(logs: Sequence[JudgedLog]) -> str:
@@ -86,7 +105,10 @@ class _TableBuilder:
 
     def _blank_cell(self, planned: PlannedScenario, configuration: Configuration, place: Place) -> Cell:
         scenario = self._scenarios[planned.scenario.id]
-        return Cell(scenario, place, *configuration, CellStatus.NOT_RUN, options=planned.question.options)
+        combination, switches = configuration
+        incidental = bool(planned.lines) and combination not in planned.candidates
+        options = planned.question.options
+        return Cell(scenario, place, combination, switches, CellStatus.NOT_RUN, options=options, incidental=incidental)
 
     def _assign_trials_to_cells(self) -> pd.DataFrame:
         """Make a blank cell wherever there are trials. Return all logs' trials, with their cell's number in `cell`."""

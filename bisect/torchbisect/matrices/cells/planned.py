@@ -36,6 +36,8 @@ class PlannedScenario:
     earlier: dict[Configuration, None] = field(default_factory=dict)
     lines: list[Line] = field(default_factory=list)
     """The lines of that command, if it was a search."""
+    candidates: set[Combination] = field(default_factory=set)
+    """What any command was asked to test: the combinations of a grid, or of a line that was searched for a boundary."""
 
 
 def planned_scenarios(questions: Iterable[Asked]) -> list[PlannedScenario]:
@@ -47,6 +49,8 @@ def planned_scenarios(questions: Iterable[Asked]) -> list[PlannedScenario]:
         configurations = [configuration for grid in asked.grids for configuration in configurations_of(grid)]
         configurations += [(candidate, question.switches) for line in lines for candidate in line.candidates]
         latest = dict.fromkeys(configurations)
+        candidates = {combination for grid in asked.grids for combination in grid.combinations}
+        candidates |= {combination for line in asked.boundary_lines for combination in line.candidates}
 
         for scenario in question.scenarios:
             planned = by_name.get(scenario.name)
@@ -54,6 +58,7 @@ def planned_scenarios(questions: Iterable[Asked]) -> list[PlannedScenario]:
                 planned = PlannedScenario(scenario, question)
                 by_name[scenario.name] = planned
             planned.question = question
+            planned.candidates |= candidates
             if lines or asked.grids:
                 planned.earlier.update(planned.latest)
                 planned.latest = latest

@@ -61,7 +61,8 @@ class MatrixSummary(Struct, frozen=True):
         """The oldest torch from which every cell was run and passes, if the one before was found not to work."""
         by_release = defaultdict(list)
         for cell in self.cells.cells:
-            if not cell.test and cell.status is not CellStatus.UNBUILDABLE and numbers(cell.combination.torch):
+            speaks_for_release = not cell.test and not cell.incidental and cell.status is not CellStatus.UNBUILDABLE
+            if speaks_for_release and numbers(cell.combination.torch):
                 by_release[cell.combination.torch].append(cell)
 
         oldest_passing = None

@@ -67,7 +67,7 @@ def _message_and_colour(summary: MatrixSummary, axis: str) -> tuple[str, str]:
     for cell in summary.cells.cells:
         # A single test counts only if it fails: it may well be skipped.
         counts = cell.status in FAILING if cell.test else cell.status not in _CANNOT_EXIST
-        if counts:
+        if counts and not cell.incidental:
             (release,) = values_at(cell.place, [axis])
             statuses[release].add(cell.status)
 
