@@ -65,7 +65,7 @@ def check(tmp_path, open_catalog, own_index):
         path.write_text(text.replace("INDEX", index).replace("FILE", ELSEWHERE).replace("HASH", OURS.sha256))
         read = read_packages([], [path]) if name == "requirements.txt" else read_spec(str(path))
         assert read.providers
-        check_providers(read.providers, open_catalog(own_index, cache=tmp_path / "cache", **opened).index)
+        return check_providers(read.providers, open_catalog(own_index, cache=tmp_path / "cache", **opened).index)
 
     return check
 
@@ -97,12 +97,40 @@ def test_pypi_pytorchs_index_and_the_users_own_mirror_need_no_option(check, own_
 
 @pytest.mark.parametrize("name", BY_FILE)
 def test_a_wheel_by_its_address_is_not_replaced_by_a_namesake(check, tmp_path, name):
-    with pytest.raises(InputError, match="takes inhouse from a file of its own"):
-        check(name, BY_FILE[name])
+    if name == "freeze.txt":
+        assert check(name, BY_FILE[name]).left_out == ("inhouse",)
+    else:
+        with pytest.raises(InputError, match="takes inhouse from a file of its own"):
+            check(name, BY_FILE[name])
     with Index([OURS]) as mirror:
         check(name, BY_FILE[name], indexes=(mirror.url,))
         mirror.save(tmp_path / "wheels")
     check(name, BY_FILE[name], find_links=(str(tmp_path / "wheels"),))
+
+
+def test_a_mirrors_package_is_the_open_indexs_only_if_a_hash_says_so(check):
+    lock = FILES["uv.lock"].replace('"FILE"', '"FILE", hash = "sha256:HASH"')
+    with pytest.raises(InputError, match="takes inhouse from the index"):
+        check("uv.lock", lock, "https://mirror.invalid/simple")
+    assert check("uv.lock", lock.replace("HASH", SQUATTED.sha256), "https://mirror.invalid/simple") == ((), ())
+
+
+def test_without_hashes_a_mirror_may_serve_only_well_known_names_and_a_note_says_so(check):
+    lock = FILES["poetry.lock"].replace("inhouse", "six")
+    (note,) = check("poetry.lock", lock, "https://mirror.invalid/simple").notes
+    assert "--index https://mirror.invalid/simple" in note
+
+
+def test_a_report_cannot_bring_a_private_name_to_the_default_index(check):
+    report = "It crashes on import.\nWhat can I do?\n\ntorch==2.5.0\ninhouse @ FILE\n"
+    assert check("report.txt", report).left_out == ("inhouse",)
+
+
+def test_the_index_in_a_projects_requirements_must_be_open_too(catalog, tmp_path):
+    (tmp_path / "setup.py").write_text("")
+    (tmp_path / "requirements.txt").write_text("-i https://index.invalid/simple\ninhouse\n")
+    with pytest.raises(InputError, match=r"requirements\.txt, line 1 takes packages from .* add --index"):
+        check_providers(read_packages([str(tmp_path)], []).providers, catalog.index)
 
 
 @pytest.mark.parametrize("name", ["freeze.txt", "requirements.txt"])

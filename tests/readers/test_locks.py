@@ -132,17 +132,3 @@ def test_an_environment_file_reads_the_same_under_any_name(tmp_path, name):
 def test_a_report_that_quotes_an_environment_file_stays_a_report(tmp_path):
     (tmp_path / "report.txt").write_text(f"It crashes on import.\n\n{ENVIRONMENT}")
     assert read_spec(str(tmp_path / "report.txt")).partial
-
-
-@pytest.mark.parametrize(
-    ("tool", "text"),
-    [
-        ("pixi", "version: 6\nenvironments:\n  default:\n    packages:\n      - conda: python-3.11.9-h0_0.conda\n"),
-        ("conda-lock", "# Generated.\nversion: 1\nmetadata:\n  platforms: []\npackage:\n- name: python\n"),
-        ("PDM", '[metadata]\nlock_version = "4.5.0"\n[[package]]\nname = "six"\n'),
-        ("Pipenv", '{\n    "_meta": {"pipfile-spec": 6},\n    "default": {}\n}\n'),
-    ],
-)
-def test_another_tools_lock_is_refused_by_name(tmp_path, tool, text):
-    with pytest.raises(InputError, match=f"is a lock of {tool},"):
-        read(tmp_path, "old.lock", text)

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchbisect.model.errors import InputError
+from torchbisect.readers.locks.selection import Selection
 from torchbisect.readers.pins import read_pins
 from torchbisect.readers.specs import read_spec, unpinned_requirements
 
@@ -46,6 +47,7 @@ def read(tmp_path):
         ('a==1.2; sys_platform == "win32"', {}, (), "line 2 (a): marked for another system"),
         ('a==1.2; sys_platform == "linux" and python_version >= "3.8"', {"a": "1.2"}, (), ""),
         ('a==1.2; python_version < "3.11"', {"a": "1.2"}, (), "marked for some Pythons"),
+        ("nvidia-cutlass-dsl==4.2.1", {"nvidia-cutlass-dsl": "4.2.1"}, (), ""),
         ("nvidia-cublas-cu12==12.4.5.8", {}, (), "part of torch's build"),
         ("--index-url https://me:secret@example.org", {}, (), "line 2: an installer's option"),
         ("this one works:", {}, (), "line 2: not a package"),
@@ -61,9 +63,18 @@ def test_a_line_is_used_or_named_and_never_hides_the_next(read, line, pins, unpi
 
 def test_markers_follow_the_python_where_it_is_known(read):
     text = 'torch==2.5.0\nnumpy==1.24.4; python_version < "3.11"\nnumpy==2.1.0; python_version >= "3.11"\n'
-    assert dict(read(text, python="3.10").values)["numpy"] == "1.24.4"
+    assert dict(read(text, selection=Selection("3.10")).values)["numpy"] == "1.24.4"
     assert dict(read(f"{text}python==3.12\n").values)["numpy"] == "2.1.0"
-    assert read(text).unpinned == ("numpy",)
+
+
+def test_a_universal_export_is_read_under_one_python(read):
+    spec = read("torch==2.5.1 ; python_full_version < '3.10'\ntorch==2.6.0 ; python_full_version >= '3.10'\n")
+    assert dict(spec.values) == {"torch": "2.6.0", "python": "3.11"}
+    assert "3.11 is taken" in spec.notes[0]
+
+
+def test_a_patch_release_of_python_that_a_line_asks_for_is_kept(read):
+    assert dict(read("python==3.13.8\nsix==1.16.0\n").values)["python"] == "3.13.8"
 
 
 def test_included_files_are_read_once(read, tmp_path):
@@ -147,6 +158,7 @@ WORDS = [
         ("a @ https://example.org/archive/other-1.2.tar.gz", "https://example.org/archive/other-1.2.tar.gz"),
         ("a @ git+https://example.org/a.git@v1.2", "git+https://example.org/a.git@v1.2"),
         ("-e git+https://example.org/a.git@0a1b#egg=a", "git+https://example.org/a.git@0a1b#egg=a"),
+        ("git+https://example.org/team/a.git@v1", "git+https://example.org/team/a.git@v1"),
     ],
 )
 def test_an_archive_or_a_commit_is_kept_to_be_built(read, line, address):

@@ -21,15 +21,26 @@ from torchbisect.execution.reuse.fingerprinting import Fingerprinting
 from torchbisect.execution.setup import forget_setups
 from torchbisect.investigation.answer.statement import statement_of
 from torchbisect.investigation.code.history import check_repository
-from torchbisect.investigation.planning.asking import budget_of, question_of, scope_of, scouts_lean
+from torchbisect.investigation.planning.as_installed import from_open_places
+from torchbisect.investigation.planning.asking import (
+    NamedSpecs,
+    budget_of,
+    question_of,
+    read_specs,
+    scope_of,
+    scouts_lean,
+)
+from torchbisect.investigation.planning.ends import is_dated
 from torchbisect.investigation.planning.planner import Planner
 from torchbisect.investigation.planning.scope import Scope
+from torchbisect.investigation.planning.unlisted import imported_project, unlisted_note, unlisted_on_line
 from torchbisect.investigation.planning.without_torch import less_torch
 from torchbisect.investigation.replay import replay
 from torchbisect.investigation.stage import Tools
 from torchbisect.investigation.stages import Investigation
 from torchbisect.model.combination import ENV_PREFIX, NVIDIA_AXES
 from torchbisect.model.errors import InputError, MachineryError
+from torchbisect.model.lock import Needs
 from torchbisect.model.options import RunOptions
 from torchbisect.model.plans import Line
 from torchbisect.model.progress import Progress
@@ -37,6 +48,7 @@ from torchbisect.model.question import Question
 from torchbisect.model.records import Locked
 from torchbisect.model.scenario import Scenario
 from torchbisect.readers.activated import activated_torch
+from torchbisect.readers.requirements import IGNORED_PINS, read_packages
 from torchbisect.readers.script.inline import Inline
 from torchbisect.readers.script.scenario import read_scenario
 from torchbisect.readers.specs import names_file
@@ -52,6 +64,9 @@ class _Request(NamedTuple):
     """Those that were typed, and those of the script's own block."""
     scenario: Scenario
     inline: Inline
+    specs: NamedSpecs
+    notes: tuple[str, ...]
+    """What was added to the options for the scenario's sake."""
     question: Question
     folder: Path
     """Where the results go."""
@@ -121,12 +136,17 @@ def _environment_to_try_first(request: _Request) -> Path | None:
 
 def _search(request: _Request) -> Answer:
     """Plan one search, run its trials, and write its answer."""
-    with Workbench(request.options) as bench:
+    with Workbench(request.options, has_dated_end=_has_dated_end(request)) as bench:
         planned = _plan(request, bench)
         with Log(request.folder, fresh=request.options.fresh) as log:
             started = _start(request, planned, bench, log)
             error = _run_trials(request, planned, started, bench)
             return _write_answer(request, planned, started, bench, error)
+
+
+def _has_dated_end(request: _Request) -> bool:
+    """Whether a day decides torch. It then keeps to the versions that the requirements give torch and its followers."""
+    return request.options.torch is None and any(map(is_dated, request.specs))
 
 
 def _read_request(typed: RunOptions) -> _Request:
@@ -140,7 +160,15 @@ def _read_request(typed: RunOptions) -> _Request:
     budget = budget_of(options)
     deadline = None if budget is None else time.monotonic() + budget
     default_folder = Path("results", "runs", re.sub(r"[^\w.-]", "_", scenario.name))
-    return _Request(options, scenario, inline, question, Path(options.results or default_folder), deadline)
+    folder = Path(options.results or default_folder)
+
+    specs = read_specs(options, inline.modules)
+    notes = []
+    project = imported_project(specs, inline.own_modules, inline.modules)
+    if project and not read_packages(options.packages, options.requirements).checkout:
+        options = dataclasses.replace(options, packages=(*options.packages, "."))
+        notes.append(f"Also installing the project {project} itself, which the scenario imports.")
+    return _Request(options, scenario, inline, specs, tuple(notes), question, folder, deadline)
 
 
 def _command_that_repeats(typed: RunOptions, scenario: Scenario) -> tuple[str, ...]:
@@ -160,19 +188,26 @@ def _plan(request: _Request, bench: Workbench) -> _PlannedSearch:
     options = request.options
     scope = _settled_scope(request, bench)
     secrets = Secrets(bench.sandbox, [request.scenario], bench.wanted.checkout, options.match)
-    notes: list[str] = []
+    notes = list(request.notes)
     for hint in (scope.good, scope.bad):
         if hint:
             notes += hint.notes
     notes += secrets.notes
+    notes = list(dict.fromkeys(notes))
     for note in (*request.inline.notes, *notes):
-        bench.progress.say(note)
+        if not (note.startswith(IGNORED_PINS) and _has_dated_end(request)):
+            bench.progress.say(note)
 
     names_nvidia_axis = any(scope.typed(axis) for axis in NVIDIA_AXES)
     needs = scope.completed(bench.needs(nvidia=names_nvidia_axis))
-    scope = less_torch(scope, request.scenario, bench.catalog, bench.resolver, needs)
-    planner = Planner(scope, bench.catalog, bench.resolver, needs, fix=options.explain)
+    planner = _planner(request, scope, needs, bench)
     first_line = planner.first()
+    if unlisted := unlisted_on_line(request.inline.modules, first_line, scope, needs, bench.catalog, bench.resolver):
+        notes.append(unlisted_note(unlisted))
+        bench.progress.say(notes[-1])
+        needs = replace(needs, requirements=(*needs.requirements, *unlisted))
+        planner = _planner(request, scope, needs, bench)
+        first_line = planner.first()
     locker = bench.locker(planner.held(first_line))
 
     shell_options = bench.shell_words(locker.needs, ends=(None, scope.bad))
@@ -186,13 +221,22 @@ def _plan(request: _Request, bench: Workbench) -> _PlannedSearch:
     return _PlannedSearch(question, Tools(planner, first_line, locker, bench.store, options.repository), secrets)
 
 
+def _planner(request: _Request, scope: Scope, needs: Needs, bench: Workbench) -> Planner:
+    """Make the planner of a search's lines, which do without torch if nothing has a use for it."""
+    scope = less_torch(scope, request.scenario, bench.catalog, bench.resolver, needs)
+    return Planner(scope, bench.catalog, bench.resolver, needs, fix=request.options.explain)
+
+
 def _settled_scope(request: _Request, bench: Workbench) -> Scope:
     """Read the ranges and the two hints. A hint that is a day becomes its packages, and sources are built to wheels."""
-    scope = scope_of(request.options, bench.wanted, bench.gpu_axis, request.inline.python)
+    specs = request.specs
+    if specs.torch:
+        specs = specs._replace(torch=from_open_places(specs.torch, bench.catalog))
+    scope = scope_of(request.options, specs, bench.wanted, bench.gpu_axis, request.inline.python)
     named_axes = dict(scope.ranges)
     if len(scope.sources) == 1:
         named_axes["source"] = scope.sources[0]
-    good, bad = bench.settle_ends((scope.good, scope.bad), named_axes, request.scenario)
+    good, bad = bench.settle_ends((scope.good, scope.bad), named_axes, request.scenario, request.inline)
     return dataclasses.replace(scope, good=good, bad=bad)
 
 

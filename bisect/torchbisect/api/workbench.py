@@ -28,7 +28,9 @@ from torchbisect.execution.reuse.ids import Reuse, trials_by_backend
 from torchbisect.execution.reuse.survey import Surveyor
 from torchbisect.execution.setup import SetupWorker, run_setup
 from torchbisect.execution.worker import Worker, hardware_of
-from torchbisect.investigation.planning.ends import Ends, on_their_days
+from torchbisect.investigation.planning.as_installed import from_open_places, within_its_constraints
+from torchbisect.investigation.planning.days import Days
+from torchbisect.investigation.planning.ends import Ends, check_parts, selection_of
 from torchbisect.investigation.planning.scope import exact
 from torchbisect.model.combination import ABSENT, Combination
 from torchbisect.model.declarations import Options
@@ -41,11 +43,12 @@ from torchbisect.model.progress import Progress
 from torchbisect.model.records import Locked, Record
 from torchbisect.model.scenario import Scenario
 from torchbisect.pytorch.switches import switch as read_switch
-from torchbisect.readers.requirements import read_packages, split_checkout
+from torchbisect.readers.requirements import IGNORED_PINS, read_packages, split_checkout
 from torchbisect.readers.script.footprint import Footprint
+from torchbisect.readers.script.inline import Inline
 from torchbisect.readers.script.scenario import read_scenario
 from torchbisect.readers.script.traits import builds_native_code
-from torchbisect.readers.specs import is_rereadable_file, read_spec
+from torchbisect.readers.specs import read_spec
 from torchbisect.runtimes.backends import check_platform, is_sandbox, sees_every_file
 from torchbisect.runtimes.choice import backends_to_try, choose_runtime
 from torchbisect.runtimes.gpus import choose_gpus
@@ -64,7 +67,7 @@ class Workbench(ExitStack):
     in a `with` block, whose end stops whatever it started.
     """
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, *, has_dated_end: bool = False) -> None:
         super().__init__()
         self.options = options.only(SearchOptions)
         self.progress = self.options.progress or Progress()
@@ -79,7 +82,8 @@ class Workbench(ExitStack):
         self.store = Store(store_root(), self.catalog, self.progress)
         self.equipment = Equipment(self.sandbox, self.store, self.resolver, self.progress, self.wanted.checkout)
         for note in self.wanted.notes:
-            self.progress.say(note)
+            if not (has_dated_end and note.startswith(IGNORED_PINS)):
+                self.progress.say(note)
 
     @cached_property
     def cluster(self) -> "Cluster | None":
@@ -160,14 +164,18 @@ class Workbench(ExitStack):
         nvidia = nvidia or bool(self.gpus)
         return Needs(requirements, checkout=self.wanted.checkout, nvidia=nvidia, constraints=self.wanted.constraints)
 
-    def settle_ends(self, ends: Ends, option_axes: Mapping[str, str], scenario: Scenario | None = None) -> Ends:
+    def settle_ends(
+        self, ends: Ends, option_axes: Mapping[str, str], scenario: Scenario | None = None, inline: Inline | None = None
+    ) -> Ends:
         """Make the good and the bad end ready to lock: build what has no wheel, and turn each date into its packages.
 
         `option_axes` has the axes that options such as `--torch` name.
         """
-        self._check_providers(ends)
+        # These come first, so that no private name is resolved on a public index.
+        check_providers(self.wanted.providers, self.catalog.index)
+        open_ends = [end and from_open_places(end, self.catalog) for end in ends]
         axes = dict(option_axes)
-        for end in ends:
+        for end in open_ends:
             if end:
                 axes.update(end.values)
 
@@ -182,21 +190,15 @@ class Workbench(ExitStack):
         # With --source conda an end's packages come from the channel, unless it names one by its address.
         all_from_conda = option_axes.get("source") == "conda"
         built_ends = []
-        for end in ends:
+        for end in open_ends:
             if end and (end.origins or not all_from_conda):
                 end = source_packages.build_end(end)
-            built_ends.append(end)
-        good, bad = on_their_days(built_ends, self.catalog, self.needs(), option_axes, scenario)
+            built_ends.append(end and within_its_constraints(end, self.catalog))
+        inline = inline or Inline()
+        torch_pins = (*self.wanted.torch_pins, *inline.torch_pins)
+        days = Days(self.catalog, self.needs(), option_axes, torch_pins, scenario, inline.modules)
+        good, bad = days.resolve(built_ends)
         return good, bad
-
-    def _check_providers(self, ends: Ends) -> None:
-        """Refuse a file that takes packages from a place that is not open, before their names are looked up."""
-        specs = [end for end in ends if end]
-        if self.options.torch and is_rereadable_file(self.options.torch):
-            specs.append(read_spec(self.options.torch))
-        check_providers(self.wanted.providers, self.catalog.index)
-        for spec in specs:
-            check_providers(spec.providers, self.catalog.index)
 
     def locker(self, needs: Needs) -> Locker:
         """Make what turns a search's combinations into locks."""
@@ -204,8 +206,13 @@ class Workbench(ExitStack):
 
     def lock(self, spec: str) -> tuple[Combination, Lock]:
         """Lock the one combination that a SPEC names, with the user's packages."""
-        end, _ = self.settle_ends((read_spec(spec), None), dict(self.wanted.axes))
+        selection = selection_of(self.options)
+        as_read = read_spec(spec, selection)
+        check_parts(selection, [as_read])
+        end, _ = self.settle_ends((as_read, None), dict(self.wanted.axes))
         assert end is not None
+        for note in end.notes:
+            self.progress.say(note)
         needs = replace(self.needs(), requirements=(*self.needs().requirements, *end.unpinned))
         values = {}
         if end.from_file and not end.partial:  # A file that lists a whole environment has torch only if it says so.
@@ -300,6 +307,7 @@ class Workbench(ExitStack):
             packages.append(f"{name} @ {address}" if name else address)
 
         options = dataclasses.replace(self.options.only(TrialOptions), packages=tuple(dict.fromkeys(packages)))
+        left_out = ("extra", "group", *left_out)  # A trial's SPEC lists their packages.
         if not needs.constraints:  # Only the files of -r can carry them.
             left_out = ("requirements", *left_out)
         return tuple(options.words(*left_out))

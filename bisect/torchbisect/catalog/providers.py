@@ -1,15 +1,16 @@
-"""Refuses a requirements or lock file whose packages would come from another place than the file names.
-
-A file may be a stranger's, so it cannot add an index, a folder or a channel. Those that the command line or the user's
-settings name are called open.
-"""
+"""Checks that a file's packages come from the places that the file names, or are the same as those there."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from enum import Enum
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from torchbisect.catalog.http.addresses import as_address, local_path, redact
 from torchbisect.catalog.wheels.index import WheelIndex
+from torchbisect.facts.packaging import WELL_KNOWN
 from torchbisect.model.errors import InputError
+from torchbisect.pytorch.packages import FOLLOWERS
 from torchbisect.readers.providers import (
     Provider,
     ProviderKind,
@@ -19,42 +20,104 @@ from torchbisect.readers.providers import (
     is_usual_channel,
 )
 
+_LOOKUPS_AT_ONCE = 8
+_TAKEN_BY_RELEASE = ("torch", *FOLLOWERS)
+"""Each index has builds of its own of these, so no hash would match."""
 
-def check_providers(providers: Iterable[Provider], index: WheelIndex) -> None:
-    """Raise an InputError for the first place that neither the command line nor the user's settings have opened."""
+
+class ProviderCheck(NamedTuple):
+    """What follows for a file whose places were not refused."""
+
+    notes: tuple[str, ...]
+    left_out: tuple[str, ...]
+    """The packages that the file has from an address, and that no open place has. No namesake may stand in."""
+
+
+class _Standing(Enum):
+    """How a package that a file names can be had."""
+
+    SAME = "from the same place, or as a file with the same hash"
+    WELL_KNOWN = "as the public project of that name, which no stranger can own"
+    NOT_AT_HAND = "not at all"
+
+
+def check_providers(providers: Iterable[Provider], index: WheelIndex) -> ProviderCheck:
+    """Raise an InputError for the first place that is not open, unless the open ones have the same packages."""
+    # A place that is offered for any package is checked before any name is looked up.
+    of_packages = []
     for provider in providers:
-        if is_pytorch_index(provider.address):
-            continue
-        match provider.kind:
-            case ProviderKind.INDEX:
-                _check_index(provider, index)
-            case ProviderKind.LINKS:
-                if not _is_open_link(provider.address, index):
-                    raise _not_open_error(provider, "--find-links")
-            case ProviderKind.FILE:
-                _check_file(provider, index)
-            case ProviderKind.CHANNEL:
-                open_channels = [_channel_name(channel) for channel in index.settings.channels]
-                if not is_usual_channel(provider.address) and _channel_name(provider.address) not in open_channels:
-                    raise _not_open_error(provider, "--channel")
+        if provider.package:
+            of_packages.append(provider)
+        else:
+            _standing_of(provider, index)
+    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
+        standings = list(pool.map(lambda provider: _standing_of(provider, index), of_packages))
+
+    notes = []
+    left_out = []
+    for provider, standing in zip(of_packages, standings, strict=True):
+        if standing is _Standing.NOT_AT_HAND:
+            left_out.append(provider.package)
+            notes.append(
+                f"{provider.where}: {provider.package} is left out, since no open index has its file. "
+                "Put that in a folder, and add --find-links FOLDER."
+            )
+        elif standing is _Standing.WELL_KNOWN and provider.kind is ProviderKind.INDEX:
+            address = redact(provider.address)
+            notes.append(
+                f"{provider.where} has no hashes for {address}, so the public projects of the same well-known names "
+                f"are taken. --index {address} takes them from there."
+            )
+        elif standing is _Standing.WELL_KNOWN:
+            notes.append(f"{provider.where} has no hash for {provider.package}, so the public project is taken.")
+    return ProviderCheck(tuple(dict.fromkeys(notes)), tuple(left_out))
 
 
-def _check_index(provider: Provider, index: WheelIndex) -> None:
-    """Raise unless the provider's index is open, and is the first of the open ones that has the package."""
+def _standing_of(provider: Provider, index: WheelIndex) -> _Standing:
+    """Tell how a provider's package can be had, or refuse its place."""
+    if is_pytorch_index(provider.address):
+        return _Standing.SAME
+    match provider.kind:
+        case ProviderKind.INDEX:
+            return _standing_on_index(provider, index)
+        case ProviderKind.FILE | ProviderKind.ADDRESS:
+            return _standing_of_file(provider, index)
+        case ProviderKind.LINKS:
+            if not _is_open_link(provider.address, index):
+                raise _not_open_error(provider, "--find-links")
+        case ProviderKind.CHANNEL:
+            channel = _channel_name(provider.address)
+            open_channels = [_channel_name(channel) for channel in index.settings.channels]
+            if not is_usual_channel(channel) and channel not in open_channels:
+                raise _not_open_error(provider, "--channel")
+    return _Standing.SAME
+
+
+def _standing_on_index(provider: Provider, index: WheelIndex) -> _Standing:
+    """Accept an index that is open. One that is not, such as a company's mirror, must have served a public package."""
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
     address = _comparable(provider.address)
-    if is_pypi(address):
-        return
     open_indexes = [_comparable(root or PYPI_SIMPLE_ENDPOINT) for root in index.settings.indexes]
-    if address not in open_indexes:
-        # uv records a folder of wheels as a registry too.
-        if _is_open_link(provider.address, index):
-            return
-        raise _not_open_error(provider, "--index")
-    if not provider.package or len(open_indexes) == 1:
+    # uv records a folder of wheels as a registry too.
+    if is_pypi(address) or _is_open_link(provider.address, index):
+        return _Standing.SAME
+    if address in open_indexes:
+        _check_order(provider, index, open_indexes.index(address))
+        return _Standing.SAME
+    if provider.package in _TAKEN_BY_RELEASE:
+        return _Standing.SAME
+    if provider.hashes and any(file.sha256 in provider.hashes for file in index.files(provider.package)):
+        return _Standing.SAME
+    if not provider.hashes and provider.package in WELL_KNOWN:
+        return _Standing.WELL_KNOWN
+    raise _not_open_error(provider, "--index")
+
+
+def _check_order(provider: Provider, index: WheelIndex, position: int) -> None:
+    """Refuse a package unless its index, at this `position` among the open ones, is the first that has it."""
+    if not provider.package or len(index.settings.indexes) == 1:
         return
-    position = open_indexes.index(address)
     earlier_indexes = index.settings.indexes[:position]
     origin = f"{provider.where} takes {provider.package} from {redact(provider.address)}"
     if any(index.has_project(root, provider.package) for root in earlier_indexes):
@@ -64,14 +127,18 @@ def _check_index(provider: Provider, index: WheelIndex) -> None:
         raise InputError(f"{origin}, which does not list it. Check the login for that index.")
 
 
-def _check_file(provider: Provider, index: WheelIndex) -> None:
-    """Raise unless the open indexes have the provider's own project: on its host, with its hash, or in a folder."""
-    if is_pytorch_file(provider.address):
-        return
+def _standing_of_file(provider: Provider, index: WheelIndex) -> _Standing:
+    """Accept a file whose project is on the same host, has a file with the same hash, or lies in an open folder."""
+    if is_pytorch_file(provider.address) or provider.package in _TAKEN_BY_RELEASE:
+        return _Standing.SAME
     host = urlsplit(provider.address).hostname
     for file in index.files(provider.package):
         if local_path(file.url) or file.sha256 in provider.hashes or urlsplit(file.url).hostname == host:
-            return
+            return _Standing.SAME
+    if not provider.hashes and provider.package in WELL_KNOWN:
+        return _Standing.WELL_KNOWN
+    if provider.kind is ProviderKind.ADDRESS:
+        return _Standing.NOT_AT_HAND
     raise InputError(
         f"{provider.where} takes {provider.package} from a file of its own, and no open index has that file. "
         "Put it in a folder and add --find-links FOLDER, or add the --index that lists it."

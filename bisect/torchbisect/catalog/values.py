@@ -23,6 +23,7 @@ NIGHTLY = "nightly"
 """The word for the newest nightly in a range of torch."""
 _BETWEEN_TERMS = re.compile(r"\.\.|[,=\s]")  # what parts the versions in `2.1..2.3,==2.5.1`
 _PYTHON_WITH_PATCH = re.compile(r"(?<![\d.])(3\.\d+)\.\d+\w*")  # `3.11.4`, `3.13.0rc1`; the group is the minor
+_PYTHON_PATCHES = re.compile(r"(?:(?:\.\.|,)?3\.\d+\.\d+)+")  # `3.13.8`, `3.13.7,3.13.8` or `3.13.1..3.13.8`
 _THREE_NUMBERS = re.compile(r"\d\.\d+\.\d")  # `12.4.1`
 _ONLY_NUMBERS = re.compile(r"[\d.]+")
 _VARIANT = re.compile(r"\+([a-zA-Z0-9]+(?:\.\d+)?)")  # the `cu118` of `2.1.0+cu118`, or `rocm6.2`
@@ -60,6 +61,8 @@ class AxisValues:
         if text == ABSENT and axis not in (*NVIDIA_AXES, "python"):
             return (ABSENT,)
         if axis == "python":
+            if _PYTHON_PATCHES.fullmatch(text):
+                return ranges.select(text, self._python_patches(text), "Python")
             text = _PYTHON_WITH_PATCH.sub(r"\1", text)
         title = "Python" if axis == "python" else NVIDIA_TITLES.get(axis, axis)
         minors_only = axis == "cuda" and not _THREE_NUMBERS.search(text)
@@ -125,7 +128,7 @@ class AxisValues:
     def _list_values(self, axis: str, text: str, base: Combination | None, *, minors_only: bool = False) -> list[str]:
         """List the values of any axis but torch, oldest first. `text` is the range, which may name a yanked one."""
         if axis == "python":
-            return list(self._pythons(base))
+            return self._python_patches(text) if _PYTHON_PATCHES.fullmatch(text) else list(self._pythons(base))
         if axis not in NVIDIA_AXES:
             return self._package_versions(axis, text, base)
         versions = self._conda_nvidia_versions(axis, base) if self._is_conda else self._pip_nvidia_versions(axis, base)
@@ -219,13 +222,18 @@ class AxisValues:
         except UnbuildableError:
             return ()
 
+    def _python_patches(self, text: str) -> list[str]:
+        """List the patch releases of each minor of Python that a range names."""
+        minors = sorted(set(_PYTHON_WITH_PATCH.findall(text)), key=numbers)
+        return [patch for python in minors for patch in self._catalog.channels.python_patches(python)]
+
     def _python_of(self, base: Combination | None) -> str | None:
         """Return the Python that the base names, or else the one that it would get. None if that is not known."""
         if base is None:
             return None
         pythons = [] if base.existing else by_preference(self._pythons(base))
         if base.python:
-            return base.python
+            return minor(base.python)
         return pythons[0] if pythons else None
 
     def _comes_from_conda(self, package: str, base: Combination | None) -> bool:

@@ -9,9 +9,16 @@ from torchbisect.facts.data import load
 _FACTS = load(__file__, dict[str, Any])
 SYSTEM_AUTHORITIES: list[str] = _FACTS["system_authorities"]
 CONDA_NAMES: dict[str, str] = _FACTS["conda_names"]
-_MODULE_PROJECTS: dict[str, str] = _FACTS["module_projects"]
+WELL_KNOWN: frozenset[str] = frozenset(_FACTS["well_known"])
+OF_OTHER_CHANNELS: frozenset[str] = frozenset(_FACTS["of_other_channels"])
+_MODULE_PROJECTS: dict[str, list[str]] = _FACTS["module_projects"]
+
+
+def projects_of(module: str) -> list[str]:
+    """Name the projects that may hold a top-level module, the likeliest first."""
+    return _MODULE_PROJECTS.get(module) or [canonicalize_name(module)]
 
 
 def project_of(module: str) -> str:
     """Name the project that most likely holds a top-level module."""
-    return _MODULE_PROJECTS.get(module) or canonicalize_name(module)
+    return projects_of(module)[0]

@@ -7,6 +7,7 @@ from torchbisect.evidence.samples import Samples
 from torchbisect.facts.packaging import CONDA_NAMES
 from torchbisect.model import counting
 from torchbisect.model.combination import ABSENT, AXES, Combination
+from torchbisect.model.versions import minor
 
 _MOST_LISTED = 6
 _TITLES = {"cuda": "CUDA", "cudnn": "cuDNN", "python": "Python", "gpu": "GPU"}
@@ -46,12 +47,15 @@ def installing(combination: Combination, values: Mapping[str, str | None]) -> st
 def describe(combination: Combination, samples: Samples, packages: Iterable[str]) -> dict[str, str | None]:
     """Return a combination's value on each built-in axis and for each of `packages`, as it was really installed."""
     lock = samples.locks.get(combination)
+    python = combination.python  # It may name a patch release, where the lock has only the minor.
+    if lock and minor(python or "") != lock.python:
+        python = lock.python
     values: dict[str, str | None] = {
         "torch": combination.torch or None,
         "source": str(combination.source),
         "cuda": _library_version("cuda", combination, samples),
         "cudnn": _library_version("cudnn", combination, samples),
-        "python": lock.python if lock else combination.python,
+        "python": python,
     }
     if combination.gpu:
         values["gpu"] = combination.gpu

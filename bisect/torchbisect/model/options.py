@@ -126,6 +126,18 @@ class PackageOptions(Options):
         harm=Harm.NAMES_PATH,
         shown=nearby,
     )
+    extra: Sequence[str] = option(
+        (),
+        "Also install this extra of a lock file, at its locked versions. `all` takes every one that can go together.",
+        "NAME",
+        Section.PACKAGES,
+    )
+    group: Sequence[str] = option(
+        (),
+        "Also install this dependency group of a lock file, or use this environment of pixi's. `all` as for --extra.",
+        "NAME",
+        Section.PACKAGES,
+    )
     device: str = option(
         "auto",
         "Use the CPU, or these GPUs. Default: a GPU if the machine has one.",

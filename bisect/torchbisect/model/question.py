@@ -48,6 +48,8 @@ class Question(Struct, frozen=True, tag="question", tag_field="record"):
     """Whether a command is asked for forks, as a script is. In older logs it is not."""
     hang_factor: int = 0
     """The longest limit, as a multiple of the usual one, that tells a hang from a slow run. Older logs have 0."""
+    stops_at_missing_module: bool = False
+    """Whether a module that both hints lack ends the search. In older logs it goes on."""
     patience: float = 120.0
     """The seconds of trials after which a bad hint that only passes is left alone."""
     notes: tuple[str, ...] = ()

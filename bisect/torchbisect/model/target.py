@@ -19,7 +19,9 @@ def sysroot(glibc: int, machine: str = MACHINE) -> str:
 
 
 def markers(python: str) -> dict[str, str]:
-    """Return the values of PEP 508's markers in an environment with the newest patch of this Python."""
+    """Return the values of PEP 508's markers in an environment with this Python. A minor means its newest patch."""
+    minor = ".".join(python.split(".")[:2])
+    release = f"{minor}.99" if python == minor else python
     linux = {"os_name": "posix", "sys_platform": "linux", "platform_system": "Linux", "platform_machine": MACHINE}
     cpython = {"implementation_name": "cpython", "platform_python_implementation": "CPython"}
-    return linux | cpython | {"python_version": python, "python_full_version": f"{python}.99"}
+    return linux | cpython | {"python_version": minor, "python_full_version": release}

@@ -13,6 +13,8 @@ INSTALL = re.compile(
     r"((?:.*\\\n)*.*)",
     re.MULTILINE,
 )
+# A cell of one line, which IPython runs as a magic even without the `%`.
+_AUTOMAGIC = re.compile(r"\s*(?:pip|conda|mamba) +install\b.*\s*\Z")
 # The end of the file name that a cell runs under, as in `demo.ipynb, cell 3`.
 CELL = re.compile(r"\.ipynb, (cell \d+)$")
 
@@ -21,7 +23,10 @@ def cells(notebook: "Dict[str, Any]") -> "Iterator[Tuple[int, str]]":
     """Yield the source of each code cell, with its place among all the cells."""
     for number, cell in enumerate(notebook["cells"], 1):
         if cell["cell_type"] == "code":
-            yield number, "".join(cell["source"]).replace("\r\n", "\n")
+            source = "".join(cell["source"]).replace("\r\n", "\n")
+            if _AUTOMAGIC.match(source):
+                source = "%" + source.strip()
+            yield number, source
 
 
 def main() -> None:

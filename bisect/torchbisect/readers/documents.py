@@ -11,6 +11,7 @@ from torchbisect.model.errors import InputError
 from torchbisect.readers import limits
 from torchbisect.readers.text import refuse_larger
 
+_FAST_LOADER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 """One part of a TOML key: bare, in double quotes or in single quotes."""
 _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{limits.MOST_LEVELS}}}")
@@ -34,16 +35,22 @@ def load_toml(text: str, name: str, parse_float: Callable[[str], Any] = float) -
 def load_yaml(text: str, name: str) -> Any:
     """Parse YAML, with every scalar as text. Raises `yaml.YAMLError` for bad syntax, and InputError past a limit."""
     refuse_larger(len(text), limits.SETTINGS_BYTES, name)
-    _refuse_large_yaml(text, name)
+    _refuse_large_yaml(text, name, limits.MOST_YAML_VALUES, yaml.BaseLoader)
     return yaml.load(text, yaml.BaseLoader)
 
 
-def _refuse_large_yaml(text: str, name: str) -> None:
+def load_generated_yaml(text: str, name: str) -> Any:
+    """Parse a lock in YAML as `load_yaml` would. A tool wrote it, so it may be far larger."""
+    _refuse_large_yaml(text, name, limits.MOST_YAML_LOCK_VALUES, _FAST_LOADER)
+    return yaml.load(text, _FAST_LOADER)
+
+
+def _refuse_large_yaml(text: str, name: str, most_values: int, loader: Any) -> None:
     """Measure a document without building it. An alias counts for all that it repeats: ten lines can hold billions."""
     values = 0
     values_under_anchor: dict[str | None, int] = {}
     open_collections: list[tuple[str | None, int]] = []  # The anchor of each, and the count at its start.
-    for event in yaml.parse(text, yaml.BaseLoader):
+    for event in yaml.parse(text, loader):
         if isinstance(event, yaml.CollectionStartEvent):
             open_collections.append((event.anchor, values))
             values += 1
@@ -55,4 +62,4 @@ def _refuse_large_yaml(text: str, name: str) -> None:
         elif isinstance(event, yaml.ScalarEvent):
             values += 1
         limits.refuse_above(len(open_collections), limits.MOST_LEVELS, name, "levels of nesting")
-        limits.refuse_above(values, limits.MOST_YAML_VALUES, name, "values once its aliases are written out")
+        limits.refuse_above(values, most_values, name, "values once its aliases are written out")

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from msgspec import Struct
+from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 
@@ -63,6 +64,8 @@ class ListEntry(Struct, frozen=True):
     """The index, channel or file that the line names."""
     option: str = ""
     """The installer's option that names the `provider`."""
+    is_constraint: bool = False
+    """Whether it stands in a `-c` file, and so only bounds a package that something else installs."""
 
 
 ReadFile = Callable[[Path], str]
@@ -88,9 +91,12 @@ def is_listing(text: str) -> bool:
     return len(strays) <= len(lines) // 2
 
 
-def read_listing(path: Path, text: str, read: ReadFile) -> list[ListEntry]:
-    """Return an entry for every line that says something, in this file and in those that it includes."""
-    return list(_ListReader(path, read).entries(path, text))
+def read_listing(path: Path, text: str, read: ReadFile, *, from_conda: bool = False) -> list[ListEntry]:
+    """Return an entry for every line that says something, in this file and in those that it includes.
+
+    `from_conda` says that the lines are conda's, even without the heading of `conda list`.
+    """
+    return list(_ListReader(path, read).entries(path, text, from_conda=from_conda))
 
 
 def quoted_entries(file: str, lines: Iterator[tuple[int, str]]) -> list[ListEntry]:
@@ -115,11 +121,11 @@ class _ListReader:
         self._files_read = {os.path.realpath(top)}
         self._budget = limits.ListBudget()
 
-    def entries(self, path: Path, text: str) -> Iterator[ListEntry]:
+    def entries(self, path: Path, text: str, *, from_conda: bool = False) -> Iterator[ListEntry]:
         """Yield the entries of one file, with those of an included file in the place of its `-r` line."""
         self._budget.count_file(path, text)
         lines = counted_lines(path, text, self._budget)
-        from_conda = bool(_CONDA_HEADING.search(text))
+        from_conda = from_conda or bool(_CONDA_HEADING.search(text))
         editables = _editable_names(text)
         for number, line in lines:
             if _HEADING.fullmatch(line):
@@ -141,7 +147,8 @@ class _ListReader:
         elif option in ("-e", "--editable"):
             yield _from_address(path.name, number, editable, value)
         elif option in ("-c", "--constraint"):
-            yield ListEntry(path.name, number, remark="constraints are not read; give a file with exact versions")
+            for entry in self._included_entries(path, value.strip("\"'"), where):
+                yield replace(entry, is_constraint=bool(entry.name))
         elif option in INDEX_OPTIONS:
             provider = provider_of_option(option, value.strip("\"'"), path.parent, path.name)
             remark = "an installer's option; only the command line and your settings choose an index"
@@ -151,7 +158,7 @@ class _ListReader:
 
     def _included_entries(self, path: Path, name: str, where: str) -> Iterator[ListEntry]:
         if "://" in name or not name:
-            raise InputError(f"{where}: -r needs the name of a local file.")
+            raise InputError(f"{where}: -r and -c need the name of a local file.")
         included = path.parent / name
         real_path = os.path.realpath(included)
         if real_path not in self._files_read:
@@ -194,7 +201,7 @@ def _entry(file: str, number: int, line: str, from_conda: bool) -> ListEntry | N
 
 
 def _from_row(file: str, number: int, row: re.Match[str], from_conda: bool) -> ListEntry | None:
-    name = canonicalize_name(row["name"])
+    name = row["name"] if row["name"].startswith("_") else canonicalize_name(row["name"])  # As `_openmp_mutex`.
     build = row["build"] or ""
     if row["folder"]:
         return _from_address(file, number, name, "")
@@ -223,9 +230,11 @@ def _from_address(file: str, number: int, name: str, url: str, requirement: Requ
     if release and name in ("", release[0]):
         name, version = release
         hashes = frozenset(re.findall(r"[#&]sha256=(\w+)", url))
-        provider = None if _CONDA_BUILD.match(url) else Provider(ProviderKind.FILE, file, url, name, hashes)
-        remark = "the version is taken from the file's name, and the package from the index"
+        provider = None if _CONDA_BUILD.match(url) else Provider(ProviderKind.ADDRESS, file, url, name, hashes)
+        remark = "the version is taken from the file's name"
         return ListEntry(file, number, name, version, requirement=requirement, remark=remark, provider=provider)
+    if not name and url.startswith("git+"):
+        name = _repository_name(url)
     if name and is_buildable(url):
         return ListEntry(file, number, name, requirement=requirement, origin=url)
     if requirement and _CONDA_BUILD.match(url):
@@ -235,6 +244,13 @@ def _from_address(file: str, number: int, name: str, url: str, requirement: Requ
         )
         return ListEntry(file, number, name, requirement=requirement, remark=remark)
     return ListEntry(file, number, name, remark=_NOT_INSTALLED)
+
+
+def _repository_name(url: str) -> str:
+    """Return `demo` for `git+https://host/team/demo.git@v1`. It stands for the package until that is built."""
+    path = re.sub(r"@[^/]*$|(?<=\.git)@.*", "", url.partition("#")[0])
+    name = re.search(r"/(\w[\w.-]*?)(?:\.git)?/?$", path)
+    return canonicalize_name(name[1]) if name else ""
 
 
 def _release_in_file_name(url: str) -> tuple[str, str] | None:

@@ -9,15 +9,19 @@ from msgspec.structs import replace
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.version import InvalidVersion
 
+from torchbisect.facts.packaging import OF_OTHER_CHANNELS
 from torchbisect.model.combination import AXES
+from torchbisect.model.errors import InputError
 from torchbisect.model.target import markers
-from torchbisect.model.versions import parsed
-from torchbisect.pytorch.packages import TORCH_NAMES
+from torchbisect.model.versions import minor, parsed
+from torchbisect.pytorch.packages import TORCH_NAMES, is_nvidia
 from torchbisect.readers.listing import ListEntry, ReadFile, is_listing, quoted_entries, read_listing
-from torchbisect.readers.locks import LockContents, read_lock
+from torchbisect.readers.locks.lockfile import LockPart
+from torchbisect.readers.locks.reading import LOCK_FILES, LockReading, read_lock
+from torchbisect.readers.locks.selection import Selection, guess_python
 from torchbisect.readers.providers import Provider, ProviderKind
 from torchbisect.readers.report.listings import is_axis
-from torchbisect.readers.report.reading import PART_OF_AN_AXIS, axes_of, failing_lines
+from torchbisect.readers.report.reading import axes_of, failing_lines
 from torchbisect.readers.requirements import bound_to_sole_index
 
 _PYTHONS = tuple(f"3.{minor}" for minor in range(9, 15))
@@ -27,6 +31,13 @@ _PIP_BUILDS = ("pypi_0", "<pip>")
 _PYTHON_BUILD = re.compile(r"py(?:\d|h|_|pi)|<pip>")
 """The build string of a Python package: `py311h…`, `pyhd…`, `py_0` or pip's."""
 _LOCAL_PART_UNUSED = "the part of the version after + is not used"
+_MOST_NAMED = 8
+_NOT_OF_A_REPORT = re.compile(r"(?i).*\.(toml|ya?ml|json|lock|cfg|ini|py|ipynb)|pipfile|dockerfile")
+"""The name of a file that some tool reads, from which a report's reader would pick a few versions at random."""
+_START_OF_SETTINGS = re.compile(
+    r"""(?:#.*\n|\s)*+(?:\{\s*"|\[(?:project|build-system|tool\.[\w.-]+|\[source])]$)""", re.M
+)
+"""The start of JSON, of a pyproject.toml or of a Pipfile."""
 
 
 class Spec(Struct, frozen=True):
@@ -47,20 +58,39 @@ class Spec(Struct, frozen=True):
     """Packages that are built from a repository or an archive, each with its address."""
     providers: tuple[Provider, ...] = ()
     """The indexes, channels and files from which the file takes its packages."""
+    constraints: tuple[str, ...] = ()
+    """The bounds of the file's `-c` lines."""
+    parts: tuple[LockPart, ...] = ()
+    """The extras and groups that a lock offers."""
+    project: str = ""
+    """The project that a lock was made for, if the lock's tool installs that too."""
+    python_patch: str = ""
+    """The patch release that a listing records for its Python, of which `values` has only the minor."""
+    is_python_guessed: bool = False
+    """Whether the file would do for other Pythons too, and nothing says which the user had."""
 
 
-def read_pins(path: Path, read: ReadFile, python: str | None = None) -> Spec:
-    """Read a lock, a list of packages or a report. `python` decides the markers, unless the file names its own."""
+def read_pins(path: Path, read: ReadFile, selection: Selection | None = None) -> Spec:
+    """Read a lock, a list of packages or a report. `selection` decides what the file itself leaves open."""
+    selection = selection or Selection()
     text = read(path)
     builder = _SpecBuilder()
-    if lock := read_lock(path, text, python):
-        builder.add_lock(path, lock, read, python)
-    elif is_listing(text):
+    if lock := read_lock(path, text, read, selection):
+        builder.add_lock(path, lock, read, selection)
+        return replace(builder.spec(), parts=tuple(lock.offered), project=lock.project)
+    has_other_format = bool(_START_OF_SETTINGS.match(text) or _NOT_OF_A_REPORT.fullmatch(path.name))
+    # Some tools call a list of requirements `requirements.lock`.
+    if (not has_other_format or path.suffix == ".lock") and is_listing(text):
         entries = read_listing(path, text, read)
         conda = [entry for entry in entries if entry.build and entry.build not in _PIP_BUILDS]
         wheels = [entry for entry in entries if not entry.build or entry.build in _PIP_BUILDS]
-        builder.add_list(entries, python)
+        builder.add_list(entries, selection)
         builder.choose_sources(conda, wheels)
+    elif has_other_format:
+        raise InputError(
+            f"{path.name} is not a kind of file that bisect reads as an environment. Give one of "
+            f"{', '.join(LOCK_FILES)} or environment.yml, or the output of `pip freeze` or `conda list`."
+        )
     else:
         builder.add_report(text, quoted_entries(path.name, failing_lines(text)))
     return builder.spec()
@@ -76,6 +106,9 @@ class _SpecBuilder:
         self._origins: dict[str, str] = {}
         self._providers: list[Provider] = []
         self._installed: set[str] = set()
+        self._constraints: list[str] = []
+        self._python_patch = ""
+        self._is_python_guessed = False
         self._partial = False
         self._remarks: dict[tuple[str, str], list[ListEntry]] = {}
 
@@ -91,11 +124,14 @@ class _SpecBuilder:
             partial=self._partial,
             origins=tuple(self._origins.items()),
             providers=tuple(filter(self._matters, self._providers)),
+            constraints=tuple(self._constraints),
+            python_patch=self._python_patch,
+            is_python_guessed=self._is_python_guessed,
         )
 
     def _matters(self, provider: Provider) -> bool:
         """Whether anything that is installed here would come from that place. torch is taken by its release."""
-        if provider.kind is ProviderKind.FILE and provider.package in TORCH_NAMES:
+        if provider.kind in (ProviderKind.FILE, ProviderKind.ADDRESS) and provider.package in TORCH_NAMES:
             return False
         return not provider.package or provider.package in self._installed
 
@@ -106,41 +142,58 @@ class _SpecBuilder:
         for entry in entries:
             if entry.name in TORCH_NAMES or is_axis(entry.name):
                 continue
+            if entry.provider:
+                self._installed.add(entry.name)
+                self._providers.append(entry.provider)
             if entry.name not in self._values:
                 self._add_package([entry])
             elif entry.version and _public(entry.version) != self._values[entry.name]:
                 self._note("another line gives another version, which is the one used", entry)
 
-    def add_lock(self, path: Path, lock: LockContents, read: ReadFile, python: str | None) -> None:
+    def add_lock(self, path: Path, lock: LockReading, read: ReadFile, selection: Selection) -> None:
         """Add the packages of a lock or an `environment.yml`."""
-        wheel_lines = list(lock.wheels)
+        contents = lock.contents
+        wheel_lines = list(contents.wheels)
         if lock.python:
             wheel_lines.append(f"python=={lock.python}")
-        conda = _lock_entries(path, lock.conda, read)
-        wheels = _lock_entries(path, wheel_lines, read)
+        conda = _lock_entries(path, contents.conda, read, from_conda=True)
+        wheels = _lock_entries(path, wheel_lines, read, from_conda=False)
         # A bare `pip` is listed only so that conda can install the pip section.
         needed = [entry for entry in conda if entry.name != "pip" or entry.version]
-        self.add_list([*needed, *wheels], python)
+        self.add_list([*needed, *wheels], selection, notes_markers=not lock.python)
         self.choose_sources(conda, wheels)
-        self._providers += lock.providers
-        for remark in lock.remarks:
+        self._providers += contents.providers
+        self._is_python_guessed |= lock.is_python_guessed
+        for remark in contents.remarks:
             self._note(remark, ListEntry(path.name, 0))
 
-    def add_list(self, entries: Sequence[ListEntry], python: str | None) -> None:
-        """Add the entries whose markers hold on Linux, under the list's own Python or else under `python`."""
-        python = next((entry.version for entry in entries if entry.name == "python" and entry.version), python)
-        pythons = [".".join(python.split(".")[:2])] if python else _PYTHONS
+    def add_list(self, entries: Sequence[ListEntry], selection: Selection, *, notes_markers: bool = True) -> None:
+        """Add the entries whose markers hold on Linux, under the list's own Python or else under that of `selection`.
+
+        A lock lists the packages of every system, so it needs no `notes_markers`.
+        """
+        python = next((entry.version for entry in entries if entry.name == "python" and entry.version), None)
+        if python is None and selection.python is None:
+            entries = self._with_python_if_universal(entries, selection)
+            python = next((entry.version for entry in entries if entry.name == "python" and entry.version), None)
+        python = python or selection.python
+        pythons = [minor(python)] if python else _PYTHONS
         by_name: dict[str, list[ListEntry]] = {}
         for entry in entries:
             if not entry.name:
                 self._note(entry.remark, entry)
-            elif self._applies(entry, pythons):
+            elif entry.is_constraint:
+                self._add_constraint(entry)
+            elif entry.name in OF_OTHER_CHANNELS and (entry.build or entry.name == "cpuonly" or not entry.line):
+                self._note("a marker or a split package of another channel, which conda-forge does without", entry)
+            elif self._applies(entry, pythons, notes_markers=notes_markers):
                 by_name.setdefault(_axis_or_name(entry), []).append(entry)
                 self._installed.add(entry.name)
                 if entry.provider:
                     self._providers.append(entry.provider)
-        axis_names = [name for name in by_name if name == "torch" or is_axis(name) or _is_nvidia(name)]
+        axis_names = [name for name in by_name if _belongs_to_an_axis(name, has_torch="torch" in by_name)]
         self._add_axes([entry for name in axis_names for entry in by_name[name]])
+        self._add_python_patch(by_name.get("python", []))
         packages = sorted(by_name.keys() - axis_names)
         for name in packages:
             self._add_package(by_name[name])
@@ -150,33 +203,70 @@ class _SpecBuilder:
 
     def choose_sources(self, conda: Sequence[ListEntry], wheels: Sequence[ListEntry]) -> None:
         """Take each package from conda or from pip, as the file does."""
-        wheels = [entry for entry in wheels if entry.name]
+        wheels = [entry for entry in wheels if entry.name and not entry.is_constraint]
         if any(entry.name in TORCH_NAMES for entry in wheels):
             pinned = [entry for entry in conda if entry.name in self._values and entry.name != "python"]
             self._note("conda's, but torch is pip's here, so the wheel of that version is taken", *pinned)
         elif conda:
             self._values["source"] = "conda"
             if wheels:
-                self._values["from-conda"] = "+".join(sorted({*map(_axis_or_name, conda), "python"}))
+                # No project's name starts as conda's `_openmp_mutex` does.
+                names = {_axis_or_name(entry) for entry in conda if entry.name[:1].isalnum()} - OF_OTHER_CHANNELS
+                self._values["from-conda"] = "+".join(sorted({*names, "python"}))
 
     def _note(self, remark: str, *entries: ListEntry) -> None:
         for entry in entries:
             self._remarks.setdefault((entry.file, remark), []).append(entry)
 
-    def _applies(self, entry: ListEntry, pythons: Sequence[str]) -> bool:
+    def _with_python_if_universal(self, entries: Sequence[ListEntry], selection: Selection) -> Sequence[ListEntry]:
+        """Add a line for Python to a universal export, which pins a package anew for each range of Pythons."""
+        marked = [entry for entry in entries if entry.version and entry.requirement and entry.requirement.marker]
+        versions: dict[str, set[str]] = {}
+        for entry in marked:
+            if any(_marker_holds(entry, python) for python in _PYTHONS):
+                versions.setdefault(entry.name, set()).add(entry.version)
+        forked = {name for name in versions if len(versions[name]) > 1}
+        if not forked:
+            return entries
+
+        def has_every_fork(python: str) -> bool:
+            return forked <= {entry.name for entry in marked if _marker_holds(entry, python)}
+
+        python = guess_python(selection, has_every_fork)
+        if python is None:
+            return entries
+        self._is_python_guessed = True
+        line = ListEntry(entries[0].file, 0, "python", python)
+        self._note(
+            f"it allows several Pythons, and {python} is taken; --python chooses another", replace(line, name="")
+        )
+        return [*entries, line]
+
+    def _applies(self, entry: ListEntry, pythons: Sequence[str], *, notes_markers: bool) -> bool:
         """Whether the entry's marker holds on Linux under any of `pythons`."""
-        if entry.requirement is None or entry.requirement.marker is None:
-            return True
-        try:
-            holds = [entry.requirement.marker.evaluate(markers(python)) for python in pythons]
-        except (UndefinedComparison, UndefinedEnvironmentName, KeyError, InvalidVersion):
+        holds = [_marker_holds(entry, python) for python in pythons]
+        if None in holds:
             self._note("the marker cannot be evaluated, and is taken to hold", entry)
             return True
-        if not any(holds):
+        if not any(holds) and notes_markers:
             self._note("marked for another system or Python, so left out", entry)
-        elif not all(holds):
+        elif any(holds) and not all(holds):
             self._note("marked for some Pythons, and taken to hold; a line such as python==3.11 decides it", entry)
         return any(holds)
+
+    def _add_constraint(self, entry: ListEntry) -> None:
+        if entry.requirement and entry.requirement.specifier:
+            self._constraints.append(str(entry.requirement))
+        elif entry.remark or entry.origin:
+            self._note("a constraint by an address is not used", entry)
+
+    def _add_python_patch(self, entries: Sequence[ListEntry]) -> None:
+        """Keep the patch release of Python that a line asks for. Of one that a listing records, only take note."""
+        for entry in entries:
+            if "python" in self._values and re.fullmatch(r"3\.\d+\.\d+", entry.version):
+                self._python_patch = entry.version
+                if not entry.build:
+                    self._values["python"] = entry.version
 
     def _add_axes(self, entries: Sequence[ListEntry]) -> None:
         """Add the entries that name torch, Python or NVIDIA's libraries, by the rules for a report's listing."""
@@ -212,7 +302,7 @@ class _SpecBuilder:
         name = entries[0].name
         pinned = [entry for entry in entries if entry.version]
         versions = {_public(entry.version) for entry in pinned}
-        if name in AXES or _is_nvidia(name):
+        if name in AXES or (self._partial and is_nvidia(name)):
             self._note("not a package that can be chosen here, so left out", *entries)
         elif entries[-1].origin and not self._partial:
             self._origins[name] = entries[-1].origin
@@ -246,10 +336,10 @@ class _SpecBuilder:
             self._unknown.add(entry.name)
 
 
-def _lock_entries(path: Path, lines: Sequence[str], read: ReadFile) -> list[ListEntry]:
+def _lock_entries(path: Path, lines: Sequence[str], read: ReadFile, *, from_conda: bool) -> list[ListEntry]:
     """Read the lines that a lock was turned into. Their numbers mean nothing in the user's file, so they get none."""
-    entries = read_listing(path, "\n".join(lines), read)
-    return [replace(entry, line=0) if entry.file == path.name and entry.name else entry for entry in entries]
+    entries = read_listing(path, "\n".join(lines), read, from_conda=from_conda)
+    return [replace(entry, line=0) if entry.file == path.name else entry for entry in entries]
 
 
 def _axis_or_name(entry: ListEntry) -> str:
@@ -263,8 +353,21 @@ def _as_line(entry: ListEntry) -> str:
     return f"{entry.name}=={entry.version}"
 
 
-def _is_nvidia(name: str) -> bool:
-    return bool(PART_OF_AN_AXIS.fullmatch(name))
+def _belongs_to_an_axis(name: str, *, has_torch: bool) -> bool:
+    """Whether a package is torch, Python, or one of NVIDIA's libraries that come with torch's build."""
+    if is_nvidia(name):
+        return has_torch
+    return name == "torch" or is_axis(name)
+
+
+def _marker_holds(entry: ListEntry, python: str) -> bool | None:
+    """Whether the entry's marker, if it has one, holds on Linux under this Python. None if that cannot be told."""
+    if entry.requirement is None or entry.requirement.marker is None:
+        return True
+    try:
+        return entry.requirement.marker.evaluate(markers(python))
+    except (UndefinedComparison, UndefinedEnvironmentName, KeyError, InvalidVersion):
+        return None
 
 
 def _public(text: str) -> str:
@@ -276,8 +379,12 @@ def _public(text: str) -> str:
 def _name_lines(entries: Sequence[ListEntry]) -> str:
     """Say which entries a note is about: `, lines 2 (six), 5`, or `, six` if they have no numbers."""
     numbered = sorted((entry for entry in entries if entry.line), key=lambda entry: entry.line)
-    if not numbered:
-        return "".join(f", {entry.name}" for entry in entries if entry.name)
-    places = [f"{entry.line} ({entry.name})" if entry.name else str(entry.line) for entry in numbered]
-    noun = "lines" if len(places) > 1 else "line"
-    return f", {noun} {', '.join(places)}"
+    if numbered:
+        places = [f"{entry.line} ({entry.name})" if entry.name else str(entry.line) for entry in numbered]
+        start = ", lines " if len(places) > 1 else ", line "
+    else:
+        places = list(dict.fromkeys(entry.name for entry in entries if entry.name))
+        start = ", " if places else ""
+    if len(places) > _MOST_NAMED:
+        return f"{start}{', '.join(places[:_MOST_NAMED])} and {len(places) - _MOST_NAMED} more"
+    return start + ", ".join(places)

@@ -1,7 +1,7 @@
 """The places that a file names for its packages: an index, a folder of wheels, a single file or a conda channel.
 
 A file never chooses one by itself. Nor may its package come from somewhere else, where anyone could own the name.
-So the readers only list these places, and `catalog/providers.py` refuses those that the user has not opened.
+So the readers only list these places, and `catalog/providers.py` checks them against those that the user has opened.
 """
 
 import os
@@ -21,7 +21,7 @@ _PYTORCH_INDEX = re.compile(
 _PYTORCH_FILE = re.compile(r"https?://\S*pytorch\S*/whl/")
 _USUAL_CHANNEL = re.compile(
     r"(\S+/)?conda-forge(/\S*)?|nodefaults|defaults|anaconda|main|(\S+/)?pkgs/(main|r|free|msys2)/?"
-    r"|pytorch(-nightly|-test|-lts)?|nvidia(/label/\S+)?|pypi|<\w+>"
+    r"|(\S+/)?(pytorch(-nightly|-test|-lts)?|nvidia(/label/\S+)?)|pypi|<\w+>"
 )
 """A public channel for which conda-forge stands in, or what `conda list` prints for a package of no channel."""
 
@@ -32,6 +32,9 @@ class ProviderKind(Enum):
     INDEX = "index"
     LINKS = "folder of wheels"
     FILE = "file"
+    """A file that a lock has from an index which it does not name."""
+    ADDRESS = "address"
+    """A wheel or an archive that was installed by its address."""
     CHANNEL = "channel"
 
 
@@ -57,7 +60,7 @@ class Provider:
     package: str = ""
     """The package that must come from there. Empty if the file offers the place for any."""
     hashes: frozenset[str] = frozenset()
-    """For a FILE, the sha256 sums that prove a copy elsewhere to be the same."""
+    """The sha256 sums of the package's files, which prove a copy elsewhere to be the same."""
 
 
 def provider_of_option(option: str, value: str, folder: Path, where: str) -> Provider:

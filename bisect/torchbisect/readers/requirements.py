@@ -48,6 +48,8 @@ _CONDA_PIN = re.compile(r"(?P<name>[\w.-]+)(?:=|\s+)(?P<version>\d[\w.]*)")
 """`numpy=1.26` or `numpy 1.26`."""
 _WITHOUT_EFFECT = re.compile(r"--(pre|prefer-binary|only-binary|no-binary|require-hashes|trusted-host|use-feature)")
 _NAMES_IN_A_NOTE = 3
+IGNORED_PINS = "Ignored the listed versions of"
+"""The start of the note on `torch_pins`, which is untrue where the ends are days."""
 
 
 class UserPackages(Struct, frozen=True):
@@ -66,6 +68,8 @@ class UserPackages(Struct, frozen=True):
     """The indexes and folders of wheels that the files name."""
     constraints: tuple[str, ...] = ()
     """The bounds of `-c` files. They install nothing, and bind indirect dependencies too."""
+    torch_pins: tuple[str, ...] = ()
+    """What the files say of the versions of torch and its followers. Only an end that is a day keeps to them."""
 
 
 def read_packages(withs: Sequence[str], files: Sequence[str | os.PathLike[str]]) -> UserPackages:
@@ -141,6 +145,7 @@ class _PackageCollector:
         self._providers: list[Provider] = []
         self._index_options: list[tuple[str, Provider]] = []
         self._unpinned_for_torch: list[str] = []
+        self._torch_pins: list[str] = []
         self._notes: list[str] = []
         self._files_read: set[tuple[str, bool]] = set()
         self._budget = limits.ListBudget()
@@ -150,7 +155,7 @@ class _PackageCollector:
         notes = list(self._notes)
         if self._unpinned_for_torch:
             names = _first_names(list(dict.fromkeys(self._unpinned_for_torch)))
-            notes.append(f"Ignored the listed versions of {names}: each torch release brings its own.")
+            notes.append(f"{IGNORED_PINS} {names}: each torch release brings its own.")
         return UserPackages(
             requirements=tuple(dict.fromkeys(map(str, self._constrained_requirements()))),
             axes=tuple(self._axes.items()),
@@ -159,6 +164,7 @@ class _PackageCollector:
             origins=tuple(dict.fromkeys(self._origins)),
             providers=tuple(self._providers),
             constraints=tuple(dict.fromkeys(map(str, filter(self._binds, self._constraints)))),
+            torch_pins=tuple(self._torch_pins),
         )
 
     def _binds(self, constraint: Requirement) -> bool:
@@ -207,6 +213,8 @@ class _PackageCollector:
         if comes_with_torch or name in FOLLOWERS:
             if requirement.specifier or requirement.url:
                 self._unpinned_for_torch.append(name)
+            if requirement.specifier and name in ("torch", *FOLLOWERS):
+                self._torch_pins.append(str(requirement))
             requirement.specifier = SpecifierSet()
             requirement.url = None
         if comes_with_torch:
@@ -300,6 +308,7 @@ class _PackageCollector:
             raise InputError(f"{where}: there can be one checkout, and {self._checkout} is named already.")
         self._checkout = folder + extras
         self._providers += _project_providers(Path(folder, "pyproject.toml"))
+        self._providers += _listed_providers(Path(folder, "requirements.txt"))
         return True
 
 
@@ -323,6 +332,19 @@ def _project_providers(pyproject: Path) -> list[Provider]:
     tools = document.get("tool")
     addresses = project_indexes(tools) if isinstance(tools, dict) else []
     return [Provider(ProviderKind.INDEX, str(pyproject), located(address, pyproject.parent)) for address in addresses]
+
+
+def _listed_providers(requirements: Path) -> list[Provider]:
+    """Return the places that a project's requirements.txt names, since its setup.py may take its lines from there."""
+    if not requirements.is_file():
+        return []
+    providers = []
+    for number, line in logical_lines(read_text(requirements, limits.REQUIREMENTS_BYTES)):
+        option = OPTION.fullmatch(line)
+        if option and option[1] in INDEX_OPTIONS:
+            where = f"{requirements}, line {number}"
+            providers.append(provider_of_option(option[1], option[2].strip("\"'"), requirements.parent, where))
+    return providers
 
 
 def _first_names(names: Sequence[str]) -> str:

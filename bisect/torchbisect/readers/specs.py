@@ -12,7 +12,8 @@ from torchbisect.model.combination import ABSENT, AXES, ENV_PREFIX, MODIFIERS, S
 from torchbisect.model.errors import InputError
 from torchbisect.pytorch.switches import switch
 from torchbisect.readers import limits
-from torchbisect.readers.locks import LOCK_FILES
+from torchbisect.readers.locks.reading import LOCK_FILES
+from torchbisect.readers.locks.selection import Selection
 from torchbisect.readers.pins import Spec, read_pins
 from torchbisect.readers.ranges import is_single
 from torchbisect.readers.requirements import counted_lines
@@ -38,16 +39,16 @@ _NOT_PACKAGES = (*AXES, *MODIFIERS)
 _EXAMPLE = "Write it like torch=2.4.1,source=conda,cudnn=9.1."
 
 
-def read_spec(text: str, python: str | None = None, files: Sequence[str] = PROJECT_FILES) -> Spec:
+def read_spec(text: str, selection: Selection | None = None, files: Sequence[str] = PROJECT_FILES) -> Spec:
     """Read a SPEC in any of its forms. For a combination, this is the inverse of `Combination.spec()`.
 
-    `python` decides a file's markers. `git:REV` means the first of `files` that the revision has.
+    `selection` decides what a file leaves open. `git:REV` means the first of `files` that the revision has.
     """
     if not names_file(text):
         return Spec(_read_pairs(text))
     if text.endswith(SPEC_FILE):
         return _read_spec_file(Path(os.path.expanduser(text)))
-    return _read_environment_file(text, python, files)
+    return _read_environment_file(text, selection, files)
 
 
 def is_spec(text: str) -> bool:
@@ -157,16 +158,16 @@ def _read_spec_file(path: Path) -> Spec:
     return Spec(_read_pairs(",".join(lines)), from_file=True)
 
 
-def _read_environment_file(name: str, python: str | None, files: Sequence[str]) -> Spec:
+def _read_environment_file(name: str, selection: Selection | None, files: Sequence[str]) -> Spec:
     """Read a lock, a list of packages or a report, from the disk or from `git:REV`."""
     path = os.path.expanduser(name)
     if os.path.isdir(path) or re.fullmatch(r"python[\d.]*", os.path.basename(path)):
         raise InputError(f"{name} is not a list of packages. For a venv or an interpreter, write env:{name}.")
     if name.startswith(GIT_PREFIX):
-        spec = read_pins(*at_revision(name, files), python)
+        spec = read_pins(*at_revision(name, files), selection)
     else:
-        spec = read_pins(Path(path), _read_file, python)
-    if not (spec.values or spec.origins):
+        spec = read_pins(Path(path), _read_file, selection)
+    if not (spec.values or spec.origins or spec.constraints):
         advice = "Give a lock file, or the output of pip freeze, conda list or collect_env."
         raise InputError(" ".join([f"{name} names no versions. {advice}", *spec.notes]))
     return spec

@@ -23,6 +23,10 @@ def notebook(*sources):
         ("!pip install --upgrade-strategy eager einops", ["einops"]),
         ("!pip install --upgrade-strat eager --only-binary=:all: --progress-bar off einops -qqU", ["einops"]),
         ("!pip install --no-binary six --timeout 60 -C a=b einops --novel-flag", ["einops"]),
+        ("pip install einops", ["einops"]),
+        ("%%bash\npip install einops", ["einops"]),
+        ("!cd work && pip install einops", ["einops"]),
+        ("!pip install six==1.15\n!pip install six==1.16", ["six==1.16"]),
         ("%conda install -n base --yes six", ["six"]),
         ("!uv pip install --system -p 3.11 --prerelease allow six", ["six"]),
         ("!pip install einops 2>&1 | tail -1; echo done&&{sys.executable} -m pip -q install six", ["einops", "six"]),
@@ -44,13 +48,25 @@ def test_install_lines_become_packages(line, packages):
         "-ihttps://index.invalid six",
         "--extra-index https://index.invalid six",
         "--default-index=https://index.invalid six",
-        "six && pip install -f wheels einops",
-        "--novel-option value six",
+        "torch && pip install -f wheels einops",
+        "--novel-option value",
+        "{wanted}",
+        "$WANTED",
+        "six-1.16.0-py3-none-any.whl",
+        "dgl==1.0+cu117",
+        "'six",
+        "torch && python download.py",
     ],
 )
-def test_a_notebook_cannot_choose_where_code_comes_from(words):
-    with pytest.raises(InputError, match=r"a\.ipynb"):
-        read_notebook(notebook(f"%pip install {words}"), "a.ipynb")
+def test_what_cannot_be_used_is_a_note_and_installs_nothing(words):
+    inline = read_notebook(notebook(f"%pip install {words}"), "a.ipynb")[1]
+    assert inline.dependencies == ("ipython",)
+    assert inline.notes[0].startswith("a.ipynb, cell 2: ")
+
+
+def test_magics_and_imports_without_a_fallback_are_needed():
+    cells = ("%matplotlib inline\nfrom yaml import (\n    load)", "try:\n    import a\nexcept ImportError:\n    !ls")
+    assert read_notebook(notebook(*cells, "%%writefile b.py\nimport b"), "a.ipynb")[1].modules == ("matplotlib", "yaml")
 
 
 @pytest.mark.parametrize("data", [b"{", b"[]", b'{"worksheets": []}', notebook()])

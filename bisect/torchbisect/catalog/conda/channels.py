@@ -141,6 +141,11 @@ class CondaChannels:
             return user_urls
         return tuple(dict.fromkeys((*user_urls, self._address(DEFAULT_CHANNEL))))
 
+    def python_patches(self, python: str) -> list[str]:
+        """Return the final releases of a minor of Python that the channels have, oldest first."""
+        versions = {record.version for record in self.records("python", _WEEK) if minor(record.version) == python}
+        return sorted((version for version in versions if version.replace(".", "").isdigit()), key=numbers)
+
     def _address(self, channel: str) -> str:
         """Return a channel's URL, given its name, path or URL."""
         settings = self._settings

@@ -13,24 +13,26 @@ from torchbisect.environments.resolving.resolution import pin_specifier
 from torchbisect.environments.resolving.wanted import UserRequirements
 from torchbisect.model.combination import Source
 from torchbisect.model.errors import UnbuildableError
+from torchbisect.model.versions import minor
 from torchbisect.pytorch.packages import follower_ceilings, is_nvidia
 
 
 def versions_on(
-    day: date, catalog: Catalog, wanted: UserRequirements, pins: Mapping[str, str], python: str, source: Source
+    day: date | None, catalog: Catalog, wanted: UserRequirements, pins: Mapping[str, str], python: str, source: Source
 ) -> dict[str, str]:
-    """Resolve as of the end of a day. Returns the versions by canonical name, less what torch's build decides.
+    """Resolve as of the end of a day, or of now. Returns the versions by name, less what torch's build decides.
 
     An empty pin asks for the package in whatever version it had then. Any other holds, even if it is younger.
     """
-    cutoff = datetime.combine(day, time.max, UTC)
+    cutoff = datetime.combine(day, time.max, UTC) if day else None
+    python = minor(python)
     if source is Source.PIP:
         return _wheel_versions(cutoff, catalog, wanted, pins, python)
     return _conda_versions(cutoff, catalog, wanted, pins, python)
 
 
 def _wheel_versions(
-    cutoff: datetime, catalog: Catalog, wanted: UserRequirements, pins: Mapping[str, str], python: str
+    cutoff: datetime | None, catalog: Catalog, wanted: UserRequirements, pins: Mapping[str, str], python: str
 ) -> dict[str, str]:
     specifiers = _specifiers(pins)
     request = uv.WheelRequest(
@@ -47,7 +49,7 @@ def _wheel_versions(
 
 
 def _conda_versions(
-    cutoff: datetime, catalog: Catalog, wanted: UserRequirements, pins: Mapping[str, str], python: str
+    cutoff: datetime | None, catalog: Catalog, wanted: UserRequirements, pins: Mapping[str, str], python: str
 ) -> dict[str, str]:
     names = CondaNames(catalog.channels)
     specifiers = _specifiers(pins)
@@ -64,7 +66,7 @@ def _conda_versions(
     versions = {}
     for record in records:
         # The solver gives a package that is younger than the day its first release.
-        is_too_young = record.built is not None and record.built > cutoff
+        is_too_young = cutoff is not None and record.built is not None and record.built > cutoff
         if is_too_young and record.name in pinned_names and not pins.get(_project_of(record.name)):
             raise UnbuildableError(f"conda had no {record.name} for Python {python} yet", "missing")
         if record.needs("python") is not None and record.name not in ("python_abi", "pip"):

@@ -36,7 +36,7 @@ def lock_pip(catalog: Catalog, combination: Combination, wanted: UserRequirement
     added = [wheel for wheel in wheels if wheel not in own.packages and wheel.axis != "torch"]
     users = tuple((wheel.name, wheel.version) for wheel in added if wheel.name not in pins)
     notes += [*own.notes, *wanted.notes(), *notes_on_moved(wanted.held, users)]
-    packages = in_lock_order((*interpreter(catalog, python), *wheels))
+    packages = in_lock_order((*interpreter(catalog, wanted.python_patch or python), *wheels))
     lock = Lock(release.version, Source.PIP, python, packages, own.cuda, own.cudnn, notes=tuple(notes))
     for name, version in pins.items():
         if is_nvidia(name):
@@ -47,7 +47,7 @@ def lock_pip(catalog: Catalog, combination: Combination, wanted: UserRequirement
 
 
 def interpreter(catalog: Catalog, python: str) -> tuple[Package, ...]:
-    """Return the conda packages of a Python minor. They are solved once, so that the same Python serves every torch."""
+    """Return the conda packages of a Python minor or patch. They are solved once, so that they serve every torch."""
 
     def solve() -> tuple[Package, ...]:
         return tuple(replace(package, axis="python") for package in catalog.channels.solve([f"python {python}.*"]))

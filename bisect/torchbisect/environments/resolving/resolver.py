@@ -113,11 +113,11 @@ class Resolver:
 
 def _request_of(combination: Combination, needs: Needs, gpu: Gpu | None) -> _LockRequest:
     """Leave out what makes no difference to the lock, so that such combinations share one in the cache."""
+    wanted = gather(combination, needs)
     python = combination.python
     if python:
         python = minor(python) or python
     combination = replace(combination, gpu=None, python=python)
-    wanted = gather(combination, needs)
     if combination.source is Source.PIP:  # A wheel is the same with and without a GPU.
         return _LockRequest(combination, wanted)
     nvidia = bool(needs.nvidia or gpu or combination.cuda or combination.cudnn)

@@ -52,7 +52,7 @@ class UserRecords:
         name_of = {requirement.name: self._names.of(requirement.name) for requirement in requirements}
         pins = self._names.pins(self.combination)
         pins_change_nothing = all(self._own_versions.get(name, ABSENT) == pin for name, pin in pins.items())
-        if not requirements and not self.wanted.constraints and pins_change_nothing:
+        if pins_change_nothing and not (requirements or self.wanted.constraints or self.wanted.python_patch):
             return self.own.packages, ()
         decided_elsewhere = {*self._own_versions, *pins, *FOLLOWERS}
         direct = {project: name for project, name in name_of.items() if name not in decided_elsewhere}
@@ -87,7 +87,7 @@ class UserRecords:
         fixed = [package for package in self.own.packages if package.axis == "torch" or package.name == "cuda-version"]
         specs = (
             *keeping_specs(package for package in fixed if package.name not in pins),
-            f"python {self.python}.*",
+            self.wanted.python_spec(self.python),
             *asked,
             *(name for name in ALWAYS_INSTALLED if name not in pins),
             *(f"{name} =={version}" for name, version in {**held, **present}.items()),

@@ -14,7 +14,7 @@ from torchbisect.model.combination import Combination
 from torchbisect.model.errors import InputError, UnbuildableError
 from torchbisect.model.lock import Needs
 from torchbisect.model.target import markers
-from torchbisect.model.versions import parsed
+from torchbisect.model.versions import numbers, parsed
 from torchbisect.pytorch.packages import FOLLOWERS
 
 
@@ -29,6 +29,12 @@ class UserRequirements(Struct, frozen=True):
     """Those of the held packages that give way, even if they were asked for by name."""
     constraints: tuple[str, ...] = ()
     """Bounds on packages that are installed for another reason."""
+    python_patch: str = ""
+    """The patch release of Python that the combination names, such as `3.13.8`."""
+
+    def python_spec(self, python: str) -> str:
+        """Return conda's spec for the interpreter of this minor."""
+        return f"python =={self.python_patch}" if self.python_patch else f"python {python}.*"
 
     def under(self, python: str) -> list[Requirement]:
         """Return the requirements that hold for this Python, with canonical names and no markers."""
@@ -92,6 +98,7 @@ def gather(combination: Combination, needs: Needs) -> UserRequirements:
     if checkout:
         _refuse_namesakes(checkout, needs)
         requirements += [*checkout.requirements, *checkout.builders]
+    python = combination.python or ""
     preferred = dict(combination.preferred)
     # A dated combination takes every package as of its date.
     held = {} if combination.dated else dict(needs.held)
@@ -101,6 +108,7 @@ def gather(combination: Combination, needs: Needs) -> UserRequirements:
         checkout=checkout,
         yielding=tuple(preferred),
         constraints=needs.constraints,
+        python_patch=python if len(numbers(python)) > 2 else "",
     )
 
 

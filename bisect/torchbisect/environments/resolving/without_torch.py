@@ -43,7 +43,7 @@ def lock_without_torch(
             else:
                 pins = dict(combination.packages)
                 wheels, users = resolve_wheels(catalog, pins, wanted.under(python), wanted, python)
-                packages = (*interpreter(catalog, python), *wheels)
+                packages = (*interpreter(catalog, wanted.python_patch or python), *wheels)
         except UnbuildableError as error:
             failures.append(UnbuildableError(f"The packages do not resolve on Python {python}: {error}", error.rule))
         else:
@@ -86,7 +86,8 @@ def _solve_conda(
     name_of = {requirement.name: names.of(requirement.name) for requirement in asked}
     direct = {project: name for project, name in name_of.items() if name not in pins}
     held = tuple(f"{name} =={version}" for name, version in names.held_versions(wanted.held, direct).items())
-    specs = (f"python {python}.*", *names.specs(asked, pins), *(f"{name} =={pin}" for name, pin in present.items()))
+    pinned = [f"{name} =={pin}" for name, pin in present.items()]
+    specs = (wanted.python_spec(python), *names.specs(asked, pins), *pinned)
     constraints = names.constraints(wanted.constraints_under(python), pins)
     problems = [
         CondaProblem(specs, (*holding, *constraints), overruled=overruled, detached=absent_names(pins), nvidia=nvidia)

@@ -59,9 +59,11 @@ class SourcePackages:
         notes = list(spec.notes)
         for name, address in spec.origins:
             try:
-                values[name] = self._builder.offer(address, name, self._first).version
+                package = self._builder.offer(address, name, self._first)
             except (FetchError, UnbuildableError) as error:
                 notes.append(f"{name} is not taken from its address: {error}")
+            else:  # A line without a name goes by its repository's until now.
+                values[package.name] = package.version
 
         takes_wheels = values.get("source") != "conda" or "from-conda" in values
         if takes_wheels:

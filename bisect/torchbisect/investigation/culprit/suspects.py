@@ -31,6 +31,9 @@ def pair_of(good: Locked, bad: Locked, scope: Scope, *, on_gpu: bool) -> Pair:
     for axis in ("python", *NVIDIA_AXES):
         before = getattr(good.lock, axis)
         after = getattr(bad.lock, axis)
+        if axis == "python" and before == after:  # A lock has only the minor, and the ends may name two patches.
+            before = good.combination.python or before
+            after = bad.combination.python or after
         if before == after:
             continue
         changed.append(axis)

@@ -8,6 +8,7 @@ from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.lines.bad_end import scan, try_forks
 from torchbisect.investigation.lines.candidates import Candidates
 from torchbisect.investigation.lines.edges import DOWN, UP, Edge, Step, read_edge
+from torchbisect.investigation.lines.first_trial import missing_at_both_ends
 from torchbisect.investigation.planning.omissions import with_yanked
 from torchbisect.model.combination import Combination
 from torchbisect.model.plans import Line, Purpose
@@ -101,6 +102,8 @@ def read_line(line: Line, evidence: Evidence) -> LineFinding:
     if not ready.holds:
         return LineFinding(candidates, Status.INCONCLUSIVE, ready)
 
+    if line.purpose is Purpose.BOUNDARY and (objection := missing_at_both_ends(line, evidence.samples)):
+        return LineFinding(candidates, claim=Claim(objection=objection))
     hint = line.bad
     if hint is not None and line.purpose is Purpose.BOUNDARY and candidates.tally(hint).verdict is Verdict.UNTESTABLE:
         return _without_its_bad_end(candidates, hint)

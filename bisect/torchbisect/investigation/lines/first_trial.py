@@ -47,8 +47,27 @@ def check_first_trial(line: Line, samples: Samples) -> None:
     if signature.nature is Nature.NO_GPU and observation.hardware.gpu is None:
         raise InputError(f"{scenario.name} needs a GPU, and this run has none. `bisect doctor` tells why.")
     _check_command(observation, scenario)
-    if at_both_ends and line.axis != "python":
+    if line.good is None and line.axis != "python":
         _check_imports(observation, scenario)
+
+
+def missing_at_both_ends(line: Line, samples: Samples) -> str:
+    """Say which module both hints lack, and how to add it. Empty unless both fail in that way, which ends a search."""
+    if line.good is None or line.bad is None or not samples.question.stops_at_missing_module:
+        return ""
+    modules = set()
+    for position in (line.good, line.bad):
+        sample = samples.of(Variant(line.candidates[position]))
+        if not sample or not sample.observations:
+            return ""
+        for observation, summary in sample.observations:
+            is_plain_failure = summary.signature and not (summary.matched or summary.untestable)
+            modules.add(_missing_module(observation) if is_plain_failure else "")
+    module = modules.pop()
+    # A release of Python may have taken a module away, and an older one would bring it back.
+    if modules or not module or line.axis == "python":
+        return ""
+    return f"Both ends lack the module {module}. {_advice_for(module)}"
 
 
 def _fails_with(signature: Signature, samples: Samples, variant: Variant) -> bool:
@@ -74,12 +93,20 @@ def _check_command(observation: Observation, scenario: Scenario) -> None:
 
 def _check_imports(observation: Observation, scenario: Scenario) -> None:
     """Refuse a scenario that itself imports a module which nothing installs."""
-    outcome = observation.outcome
-    error = errors_of(outcome)[-1]
-    missing = _MISSING_MODULE.search(error.message if outcome.exception else outcome.stderr[-_END_OF_STDERR:])
+    error = errors_of(observation.outcome)[-1]
     imported_by_scenario = not error.frames or error.frames[-1].own
-    if missing and missing[1] != "torch" and imported_by_scenario:
-        raise InputError(
-            f"{scenario.name} imports {missing[1]}, which nobody asked for. Add --with "
-            f"{project_of(missing[1])}, or --match {missing[1]} if its absence is the bug."
-        )
+    module = _missing_module(observation)
+    if module and imported_by_scenario:
+        raise InputError(f"{scenario.name} imports {module}, which nobody asked for. {_advice_for(module)}")
+
+
+def _missing_module(observation: Observation) -> str:
+    """Return the top-level module, other than torch, for want of which a trial failed. Empty if there is none."""
+    outcome = observation.outcome
+    message = errors_of(outcome)[-1].message if outcome.exception else outcome.stderr[-_END_OF_STDERR:]
+    missing = _MISSING_MODULE.search(message)
+    return missing[1] if missing and missing[1] != "torch" else ""
+
+
+def _advice_for(module: str) -> str:
+    return f"Add --with {project_of(module)}, or --match {module} if its absence is the bug."

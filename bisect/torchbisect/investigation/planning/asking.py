@@ -2,11 +2,13 @@
 
 import math
 import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from torchbisect.evidence.statistics.rates import LOWEST_RATE
-from torchbisect.investigation.planning.ends import read_ends
+from torchbisect.investigation.planning.ends import check_parts, read_ends, selection_of
 from torchbisect.investigation.planning.scope import Scope
 from torchbisect.model.combination import MODIFIERS
 from torchbisect.model.errors import InputError
@@ -14,7 +16,8 @@ from torchbisect.model.options import RunOptions, nearby
 from torchbisect.model.question import Criterion, Question
 from torchbisect.pytorch.switches import switch as read_switch
 from torchbisect.readers.durations import read_seconds
-from torchbisect.readers.ranges import is_single, read_sources
+from torchbisect.readers.pins import Spec
+from torchbisect.readers.ranges import read_sources
 from torchbisect.readers.requirements import UserPackages
 from torchbisect.readers.specs import is_spec, read_spec
 
@@ -37,6 +40,7 @@ def question_of(options: RunOptions) -> Question:
         repeat_seconds=_repeat_seconds(options),
         forks_commands=True,
         hang_factor=_HANG_FACTOR,
+        stops_at_missing_module=True,
         explains=options.explain,
         network=options.network,
         mounts=tuple(nearby(mount) for mount in options.mount),
@@ -75,14 +79,34 @@ def _criterion(options: RunOptions) -> Criterion:
     return Criterion(options.match, options.compare, options.rtol, options.metric, options.atol or 0.0)
 
 
-def scope_of(options: RunOptions, wanted: UserPackages, gpus: tuple[str, ...], requires_python: str | None) -> Scope:
-    """Gather the range of each axis, from the options and the user's packages, and read the hints."""
+class NamedSpecs(NamedTuple):
+    """The SPECs of a search. Each is read once, since it may be a pipe."""
+
+    good: Spec | None
+    bad: Spec | None
+    torch: Spec | None
+    """That of `--torch`, if it is more than a range."""
+
+
+def read_specs(options: RunOptions, modules: Sequence[str]) -> NamedSpecs:
+    """Read the SPECs that the options name. A lock gives the extras that hold the scenario's `modules` too."""
+    selection = selection_of(options, options.python, modules)
+    torch = read_spec(options.torch, selection) if options.torch and is_spec(options.torch) else None
+    specs = NamedSpecs(*read_ends(options.good, options.bad, selection), torch)
+    check_parts(selection, specs)
+    return specs
+
+
+def scope_of(
+    options: RunOptions, specs: NamedSpecs, wanted: UserPackages, gpus: tuple[str, ...], requires_python: str | None
+) -> Scope:
+    """Gather the range of each axis, from the options and the user's packages."""
     typed = {"torch": options.torch, "cuda": options.cuda, "cudnn": options.cudnn, "python": options.python}
     ranges = {axis: text for axis, text in typed.items() if text is not None}
-    if options.torch and is_spec(options.torch):
+    if specs.torch:
         # `--torch` may name a whole combination. The other options overrule its values.
         del ranges["torch"]
-        ranges = dict(read_spec(options.torch).values) | ranges
+        ranges = dict(specs.torch.values) | ranges
     ranges |= dict(wanted.axes)
     source_in_spec = ranges.pop("source", "")
     gpu_in_spec = ranges.pop("gpu", None)
@@ -90,9 +114,7 @@ def scope_of(options: RunOptions, wanted: UserPackages, gpus: tuple[str, ...], r
         gpus = (gpu_in_spec,)
     ranges = {axis: text for axis, text in ranges.items() if axis not in MODIFIERS}
     sources = tuple(map(str, read_sources(options.source or source_in_spec)))
-    python = options.python if options.python and is_single(options.python) else None
-    good, bad = read_ends(options.good, options.bad, python)
-    return Scope(ranges, sources, gpus, good, bad, requires_python)
+    return Scope(ranges, sources, gpus, specs.good, specs.bad, requires_python)
 
 
 def scouts_lean(options: RunOptions, *, nvidia: bool) -> bool:

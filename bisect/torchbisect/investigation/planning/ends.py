@@ -1,47 +1,95 @@
-"""What `--good` and `--bad` name, with each date turned into the packages of that day."""
+"""Reads what `--good` and `--bad` name, and makes two files comparable."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import date
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
-from torchbisect.catalog.catalog import Catalog
-from torchbisect.environments.resolving.dates import versions_on
-from torchbisect.environments.resolving.wanted import gather
-from torchbisect.facts.packaging import project_of
-from torchbisect.model.combination import ABSENT, AXES, ENV_PREFIX, MODIFIERS, Combination, Source
-from torchbisect.model.errors import InputError, UnbuildableError
-from torchbisect.model.lock import Needs
-from torchbisect.model.scenario import Scenario, allows_python
-from torchbisect.model.target import PYTHONS
-from torchbisect.readers.locks import LOCK_FILES
+from torchbisect.model.errors import InputError
+from torchbisect.model.options import PackageOptions
+from torchbisect.model.versions import minor
+from torchbisect.readers.locks.lockfile import LockPart
+from torchbisect.readers.locks.reading import LOCK_FILES
+from torchbisect.readers.locks.selection import EVERY_PART, Selection
 from torchbisect.readers.pins import Spec
 from torchbisect.readers.ranges import is_single
 from torchbisect.readers.revisions import GIT_PREFIX
-from torchbisect.readers.specs import PROJECT_FILES, names_file, read_spec
+from torchbisect.readers.specs import PROJECT_FILES, is_rereadable_file, names_file, read_spec
 
 Ends = tuple[Spec | None, Spec | None]
 
 
-def read_ends(good: str | None, bad: str | None, python: str | None) -> Ends:
+def selection_of(options: PackageOptions, python: str | None = None, modules: Sequence[str] = ()) -> Selection:
+    """Gather what decides how a file is read: `--extra`, `--group`, a single `--python`, and the scenario's modules."""
+    parts = [LockPart("extra", name) for name in _names(options.extra)]
+    parts += [LockPart("group", name) for name in _names(options.group)]
+    return Selection(python if python and is_single(python) else None, tuple(parts), tuple(modules))
+
+
+def _names(values: Sequence[str]) -> list[str]:
+    return [canonicalize_name(name.strip()) for value in values for name in value.split(",")]
+
+
+def check_parts(selection: Selection, specs: Sequence[Spec | None]) -> None:
+    """Refuse an extra or a group that no lock has. One of two locks may lack it: it can be newer than the other."""
+    offered = {part for spec in specs if spec for part in spec.parts}
+    has_file = any(spec and spec.from_file for spec in specs)
+    for part in selection.parts:
+        if part in offered or (part.name == EVERY_PART and has_file):
+            continue
+        names = sorted(other.name for other in offered if other.kind == part.kind)
+        if names:
+            raise InputError(f"The lock has no {part}. Its {part.kind}s are: {', '.join(names)}.")
+        raise InputError(
+            f"--{part.kind} chooses from a lock, and none is given that has {part.kind}s. "
+            f"For a project without a lock, write --with '.[{part.name}]'."
+        )
+
+
+def read_ends(good: str | None, bad: str | None, selection: Selection) -> Ends:
     """Read the two hints. A good end that is a whole environment, given alone, is compared with the project today."""
     files = [text for text in (good, bad) if text and names_file(text) and not text.startswith(GIT_PREFIX)]
-    good_end = None if good is None else read_spec(good, python, [*files, *PROJECT_FILES])
-    bad_end = None if bad is None else read_spec(bad, python, [*files, *PROJECT_FILES])
-    if bad or not good or good_end is None or not (good_end.from_file or is_dated(good_end)):
-        return good_end, bad_end
-
-    today = _lock_file_of_today(good)
-    if today is None and is_dated(good_end):
-        today = str(date.today())
-    if today is None:
+    files += PROJECT_FILES
+    good_end = None if good is None else read_spec(good, selection, files)
+    notes: tuple[str, ...] = ()
+    if bad is None and good and good_end and (good_end.from_file or is_dated(good_end)):
+        bad = _lock_file_of_today(good)
+        if bad is None and is_dated(good_end):
+            bad = str(date.today())
+        if bad and good.startswith(GIT_PREFIX):
+            # A revision is read again, for the same file as the bad end. A pipe could not be.
+            files = [bad]
+            good_end = read_spec(good, selection, files)
+        notes = (f"The bad end is {bad}.",)
+    if bad is None:
         return good_end, None
-    bad_end = read_spec(today, python)
-    if good.startswith(GIT_PREFIX):
-        # A revision is read again, for the same file as the bad end. A pipe could not be.
-        good_end = read_spec(good, python, [today])
-    return good_end, replace(bad_end, notes=(f"The bad end is {today}.", *bad_end.notes))
+
+    bad_end = read_spec(bad, replace(selection, likely_python=_python_of(good_end)), files)
+    if good and good_end:
+        # A guess must not make Python look like something that changed.
+        differs = _python_of(bad_end) not in (None, _python_of(good_end))
+        if differs and good_end.is_python_guessed and is_rereadable_file(good):
+            good_end = read_spec(good, replace(selection, likely_python=_python_of(bad_end)), files)
+        good_end, bad_end = _with_differing_patches(good_end, bad_end)
+    return good_end, replace(bad_end, notes=(*notes, *bad_end.notes))
+
+
+def _python_of(end: Spec | None) -> str | None:
+    return dict(end.values).get("python") if end else None
+
+
+def _with_differing_patches(good: Spec, bad: Spec) -> tuple[Spec, Spec]:
+    """Give two listings the patch releases of Python that they record, if these differ within one minor."""
+    if good.python_patch == bad.python_patch or minor(good.python_patch) != minor(bad.python_patch):
+        return good, bad
+    return with_values(good, python=good.python_patch), with_values(bad, python=bad.python_patch)
+
+
+def with_values(end: Spec, **values: str) -> Spec:
+    """Return an end with other values on these axes."""
+    return replace(end, values=tuple((dict(end.values) | values).items()))
 
 
 def _lock_file_of_today(good: str) -> str | None:
@@ -60,65 +108,3 @@ def _lock_file_of_today(good: str) -> str | None:
 def is_dated(spec: Spec | None) -> bool:
     """Whether an end is a date, which stands for the packages of that day."""
     return spec is not None and "date" in dict(spec.values)
-
-
-def on_their_days(
-    ends: Sequence[Spec | None], catalog: Catalog, needs: Needs, given: Mapping[str, str], scenario: Scenario | None
-) -> list[Spec | None]:
-    """Replace each end that is a date by the versions of that day, all on one Python that serves every date.
-
-    `given` has the range of each axis that an option names.
-    """
-    dated = [end for end in ends if end and is_dated(end)]
-    if not dated:
-        return list(ends)
-
-    # What the scenario imports and the other end's file lists must be there on the day too.
-    in_files = {axis: value for end in ends if end and end.from_file for axis, value in end.values}
-    imported = [project_of(module) for module in scenario.imports] if scenario else []
-    used = [name for name in imported if name in in_files and name not in AXES]
-    needs = replace(needs, requirements=(*needs.requirements, *used))
-    if "torch" not in given and (scenario is None or scenario.imports_torch):
-        given = {"torch": "all", **given}
-    names_packages = given.keys() - {"source", "python"} or len(dated[0].values) > 1
-    if not (needs.requirements or needs.checkout or names_packages):
-        raise InputError("A date needs packages to resolve. Name them with --with or -r.")
-
-    python_range = {**dict(dated[0].values), **in_files, **given}.get("python")
-    pythons = catalog.select("python", python_range, None, Source.PIP, nvidia=False) if python_range else PYTHONS
-    refusals = []
-    for python in pythons:
-        if scenario and not allows_python(scenario.requires_python, python):
-            continue
-        try:
-            return [_on_its_day(end, catalog, needs, given, python) if end and end in dated else end for end in ends]
-        except UnbuildableError as error:
-            refusals.append(f"On Python {python}: {error}")
-    days = " and ".join(dict(end.values)["date"] for end in dated)
-    raise InputError(f"The packages do not resolve as of {days}. {refusals[0] if refusals else 'No Python fits.'}")
-
-
-def _on_its_day(end: Spec, catalog: Catalog, needs: Needs, given: Mapping[str, str], python: str) -> Spec:
-    """Resolve the packages as of a dated end's day. Whatever else the end names overrules the result."""
-    own = dict(end.values)
-    day = date.fromisoformat(own.pop("date"))
-    values = {**given, **own}
-
-    undated = {}  # What has no releases to choose from: an absent package, or the user's own environment.
-    pins = {}  # An empty pin leaves the version to the day.
-    for axis, text in values.items():
-        if axis != "torch" and axis in (*AXES, *MODIFIERS):
-            continue
-        if text == ABSENT or text.startswith(ENV_PREFIX):
-            undated[axis] = text
-        else:
-            pins[axis] = text if is_single(text) else ""
-
-    source = Source(values.get("source", Source.PIP))
-    versions = versions_on(day, catalog, gather(Combination(""), needs), pins, python, source)
-    if "torch" in undated:
-        versions.pop("torch", None)
-    resolved = {"torch": ABSENT}
-    if not undated.get("torch", "").startswith(ENV_PREFIX):
-        resolved["python"] = python
-    return Spec(tuple({**resolved, **versions, **undated, **own}.items()), from_file=True, notes=end.notes)

@@ -16,7 +16,7 @@ from torchbisect.model.errors import InputError, UnbuildableError
 from torchbisect.model.lock import Needs
 from torchbisect.model.plans import Line, Purpose, patch_weight
 from torchbisect.model.scenario import allows_python
-from torchbisect.model.versions import minor, order, parsed
+from torchbisect.model.versions import minor, numbers, order, parsed
 from torchbisect.pytorch.builds import COMPANIONS
 from torchbisect.readers.pins import Spec
 from torchbisect.readers.ranges import ALL
@@ -265,10 +265,14 @@ class Planner:
         if axis == "torch" and len(hinted) == 2 and text == ALL and is_variant_or_nightly:
             return list(self.catalog.between(axis, hinted[0], hinted[1], origin))
 
+        names_patches = len(hinted) == 2 and all(len(numbers(value)) > 2 for value in hinted)
+        if axis == "python" and names_patches and text == ALL and minor(hinted[0]) == minor(hinted[1]):
+            return list(self.catalog.between(axis, hinted[0], hinted[1], origin))
+
         selected = self._select(axis, text, origin)
         values = [value for value in selected if not any(_same_candidate(axis, value, hint) for hint in hinted)]
         if axis == "python" and not origin.existing:
-            values = [value for value in values if value in self._pythons(origin)]
+            values = [value for value in values if minor(value) in map(minor, self._pythons(origin))]
         if not values and not hinted:
             raise InputError(f"torch {origin.torch} has no build for any Python in {text}.")
         return sorted({*values, *hinted}, key=order)
@@ -303,7 +307,7 @@ class Planner:
         limits = self.scope.ranges.get("python")
         in_range = self.catalog.select("python", limits, None, combination.source, nvidia=False) if limits else built
         allowed = [python for python in in_range if allows_python(self.scope.requires_python, python)]
-        if usable := tuple(python for python in built if python in allowed):
+        if usable := tuple(python for python in allowed if minor(python) in built):
             return usable
         # A Python that the user asked for is kept, so that the resolver refuses it with the reason.
         return tuple(allowed[-1:]) if limits else built
@@ -384,5 +388,5 @@ def _same_candidate(axis: str, value: str, hint: str) -> bool:
     1.1.1 are two releases, and only another spelling, such as 1.1.0, is the same one.
     """
     if axis in ("cuda", "python"):
-        return value == minor(hint)
+        return value in (hint, minor(hint))
     return parsed(value) is not None and parsed(value) == parsed(hint)

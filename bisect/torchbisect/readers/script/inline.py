@@ -47,6 +47,12 @@ class Inline(Struct, frozen=True):
     """[tool.bisect], under the names and with the types of the API's arguments."""
     notes: tuple[str, ...] = ()
     """Sentences for the user about what was left out."""
+    torch_pins: tuple[str, ...] = ()
+    """What it says of the versions of torch and its followers."""
+    modules: tuple[str, ...] = ()
+    """The modules that it cannot run without, and the program that a command starts. None is Python's or its own."""
+    own_modules: tuple[str, ...] = ()
+    """The modules that it imports, and that lie in its own folder."""
 
 
 def read_inline(text: str, name: str, more: Sequence[str] = ()) -> Inline:
@@ -66,7 +72,17 @@ def read_inline(text: str, name: str, more: Sequence[str] = ()) -> Inline:
     if "requires-python" in block:
         python = _read_key(name, "requires-python", _specifiers, block["requires-python"])
     options = dict(_read_option(name, key, value) for key, value in table.items())
-    return Inline(packages.requirements, python, options, packages.notes)
+    return Inline(packages.requirements, python, options, packages.notes, packages.torch_pins)
+
+
+def is_plain_dependency(text: str) -> bool:
+    """Whether a script may list this: a package of the default index, and no path, address or axis."""
+    try:
+        for requirement in read_dependencies([text], "").requirements:
+            _on_default_index(_specifier_of(requirement))
+    except InputError:
+        return False
+    return not _PATH_AS_PACKAGE.match(text)
 
 
 def _parse_block(text: str, name: str) -> dict[str, Any]:

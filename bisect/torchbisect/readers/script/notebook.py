@@ -1,6 +1,7 @@
 """A notebook's code, and the packages that its install lines ask for."""
 
 import argparse
+import ast
 import json
 import re
 import shlex
@@ -10,13 +11,17 @@ from typing import NoReturn
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
-from torchbisect.model.declarations import Harm
 from torchbisect.model.errors import InputError
+from torchbisect.model.logins import without_login
 from torchbisect.probe.notebook import INSTALL, cells
 from torchbisect.readers import limits
-from torchbisect.readers.script import source
-from torchbisect.readers.script.inline import Inline, read_inline
+from torchbisect.readers.providers import is_pypi, is_pytorch_index, is_usual_channel
+from torchbisect.readers.script import source, traits
+from torchbisect.readers.script.inline import Inline, is_plain_dependency, read_inline
 
 # The options of `pip install`, `uv pip install` and `conda install`, by what becomes of them.
 _INDEX_OPTIONS = "-i --index-url --extra-index-url -f --find-links --index --default-index -c --channel"
@@ -41,11 +46,21 @@ _IGNORED_FLAGS = """
     -y --yes --override-channels --strict-channel-priority --no-channel-priority --freeze-installed --update-deps
     --no-update-deps --update-all --satisfied-skip-solve
 """
-_PUBLIC = re.compile(r"conda-forge|\S*pytorch\S*/whl\S*")
-"""The channel and the indexes that a notebook may name, since their packages are taken from the usual places."""
+_CHANNEL_OPTIONS = ("-c", "--channel")
+_SHELL_CELL = re.compile(r"\s*%%(?:bash|sh|shell)\b")
+_OTHER_LANGUAGE = re.compile(r"\s*%%(?!time|capture|prun)")
+_SHELL_LINE = re.compile(r"^([ \t]*)(?:%(?! )|!(?!=))((?:.*\\\n)*.*)", re.MULTILINE)
+"""A magic or a shell's line, with its continuations. The groups are the indentation and the rest."""
+_INSTALLER = re.compile(r"(?:(?:python3?|\{sys\.executable\}) -m |uv )?(?:pip3?|conda|mamba) (?:-\S+ )*install\b")
+"""The start of a command that installs: `pip install`, `python -m pip -q install` or `conda install`."""
+_MAY_INSTALL = re.compile(r"\b(?:pip3?|conda|mamba)\b.*\binstall\b")
+_MAGIC_MODULE = re.compile(r"^[ \t]*%(?:(matplotlib|pylab)\b|(?:re)?load_ext +(\w+))", re.MULTILINE)
+"""A magic that imports a module: `%matplotlib inline` or `%load_ext tensorboard`."""
+_WITHOUT_EFFECT = ("echo", "tail", "head", "grep", "true", "tee")
 _REDIRECTION = re.compile(r"[12]?>")
 _CONDA_PIN = re.compile(r"^([\w.-]+)=(\d[\d.]*)$")
 """`six=1.16`, which means `six==1.16.*`."""
+_LONGEST_QUOTE = 60
 
 
 class _Cell(Struct):
@@ -71,15 +86,33 @@ def read_notebook(data: bytes, name: str) -> tuple[str, Inline]:
     code_cells = _code_cells(data, name)
     text = "\n\n".join(code for _, code in code_cells)
     source.refuse_long(text, f"The code of {name}")
-    installs = [(number, line[2]) for number, code in code_cells for line in INSTALL.finditer(code)]
-    limits.refuse_above(len(installs), limits.MOST_INSTALL_LINES, name, "install lines")
-    limits.refuse_above(
-        sum(len(arguments) for _, arguments in installs), limits.INSTALL_CHARACTERS, name, "characters of install lines"
-    )
-    packages = ["ipython"]
-    for number, arguments in installs:
-        packages += _packages_of_line(arguments, f"{name}, cell {number}")
-    return text, read_inline(text, name, packages)
+    lines = [(number, line) for number, code in code_cells for line in _install_lines(code)]
+    limits.refuse_above(len(lines), limits.MOST_INSTALL_LINES, name, "install lines")
+    characters = sum(len(line) for _, line in lines)
+    limits.refuse_above(characters, limits.INSTALL_CHARACTERS, name, "characters of install lines")
+    installs = _Installs()
+    for number, line in lines:
+        installs.add_line(line, f"{name}, cell {number}")
+    inline = read_inline(text, name, ["ipython", *installs.packages()])
+    modules = {plotting or extension for plotting, extension in _MAGIC_MODULE.findall(text)}
+    modules |= traits.required_modules((_tree_of(code) for _, code in code_cells), in_functions=True)
+    return text, replace(inline, notes=(*inline.notes, *installs.notes), modules=tuple(sorted(modules)))
+
+
+def _tree_of(cell: str) -> ast.Module:
+    """Parse a cell without its magics. One in another language, such as `%%bash` or `%%writefile`, is empty."""
+    if _OTHER_LANGUAGE.match(cell):
+        return source.parse("")
+    return source.parse(_SHELL_LINE.sub(r"\1pass", cell))
+
+
+def _install_lines(cell: str) -> list[str]:
+    """Return the magics and shell lines of a cell that may install a package, without their `%` or `!`."""
+    if _SHELL_CELL.match(cell):
+        lines = cell.replace("\\\n", " ").split("\n")
+    else:
+        lines = [line for _, line in _SHELL_LINE.findall(cell)]
+    return [line for line in lines if _MAY_INSTALL.search(line[: limits.INSTALL_CHARACTERS])]
 
 
 def _code_cells(data: bytes, name: str) -> list[tuple[int, str]]:
@@ -99,24 +132,98 @@ def _code_cells(data: bytes, name: str) -> list[tuple[int, str]]:
     return code_cells
 
 
-def _packages_of_line(arguments: str, where: str) -> list[str]:
-    """Return the packages in what follows `pip install`, and in any further install on that line, as after `&&`."""
-    first, *others = _split_commands(arguments, where)
-    packages = _packages_of_install(first, where)
-    for command in others:
-        if install := INSTALL.match(f"!{shlex.join(command)}".replace("'{sys.executable}'", "python")):
-            packages += _packages_of_install(shlex.split(install[2]), where)
-    return packages
+class _Installs:
+    """Gathers the packages of a notebook's install lines, and a note for each part that cannot be used.
+
+    The lines themselves never install anything, and a stranger may have written them. So none can name a path, an
+    address or an index, and a package that is meant to come from one is not looked up anywhere else.
+    """
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self._by_name: dict[str, list[str]] = {}
+
+    def packages(self) -> list[str]:
+        """Return the requirements that were gathered."""
+        return [text for texts in self._by_name.values() for text in texts]
+
+    def add_line(self, line: str, where: str) -> None:
+        """Add each install among the commands of one line."""
+        try:
+            commands = [command for command in _split_commands(line) if command]
+        except ValueError as error:
+            self.notes.append(f"{where}: skipped an install line that cannot be read ({error}). Use --with.")
+            return
+        # A trial skips a line that starts with an install, and with it any other command there.
+        is_skipped = bool(INSTALL.match(f"!{line}"))
+        for command in commands:
+            if installer := _INSTALLER.match(" ".join(command)):
+                self._add_install(command[len(installer[0].split()) :], where)
+            elif is_skipped and command[0] not in _WITHOUT_EFFECT:
+                self.notes.append(f"{where}: `{_quoted(' '.join(command))}` is not run. Give it a line of its own.")
+
+    def _add_install(self, words: Sequence[str], where: str) -> None:
+        """Add the packages among an installer's arguments. An option's value is never one."""
+        try:
+            arguments, unknown = _InstallParser().parse_known_args(words)
+        except argparse.ArgumentError as error:
+            self.notes.append(f"{where}: skipped an install line that cannot be read ({error.message}). Use --with.")
+            return
+        # Only the installer knows whether the word after an unknown option is its value or a package.
+        for word, following in pairwise(words):
+            is_unknown_option = word in unknown and word.startswith("-") and "=" not in word
+            if is_unknown_option and following in unknown and not following.startswith("-"):
+                unknown.remove(following)
+                self._note_skipped(following, f"may be the value of {_quoted(word)}", where)
+        packages = [_CONDA_PIN.sub(r"\1==\2.*", word) for word in unknown if not word.startswith("-")]
+
+        for option, value in arguments.places:
+            if option in _PATH_OPTIONS.split():
+                self.notes.append(f"{where}: skipped `{option} {_quoted(value)}`. Pass it as --with or -r.")
+            elif not _is_public(option, value):
+                skipped = _quoted(" ".join(packages))
+                self.notes.append(f"{where}: skipped `{skipped}`, meant to come from its {option}. Pass it as --with.")
+                return
+        for text in packages:
+            self._add_package(text, where)
+
+    def _add_package(self, text: str, where: str) -> None:
+        """Add one requirement. As with pip, a later version replaces an earlier one."""
+        if not is_plain_dependency(text):
+            self._note_skipped(text, "is not a plain name and version", where)
+            return
+        requirement = Requirement(text)
+        name = canonicalize_name(requirement.name)
+        if requirement.specifier and not requirement.marker:
+            self._by_name[name] = [earlier for earlier in self._by_name.get(name, []) if not _has_version(earlier)]
+        self._by_name.setdefault(name, []).append(text)
+
+    def _note_skipped(self, word: str, reason: str, where: str) -> None:
+        self.notes.append(f"{where}: skipped `{_quoted(word)}`, which {reason}. Pass it as --with if it is needed.")
 
 
-def _split_commands(line: str, where: str) -> Iterator[list[str]]:
+def _has_version(text: str) -> bool:
+    return bool(Requirement(text).specifier)
+
+
+def _is_public(option: str, address: str) -> bool:
+    """Whether the packages of this channel or index are taken from the usual places, where they have the same owner."""
+    if option in _CHANNEL_OPTIONS:
+        return is_usual_channel(address)
+    return is_pytorch_index(address) or is_pypi(address)
+
+
+def _quoted(text: str) -> str:
+    """Return a notebook's text for a note: short, and without a login."""
+    text = without_login(text)
+    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}…"
+
+
+def _split_commands(line: str) -> Iterator[list[str]]:
     """Split a shell's line at `;`, `&&` and `|`. Yields each command's words, up to any redirection."""
     lexer = shlex.shlex(line.replace("\\\n", " "), posix=True, punctuation_chars=";&|")
     lexer.whitespace_split = True
-    try:
-        words = list(lexer)
-    except ValueError as error:
-        raise InputError(f"{where}: an install line cannot be read: {error}.") from None
+    words = list(lexer)
     command: list[str] = []
     redirected = False
     for word in words:
@@ -131,21 +238,6 @@ def _split_commands(line: str, where: str) -> Iterator[list[str]]:
     yield command
 
 
-def _packages_of_install(words: Sequence[str], where: str) -> list[str]:
-    """Return the packages among an installer's arguments. An option's value is never one."""
-    arguments, unknown = _InstallParser(where).parse_known_args(words)
-    for option, value in arguments.places:
-        if option in _PATH_OPTIONS.split():
-            raise InputError(f"{where}: a notebook cannot {Harm.NAMES_PATH}. Move its {option} to the command line.")
-        if not _PUBLIC.fullmatch(value):
-            raise InputError(f"{where}: a notebook cannot {Harm.CHOOSES_INDEX}. Move its {option} to the command line.")
-    # Only the installer knows whether the word after an unknown option is its value or a package.
-    for word, following in pairwise(words):
-        if word in unknown and word.startswith("-") and "=" not in word and not following.startswith("-"):
-            raise InputError(f"{where}: {word} is not an option that bisect knows. Remove it from the install line.")
-    return [_CONDA_PIN.sub(r"\1==\2.*", word) for word in unknown if not word.startswith("-")]
-
-
 class _RecordPlace(argparse.Action):
     """Keeps an option that names an index or a path, together with its value."""
 
@@ -158,15 +250,14 @@ class _RecordPlace(argparse.Action):
 class _InstallParser(argparse.ArgumentParser):
     """Takes the installers' options out of a line, in each spelling: `-qU`, `-iURL`, `--index-url=URL`, `--upgr`."""
 
-    def __init__(self, where: str) -> None:
+    def __init__(self) -> None:
         super().__init__(add_help=False)
-        self._where = where
         self.add_argument(*_INDEX_OPTIONS.split(), *_PATH_OPTIONS.split(), dest="places", action=_RecordPlace)
         self.add_argument(*_IGNORED_WITH_VALUE.split(), dest="ignored")
         self.add_argument(*_IGNORED_FLAGS.split(), dest="flag", action="store_true")
         self.set_defaults(places=[])
 
     def error(self, message: str) -> NoReturn:
-        """Refuse the line, where argparse would print its usage and exit."""
+        """Raise an error, where argparse would print its usage and exit."""
         reason = re.sub(r"^argument \S+: ", "", message)  # It lists every option that shares the action.
-        raise InputError(f"{self._where}: an install line cannot be read: {reason}.")
+        raise argparse.ArgumentError(None, reason)

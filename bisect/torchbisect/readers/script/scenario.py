@@ -1,5 +1,6 @@
 """From what the user typed to a scenario."""
 
+import ast
 import difflib
 import os
 import re
@@ -7,6 +8,8 @@ import shlex
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from torchbisect.model.digest import digest
 from torchbisect.model.errors import InputError
@@ -21,6 +24,8 @@ from torchbisect.readers.text import read_bytes
 
 _SCRIPT_NAME = re.compile(r"\.(py|sh)(::|$)")
 """The ending of `train.py`, `run.sh` or pytest's `test_a.py::test_b`."""
+_TEST_RUNNERS = ("pytest", "py.test", "unittest")
+_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
 _LEAST_LIKENESS = 0.75
 """How like a mistyped name another must be to be suggested."""
 
@@ -34,7 +39,7 @@ def read_scenario(target: str | None, arguments: Sequence[str], mounts: Sequence
         if NOT_TEXT.search(argument):
             raise InputError(f"The argument {argument!r} is not UTF-8 text.")
     if target is None:
-        return _read_command(tuple(arguments)), Inline()
+        return _read_command(tuple(arguments))
     return _read_script(target, arguments, mounts)
 
 
@@ -61,7 +66,9 @@ def _read_script(target: str, typed_arguments: Sequence[str], mounts: Sequence[s
     arguments = tuple(_as_seen_from(path.parent, argument, mounts) for argument in typed_arguments)
     footprint.add_arguments(arguments)
     footprint.add_sought(arguments)
-    trees += footprint.trees()
+    own_trees = [] if notebook_code else footprint.trees()[:1]  # A notebook has told its own modules.
+    inline = _with_modules(inline, own_trees, footprint.trees(), path.parent)
+    trees = [*trees, *footprint.trees()]
     imports = traits.imports(trees, footprint.files())
     scenario = Scenario(
         id=digest(path.name, arguments, footprint.fingerprints(), *notebook_code),
@@ -122,7 +129,38 @@ def _as_seen_from(folder: Path, argument: str, mounts: Sequence[str]) -> str:
     raise InputError(f"{value} is outside the script's folder, where trials start. Add --mount {value}.")
 
 
-def _read_command(arguments: tuple[str, ...]) -> Scenario:
+def _with_modules(inline: Inline, own: Sequence[ast.Module], imported: Sequence[ast.Module], folder: Path) -> Inline:
+    """Add the modules that a scenario needs. What the sources that it imports do inside a function may never run."""
+    modules = traits.required_modules(own, in_functions=True) | traits.required_modules(imported, in_functions=False)
+    modules.update(inline.modules)
+    roots = (folder, folder / "src", folder / "tests")
+    in_folder = {module for module in modules if any(_holds_module(root, module) for root in roots)}
+    return replace(inline, modules=tuple(sorted(modules - in_folder)), own_modules=tuple(sorted(in_folder)))
+
+
+def _holds_module(root: Path, module: str) -> bool:
+    """Whether a folder has this module. A folder of data may go by a package's name, as `datasets` does."""
+    return os.path.isfile(root / f"{module}.py") or (os.path.isdir(root / module) and any((root / module).glob("*.py")))
+
+
+def _needs_of_command(words: Sequence[str], folder: Path, named: Sequence[ast.Module], footprint: Footprint) -> Inline:
+    """Return the program and the modules that a command needs. A test runner that names no file runs every test."""
+    programs = [Path(words[0]).name, *(value.partition(".")[0] for option, value in pairwise(words) if option == "-m")]
+    runs_tests = any(program in _TEST_RUNNERS for program in programs)
+    # pytest's own -m names a mark.
+    programs = programs[:2] if programs[0].startswith("python") else programs[:1]
+    programs = [name for name in programs if not name.startswith("python")]
+    imported = footprint.trees()
+    if runs_tests:
+        tests = Footprint(folder)
+        for name in footprint.files():
+            if Path(name).name == "conftest.py" or (not named and _TEST_FILE.fullmatch(Path(name).name)):
+                tests.add_source(folder / name)
+        imported = [*imported, *tests.trees()]
+    return _with_modules(Inline(modules=tuple(programs)), named, imported, folder)
+
+
+def _read_command(arguments: tuple[str, ...]) -> tuple[Scenario, Inline]:
     """Read a command that runs in the working folder, any of whose sources it may load."""
     if not arguments:
         raise InputError("There is nothing to run. Name a script, or a command after --.")
@@ -139,12 +177,13 @@ def _read_command(arguments: tuple[str, ...]) -> Scenario:
     trees = [*named_trees, *footprint.trees()]
     footprint.add_sought(words)
     footprint.add_project()
+    inline = _needs_of_command(words, folder, named_trees, footprint)
     if not trees:
         trees = list(footprint.project_trees())
     imports = traits.imports(trees, footprint.files())
     # Without any code in the folder, a command is some package's own, and needs torch only if that package does.
     runs_unread_code = not trees and _holds_code(folder)
-    return Scenario(
+    scenario = Scenario(
         id=digest(arguments, footprint.fingerprints()),
         name=_script_stem(words) or Path(arguments[0]).name or "command",
         folder=str(folder),
@@ -156,6 +195,7 @@ def _read_command(arguments: tuple[str, ...]) -> Scenario:
         # Most libraries mention CUDA somewhere, so only what the command itself names counts.
         uses_cuda=traits.uses_cuda(named_trees, words),
     )
+    return scenario, inline
 
 
 def _holds_code(folder: Path) -> bool:

@@ -53,6 +53,28 @@ def imports(trees: Iterable[ast.Module], files: Iterable[str]) -> tuple[str, ...
     return tuple(sorted(imported - own - sys.stdlib_module_names))
 
 
+def required_modules(trees: Iterable[ast.Module], *, in_functions: bool) -> set[str]:
+    """Return the top-level modules, but for Python's, that the code imports without a condition or a fallback."""
+    modules: set[str] = set()
+    pending: list[ast.AST] = list(trees)
+    while pending:
+        node = pending.pop()
+        match node:
+            case ast.Import():
+                modules.update(alias.name.partition(".")[0] for alias in node.names)
+            case ast.ImportFrom(module=str(module), level=0):
+                modules.add(module.partition(".")[0])
+            case ast.If(test=ast.Compare(left=ast.Name(id="__name__"))):
+                pending += node.body
+            case ast.If() | ast.Try(handlers=[_, *_]):
+                continue
+            case ast.FunctionDef() | ast.AsyncFunctionDef() if not in_functions:
+                continue
+            case _:
+                pending += (child for child in ast.iter_child_nodes(node) if isinstance(child, ast.stmt))
+    return modules - sys.stdlib_module_names
+
+
 def imports_torch(modules: Iterable[str]) -> bool:
     """Whether any of these modules is torch or is named after it, as torchvision is."""
     return any("torch" in module for module in modules)

@@ -1,0 +1,90 @@
+"""What a scenario imports and nothing lists: well-known packages, and the project that a lock was made for."""
+
+import os
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from torchbisect.catalog.catalog import Catalog
+from torchbisect.environments.resolving.checkout import read_checkout
+from torchbisect.environments.resolving.resolver import Resolver
+from torchbisect.facts.packaging import CONDA_NAMES, WELL_KNOWN, project_of, projects_of
+from torchbisect.investigation.planning.scope import Scope
+from torchbisect.model.errors import MachineryError, UnbuildableError
+from torchbisect.model.lock import Needs
+from torchbisect.model.plans import Line
+from torchbisect.readers.pins import Spec
+
+_COME_WITH_TORCH = ("torch", "triton", "numpy", "setuptools")
+
+
+def _well_known_modules(modules: Sequence[str]) -> list[str]:
+    """Return those of the modules that may be installed unasked. Any other name may be a stranger's on the index."""
+    return [module for module in modules if project_of(module) in WELL_KNOWN and project_of(module) != "torch"]
+
+
+def unlisted_projects(modules: Sequence[str], installed: Container[str], catalog: Catalog) -> list[str]:
+    """Return the well-known projects of these modules that are not `installed`, and that an open index has."""
+    projects = []
+    for module in _well_known_modules(modules):
+        names = [*projects_of(module), CONDA_NAMES.get(project_of(module), "")]
+        has_torch = "torch" in installed and project_of(module) in _COME_WITH_TORCH
+        if not has_torch and not any(name in installed for name in names) and _is_listed(project_of(module), catalog):
+            projects.append(project_of(module))
+    return list(dict.fromkeys(projects))
+
+
+def unlisted_on_line(
+    modules: Sequence[str], line: Line, scope: Scope, needs: Needs, catalog: Catalog, resolver: Resolver
+) -> list[str]:
+    """Return the well-known projects of these modules that neither end of a search's first line installs.
+
+    A package that only one end has may be the very change that is sought, and a whole environment is left as it is.
+    """
+    ends = [line.candidates[position] for position in (line.good, line.bad_end) if position is not None]
+    if any(hint.from_file and not hint.partial for hint in scope.hints) or any(end.existing for end in ends):
+        return []
+    installed = {name for end in ends for name, _ in end.packages} | (scope.ranges.keys() - {"torch"})
+    installed |= {canonicalize_name(Requirement(text).name) for text in needs.requirements}
+    if any(end.torch for end in ends):
+        installed.add("torch")
+    if not unlisted_projects(modules, installed, catalog):
+        return []
+    for end in ends:
+        with suppress(UnbuildableError):
+            lock = resolver.lock(end.installed, needs)
+            installed.update(canonicalize_name(package.name) for package in lock.packages if package.axis != "python")
+    return unlisted_projects(modules, installed, catalog)
+
+
+def unlisted_note(projects: Sequence[str]) -> str:
+    """Tell the user which packages were added for the scenario's imports."""
+    return f"Also installing {', '.join(projects)}, which the scenario uses and nothing lists."
+
+
+def imported_project(ends: Sequence[Spec | None], own_modules: Sequence[str], modules: Sequence[str]) -> str | None:
+    """Return the project in the working folder, if the ends are its locks and the scenario imports it.
+
+    `own_modules` are the imports that lie in the scenario's folder, and `modules` the others.
+    """
+    locked = {canonicalize_name(end.project) for end in ends if end and end.project}
+    if not locked or not os.path.isfile("pyproject.toml"):
+        return None
+    name = canonicalize_name(read_checkout(os.getcwd()).name)
+    if name not in locked:
+        return None
+    for module in (*own_modules, *modules):
+        is_package = module != "tests" and any(Path(root, module, "__init__.py").is_file() for root in (".", "src"))
+        if is_package or canonicalize_name(module) == name:
+            return name
+    return None
+
+
+def _is_listed(project: str, catalog: Catalog) -> bool:
+    try:
+        return bool(catalog.index.wheels(project))
+    except MachineryError:  # Offline, there may be no telling.
+        return False

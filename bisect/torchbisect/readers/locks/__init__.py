@@ -1,0 +1,1 @@
+"""Lock files and `environment.yml`: one module for each tool's format."""

@@ -1,0 +1,254 @@
+"""conda's files: `environment.yml`, an explicit list, `conda-lock.yml` and `pixi.lock`."""
+
+import re
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+from urllib.parse import unquote
+
+import msgspec
+from msgspec import Struct
+from packaging.utils import canonicalize_name
+
+from torchbisect.model.errors import InputError
+from torchbisect.model.target import MACHINE
+from torchbisect.readers import limits
+from torchbisect.readers.documents import load_generated_yaml, load_yaml
+from torchbisect.readers.locks.lockfile import (
+    LockContents,
+    Lockfile,
+    LockPart,
+    file_provider,
+    folder_line,
+    names_of,
+)
+from torchbisect.readers.providers import Provider, ProviderKind, is_usual_channel
+from torchbisect.readers.requirements import is_buildable
+
+_PLATFORM = "linux-64" if MACHINE == "x86_64" else f"linux-{MACHINE}"
+_CONDA_PIN = re.compile(r"(?P<name>[\w.-]+) *(?:==?| ) *(?P<version>\d[\w.+!]*)(?:[ =](?P<build>[^ ]+))?")
+"""`numpy=1.26`, `numpy 1.26.4 py311_0` or `numpy==1.26.4=py311_0`."""
+_CONDA_FILE = re.compile(
+    r"(?P<channel>\S+)/[\w-]+/(?P<name>[\w.-]+)-(?P<version>[^-/]+)-(?P<build>[^-/]+)\.(?:conda|tar\.bz2)(?:#\S*)?"
+)
+"""`…/conda-forge/linux-64/numpy-1.26.4-py311h64a7726_0.conda`, which may end in `#` and a hash."""
+
+_Nothing = Literal["", "~", "null"]
+"""YAML's spellings of a key that has no value."""
+
+
+class _PipSection(Struct):
+    pip: list[str] | _Nothing
+
+
+class _EnvironmentDocument(Struct):
+    dependencies: list[str | _PipSection] | _Nothing
+    channels: list[str] | _Nothing = ""
+    variables: dict[str, Any] | _Nothing = ""
+
+
+class EnvironmentFile(Lockfile):
+    """What `conda env create` installs from an `environment.yml`."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        self._path = path
+        self._document = msgspec.convert(load_yaml(text, path.name), _EnvironmentDocument)
+
+    def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
+        file = self._path.name
+        providers = [Provider(ProviderKind.CHANNEL, file, channel) for channel in _listed(self._document.channels)]
+        wheels = []
+        conda = []
+        for dependency in _listed(self._document.dependencies):
+            if isinstance(dependency, _PipSection):
+                wheels += _listed(dependency.pip)
+                continue
+            limits.refuse_above(len(dependency), limits.LONGEST_REQUIREMENT, f"A dependency in {file}", "characters")
+            channel, _, spec = dependency.rpartition("::")
+            conda.append(_line_of_spec(spec.strip()))
+            if channel:
+                providers.append(Provider(ProviderKind.CHANNEL, file, channel))
+        remarks = []
+        stood_in_for = {provider.address for provider in providers if is_usual_channel(provider.address)}
+        if stood_in_for - {"conda-forge", "nodefaults"}:
+            remarks.append("only --channel chooses a channel, so the file's are not used")
+        variables = self._document.variables
+        if isinstance(variables, dict) and variables:
+            remarks.append(f"only -e sets a variable, so these are not set: {', '.join(variables)}")
+        return LockContents(wheels, conda, remarks, providers)
+
+
+def _listed(value: list[Any] | _Nothing) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _line_of_spec(spec: str) -> str:
+    """Rewrite a conda spec as a line of a list. conda's `=1.2` and `1.2.*` are what a pin of `1.2` means here."""
+    spec = re.sub(r"(?<=\d)\.?\*(?=$|[ =])", "", spec)
+    pin = _CONDA_PIN.fullmatch(spec)
+    if not pin:
+        return re.sub(r"=\*(=.*)?$", "", spec)  # `blas=*=mkl` names no version.
+    if pin["build"] and "*" not in pin["build"]:
+        return f"{pin['name']}={pin['version']}={pin['build']}"
+    return f"{pin['name']}=={pin['version']}"
+
+
+class ExplicitList(Lockfile):
+    """The output of `conda list --explicit`: the address of each package's file."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        self._path = path
+        lines = (line.strip() for line in text.split("\n"))
+        self._addresses = [line for line in lines if line and not line.startswith(("#", "@"))]
+        limits.refuse_above(len(self._addresses), limits.MOST_PACKAGES, path.name, "packages")
+        # conda-lock lists pip's packages in such comments.
+        self._wheels = re.findall(r"^# pip (\S.*)", text, re.MULTILINE)
+
+    def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
+        return msgspec.structs.replace(_contents_of(self._path, self._addresses, ()), wheels=self._wheels)
+
+
+class _LockedWheel(NamedTuple):
+    """One of pip's packages in a lock of conda's."""
+
+    name: str
+    version: str
+    address: str
+    sha256: str
+
+
+class _CondaLockPackage(Struct):
+    name: str
+    version: str
+    manager: str
+    platform: str
+    url: str
+    category: str = "main"
+    hash: dict[str, str] = {}
+
+
+class _CondaLockDocument(Struct):
+    package: list[_CondaLockPackage]
+
+
+class CondaLock(Lockfile):
+    """What `conda-lock install` installs: the categories `main` and `dev`. Any other is an extra."""
+
+    _DEFAULT_CATEGORIES = ("main", "dev")
+
+    def __init__(self, path: Path, text: str) -> None:
+        self._path = path
+        packages = msgspec.convert(load_generated_yaml(text, path.name), _CondaLockDocument).package
+        self._packages = [package for package in packages if package.platform == _PLATFORM]
+        if not self._packages:
+            raise _other_platforms_error(path, (package.platform for package in packages))
+        categories = sorted({canonicalize_name(package.category) for package in self._packages} - {"main"})
+        self.parts = [LockPart("group" if name == "dev" else "extra", name) for name in categories]
+
+    def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
+        categories = (*self._DEFAULT_CATEGORIES, *names_of(parts, "extra"))
+        addresses = []
+        wheels = []
+        for package in self._packages:
+            if canonicalize_name(package.category) not in categories:
+                continue
+            if package.manager == "pip":
+                wheels.append(_LockedWheel(package.name, package.version, package.url, package.hash.get("sha256", "")))
+            else:
+                addresses.append(package.url)
+        return _contents_of(self._path, addresses, wheels)
+
+
+class PixiLock(Lockfile):
+    """What `pixi install` installs, as rattler reads it. Each environment but the default one counts as a group."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        from rattler import LockFile  # Slow to import.
+        from rattler.exceptions import ParseCondaLockError
+
+        self._path = path
+        load_generated_yaml(text, path.name)  # For its limits, which rattler lacks.
+        with tempfile.TemporaryDirectory(prefix="bisect-") as folder:
+            copy = Path(folder, "pixi.lock")
+            copy.write_text(text, encoding="utf-8")
+            try:
+                lock = LockFile.from_path(copy)
+            except ParseCondaLockError as error:
+                raise InputError(f"{path.name} cannot be read: {error}") from None
+        self._environments: dict[str, list[Any]] = {}
+        """The packages of each environment that is locked for this machine."""
+        subdirs = []
+        for name, environment in lock.environments():
+            for platform in environment.platforms():
+                subdirs.append(str(platform.subdir))
+                if subdirs[-1] == _PLATFORM:
+                    self._environments.setdefault(canonicalize_name(name), environment.packages(platform) or [])
+        if not self._environments:
+            raise _other_platforms_error(path, subdirs)
+        self.parts = [LockPart("group", name) for name in sorted(self._environments)]
+        for packages in self._environments.values():
+            for package in packages:
+                if package.location in (".", "./"):
+                    self.project = package.name
+
+    def go_together(self, parts: Sequence[LockPart]) -> bool:
+        return len(parts) <= 1
+
+    def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
+        from rattler import PypiLockedPackage
+
+        addresses = []
+        wheels = []
+        for package in self._environments.get(parts[0].name if parts else "default", []):
+            if package.name == self.project:
+                continue
+            if isinstance(package, PypiLockedPackage):
+                sha256 = (package.hashes and package.hashes.sha256) or b""
+                address = package.location.removeprefix("direct+")
+                wheels.append(_LockedWheel(package.name, str(package.version), address, sha256.hex()))
+            else:
+                addresses.append(package.location)
+        return _contents_of(self._path, addresses, wheels)
+
+
+def _contents_of(path: Path, addresses: Iterable[str], wheels: Iterable[_LockedWheel]) -> LockContents:
+    """Turn the addresses of conda's files, and pip's packages, into lines."""
+    conda = []
+    providers = []
+    unread = 0
+    for address in addresses:
+        file = _CONDA_FILE.fullmatch(unquote(address)) if len(address) <= limits.LONGEST_REQUIREMENT else None
+        if file is None:
+            unread += 1
+            continue
+        conda.append(f"{file['name']}={file['version']}={file['build']}")
+        providers.append(Provider(ProviderKind.CHANNEL, path.name, file["channel"], canonicalize_name(file["name"])))
+    lines = []
+    for wheel in wheels:
+        if wheel.address.startswith("git+") and is_buildable(wheel.address):
+            lines.append(f"{wheel.name} @ {_git_address(wheel.address)}")
+        elif wheel.address.startswith(("http://", "https://")):
+            lines.append(f"{wheel.name}=={wheel.version}")
+            providers.append(file_provider(path, wheel.address, wheel.name, [wheel.sha256]))
+        else:
+            lines.append(folder_line(wheel.name))
+    remarks = [f"{unread} of its entries are not a conda package's address, so skipped"] if unread else []
+    return LockContents(lines, conda, remarks, providers)
+
+
+def _git_address(address: str) -> str:
+    """Rewrite pixi's `git+URL?branch=main&subdirectory=a#COMMIT` as pip's `git+URL@COMMIT#subdirectory=a`."""
+    commit = re.search(r"#([0-9a-f]{40})$", address)
+    if not commit:
+        return address
+    repository = re.sub(r"@[^/]*$", "", re.split(r"[?#]", address)[0])
+    subdirectory = re.search(r"subdirectory=[^&#]+", address)
+    if subdirectory:
+        return f"{repository}@{commit[1]}#{unquote(subdirectory[0])}"
+    return f"{repository}@{commit[1]}"
+
+
+def _other_platforms_error(path: Path, platforms: Iterable[str]) -> InputError:
+    listed = ", ".join(sorted(set(platforms))) or "nothing"
+    return InputError(f"{path.name} is locked for {listed}, and trials run on {_PLATFORM}. Add that platform to it.")

@@ -1,0 +1,173 @@
+"""What every format of lock has in common: its optional parts, and the lines that it installs on Linux."""
+
+import re
+import tomllib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+from packaging.markers import Marker
+from packaging.utils import canonicalize_name
+
+from torchbisect.model.errors import InputError
+from torchbisect.model.target import markers
+from torchbisect.readers import limits
+from torchbisect.readers.documents import load_toml
+from torchbisect.readers.listing import ReadFile
+from torchbisect.readers.providers import Provider, ProviderKind, located
+
+_SHA256 = re.compile(r"(?:sha256:)?([0-9a-f]{64})")
+_EXTRA_TEST = re.compile(r"""\bextra\s*(==|!=)\s*["']([^"']*)["']""")
+"""The part of a marker that asks about an extra: `extra == "vision"`."""
+_TRUE = "os_name == 'posix'"
+_FALSE = "os_name != 'posix'"
+
+
+class LockPart(NamedTuple):
+    """An extra or a dependency group, which a lock installs only on request."""
+
+    kind: Literal["extra", "group"]
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+class LockContents(Struct, frozen=True):
+    """What a lock file or an `environment.yml` installs on Linux, as the lines of a list of packages."""
+
+    wheels: Sequence[str]
+    """Requirements, which may have markers."""
+    conda: Sequence[str] = ()
+    remarks: Sequence[str] = ()
+    """What the user should know of the parts that are not used."""
+    providers: Sequence[Provider] = ()
+
+
+class Lockfile(ABC):
+    """A parsed lock of one tool. It can say what it installs under any Python, with any of its parts."""
+
+    requires_python: str | None = None
+    """The Pythons that it allows, as a specifier. None if Python is one of its packages, as in conda."""
+    parts: Sequence[LockPart] = ()
+    project: str = ""
+    """The name of the project that it was made for, if its tool installs that too."""
+
+    @abstractmethod
+    def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
+        """Return what the tool installs by default, and with these `parts`."""
+
+    def go_together(self, parts: Sequence[LockPart]) -> bool:
+        """Whether the tool would install all of these parts at once."""
+        return True
+
+
+class ProjectFiles:
+    """Reads the files that the lock's own tool would read with it, from the disk or from the same revision.
+
+    A copy of a lock that lies elsewhere, such as `old/uv.lock`, goes with the project in the working folder.
+    """
+
+    def __init__(self, lock: Path, read: ReadFile) -> None:
+        self._folders = list(dict.fromkeys([lock.parent, Path()]))
+        self._read = read
+
+    def pyproject(self) -> Mapping[str, Any]:
+        """Return the project's pyproject.toml, which is empty if there is none."""
+        text = self._text("pyproject.toml")
+        try:
+            return load_toml(text, "pyproject.toml")
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"pyproject.toml, which goes with the lock, cannot be read: {error}") from None
+
+    def table(self, *keys: str) -> Mapping[str, Any]:
+        """Return a table of pyproject.toml, such as `tool`, `uv`. It is empty if there is none."""
+        table = self.pyproject()
+        for key in keys:
+            value = table.get(key)
+            table = value if isinstance(value, dict) else {}
+        return table
+
+    def python_version(self) -> str | None:
+        """Return the Python that `.python-version` asks for: `3.12`, or `3.12.4` from `cpython-3.12.4-linux`."""
+        for line in self._text(".python-version").splitlines():
+            if not line.startswith("#") and (version := re.search(r"(?<![\d.])3\.\d{1,2}(\.\d{1,2})?", line)):
+                return version[0]
+        return None
+
+    def _text(self, name: str) -> str:
+        for folder in self._folders:
+            try:
+                text = self._read(folder / name)
+            except InputError:
+                continue
+            limits.refuse_above(len(text), limits.PROJECT_FILE_BYTES, name, "characters")
+            return text
+        return ""
+
+
+def names_of(parts: Iterable[LockPart], kind: str) -> list[str]:
+    """Return the names of the extras, or of the groups, among these parts."""
+    return [part.name for part in parts if part.kind == kind]
+
+
+def marker_holds(marker: str, python: str, extras: Iterable[str] = ()) -> bool:
+    """Whether a marker holds on Linux under this Python, when all of these extras are installed at once."""
+    if not marker:
+        return True
+    chosen = set(map(canonicalize_name, extras))
+
+    def answer(test: re.Match[str]) -> str:
+        is_chosen = canonicalize_name(test[2]) in chosen
+        return _TRUE if is_chosen == (test[1] == "==") else _FALSE
+
+    return Marker(_EXTRA_TEST.sub(answer, marker)).evaluate(markers(python))
+
+
+def sha256_sums(hashes: Iterable[str]) -> frozenset[str]:
+    """Return those of a lock's hashes that are sha256 sums, without the `sha256:` before them."""
+    matches = (_SHA256.fullmatch(text) for text in hashes)
+    return frozenset(match[1] for match in matches if match)
+
+
+def index_provider(lock: Path, address: str, package: str, hashes: Iterable[str]) -> Provider:
+    """Say that a package comes from the index at `address`."""
+    index = located(address, lock.parent)
+    return Provider(ProviderKind.INDEX, lock.name, index, canonicalize_name(package), sha256_sums(hashes))
+
+
+def file_provider(lock: Path, address: str, package: str, hashes: Iterable[str]) -> Provider:
+    """Say which file a package comes from, where the lock names no index."""
+    return Provider(ProviderKind.FILE, lock.name, address, canonicalize_name(package), sha256_sums(hashes))
+
+
+def folder_line(name: str) -> str:
+    """Write the line of a package that comes from a folder, and so is not installed."""
+    return f"{name} @ file:///"
+
+
+def git_line(name: str, url: str, commit: str, subdirectory: str | None) -> str:
+    """Write the line of a package that comes from a git repository."""
+    line = f"{name} @ git+{url.removeprefix('git+')}"
+    if commit:
+        line += f"@{commit}"
+    if subdirectory:
+        line += f"#subdirectory={subdirectory}"
+    return line
+
+
+def needed_here(dependencies: Mapping[str, Mapping[str, bool]]) -> set[str]:
+    """Return a lock's packages without those that are there only for another system or Python.
+
+    `dependencies` has, for each package, the names that it depends on, and whether it does so here.
+    """
+    named = {name for needs in dependencies.values() for name in needs}
+    kept = set(dependencies)
+    while True:
+        needed = {name for package in kept for name, is_needed in dependencies[package].items() if is_needed}
+        unneeded = (kept & named) - needed
+        if not unneeded:
+            return kept
+        kept -= unneeded

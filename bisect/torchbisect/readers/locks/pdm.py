@@ -1,0 +1,111 @@
+"""`pdm.lock`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from torchbisect.readers.locks.lockfile import (
+    LockContents,
+    Lockfile,
+    LockPart,
+    ProjectFiles,
+    file_provider,
+    folder_line,
+    git_line,
+    marker_holds,
+    needed_here,
+)
+
+
+class _PdmFile(Struct):
+    url: str = ""
+    hash: str = ""
+
+
+class _PdmPackage(Struct):
+    name: str
+    version: str = ""
+    marker: str = ""
+    groups: list[str] | None = None
+    """None in a lock without the strategy `inherit_metadata`, whose packages have no markers either."""
+    dependencies: list[str] = []
+    files: list[_PdmFile] = []
+    git: str = ""
+    revision: str = ""
+    subdirectory: str | None = None
+    url: str = ""
+    path: str = ""
+
+
+class _PdmTarget(Struct):
+    requires_python: str = ""
+
+
+class _PdmMetadata(Struct):
+    groups: list[str] = []
+    targets: list[_PdmTarget] = []
+    files: dict[str, list[_PdmFile]] = {}
+    """Where older locks keep the hashes, under `name version`."""
+
+
+class _PdmDocument(Struct):
+    metadata: _PdmMetadata
+    package: list[_PdmPackage] = []
+
+
+class PdmLock(Lockfile):
+    """What `pdm install` installs: every group that the lock was made with."""
+
+    def __init__(self, path: Path, document: dict[str, Any], files: ProjectFiles) -> None:
+        self._path = path
+        self._lock = msgspec.convert(document, _PdmDocument)
+        project = files.table("project")
+        targets = self._lock.metadata.targets
+        has_one_range = len({target.requires_python for target in targets}) == 1
+        self.requires_python = targets[0].requires_python if has_one_range else str(project.get("requires-python", ""))
+        # The lock calls an extra a group too.
+        names = [canonicalize_name(name) for name in self._lock.metadata.groups]
+        self.parts = [*(LockPart("extra", name) for name in names), *(LockPart("group", name) for name in names)]
+        if files.table("tool", "pdm").get("distribution", True):
+            self.project = str(project.get("name", ""))
+
+    def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
+        packages = [package for package in self._lock.package if marker_holds(package.marker, python)]
+        if all(package.groups is None for package in packages):
+            packages = _for_this_system(packages, python)
+        providers = []
+        for package in packages:
+            files = package.files or self._lock.metadata.files.get(f"{package.name} {package.version}", [])
+            if files and not (package.url or package.path):
+                providers.append(file_provider(self._path, files[0].url, package.name, [file.hash for file in files]))
+        return LockContents([_line_of(package) for package in packages], providers=providers)
+
+
+def _for_this_system(packages: Sequence[_PdmPackage], python: str) -> list[_PdmPackage]:
+    """Narrow packages that have no markers by the markers of the dependencies on them."""
+    dependencies: dict[str, dict[str, bool]] = {}
+    for package in packages:
+        needs = dependencies.setdefault(canonicalize_name(package.name), {})
+        for line in package.dependencies:
+            if "://" in line:
+                continue
+            requirement = Requirement(line)
+            name = canonicalize_name(requirement.name)
+            needs[name] = needs.get(name, False) or marker_holds(str(requirement.marker or ""), python)
+    needed = needed_here(dependencies)
+    return [package for package in packages if canonicalize_name(package.name) in needed]
+
+
+def _line_of(package: _PdmPackage) -> str:
+    if package.git:
+        return git_line(package.name, package.git, package.revision, package.subdirectory)
+    if package.url:
+        return f"{package.name} @ {package.url}"
+    if package.path or not package.version:
+        return folder_line(package.name)
+    return f"{package.name}=={package.version}"

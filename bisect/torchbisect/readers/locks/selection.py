@@ -1,0 +1,108 @@
+"""Which of a lock's extras and groups are installed, and under which Python."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+from packaging.utils import canonicalize_name
+
+from torchbisect.facts.packaging import CONDA_NAMES, projects_of
+from torchbisect.model.errors import InputError
+from torchbisect.model.scenario import allows_python
+from torchbisect.model.target import OLDEST_PYTHON, PYTHONS
+from torchbisect.model.versions import minor
+from torchbisect.readers.locks.lockfile import LockContents, Lockfile, LockPart, marker_holds
+
+EVERY_PART = "all"
+
+
+class Selection(Struct, frozen=True):
+    """What the user and the scenario ask of a file that can be installed in more than one way."""
+
+    python: str | None = None
+    parts: tuple[LockPart, ...] = ()
+    """Those of `--extra` and `--group`. The name `all` stands for every one of its kind."""
+    modules: tuple[str, ...] = ()
+    """The modules and commands that the scenario cannot run without."""
+    likely_python: str | None = None
+    """The other end's Python, which is taken where nothing else decides."""
+
+
+def guess_python(selection: Selection, is_allowed: Callable[[str], bool]) -> str | None:
+    """Return the other end's Python if it is allowed, or else the most preferred one that is."""
+    for python in (selection.likely_python, *PYTHONS, f"3.{OLDEST_PYTHON}"):
+        if python and is_allowed(minor(python)):
+            return python
+    return None
+
+
+def choose_python(lock: Lockfile, selection: Selection, pinned: str | None) -> tuple[str | None, bool]:
+    """Return the lock's Python, and whether that is a guess. `pinned` is what `.python-version` asks for."""
+    if lock.requires_python is None:
+        return None, False
+    if selection.python:
+        return selection.python, False
+    if pinned and allows_python(lock.requires_python, minor(pinned)):
+        return pinned, False
+    allowed = [python for python in PYTHONS if allows_python(lock.requires_python, python)]
+    return guess_python(selection, lambda python: allows_python(lock.requires_python, python)), len(allowed) > 1
+
+
+def typed_parts(lock: Lockfile, selection: Selection, file: str) -> list[LockPart]:
+    """Return the lock's parts that `--extra` and `--group` name. `all` takes each that goes with those before it."""
+    parts = [part for part in selection.parts if part in lock.parts]
+    if not lock.go_together(parts):
+        raise InputError(f"{file} cannot install these together: {', '.join(map(str, parts))}.")
+    for part in lock.parts:
+        is_asked_for = LockPart(part.kind, EVERY_PART) in selection.parts
+        if is_asked_for and part not in parts and lock.go_together([*parts, part]):
+            parts.append(part)
+    return parts
+
+
+def needed_parts(
+    lock: Lockfile, python: str, taken: Sequence[LockPart], installed: LockContents, modules: Sequence[str]
+) -> dict[LockPart, list[str]]:
+    """Return the further parts that hold what the scenario needs, each with the modules that it is taken for.
+
+    `installed` is what the parts that are `taken` give. A module that only one part has decides first. For any other,
+    the smallest part that has it is taken.
+    """
+    missing = sorted(set(modules) - _modules_in(_names_in(installed, python), modules))
+    if not missing:
+        return {}
+    names_with = {}
+    for part in lock.parts:
+        if part not in taken and lock.go_together([*taken, part]):
+            names_with[part] = _names_in(lock.contents(python, [*taken, part]), python)
+    supplies = {part: _modules_in(names, missing) for part, names in names_with.items()}
+
+    chosen: dict[LockPart, list[str]] = {}
+    for module in sorted(missing, key=lambda module: sum(module in supplied for supplied in supplies.values())):
+        if any(module in supplies[part] for part in chosen):
+            continue
+        offering = [part for part in supplies if module in supplies[part]]
+        fitting = [part for part in offering if lock.go_together([*taken, *chosen, part])]
+        if fitting:
+            smallest = min(fitting, key=lambda part: len(names_with[part]))
+            chosen[smallest] = sorted(supplies[smallest])
+    return chosen
+
+
+def _modules_in(names: set[str], modules: Sequence[str]) -> set[str]:
+    """Return those of the modules that one of the named packages holds."""
+    supplied = set()
+    for module in modules:
+        if any(project in names or CONDA_NAMES.get(project) in names for project in projects_of(module)):
+            supplied.add(module)
+    return supplied
+
+
+def _names_in(contents: LockContents, python: str) -> set[str]:
+    """Return the names of the packages that these lines install on Linux."""
+    names: set[str] = set()
+    for line in (*contents.wheels, *contents.conda):
+        name = re.match(r"\w[\w.-]*", line)
+        if name and marker_holds(line.partition(" ; ")[2], python):
+            names.add(canonicalize_name(name[0]))
+    return names

@@ -1,0 +1,131 @@
+"""What the ends of a search become before any trial: files, days, and what the scenario imports."""
+
+from pathlib import Path
+
+import pytest
+
+from locking import no_settings, open_catalog, shared  # noqa: F401
+from standins.packages import wheel
+from torchbisect.environments.resolving.resolver import Resolver
+from torchbisect.investigation.planning.as_installed import within_its_constraints
+from torchbisect.investigation.planning.days import Days
+from torchbisect.investigation.planning.ends import check_parts, read_ends
+from torchbisect.investigation.planning.planner import Planner
+from torchbisect.investigation.planning.scope import Scope
+from torchbisect.investigation.planning.unlisted import imported_project, unlisted_on_line
+from torchbisect.model.errors import InputError
+from torchbisect.model.lock import Needs
+from torchbisect.readers.locks.lockfile import LockPart
+from torchbisect.readers.locks.selection import Selection
+from torchbisect.readers.requirements import read_packages
+from torchbisect.readers.script.scenario import read_scenario
+from torchbisect.readers.specs import read_spec
+
+LOCK = """\
+version = 1
+requires-python = "PYTHONS"
+[[package]]
+name = "app"
+version = "0"
+source = { editable = "." }
+optional-dependencies = { test = [] }
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+
+
+@pytest.fixture
+def catalog(open_catalog, own_index, tmp_path):  # noqa: F811
+    for version, day in (("9.0.0", "2030-01-01"), ("9.1.0", "2030-03-01")):
+        own_index.add(wheel("torch", version, tag="py3-none-manylinux_2_28_x86_64", date=day))
+        own_index.add(wheel("torchaudio", version, date=day))
+    own_index.add(wheel("inner", "1.0"), wheel("inner", "2.0"), wheel("outer", "1.0", requires=["inner", "pyyaml"]))
+    own_index.add(wheel("outer", "2.0"), wheel("pyyaml", "6.0"), wheel("einops", "0.8"), wheel("inhouse", "1.0"))
+    return open_catalog(own_index, cache=tmp_path)
+
+
+def write(name, text):
+    Path(name).parent.mkdir(exist_ok=True, parents=True)
+    Path(name).write_text(text)
+    return name
+
+
+def pythons(good, bad):
+    return [dict(end.values)["python"] for end in read_ends(write("a.txt", good), write("b.txt", bad), Selection())]
+
+
+def test_a_guessed_python_is_the_same_at_both_ends():
+    wide, narrow = LOCK.replace("PYTHONS", ">=3.9"), LOCK.replace("PYTHONS", ">=3.12")
+    assert pythons(wide, narrow) == pythons(narrow, wide) == ["3.12", "3.12"]
+
+
+def test_a_listings_patch_of_python_counts_only_if_it_changed():
+    assert pythons("python=3.13.7=h0_0\n", "python=3.13.8=h0_0\n") == ["3.13.7", "3.13.8"]
+    assert pythons("python=3.13.7=h0_0\n", "python=3.13.7=h0_1\n") == ["3.13", "3.13"]
+
+
+def test_an_extra_that_no_lock_has_is_refused():
+    lock = read_spec(write("uv.lock", LOCK.replace("PYTHONS", ">=3.9")))
+    check_parts(Selection(parts=(LockPart("extra", "test"),)), [read_spec("2.5.1"), lock])
+    with pytest.raises(InputError, match=r"no extra tests\. Its extras are: test\."):
+        check_parts(Selection(parts=(LockPart("extra", "tests"),)), [lock])
+    with pytest.raises(InputError, match=r"--with '\.\[test\]'"):
+        check_parts(Selection(parts=(LockPart("extra", "test"),)), [read_spec("2.5.1")])
+
+
+def test_an_ends_constraints_bind_its_indirect_dependencies_and_install_nothing(catalog):
+    write("constraints.txt", "inner<2\neinops==0.8\n")
+    end = within_its_constraints(read_spec(write("end.txt", "-c constraints.txt\nouter<2\n")), catalog)
+    assert dict(end.values) == {"outer": "1.0", "inner": "1.0", "pyyaml": "6.0", "python": "3.11"}
+
+
+def test_a_day_keeps_the_torch_pin_and_takes_the_follower_that_pip_took(catalog):
+    wanted = read_packages([], [write("requirements.txt", "torch==9.0.0\ntorchaudio\n")])
+    days = Days(catalog, Needs(wanted.requirements), {}, wanted.torch_pins, modules=("einops", "inhouse"))
+    (end,) = days.resolve([read_spec("2030-04-01")])
+    assert dict(end.values) == {"torch": "9.0.0", "torchaudio": "9.1.0", "einops": "0.8", "python": "3.11"}
+
+
+def test_an_index_without_upload_times_is_named_as_the_reason(open_catalog, own_index, tmp_path):  # noqa: F811
+    timeless = wheel("timeless", "1.0")
+    write("simple/timeless/index.html", f'<a href="{timeless.filename}">{timeless.filename}</a>')
+    catalog = open_catalog(own_index, cache=tmp_path, indexes=(Path("simple").absolute().as_uri(),))
+    with pytest.raises(InputError, match="The index that has timeless gives no upload times"):
+        Days(catalog, Needs(("timeless",)), {"torch": "none", "python": "3.11"}).resolve([read_spec("2030-04-01")])
+
+
+def test_only_well_known_modules_that_neither_end_has_are_added(catalog, tmp_path):
+    resolver = Resolver(catalog, tmp_path)
+
+    def unlisted(good, bad):
+        scope = Scope({"torch": "none"}, good=read_spec(good), bad=read_spec(bad))
+        line = Planner(scope, catalog, resolver, Needs(), fix=False).first()
+        return unlisted_on_line(("einops", "inhouse", "yaml"), line, scope, Needs(), catalog, resolver)
+
+    # That outer 2.0 no longer brings pyyaml may be the very bug.
+    assert unlisted("outer=1.0", "outer=2.0") == ["einops"]
+    assert unlisted("inner=1.0", "inner=2.0") == ["einops", "pyyaml"]
+    assert unlisted(write("a.txt", "inner==1.0\n"), write("b.txt", "inner==2.0\n")) == []
+
+
+def test_a_script_needs_what_it_imports_without_a_fallback():
+    write("helper.py", "import yaml\ndef later():\n    import tensorflow\n")
+    text = "import os, helper\ntry:\n    import ujson\nexcept ImportError:\n    pass\ndef main():\n    import einops\n"
+    inline = read_scenario(write("repro.py", text), [])[1]
+    assert (inline.modules, inline.own_modules) == (("einops", "yaml"), ("helper",))
+
+
+def test_a_test_run_needs_what_its_tests_reach_and_the_project_that_they_import():
+    write("pyproject.toml", '[project]\nname = "App"\n')
+    write("src/core/__init__.py", "import yaml\n")
+    write("examples/demo.py", "import tensorflow\n")
+    write("tests/test_a.py", "import core\n")
+    inline = read_scenario(None, ["pytest", "-m", "quick"])[1]
+    assert inline.modules == ("pytest", "yaml")
+    lock = read_spec(write("uv.lock", LOCK.replace("PYTHONS", ">=3.9")))
+    assert imported_project([lock], inline.own_modules, inline.modules) == "app"
+    assert imported_project([lock], (), inline.modules) is None
