@@ -68,6 +68,10 @@ class Spec(Struct, frozen=True):
     """The patch release that a listing records for its Python, of which `values` has only the minor."""
     is_python_guessed: bool = False
     """Whether the file would do for other Pythons too, and nothing says which the user had."""
+    tool: str = ""
+    """Whose file it is: `uv`, `poetry`, `pdm`, `pipenv`, `pixi`, `conda` or `pip`. Empty for a report, or no file."""
+    revision: str = ""
+    """The REV of `git:REV`."""
 
 
 def read_pins(path: Path, read: ReadFile, selection: Selection | None = None) -> Spec:
@@ -77,7 +81,7 @@ def read_pins(path: Path, read: ReadFile, selection: Selection | None = None) ->
     builder = _SpecBuilder()
     if lock := read_lock(path, text, read, selection):
         builder.add_lock(path, lock, read, selection)
-        return replace(builder.spec(), parts=tuple(lock.offered), project=lock.project)
+        return replace(builder.spec(), parts=tuple(lock.offered), project=lock.project, tool=lock.tool)
     has_other_format = bool(_START_OF_SETTINGS.match(text) or _NOT_OF_A_REPORT.fullmatch(path.name))
     # Some tools call a list of requirements `requirements.lock`.
     if (not has_other_format or path.suffix == ".lock") and is_listing(text):
@@ -86,13 +90,13 @@ def read_pins(path: Path, read: ReadFile, selection: Selection | None = None) ->
         wheels = [entry for entry in entries if not entry.build or entry.build in _PIP_BUILDS]
         builder.add_list(entries, selection)
         builder.choose_sources(conda, wheels)
-    elif has_other_format:
+        return replace(builder.spec(), tool="conda" if conda else "pip")
+    if has_other_format:
         raise InputError(
             f"{path.name} is not a kind of file that bisect reads as an environment. Give one of "
             f"{', '.join(LOCK_FILES)} or environment.yml, or the output of `pip freeze` or `conda list`."
         )
-    else:
-        builder.add_report(text, quoted_entries(path.name, failing_lines(text)))
+    builder.add_report(text, quoted_entries(path.name, failing_lines(text)))
     return builder.spec()
 
 

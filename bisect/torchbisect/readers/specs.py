@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
+from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from torchbisect.model.combination import ABSENT, AXES, ENV_PREFIX, MODIFIERS, Source
@@ -165,6 +166,7 @@ def _read_environment_file(name: str, selection: Selection | None, files: Sequen
         raise InputError(f"{name} is not a list of packages. For a venv or an interpreter, write env:{name}.")
     if name.startswith(GIT_PREFIX):
         spec = read_pins(*at_revision(name, files), selection)
+        spec = replace(spec, revision=name.removeprefix(GIT_PREFIX).partition(":")[0])
     else:
         spec = read_pins(Path(path), _read_file, selection)
     if not (spec.values or spec.origins or spec.constraints):

@@ -51,6 +51,8 @@ class _EnvironmentDocument(Struct):
 class EnvironmentFile(Lockfile):
     """What `conda env create` installs from an `environment.yml`."""
 
+    tool = "conda"
+
     def __init__(self, path: Path, text: str) -> None:
         self._path = path
         self._document = msgspec.convert(load_yaml(text, path.name), _EnvironmentDocument)
@@ -97,6 +99,8 @@ def _line_of_spec(spec: str) -> str:
 class ExplicitList(Lockfile):
     """The output of `conda list --explicit`: the address of each package's file."""
 
+    tool = "conda"
+
     def __init__(self, path: Path, text: str) -> None:
         self._path = path
         lines = (line.strip() for line in text.split("\n"))
@@ -135,6 +139,7 @@ class _CondaLockDocument(Struct):
 class CondaLock(Lockfile):
     """What `conda-lock install` installs: the categories `main` and `dev`. Any other is an extra."""
 
+    tool = "conda"
     _DEFAULT_CATEGORIES = ("main", "dev")
 
     def __init__(self, path: Path, text: str) -> None:
@@ -162,6 +167,8 @@ class CondaLock(Lockfile):
 
 class PixiLock(Lockfile):
     """What `pixi install` installs, as rattler reads it. Each environment but the default one counts as a group."""
+
+    tool = "pixi"
 
     def __init__(self, path: Path, text: str) -> None:
         from rattler import LockFile  # Slow to import.

@@ -49,6 +49,8 @@ class LockContents(Struct, frozen=True):
 class Lockfile(ABC):
     """A parsed lock of one tool. It can say what it installs under any Python, with any of its parts."""
 
+    tool = "pip"
+    """The tool with which its user changes a pin."""
     requires_python: str | None = None
     """The Pythons that it allows, as a specifier. None if Python is one of its packages, as in conda."""
     parts: Sequence[LockPart] = ()

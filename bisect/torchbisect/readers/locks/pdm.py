@@ -61,6 +61,8 @@ class _PdmDocument(Struct):
 class PdmLock(Lockfile):
     """What `pdm install` installs: every group that the lock was made with."""
 
+    tool = "pdm"
+
     def __init__(self, path: Path, document: dict[str, Any], files: ProjectFiles) -> None:
         self._path = path
         self._lock = msgspec.convert(document, _PdmDocument)

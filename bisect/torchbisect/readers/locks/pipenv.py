@@ -52,6 +52,8 @@ class _PipenvPackage(Struct):
 class PipenvLock(Lockfile):
     """What `pipenv sync` installs. Its other categories are groups, and `develop` is called `dev`, as in `--dev`."""
 
+    tool = "pipenv"
+
     def __init__(self, path: Path, text: str) -> None:
         self._path = path
         sections = msgspec.json.decode(text, type=dict[str, msgspec.Raw])

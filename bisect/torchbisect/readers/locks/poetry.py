@@ -76,6 +76,8 @@ class _PoetryDocument(Struct):
 class PoetryLock(Lockfile):
     """What `poetry install` installs: every group that is not optional, and no extra."""
 
+    tool = "poetry"
+
     def __init__(self, path: Path, document: dict[str, Any], files: ProjectFiles) -> None:
         self._path = path
         self._lock = msgspec.convert(document, _PoetryDocument)

@@ -63,6 +63,7 @@ class LockReading(Struct, frozen=True):
     """All of the lock's extras and groups."""
     project: str
     """The project that the lock's tool would install too, if any."""
+    tool: str
 
 
 def read_lock(path: Path, text: str, read: ReadFile, selection: Selection) -> LockReading | None:
@@ -140,4 +141,4 @@ def _select(lock: Lockfile, path: Path, files: ProjectFiles, selection: Selectio
     if is_guessed:
         remarks.append(f"it allows several Pythons, and {python} is taken; --python or .python-version chooses another")
     contents = replace(contents, remarks=(*contents.remarks, *remarks))
-    return LockReading(contents, python, is_guessed, lock.parts, lock.project)
+    return LockReading(contents, python, is_guessed, lock.parts, lock.project, lock.tool)

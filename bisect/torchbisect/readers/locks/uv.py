@@ -55,6 +55,8 @@ class _UvDocument(Struct, rename="kebab"):
 class UvLock(Lockfile):
     """What `uv sync` installs: the project's dependencies and its default groups."""
 
+    tool = "uv"
+
     def __init__(self, path: Path, text: str, document: dict[str, Any], files: ProjectFiles) -> None:
         self._path = path
         self._text = text
