@@ -1,9 +1,11 @@
 """How many trials a change to a scenario needs, where the scenario has no passing side to be compared with."""
 
 import math
+from collections.abc import Callable, Sequence
 
 from torchbisect.evidence.evidence import Claim, Evidence, Proof
 from torchbisect.evidence.statistics.tally import Verdict
+from torchbisect.investigation.reducing import settled
 from torchbisect.model.trial import Trial, Variant
 
 _FEWEST_PASSES = 3
@@ -39,13 +41,27 @@ def prove(evidence: Evidence, variant: Variant) -> Claim:
     return Claim(lacking, verdict=Verdict.GOOD)
 
 
+def passes(evidence: Evidence, variant: Variant) -> bool:
+    """Tell whether a variant passes, as `steer` sees it. A replayed search stops here until that is known."""
+    return settled(steer(evidence, variant)).verdict is Verdict.GOOD
+
+
+def find_the_one(items: Sequence[str], is_cured_by: Callable[[Sequence[str]], bool]) -> str:
+    """Bisect items that together cure a failure, for one that does so alone. Return nothing if there is none."""
+    while len(items) > 1:
+        first_half = items[: len(items) // 2]
+        items = first_half if is_cured_by(first_half) else items[len(first_half) :]
+    # The second half was never tried alone.
+    return items[0] if items and is_cured_by(items) else ""
+
+
 def _passes_needed(evidence: Evidence) -> int:
     """Return how many passes in a row differ from the failures so far, by Fisher's exact test.
 
     If a change made no difference, f failures and p passes would fall apart like this once in (f + p choose p) times.
     """
     failures = max(sum(tally.every.bad for tally in evidence.failing), _FEWEST_PASSES)
-    passes = _FEWEST_PASSES
-    while math.comb(failures + passes, passes) * (1 - evidence.question.confidence) < 1:
-        passes += 1
-    return passes
+    needed = _FEWEST_PASSES
+    while math.comb(failures + needed, needed) * (1 - evidence.question.confidence) < 1:
+        needed += 1
+    return needed

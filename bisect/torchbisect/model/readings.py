@@ -223,6 +223,8 @@ class Reading(Struct, frozen=True, omit_defaults=True, tag="reading", tag_field=
     race: Race | None = None
     invalid_access: InvalidAccess | None = None
     compiler_steps: tuple[str, ...] = ()
+    non_blocking_copies: tuple[str, ...] = ()
+    """The lines that make one, each as `file:number`."""
     tool_is_missing: bool = False
 
 

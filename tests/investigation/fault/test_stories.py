@@ -16,7 +16,7 @@ from torchbisect.investigation.replay import replay
 from torchbisect.model.hardware import Gpu, Hardware
 from torchbisect.model.progress import Progress
 from torchbisect.model.trial import Observation
-from torchbisect.probe.instruments import compiling, sanitizers, shrinking
+from torchbisect.probe.instruments import compiling, copies, sanitizers, shrinking
 from torchbisect.reports.answer.terminal import render_terminal
 
 RECORDED = Path(__file__).parents[1] / "instruments" / "recorded"
@@ -206,6 +206,19 @@ def test_a_race_has_both_lines_and_no_switch_that_hides_it_is_advice(search):
     assert answer.json["fault"] == {"kind": "race", "file": "prefetch_stream_race.py", "line": 13}
     assert "prefetch_stream_race.py:24 reads it" in answer.json["cause"]
     assert answer.json["workarounds"] == ["stream-waits"]
+
+
+def test_a_race_of_the_cpus_is_traced_to_one_non_blocking_copy(search, tmp_path):
+    def behave(trial):
+        if label_of(trial) == "waiting for non-blocking copies":
+            patch = (tmp_path / "kept" / trial.payload.files[0][1]).read_text()
+            return PASS if "None" in patch or "train.py:16" in patch else NOT_CLOSE
+        return PASS if label_of(trial) == "watched" or "copy-waits" in trial.switches else NOT_CLOSE
+
+    listed = {copies.REPORT: "data.py:7\ntrain.py:12\ntrain.py:16\ntrain.py:30\n"}
+    answer = search(behave, {"waiting for non-blocking copies": listed})
+    assert answer.json["fault"] == {"kind": "race", "file": "train.py", "line": 16}
+    assert answer.json["workarounds"] == ["copy-waits"]
 
 
 def test_a_misaligned_input_is_the_librarys_fault_and_the_cpu_gets_a_time_limit(search):

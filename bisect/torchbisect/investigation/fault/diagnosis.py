@@ -71,6 +71,8 @@ def conclude(clues: Clues, bug: Signature | None, curing: Sequence[str]) -> Caus
         cause = _failed_call(clues, clues.failure, library)
     elif library:
         cause = Cause(FaultKind.LIBRARY, f"The failure comes from {library}.", *_own_line(bug))
+    elif "launch-blocking" in curing:
+        cause = Cause(FaultKind.RACE, "It passes when each launch waits for the last, so two things race on the GPU.")
     return cause
 
 
@@ -143,6 +145,13 @@ def _compiler(clues: Clues, bug: Signature | None) -> Cause | None:
 
 
 def _race(clues: Clues) -> Cause | None:
+    if clues.racing_copy:
+        file, _, line = clues.racing_copy.rpartition(":")
+        sentence = (
+            f"The CPU races with the non-blocking copy at {clues.racing_copy}: "
+            "it passes when it waits for the GPU after that one line."
+        )
+        return Cause(FaultKind.RACE, sentence, file, int(line))
     if clues.race is None:
         return None
     earlier = wording.describe_stream_access(clues.race.earlier)

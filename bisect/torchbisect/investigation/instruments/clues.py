@@ -51,6 +51,8 @@ class Clues:
     """A script that has failed by itself as the `suspect` does."""
     snippet_payload: Payload | None = None
     race: Race | None = None
+    racing_copy: str = ""
+    """The line, as `file:number`, of the non-blocking copy after which a wait for the GPU cures the failure."""
     invalid_access: InvalidAccess | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -104,4 +106,4 @@ class Clues:
         """Whether the fault has been seen to lie where no other CUDA, cuDNN or build of torch could mend it."""
         is_refused = self.cure("values") is not None and bool(self.shrunk and self.shrunk.on_cpu)
         faults = (self.race, self.invalid_access, self.cure("capturing"), self.overflow)
-        return is_refused or self.memory_is_full or any(fault is not None for fault in faults)
+        return is_refused or self.memory_is_full or bool(self.racing_copy) or any(fault is not None for fault in faults)

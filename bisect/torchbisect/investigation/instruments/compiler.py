@@ -3,11 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from torchbisect.evidence.evidence import Evidence
-from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.instruments.clues import Clues, CompilerClue
 from torchbisect.investigation.instruments.payloads import Payloads
-from torchbisect.investigation.reducing import settled
-from torchbisect.investigation.steering import steer
+from torchbisect.investigation.steering import find_the_one, passes
 from torchbisect.model.combination import Combination
 from torchbisect.model.readings import Reading
 from torchbisect.model.trial import Variant
@@ -40,11 +38,8 @@ class CompilerSearch:
         clues.compiler.stage = "Inductor"
         clues.compiler.step = self._guilty_step()
 
-    def _passes(self, variant: Variant) -> bool:
-        return settled(steer(self._evidence, variant)).verdict is Verdict.GOOD
-
     def _passes_with(self, switch: str) -> bool:
-        return self._passes(Variant(self._failing, (switch,)))
+        return passes(self._evidence, Variant(self._failing, (switch,)))
 
     def _without(self, steps: Sequence[str]) -> Variant:
         return Variant(self._failing, (), self._payloads.compiling_without(steps))
@@ -54,17 +49,11 @@ class CompilerSearch:
         # In the order of torch's own bisector. Turning the lowerings off cures nearly anything, so they come last.
         for subsystems in (_PASSES, (SETTINGS,), _LOWERINGS):
             variant = self._without(subsystems)
-            is_cured = self._passes(variant)
+            is_cured = passes(self._evidence, variant)
             listed = self._read(variant).compiler_steps
             if not listed:
                 return ""  # This torch has no bisector.
             if is_cured:
-                return self._bisect([step for step in listed if step.partition(":")[0] in subsystems])
+                steps = [step for step in listed if step.partition(":")[0] in subsystems]
+                return find_the_one(steps, lambda some: passes(self._evidence, self._without(some)))
         return ""
-
-    def _bisect(self, steps: list[str]) -> str:
-        while len(steps) > 1:
-            first_half = steps[: len(steps) // 2]
-            steps = first_half if self._passes(self._without(first_half)) else steps[len(first_half) :]
-        # The second half was never tried alone.
-        return steps[0] if steps and self._passes(self._without(steps)) else ""

@@ -1,6 +1,7 @@
 """Chooses the instruments by the evidence, and runs each as a trial."""
 
 import re
+from collections.abc import Sequence
 
 import msgspec
 
@@ -17,7 +18,7 @@ from torchbisect.investigation.instruments.payloads import Payloads
 from torchbisect.investigation.instruments.readings import Readings
 from torchbisect.investigation.reducing import UnsettledError
 from torchbisect.investigation.stage import Findings
-from torchbisect.investigation.steering import quickest_trial
+from torchbisect.investigation.steering import find_the_one, passes, quickest_trial
 from torchbisect.model.combination import Combination
 from torchbisect.model.outcome import Outcome
 from torchbisect.model.readings import SanitizerPackage
@@ -84,9 +85,8 @@ class Inspection:
             return
         # A watched run synchronises after each call, so a race is hidden in it.
         if self._on_gpu and (not watching_shows_it or self._is_cured_by_serializing()):
-            variant = Variant(self._failing, (), self._payloads.stream_sanitizer())
-            clues.race = self.readings.of_variant(variant).race
-            if clues.race:
+            self._look_for_a_race()
+            if clues.race or clues.racing_copy:
                 return
         if not watching_shows_it:
             clues.needs_fast_path = self.watch(wrapping=True) and self._passes_when_watched()
@@ -152,6 +152,20 @@ class Inspection:
 
     def _is_cured_by_serializing(self) -> bool:
         return self._is_cured_by("launch-blocking") or self._is_cured_by("caching-allocator-off")
+
+    def _look_for_a_race(self) -> None:
+        """Look between two streams, and then between the CPU and a copy that it does not wait for."""
+        sanitized = Variant(self._failing, (), self._payloads.stream_sanitizer())
+        self.clues.race = self.readings.of_variant(sanitized).race
+        if self.clues.race:
+            return
+
+        def waiting_after(lines: Sequence[str] | None) -> Variant:
+            return Variant(self._failing, (), self._payloads.waiting_for_copies(lines))
+
+        lines = self.readings.of_variant(waiting_after(None)).non_blocking_copies
+        if lines and passes(self._evidence, waiting_after(None)):
+            self.clues.racing_copy = find_the_one(lines, lambda some: passes(self._evidence, waiting_after(some)))
 
     def make_snippet(self) -> None:
         """Shrink the suspect call, and keep its snippet if that fails by itself in a fresh process."""

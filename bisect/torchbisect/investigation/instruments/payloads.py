@@ -64,6 +64,11 @@ class Payloads:
     def stream_sanitizer(self) -> Payload:
         return self._patch("stream sanitizer", _calling("sanitizers", "watch_streams()"))
 
+    def waiting_for_copies(self, lines: Sequence[str] | None) -> Payload:
+        """Wait for the GPU after each non-blocking copy on these lines; with None, on every line."""
+        listed = None if lines is None else list(lines)
+        return self._patch("waiting for non-blocking copies", _calling("copies", f"start({listed!r})"))
+
     def compute_sanitizer(self) -> Payload:
         launcher = "import sys; " + _calling("sanitizers", "run_under_memcheck(sys.argv[1:])")
         # The caching allocator hands out parts of large blocks, so an overrun stays inside an allocation.

@@ -23,12 +23,12 @@ from torchbisect.model.readings import (
     Watched,
 )
 from torchbisect.model.trial import Observation
-from torchbisect.probe.instruments import attempts, compiling, sanitizers, shrinking, watching
+from torchbisect.probe.instruments import attempts, compiling, copies, sanitizers, shrinking, watching
 
 _Decoded = TypeVar("_Decoded")
 
 _LONGEST_QUOTE = 300
-_MOST_STEPS = 2000
+_MOST_LINES = 2000
 _CALLS_OF_A_CHECK = 5
 """A scenario that ends within this many calls of reading a NaN has ended because of it."""
 _SPEAKS_OF_NOT_FINITE = re.compile(
@@ -76,6 +76,7 @@ _KERNEL_PLACES = (
 # =========         Host Frame: <module> in train.py:10
 _PYTHON_HOST_FRAME = re.compile(r"Host Frame: ?\S+ in (\S+\.py):(\d{1,9})$", re.MULTILINE)
 _COMPILER_STEP = re.compile(r"\w{1,60}: [\w.<> -]{1,120}")
+_FILE_AND_LINE = re.compile(r".{1,300}:\d{1,9}", re.ASCII)
 
 
 class _WatchReport(msgspec.Struct):
@@ -98,6 +99,7 @@ def read(observation: Observation, files: Mapping[str, str], own_files: tuple[st
         race=read_race(files.get(sanitizers.RACES, ""), own_files),
         invalid_access=read_invalid_access(files.get(sanitizers.MEMORY_ERRORS, ""), own_files),
         compiler_steps=read_compiler_steps(files.get(compiling.REPORT, "")),
+        non_blocking_copies=_distinct_lines(files.get(copies.REPORT, ""), _FILE_AND_LINE),
         tool_is_missing=sanitizers.NOT_INSTALLED in files,
     )
 
@@ -221,5 +223,9 @@ def _own_name(path: str, own_files: tuple[str, ...]) -> str:
 
 def read_compiler_steps(text: str) -> tuple[str, ...]:
     """Read the steps that the compiler took, such as `lowerings: cumsum`, each once."""
-    steps = [line for line in dict.fromkeys(text.splitlines()) if _COMPILER_STEP.fullmatch(line)]
-    return tuple(steps[:_MOST_STEPS])
+    return _distinct_lines(text, _COMPILER_STEP)
+
+
+def _distinct_lines(text: str, form: re.Pattern[str]) -> tuple[str, ...]:
+    lines = [line for line in dict.fromkeys(text.splitlines()) if form.fullmatch(line)]
+    return tuple(lines[:_MOST_LINES])

@@ -24,8 +24,12 @@ def is_worth_trying(workaround: Workaround, clues: Clues, error: str) -> bool:
     effect = effect_of(workaround)
     if effect in {None, Effect.DEVICE}:
         return not clues.clears_the_libraries
-    if clues.race is not None or effect is Effect.STREAMS:
-        return clues.race is not None and effect is Effect.STREAMS
+    if clues.racing_copy:
+        return workaround.name == "copy-waits"
+    if clues.race is not None:
+        return workaround.name == "stream-waits"
+    if effect is Effect.STREAMS:
+        return False
     if clues.invalid_access is not None and clues.invalid_access.writes:
         return False
     if clues.compiler is not None or effect is Effect.COMPILER:
