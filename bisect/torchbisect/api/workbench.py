@@ -24,6 +24,7 @@ from torchbisect.execution.building.source_packages import SourcePackages
 from torchbisect.execution.executor import Assignment, Executor
 from torchbisect.execution.locker import Locker
 from torchbisect.execution.machine import MachineExecutor
+from torchbisect.execution.repeating import NO_ROOM, RoomForRepeats
 from torchbisect.execution.reuse.ids import Reuse, trials_by_backend
 from torchbisect.execution.reuse.survey import Surveyor
 from torchbisect.execution.setup import SetupWorker, run_setup
@@ -323,9 +324,19 @@ class Workbench(ExitStack):
         if self.cluster:
             executor = self.cluster.executor(locker, assignment, jobs)
         else:
-            executor = MachineExecutor(locker, self.store, self.runtime, assignment, self.gpus, jobs, self.progress)
+            room = self._room_for_repeats(assignment, jobs)
+            executor = MachineExecutor(
+                locker, self.store, self.runtime, assignment, self.gpus, jobs, self.progress, room
+            )
         self.callback(executor.cancel)
         return executor
+
+    def _room_for_repeats(self, assignment: Assignment, jobs: int | None) -> RoomForRepeats:
+        """Let repeats run side by side, unless the user chose a number, or they would share a GPU, a clock or ports."""
+        shares_ports = self.sandbox.network or not is_sandbox(self.runtime.name)
+        if jobs or self.gpus or assignment.exclusive or shares_ports:
+            return NO_ROOM
+        return RoomForRepeats.of_this_machine()
 
 
 def _pinned(text: str, versions: Mapping[str, str]) -> str:

@@ -13,6 +13,7 @@ from torchbisect.execution.costs import bandwidth, seconds_to_build, seconds_to_
 from torchbisect.execution.executor import Assignment, not_running
 from torchbisect.execution.forms import LeanChooser
 from torchbisect.execution.locker import Locker
+from torchbisect.execution.repeating import NO_ROOM, RoomForRepeats
 from torchbisect.execution.worker import Worker
 from torchbisect.model.combination import Combination
 from torchbisect.model.environment import Environment
@@ -62,6 +63,7 @@ class MachineExecutor:
         gpus: Sequence[Gpu],
         jobs: int | None,
         progress: Progress,
+        room: RoomForRepeats = NO_ROOM,
     ) -> None:
         self._locker = locker
         self._store = store
@@ -72,7 +74,14 @@ class MachineExecutor:
             Worker(store, runtime, assignment, gpu, progress, unreported_builds)
             for gpu in _devices(gpus, 1 if assignment.exclusive else jobs)
         ]
-        self._threads = ThreadPoolExecutor(len(self._workers) + _MOST_PREFETCHES, thread_name_prefix="bisect")
+        self._room = room
+        self._spare_workers = [
+            Worker(store, runtime, assignment, None, progress, unreported_builds) for _ in range(room.at_once - 1)
+        ]
+        """They take only repeats, so they are no `slots` for a search to spread its candidates over."""
+        self._repeatable: set[Trial] = set()
+        thread_count = len(self._workers) + len(self._spare_workers) + _MOST_PREFETCHES
+        self._threads = ThreadPoolExecutor(thread_count, thread_name_prefix="bisect")
         self._running: dict[Future[list[Result]], _Running] = {}
         self._ended: queue.SimpleQueue[Future[list[Result]]] = queue.SimpleQueue()
         self._prefetches: dict[_EnvironmentKey, Future[None]] = {}
@@ -97,12 +106,11 @@ class MachineExecutor:
 
     def submit(self, trials: Sequence[Trial]) -> None:
         waiting = not_running(trials, self._running_trials())
-        busy = [running.worker for running in self._running.values()]
-        idle = [worker for worker in self._workers if worker not in busy]
-        while waiting and idle:
+        while waiting:
+            worker = self._free_worker(waiting[0])
+            if worker is None:
+                break
             trial = waiting.pop(0)
-            worker = self._best_worker(trial, idle)
-            idle.remove(worker)
             future = self._threads.submit(self._run, worker, trial)
             self._running[future] = _Running(worker, trial)
             future.add_done_callback(self._ended.put)
@@ -114,9 +122,11 @@ class MachineExecutor:
             future = self._ended.get(timeout=timeout)
         except queue.Empty:
             return []
-        del self._running[future]
+        trial = self._running.pop(future).trial
         results = future.result()
-        self._builds += [result for result in results if isinstance(result, Observation) and result.built]
+        for result in results:
+            if isinstance(result, Observation):
+                self._learn_from(trial, result)
         return results
 
     def cancel(self) -> None:
@@ -125,12 +135,35 @@ class MachineExecutor:
         # Again and again, since a thread may start a build or a session just after it was told to stop.
         while True:
             self._store.cancel()
-            for worker in self._workers:
+            for worker in (*self._workers, *self._spare_workers):
                 worker.close()
             if all(future.done() for future in futures):
                 break
             time.sleep(_SECONDS_BETWEEN_POLLS)
         self._threads.shutdown()
+
+    def _learn_from(self, trial: Trial, observation: Observation) -> None:
+        """Note how fast its environment was built, and whether its repeats may run side by side."""
+        if observation.built:
+            self._builds.append(observation)
+        timeout = min(scenario.timeout for scenario in self._assignment.scenarios)
+        if trial.is_plain and self._room.fits(observation, timeout):
+            self._repeatable.add(trial)
+        else:
+            self._repeatable.discard(trial)
+
+    def _free_worker(self, trial: Trial) -> Worker | None:
+        """Return the worker that should start this trial now, or None if it has to wait."""
+        busy = [running.worker for running in self._running.values()]
+        idle_spares = [worker for worker in self._spare_workers if worker not in busy]
+        is_repeat = trial in self._repeatable and all(other == trial for other in self._running_trials())
+        if not is_repeat and len(idle_spares) < len(self._spare_workers):
+            # Nothing is known of what this trial needs, so it does not start beside the repeats.
+            return None
+        idle = [worker for worker in self._workers if worker not in busy]
+        if is_repeat:
+            idle += idle_spares
+        return self._best_worker(trial, idle) if idle else None
 
     def _known_lock(self, trial: Trial) -> Lock | None:
         """Return the lock that a trial would run in, if that is known without resolving."""

@@ -1,0 +1,43 @@
+"""Which repeats of a trial may run side by side, when the user has not chosen a number with `--jobs`.
+
+Trials that share a machine can slow each other into a timeout, or use up its memory. So only a trial that has been seen
+to pass with plenty of room is repeated beside itself.
+"""
+
+import os
+from dataclasses import dataclass
+
+from torchbisect.model.outcome import Ending
+from torchbisect.model.trial import Observation
+from torchbisect.runtimes.limits import Limits
+
+_MOST_AT_ONCE = 4
+_SHORTEST_SECONDS = 1.0
+"""A quicker trial is over before a second sandbox has started."""
+_MARGIN = 4
+"""Time and memory must fit this many times over, since a trial's peak is only that of its largest process."""
+
+
+@dataclass(frozen=True)
+class RoomForRepeats:
+    """What a machine can spare for repeats that run at the same time."""
+
+    at_once: int
+    memory: int
+    """In bytes, for all of them together."""
+
+    @classmethod
+    def of_this_machine(cls) -> "RoomForRepeats":
+        """Allow one repeat for each core that this process may use, up to four."""
+        return cls(min(_MOST_AT_ONCE, len(os.sched_getaffinity(0))), Limits.of_this_machine().memory)
+
+    def fits(self, observation: Observation, timeout: float) -> bool:
+        """Tell whether a finished trial shows that its repeats can safely, and usefully, run side by side."""
+        peak_memory = dict(observation.metrics).get("memory")
+        if observation.outcome.ending is not Ending.PASSED or peak_memory is None:
+            return False
+        crowding = self.at_once * _MARGIN
+        return _SHORTEST_SECONDS <= observation.seconds <= timeout / crowding and peak_memory <= self.memory / crowding
+
+
+NO_ROOM = RoomForRepeats(at_once=1, memory=0)

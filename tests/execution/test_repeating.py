@@ -1,0 +1,67 @@
+"""Repeats that run side by side by default."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from simulation import SCENARIO, lock_of
+from torchbisect.execution.executor import Assignment
+from torchbisect.execution.machine import MachineExecutor
+from torchbisect.execution.repeating import RoomForRepeats
+from torchbisect.model.combination import Combination
+from torchbisect.model.outcome import Attestation, Ending, Outcome
+from torchbisect.model.progress import Progress
+from torchbisect.model.trial import Observation, Trial
+
+ROOM = RoomForRepeats(at_once=3, memory=12_000)
+GOOD, OTHER = (Trial(SCENARIO.id, Combination(version)) for version in ("2.4.1", "2.5.0"))
+
+
+def observation(trial, ending=Ending.PASSED, seconds=5.0, memory=1000.0):
+    return Observation("id", trial, "", Outcome(ending), Attestation(), metrics=(("memory", memory),), seconds=seconds)
+
+
+@pytest.fixture
+def executor(monkeypatch):
+    monkeypatch.setattr(MachineExecutor, "_run", lambda self, worker, trial: [observation(trial)])
+    monkeypatch.setattr(MachineExecutor, "_start_prefetches", lambda self, waiting: None)
+    store = SimpleNamespace(root="store", cancel=lambda: None, has=lambda lock: True)
+    locker = SimpleNamespace(glimpse=lock_of)
+    made = MachineExecutor(locker, store, None, Assignment((SCENARIO,)), (), None, Progress(), ROOM)
+    yield made
+    made.cancel()
+
+
+def started(executor, trials):
+    """Submit once, and return the trials that this started."""
+    executor.submit(trials)
+    running = executor._running_trials()
+    for _ in running:
+        executor.completed(None)
+    return running
+
+
+def test_a_trial_runs_alone_until_it_has_passed_and_then_beside_itself(executor):
+    assert started(executor, [GOOD] * 5) == [GOOD]
+    assert started(executor, [GOOD] * 4) == [GOOD] * 3
+    assert executor.slots == 1
+
+
+def test_no_other_trial_starts_beside_the_repeats(executor):
+    started(executor, [GOOD])
+    assert started(executor, [GOOD, OTHER, GOOD]) == [GOOD]
+    assert started(executor, [OTHER, GOOD, GOOD]) == [OTHER]
+
+
+@pytest.mark.parametrize(
+    ("facts", "fits"),
+    [
+        ({}, True),
+        ({"memory": 1001.0}, False),
+        ({"seconds": 26.0}, False),
+        ({"seconds": 0.2}, False),
+        ({"ending": Ending.RAISED}, False),
+    ],
+)
+def test_only_a_pass_with_time_and_memory_to_spare_is_repeated_side_by_side(facts, fits):
+    assert ROOM.fits(observation(GOOD, **facts), timeout=300.0) is fits
