@@ -163,14 +163,20 @@ def test_timed_trials_run_on_one_node_one_at_a_time(on_cluster, scenario, tmp_pa
     assert len({one.node for one in observations()}) == 1
 
 
-@pytest.mark.docker
-def test_the_setups_files_reach_every_nodes_containers(on_cluster, scenario, observations):
+@pytest.mark.parametrize(
+    ("backends", "taken"),
+    [
+        pytest.param("auto", "docker", marks=pytest.mark.docker),
+        pytest.param("bubblewrap,apptainer", "bubblewrap", marks=pytest.mark.slow),
+    ],
+)
+def test_the_setups_files_reach_every_nodes_sandbox(on_cluster, scenario, observations, backends, taken):
     script = scenario("torch.load('saved.pt')")
     setup = "python -c \"import torch; torch.save(1, 'saved.pt')\""
     options = ("--good", "2.5.1", "--bad", "2.6.0", "--torch", "2.5.1,2.6.0", "--no-explain", "--device", "cpu")
-    answer = on_cluster("run", script, "--setup", setup, *options, "--backend", "docker", "--json").json
+    answer = on_cluster("run", script, "--setup", setup, *options, "--backend", backends, "--json").json
     assert "an old checkpoint" in answer["signature"]
-    assert {one.backend for one in observations()} == {"docker"}
+    assert {one.backend for one in observations()} == {taken}
 
 
 def test_a_setup_that_is_lost_with_its_node_runs_on_another(cluster, on_cluster, scenario):
