@@ -55,6 +55,19 @@ def test_where_several_sizes_matter_the_limit_is_in_elements(shrink):
     assert limit["passes"] < 2**31 <= limit["fails"] == limit["passes"] + 64 * 3000
 
 
+def test_a_size_that_only_chooses_the_kernel_is_no_part_of_the_limit(shrink):
+    def kernel(x):
+        heads, width = x["shape"]
+        return ERROR if heads > 65535 and width % 4 == 0 else PASSED
+
+    assert shrink(call_of(tensor(76800, 16)), kernel)["limit"] == {
+        "input": 0,
+        "passes": 65535,
+        "fails": 65536,
+        "axis": 0,
+    }
+
+
 def test_a_failure_at_unaligned_sizes_has_no_limit(shrink):
     def kernel(x):
         return ERROR if x["shape"][0] > 100 and x["shape"][0] % 8 else PASSED

@@ -197,8 +197,9 @@ class Shrinker:
             return
         position = max(self._positions, key=lambda position: _input_weight(original["inputs"][position], size))
         limit = {"input": position, "passes": passing, "fails": failing}
-        if len(needed_sizes) > 1:
-            # Several sizes matter, so it is their product that counts.
+        # It is the product that counts if half of another size makes room. A size of 1 may only choose another kernel.
+        halved = [_resized(at(failing), {other: other // 2}) for other in needed_sizes[1:]]
+        if any(self._result(call) == PASSED for call in halved):
             limit.update(passes=_elements(at(passing)), fails=_elements(at(failing)))
         else:
             limit["axis"] = original["inputs"][position]["shape"].index(size)
