@@ -39,7 +39,7 @@ from torchbisect.model.digest import digest
 from torchbisect.model.errors import InputError
 from torchbisect.model.hardware import Gpu, Hardware
 from torchbisect.model.lock import Kind, Lock, Needs, Package
-from torchbisect.model.options import SearchOptions, TrialOptions, nearby
+from torchbisect.model.options import MatrixOptions, SearchOptions, TrialOptions, nearby
 from torchbisect.model.progress import Progress
 from torchbisect.model.records import Locked, Record
 from torchbisect.model.scenario import Scenario
@@ -71,6 +71,10 @@ class Workbench(ExitStack):
     def __init__(self, options: Options, *, has_dated_end: bool = False) -> None:
         super().__init__()
         self.options = options.only(SearchOptions)
+        self._own_inputs: list[Path] = []
+        """The files that say what bisect should run. Adding a release there must not run every trial again."""
+        if isinstance(options, MatrixOptions) and options.file:
+            self._own_inputs.append(Path(options.file))
         self.progress = self.options.progress or Progress()
         self.sandbox = self.options.settled()
         self.wanted = read_packages(self.options.packages, self.options.requirements)
@@ -256,7 +260,7 @@ class Workbench(ExitStack):
     def surveyor(self) -> Surveyor:
         """Make what finds out whether the files that trials could read have changed."""
         project = split_checkout(self.wanted.checkout)[0].resolve() if self.wanted.checkout else None
-        return Surveyor(self.sandbox.mount, project, self.store.root)
+        return Surveyor(self.sandbox.mount, project, [self.store.root, *self._own_inputs])
 
     def settle(self, scenario: Scenario, timeout: float | None, *more: object, timed: bool = False) -> Scenario:
         """Give a scenario its time limit, and an id that also covers the options that could change an outcome.

@@ -42,7 +42,7 @@ def folder(request, tmp_path, monkeypatch):
 
 
 def change_after(action, folder):
-    surveyor = Surveyor([str(folder.parent / "mount")], store=folder / "store")
+    surveyor = Surveyor([str(folder.parent / "mount")], ignored=[folder / "store"])
     before = surveyor.survey(folder).state
     action(folder)
     return surveyor.survey(folder, [before]).change_since(before, 60)

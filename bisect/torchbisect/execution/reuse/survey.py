@@ -47,29 +47,33 @@ _FileId = tuple[int, int]
 class Surveyor:
     """Surveys scenarios' folders, each together with the paths that all trials of a command are shown."""
 
-    def __init__(self, mounts: Sequence[str] = (), project: Path | None = None, store: Path | None = None) -> None:
-        """`project` is that of `--with .`. The `store` is left out if it lies among the user's files."""
+    def __init__(self, mounts: Sequence[str] = (), project: Path | None = None, ignored: Sequence[Path] = ()) -> None:
+        """`project` is the folder of `--with .`.
+
+        `ignored` are bisect's own files and folders, such as the store or the matrix file, in case they lie among the
+        user's. A change to one of them sets no trial aside.
+        """
         self.mounts = mounts
         self._shared = [Path(mount) for mount in mounts]
         if project:
             self._shared.append(project)
-        self._store = store
+        self._ignored = ignored
 
     def survey(self, folder: Path, earlier: Iterable[FolderState] = ()) -> "Survey":
         """Survey `folder` now. What took the output of the `earlier` commands is no input of this one either."""
         outputs = {name for state in earlier for name in state.own_outputs}
-        return Survey(folder, self._shared, self._store, outputs)
+        return Survey(folder, self._shared, self._ignored, outputs)
 
 
 class Survey:
     """One walk over what a trial is shown, breadth first and in bounded time."""
 
-    def __init__(self, folder: Path, shared: Sequence[Path], store: Path | None, outputs: Collection[str]) -> None:
+    def __init__(self, folder: Path, shared: Sequence[Path], ignored: Sequence[Path], outputs: Collection[str]) -> None:
         """`outputs` are names from `FolderState.own_outputs`."""
         taken = time.time() - _CLOCK_TICK
         self._folder = str(folder)
         self._roots = list(dict.fromkeys(map(str, (folder, *shared))))
-        self._own_paths = {os.path.realpath(store)} if store else set()
+        self._own_paths = {os.path.realpath(path) for path in ignored}
         inside = (path for path in _files_taking_our_output() if self._name(path) != path)
         self._output_names = {*outputs, *map(self._hashed_name, inside)}
         self._bytes_left = ALL_FILES
