@@ -1,4 +1,8 @@
-"""Guesses at the seconds before a trial can start. They only rank trials, so they need only be in proportion."""
+"""Estimates of the seconds before a trial can start.
+
+The estimates only rank trials, so they need only be in proportion. A lean environment leaves out the GPU's code. A
+session is a running sandbox in which trials of one environment run one after another.
+"""
 
 from collections.abc import Iterable
 
@@ -36,7 +40,10 @@ def seconds_to_build(missing_bytes: float, bytes_a_second: float = _BYTES_A_SECO
 
 
 def seconds_to_open(trial: Trial) -> float:
-    """Estimate the time to open a session in a built environment. A fork also waits for its parent's import."""
+    """Estimate the seconds to open a session in a built environment.
+
+    A forked trial also waits for the process that it is forked from to import torch.
+    """
     if trial.forked:
         return _SECONDS_TO_OPEN_A_SESSION + _SECONDS_TO_IMPORT_TORCH
     return _SECONDS_TO_OPEN_A_SESSION

@@ -1,4 +1,4 @@
-"""What the loop needs from whatever runs its trials."""
+"""The interface between the loop and an executor, which runs trials on this machine or on a cluster."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -19,25 +19,26 @@ class Assignment:
 
     scenarios: tuple[Scenario, ...]
     given: Path | None = None
-    """The files that `--setup` wrote."""
+    """The folder of the files that `--setup` wrote, which every trial starts with. None without `--setup`."""
     exclusive: bool = False
     """Whether trials are timed, so that all run on one machine and nothing else runs beside them."""
     lean_only: bool = False
-    """Whether a lean trial stays lean even if the full environment is at hand."""
+    """Whether to use a lean environment (one without the GPU's code) even if the full one is already built."""
     files: FileStore = field(default_factory=FileStore)
-    """Holds the files of the trials' payloads, and takes those that the trials write back."""
+    """The extra files that go into trials, such as a patch, and the files that trials write back."""
 
 
 class Executor(Costs, Protocol):
     """Runs the trials that a search asks for, on this machine or on a cluster."""
 
     def submit(self, trials: Sequence[Trial]) -> None:
-        """Take a search's whole list: start those that are not running, as far as there is room."""
+        """Take all the trials that a search wants now, and start those not yet running as far as there is room."""
 
     def completed(self, timeout: float | None) -> list[Result]:
-        """Wait for a trial to end, and give what has ended: for each its lock, then its observation.
+        """Wait up to `timeout` seconds for a trial to end, and return the results of those that have ended.
 
-        Raises MachineryError when trying again has not helped.
+        A `timeout` of None sets no limit. Each trial gives the record of its exact package versions (`Locked`) and then
+        its `Observation`, or else one `Unbuildable`. Raise MachineryError when trying again has not helped.
         """
 
     def cancel(self) -> None:

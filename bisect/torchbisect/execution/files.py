@@ -27,7 +27,10 @@ class FileStore:
     """
 
     def __init__(self, kept: Path | None = None, scratch: Path | None = None) -> None:
-        """With neither folder, it is an empty store: that of a log which came without its files."""
+        """`kept` is the folder beside the log, and `scratch` the temporary one.
+
+        With neither folder the store is empty, as it is for a log that was copied without its files.
+        """
         self._kept = kept
         self._scratch = scratch
 
@@ -52,7 +55,7 @@ class FileStore:
 
     def path(self, content_hash: str) -> Path | None:
         """Return where a file lies, or None if it is gone."""
-        # A log may be a stranger's, so a hash is checked before it becomes part of a path.
+        # A log may come from anyone, so a hash is checked before it becomes part of a path.
         if not _HASH.fullmatch(content_hash):
             return None
         for folder in (self._scratch, self._kept):
@@ -76,6 +79,7 @@ class FileStore:
         return None
 
     def _store(self, content_hash: str, size: int, write: Callable[[Path], object], *, private: bool) -> None:
+        """Have `write` create the file in the kept or the scratch folder, unless the file is there already."""
         if self._scratch is None:
             return  # This store is for reading. A stage adds a file to it only to learn the hash.
         folder = self._kept
@@ -98,6 +102,6 @@ class FileStore:
 
 @contextmanager
 def open_files(results: Path | None, store_root: Path) -> Iterator[FileStore]:
-    """Open the files of one command. Without a results folder, as on a cluster's node, none outlasts it."""
+    """Open the file store of one command. Without a results folder, as on a cluster's node, every file is temporary."""
     with temporary_folder(store_root / FILES_FOLDER) as scratch:
         yield FileStore(results / FILES_FOLDER if results else None, scratch)

@@ -1,4 +1,8 @@
-"""Which form of its lock a trial runs in, full or lean, on a machine with a given store."""
+"""Chooses whether a trial runs in the full or the lean form of its environment.
+
+A lock lists the exact packages of an environment. Its lean form leaves out the GPU's code, and so is far smaller to
+download. The store is the folder in which a machine keeps its built environments.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -18,7 +22,7 @@ from torchbisect.pytorch.lean.lacking import lacked
 
 
 def lean_form(full: Lock, assignment: Assignment) -> Lock | None:
-    """Return a lock without the GPU's code, as these scenarios can use it. None if it has no such form."""
+    """Return the lean form of a lock that suits the assignment's scenarios, or None if the lock has no lean form."""
     return lean(full, any(scenario.compiles for scenario in assignment.scenarios))
 
 
@@ -31,7 +35,7 @@ def check_lean(combinations: Iterable[Combination], gpus: Sequence[Gpu]) -> None
 
 
 class LeanChooser:
-    """Decides whether a trial that may run in a lean environment does, by what one store holds."""
+    """Chooses the lean or the full environment for a trial that allows either, by what the store already holds."""
 
     def __init__(self, store: Store, assignment: Assignment) -> None:
         self._store = store
@@ -73,6 +77,10 @@ class LeanChooser:
 
 
 def note_what_lean_lacked(observation: Observation, lock: Lock) -> Observation:
-    """Mark a trial that failed for want of something left out of a lean lock, as if it had called a placeholder."""
+    """Return the observation, marked if its trial needed something that the lean lock leaves out.
+
+    A lean environment has placeholders in place of the GPU's libraries, and `attestation.placeholder` names one that
+    the trial called. A trial whose error shows that it missed something left out gets the same mark.
+    """
     name = observation.attestation.placeholder or lacked(observation.outcome, lock)
     return replace(observation, attestation=replace(observation.attestation, placeholder=name))

@@ -1,4 +1,7 @@
-"""Turns combinations into locks, for one command's needs and hardware."""
+"""Resolves combinations into locks, for the packages that one command needs and the hardware that it has.
+
+A combination is a choice of versions, such as torch 2.5.1 on Python 3.11. Its lock lists every package to install.
+"""
 
 from collections.abc import Sequence
 
@@ -15,21 +18,26 @@ class Locker:
     """Resolves each combination once, so that a lock cannot move under a search. Safe to share between threads."""
 
     def __init__(self, resolver: Resolver, needs: Needs, gpus: Sequence[Gpu], builder: Builder | None = None) -> None:
-        self.needs, self._builder = needs, builder
-        self._resolver, self._gpus = resolver, gpus
+        self.needs = needs
+        self._builder = builder
+        self._resolver = resolver
+        self._gpus = gpus
         self._known: dict[Combination, Locked | Unbuildable] = {}
-        self._glimpsed: dict[Combination, Lock | None] = {}
+        self._cached_locks: dict[Combination, Lock | None] = {}
 
     def gpu(self, combination: Combination) -> Gpu | None:
+        """Return the GPU that a combination names, or the first GPU if it names none. Return None if none fits."""
         return next((gpu for gpu in self._gpus if combination.gpu in {None, gpu.name}), None)
 
     def lock(self, combination: Combination) -> Locked | Unbuildable:
+        """Resolve a combination, and build any wheel that it lacks. Return its lock, or the reason why it has none."""
         if combination.gpu and self.gpu(combination) is None:
             return Unbuildable(combination, f"there is no {combination.gpu} here; --ray reaches others", "missing")
         if combination not in self._known:
             try:
                 lock = self._resolver.lock(combination.installed, self.needs, self.gpu(combination))
-                lock = self._builder.complete(lock, combination) if self._builder else lock
+                if self._builder:
+                    lock = self._builder.complete(lock, combination)
             except UnbuildableError as error:
                 self._known.setdefault(combination, Unbuildable(combination, str(error), error.rule))
             else:
@@ -37,10 +45,10 @@ class Locker:
         return self._known[combination]
 
     def glimpse(self, combination: Combination) -> Lock | None:
-        """The lock, if it can be had without resolving."""
+        """Return a combination's lock if this command or an earlier one has resolved it, else None. Never resolve."""
         if known := self._known.get(combination):
             return known.lock if isinstance(known, Locked) else None
-        if combination not in self._glimpsed:
+        if combination not in self._cached_locks:
             gpu = self.gpu(combination)
-            self._glimpsed[combination] = self._resolver.cached(combination.installed, self.needs, gpu)
-        return self._glimpsed[combination]
+            self._cached_locks[combination] = self._resolver.cached(combination.installed, self.needs, gpu)
+        return self._cached_locks[combination]

@@ -1,4 +1,8 @@
-"""The log: append-only JSON Lines, and the only state that a command keeps."""
+"""The log: append-only JSON Lines, and the only state that a command keeps.
+
+Each line is one record, such as the question asked or the observation of a trial. A line is torn if a crash or a full
+disk stopped its write midway.
+"""
 
 import itertools
 import logging
@@ -139,7 +143,8 @@ class Log(ExitStack):
         self.path = log_path(folder)
         if self.path.name != LOG_NAME:
             _logger.warning("%s is no log of bisect's, so it stays. The log is %s.", folder / LOG_NAME, self.path)
-        self._waiting = b""
+        self._unwritten = b""
+        """Encoded records that the disk refused. They go before the next record that is written."""
         try:
             if fresh:
                 self._set_aside()
@@ -149,7 +154,7 @@ class Log(ExitStack):
         except BaseException:
             self.close()
             raise
-        self.callback(self._write_what_waits)
+        self.callback(self._write_remaining_records)
 
     def append(self, record: Record) -> None:
         """Write the whole record or none of it.
@@ -157,7 +162,7 @@ class Log(ExitStack):
         If the disk refuses a trial, that is an error, since more trials would be lost too. Any other record waits in
         memory for the next write, so that a search whose trials are all logged can still give its answer.
         """
-        lines = self._waiting + msgspec.json.encode(record) + b"\n"
+        lines = self._unwritten + msgspec.json.encode(record) + b"\n"
         if self._size + len(lines) > MAX_LOG_BYTES:
             raise MachineryError(
                 f"{self.path} has reached {MAX_LOG_BYTES // 2**30} GiB, the limit for a log. "
@@ -168,7 +173,7 @@ class Log(ExitStack):
         except OSError as error:
             if isinstance(record, Observation):
                 raise self._unwritable(error) from error
-            self._waiting = lines
+            self._unwritten = lines
 
     def _write(self, lines: bytes) -> None:
         """Append these bytes, or leave the file as it was."""
@@ -182,21 +187,23 @@ class Log(ExitStack):
                 os.ftruncate(self._descriptor, self._size)
             raise
         self._size += len(lines)
-        self._waiting = b""
+        self._unwritten = b""
 
-    def _write_what_waits(self) -> None:
+    def _write_remaining_records(self) -> None:
+        """Try once more, as the log closes, to write the records that the disk refused. Only warn if that fails."""
         try:
-            self._write(self._waiting)
+            self._write(self._unwritten)
         except OSError as error:
             _logger.warning("%s", self._unwritable(error))
 
     def _set_aside(self) -> None:
+        """Rename an existing log to the first free name of `log.1.jsonl`, `log.2.jsonl` and so on."""
         if self.path.exists():
             older_paths = (self.path.with_suffix(f".{number}.jsonl") for number in itertools.count(1))
             self.path.rename(next(path for path in older_paths if not os.path.lexists(path)))
 
     def _open_for_appending(self) -> None:
-        """Open the file, once it has a header and whole lines only."""
+        """Create the file with its header if it is new, mend its last line, and open it for appending."""
         try:
             if not self.path.exists():
                 write_atomically(self.path, msgspec.json.encode(Header(FORMAT)) + b"\n")

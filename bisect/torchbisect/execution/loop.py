@@ -1,4 +1,8 @@
-"""The loop that runs a search's trials, and logs their results."""
+"""The loop that runs a search's trials, and logs their results.
+
+A search chooses the trials and an executor runs them. A result is a trial's observation, or the outcome of resolving a
+combination of versions: its lock (the exact packages, in `Locked`) or an `Unbuildable`.
+"""
 
 import time
 from typing import cast
@@ -16,11 +20,14 @@ from torchbisect.model.trial import Observation
 
 
 class OutOfTimeError(Exception):
-    """The budget is spent."""
+    """Raised when the time that the user allowed for the search has run out."""
 
 
 class Journal:
-    """The log as one command sees it. It keeps all the records in memory too, and writes no lock twice."""
+    """Writes one command's records to the log, and keeps them in memory with those of earlier commands.
+
+    It masks secrets, fills in the fingerprints of the files that a trial opened, and does not log a lock again.
+    """
 
     def __init__(self, log: Log, fingerprinting: Fingerprinting | None = None, secrets: Secrets | None = None) -> None:
         self._log = log
@@ -33,14 +40,18 @@ class Journal:
             self._remember(secrets.masked(record) if secrets else record)
 
     def append(self, record: Record) -> bool:
-        """Log a record, with its secrets masked, and return whether it was news. If so, it ends `records`."""
+        """Log a record, with its secrets masked. Return False, and log nothing, if it only repeats a known lock.
+
+        After True is returned, `records[-1]` is the record as it was logged.
+        """
         if self._secrets:
             record = self._secrets.masked(record)
         if isinstance(record, Locked | Unbuildable) and self._latest.get(_lock_key(record)) == record:
             return False
         if isinstance(record, Observation) and self._fingerprinting:
             record = self._fingerprinting.filled(record)
-        # If the disk refused a first plan and it were forgotten, the answer would be to an earlier question.
+        # Remember the record before writing it. Were a plan forgotten because the disk refused it, the answer would be
+        # drawn from the plan of an earlier command.
         self._remember(record)
         self._log.append(record)
         return True
@@ -51,7 +62,10 @@ class Journal:
             self._latest[_lock_key(record)] = record
 
     def refresh(self, locker: Locker) -> None:
-        """Resolve again what earlier commands did: the needs, an index or an `env:PATH` may have changed since."""
+        """Resolve every combination in the log again, and log each lock that has changed.
+
+        The required packages, a package index or an `env:PATH` may have changed since the earlier commands.
+        """
         combinations = [combination for combination, lean in self._latest if not lean]
         for combination in combinations:
             if combination.existing and not combination.existing.exists():

@@ -1,4 +1,8 @@
-"""The executor for this machine."""
+"""The executor that runs trials on this machine.
+
+A lock lists the exact packages of an environment, and the store keeps the built environments. A prefetch builds an
+environment in the background before its trial starts. A repeat is another run of a trial that has run before.
+"""
 
 import queue
 import threading
@@ -38,6 +42,7 @@ class _EnvironmentKey(NamedTuple):
 
     @classmethod
     def of(cls, trial: Trial) -> "_EnvironmentKey":
+        """Return the key of the environment that a trial asks for."""
         return cls(trial.combination, trial.lean)
 
 
@@ -78,8 +83,9 @@ class MachineExecutor:
         self._spare_workers = [
             Worker(store, runtime, assignment, None, progress, unreported_builds) for _ in range(room.at_once - 1)
         ]
-        """They take only repeats, so they are no `slots` for a search to spread its candidates over."""
+        """Extra workers that only run repeats side by side. They do not count as `slots`."""
         self._repeatable: set[Trial] = set()
+        """The trials whose latest run left enough time and memory for repeats to run side by side."""
         thread_count = len(self._workers) + len(self._spare_workers) + _MOST_PREFETCHES
         self._threads = ThreadPoolExecutor(thread_count, thread_name_prefix="bisect")
         self._running: dict[Future[list[Result]], _Running] = {}
@@ -92,9 +98,11 @@ class MachineExecutor:
 
     @property
     def slots(self) -> int:
+        """The number of different trials that run at once."""
         return len(self._workers)
 
     def setup(self, trial: Trial) -> float:
+        """Estimate the seconds until a trial could start: 0 if a worker has a session open in its environment."""
         lock = self._known_lock(trial)
         if lock is None:
             return seconds_unresolved(trial, bandwidth(self._builds))
@@ -105,6 +113,7 @@ class MachineExecutor:
         return seconds_to_open(trial) + seconds_to_build(self._store.missing_bytes(lock), bandwidth(self._builds))
 
     def submit(self, trials: Sequence[Trial]) -> None:
+        """Start the waiting trials in order while a worker is free, and prefetch the environments of the next."""
         waiting = not_running(trials, self._running_trials())
         while waiting:
             worker = self._free_worker(waiting[0])
@@ -118,6 +127,7 @@ class MachineExecutor:
             self._start_prefetches(waiting)
 
     def completed(self, timeout: float | None) -> list[Result]:
+        """Wait up to `timeout` seconds for one trial to end, and return its results, or [] if none has ended."""
         try:
             future = self._ended.get(timeout=timeout)
         except queue.Empty:
@@ -130,6 +140,7 @@ class MachineExecutor:
         return results
 
     def cancel(self) -> None:
+        """Stop all builds and trials, and wait until their threads have ended."""
         self._cancelled.set()
         futures: list[Future[Any]] = [*self._running, *self._prefetches.values()]
         # Again and again, since a thread may start a build or a session just after it was told to stop.
@@ -143,7 +154,7 @@ class MachineExecutor:
         self._threads.shutdown()
 
     def _learn_from(self, trial: Trial, observation: Observation) -> None:
-        """Note how fast its environment was built, and whether its repeats may run side by side."""
+        """Note how fast a trial's environment was built, and whether the trial's repeats may run side by side."""
         if observation.built:
             self._builds.append(observation)
         timeout = min(scenario.timeout for scenario in self._assignment.scenarios)
@@ -171,7 +182,7 @@ class MachineExecutor:
         return None if full is None else self._chooser.choose(trial, full)
 
     def _running_trials(self) -> list[Trial]:
-        # Of a copy, since a prefetching thread asks too.
+        # Iterate over a copy, since a prefetching thread calls this while the main thread changes the dict.
         return [running.trial for running in list(self._running.values())]
 
     def _best_worker(self, trial: Trial, idle: Sequence[Worker]) -> Worker:
@@ -212,7 +223,11 @@ class MachineExecutor:
             self._fetching.remove(trial)
 
     def _wait_for_earlier_downloads(self, trial: Trial) -> None:
-        """Leave the network to what is wanted first. Its install and its trial then overlap with this download."""
+        """Wait until no running trial or earlier prefetch has much left to download.
+
+        The environment that is needed first then has the whole bandwidth, and it is installed and used while this
+        trial's packages download.
+        """
         while not self._cancelled.wait(2 * _SECONDS_BETWEEN_POLLS):
             fetching = self._fetching.copy()
             earlier = self._running_trials() + fetching[: fetching.index(trial)]
@@ -228,4 +243,5 @@ def _devices(gpus: Sequence[Gpu], jobs: int | None) -> Sequence[Gpu | None]:
     """Return the GPU of each worker, or None for each that has none."""
     if gpus:
         return gpus[:jobs]  # Trials that share a GPU take each other's memory, and fail for it.
-    return [None] * (jobs or 1)
+    worker_count = jobs or 1
+    return [None] * worker_count

@@ -1,7 +1,7 @@
 """Keeps the secrets that a search knows of out of its log.
 
-Only known values are replaced, each always by the same mark. So two outputs that were equal stay equal, two that
-differed still differ, and a verdict is what it would have been.
+A secret is replaced by a mark such as `<hidden:HF_TOKEN>`. Only known values are replaced, each always by the same
+mark. So two outputs that were equal stay equal, two that differed still differ, and a verdict does not change.
 """
 
 import base64
@@ -49,7 +49,7 @@ _SHORTEST_SECRET = 4
 _SHORTEST_INSIDE_A_WORD = 8
 """A shorter secret is masked only where it stands as a word of its own."""
 _SHORTEST_PIECE = 10
-"""So much of either end of a random secret is masked too, since pytest and the probe cut long texts."""
+"""A start or an end of a random secret is masked too if it is this long, since long texts are printed cut short."""
 _SHORTEST_IN_A_COMMAND = 6
 _MOST_NAMED = 3
 _LARGEST_FILE = 1 << 20
@@ -64,14 +64,14 @@ _SWITCH_VALUE = re.compile(r"(?i)true|false|none|null")
 _ASSIGNMENT = re.compile(r"""(?P<name>[\w.-]{1,80})["']?[ \t]*[=:][ \t]*(?P<value>"[^"\n]*"|'[^'\n]*'|[^\s"']+)""")
 _NETRC_PASSWORD = re.compile(r"\bpassword[ \t]+([^\s=:]\S*)")
 _CODE_LOCATIONS = ("file", "function")
-"""Fields that later stages look up in the code, and that hold no value of a variable."""
+"""Fields that are never masked: they hold no secret, and later stages use them to find the source code."""
 
 
 class Mask:
     """Replaces known secrets in a text: the value of `-e HF_TOKEN=...` becomes `<hidden:HF_TOKEN>`."""
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
-        """`secrets` gives each value the name that its mark shows."""
+        """`secrets` maps each secret value to the name in its mark."""
         self._marks: dict[str, str] = {}
         for value, name in secrets.items():
             for spelling in _spellings(value):
@@ -122,7 +122,9 @@ class Secrets:
         # Each has a mark of its own, or two outputs that differ only in a secret would compare as equal.
         numbered = {value: f"secret{number}" for number, value in enumerate(credentials, start=1)}
         names = {value: name for value, name in (numbered | variables).items() if len(value) >= _SHORTEST_SECRET}
-        # In `-e MODEL=resnet50 --match resnet50 -- --model resnet50`, the value is no secret, and must work as typed.
+        # A certain secret is masked in the output and in the logged command. A doubtful one is masked only in the
+        # output, and not even there if `--match` looks for it. Otherwise a command such as
+        # `-e MODEL=resnet50 --match resnet50 -- --model resnet50` would no longer work as it was typed.
         certain = {}
         doubtful = {}
         for value, name in names.items():
@@ -137,8 +139,11 @@ class Secrets:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """A sentence that names the hidden files, if there are any. A program that looks for one may not say so."""
-        # Git works without its own.
+        """A note for the user that names the credential files hidden from trials, or () if there are none.
+
+        A program that fails for lack of such a file may not name the file itself.
+        """
+        # Git works without the files that are hidden inside `.git`, so they need no mention.
         names = [nearby(path) for path in self._hidden if ".git" not in path.parts]
         if not names:
             return ()
@@ -183,7 +188,7 @@ class Secrets:
             raise
 
     def _masked_outcome(self, outcome: Outcome) -> Outcome:
-        """Mask an outcome's texts, its compressed output too, and note whether `--match` fitted them before."""
+        """Mask an outcome's texts and its compressed output, and record whether `--match` fitted the unmasked text."""
         masked = self.in_output.value(outcome)
         if outcome.whole_stdout and outcome.whole_stdout.packed:
             printed = unpack(outcome.whole_stdout.packed)
@@ -261,14 +266,21 @@ def _secrets_of_scenario(scenario: Scenario) -> Iterator[str]:
 
 
 def _is_named_source(scenario: Scenario, name: str) -> bool:
-    """Tell whether a file is a script or what it imports, or is named by a command, whose files are a whole project."""
+    """Tell whether to search one of a scenario's files for secrets.
+
+    For a script, the script and every `.py` file are searched. A command's files are a whole project, so only those
+    named in its arguments are searched.
+    """
     if scenario.script:
         return name == scenario.script or name.endswith(".py")
     return any(name in argument for argument in scenario.arguments)
 
 
 def _is_literal(value: str, source: str) -> bool:
-    """Tell whether what follows a label in a source is a secret itself. In `password = chosen` it is only a name."""
+    """Tell whether a value found in source code is a secret written out, and not the name of a variable.
+
+    `password = "hunter2!"` holds a secret, and `password = chosen` does not.
+    """
     if _is_placeholder(value):
         return False
     is_quoted = f'"{value}"' in source or f"'{value}'" in source
@@ -299,6 +311,7 @@ def _spellings(value: str) -> Iterator[str]:
 
 
 def _pattern_of(spelling: str) -> str:
+    """Return the regular expression for one spelling of a secret. A short spelling matches only as a whole word."""
     if len(spelling) >= _SHORTEST_INSIDE_A_WORD:
         return re.escape(spelling)
     return rf"(?<![A-Za-z0-9]){re.escape(spelling)}(?![A-Za-z0-9])"

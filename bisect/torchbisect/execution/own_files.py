@@ -1,4 +1,7 @@
-"""Writes into a folder of the user's, and replaces or deletes only what bisect wrote there and nobody has changed."""
+"""Writes into a folder of the user's, and replaces or deletes only what bisect wrote there and nobody has changed.
+
+A manifest, the file `.bisect-PURPOSE.json` in that folder, lists the hashes of the files that bisect wrote.
+"""
 
 import hashlib
 import itertools
@@ -24,7 +27,10 @@ _logger = logging.getLogger(__name__)
 
 
 def numbered_names(name: str) -> Iterator[str]:
-    """Yield a name and then its stand-ins: `patch.py`, `patch_2.py`, `patch_3.py`. Python can import them all."""
+    """Yield a name and then its alternatives without end: `patch.py`, `patch_2.py`, `patch_3.py`.
+
+    The number follows an underscore so that Python can still import the file.
+    """
     yield name
     path = PurePosixPath(name)
     for number in itertools.count(2):
@@ -64,7 +70,10 @@ class OwnFiles:
         return self.write_together({name: content})[name]
 
     def write_together(self, files: Mapping[str, Content]) -> dict[str, str]:
-        """Write files that find each other by name, so all get the same number. Return the name that each got."""
+        """Write files that refer to each other by name, and map each wanted name to the name that the file got.
+
+        If any name is taken, all the files get the same number, as in `minimal_2.py` and `minimal_2.data`.
+        """
         attempts = zip(*(numbered_names(name) for name in files), strict=True)
         free_names = next(names for names in attempts if all(self._is_free(name) for name in names))
         chosen = dict(zip(files, free_names, strict=True))
@@ -81,7 +90,7 @@ class OwnFiles:
         return chosen
 
     def obstacles(self, files: Mapping[str, Content], subfolder: str = ".") -> list[str]:
-        """List the user's files that stand where these would go."""
+        """List the names that `files` would need in a subfolder, but that the user's own files have taken."""
         names = (str(PurePosixPath(subfolder, name)) for name in files)
         return [name for name in names if not self._is_free(name)]
 
@@ -96,7 +105,10 @@ class OwnFiles:
         return [name for name in self._hashes if PurePosixPath(name).is_relative_to(subfolder)]
 
     def find(self, name: str, content: Content) -> str | None:
-        """Return the name under which this content lies here: `name` itself, or another that bisect gave it."""
+        """Return the name of a file with this content: `name` itself or any file that bisect wrote.
+
+        None if none has it.
+        """
         wanted = _hash(content)
         for candidate in (name, *self._hashes):
             with suppress(OSError):
@@ -114,7 +126,10 @@ class OwnFiles:
         self._save()
 
     def vacate(self, name: str) -> None:
-        """Free a name for which no other will do. What is not bisect's to delete there moves into `.bisect-kept`."""
+        """Make a name free, for a caller that cannot use a numbered name instead.
+
+        bisect's unchanged files at or below the name are deleted. Anything else there moves into `.bisect-kept`.
+        """
         self.remove(name)
         if not os.path.lexists(self.folder / name):
             return
@@ -156,7 +171,11 @@ class OwnFiles:
         return sha256_of(path) in self._hashes[name]
 
     def _put(self, files: Mapping[str, Content]) -> None:
-        """Write files. The manifest goes first, with each one's old hash too, so that a crash disowns neither."""
+        """Write files, and record their hashes.
+
+        The manifest is saved first, and accepts both the old and the new hash of each file. So after a crash the file
+        still counts as bisect's, whichever content it has.
+        """
         changed = {}
         for name, content in files.items():
             old = [sha256_of(self.folder / name)] if self._is_unchanged(name) else []
@@ -170,6 +189,7 @@ class OwnFiles:
             write_atomically(self.folder / name, content)
 
     def _delete(self, names: list[str]) -> None:
+        """Delete those of the files that are unchanged, then their entries in the manifest and any emptied folders."""
         for name in names:
             path = self.folder / name
             # A manifest may come from anywhere, so a link in the folder must not lead a deletion out of it.

@@ -23,8 +23,9 @@ class RoomForRepeats:
     """What a machine can spare for repeats that run at the same time."""
 
     at_once: int
+    """The most repeats that may run at the same time."""
     memory: int
-    """In bytes, for all of them together."""
+    """The bytes of memory that all the repeats together may use."""
 
     @classmethod
     def of_this_machine(cls) -> "RoomForRepeats":

@@ -1,4 +1,4 @@
-"""What the loop asks of whatever chooses its trials."""
+"""The interface between the loop and a search, which chooses the trials to run."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -23,9 +23,9 @@ class Work:
     """The trials that a search wants now. It is false if there are none."""
 
     trials: list[Trial]
-    """Best first."""
+    """The trials, the most useful first."""
     outlook: str
-    """What they are for, and how much is left."""
+    """A line for the progress display that says what the trials are for, and how much is left."""
 
     def __bool__(self) -> bool:
         return bool(self.trials)
@@ -46,4 +46,8 @@ class Search(Protocol):
         """
 
     def tell(self, result: Result) -> None:
-        """Take a result, in any order but for a lock coming before the observations made in it."""
+        """Take in one result.
+
+        Results come in any order, except that the record of an environment's packages (`Locked`) comes before the
+        observations of the trials in that environment.
+        """

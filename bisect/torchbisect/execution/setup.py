@@ -1,4 +1,7 @@
-"""`--setup`: one command at the good end, whose files every trial starts with."""
+"""Runs the command of `--setup` once, and keeps the files that it writes, which every trial then starts with.
+
+It runs at the good end: the versions that the user says work. A lean environment leaves out the GPU's code.
+"""
 
 import re
 import shutil
@@ -43,6 +46,7 @@ class _SetupInputs(msgspec.Struct, frozen=True):
     """The fingerprint of each file that it was seen to open."""
     folder_state: FolderState
     seconds: float
+    """How long the setup ran. Checking its files for changes is given up once it takes longer than that."""
 
     def have_changed(self, fingerprints: Fingerprints, survey: Survey) -> bool:
         """Tell whether the setup might now write other files."""
@@ -62,7 +66,9 @@ def run_setup(
     *,
     lean: bool | None,
 ) -> tuple[Path, str]:
-    """Return the folder of the setup's files, and their digest. It runs again if what it could read has changed.
+    """Run the setup, and return the folder of its files and their digest.
+
+    The files of an earlier run are reused, unless something that the setup could read has changed.
 
     `lean` is True for `--lean`, False where the search keeps to full environments, and otherwise None.
     """
@@ -104,7 +110,11 @@ def _hashes(folder: Path) -> dict[str, str]:
 
 
 def _try_lean(worker: SetupWorker, trial: Trial, lock: Lock, keep: Path, *, trusted: bool) -> Observation | None:
-    """Run the setup in a lean environment. Return None if its failure may be due to that, unless it is `trusted`."""
+    """Run the setup in a lean environment, and return None if it has to run again in the full one.
+
+    That is so if the lean one cannot be built, if the setup needed something that was left out, or if the setup failed
+    at all and the lean environment is not `trusted`, which it is only with `--lean`.
+    """
     with suppress(UnbuildableError):
         observation = note_what_lean_lacked(_run_in_empty_folder(worker, trial, lock, keep), lock)
         if not observation.attestation.placeholder and (trusted or observation.outcome.ending is Ending.PASSED):

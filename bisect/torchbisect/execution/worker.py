@@ -1,4 +1,8 @@
-"""Runs trials one after another, keeping the latest sessions open."""
+"""Runs trials one after another, and keeps the latest sessions open for the trials that follow.
+
+A lock lists the exact packages of an environment. A session is a running sandbox in one environment. A payload is what
+bisect adds to a trial in order to investigate, such as a patch or a script of its own.
+"""
 
 import platform
 import shutil
@@ -37,7 +41,10 @@ _SECONDS_BEFORE_RETRIES = (1.0, 4.0)
 
 
 def hardware_of(gpu: Gpu | None) -> Hardware:
-    """Describe this machine with one of its GPUs, less what tells two GPUs of one kind apart."""
+    """Describe this machine's CPU and one of its GPUs.
+
+    The GPU's index and UUID are left out, so that two GPUs of one model compare as equal.
+    """
     return Hardware(cpu_name(), replace(gpu, index=0, uuid="") if gpu else None)
 
 
@@ -77,7 +84,10 @@ class Worker:
         progress: Progress,
         unreported: dict[str, Environment] | None = None,
     ) -> None:
-        """Workers that share `unreported` charge a build to the first trial in it, whichever of them built it."""
+        """`unreported` holds, by lock id, the new environments whose build time no observation has reported yet.
+
+        Workers share it, so that the first trial in an environment reports the build, whichever worker built it.
+        """
         self._store = store
         self._runtime = runtime
         self._gpu = gpu
@@ -92,7 +102,10 @@ class Worker:
         self._closed = threading.Event()
 
     def is_warm(self, lock: Lock, *, forked: bool = False) -> bool:
-        """Whether it has a session open in this environment, and for a fork whether that has a parent to fork from."""
+        """Tell whether a session is open in the lock's environment.
+
+        With `forked`, the session must also have a process that has imported torch, from which trials are forked.
+        """
         opened = self._open.get(lock.id)
         return opened is not None and (opened.has_forked or not forked)
 
@@ -102,9 +115,10 @@ class Worker:
             self._use_environment(lock, resources)
 
     def run(self, trial: Trial, lock: Lock, keep: Path | None = None) -> Observation:
-        """Run a trial. What it writes in its working folder goes to `keep`.
+        """Run a trial. If `keep` names a folder, the files that the trial writes in its working folder go there.
 
-        A fault of the machinery is no observation, so the trial is tried again, and in the end the fault is raised.
+        A MachineryError, such as a sandbox that does not start, says nothing about the trial. So the trial is tried
+        twice more before the error is raised.
         """
         for pause in _SECONDS_BEFORE_RETRIES:
             try:
@@ -138,7 +152,7 @@ class Worker:
         for path in files_under(exchange.written):
             name = str(path.relative_to(exchange.written))
             written.append((name, store.move_in(path, private=payload.private)))
-        # Another script sees none of the user's folder, so no edit there can outdate its trial.
+        # A payload's own script sees none of the user's files, so no edit to those files can outdate its trial.
         opened = () if payload.script else observation.opened
         return replace(observation, written=tuple(written), opened=opened)
 
@@ -149,7 +163,8 @@ class Worker:
         opened = self._session(lock)
         given = self._assignment.given
         if trial.payload and trial.payload.script:
-            given = Path(scenario.folder)  # The session was opened without a view of it, so its files are sent.
+            # The sandbox was started without the script's folder mounted, so the folder's files are sent in.
+            given = Path(scenario.folder)
         switches = [switch(name) for name in trial.switches]
         started = time.monotonic()
         with self._progress.doing(f"running {scenario.name} on {' '.join((lock.label, *trial.switches))}"):
@@ -168,7 +183,8 @@ class Worker:
             opened.has_forked = True
         attested = execution.attestation
         if lock.torch and not trial.combination.packages:
-            attested = replace(attested, packages=())  # Nothing was pinned that they could contradict.
+            # The installed versions are logged only to check pinned packages against, and here nothing was pinned.
+            attested = replace(attested, packages=())
         build = self._unreported.pop(lock.id, None)
         return Observation(
             id=uuid.uuid4().hex[:16],
@@ -231,6 +247,6 @@ class Worker:
                 opened.resources.close()
 
     def close(self) -> None:
-        """End its sessions, and with them any trial that is running. It runs no more after this."""
+        """End the worker's sessions, and with them any trial that is running. The worker runs no trial after this."""
         self._closed.set()
         self._close_sessions(keep=0)

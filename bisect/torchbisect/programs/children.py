@@ -44,7 +44,7 @@ def run_child_for_bytes(
         stderr=subprocess.PIPE,
         env=variables,
         cwd=folder,
-        # Ctrl-C must reach only us, or a child's death would read as a result.
+        # Ctrl-C must reach only this process, or the child's death would be taken for a failure of its command.
         start_new_session=True,
     ) as child:
         try:

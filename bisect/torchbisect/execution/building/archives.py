@@ -69,7 +69,10 @@ class Repository(Struct, frozen=True):
         )
 
     def commit(self) -> str:
-        """Return the commit that the revision names now. A short hash, which the remote cannot look up, stays short."""
+        """Return the hash of the commit that the revision names now.
+
+        A short hash is returned as it is, since a remote repository cannot expand it.
+        """
         if _WHOLE_COMMIT.fullmatch(self.revision):
             return self.revision
         with scratch() as folder:

@@ -1,4 +1,7 @@
-"""Builds a wheel once, and one with compiled code once for each Python and each torch that it links to.
+"""Builds wheels from source: one for pure Python, and for compiled code one for each Python and torch.
+
+A wheel is "offered" when the resolver is told of it, so that it can be chosen like one from an index. A lock lists the
+exact packages of an environment, and a lean one leaves out the GPU's code.
 
 Each source has a folder in the store, with these in it:
 
@@ -57,7 +60,7 @@ class Builder:
     def __init__(
         self, catalog: Catalog, resolver: Resolver, store: Store, runtime: Callable[[], Runtime], *, nvidia: bool
     ) -> None:
-        """`runtime` is called only when something has to be built. `nvidia` says whether a GPU is in play."""
+        """`runtime` returns the sandbox, and is called only for a build. `nvidia` says whether a GPU is used."""
         self._catalog = catalog
         self._resolver = resolver
         self._store = store
@@ -69,7 +72,8 @@ class Builder:
     def offer(self, address: str, title: str, first: Callable[[], Combination], sha256: str = "") -> Package:
         """Build the package at an address, let the resolver see it, and return it.
 
-        Only a build tells a package's metadata. `first` gives the combination to do that build in.
+        A package's metadata is known only after a build, and `first` returns the versions of Python and torch for
+        that build. `title` names the package in messages.
         """
         folder = self._fetch_source(address, sha256)
         facts = _read_facts(folder)
@@ -84,7 +88,7 @@ class Builder:
         return _package_of(next(folder.glob("offered/*.whl")))
 
     def complete(self, lock: Lock, combination: Combination) -> Lock:
-        """Return a lock with a real wheel, built for it, in place of each that holds only metadata."""
+        """Return the lock with each metadata-only wheel replaced by a real one, built for its Python and torch."""
         if not self._compiled:
             return lock
         target = Combination(combination.torch, combination.source, combination.cuda, python=lock.python)

@@ -30,7 +30,7 @@ class SourcePackages:
     """Builds the packages of one command that exist only as source, so that the resolver sees them."""
 
     def __init__(self, builder: Builder, catalog: Catalog, first: Callable[[], Combination]) -> None:
-        """`first` gives the combination in which to build a package for its metadata."""
+        """`first` returns the versions of Python and torch in which to build a package to learn its metadata."""
         self._builder = builder
         self._catalog = catalog
         self._first = first
@@ -62,7 +62,8 @@ class SourcePackages:
                 package = self._builder.offer(address, name, self._first)
             except (FetchError, UnbuildableError) as error:
                 notes.append(f"{name} is not taken from its address: {error}")
-            else:  # A line without a name goes by its repository's until now.
+            # Use the name in the built wheel: a requirement that was only an address had its repository's name.
+            else:
                 values[package.name] = package.version
 
         takes_wheels = values.get("source") != "conda" or "from-conda" in values
@@ -70,7 +71,7 @@ class SourcePackages:
             from_conda = values.get("from-conda", "").split("+")
             packages = sorted(values.keys() - {*AXES, *MODIFIERS, *from_conda})
             pins = [f"{name}=={values[name]}" for name in packages if parsed(values[name])]
-            # A file lists the dependencies of its pins itself.
+            # A lock file or a `pip freeze` already lists the dependencies of its pinned packages.
             self._build_without_wheels(pins, with_dependencies=not spec.from_file)
             self._build_without_wheels(spec.unpinned, with_dependencies=True)
         unknown = tuple(name for name in spec.unknown if name not in values)
@@ -125,6 +126,9 @@ class SourcePackages:
 
 
 def _may_need_building(requirement: Requirement) -> bool:
-    """Rule out what has an address of its own, and torch with all that comes with it."""
+    """Tell whether to look a requirement up in the index, to see if it has a wheel.
+
+    That is not done for a requirement with a URL, nor for torch, the packages released with it, and NVIDIA's.
+    """
     name = canonicalize_name(requirement.name)
     return not (requirement.url or name in (*TORCH_NAMES, *FOLLOWERS) or is_nvidia(name))

@@ -1,4 +1,8 @@
-"""What runs on a node: one worker, with the node's own store and runtime."""
+"""The Ray actor that runs trials on a node of the cluster, for bisect's main process.
+
+It has one worker, and uses the node's own store of built environments and the node's own sandbox. A lock lists the
+exact packages of an environment.
+"""
 
 import tempfile
 import threading
@@ -35,20 +39,22 @@ class NodeReply:
     """What an actor returns from each call."""
 
     sentences: tuple[str, ...]
-    """What the node had to say meanwhile."""
+    """The progress messages of the node since its last reply."""
     stored: frozenset[str]
     """The ids of the locks that the node's store holds now."""
     results: tuple[Result, ...] = ()
     written: tuple[File, ...] = ()
+    """The files that the trial or the setup wrote."""
 
 
 class _SavedProgress(Progress):
-    """Keeps what is said on a node, for the next reply to carry to the driver."""
+    """Keeps a node's progress messages, for the next reply to carry to bisect's main process."""
 
     def __init__(self) -> None:
         self.sentences: list[str] = []
 
     def say(self, sentence: str) -> None:
+        """Keep a message instead of printing it."""
         self.sentences.append(sentence)
 
 
@@ -80,7 +86,7 @@ class Actor:
             return self._reply()
 
     def attempt(self, trial: Trial, locked: Locked, contents: Sequence[bytes]) -> NodeReply:
-        """Run one trial. `contents` are those of its payload's files that this actor does not have yet."""
+        """Run one trial. `contents` are the extra files, such as a patch, that it needs and this actor lacks so far."""
         with self._working(locked.lock):
             for content in contents:
                 self._files.add(content)
@@ -118,7 +124,10 @@ class Actor:
 
     @contextmanager
     def _working(self, lock: Lock | None = None) -> Iterator[None]:
-        """Keep `close` waiting while a call runs. Refuse the call after it, or if the lock's `env:PATH` is not here."""
+        """Make `close` wait until the block has ended.
+
+        Raise MachineryError if the actor is closed already, or if the lock is for an `env:PATH` that this node lacks.
+        """
         with self._busy:
             if self._closed.is_set():
                 raise MachineryError("The trial was cancelled.")
@@ -129,7 +138,8 @@ class Actor:
     def _rule_out_shutdown(self, result: Result) -> None:
         """Wait a little before reporting a trial that a signal killed.
 
-        A node that goes down may take the trial first. If so, this process follows before it can reply.
+        A node that shuts down may kill the trial a moment before it kills this process. Waiting keeps that from being
+        reported as the trial's failure.
         """
         if isinstance(result, Observation) and result.outcome.signal in _SIGNALS_OF_A_SHUTDOWN:
             self._closed.wait(_SECONDS_TO_GO_DOWN)

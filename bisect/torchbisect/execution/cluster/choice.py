@@ -1,4 +1,8 @@
-"""Which of a cluster's nodes a command uses."""
+"""Which of a cluster's nodes a command uses.
+
+A node's kind is the model name of its GPUs. Nodes that differ in kind or in backend are not mixed unless the user asks
+for it, since a difference between them would be blamed on the versions under test.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,10 +13,10 @@ from torchbisect.model.versions import numbers
 
 
 def choose_nodes(nodes: Sequence[Node], device: str, names: str | None) -> list[Node]:
-    """Return the nodes that `--device` and `--gpu` mean, kind by kind.
+    """Return the nodes that `--device` and `--gpu` select, grouped by kind. `names` is the value of `--gpu`.
 
-    Without `--gpu` they have one kind of GPU or none, or the GPU would be a hidden axis. Within a kind the oldest
-    driver comes first: locks are resolved for the first, and must run on all.
+    Without `--gpu`, the kind with room for the most workers is used. Within a kind, the node with the oldest NVIDIA
+    driver comes first: packages are chosen to suit the first node, and must run on all.
     """
     if device not in ("auto", "cpu", "cuda"):
         raise InputError(f"With --ray, --device takes auto, cpu or cuda, not {device!r}. --gpu chooses among GPUs.")
@@ -39,7 +43,7 @@ def choose_nodes(nodes: Sequence[Node], device: str, names: str | None) -> list[
 
 
 def of_one_backend(nodes: Sequence[Node], backends: Sequence[str]) -> list[Node]:
-    """Keep the nodes that have the best of the `backends` that any has. Otherwise it would be a hidden axis."""
+    """Keep only the nodes with the most preferred backend that any node has. `backends` are in order of preference."""
     best = min((node.backend for node in nodes), key=backends.index)
     kept = [node for node in nodes if node.backend == best]
     kept_kinds = {node.kind for node in kept}
@@ -51,7 +55,10 @@ def of_one_backend(nodes: Sequence[Node], backends: Sequence[str]) -> list[Node]
 
 
 def _kinds_named(name: str, nodes: Sequence[Node]) -> list[str]:
-    """Return the kinds of GPU that a name means. One of Ray's may cover several, as `A100` does two sizes of memory."""
+    """Return the kinds of GPU that a name in `--gpu` means.
+
+    One of Ray's short names may cover several kinds: `A100` means both the 40 GB and the 80 GB model.
+    """
     known = sorted({(node.kind, node.accelerator) for node in nodes if node.kind})
     kinds = [kind for kind, short in known if name and name.lower() in (kind.lower(), short.lower())]
     if kinds:

@@ -1,4 +1,4 @@
-"""A Ray cluster, as one command uses it."""
+"""Chooses the nodes of a Ray cluster for one command, and makes the executor and the setup worker that use them."""
 
 import functools
 import os
@@ -22,10 +22,11 @@ from torchbisect.runtimes.choice import backends_to_try
 
 
 class Cluster:
-    """The nodes that are there when the command starts. It needs a connection for as long as it is used."""
+    """The usable nodes of a cluster when the command starts. Ray must stay connected for as long as this is used."""
 
     def __init__(self, options: SearchOptions, checkout: str | None, progress: Progress) -> None:
-        # A node has neither the user's working folder nor their variables.
+        # Make paths absolute and look up variables here: a node has neither the user's working folder nor their
+        # variables.
         links = tuple(os.path.abspath(link) if os.path.exists(link) else link for link in options.find_links)
         self._options = replace(options.only(TrialOptions), find_links=links, progress=None, **vars(options.settled()))
         self._checkout = checkout
@@ -34,7 +35,7 @@ class Cluster:
         all_nodes = survey(progress, self._options)
         self._nodes = _nodes_to_use(all_nodes, options, progress)
         self.backend = self._nodes[0].backend
-        # Left to choose, a node whose engine dies would go on in another backend.
+        # Fix the backend. With `auto`, a node whose Docker engine dies would go on in another backend.
         self._options = replace(self._options, backend=self.backend)
         self.hardware: tuple[Hardware, ...] = tuple(dict.fromkeys(node.hardware for node in self._nodes))
         self.gpus: tuple[Gpu, ...] = tuple(dict.fromkeys(hardware.gpu for hardware in self.hardware if hardware.gpu))
@@ -81,6 +82,7 @@ class _RemoteSetup:
         self._workers: list[RemoteWorker] = []
 
     def run(self, trial: Trial, lock: Lock, keep: Path) -> Observation:
+        """Run the setup on one suitable node after another until one has no fault, and put its files into `keep`."""
         fitting = [node for node in self._nodes if trial.combination.gpu in (None, node.kind)]
         *first, last = fitting or self._nodes
         for node in first:
@@ -101,4 +103,5 @@ class _RemoteSetup:
         return observation
 
     def close(self) -> None:
+        """End every worker that was started."""
         RemoteWorker.dismiss(self._workers)

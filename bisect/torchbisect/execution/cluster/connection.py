@@ -17,6 +17,7 @@ _HOST_AND_PORT = re.compile(r"(?:\[([0-9a-fA-F:]+)\]|([\w.-]+)):(\d{1,5})", re.A
 """Such as `head.example:6379` or `[::1]:6379`."""
 _SECONDS_TO_ANSWER = 5
 _RAYS_PATIENCE = "RAY_gcs_rpc_server_reconnect_timeout_s"
+"""The variable that sets how many seconds Ray waits for a lost head node before it ends this process."""
 _RAYS_DEFAULT_PATIENCE = 60
 _RAY_SETTINGS = {
     # Under `uv run`, Ray would copy the whole working folder to every node.
@@ -67,8 +68,9 @@ def connected(address: str) -> Iterator[None]:
 def _watch_head(address: str, has_left: threading.Event) -> None:
     """End this process with the status of a fault if the cluster's head stops answering.
 
-    Without its head, Ray blocks every call, so no exception can get through. Once its patience is spent it exits with
-    status 1, which here means "no boundary". So this acts at two thirds of that time. The log has every finished trial.
+    Without its head, Ray blocks every call, so no exception can get through. After its timeout, Ray exits with
+    status 1, which a caller of bisect would read as "no boundary was found". So this function exits first, at two
+    thirds of that timeout. Nothing is lost, since the log has every finished trial.
     """
     setting = os.environ.get(_RAYS_PATIENCE, "")
     patience = int(setting) if setting.isdecimal() else _RAYS_DEFAULT_PATIENCE

@@ -1,4 +1,8 @@
-"""The executor for a Ray cluster."""
+"""The executor that runs trials on a Ray cluster, from bisect's main process.
+
+A lock lists the exact packages of an environment. A node's kind is the model name of its GPUs, or None for a node that
+is used for its CPU. A trial's demand is the kind and the environment that it needs.
+"""
 
 import queue
 import time
@@ -28,24 +32,24 @@ _SECONDS_TO_RECONSIDER = 1.0
 
 @dataclass(eq=False)
 class _Slot:
-    """A worker on a node, as the driver sees it."""
+    """A worker on a node, with what bisect's main process knows of its state."""
 
     worker: RemoteWorker
     has_started: bool = False
     trial: Trial | None = None
-    """The one that it is running."""
+    """The trial that the worker is running, or None."""
     last_trial: Trial | None = None
 
 
 _CallResult = NodeReply | Unbuildable | BisectError
-"""What a call to a worker comes to. An error here is the node's; the driver's own are raised."""
+"""The result of a call to a worker. A node's error is returned as a value; an error in this process is raised."""
 
 
 class ClusterExecutor:
-    """Runs trials on a cluster: an actor for each worker, and a thread here that resolves its lock and waits for it.
+    """Runs trials on a cluster. Each worker is a Ray actor, with a thread here that resolves locks and waits for it.
 
-    A trial stays on a search's list until its result is told. So one that is lost needs no queue: it is offered again.
-    `Executor` and `Costs` describe the public methods.
+    A search offers a trial again and again until it is told the result, so a trial whose worker is lost needs no queue
+    for retries.
     """
 
     def __init__(
@@ -71,31 +75,37 @@ class ClusterExecutor:
         self._last_faults: dict[str | None, str] = {}
         """By kind of GPU: why the latest such node was given up."""
         self._placement = Placement()
-        self._slots: list[_Slot] = []
+        self._worker_slots: list[_Slot] = []
         self._calls: dict[Future[_CallResult], _Slot] = {}
         self._ended: queue.SimpleQueue[Future[_CallResult]] = queue.SimpleQueue()
         self._threads = ThreadPoolExecutor(sum(node.room for node in nodes), thread_name_prefix="bisect")
         self._is_holding_back = False
-        """Whether a trial waits for another node although a worker is idle, which time alone may change."""
+        """Whether a worker is idle while a trial waits for another node that already has its environment.
+
+        A trial that has waited long enough goes to the idle worker after all, so the caller must submit again soon.
+        """
         self._add_workers()
 
     @property
     def slots(self) -> int:
-        workers = len(self._slots)
+        """The number of trials that run at once: one for each worker, up to `--jobs`."""
+        workers = len(self._worker_slots)
         if self._jobs:
             workers = min(workers, self._jobs)
         return max(1, workers)
 
     def setup(self, trial: Trial) -> float:
+        """Estimate the seconds until a trial could start: 0 if a worker's last trial had the same demand."""
         demand = self._demand(trial)
-        if any(self._last_demand(slot) == demand for slot in self._slots):
+        if any(self._last_demand(slot) == demand for slot in self._worker_slots):
             return 0.0
         if any(node.has(demand) for node in self._node_states().values()):
             return seconds_to_open(trial)
         return seconds_to_open(trial) + demand.seconds_to_build
 
     def submit(self, trials: Sequence[Trial]) -> None:
-        running = [slot.trial for slot in self._slots if slot.trial]
+        """Start waiting trials on the idle workers. Raise MachineryError if no node is left that could run any."""
+        running = [slot.trial for slot in self._worker_slots if slot.trial]
         waiting = [(trial, self._demand(trial)) for trial in not_running(trials, running)]
         nodes = self._node_states()
         kinds_left = {node.kind for node in nodes.values()}
@@ -103,7 +113,7 @@ class ClusterExecutor:
             raise self._no_node_left(waiting[0][1].kind)
         idle = [
             IdleWorker(slot, nodes[slot.worker.node.id], self._last_demand(slot))
-            for slot in self._slots
+            for slot in self._worker_slots
             if slot.has_started and not slot.trial
         ]
         placed = self._placement.place(waiting, idle, nodes.values(), time.monotonic())
@@ -113,15 +123,16 @@ class ClusterExecutor:
         self._is_holding_back = len(placed) < min(len(waiting), len(idle))
 
     def completed(self, timeout: float | None) -> list[Result]:
-        if self._is_holding_back:
-            timeout = min(timeout or _SECONDS_TO_RECONSIDER, _SECONDS_TO_RECONSIDER)
+        """Wait up to `timeout` seconds for a call to a worker to end, and return the results of all that have."""
+        if self._is_holding_back and (timeout is None or timeout > _SECONDS_TO_RECONSIDER):
+            timeout = _SECONDS_TO_RECONSIDER
         try:
             call = self._ended.get(timeout=timeout)
         except queue.Empty:
             return []
         results = self._take_results(call)
-        # Asking a search costs more than a result does, so all that has ended goes at once. A fault waits its turn:
-        # raising it now would lose these.
+        # The search is asked for new trials after each return, which is slow, so take every call that has ended.
+        # A failed call is put back for the next time, since raising its error now would lose these results.
         while not self._ended.empty():
             call = self._ended.get()
             if call.exception() or isinstance(call.result(), BisectError):
@@ -131,7 +142,8 @@ class ClusterExecutor:
         return results
 
     def cancel(self) -> None:
-        RemoteWorker.dismiss([slot.worker for slot in self._slots])
+        """End every worker, and wait for the threads that were calling them."""
+        RemoteWorker.dismiss([slot.worker for slot in self._worker_slots])
         self._threads.shutdown(cancel_futures=True)
 
     def _take_results(self, call: Future[_CallResult]) -> list[Result]:
@@ -159,16 +171,16 @@ class ClusterExecutor:
     def _add_workers(self) -> None:
         """Start one worker for each kind of GPU, and then go round the nodes until there are enough."""
         while True:
-            by_node = Counter(slot.worker.node.id for slot in self._slots)
-            by_kind = Counter(slot.worker.node.kind for slot in self._slots)
+            by_node = Counter(slot.worker.node.id for slot in self._worker_slots)
+            by_kind = Counter(slot.worker.node.kind for slot in self._worker_slots)
             vacant = [node for node in self._nodes if by_node[node.id] < self._most_workers(node)]
             if not vacant:
                 return
             node = min(vacant, key=lambda node: (by_kind[node.kind], by_node[node.id]))
-            if self._jobs and len(self._slots) >= self._jobs and by_kind[node.kind]:
+            if self._jobs and len(self._worker_slots) >= self._jobs and by_kind[node.kind]:
                 return
             slot = _Slot(RemoteWorker(node, self._job))
-            self._slots.append(slot)
+            self._worker_slots.append(slot)
             self._call_in_thread(slot, self._start_worker)
 
     def _most_workers(self, node: Node) -> int:
@@ -176,9 +188,13 @@ class ClusterExecutor:
         return node.room if node.kind or self._jobs else 1
 
     def _lose_worker(self, slot: _Slot, error: BisectError) -> None:
-        """Replace a worker that vanished. Give up the node of one that failed, since it has tried again already."""
+        """Remove a worker whose call failed, and start another if there is room.
+
+        If the worker only vanished and its node is alive, the node is used again. After any other error the node is
+        given up, since the worker has already tried the trial again there.
+        """
         node = slot.worker.node
-        self._slots.remove(slot)
+        self._worker_slots.remove(slot)
         RemoteWorker.dismiss([slot.worker])
         self._losses[node.id] += 1
         if node in self._nodes:
@@ -224,7 +240,7 @@ class ClusterExecutor:
     def _node_states(self) -> dict[str, NodeState]:
         """Describe each node that has a worker, by its id."""
         states: dict[str, NodeState] = {}
-        for slot in self._slots:
+        for slot in self._worker_slots:
             node = slot.worker.node
             state = states.setdefault(node.id, NodeState(node.kind, self._stored[node.id]))
             if slot.trial:
@@ -235,7 +251,10 @@ class ClusterExecutor:
         return self._demand(slot.last_trial) if slot.last_trial else None
 
     def _demand(self, trial: Trial) -> Demand:
-        """Return what a trial needs of a node. Until its lock is known, its SPEC stands for its environment."""
+        """Return what a trial needs of a node.
+
+        The environment is named by the ids of its locks or, until those are known, by its versions, as `torch=2.5.1`.
+        """
         combination = trial.combination
         if (combination, trial.lean) in self._demands:
             return self._demands[combination, trial.lean]

@@ -1,4 +1,8 @@
-"""A machine of the cluster, as it describes itself."""
+"""A machine of the cluster, as it describes itself.
+
+`describe` runs on each node at the request of bisect's main process. A node's store keeps its built environments, each
+under the id of its lock, the list of its exact packages.
+"""
 
 import platform
 from collections.abc import Mapping
@@ -36,11 +40,11 @@ class Node(Struct, frozen=True):
     hardware: Hardware
     cpus: int = 1
     gpus: int = 0
-    """Like `cpus`, how many Ray may hand out."""
+    """How many of its GPUs Ray may hand out."""
     accelerator: str = ""
     """Ray's short name for its kind of GPU, such as `V100`."""
     no_gpu: str = ""
-    """Why the GPUs that it declares to Ray cannot be used."""
+    """Why the GPUs that it declares to Ray cannot be used, or "" if they can or there are none."""
     stored: frozenset[str] = frozenset()
     """The ids of the locks that its store holds."""
     backend: str = ""
@@ -62,9 +66,10 @@ class Node(Struct, frozen=True):
 
 
 def edition() -> str:
-    """Return bisect's version, and a digest of the code of the values that cross between machines.
+    """Return bisect's version, with a digest of the source of the classes that are sent between machines.
 
-    Their fields are pickled by position, and two commits with one version number can differ in them.
+    Every node must have the same edition. The classes' fields are pickled by position, and two commits with one version
+    number can differ in those fields.
     """
     here = Path(__file__).parent
     sources = sorted([*here.glob("*.py"), *here.parents[1].glob("model/*.py")])
@@ -72,11 +77,11 @@ def edition() -> str:
 
 
 def describe(
-    ray_id: str, name: str, resources: Mapping[str, float], drivers_edition: str, options: TrialOptions | None = None
+    ray_id: str, name: str, resources: Mapping[str, float], required_edition: str, options: TrialOptions | None = None
 ) -> Node:
     """Describe the node that this runs on. Raise MachineryError if it cannot run the trials of `options`."""
-    if edition() != drivers_edition:
-        raise MachineryError(f"it has bisect {edition()}, not {drivers_edition}")
+    if edition() != required_edition:
+        raise MachineryError(f"it has bisect {edition()}, not {required_edition}")
     declared = int(resources.get("GPU", 0))
     gpus = find_gpus() if declared else ()
     no_gpu = _why_unusable(gpus) if declared else ""

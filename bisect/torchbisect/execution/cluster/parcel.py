@@ -1,4 +1,4 @@
-"""The user's files on their way to a node."""
+"""Packs the user's files into a parcel in bisect's main process, and unpacks the parcel on a node of the cluster."""
 
 import os
 import stat
@@ -20,7 +20,7 @@ from torchbisect.runtimes.visible_files import is_withheld
 
 @dataclass(frozen=True)
 class File:
-    """A file's content, on its way between the driver and a node."""
+    """A file's name and content, as they are sent between bisect's main process and a node."""
 
     name: str
     """Relative to the folder that it was read under."""
@@ -37,6 +37,7 @@ class Parcel:
 
     assignment: Assignment
     checkout: str | None
+    """The folder of the user's own project, as given to `--with`, or None."""
     files: tuple[File, ...]
 
 
@@ -94,6 +95,6 @@ def write_files(files: tuple[File, ...], root: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(file.data)
         path.chmod(0o755 if file.executable else 0o644)
-    # A container's user is not the node's, whatever the node's umask.
+    # A container runs as another user, who must be able to enter the folders whatever the node's umask is.
     for folder, _, _ in os.walk(root):
         os.chmod(folder, 0o755)

@@ -1,4 +1,7 @@
-"""Which idle worker takes which waiting trial. The time is passed in."""
+"""Decides which idle worker of a cluster takes which waiting trial, so that few environments are built twice.
+
+The caller passes in the time, so nothing here reads a clock.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,7 +47,7 @@ class IdleWorker(Generic[_Worker]):
     worker: _Worker
     node: NodeState
     last: Demand | None = None
-    """That of its last trial, for which it still has a session open."""
+    """The demand of the worker's last trial, whose sandbox is still running. None before its first trial."""
 
 
 class Placement:
@@ -57,7 +60,7 @@ class Placement:
     def __init__(self) -> None:
         self._waiting_since: Mapping[Demand, float] = {}
         self.latest_build = 0.0
-        """In seconds, as measured. It corrects the guesses where the network or the disks are slow."""
+        """The seconds that the latest build took. It corrects the estimates where the network or the disks are slow."""
 
     def place(
         self,
@@ -66,11 +69,16 @@ class Placement:
         nodes: Collection[NodeState],
         now: float,
     ) -> list[tuple[_Worker, Trial]]:
-        """Pair workers with trials, of which the first are wanted most. Each is added to what its node is running."""
+        """Pair idle workers with the `waiting` trials, which are in order of priority.
+
+        Each placed trial's demand is also added to the `running` list of its node.
+        """
         queues: dict[Demand, list[Trial]] = {}
         for trial, demand in waiting:
             queues.setdefault(demand, []).append(trial)
-        # The reasons for a worker to take a trial, best first. Every worker is tried for one before any for the next.
+        # The reasons for a worker to take a trial, best first: its sandbox for the environment is running; its node has
+        # the environment; no node has it; its node is building it; the trial has waited as long as a build takes. Every
+        # worker is tried for one reason before any worker is tried for the next.
         reasons: list[Callable[[IdleWorker[_Worker], Demand], bool]] = [
             lambda worker, demand: worker.last == demand and worker.node.has(demand),
             lambda worker, demand: worker.node.has(demand),

@@ -1,4 +1,4 @@
-"""Every call that crosses from the driver to a node."""
+"""The calls that bisect's main process makes, through Ray, to the nodes of a cluster."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -23,7 +23,8 @@ _SECONDS_TO_DESCRIBE = 120
 _SECONDS_TO_CLOSE = 30
 # Older Rays hide every GPU from a task that asks for none.
 _SEE_EVERY_GPU = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
-# Ray would kill a supervisor outright when the driver dies, and orphan its trial. Left alone, it ends the trial itself.
+# When bisect's main process dies, Ray would kill the process that supervises a trial, and the trial would run on. Left
+# alive, the supervising process ends the trial itself.
 _SPARE_CHILDREN = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}
 
 
@@ -37,7 +38,7 @@ def survey(progress: Progress, options: TrialOptions | None = None) -> list[Node
     Asking reserves nothing, so a busy node answers too.
     """
     task: Any = ray.remote(describe)
-    drivers_edition = edition()
+    required_edition = edition()
     names = {}
     for entry in ray.nodes():
         resources = entry["Resources"]
@@ -45,7 +46,7 @@ def survey(progress: Progress, options: TrialOptions | None = None) -> list[Node
             settings = {"num_cpus": 0, "max_retries": 0, "scheduling_strategy": _only_on(entry["NodeID"])}
             if resources.get("GPU"):
                 settings["runtime_env"] = _SEE_EVERY_GPU
-            arguments = (entry["NodeID"], entry["NodeName"], resources, drivers_edition, options)
+            arguments = (entry["NodeID"], entry["NodeName"], resources, required_edition, options)
             names[task.options(**settings).remote(*arguments)] = entry["NodeName"]
     with progress.doing("asking the cluster's nodes what they have"):
         ray.wait(list(names), num_returns=len(names), timeout=_SECONDS_TO_DESCRIBE)
@@ -96,7 +97,10 @@ class RemoteWorker:
         return self._reply(self._actor.start.remote(self.node, self._job.options, self._job.parcel))
 
     def attempt(self, trial: Trial, locked: Locked, files: FileStore) -> NodeReply:
-        """Run one trial there. Its payload's files come from `files`, and what it writes goes there."""
+        """Run one trial on the node.
+
+        The trial's extra files, such as a patch, are read from `files`, and those that it writes back are added there.
+        """
         if trial.payload is None:
             return self._reply(self._actor.attempt.remote(trial, locked, ()))
         lacking = {content_hash for _, content_hash in trial.payload.files} - self._files_there
@@ -144,7 +148,7 @@ def _only_on(ray_id: str) -> NodeAffinitySchedulingStrategy:
 
 
 def _get(answer: Any, timeout: float | None = None) -> Any:
-    """Wait for the value of a remote call. Turn each of Ray's errors into one of ours, worded as a node's fault."""
+    """Wait for the value of a remote call, and turn each of Ray's errors into a BisectError that describes the node."""
     try:
         return ray.get(answer, timeout=timeout)
     except RayTaskError as error:

@@ -1,4 +1,8 @@
-"""Gives each observation the state of the files that its trial opened, and notices edits while trials run."""
+"""Gives each observation the state of the files that its trial opened, and notices edits while trials run.
+
+A fingerprint is a short text that changes when a file does. A later command compares the logged fingerprints with the
+files, to decide whether it may reuse the trials. A survey walks a scenario's whole folder.
+"""
 
 import os
 import time
@@ -22,7 +26,11 @@ _WAIT_PER_SECOND_OF_SURVEY = 50
 
 
 class Fingerprinting:
-    """Fills in the fingerprints of observations. It reads the driver's files, as the next command will."""
+    """Fills in the fingerprints of observations.
+
+    It reads the files on the machine of bisect's main process, even for a trial on a cluster, since the next command
+    will read them there too.
+    """
 
     def __init__(self, scenarios: Sequence[Scenario], surveyor: Surveyor, progress: Progress) -> None:
         self._scenarios = {scenario.id: scenario for scenario in scenarios}
@@ -62,7 +70,10 @@ class Fingerprinting:
         return replace(observation, opened=tuple(unlogged.items()))
 
     def _survey_again(self, scenario: Scenario) -> None:
-        """Look for an edit to a file that no hook saw opened, as often as that takes a small share of the time."""
+        """Survey the scenario's folder for an edit to a file that no trial was seen to open.
+
+        Surveys are spaced out, so that they take about a fiftieth of the time.
+        """
         began = time.monotonic()
         if scenario.folder_state is None or scenario.folder in self._changed_folders or began < self._next_survey:
             return
@@ -79,13 +90,15 @@ class Fingerprinting:
 def _only_an_edit_changes(name: str, backend: str) -> bool:
     """Tell whether a change to this file can only be the user's edit.
 
-    An editor's backup changes a folder, and a local trial can itself write outside the scenario's folder.
+    Two kinds of change can have other causes: an editor's backup file changes a folder's listing, and a trial without a
+    sandbox can itself write to a data file outside the scenario's folder.
     """
     writable = sees_every_file(backend) and name.startswith(("/", "~")) and not name.endswith((".py", ".*"))
     return not name.endswith("/") and not writable
 
 
 def _written_within(path: str, seconds: float) -> bool:
+    """Tell whether a plain file was modified in the last `seconds`."""
     with suppress(OSError, ValueError):
         return os.path.isfile(path) and 0 <= time.time() - os.stat(path).st_mtime < seconds
     return False

@@ -1,6 +1,9 @@
 """The state of the files that trials opened, under names that a log can hold.
 
 A name that ends in `/` is a folder that was listed, and one that ends in `.*` is where a module was sought.
+
+A fingerprint is a short text that changes when the file, the listing or the module does. A name is relative to the
+scenario's folder, or begins with `~`, with `$MOUNT0` for the first `--mount`, or with `/`.
 """
 
 import os
@@ -33,6 +36,7 @@ class Fingerprints:
         self.name = cache(self._name)
         self._holds_results = cache(_holds_results)
         self._never_again = uuid.uuid4().hex[:_HASH_LENGTH]
+        """A random fingerprint for trials that opened too many files to list. No later command can match it."""
 
     def _name(self, opened: str) -> str | None:
         """Return a file's name for the log, or None for bisect's own results, which change with every trial."""
@@ -87,6 +91,7 @@ class Fingerprints:
 
 
 def _of_listing(folder: str) -> str:
+    """Return the fingerprint of the names in a folder, without hidden files, caches and results."""
     try:
         names = os.listdir(folder)
     except (OSError, ValueError):
@@ -95,6 +100,7 @@ def _of_listing(folder: str) -> str:
 
 
 def _holds_results(folder: Path) -> bool:
+    """Tell whether a folder has a log of bisect's."""
     return os.path.lexists(log_path(folder))
 
 

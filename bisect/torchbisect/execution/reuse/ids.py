@@ -1,7 +1,8 @@
-"""Which of a log's trials still count.
+"""Decides which trials of earlier commands this command may reuse.
 
-A scenario's id names one backend and one state of the files that its trials could read. When either changes the
-scenario takes another id, so whatever reads the log needs nothing but the id to tell the trials that count.
+Each trial is logged under its scenario's id, which stands for one backend and one state of the files that trials could
+read. When either changes, the scenario gets another id and the earlier trials are set aside: they stay in the log, but
+no longer count. So whatever reads the log needs only the id to tell which trials count.
 """
 
 from collections import Counter, defaultdict
@@ -38,9 +39,11 @@ class Reuse:
         self._backend = backend
         self._surveyor = surveyor
         self._asked: list[Scenario] = []
+        """The scenarios of the earlier commands, oldest first."""
         self._trials: defaultdict[str, list[Observation]] = defaultdict(list)
         self._surveys: dict[str, Survey] = {}
         self._objections: dict[str, str] = {}
+        """By an earlier scenario's id: why its trials cannot be reused, or "" if they can."""
         for record in records:
             if isinstance(record, Question):
                 self._asked += record.scenarios
@@ -100,7 +103,7 @@ class Reuse:
         if TOO_MANY in changed:
             return "they opened too many files to check"
         if changed:
-            # A file says more than the folder that lists it.
+            # Name a changed file if there is one, since that tells the user more than a changed folder or module.
             name = min(changed, key=lambda name: (name.endswith((".*", "/")), name))
             return f"{shown(files.path(name) if name.startswith('$') else name)} has changed"
         state = earlier.folder_state or FolderState(digest="", taken=min(map(_start_time, trials)))
