@@ -1,4 +1,9 @@
-"""Reads an attestation and the metrics out of a supervisor's report."""
+"""Reads what a trial really loaded (its attestation), and its metrics, out of the supervisor's report.
+
+The supervisor is bisect's process inside the sandbox. The lock lists the packages that the trial should have loaded. A
+stray is a file that was loaded from outside the environment. A lean environment has small placeholders for NVIDIA's
+libraries; one that is called prints its name and exits with a special status.
+"""
 
 import math
 import re
@@ -14,7 +19,7 @@ from torchbisect.runtimes.paths import Naming
 from torchbisect.runtimes.replies import Process, Report
 
 _PLACEHOLDER = re.compile(rf"{CALLED}(\S{{1,200}})")
-# A launcher's word on its worker, such as `exitcode: N` or `exit status N`.
+# How a launcher like torchrun reports a worker's exit status, such as `exitcode: N` or `exit status N`.
 _PLACEHOLDER_EXIT = re.compile(rf"exit ?(?:code|status)\s*:? {EXIT_STATUS}\b")
 # `libcudart.so.12`, or with the hash that a wheel adds: `libcudart-1a2b3c.so.12`.
 _RUNTIME = re.compile(r"libcudart(-\w+)?\.")
@@ -23,25 +28,26 @@ _MOST = 64
 _WORD_LENGTH = 100
 _PATH_LENGTH = 500
 _FIRST_CUDNN_9 = 90000
-_MOST_PACKAGES = 1000
+_MAX_PACKAGES = 1000
 
 
 def read_attestation(
     report: Report, processes: Sequence[Process], worker: Process | None, python: str, lock: Lock, naming: Naming
 ) -> Attestation:
-    """Say what a trial really loaded.
+    """Say which Python, torch and CUDA libraries a trial really loaded.
 
-    The failing `worker` speaks for it, else the last process that imported torch. A stray file counts in any process.
+    The versions are those of `worker`, the process that failed, or else of the last process that imported torch. Stray
+    files are collected from every process. `python` is the supervisor's version, used if no process imported torch.
     """
     if not lock.torch:
-        return _of_packages(processes, python, lock, naming)
+        return _attest_packages(processes, python, lock, naming)
     placeholder = _placeholder(report, naming) if lock.lean else None
     loaded = [process for process in processes if process.torch]
     broken = worker is not None and worker.importing and not worker.torch
     if broken or not loaded:
         began = any(process.importing for process in processes)
         return Attestation(python=naming.text(python, 40), import_failed=began, placeholder=placeholder)
-    speaker = worker if worker and worker in loaded else max(loaded, key=lambda process: process.pid)
+    main_process = worker if worker and worker in loaded else max(loaded, key=lambda process: process.pid)
     mapped = sorted({path for process in loaded for path in (*process.imported_with, *process.ended_with)})
     driver = [path for path in mapped if PurePath(path).name.startswith(("libcuda.", "libcudadebugger"))]
     critical = [path for path in mapped if PurePath(path).name.startswith(("libcudart", "libcudnn"))]
@@ -51,23 +57,26 @@ def read_attestation(
         return None if text is None else naming.text(text, _WORD_LENGTH)
 
     return Attestation(
-        python=word(speaker.python),
-        torch=word(speaker.torch),
-        git_version=word(speaker.git_version),
-        built_for_cuda=word(speaker.built_for_cuda),
-        cuda=_runtime_version(speaker),
-        cudnn=None if lock.lean else _cudnn_version(speaker),
-        architectures=tuple(naming.text(name, 20) for name in speaker.architectures[:_MOST]),
+        python=word(main_process.python),
+        torch=word(main_process.torch),
+        git_version=word(main_process.git_version),
+        built_for_cuda=word(main_process.built_for_cuda),
+        cuda=_runtime_version(main_process),
+        cudnn=None if lock.lean else _cudnn_version(main_process),
+        architectures=tuple(naming.text(name, 20) for name in main_process.architectures[:_MOST]),
         libraries=tuple(naming.library(path) for path in mapped if path not in driver)[:_MOST],
         strays=tuple(naming.text(path, _PATH_LENGTH) for path in critical if not naming.in_environment(path))[:_MOST],
-        used_gpu=any(map(_used_gpu, processes)) or speaker.used_gpu,
+        used_gpu=any(map(_used_gpu, processes)) or main_process.used_gpu,
         placeholder=placeholder,
-        packages=_of_packages(processes, python, lock, naming).packages,
+        packages=_attest_packages(processes, python, lock, naming).packages,
     )
 
 
-def _of_packages(processes: Sequence[Process], python: str, lock: Lock, naming: Naming) -> Attestation:
-    """Attest the imported packages. A module from outside the environment is a stray if it hides a locked package."""
+def _attest_packages(processes: Sequence[Process], python: str, lock: Lock, naming: Naming) -> Attestation:
+    """Record the version of each imported package.
+
+    A module from outside the environment is a stray if it was imported in place of a package of the lock.
+    """
     imported = {module for process in processes for module in process.packages}
     versions = set()
     strays = set()
@@ -80,7 +89,7 @@ def _of_packages(processes: Sequence[Process], python: str, lock: Lock, naming: 
     return Attestation(
         python=naming.text(python, 40),
         strays=tuple(sorted(strays))[:_MOST],
-        packages=tuple(sorted(versions))[:_MOST_PACKAGES],
+        packages=tuple(sorted(versions))[:_MAX_PACKAGES],
     )
 
 
@@ -98,7 +107,7 @@ def read_metrics(report: Report, processes: Sequence[Process], naming: Naming) -
 
 
 def _used_gpu(process: Process) -> bool:
-    """Tell whether a process used the GPU. Of one that was killed, all that is known is whether it started CUDA."""
+    """Tell whether a process used the GPU. A killed process left no answer, so having started CUDA counts as use."""
     return process.gpu_memory is not None if process.used_gpu is None else process.used_gpu
 
 
@@ -134,7 +143,11 @@ def _cudnn_version(process: Process) -> str | None:
 
 
 def _torchs_library(process: Process, name: re.Pattern[str]) -> str | None:
-    """Return the mapped library of that name which torch uses. torchvision, for one, brings a runtime of its own."""
+    """Return the path of the loaded library of that name which torch uses, or None if none is loaded.
+
+    Several may be loaded: torchvision brings its own CUDA runtime in `torchvision.libs/`. So prefer a library outside
+    such a folder, then one that `import torch` loaded, then one in torch's own folder.
+    """
 
     def unlikeliness(path: str) -> tuple[bool, bool, bool]:
         return ".libs/" in path, path not in process.imported_with, "/torch/" not in path

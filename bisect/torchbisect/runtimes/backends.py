@@ -1,6 +1,7 @@
-"""The table of backends. Nothing else knows one by its name.
+"""The table of backends, which are the ways to run a trial: in Docker, bubblewrap or Apptainer, or with no sandbox.
 
-To add one, subclass `Runtime` and add a row. The rows import their runtimes late, so that the table costs nothing.
+No other module tests for a backend by name. To add a backend, subclass `Runtime` and add a row to `RUNTIMES`. Each row
+imports its runtime only when it is started, so that importing the table is quick.
 """
 
 import platform
@@ -23,13 +24,13 @@ class Backend:
 
     name: str
     start: Callable[["Equipment"], "Runtime"]
-    """Makes its runtime. It raises UnavailableError, with the cure, if the backend is not available here."""
+    """Makes the backend's runtime, or raises UnavailableError, which says how to make the backend work here."""
     isolates: tuple[str, ...] = ()
-    """What of the host's a trial cannot reach."""
+    """The parts of the host that a trial cannot reach. It is empty for a backend that is no sandbox."""
     has_images: bool = False
     """Whether `--bake` and `--base-image` work."""
     large_download: str = ""
-    """The program that it fetches if the system lacks it, where that is too large to fetch just to try it."""
+    """The program that the backend downloads if it is not installed, if that is too large for `bisect doctor`."""
 
 
 def _docker(equipment: "Equipment") -> "Runtime":
@@ -72,7 +73,7 @@ RUNTIMES = {
 
 
 def check_platform() -> None:
-    """Refuse any system but Linux, where alone a backend runs."""
+    """Raise InputError on any system but Linux, since every backend needs Linux."""
     if sys.platform != "linux":
         system = "macOS" if platform.system() == "Darwin" else platform.system()
         raise InputError(f"bisect runs on Linux, and this is {system}. Use WSL2, or a Linux (virtual) machine.")

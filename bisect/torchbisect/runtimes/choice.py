@@ -1,4 +1,4 @@
-"""Picks a backend, and says which."""
+"""Turns `--backend` into a started runtime: the first backend, such as Docker, that works on this machine."""
 
 from collections.abc import Sequence
 
@@ -45,14 +45,15 @@ def first_that_works(names: Sequence[str], equipment: Equipment) -> Runtime:
     reasons = []
     for name in names:
         try:
-            return _proven(name, equipment)
+            return _start_and_check(name, equipment)
         except MachineryError as error:
             reasons.append(f"  {name}: {error}")
     advice = "Mend one of these. To run code that you trust without a sandbox, pass --backend local."
     raise UnavailableError("\n".join([f"No sandbox works on this machine, so nothing was run. {advice}", *reasons]))
 
 
-def _proven(name: str, equipment: Equipment) -> Runtime:
+def _start_and_check(name: str, equipment: Equipment) -> Runtime:
+    """Start a backend, and raise MachineryError unless a program really runs in it."""
     runtime = RUNTIMES[name].start(equipment)
     try:
         runtime.prove()

@@ -1,4 +1,8 @@
-"""What `bisect doctor` finds out about this machine."""
+"""What `bisect doctor` finds out about this machine.
+
+Each check gives a `Finding`. The store is bisect's cache folder, a lock lists the exact packages of an environment, and
+passthrough is the way in which a sandbox gets a GPU.
+"""
 
 import shutil
 import tempfile
@@ -26,8 +30,8 @@ from torchbisect.runtimes.own_python import own_python
 from torchbisect.runtimes.runtime import Equipment, Runtime, UnavailableError
 from torchbisect.runtimes.self_test import self_test
 
-_ROOMY = 15 * 10**9
-"""Three pip environments: the two ends of a search, and the next candidate."""
+_ENOUGH_BYTES = 15 * 10**9
+"""Room for three pip environments: the two ends of a search, and the next candidate."""
 _CUDA_MAJORS = range(9, 100)
 
 
@@ -90,7 +94,7 @@ class BackendCheck:
         return [*backends, *_of_gpus(self._gpus), *self._passthrough]
 
     def _fetch_python(self) -> None:
-        """Put Python alone into the store, or note why that failed."""
+        """Install an environment of Python alone and set `_lock` to it, or else record why that failed."""
         try:
             lock = self._equipment.resolver.lock(Combination(""), Needs())
             with self._equipment.store.use(lock, None):
@@ -99,6 +103,7 @@ class BackendCheck:
             self._why_no_python = str(error)
 
     def _of_backend(self, backend: Backend) -> Finding:
+        """Run a small trial in one backend. In the first sandbox that works, also try the GPU."""
         if self._working_sandbox and backend.large_download and not shutil.which(backend.large_download):
             detail = f"Not tried: it is not installed, and {self._working_sandbox} works."
             return Finding(backend.name, State.LIMITED, detail, f"--backend {backend.name} fetches conda-forge's.")
@@ -118,6 +123,7 @@ class BackendCheck:
 
     @contextmanager
     def _environment(self, runtime: Runtime) -> Iterator[Environment]:
+        """Give the environment for the trial: that of `_lock`, or else the Python that runs bisect."""
         with ExitStack() as resources:
             if self._lock:
                 yield resources.enter_context(self._equipment.store.use(self._lock, runtime.finish))
@@ -126,6 +132,7 @@ class BackendCheck:
                 yield replace(own_python(), bytecode=no_bytecode)
 
     def _of_passed_trial(self, backend: Backend, runtime: Runtime) -> Finding:
+        """Describe a backend in which the trial passed, with the protections that it lacks here."""
         passed = f"A trial passed in {runtime.description}"
         if self._why_no_python:
             passed += ", on bisect's own Python"
@@ -161,7 +168,7 @@ def of_store(root: Path) -> Finding:
         return Finding("disk", State.BROKEN, f"{root} cannot be written: {error.strerror}.", elsewhere)
     limit = space.limit(size)
     detail = f"{root} holds {show_size(size)} of at most {show_size(limit)}; {show_size(free)} is free."
-    if min(limit, size + free) < _ROOMY:
+    if min(limit, size + free) < _ENOUGH_BYTES:
         advice = f"A pip environment takes 5 GB, so searches will download again. Try --source conda. {elsewhere}"
         return Finding("disk", State.LIMITED, detail, advice)
     return Finding("disk", State.OK, detail)

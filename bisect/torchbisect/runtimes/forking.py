@@ -1,4 +1,8 @@
-"""What the parent of a scenario's forks may import besides torch."""
+"""Finds the imports that can be run once for many trials of a scenario (the user's script or command).
+
+To save time, a parent process imports torch once, and each trial is a fork of that parent. The parent may also run the
+imports that the scenario begins with.
+"""
 
 from pathlib import Path
 
@@ -7,7 +11,7 @@ from torchbisect.probe import commands
 from torchbisect.readers.script.leading import Import, leading_imports
 
 _PYTEST: tuple[Import, ...] = (("pytest", ()),)
-"""Its plugins and the tests are left to the fork, where pytest rewrites their assertions as it imports them."""
+"""Only pytest itself. Each fork imports the plugins and tests, so that pytest can rewrite their assertions."""
 
 
 def parents_imports(scenario: Scenario) -> tuple[Import, ...]:

@@ -1,4 +1,7 @@
-"""The processors of this machine, and where its NVIDIA driver lies."""
+"""Finds this machine's CPU and GPUs, and the folder of its NVIDIA driver.
+
+GPUs are listed through NVML, the NVIDIA driver's management library.
+"""
 
 import ctypes
 import os
@@ -45,7 +48,10 @@ def why_no_gpu() -> str:
 
 
 def choose_gpus(device: str) -> tuple[Gpu, ...]:
-    """List the GPUs that `--device` means. They are all of one model, or the GPU would be a hidden axis."""
+    """List the GPUs that `--device` means.
+
+    They are all of one model. Otherwise a difference between GPUs could be blamed on a version.
+    """
     if device == "cpu":
         return ()
     cuda = _DEVICE.fullmatch(device)

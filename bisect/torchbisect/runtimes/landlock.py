@@ -49,7 +49,11 @@ def confined(start: Callable[[], _Result], protected: Sequence[Path], writable: 
 
 
 def _everything_but(protected: Sequence[Path]) -> Iterator[Path]:
-    """Yield whatever lies beside the way from the root to a protected folder. Landlock can only allow, not deny."""
+    """Yield the paths that together cover the whole file system except the protected folders.
+
+    Landlock can only allow, not deny. To protect /a/b, this yields every entry of / but /a, and every entry of /a but
+    /a/b.
+    """
     ancestors = {parent for path in protected for parent in path.parents}
     for folder in ancestors:
         if any(folder.is_relative_to(path) for path in protected):

@@ -9,7 +9,7 @@ from pathlib import Path
 from torchbisect.readers.sizes import show_size
 
 PROBE_BYTES = 1 << 30
-"""The room for a session's records and bytecode."""
+"""The size of the tmpfs for bisect's own files in a sandbox: its records of a trial, and bytecode."""
 
 _FEWEST_PROCESSES = 2048
 _PROCESSES_PER_CORE = 64
@@ -22,6 +22,7 @@ class Limits:
     """The bounds on all of a sandbox's processes together."""
 
     memory: int
+    """In bytes."""
     scratch: int
     """Bytes in each of the working folder, /tmp and /dev/shm. They count towards `memory`."""
     processes: int

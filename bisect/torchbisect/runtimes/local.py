@@ -1,4 +1,8 @@
-"""Trials as plain processes of this machine. This is no sandbox."""
+"""Runs trials as plain processes of this machine. This is no sandbox.
+
+A session is one supervisor process, which runs trials in turn. Where the kernel has Landlock, it keeps them from
+changing the user's folders and the store (bisect's cache folder).
+"""
 
 import os
 import shutil
@@ -54,9 +58,11 @@ class LocalRuntime(Runtime):
         return "the host's own driver"
 
     def _uses_host_tools(self, lock: Lock) -> bool:
+        """Return True: a local trial always sees the host's programs."""
         return True
 
     def _start(self, environment: Environment, access: SessionAccess) -> Session:
+        """Start a supervisor as a child process, with its files in a new temporary folder."""
         parent_folder = "/tmp" if os.pathsep in tempfile.gettempdir() else None  # PYTHONPATH cannot hold a colon.
         ours, theirs = socket.socketpair()
         with theirs, _explaining_failure(environment):
@@ -73,7 +79,8 @@ class LocalRuntime(Runtime):
                     stderr=subprocess.PIPE,
                     env=self._inherited_variables(environment, access),
                     cwd="/",
-                    start_new_session=True,  # Ctrl-C is for the driver, which ends its sessions in order.
+                    # Ctrl-C must reach only bisect's main process, which ends its sessions in order.
+                    start_new_session=True,
                 )
             except BaseException:
                 ours.close()
@@ -90,11 +97,13 @@ class LocalRuntime(Runtime):
     def _enter(
         self, session: Session, access: SessionAccess, command: Sequence[str], variables: Mapping[str, str]
     ) -> int:
+        """Run a command in the session's working folder, on this process's own streams. Return its exit status."""
         environment = session.setting.environment
         layout = session.setting.layout
         if "TERM" in os.environ:
             variables = {"TERM": os.environ["TERM"], **variables}
-        # The keeper ends the command when this socket closes, even if this process is killed.
+        # The keeper, a small process above the command, ends the command when this socket closes, even if this process
+        # is killed.
         ours, theirs = socket.socketpair()
         with ours:
             with theirs, _explaining_failure(environment):

@@ -1,4 +1,8 @@
-"""Which of the files that a trial says it opened are the user's."""
+"""Picks the user's own files out of all the files that a trial reports having opened.
+
+A stored result is reused only while those files are unchanged. A session (the sandbox of the trial) shows the user's
+folders at other paths, which are translated back here.
+"""
 
 import os
 import re
@@ -9,8 +13,9 @@ from torchbisect.probe.opened import TOO_MANY
 from torchbisect.runtimes.paths import Setting
 
 _SYSTEM = re.compile(r"/(bin|dev|etc|lib|lib64|proc|run|sbin|sys|usr)/|/tmp/$")
+# Caches that Python and pytest write again by themselves.
 _REMADE = re.compile(r"/(__pycache__|\.pytest_cache|pytest-cache-files-[^/]*)(/|$)")
-# The lock of an `env:PATH` covers its Python and its torch.
+# The standard library and torch of an `env:PATH`. A change to these already changes the environment's id.
 _LOCKED = re.compile(r"/lib(64)?/python3[.\dt]*(\.zip|/(?!(site|dist)-packages/))|/(site|dist)-packages/torch/")
 # A search for a module in site-packages, a package's metadata, or a listing of the folder.
 _SOUGHT_AMONG_PACKAGES = re.compile(r"/(site|dist)-packages/(.*\.\*|.*\.(dist|egg)-info/.*|)$")
@@ -19,7 +24,7 @@ _SOUGHT_AMONG_PACKAGES = re.compile(r"/(site|dist)-packages/(.*\.\*|.*\.(dist|eg
 def users_files(names: Iterable[str], setting: Setting, folder: Path) -> tuple[str, ...]:
     """Return the user's files among `names`: relative to the scenario's `folder` where they are in it, else absolute.
 
-    A trial can claim any name, so only those count that it could really see.
+    A trial can report any name, so a path that its sandbox does not show is dropped.
     """
     files = _UsersFiles(setting, folder)
     kept = set()
@@ -66,6 +71,10 @@ class _UsersFiles:
         return path
 
     def _visible_path(self, name: str) -> str | None:
+        """Translate a path in the session to the path on this machine.
+
+        Return None for bisect's or the system's files.
+        """
         for copy, original in self._originals.items():
             if name.startswith(copy):
                 return original + name.removeprefix(copy)

@@ -1,4 +1,8 @@
-"""Reads an outcome out of a supervisor's report."""
+"""Works out how a trial ended (its outcome) from the supervisor's report.
+
+The supervisor is bisect's process inside the sandbox. Its report holds the exit status, the output, and what each
+Python process of the trial recorded. A launcher, such as torchrun, is a process that only starts workers and waits.
+"""
 
 import re
 import signal
@@ -12,7 +16,9 @@ from torchbisect.runtimes.paths import Naming
 from torchbisect.runtimes.replies import Failure, Process, Report, Result
 
 _CANNOT_TEST = 125
+"""The exit status by which a script says that it cannot test this environment, as for `git bisect run`."""
 _NO_TESTS = 5
+"""The exit status of pytest and unittest when they found no test."""
 _LAUNCHERS = {"ChildFailedError", "ProcessRaisedException", "ProcessExitedException", "CalledProcessError"}
 """Exceptions that only say that another process failed."""
 _NAME_LENGTH = 200
@@ -115,7 +121,8 @@ def _failure(report: Report, processes: Sequence[Process], naming: Naming) -> _F
     if failure.exception or failure.signal:
         return _Failed(worker, failure)
 
-    # The scenario's own `sys.exit(1)` says more than a traceback that it printed and survived. A runner's does not.
+    # The process exited with no exception. If the user's own code called `sys.exit(1)`, that is the failure, and any
+    # printed traceback was handled. If a library, such as a test runner, exited, the printed traceback is the failure.
     is_own_exit = any(frame.own for frame in naming.frames(failure.frames)[-1:])
     if not is_own_exit and (printed := _printed_failure(report.stderr.text)):
         return _Failed(worker, printed)
@@ -132,7 +139,10 @@ def _failures_in_order(processes: Sequence[Process], report: Report) -> list[_Fa
 
 
 def _own_failure(process: Process, report: Report) -> Failure | None:
-    """Return how one process failed, if it did."""
+    """Return how one process failed, or None if it did not.
+
+    A `sys.exit` whose status differs from the trial's real one was caught by the program, and is no failure.
+    """
     never_ended = process.used_gpu is None
     if process.fault and (process.fault.signal or never_ended):
         return process.fault
@@ -144,7 +154,11 @@ def _own_failure(process: Process, report: Report) -> Failure | None:
 
 
 def _stuck_process(processes: Sequence[Process], main: int, naming: Naming) -> Process | None:
-    """Return the main process if it stood in the user's code, else the first that did: a launcher only waits."""
+    """Choose the process whose stack best shows where a trial hung. Return None if no stack was recorded.
+
+    One that was in the user's code is preferred, since a launcher only waits. After that, the main process is
+    preferred.
+    """
 
     def rank(process: Process) -> tuple[bool, bool, int]:
         in_own_code = process.fault is not None and any(frame.own for frame in naming.frames(process.fault.frames))

@@ -1,4 +1,7 @@
-"""Where things lie in a session, and how a result names them."""
+"""The folders of a session (one sandbox that runs trials in turn), and how their paths are written in a result.
+
+The scenario is the user's script or command. The probe is bisect's own code inside the sandbox.
+"""
 
 import os
 import re
@@ -20,10 +23,19 @@ _LAST_LINE = 1 << 31
 
 
 class Layout:
-    """A session's own folders. Records lie outside `scratch`, so that a trial which fills it can still be read."""
+    """The paths of a session's own folders.
+
+    `records`, where the probe writes what happened, lies outside `scratch`, so a trial that fills `scratch` is still
+    recorded. `work` is the trial's working folder, `exchange` carries files between bisect and a trial, and `checkout`
+    and `installed` hold the user's project.
+    """
 
     def __init__(self, root: Path, folders: Sequence[Path] = (), mounts: Sequence[str] = ()) -> None:
-        """The working folder lies as deep as it takes for a relative path to reach each mount near `folders`."""
+        """Lay out the folders under `root`, for scenarios in `folders` and these `--mount` paths.
+
+        Relative paths to mounts must keep working. For a scenario in /p/src and the mount /p/data, `top` is /p and
+        `work` is `above/src`, so that `../data` can be shown at `above/data`.
+        """
         self.top = _common_top(folders, mounts)
         """The user's folder that `above` stands for."""
         self.root = root
@@ -41,7 +53,10 @@ class Layout:
 
 
 def _common_top(folders: Sequence[Path], mounts: Sequence[str]) -> Path | None:
-    """Return the highest folder, short of `/`, that a mount shares with a scenario, if it lies above them all."""
+    """Return the highest folder, other than `/`, that holds both a mount and a scenario's folder.
+
+    Return None if there is no such folder, or if it does not lie above all of `folders`.
+    """
     shared = [Path(os.path.commonpath([folder, mount])) for folder in folders for mount in mounts]
     top = min((path for path in shared if path.name), key=lambda path: len(path.parts), default=None)
     if top and all(top in folder.parents for folder in folders):
@@ -56,17 +71,17 @@ class Setting:
     environment: Environment
     layout: Layout
     variables: Mapping[str, str]
-    """The backend's and the user's. They have the last word."""
+    """The environment variables of the backend and of the user. They override the session's own."""
     tools: tuple[Path, ...] = ()
     """Folders for the end of PATH."""
     checkout: Path | None = None
     sees_host: bool = True
     """Whether the user's folders are there to read. If not, a scenario's files are sent."""
     as_stranger: bool = False
-    """Whether trials run as a user who owns none of the user's files."""
+    """Whether trials run as the unprivileged user `nobody`, who can read only files that everybody can."""
     models: Path | None = None
     mounts: tuple[Path, ...] = ()
-    """Those of `--mount`."""
+    """The paths given with `--mount`."""
     sees_all: bool = False
     """Whether trials can read any file of this machine."""
     hidden: tuple[Path, ...] = ()
@@ -77,7 +92,7 @@ class Naming:
     """Takes this machine's and this session's paths out of a result, so that equal runs read the same."""
 
     def __init__(self, layout: Layout, environment: Environment, folder: Path) -> None:
-        """`folder` is the scenario's."""
+        """Prepare to rewrite the paths of one session. `folder` is the scenario's folder on this machine."""
         self._layout = layout
         names = shared_names(folder)
         shared = [folder] if names is None else [folder / name for name in names]
@@ -105,7 +120,7 @@ class Naming:
         """Clean a stack, and drop the probe's own frames and those of the parent that a trial was forked from."""
         parent = str(self._layout.probe / "_bisect_probe" / "parent.py")
         start = max((index + 1 for index, place in enumerate(places) if place.file == parent), default=0)
-        return tuple(self._frame(place) for place in places[start:] if not self._is_plumbing(place.file))
+        return tuple(self._frame(place) for place in places[start:] if not self._is_probe_or_importlib(place.file))
 
     def in_environment(self, path: str) -> bool:
         """Tell whether a file belongs to the trial's environment."""
@@ -116,10 +131,11 @@ class Naming:
         relative = re.sub(r".*/(?:site|dist)-packages/", "", path)
         return self.text(relative, _LONGEST_NAME).removeprefix("$PREFIX/")
 
-    def _is_plumbing(self, file: str) -> bool:
+    def _is_probe_or_importlib(self, file: str) -> bool:
         return file.startswith("<frozen importlib") or Path(file).is_relative_to(self._layout.probe)
 
     def _frame(self, place: Frame) -> Frame:
+        """Shorten a frame's path, bound its texts, and mark whether it is in the user's own code."""
         path = Path(place.file)
         folder = next((folder for shared, folder in self._own.items() if path.is_relative_to(shared)), None)
         file = place.file

@@ -1,4 +1,8 @@
-"""What a supervisor sends. A scenario can write any of it, so it is checked for shape and cleaned before use."""
+"""The messages that a supervisor, bisect's process inside the sandbox, sends to bisect's main process.
+
+The user's code runs beside the supervisor and could forge any message, so each is checked for shape and cleaned before
+use.
+"""
 
 import contextlib
 import re
@@ -38,16 +42,22 @@ class Ready(Struct, frozen=True):
 
 
 class Done(Struct, frozen=True):
-    """The end of a request that has little to give back."""
+    """The reply to a request that only arranges files."""
 
     linked: bool = False
     """Whether a folder that was laid out holds links to the user's files, which become copies when written."""
     uncopied: tuple[str, ...] = ()
-    """Where links cannot become copies: the first of the user's files that was too large to copy beforehand."""
+    """The first of the user's files that is linked unprotected, as it was too large to copy. Usually empty.
+
+    Files are copied beforehand only where the kernel cannot turn a link into a copy when it is written.
+    """
 
 
 class Written(Struct, frozen=True):
-    """Announces the bytes of a file that a trial wrote, or of its next output. One without a name ends the list."""
+    """Announces that `size` bytes follow: a file that a trial wrote, or a piece of its `stdout` or `stderr`.
+
+    A message with an empty name ends the series.
+    """
 
     name: str = ""
     size: int = 0
@@ -78,7 +88,10 @@ class Result(Struct, frozen=True):
 
 
 class Imported(Struct, frozen=True):
-    """A module's file, and its package. One of no package has its own name, and no version."""
+    """An imported module: its package's name and version, and its file.
+
+    A module that belongs to no package has its own name, and an empty version.
+    """
 
     name: str
     version: str
@@ -90,6 +103,7 @@ class Process(Struct, frozen=True):
 
     pid: int
     importing: bool = False
+    """Whether it began to import torch. `torch`, the version, is set only if the import succeeded."""
     python: str | None = None
     torch: str | None = None
     torch_file: str | None = None
@@ -97,16 +111,21 @@ class Process(Struct, frozen=True):
     built_for_cuda: str | None = None
     architectures: tuple[str, ...] = ()
     imported_with: tuple[str, ...] = ()
+    """The paths of the libraries that were loaded right after `import torch`."""
     ended_with: tuple[str, ...] = ()
+    """The paths of the libraries that were loaded when the process ended."""
     versions: dict[str, int] = {}
+    """The version number that each CUDA runtime or cuDNN library gave, by its path."""
     static_cudnn: int | None = None
     used_gpu: bool | None = None
+    """None if the process never reached its normal end, as when it was killed."""
     gpu_memory: int | None = None
     packages: tuple[Imported, ...] = ()
     pytest: bool = False
     unittest: bool = False
     checks: tuple[Result, ...] = ()
     first_test: Failure | None = None
+    """The failure of its first failing test."""
     raised: Failure | None = None
     exited: Failure | None = None
     fault: Failure | None = None
@@ -137,7 +156,7 @@ class Report(Struct, frozen=True):
     processes: list[Any]
     opened: tuple[str, ...] = ()
     parent_seconds: float = 0.0
-    """How long the trial waited for a parent to finish its imports."""
+    """How long the trial waited for the process that it was forked from to finish its imports."""
     unfaithful: bool = False
     """Whether a fork gave up, because a fresh process would have imported torch differently."""
 
@@ -154,7 +173,7 @@ class Report(Struct, frozen=True):
         return "it ran out of time" if self.timed_out else "it gave no reason"
 
     def sound_processes(self) -> list[Process]:
-        """Return the processes whose records have the right shape. One that garbled its own loses only those."""
+        """Return the records of the trial's processes, without any record that has the wrong shape."""
         sound = []
         for process in self.processes:
             with contextlib.suppress(msgspec.ValidationError, UnicodeError):

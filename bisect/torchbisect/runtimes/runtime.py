@@ -1,4 +1,10 @@
-"""What runs trials: the part that all backends share."""
+"""The base class of the backends, such as Docker, which run trials.
+
+A session is one sandbox in which a supervisor, bisect's process inside it, runs trials in turn. A scenario is the
+user's script or command. A lock lists an environment's exact packages; a lean one has placeholders for NVIDIA's
+libraries. Environments lie in the store, bisect's cache folder. To finish an environment is to run the steps of its
+install that execute packages' own code, which must happen in a sandbox too.
+"""
 
 import ast
 import os
@@ -39,7 +45,8 @@ _SECONDS_TO_FINISH = 900.0
 _SECONDS_TO_END = 30
 _LAST_WORDS_BYTES = 2000
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded")
-# With the supervisor's own imports, whose bytecode every session needs. Collecting garbage would only slow it.
+# Imports torch and the modules that the supervisor uses, so that their bytecode is written once for all sessions.
+# Garbage collection is turned off because it would only slow the imports.
 _FIRST_IMPORT = """\
 import gc; gc.disable()
 import array, ctypes, json, os, resource, select, signal, socket, threading, traceback, typing{torch}
@@ -73,7 +80,7 @@ class SessionAccess:
     """What a session may reach besides its environment."""
 
     folders: tuple[Path, ...] = ()
-    """Those of its scenarios."""
+    """The folders of the scenarios that the session will run."""
     gpu: Gpu | None = None
     compiler: Path | None = None
     finishing: bool = False
@@ -126,7 +133,10 @@ class Runtime(ABC):
         return f"Running in {self.description}."
 
     def prove(self) -> None:  # noqa: B027
-        """Raise MachineryError unless a program runs in this backend. Most know that once they are made."""
+        """Raise MachineryError unless a program runs in this backend.
+
+        By default this does nothing, since most backends check that in their constructor.
+        """
 
     @abstractmethod
     def describe_passthrough(self, environment: Environment, gpu: Gpu) -> str:
@@ -304,7 +314,8 @@ class Runtime(ABC):
         """List the credential files and folders that a session must not see. They are sought once."""
         if access.finishing:
             return ()
-        # What lies in the store was sent by a driver, which has left out what it had to.
+        # What lies in the store was sent to this cluster node by bisect's main process, which has already left out the
+        # credentials.
         folders = tuple(folder for folder in access.folders if not folder.is_relative_to(self._store.root))
         if folders not in self._hidden_by_folders:
             self._hidden_by_folders[folders] = hidden_paths(folders, self._sandbox.mount)
@@ -356,7 +367,11 @@ def _lacks_bytecode(environment: Environment) -> bool:
 
 
 def _require_success(report: Report, failure: str, rule: str) -> None:
-    """Raise unless a step of finishing an environment succeeded. Only a failure that would recur is the lock's."""
+    """Raise an error unless a step of finishing an environment succeeded.
+
+    A lack of time, memory or disk is a MachineryError, as another attempt may succeed. Any other failure is an
+    UnbuildableError, which marks the environment as impossible to build, with `rule` as the reason's id.
+    """
     if report.exit_code == 0:
         return
     reason = plain(report.stderr.text).strip().rpartition("\n")[2] or "it gave no reason"

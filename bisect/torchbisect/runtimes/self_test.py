@@ -1,4 +1,4 @@
-"""A tiny trial, which takes the way of a real one: the base files, the mounts, the supervisor and the probe."""
+"""A tiny trial for `bisect doctor`. It runs exactly as a real trial does, and so tests every part of a backend."""
 
 import tempfile
 from contextlib import closing

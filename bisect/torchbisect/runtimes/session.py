@@ -1,4 +1,9 @@
-"""Runs trials through a supervisor, wherever that is."""
+"""Runs trials in one sandbox, by sending requests to its supervisor over a socket (the wire).
+
+The supervisor is bisect's process inside the sandbox, and is part of the probe, the code that bisect sends there. A
+scenario is the user's script or command. A switch is a setting to try, given as variables or a line of code. A payload
+is what bisect adds to a trial in order to examine it: files, variables, or a command around the scenario.
+"""
 
 import os
 import threading
@@ -37,16 +42,19 @@ class Exchange(NamedTuple):
 
     payload: Payload
     files: Mapping[str, Path]
-    """By the names that they have in the trial's exchange folder."""
+    """The path on this machine of each file to send, by the name that it gets in the trial's exchange folder."""
     written: Path
-    """The folder that takes what the trial writes there."""
+    """The folder on this machine that receives the files which the trial writes to its exchange folder."""
 
 
 class Session:
     """One container, or one supervisor on this machine, that runs trials in turn. Any thread may close it."""
 
     def __init__(self, wire: Wire, setting: Setting, image: str, end: Callable[[], str]) -> None:
-        """`end` disposes of the supervisor, and gives its last words if the wire does not carry them."""
+        """Wrap a started supervisor. `image` is the name of its Docker image, or "" for the other backends.
+
+        `end` stops the supervisor. It returns the end of its standard error, or "" where that comes over the wire.
+        """
         self.image = image
         self.setting = setting
         self._wire = wire
@@ -86,10 +94,12 @@ class Session:
         keep: Path | None = None,
         exchange: Exchange | None = None,
     ) -> Execution:
-        """Run one trial in a new scratch folder, which starts with the files of `given`. What it wrote goes to `keep`.
+        """Run one trial in a new working folder, which starts with the files of the folder `given`.
 
-        `forked` is a wish: where a fork would not behave as a fresh process does, the trial is a fresh one. With
-        `preload`, a fork's parent is this scenario's alone, and has run its leading imports.
+        The files that the trial wrote are copied to the folder `keep`. With `forked`, the trial is forked from a parent
+        process that has imported torch already, unless a fork would behave differently from a new process. With
+        `preload` too, the parent serves this scenario alone, and has also run the imports that the scenario begins
+        with.
         """
         environment = self.setting.environment
         folder = Path(scenario.folder)
@@ -199,7 +209,10 @@ class Session:
                     self._last_words = self._end()
 
     def lay_out(self, folder: Path | None, scenario: Scenario | None = None, given: Path | None = None) -> None:
-        """Make a new working folder that shows `folder`, with the files of `given` in front."""
+        """Make a new working folder that shows the files of `folder`, or an empty one if that is None.
+
+        The files of the folder `given` are added, and replace those of the same name.
+        """
         layout = self._layout
         setting = self.setting
         with self._talking():
@@ -333,7 +346,11 @@ class Session:
         return self.execute([*pip, str(layout.checkout)], variables, _SECONDS_TO_INSTALL)
 
     def _files_to_send(self, folder: Path, scenario: Scenario, names: Sequence[str] | None) -> list[str]:
-        """List the files that a link would not reach, and the script, whose own folder must be the scratch one."""
+        """List the scenario's files that must be copied into the session, since the trial cannot read them by a link.
+
+        The script is always copied: Python follows a link to a script, and would import from the user's real folder.
+        `names` are the entries of `folder` that the session sees, or None for all of them.
+        """
 
         def reachable(name: str) -> bool:
             path = folder / name
@@ -386,7 +403,10 @@ class Session:
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
-        """Hold the wire for one exchange. If that is cut short, the supervisor's state is unknown, so close."""
+        """Reserve the wire for one request and its reply.
+
+        If an error cuts that short, the supervisor's state is unknown, so the session is closed.
+        """
         with self._turn:
             try:
                 yield

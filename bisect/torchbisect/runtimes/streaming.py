@@ -1,4 +1,7 @@
-"""Examines all of a trial's output as it arrives, for `--match` and `--compare`."""
+"""Examines all of a trial's output as it arrives, for `--match` and `--compare`.
+
+An outcome keeps only a part of a long output, so a match or a difference in the rest would otherwise be missed.
+"""
 
 import codecs
 import re
@@ -13,8 +16,8 @@ from torchbisect.runtimes.paths import Naming
 
 _PIECE = 1 << 18
 _LONGEST_PIECE = 1 << 21
-# Up to the last line that is not indented, with or without torchrun's `[rank0]: `. A traceback's source stays with its
-# `File` line. `\r` begins a line too, as in a progress bar.
+# Matches up to the start of the last line that is not indented (after torchrun's `[rank0]: `, if any). Cutting there
+# keeps a traceback's source line in one piece with its `File` line. `\r` begins a line too, as in a progress bar.
 _UP_TO_LAST_UNINDENTED_LINE = re.compile(r".*[\n\r](?=(?:\[rank\d+\]: )?+[^ \n][^\n\r]*[\n\r])", re.DOTALL)
 
 
@@ -30,6 +33,7 @@ class _Stream:
         self.keeper = OutputKeeper() if keep else None
 
     def add(self, data: bytes) -> None:
+        """Take the next bytes. Once enough have gathered, pass on the whole lines among them."""
         self._pending.append(self._decoder.decode(data))
         self._unexamined += len(data)
         if self._unexamined < _PIECE:
@@ -46,6 +50,7 @@ class _Stream:
         self._unexamined = 0
 
     def close(self) -> None:
+        """Pass on the text that is left."""
         self._pass_on("".join(self._pending) + self._decoder.decode(b"", final=True))
 
     def _pass_on(self, raw: str) -> None:
@@ -71,7 +76,7 @@ class OutputExaminer:
         (self._stdout if stream == "stdout" else self._stderr).add(data)
 
     def completed(self, outcome: Outcome) -> Outcome:
-        """Return the outcome with what was found. One that holds all of its output needs nothing."""
+        """Return the outcome with the match and the whole output added. An outcome that was not cut stays as it is."""
         if not is_cut(outcome):
             return outcome
         self._stdout.close()

@@ -14,7 +14,7 @@ from torchbisect.probe import folders
 def temporary_folder(area: Path) -> Iterator[Path]:
     """Give a path, not yet made, in a new private folder of `area`. That folder is removed when the block ends.
 
-    A lock beside it shows that it is in use. The folders whose locks nobody holds are removed first.
+    A locked file beside the folder shows that it is in use. Older folders that are no longer locked are removed first.
     """
     for lock in area.glob("*.lock"):
         with suppress(OSError), held(lock, None) as abandoned:

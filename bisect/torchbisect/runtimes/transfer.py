@@ -1,4 +1,7 @@
-"""Files on their way into a session, and out of it."""
+"""Copies files into a session (one sandbox that runs trials) and out of it, over the session's socket, the wire.
+
+`keep` is always the folder on this machine that receives the files. The setup is the user's `--setup` script.
+"""
 
 import os
 import stat
@@ -97,7 +100,10 @@ def _offered_files(wire: Wire, folder: Path, keep: Path) -> Iterator[Written]:
 
 
 def _save(wire: Wire, written: Written, keep: Path) -> None:
-    """Write one file from the wire. Only its name and bytes come out, never a link or a mode."""
+    """Write one file from the wire into `keep`.
+
+    It is always a plain file, and of its mode only "executable" is kept.
+    """
     path = keep / written.name
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

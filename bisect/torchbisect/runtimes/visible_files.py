@@ -1,4 +1,7 @@
-"""Which of the user's files a trial may see."""
+"""Decides which of the user's files a trial may see: those in the scenario's folder and in `--mount`, less credentials.
+
+The scenario is the user's script or command. `as_stranger` means that trials run as the unprivileged user `nobody`.
+"""
 
 import os
 import stat
@@ -22,9 +25,9 @@ _NOT_SEARCHED_IN_GIT = {"objects", "refs", "lfs"}
 def shared_names(folder: Path, *, as_stranger: bool = False) -> tuple[str, ...] | None:
     """List the entries of `folder` that a trial sees, or return None if it sees the folder as a whole.
 
-    A home folder keeps its hidden entries, where keys and tokens live. A folder above it, or one that everybody
-    writes to, keeps its subfolders too: those are other people's, and hold their agents' sockets. A folder that is
-    closed to strangers is shared entry by entry when a stranger is to read it.
+    Of the home folder, a trial does not see the entries that begin with a dot, where keys and tokens live. Of a folder
+    above the home folder, or one like /tmp, it sees no subfolders either: they are other people's, and hold sockets
+    such as ssh-agent's. A folder that `nobody` cannot enter is shared entry by entry if trials run as `nobody`.
     """
     try:
         home = Path(os.path.expanduser("~")).resolve()
@@ -113,7 +116,10 @@ def _sockets_and_pipes(folder: str) -> list[Path]:
 
 
 def is_withheld(path: Path, root: Path, mounts: Iterable[str | Path] = ()) -> bool:
-    """Tell whether a file below `root` must not be copied to a trial or a node, because it holds credentials."""
+    """Tell whether a file below `root` must not be copied to a trial or a cluster's node, as it holds credentials.
+
+    A file is allowed if `mounts` names the file itself, or the credential folder that it lies in.
+    """
     named = {Path(mount) for mount in mounts}
     steps = [step for step in (path, *path.parents) if root in step.parents]
     if not named.isdisjoint(step for step in steps if step == path or holds_credentials(step)):

@@ -1,4 +1,8 @@
-"""The conversation with a supervisor, over one socket."""
+"""The socket (the wire) between bisect's main process and a supervisor, and the commands that start a supervisor.
+
+The supervisor runs trials inside a sandbox. It is part of the probe, the code that bisect sends there. Each request and
+each reply is a line of JSON, which raw bytes may follow.
+"""
 
 import contextlib
 import json
@@ -19,7 +23,7 @@ from torchbisect.model.environment import Environment
 _Reply = TypeVar("_Reply")
 
 PATIENCE = 120.0
-"""Seconds for anything but a trial."""
+"""How many seconds to wait for the reply to any request other than running a trial."""
 
 _LONGEST_LINE = 1 << 25
 _BLOCK = 1 << 18
@@ -61,7 +65,10 @@ def probe_command(environment: Environment, code: str, *arguments: str) -> list[
 
 
 def keeper_command(environment: Environment, probe_folder: Path, lifeline: int, command: Sequence[str]) -> list[str]:
-    """Return the command that runs a shell's `command` under `probe/keeper.py`."""
+    """Return the command that runs `command` for `bisect shell` under `probe/keeper.py`, which cleans up after it.
+
+    The keeper ends the command when the descriptor `lifeline` closes. -1 means that there is no such descriptor.
+    """
     return probe_command(environment, _KEEPER, str(probe_folder), str(lifeline), *command)
 
 
@@ -101,7 +108,7 @@ def plain_frames(receive: Callable[[int], bytes]) -> Iterator[tuple[int, bytes]]
 
 
 class Wire:
-    """The driver's end of the socket. Every fault is a WireError, and no reply can make it wait or grow for ever."""
+    """The main process's end of the socket. Every fault is a WireError, and every reply is limited in time and size."""
 
     def __init__(self, connection: socket.socket, *, framed: bool) -> None:
         """`framed` says that the other end is Docker, which sends both output streams over the one socket."""

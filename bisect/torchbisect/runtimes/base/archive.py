@@ -1,4 +1,8 @@
-"""Tar archives that are streamed and never stored, with a size that is known before the first byte."""
+"""Tar archives that are streamed and never stored, with a size that is known before the first byte.
+
+They carry files to Docker as the layers of an image. An archive can be read twice: once to hash it, and once to send
+it.
+"""
 
 import hashlib
 import os
@@ -18,7 +22,7 @@ _SHARED_FOLDERS = (PurePosixPath("/tmp"), PurePosixPath("/var/tmp"))
 
 @dataclass(frozen=True)
 class Member:
-    """One entry of an archive. It is root's and anyone may read it, whoever built the store and under what umask."""
+    """One entry of an archive. It belongs to root and is readable by all, whatever the original's owner and mode."""
 
     path: PurePosixPath
     kind: bytes = tarfile.REGTYPE
@@ -27,7 +31,7 @@ class Member:
     mtime: int = 0
     link: str = ""
     content: Callable[[], Iterable[bytes]] = tuple
-    """Reads its data, anew each time."""
+    """Returns the entry's data in pieces. Each call reads the data again from its start."""
 
     @cached_property
     def header(self) -> bytes:
@@ -74,7 +78,8 @@ def file_member(path: PurePosixPath, source: Path, status: os.stat_result) -> Me
         except OSError as error:
             raise MachineryError(f"{source} cannot be put into an image: {error.strerror}.") from error
 
-    # Bytecode is valid only beside a source of the same age. Any other date would keep equal layers apart.
+    # A `.py` file keeps its date, which Python checks its bytecode against. Other files get the date 0, so that layers
+    # with the same contents have the same hash.
     mtime = int(status.st_mtime) if path.suffix == ".py" else 0
     mode = 0o755 if status.st_mode & stat.S_IXUSR else 0o644
     return Member(path, mode=mode, size=status.st_size, mtime=mtime, content=content)
@@ -100,7 +105,7 @@ class Archive:
         return f"sha256:{hashed.hexdigest()}"
 
     def chunks(self) -> Iterator[bytes]:
-        """Yield the archive's bytes in large pieces. None is empty, which would end a chunked upload."""
+        """Yield the archive's bytes in large pieces. No piece is empty, since an empty one ends a chunked upload."""
         pending = bytearray()
         for piece in self._pieces():
             if len(piece) >= _CHUNK and not pending:

@@ -1,4 +1,7 @@
-"""Which files the base system has, for either architecture. They come from conda-forge's packages."""
+"""Lists the base files: the small Linux system (glibc, a shell, coreutils) that a sandbox shows around an environment.
+
+The files come from conda-forge's packages, for x86-64 or Arm.
+"""
 
 import struct
 from collections.abc import Iterator
@@ -14,7 +17,7 @@ from torchbisect.runtimes.base.loader_cache import loader_cache
 
 # Wheels from torch 2.7 need glibc 2.28, and glibc 2.41 refuses those of 1.10 to 1.12.
 BASE_GLIBC = 34
-"""The minor version of its glibc. The packages are solved for it: Arm's sysroot asks for a host with as new a one."""
+"""The minor version of the base's glibc. The packages are solved as if the host had it, as Arm's sysroot demands."""
 _PROGRAMS = ("bash", "coreutils", "findutils", "gawk", "grep", "sed", "which", "tini")
 _LIBRARIES = ("libgcc", "libstdcxx", "libzlib", "libgl", "libglib")
 """What the manylinux rules let a wheel leave to the system. Without the last two, opencv-python does not import."""
@@ -40,7 +43,7 @@ BASE_TEXTS = {
     "etc/group": "root:x:0:\nbisect:x:65534:\n",
 }
 BASE_VARIABLES = {"PATH": "/usr/local/bin:/usr/bin", "LANG": "C.UTF-8", "TERMINFO_DIRS": "/usr/share/terminfo"}
-"""Those that `images/base.Dockerfile` sets too."""
+"""The environment variables of the base system. `images/base.Dockerfile` sets the same ones."""
 _FOLDERS = {"tmp": 0o1777, "work": 0o1777, "etc/ld.so.conf.d": 0o755}
 
 
@@ -50,7 +53,10 @@ def base_packages(machine: str) -> tuple[str, ...]:
 
 
 def base_digest(machine: str) -> str:
-    """Return a digest of the recipe, which names what is made from it."""
+    """Return a hash of the lists above.
+
+    It is part of the name of the base's image or folder, so a change rebuilds it.
+    """
     return digest(base_packages(machine), _TAKEN, BASE_LINKS, _LOADER_LINKS[machine], BASE_TEXTS, _FOLDERS)
 
 

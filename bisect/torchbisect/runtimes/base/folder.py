@@ -1,4 +1,7 @@
-"""The base files as a folder in the store, for the sandboxes that have no images."""
+"""Unpacks the base files into the store, for bubblewrap and Apptainer, which use no images.
+
+The base files are the small Linux system that a sandbox shows. The store is bisect's cache folder.
+"""
 
 import os
 import shutil

@@ -31,7 +31,10 @@ def loader_cache(libraries: Iterable[PurePosixPath], machine: str) -> bytes:
 
 
 def _loaders_order(path: PurePosixPath) -> list[tuple[bool, int]]:
-    """Return the key of the loader's binary search: numbers count by their value, and come after other characters."""
+    """Return the sort key that glibc's loader assumes when it searches the cache for a library's name.
+
+    A run of digits is compared as a number, and sorts after any other character.
+    """
     key = []
     for part in re.findall(r"\d+|.", path.name):
         if part.isdigit():

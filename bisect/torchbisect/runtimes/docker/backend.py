@@ -1,4 +1,9 @@
-"""Trials in containers."""
+"""Runs trials in Docker or Podman containers.
+
+A session is one container, in which bisect's supervisor process runs trials in turn. The engine is the Docker or Podman
+daemon. An environment, which its lock defines, lies in the store (bisect's cache folder) and is mounted into the
+container. Where the engine cannot see the store, the environment is baked: copied into an image.
+"""
 
 import contextlib
 import os
@@ -31,6 +36,7 @@ from torchbisect.runtimes.wire import Wire, keeper_command, supervisor_command
 
 _SECONDS_TO_REMOVE = 60
 _NO_LIFELINE = -1
+"""Tells the shell's keeper process that it has no socket to watch. The container's end stops it instead."""
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _HOW_TO_SHARE = "If bisect runs in a container, mount that folder from the host at the same path"
 
@@ -95,14 +101,17 @@ class DockerRuntime(Runtime):
         return passthrough(self._engine, self._base_image(environment.lock), self._with_system(environment), gpu).way
 
     def prepare(self, lock: Lock, scenarios: Sequence[Scenario]) -> None:
-        """Make the lock's image too, unless that needs the environment."""
+        """Also make the image for the lock. A baked image is made later, since it needs the installed environment."""
         base = self._base_image(lock)
         if not self._bakes(lock):
             images.thin_image(self._client, base, lock)
         super().prepare(lock, scenarios)
 
     def finish(self, environment: Environment) -> None:
-        """Finish an install, unless the engine cannot write to the store: packages' code must not run on the host."""
+        """Run an install's last steps in a container, or skip them if the container cannot mount the environment.
+
+        The steps run packages' own code, so they are never run on the host instead.
+        """
         if self._can_mount(environment.lock):
             super().finish(environment)
 
@@ -120,7 +129,10 @@ class DockerRuntime(Runtime):
                 raise InputError(f"--mount needs an engine that sees {path}, and this one does not. {cure}.")
 
     def _run_empty_container(self) -> None:
-        """Run `true` as a trial would be run: the host's if the engine sees it, which needs no download."""
+        """Run `true` in a container with a trial's restrictions, and raise MachineryError if that fails.
+
+        The host's own programs are mounted if the engine sees them, so that the base image need not be downloaded.
+        """
         options = bounds(self._engine, self._wanted_limits, network=False)
         options["auto_remove"] = False
         if self._sharing.sees(mounts.HOST_PROGRAMS):
@@ -150,7 +162,7 @@ class DockerRuntime(Runtime):
         return self._sandbox.bake or not self._can_mount(lock)
 
     def _sees_folders(self, folders: Sequence[Path]) -> bool:
-        """Tell whether a session can have its scenarios' folders. The user is told once of each that it cannot."""
+        """Tell whether the engine can mount all of these folders. Warn once of each folder that it cannot mount."""
         unseen = {folder for folder in folders if not self._sharing.sees(folder)}
         with self._guard:
             untold = unseen - self._unseen_folders
@@ -162,6 +174,7 @@ class DockerRuntime(Runtime):
         return not unseen
 
     def _uses_host_tools(self, lock: Lock) -> bool:
+        """Tell whether the host's programs are mounted. They are for an `env:PATH` that runs in no other image."""
         return bool(lock.existing) and not self._sandbox.base_image and not self._bakes(lock)
 
     def _with_system(self, environment: Environment) -> Environment:
@@ -171,6 +184,10 @@ class DockerRuntime(Runtime):
         return environment
 
     def _compiler_for(self, lock: Lock, *, needed: bool) -> Path | None:
+        """Return the compiler's prefix, as `Runtime` does.
+
+        Without the store, the `--base-image` must bring a compiler.
+        """
         if self._sees_store:
             return super()._compiler_for(lock, needed=needed)
         if needed and not self._sandbox.base_image:
@@ -180,6 +197,7 @@ class DockerRuntime(Runtime):
         return None
 
     def _models_folder(self, access: SessionAccess, resources: contextlib.ExitStack) -> Path | None:
+        """Make the folder for downloaded models, as `Runtime` does, unless the engine could not mount it."""
         if not self._sees_store:
             return None
         return super()._models_folder(access, resources)
@@ -190,6 +208,7 @@ class DockerRuntime(Runtime):
         return images.base_image(self._client, self._store, self._resolver, self._progress, self._sandbox.base_image)
 
     def _start(self, environment: Environment, access: SessionAccess) -> Session:
+        """Choose the session's image and options, and start its container."""
         image = self._base_image(environment.lock)
         baked = self._bakes(environment.lock) and not access.finishing
         if baked:
@@ -211,6 +230,7 @@ class DockerRuntime(Runtime):
     def _start_container(
         self, image: str, options: Mapping[str, Any], setting: Setting, access: SessionAccess
     ) -> Session:
+        """Create and start the container, with a socket on its standard streams. Closing the session removes it."""
         with contextlib.ExitStack() as resources, asking("start a container"):
             if os.getuid() == 0 and not self._engine.rootless:
                 resources.enter_context(lent_to_nobody(access.writable))
@@ -239,7 +259,8 @@ class DockerRuntime(Runtime):
         # The user's variables go over the socket instead: `docker inspect` would show these.
         options["environment"] |= {"LANG": "C.UTF-8"} | dict(environment.variables)
         if access.finishing and engine.rootless:
-            options["user"] = "0:0"  # That is the user, outside. Nobody else's files could be evicted.
+            # A rootless engine maps root to the user, who could not delete files that any other uid wrote to the store.
+            options["user"] = "0:0"
 
         readable = []
         if not baked:
@@ -261,6 +282,7 @@ class DockerRuntime(Runtime):
     def _enter(
         self, session: Session, access: SessionAccess, command: Sequence[str], variables: Mapping[str, str]
     ) -> int:
+        """Run a command in the session's container, as `docker exec` does, and return its exit status."""
         setting = session.setting
         command = keeper_command(setting.environment, setting.layout.probe, _NO_LIFELINE, command)
         command = confined(self._engine, setting.environment, command)
@@ -276,7 +298,7 @@ class DockerRuntime(Runtime):
             self._removals.append(thread)
 
     def _remove(self, container: str) -> None:
-        # With a dead engine there is nothing to be done, and the next command sweeps.
+        # If the engine has died, the next bisect command removes the container.
         with contextlib.suppress(DockerException, OSError):
             try:
                 self._client.api.remove_container(container, v=True, force=True)

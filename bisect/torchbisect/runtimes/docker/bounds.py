@@ -1,4 +1,7 @@
-"""The options that make a container a sandbox."""
+"""The options that make a container a sandbox.
+
+They drop its privileges, make it read-only, cut its network, and limit its memory and processes.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,7 +26,11 @@ os.execvp("sh", ["sh", "-c", 'exec "$@"', "sh"] + sys.argv[1:])
 
 
 def confined(engine: Engine, environment: Environment, command: Sequence[str]) -> Sequence[str]:
-    """Return a command for a container that cannot gain privileges. Under the snap it has to give them up itself."""
+    """Return `command` in a form that cannot gain privileges in a container.
+
+    Docker normally sees to that. Docker installed as a snap cannot, so there the command first gives up the right
+    itself.
+    """
     if engine.snap:
         return probe_command(environment, _NO_NEW_PRIVILEGES, *command)
     return command

@@ -1,4 +1,4 @@
-"""Reaching a Docker engine, and telling what kind it is."""
+"""Connects to the engine (the Docker or Podman daemon), finds out what it can do, and explains its errors."""
 
 import json
 import os
@@ -49,7 +49,10 @@ class Engine:
 
     @property
     def as_stranger(self) -> bool:
-        """Tell whether the user's files belong to root in a container, so that a trial has to be somebody else."""
+        """Tell whether trials must run as the unprivileged user `nobody`, and not as the user.
+
+        They must if the user is root, or would be root in the container, or is unknown to a remote engine.
+        """
         return self.remote or self.rootless or os.getuid() == 0
 
     @property

@@ -1,4 +1,8 @@
-"""The base images, and the thin image of each combination."""
+"""Makes the Docker images that trials run in when their environment is mounted.
+
+The base image holds a small Linux system. A thin image is the base image plus labels that name one lock, which is the
+exact list of an environment's packages.
+"""
 
 import re
 import threading

@@ -1,6 +1,7 @@
-"""Finds the containers whose driver is dead.
+"""Removes the containers that a killed bisect command left behind.
 
-A running container ends with its driver. One that was created and never started does not, so each is labelled.
+A running container ends when bisect's main process does. A container that was created and never started stays, so each
+container has a label that names the process which created it.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ from docker.errors import APIError
 from torchbisect.model.digest import digest
 
 OWNER = "torchbisect.owner"
-"""The label that names a container's driver."""
+"""The label that names the bisect process which created a container."""
 _ZOMBIE = "Z"
 _START_TIME = 18  # its place among the fields of /proc/PID/stat that follow the state
 
@@ -24,9 +25,9 @@ def owner() -> str:
 
 
 def sweep(client: DockerClient) -> None:
-    """Remove the containers whose driver ran on this machine and has ended.
+    """Remove the containers whose bisect process ran on this machine and has ended.
 
-    Another machine's are left alone: there is no telling whether their driver lives.
+    Containers created from another machine are left alone, since that machine's processes cannot be seen from here.
     """
     for container in client.api.containers(all=True, filters={"label": OWNER}):
         machine, _, process = container["Labels"][OWNER].partition(":")

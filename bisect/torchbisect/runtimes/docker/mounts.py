@@ -1,4 +1,4 @@
-"""Mounts in the form that the engine takes."""
+"""Turns paths into the `Mount` objects and tmpfs options that Docker's API takes."""
 
 import os
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from docker.types import Mount
 from torchbisect.runtimes.mounts import mounted_below
 
 HOST_PROGRAMS = Path("/usr/bin")
-"""An engine that sees this has the same system as we do."""
+"""If the engine sees this very folder, it runs on the same system as bisect, and can mount the system's files."""
 _IN_THE_BASE = ("bin", "dev", "etc", "lib", "lib64", "proc", "sbin", "sys", "tmp", "usr", "work")
 
 
@@ -38,10 +38,10 @@ def covered(mounts: list[Mount], hidden: Iterable[Path]) -> list[Mount]:
 
 
 def shortcuts(prefix: Path, readable: Iterable[Path]) -> dict[str, str]:
-    """Return the option for an empty tmpfs over the store's top folder, if our base image has nothing there.
+    """Return the option for an empty tmpfs over the first folder of `prefix`, such as /home, to speed up imports.
 
     An import looks up thousands of paths, and each step through the image's own file system is slow under
-    fuse-overlayfs.
+    fuse-overlayfs. Return no option if the tmpfs would hide a folder of the base image, or clash with a mount.
     """
     top = Path(*prefix.parts[:2])
     if top.name in _IN_THE_BASE or top in readable:

@@ -1,4 +1,8 @@
-"""Gives a container one GPU, in the first way that proves to work from inside."""
+"""Gives a container one GPU.
+
+There are several ways: NVIDIA's container toolkit, the Container Device Interface (CDI), or plain mounts of the NVIDIA
+driver's files. Each is tried in turn with a proof: a small program that uses the GPU from inside a container.
+"""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -66,7 +70,8 @@ _proving = threading.Lock()
 
 def passthrough(engine: Engine, image: str, environment: Environment, gpu: Gpu) -> Passthrough:
     """Find the first way that shows a container of this image exactly this GPU. It is proven once for each engine."""
-    # And once more under an `env:PATH`: the toolkit cannot add its libraries to the host's read-only folders.
+    # An `env:PATH`, which has mounts, needs a proof of its own: the toolkit cannot add its libraries to the host's
+    # read-only folders.
     key = gpu, bool(environment.mounts)
     with _proving:
         proven = _proven.setdefault(engine.client, {})
@@ -76,11 +81,12 @@ def passthrough(engine: Engine, image: str, environment: Environment, gpu: Gpu) 
 
 
 def _first_proven(engine: Engine, image: str, environment: Environment, gpu: Gpu) -> Passthrough:
+    """Return the first way with which the proof passes, or raise MachineryError with the reason that each failed."""
     failures = []
     for name, describe in _WAYS.items():
         try:
             way = describe(name, gpu)
-            if on_wsl():  # Its one device carries every GPU.
+            if on_wsl():  # WSL2 has one device file for all GPUs, so only this variable can choose among them.
                 way = replace(way, variables=(*way.variables, ("CUDA_VISIBLE_DEVICES", gpu.uuid)))
             _prove(engine.client, way.added_to(_proof_container(engine, image, environment, gpu)))
         except MachineryError as error:
@@ -96,7 +102,8 @@ def _first_proven(engine: Engine, image: str, environment: Environment, gpu: Gpu
 def _device_request(name: str, gpu: Gpu) -> Passthrough:
     """Describe what `docker run --gpus` asks of the NVIDIA Container Toolkit."""
     nodes: Sequence[Path] = ()
-    # The toolkit grants the devices behind the engine's back, and a reload of systemd revokes all that it did not name.
+    # Name the device files to the engine too. The toolkit grants them without telling the engine, and a reload of
+    # systemd takes away every device that the engine did not ask for.
     if not on_wsl():
         with suppress(MachineryError):
             nodes = device_nodes(gpu)

@@ -41,9 +41,10 @@ class Sharing:
             return self._known[path]
 
     def _is_the_same(self, path: Path) -> bool:
-        """Compare our time of change with the engine's, to the microsecond. Nothing is written to the user's folders.
+        """Tell whether the engine's file at this path is ours: their modification times agree to the microsecond.
 
-        A busy folder may change between the two readings, so it is asked again.
+        This needs no marker file in the user's folders. If a busy folder changes during the comparison, it is compared
+        again.
         """
         for _ in range(_ATTEMPTS):
             before = _changed(path)

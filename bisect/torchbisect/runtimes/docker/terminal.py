@@ -1,4 +1,4 @@
-"""Joins this process's streams to a command in a container."""
+"""Joins this process's standard streams to a command in a container, for `bisect shell`."""
 
 import contextlib
 import io

@@ -1,4 +1,4 @@
-"""Tells Apptainer what to show."""
+"""Turns a `View` (the files, devices and network that a sandbox is to have) into Apptainer's command line."""
 
 import csv
 import io
@@ -64,6 +64,7 @@ def _private_area() -> Path:
 
 
 def _scratch_binds(session: Path) -> list[tuple[Path, Bind]]:
+    """Make the sandbox's writable folders inside `session`, a temporary folder of the host, and list their binds."""
     binds = []
     for target in _SCRATCH:
         folder = session / target.name
@@ -74,7 +75,10 @@ def _scratch_binds(session: Path) -> list[tuple[Path, Bind]]:
 
 
 def _text_binds(session: Path, view: View) -> list[tuple[Path, Bind]]:
-    """Write the view's texts. They are mounted, since Apptainer mounts its own over those of the root folder."""
+    """Write the view's generated files, such as /etc/passwd, and list their binds.
+
+    Putting them into the root folder would not do, since Apptainer mounts its own versions over them there.
+    """
     binds = []
     for target, text in view.texts.items():
         file = session / target.name
@@ -115,7 +119,7 @@ def _make_root(root: Path, view: View, binds: list[tuple[Path, Bind]]) -> Path:
         if holders == [_TMP]:
             point = sources[_TMP] / target.relative_to(_TMP)
         elif holders:
-            continue  # It is one of the host's own files.
+            continue  # It lies inside a mounted folder of the host, where it exists already.
         else:
             point = root / target.relative_to("/")
         _make_folder(point if source.is_dir() else point.parent)
@@ -125,7 +129,7 @@ def _make_root(root: Path, view: View, binds: list[tuple[Path, Bind]]) -> Path:
 
 
 def _make_folder(folder: Path) -> None:
-    """Make a folder and its missing parents, open to a stranger whatever the umask."""
+    """Make a folder and its missing parents, readable by every user whatever the umask."""
     if not folder.exists():
         _make_folder(folder.parent)
         folder.mkdir()

@@ -1,4 +1,8 @@
-"""Trials in namespaces that bubblewrap or Apptainer makes."""
+"""Runs trials in Linux namespaces, which need no daemon. The launcher, bubblewrap or Apptainer, makes them.
+
+A session is one sandbox, in which bisect's supervisor process runs trials in turn. A view lists what the sandbox sees
+of this machine. The base files are a small Linux system, kept in the store (bisect's cache folder).
+"""
 
 import json
 import os
@@ -42,7 +46,8 @@ from torchbisect.runtimes.wire import Wire, probe_command, probe_sources, superv
 
 _DRIVER_INSIDE = Path("/run/nvidia")
 _PROOF_SECONDS = 120
-# It fails unless it is confined, and could run a program that it wrote, as `torch.compile` does.
+# A program that checks a sandbox from inside. It fails unless it is isolated, and may run a program that it wrote, as
+# `torch.compile` does.
 _PROOF = """\
 import os, sys
 if os.getpid() != 1 or os.getuid() == 0 or os.access("/", os.W_OK):
@@ -113,6 +118,7 @@ class NamespaceRuntime(Runtime):
         raise UnavailableError(f"{self._launcher.title} does not work here: {'; '.join(reasons)}. {self._cure()}")
 
     def _cure(self) -> str:
+        """Say what the user can do to make the launcher work here."""
         if cure := host.cure_for_denied_namespaces():
             return cure
         needs = "It must be allowed to make namespaces and to mount /proc, which most containers deny."
@@ -121,7 +127,10 @@ class NamespaceRuntime(Runtime):
         return f"Install your system's package `{self.name}`. {needs}"
 
     def _programs(self) -> Iterator[tuple[str, Path]]:
-        """Yield the launchers to try, each with its origin. The system's may be allowed what others are not."""
+        """Yield each copy of the launcher to try: words that say where it is from, and its path.
+
+        The system's copy comes first, since it may be setuid, or have an AppArmor profile that allows namespaces.
+        """
         if installed := shutil.which(self._launcher.program):
             yield installed, Path(installed).absolute()
         package = self._resolver.tools((self.name,))
@@ -129,6 +138,7 @@ class NamespaceRuntime(Runtime):
         yield "conda-forge's", prefix / "bin" / self._launcher.program
 
     def _uses_host_tools(self, lock: Lock) -> bool:
+        """Tell whether the lock is an `env:PATH`, which runs with the host's programs and libraries."""
         return bool(lock.existing)
 
     def _base_for(self, lock: Lock) -> Path | None:
@@ -141,6 +151,7 @@ class NamespaceRuntime(Runtime):
             return self._base
 
     def _view(self, environment: Environment, access: SessionAccess) -> View:
+        """List all that a session with this environment and this access sees."""
         view = View(network=self._sandbox.network and not access.finishing)
         view.show_system(self._base_for(environment.lock), self._user, self._group)
         view.show_environment(environment)
@@ -160,6 +171,7 @@ class NamespaceRuntime(Runtime):
         return view
 
     def _start(self, environment: Environment, access: SessionAccess) -> Session:
+        """Start a supervisor in a new sandbox, with a socket on its standard input and output."""
         if access.gpu:
             self._prove_gpu(environment, access.gpu)
         view = self._view(environment, access)
@@ -194,6 +206,7 @@ class NamespaceRuntime(Runtime):
     def _enter(
         self, session: Session, access: SessionAccess, command: Sequence[str], variables: Mapping[str, str]
     ) -> int:
+        """Have the session's supervisor run a command on this process's streams. Return its exit status."""
         return self._shell_lines[session].run(session, command, variables)
 
     def _spawn(
@@ -216,14 +229,19 @@ class NamespaceRuntime(Runtime):
                 pass_fds=[descriptor for descriptor in (*launch.descriptors, kept_descriptor) if descriptor >= 0],
                 cwd="/",
                 stderr=subprocess.PIPE,
-                start_new_session=True,  # Ctrl-C is for the driver, which ends its sessions in order.
+                # Ctrl-C must reach only bisect's main process, which ends its sessions in order.
+                start_new_session=True,
                 **streams,
             )
         except OSError as error:
             raise MachineryError(f"{self._launcher.title} could not be started: {error}") from error
 
     def _confined(self, view: View, launch: Launch, environment: Environment, kept_descriptor: int) -> list[str]:
-        """Return the words that go before a command so that `probe/confine.py` starts it."""
+        """Return the words that go before a command so that `probe/confine.py` starts it.
+
+        That program applies the limits, the seccomp filter and the variables. It closes inherited descriptors other
+        than `kept_descriptor`, which is -1 if there is none to keep.
+        """
         limiter = {
             "memory": self.limits.memory,
             "processes": self.limits.processes,
@@ -279,13 +297,13 @@ class NamespaceRuntime(Runtime):
 
 
 def _becoming_nobody(view: View, *, on_host_system: bool) -> list[str]:
-    """Return the words that go before a command so that it runs as a stranger, and not as root.
+    """Return the words that go before a command so that it runs as the user `nobody`, and not as root.
 
     This is left to coreutils. The environment's Python must not start as root: a package can replace any of its files.
     """
     chroot = shutil.which("chroot", path=view.variables["PATH"]) if on_host_system else "/usr/bin/chroot"
     if chroot is None:
         raise MachineryError("root needs coreutils' chroot, in order to run trials as another user")
-    # A `+` says that the number is no name.
+    # A `+` tells chroot to take the number as an id, and not to look it up as a name.
     groups = ",".join(f"+{group}" for group in view.groups)
     return [chroot, f"--userspec=+{mounts.NOBODY}:+{mounts.NOBODY}", f"--groups={groups}", "/"]

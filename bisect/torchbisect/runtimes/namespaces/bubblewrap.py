@@ -1,4 +1,4 @@
-"""Tells bubblewrap what to show."""
+"""Turns a `View` (the files, devices and network that a sandbox is to have) into bubblewrap's command line."""
 
 import os
 from contextlib import ExitStack
@@ -50,7 +50,8 @@ class Bubblewrap(Launcher):
 
 
 def _namespace_arguments(*, network: bool, as_root: bool) -> list[str]:
-    # There is no --die-with-parent: it would end the sandbox with the thread that started it. Its input closing does.
+    # --die-with-parent would end the sandbox when the thread that started it ends, so it is not used. The sandbox ends
+    # when its standard input closes.
     arguments = ["--unshare-pid", "--as-pid-1", "--unshare-ipc", "--unshare-cgroup-try", "--new-session"]
     arguments += ["--unshare-uts", "--hostname", "localhost"]
     if not network:
@@ -67,7 +68,7 @@ def _namespace_arguments(*, network: bool, as_root: bool) -> list[str]:
 def _bind_arguments(view: View) -> list[str]:
     arguments = []
     for target, bind in view.ordered_binds():
-        # The folders that bwrap makes above a mount point by itself can be closed to a stranger.
+        # The folders that bwrap makes above a mount point by itself can be unreadable for the user `nobody`.
         arguments += ["--dir", str(target.parent)]
         arguments += ["--bind" if bind.writable else "--ro-bind", str(bind.source), str(target)]
     for target, node in view.devices.items():

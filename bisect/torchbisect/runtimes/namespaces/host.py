@@ -1,4 +1,4 @@
-"""What this machine allows a sandbox without a daemon."""
+"""Finds out whether this machine lets bubblewrap or Apptainer make namespaces, and as which user."""
 
 import os
 import re

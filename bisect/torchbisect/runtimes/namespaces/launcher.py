@@ -1,4 +1,4 @@
-"""The part of a sandbox without a daemon that differs between its two programs."""
+"""The interface of a launcher: bubblewrap or Apptainer, the program that makes a sandbox out of Linux namespaces."""
 
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
@@ -9,7 +9,7 @@ from torchbisect.runtimes.limits import Limits
 from torchbisect.runtimes.namespaces.view import View
 
 CAPABILITIES_TO_SWITCH_USER = ("CAP_SETUID", "CAP_SETGID", "CAP_SYS_CHROOT")
-"""What root's first process in the sandbox keeps, until `chroot --userspec` has made it a stranger."""
+"""The capabilities that a sandbox started by root keeps, until `chroot --userspec` has switched to user `nobody`."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Launch:
     variables: dict[str, str]
     """The whole environment of the launcher."""
     descriptors: tuple[int, ...] = ()
-    """Those that `arguments` name."""
+    """The file descriptors that `arguments` name, which the launcher must inherit."""
     in_memory: tuple[Path, ...] = ()
     """The scratch folders that are file systems of their own."""
     on_disk: tuple[Path, ...] = ()

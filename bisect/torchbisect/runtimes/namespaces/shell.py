@@ -1,4 +1,8 @@
-"""Joins this process's streams to a command in a sandbox without a daemon. `probe/terminal.py` is the other side."""
+"""Joins this process's streams to a command in a bubblewrap or Apptainer sandbox, for `bisect shell`.
+
+Inside the sandbox, `probe/terminal.py` starts the command, and sends the file descriptors of its streams out over a
+socket.
+"""
 
 import os
 import select
@@ -79,7 +83,7 @@ class ShellLine:
                 outputs = {from_output: 1, from_errors: 2}
             for stream in outputs:
                 resources.callback(os.close, stream)
-            self._ours.send(b".")
+            self._ours.send(b".")  # Tells the other side that the streams have arrived.
             with terminal.passing_input(lambda data: terminal.write_all(to_input, data), lambda: os.close(to_input)):
                 _copy_output(outputs)
 

@@ -1,4 +1,4 @@
-"""What a sandbox without a daemon is to show, apart from how its launcher is told."""
+"""Describes what a bubblewrap or Apptainer sandbox sees of this machine, in a form that suits both programs."""
 
 import os
 from collections.abc import Iterable
@@ -11,7 +11,8 @@ from torchbisect.runtimes.base.files import BASE_LINKS, BASE_TEXTS, BASE_VARIABL
 from torchbisect.runtimes.gpu_driver import DriverFiles
 from torchbisect.runtimes.mounts import with_host_system
 
-# Entry by entry, so that the root has room for a mount point such as /usr/src/app.
+# The base system's folders are mounted one by one. Were all of /usr mounted read-only, no mount point such as
+# /usr/src/app could be made in it.
 _FROM_THE_BASE = ("usr/bin", "usr/lib", "usr/lib64", "usr/share/terminfo", "etc/ld.so.cache", "etc/ld.so.conf")
 _HOST_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # torch reads the processors' layout here, and CUDA the GPU's. The rest of /sys, such as the cgroups, is left out.
@@ -35,11 +36,12 @@ class View:
     devices: dict[Path, Path] = field(default_factory=dict)
     links: dict[Path, str] = field(default_factory=dict)
     texts: dict[Path, str] = field(default_factory=dict)
+    """The contents of files that are generated for the sandbox, such as /etc/passwd."""
     hidden: tuple[Path, ...] = ()
     """Files and folders inside the binds that must look empty."""
     variables: dict[str, str] = field(default_factory=dict)
     groups: tuple[int, ...] = ()
-    """The groups that a stranger needs in order to open the devices."""
+    """The groups that the user `nobody` needs in order to open the GPU's devices."""
 
     def show_system(self, base: Path | None, user: int, group: int) -> None:
         """Show the programs and libraries of the folder `base`, or else the host's, and the files of /etc."""
@@ -69,7 +71,7 @@ class View:
     def show_gpu(self, driver: DriverFiles) -> None:
         """Show a GPU's devices, and its driver's libraries after the environment's own."""
         for target, source in driver.files.items():
-            if not self._holder(target):  # No mount point can be made in a read-only folder.
+            if not self._bound_parent(target):  # No mount point can be made in a read-only folder.
                 self.binds[target] = Bind(source)
         self.devices |= {Path("/dev", node.name): node for node in driver.devices}
         self.groups = driver.groups
@@ -91,14 +93,14 @@ class View:
         for target, bind in self.binds.items():
             if not hidden.isdisjoint((target, *target.parents)):
                 continue
-            holder = self._holder(target)
+            holder = self._bound_parent(target)
             if holder is None:
                 placed[target] = bind
                 continue
             outer = self.binds[holder]
             if outer.source / target.relative_to(holder) != bind.source:
                 # A link in the outer folder leads here. Nothing can be mounted on a link, so its target is shown.
-                if self._holder(bind.source) is None:
+                if self._bound_parent(bind.source) is None:
                     placed[bind.source] = bind
             elif bind.writable != outer.writable:
                 placed[target] = bind
@@ -115,7 +117,7 @@ class View:
                     places[target / real.relative_to(bind.source)] = real.is_dir()
         return places
 
-    def _holder(self, target: Path) -> Path | None:
+    def _bound_parent(self, target: Path) -> Path | None:
         """Return the nearest bound folder above `target`, if there is one."""
         for parent in target.parents:
             if parent in self.binds:

@@ -1,4 +1,4 @@
-"""Bakes an environment of the store into an image."""
+"""Bakes an installed environment into a Docker image: the image holds a copy of it, and needs no mounts."""
 
 import os
 import threading

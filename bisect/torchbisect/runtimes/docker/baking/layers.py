@@ -1,4 +1,7 @@
-"""Divides an environment into layers that other combinations can share."""
+"""Divides an installed environment into image layers, so that the images of similar environments share layers.
+
+The prefix is the environment's top folder, which lies in the store (bisect's cache folder) on this machine.
+"""
 
 import csv
 import json
@@ -53,7 +56,8 @@ def layers_of(environment: Environment, in_base: Callable[[Path], PurePosixPath]
     layers: list[Layer] = []
     for package in sorted(environment.lock.packages, key=_steadiest_first):
         names = names_by_package.get((package.kind, canonicalize_name(package.name)), ())
-        # Sources hold their dates, and bytecode the store's path, so they would keep equal layers apart.
+        # Sources keep their dates and bytecode holds the store's path. Both differ between installs of one package, so
+        # they go into the last layer, which is not shared.
         paths = {PREFIX / name for name in names if not name.endswith((".py", ".pyc"))} & unplaced.keys()
         is_large = sum(unplaced[path].size for path in paths) >= _OWN_LAYER_BYTES
         if paths and (package.nvidia or is_large) and len(layers) < _MOST_LAYERS:
@@ -110,7 +114,11 @@ def _conda_records(prefix: Path) -> Iterator[Member]:
 
 
 def _bytecode(environment: Environment) -> Iterator[Member]:
-    """Yield the bytecode. It is filed under its source's whole path, so the prefix's part moves with the prefix."""
+    """Yield the environment's `.pyc` files.
+
+    Under PYTHONPYCACHEPREFIX, a `.pyc` file's path repeats its source's whole path. So the files of sources in the
+    prefix are moved to match the prefix's new path in the image.
+    """
     of_prefix = environment.bytecode / environment.prefix.relative_to("/")
     if of_prefix.is_dir():
         yield from _tree(of_prefix, BYTECODE / PREFIX.relative_to("/"))
@@ -119,7 +127,10 @@ def _bytecode(environment: Environment) -> Iterator[Member]:
 
 
 def _surroundings(environment: Environment, in_base: Callable[[Path], PurePosixPath]) -> Iterator[Member]:
-    """Yield what lies outside the prefix, and a link for the packages that know the prefix by its path in the store."""
+    """Yield the environment's files outside its prefix, and a link from the prefix's old path to its new one.
+
+    Some packages have the old path written into their files.
+    """
     for mount in environment.mounts:
         yield from _tree(mount.resolve(), in_base(mount.parent) / mount.name, _holds_credentials)
     yield link_member(in_base(environment.prefix.parent) / environment.prefix.name, PREFIX)
