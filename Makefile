@@ -6,8 +6,11 @@ INSTALLED := .venv/.installed
 # More arguments for the tests, the benchmarks or the tables, as in `make test ARGS='-k ranges'`.
 ARGS ?=
 NEWEST_PYTHON := 3.15
+NEWEST := .venv-newest
 PARALLEL := -n auto --maxprocesses 8 --dist worksteal
 QUICK := -m 'not integration and not real and not slow'
+# Many container images set this. Each command that a test starts would then compile pandas and all of bisect again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help demo test-quick test test-newest-python test-real test-slow coverage lint reference bench results results-exports
 
@@ -24,10 +27,8 @@ test-quick: $(READY) ## Run the tests that build no environment and need no netw
 test: $(READY) ## Run those, and whole searches on tiny stand-ins for torch
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
-test-newest-python: $(READY) ## Run the quick tests on the newest Python, which it fetches
-	$(BIN)/uv venv --quiet --clear --python "$$($(BIN)/python .ci/fetch_python.py $(NEWEST_PYTHON))" .venv-newest
-	$(BIN)/python -m pip --python .venv-newest install --quiet --disable-pip-version-check --no-compile --editable '.[test]'
-	.venv-newest/bin/pytest $(PARALLEL) $(QUICK) $(ARGS)
+test-newest-python: $(NEWEST)/.ready ## Run the quick tests on the newest Python, which it fetches
+	$(NEWEST)/bin/pytest $(PARALLEL) $(QUICK) $(ARGS)
 
 test-real: $(READY) ## Run the tests that download real torch builds
 	$(BIN)/pytest -m 'real and not slow' $(ARGS)
@@ -67,4 +68,10 @@ $(READY): EXTRAS := [dev]
 $(READY) $(INSTALLED): pyproject.toml | $(BIN)/python
 	@test -e $(BIN)/pip || $(BIN)/python -m ensurepip --default-pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '.$(EXTRAS)'
+	@touch $@
+
+# With that Python's own pip, since an older pip may not run on it.
+$(NEWEST)/.ready: Makefile $(READY)
+	"$$($(BIN)/python .ci/fetch_python.py $(NEWEST_PYTHON))" -m venv --clear $(NEWEST)
+	$(NEWEST)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '.[test]'
 	@touch $@

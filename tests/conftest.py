@@ -2,11 +2,16 @@ import functools
 import os
 
 import docker
+import hypothesis
 import pytest
 
 pytest_plugins = ["standins.fixtures"]
 
-INTEGRATION_FIXTURES = {"store", "index", "channel", "own_index", "own_channel"}
+INTEGRATION_FIXTURES = {"store", "index", "channel", "own_index", "own_channel", "browser"}
+
+# No test is timed, and a busy machine would exceed these limits.
+hypothesis.settings.register_profile("untimed", deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow])
+hypothesis.settings.load_profile("untimed")
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
@@ -29,3 +34,12 @@ def pytest_runtest_setup(item):
         if os.environ.get("BISECT_REQUIRE_DOCKER"):
             pytest.fail("BISECT_REQUIRE_DOCKER is set, and no Docker engine answers")
         pytest.skip("no Docker engine")
+
+
+@pytest.fixture(autouse=True)
+def engine_only_if_marked(request, tmp_path_factory):
+    """Hide the engine from a test without the `docker` mark. `--backend auto` is then bubblewrap, on every machine."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not request.node.get_closest_marker("docker"):
+            patch.setenv("DOCKER_HOST", f"unix://{tmp_path_factory.getbasetemp()}/no-engine.sock")
+        yield

@@ -7,7 +7,8 @@
 | fixture | what it is |
 | --- | --- |
 | `bisect` | `bisect(*arguments, cwd=tmp_path, env={}, input="")` runs the real command on `index` and `store`, and |
-| | gives `.returncode`, `.stdout`, `.stderr` and `.json`. `bisect.start(...)` gives the running Popen. |
+| | gives `.returncode`, `.stdout`, `.stderr` and `.json`. `bisect.start(...)` gives the running Popen, |
+| | and `bisect.in_process(...)` is quicker for a command that starts no trial. |
 | `scenario` | `scenario("torch.window()")` writes a script that imports torch and does that; gives its path |
 | `standins` | sets the same variables in this process, for tests that call the API or a layer directly |
 | `index` | the simple index at `.url`, and PyTorch's own at `.pytorch_url`. Shared: leave it as it is. |
@@ -18,7 +19,7 @@
 | `store` | one store for the whole run and all its workers, so a test that evicts or damages needs its own |
 
 The store and the images made from it are removed after the run. To keep them between runs, name a folder in
-BISECT_TEST_STORE.
+BISECT_TEST_STORE. A test sees the Docker engine only if it has the `docker` mark; otherwise `auto` is bubblewrap.
 
 `standins.releases` lists what exists: torch 1.12.1 (static cuDNN) and 2.1.0 to 2.7.1, all for Python 3.11; cuDNN, the
 CUDA runtime, numpy, setuptools, torchvision, torchaudio, triton and six; `+cpu`, `+cu118` (cuDNN in torch/lib),
@@ -27,16 +28,14 @@ conda's `pytorch`, which lacks 2.2 and 2.5.0. cuDNN and the runtime are real sha
 `standins.torch_source.PLANTED` lists torch's functions and the releases in which each one fails.
 """
 
-import contextlib
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
-import docker
 import pytest
 
 from standins.channel import Channel
+from standins.cleanup import remove_store
 from standins.command import OTHER_SOURCES, Command
 from standins.index import Index
 
@@ -48,7 +47,7 @@ def pytest_configure(config):
     if _STORE not in os.environ:
         folder = Path(tempfile.mkdtemp(prefix="bisect-tests-"))
         os.environ[_STORE] = str(folder / "store")
-        config.add_cleanup(lambda: _remove(folder))
+        config.add_cleanup(lambda: remove_store(folder))
 
 
 @pytest.fixture(scope="session")
@@ -112,34 +111,3 @@ def scenario(tmp_path):
         return path
 
     return write
-
-
-def _remove(folder):
-    if (folder / "store").exists():
-        with contextlib.suppress(docker.errors.DockerException, OSError):
-            _remove_images(folder)
-    # The store takes the write permission off its environments.
-    for parent, _, _ in os.walk(folder):
-        os.chmod(parent, 0o700)
-    shutil.rmtree(folder)
-
-
-def _remove_images(folder):
-    """Remove the images of this store's locks that are younger than it, and then its base if nothing else needs it."""
-    locks = {path.name for path in folder.glob("store/environments/*")}
-    began = int(folder.stat().st_mtime)
-    needed = set()
-    with contextlib.closing(docker.from_env()) as client:
-        for image in sorted(client.api.images(), key=lambda image: _lock(image) is None):
-            base = (image["Labels"] or {}).get("torchbisect.base")
-            if image["Created"] < began or (_lock(image) or base) not in locks - needed:
-                needed.add(base)
-                continue
-            for name in image["RepoTags"] or [image["Id"]]:
-                with contextlib.suppress(docker.errors.APIError):
-                    client.api.remove_image(name)
-
-
-def _lock(image):
-    labels = image["Labels"] or {}
-    return labels.get("torchbisect.lock") or labels.get("torchbisect.baked")
