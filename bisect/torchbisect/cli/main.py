@@ -1,5 +1,7 @@
 """The `bisect` command: it finds a subcommand, and turns whatever ends that early into a sentence and an exit code."""
 
+import atexit
+import gc
 import importlib
 import signal
 import sys
@@ -18,6 +20,7 @@ from torchbisect.runtimes.backends import check_platform
 
 _COMMANDS = ("run", "triage", "matrix", "analyze", "table", "publish", "build", "shell", "list", "doctor", "cache")
 _EXIT_INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class _EarlyEnd(NamedTuple):
@@ -43,6 +46,7 @@ class _LazyGroup(click.Group):
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         """Run the program, on streams whose failure cannot stop it."""
+        _collect_garbage_rarely()
         with tolerant_streams():
             return super().main(*args, **kwargs)
 
@@ -66,6 +70,12 @@ class _LazyGroup(click.Group):
             as_answer = ctx.invoked_subcommand in ("run", "analyze") and end.exit_code != InputError.exit_code
             click.echo(error_document(end.sentence, as_answer=as_answer))
         sys.exit(end.exit_code)
+
+
+def _collect_garbage_rarely() -> None:
+    """Keep the collector from walking all that pandas and bisect import, again and again and once more at the exit."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def _asks_for_json(arguments: list[str]) -> bool:
