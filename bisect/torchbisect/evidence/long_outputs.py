@@ -4,8 +4,10 @@ The text itself is kept, compressed, if that is small enough. Of a longer one on
 its text without the numbers, such as `step # loss #`; for each form there is a checksum and a sum of each column.
 """
 
+import functools
 import lzma
 import math
+import operator
 import re
 import zlib
 from array import array
@@ -151,9 +153,17 @@ def _extended(column: Column, numbers: Iterable[str]) -> Column:
     return Column(
         count=column.count + len(values),
         checksum=zlib.crc32(values, column.checksum),
-        total=_finite(sum(values, column.total)),
-        magnitude=_finite(sum(map(abs, values), column.magnitude)),
+        total=_add_in_order(column.total, values),
+        magnitude=_add_in_order(column.magnitude, map(abs, values)),
     )
+
+
+def _add_in_order(total: float, values: Iterable[float]) -> float:
+    """Add values to a total one by one, so that the result does not depend on where the stream was cut.
+
+    From Python 3.12 on, `sum` corrects its rounding within each call.
+    """
+    return _finite(functools.reduce(operator.add, values, total))
 
 
 def _finite(value: float) -> float:
