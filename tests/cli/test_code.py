@@ -67,6 +67,7 @@ def test_the_guilty_line_is_named_among_harmless_changes_and_its_patch_works_at_
     assert "2.0" in refused.stderr.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_variable_can_be_the_guilty_definition(search):
     assert search(GOOD, RESTYLED.replace("LIMIT = 3", "LIMIT = 2"))["code"]["definitions"] == ["sums.LIMIT"]
 
@@ -147,6 +148,7 @@ def test_the_commit_is_confirmed_by_trials(search, tmp_path_factory, tmp_path, r
     assert (code["commit"], code["candidates"]) == (None, [commit | {"confirmed": False}])
 
 
+@pytest.mark.slow
 def test_a_commit_that_also_changes_the_arguments_is_confirmed(search, tmp_path_factory):
     bad = GOOD.replace("def clean(values)", "def clean(values, dense)").replace("= clean(values)", "= clean(values, 1)")
     bad = bad.replace("list(values)", "[*values, 0]")

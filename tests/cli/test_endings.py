@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 import torchbisect
+from standins.marks import slow
 from torchbisect.cli.main import main
 from torchbisect.model.errors import MachineryError
 
@@ -40,7 +41,7 @@ def test_wrong_usage_keeps_its_code_without_standard_error(redirection):
     assert redirected(redirection, "no-such-command").returncode == 2
 
 
-@pytest.mark.parametrize("redirection", ["2>&0", "2>&- <&-", "2>/dev/full"])
+@pytest.mark.parametrize("redirection", [slow("2>&0"), slow("2>&- <&-"), "2>/dev/full"])
 def test_a_search_goes_on_without_its_progress(standins, scenario, tmp_path, redirection):
     done = redirected(redirection, "run", scenario("torch.regressed()"), *SEARCH, "--json", cwd=tmp_path)
     assert (done.returncode, json.loads(done.stdout)["first_bad"]["torch"]) == (0, "2.5.0")

@@ -9,6 +9,7 @@ from contextlib import closing
 import docker
 import pytest
 
+from standins.marks import slow
 from torchbisect.execution.log import read_log
 from torchbisect.model.trial import Observation
 from torchbisect.runtimes.docker.leftovers import OWNER
@@ -66,8 +67,8 @@ def test_ctrl_c_leaves_no_container_and_the_same_command_resumes(bisect, scenari
 
 @pytest.mark.parametrize(
     ("seeds", "options"),
-    [(range(5), SEARCH), pytest.param(range(5, 50), EXPLAINED, marks=pytest.mark.slow)],
-    ids=["five", "more"],
+    [(range(2), SEARCH), slow(range(2, 50), EXPLAINED)],
+    ids=["two", "more"],
 )
 def test_after_kill_9_the_same_command_gives_the_same_answer(bisect, scenario, tmp_path, seeds, options):
     arguments = ("run", scenario("torch.regressed()"), *options)
@@ -116,6 +117,7 @@ def test_a_full_disk_under_the_log_gives_no_verdict_and_loses_no_trial(bisect, s
     assert trials(tmp_path / "out")[: len(kept)] == kept
 
 
+@pytest.mark.slow
 def test_an_index_that_fails_in_mid_search_gives_no_verdict(bisect, scenario, own_index, tmp_path):
     arguments = ("run", scenario("torch.regressed()"), *SEARCH)
     variables = own_index.variables() | {"BISECT_CACHE": tmp_path / "store"}

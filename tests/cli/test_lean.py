@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from standins.command import Command
+from standins.marks import slow
 from standins.packages import wheel
 from standins.releases import wheel_files
 from torchbisect.api.table import table
@@ -85,11 +86,11 @@ def test_a_lean_form_that_fails_its_proof_gives_way_to_the_full_one_for_good(
 @pytest.mark.parametrize(
     ("code", "options", "files"),
     [
-        ("pass", (), ["lean"]),
-        ("pass", ("--no-lean",), ["full"]),
+        slow("pass", (), ["lean"]),
+        slow("pass", ("--no-lean",), ["full"]),
         ("assert form == 'full'", (), ["full"]),
-        ("assert form == 'full'", ("--lean",), []),
-        ("torch.backends.cudnn.version()", ("--lean",), ["full"]),
+        slow("assert form == 'full'", ("--lean",), []),
+        slow("torch.backends.cudnn.version()", ("--lean",), ["full"]),
     ],
 )
 def test_a_setup_runs_lean_unless_it_needs_more(bisect, scenario, tmp_path, code, options, files):
@@ -101,7 +102,7 @@ def test_a_setup_runs_lean_unless_it_needs_more(bisect, scenario, tmp_path, code
     assert [file.name for file in tmp_path.glob("out/setup-*/*")] == files, done.stderr
 
 
-@pytest.mark.parametrize("options", [("--lean",), ()])
+@pytest.mark.parametrize("options", [("--lean",), slow(())])
 def test_the_command_that_reproduces_is_lean_only_if_no_full_environment_showed_the_bug(bisect, scenario, options):
     script = scenario("assert not torch.__version__.startswith('2.5'), 'planted'")
     ends = ("--torch", "2.4.1,2.5.1", "--good", "2.4.1", "--bad", "2.5.1", "--no-explain")
@@ -123,7 +124,7 @@ def test_a_lean_shell_says_when_a_command_needs_the_full_one(bisect):
     [("shell", "torch=2.5.1,cudnn=9.3"), ("matrix", "--torch", "2.5.1", "--cudnn", "9.3", "--", "python", "-V")],
 )
 def test_lean_is_refused_beside_a_choice_of_cudnn(bisect, arguments):
-    done = bisect(arguments[0], "--lean", *LOCAL, *arguments[1:])
+    done = bisect.in_process(arguments[0], "--lean", *LOCAL, *arguments[1:])
     assert (done.returncode, "cannot go with" in done.stderr) == (2, True)
 
 

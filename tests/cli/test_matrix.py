@@ -15,9 +15,9 @@ LOCAL = ("--backend", "local", "--device", "cpu")
 
 @pytest.fixture
 def matrix(bisect, tmp_path):
-    def run(text, *options):
+    def run(text, *options, command=bisect):
         (tmp_path / "m.toml").write_text(text)
-        return bisect("matrix", "m.toml", *LOCAL, *options)
+        return command("matrix", "m.toml", *LOCAL, *options)
 
     return run
 
@@ -174,9 +174,9 @@ def test_a_python_that_a_script_excludes_is_not_its_failure(matrix, scenario, re
         ("", ["--fail-on", "regression"], "go together"),
     ],
 )
-def test_a_matrix_that_cannot_run_is_refused(matrix, scenario, text, options, message):
+def test_a_matrix_that_cannot_run_is_refused(bisect, matrix, scenario, text, options, message):
     scenario("torch.steady()")
-    done = matrix(text, *options)
+    done = matrix(text, *options, command=bisect.in_process)
     assert done.returncode == 2
     assert message in done.stderr
 

@@ -8,7 +8,7 @@ import pytest
     [(["--driver", "535"], "cu126"), (["--driver", "595"], "cu134"), (["--gpu", "7.0"], "cu126"), ([], "cpu")],
 )
 def test_the_listed_nightly_fits_the_driver_and_the_gpu(bisect, options, variant):
-    done = bisect("list", "--torch", "nightly", *options, "--json")
+    done = bisect.in_process("list", "--torch", "nightly", *options, "--json")
     assert [one["torch"] for one in done.json["builds"]] == [f"2.8.0.dev20250408+{variant}"], done.stderr
 
 

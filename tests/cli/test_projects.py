@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from standins.command import OTHER_SOURCES
+from standins.marks import SLOW_DOCKER, slow
 
-BACKENDS = [pytest.param("docker", marks=pytest.mark.docker), "local"]
+BACKENDS = ["bubblewrap", slow("local"), SLOW_DOCKER]
 CHANGES = """\
 import os, pathlib, shutil, subprocess
 read = lambda name: pathlib.Path(name).read_text()
@@ -49,7 +50,6 @@ def test_a_projects_files_are_unchanged_after_trials_write_rename_and_delete_the
     assert contents(project) == before
 
 
-@pytest.mark.docker
 def test_a_path_that_trials_cannot_see_is_named_at_once_and_a_relative_mount_mends_it(bisect, tmp_path):
     for name, text in {"data/set/a.txt": "a", "repo/train.py": "import torch\nopen('../data/set/a.txt')\n"}.items():
         (tmp_path / name).parent.mkdir(parents=True)
@@ -65,8 +65,8 @@ def test_a_path_that_trials_cannot_see_is_named_at_once_and_a_relative_mount_men
     ("error", "option"),
     [
         ("OSError(101, 'Network is unreachable')", "--network"),
-        ("FileNotFoundError(2, 'No such file or directory', 'g' + '++')", "--compiler"),
-        ("ImportError('libEGL.so.1: cannot open shared object file: No such file or directory')", "--base-image"),
+        slow("FileNotFoundError(2, 'No such file or directory', 'g' + '++')", "--compiler"),
+        slow("ImportError('libEGL.so.1: cannot open shared object file: No such file or directory')", "--base-image"),
     ],
 )
 def test_what_the_sandbox_lacks_is_named_with_its_option(bisect, scenario, error, option):
@@ -75,6 +75,7 @@ def test_what_the_sandbox_lacks_is_named_with_its_option(bisect, scenario, error
 
 
 @pytest.mark.docker
+@pytest.mark.slow
 def test_a_system_library_that_only_the_bad_end_needs_is_searched_for(bisect, scenario):
     script = scenario("import ctypes\nif torch.__version__ >= '2.5': ctypes.CDLL('libEGL.so.1')")
     answer = bisect("run", script, "--good", "2.4.1", "--bad", "2.5.0", "--no-explain", "--json").json
@@ -105,9 +106,10 @@ KINDS = {
     ),
     "compare": ("print(torch.drifts())", f"{ENDS} --compare", "0.75"),
 }
+KINDS_IN_CI = ("script", "secret", "setup")
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind if kind in KINDS_IN_CI else slow(kind) for kind in KINDS])
 def test_the_reproduce_line_runs_as_printed(standin_variables, tmp_path, kind):
     code, options, shown = KINDS[kind]
     folder = tmp_path / "my project"

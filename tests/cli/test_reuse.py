@@ -48,16 +48,16 @@ def test_an_edit_sets_trials_aside_until_it_is_undone(bisect, search, scenario, 
     assert len(trials(tmp_path / "log")) == both
 
 
-@pytest.mark.docker
 def test_a_mounted_file_counts_and_its_path_is_not_logged(search, scenario, tmp_path, tmp_path_factory):
     data = tmp_path_factory.mktemp("mounted")
     scenario("import os\n" + CHECK.format("int(open(os.environ['DATA'] + '/limit').read())"))
     for limit, expected in (("6", "2.6.0"), ("5", "2.5.1")):
         (data / "limit").write_text(limit)
-        assert first_bad(search("--mount", data, "-e", f"DATA={data}", backend="docker")) == expected
+        assert first_bad(search("--mount", data, "-e", f"DATA={data}", backend="bubblewrap")) == expected
     assert str(data) not in (tmp_path / "log" / "log.jsonl").read_text()
 
 
+@pytest.mark.slow
 def test_a_setup_runs_again_when_what_it_opened_has_changed(search, scenario, tmp_path):
     scenario(CHECK.format("int(open('made').read())"))
     (tmp_path / "make.py").write_text("open('made', 'w').write(open('limit' + '.txt').read())")
@@ -66,6 +66,7 @@ def test_a_setup_runs_again_when_what_it_opened_has_changed(search, scenario, tm
         assert first_bad(search("--setup", "python make.py")) == expected
 
 
+@pytest.mark.slow
 def test_an_editable_package_of_an_existing_environment_counts(bisect, scenario, tmp_path_factory):
     venv, source = tmp_path_factory.mktemp("venv"), tmp_path_factory.mktemp("source")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
@@ -119,6 +120,7 @@ def test_an_edit_to_a_file_that_only_c_code_opens_sets_trials_aside(search, scen
     assert "limit.bin has changed" in done.stderr
 
 
+@pytest.mark.slow
 def test_trials_with_a_long_output_are_reused_only_for_the_pattern_that_it_was_searched_for(search, scenario):
     scenario("for step in range(40000): print(step, step == 20000 and torch.__version__)")
     assert first_bad(search("--match", r"2\.6\.0")) == "2.6.0"

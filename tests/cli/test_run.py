@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from standins.marks import SLOW_DOCKER, slow
 from standins.packages import wheel
 from torchbisect.execution.log import read_log
 from torchbisect.model.trial import Observation
@@ -16,7 +17,7 @@ def torches(answer):
     return tuple(answer[key] and answer[key]["torch"] for key in ("last_good", "first_bad", "fixed_in"))
 
 
-@pytest.mark.parametrize("backend", [pytest.param("docker", marks=pytest.mark.docker), "local"])
+@pytest.mark.parametrize("backend", [pytest.param("docker", marks=pytest.mark.docker), slow("local")])
 def test_a_window_is_found_explained_reported_and_replayed(bisect, scenario, channel, tmp_path, backend):
     arguments = ("run", scenario("torch.window()"), "--bad", "2.4.0", "--backend", backend, *channel.options)
     done = bisect(*arguments, "--json")
@@ -48,12 +49,12 @@ def test_a_window_is_found_explained_reported_and_replayed(bisect, scenario, cha
     [
         ("torch.crashes()", "--torch 2.4..2.5", ("2.4.1", "2.5.0", None)),
         ("torch.hangs()", "--torch 2.4.1..2.5.0 --timeout 3", ("2.4.1", "2.5.0", None)),
-        ("torch.reworded()", "--good 2.2.0 --bad 2.6.0", ("2.2.2", "2.3.0", None)),
-        ("torch.young()", "--good 2.2.0 --bad 2.7.1", ("2.5.1", "2.6.0", None)),
-        ("torch.gap()", "--good 2.3.1 --bad 2.5.1", ("2.3.1", "2.5.0", None)),
-        ("torch.fixed()", "--bad 2.3.0 --good 2.5.0", (None, None, "2.4.0")),
-        ("torch.flaky()", "--good 2.4.0 --bad 2.6.0 --confidence 0.9999", ("2.4.1", "2.5.0", None)),
-        ("torch.warns()", "--torch 2.4..2.5 --match planted.warning", ("2.4.1", "2.5.0", None)),
+        slow("torch.reworded()", "--good 2.2.0 --bad 2.6.0", ("2.2.2", "2.3.0", None)),
+        slow("torch.young()", "--good 2.2.0 --bad 2.7.1", ("2.5.1", "2.6.0", None)),
+        slow("torch.gap()", "--good 2.3.1 --bad 2.5.1", ("2.3.1", "2.5.0", None)),
+        slow("torch.fixed()", "--bad 2.3.0 --good 2.5.0", (None, None, "2.4.0")),
+        slow("torch.flaky()", "--good 2.4.0 --bad 2.6.0 --confidence 0.9999", ("2.4.1", "2.5.0", None)),
+        slow("torch.warns()", "--torch 2.4..2.5 --match planted.warning", ("2.4.1", "2.5.0", None)),
         ("print(torch.drifts(), torch.rand())", "--torch 2.4..2.5 --compare", ("2.4.1", "2.5.0", None)),
         ("print('value=%s' % torch.drifts())", "--torch 2.4..2.5 --metric value", ("2.4.1", "2.5.0", None)),
     ],
@@ -71,6 +72,7 @@ def test_a_file_saved_at_the_good_end_is_loaded_in_each_trial(bisect, scenario):
     assert torches(done.json) == ("2.5.1", "2.6.0", None), done.stderr
 
 
+@pytest.mark.slow
 def test_starting_afresh_runs_the_setup_again_and_resuming_does_not(bisect, scenario, tmp_path):
     def stamp(*more):
         options = ("--good", "2.4.1", "--bad", "2.5.0", "--setup", "date +%N > stamp", "--results", "log")
@@ -83,12 +85,14 @@ def test_starting_afresh_runs_the_setup_again_and_resuming_does_not(bisect, scen
     assert stamp() == stamp() != stamp("--fresh")
 
 
+@pytest.mark.slow
 def test_a_setup_runs_where_the_good_hint_is_the_only_combination(bisect, scenario):
     options = ("--torch", "2.5.0", "--good", "2.5.0", "--setup", "touch made")
     done = bisect("run", scenario("assert open('made').read()"), *options, *QUICK)
     assert (done.json["status"], done.json["signature"].split()[0]) == ("always-fails", "AssertionError"), done.stderr
 
 
+@pytest.mark.slow
 def test_a_metric_counts_no_trial_of_a_search_that_was_not_timed(bisect, scenario, tmp_path):
     def scenarios(*more):
         bisect("run", script, "--torch", "2.4.1..2.5.0", "--results", "log", *QUICK, *more)
@@ -115,11 +119,11 @@ def test_passing_ends_that_print_different_things_suggest_compare(bisect, scenar
     assert any("--compare" in note for note in done.json["notes"])
 
 
-@pytest.mark.parametrize("stream", ["stdout", "stderr"])
-def test_a_match_that_saw_only_the_ends_of_the_output_says_so(bisect, scenario, stream):
-    script = scenario(f"import sys\nprint('.' * 10**5, 'needle', '.' * 10**5, file=sys.{stream})")
-    done = bisect("run", script, "--torch", "2.5.0", "--match", "needle", "--backend", "local", *QUICK)
-    assert any("--match may have missed" in note for note in done.json["notes"]), done.stderr
+def test_a_match_in_the_middle_of_a_long_output_is_seen(bisect, scenario):
+    script = scenario("print('.' * 10**5, 'needle' if torch.__version__ >= '2.5' else 'hay', '.' * 10**5)")
+    done = bisect("run", script, "--torch", "2.4.1,2.5.0", "--match", "needle", *QUICK)
+    assert torches(done.json) == ("2.4.1", "2.5.0", None), done.stderr
+    assert not any("--match may have missed" in note for note in done.json["notes"])
 
 
 def test_one_environment_still_gets_its_workarounds(bisect, scenario):
@@ -132,12 +136,12 @@ def test_one_environment_still_gets_its_workarounds(bisect, scenario):
     ("code", "options", "culprits", "last_good", "first_bad"),
     [
         ("cudnn_fault", "--good 2.6.0 --bad 2.7.0 --cudnn all", "cudnn", "2.6.0 9.2.1.18", "2.6.0 9.3.0.75"),
-        ("cudnn_fault", "--torch 2.6.0 --cudnn 9.1..9.5", "cudnn", "2.6.0 9.2.1.18", "2.6.0 9.3.0.75"),
-        ("cuda_fault", "--torch 2.4.1 --cuda 12.1..12.6", "cuda", "2.4.1 12.3.101", "2.4.1 12.4.127"),
-        ("to_numpy", "--torch 2.2.2 --with numpy==1.24..2.1", "numpy", "2.2.2 1.26.4", "2.2.2 2.0.0"),
+        slow("cudnn_fault", "--torch 2.6.0 --cudnn 9.1..9.5", "cudnn", "2.6.0 9.2.1.18", "2.6.0 9.3.0.75"),
+        slow("cuda_fault", "--torch 2.4.1 --cuda 12.1..12.6", "cuda", "2.4.1 12.3.101", "2.4.1 12.4.127"),
+        slow("to_numpy", "--torch 2.2.2 --with numpy==1.24..2.1", "numpy", "2.2.2 1.26.4", "2.2.2 2.0.0"),
         ("wheel_fault", "--torch 2.5.1 --source pip,conda", "source", "2.5.1 conda", "2.5.1 pip"),
-        ("wheel_fault", "--torch 2.5..2.6 --source conda,pip", "source", "2.6.0 conda", "2.6.0 pip"),
-        (
+        slow("wheel_fault", "--torch 2.5..2.6 --source conda,pip", "source", "2.6.0 conda", "2.6.0 pip"),
+        slow(
             "interaction",
             "--good torch=2.5.0,cudnn=9.1.0 --bad torch=2.6.0,cudnn=9.7.1",
             "cudnn torch",
@@ -158,18 +162,21 @@ def test_the_guilty_axis_is_named_and_narrowed(
     ]
 
 
+@pytest.mark.slow
 def test_another_axis_on_which_nothing_passes_has_no_boundary(bisect, scenario):
     script = scenario("import numpy\nif numpy.__version__ < '2':\n    raise SystemExit(125)\ntorch.broken()")
     done = bisect("run", script, "--torch", "2.4.1,2.5.0", "--with", "numpy==1.26.4,2.0.0", *QUICK)
     assert (done.json["status"], done.json["first_bad"]) == ("always-fails", None), done.stderr
 
 
+@pytest.mark.slow
 def test_another_axis_is_searched_for_the_same_bug(bisect, scenario):
     script = scenario("import numpy\nassert numpy.__version__ < '2.2'\nif numpy.__version__ > '2':\n    torch.broken()")
     done = bisect("run", script, "--torch", "2.4.0,2.4.1", "--with", "numpy==all", *QUICK)
     assert (done.json["last_good"]["numpy"], done.json["first_bad"]["numpy"]) == ("1.26.4", "2.0.0"), done.stderr
 
 
+@pytest.mark.slow
 def test_two_freeze_files_give_the_guilty_package(bisect, scenario, tmp_path):
     (tmp_path / "old.txt").write_text("torch==2.2.0\nnumpy==1.24.4\nsix==1.15.0\nsetuptools==68.2.2\n")
     (tmp_path / "new.txt").write_text("torch==2.2.2\nnumpy==2.2.0\nsix==1.17.0\nsetuptools==75.1.0\n")
@@ -181,6 +188,7 @@ def test_two_freeze_files_give_the_guilty_package(bisect, scenario, tmp_path):
     assert [table.count(role) for role in ("good end", "last good", "first bad", "bad end")] == [1, 1, 1, 1], table
 
 
+@pytest.mark.slow
 def test_a_pin_that_is_the_culprit_is_not_shed_to_invent_a_fix_or_a_workaround(bisect, scenario, channel, tmp_path):
     (tmp_path / "new.txt").write_text("torch==2.2.0\nnumpy==2.0.0\n")
     options = ("--bad", "new.txt", "--torch", "2.1.2..2.2.2", *channel.options, "--json")
@@ -188,6 +196,7 @@ def test_a_pin_that_is_the_culprit_is_not_shed_to_invent_a_fix_or_a_workaround(b
     assert (answer["culprits"], answer["fixed_in"], answer["workarounds"]) == (["numpy"], None, [])
 
 
+@pytest.mark.slow
 def test_one_torch_and_a_hint_at_another_are_the_two_ends(bisect, scenario):
     done = bisect("run", scenario("torch.regressed()"), "--torch", "2.5.0", "--good", "2.4.1", *QUICK)
     assert torches(done.json) == ("2.4.1", "2.5.0", None), done.stderr
@@ -205,6 +214,7 @@ def test_a_spent_budget_is_inconclusive_and_no_guess(bisect, scenario):
     assert (done.returncode, done.json["status"], done.json["first_bad"]) == (3, "inconclusive", None)
 
 
+@pytest.mark.slow
 def test_an_edited_scenario_does_not_reuse_old_trials(bisect, scenario):
     options = ("--torch", "2.4.1..2.5.0", *QUICK)
     assert bisect("run", scenario("torch.regressed()"), *options).json["status"] == "found"
@@ -240,14 +250,14 @@ def test_a_module_that_nobody_asked_for_is_hinted_after_one_trial(bisect, scenar
 def test_bad_input_gets_one_sentence_before_any_download(bisect, scenario, own_index, arguments, sentence):
     scenario("torch.steady()")
     scenario("def (", name="broken.py")
-    done = bisect("run", *arguments.split(), env=own_index.variables())
+    done = bisect.in_process("run", *arguments.split(), env=own_index.variables())
     assert done.returncode == 2, done.stderr
     assert sentence in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
     assert "building" not in done.stderr
 
 
-@pytest.mark.parametrize("backend", [pytest.param("docker", marks=pytest.mark.docker), "local"])
+@pytest.mark.parametrize("backend", ["bubblewrap", slow("local"), SLOW_DOCKER])
 def test_fifty_gigabytes_beside_a_scenario_at_home_are_neither_copied_nor_read(bisect, scenario, tmp_path, backend):
     data, size = tmp_path / "data.bin", 50 * 10**9
     with data.open("wb") as file:
@@ -277,11 +287,13 @@ def test_a_followers_regression_is_not_put_on_torch(bisect, scenario):
     assert (answer["culprits"], answer["cause"].split(",")[0]) == (None, "probably torchvision 0.20.0")
 
 
+@pytest.mark.slow
 def test_a_follower_that_the_bug_does_not_need_is_cleared(bisect, scenario):
     options = ("--torch", "2.4.1,2.5.0", "--source", "pip", "--with", "torchvision", "--json")
     assert bisect("run", scenario("torch.regressed()"), *options).json["culprits"] == ["torch"]
 
 
+@pytest.mark.slow
 def test_a_line_of_a_freeze_file_that_is_not_used_is_named_in_the_answer(bisect, scenario, tmp_path):
     (tmp_path / "old.txt").write_text("torch==2.4.1\nsix==1.15.0\n")
     (tmp_path / "new.txt").write_text("torch==2.5.0\nsix @ file:///build/six_1644875935023/work\n")

@@ -7,6 +7,7 @@ import pytest
 from uv import find_uv_bin
 
 from standins.command import Command
+from standins.marks import slow
 from standins.packages import wheel
 
 DAYS = {"1.0": "2024-01-10", "1.1": "2024-03-10", "1.2": "2024-05-10", "1.3": "2024-07-10"}
@@ -52,7 +53,7 @@ def test_among_25_changed_packages_the_culprit_takes_few_environments_and_no_tor
     assert "cudnn" not in text
 
 
-@pytest.mark.parametrize("bad", [("--bad", "2024-08-01"), ()])
+@pytest.mark.parametrize("bad", [("--bad", "2024-08-01"), slow(())])
 def test_a_date_takes_the_packages_of_that_day(run, bad):
     answer = run("--with", "loader", "--good", "2024-02-01", *bad, "--no-explain", "--json").json
     assert ends(answer) == ("1.1", "1.2")

@@ -1,10 +1,15 @@
 """The real `bisect` command in a subprocess."""
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+from click.testing import CliRunner
+
+from torchbisect.cli.main import main
 
 OTHER_SOURCES = (
     "PIP_EXTRA_INDEX_URL",
@@ -37,6 +42,14 @@ class Command:
             finally:
                 process.kill()
         return Result(process.args, process.returncode, stdout, stderr)
+
+    def in_process(self, *arguments, env=None):
+        """Run it in this process, which saves its imports. For commands that start no trial."""
+        words = [str(argument) for argument in arguments]
+        variables = {name: value and str(value) for name, value in (self.variables | (env or {})).items()}
+        with contextlib.chdir(self.cwd):
+            done = CliRunner().invoke(main, words, env=variables, catch_exceptions=False)
+        return Result(words, done.exit_code, done.stdout, done.stderr)
 
     def start(self, *arguments, cwd=None, env=None, **options):
         """The running process, with text pipes unless `options` for Popen say otherwise."""

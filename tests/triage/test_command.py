@@ -41,7 +41,7 @@ def test_json_has_its_keys_from_a_file_standard_input_or_utf_16(bisect, tmp_path
 )
 def test_bad_input_gets_one_sentence(bisect, tmp_path, content, options, words):
     (tmp_path / "report.txt").write_bytes(content)
-    result = bisect("triage", "report.txt", *options)
+    result = bisect.in_process("triage", "report.txt", *options)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert words in result.stderr
 
@@ -61,7 +61,6 @@ def test_the_script_never_runs_on_the_host(bisect, tmp_path, options):
     assert ("Running in bubblewrap" in result.stderr) == bool(options), result.stderr
 
 
-@pytest.mark.docker
 def test_run_shows_the_script_and_finds_its_boundary_away_from_the_users_files(bisect, tmp_path):
     (tmp_path / "secret.txt").write_text("mine")
     (tmp_path / "report.txt").write_text(REGRESSION.format(error="planted regression"))

@@ -38,6 +38,7 @@ def test_an_address_that_does_not_answer_is_one_sentence(bisect, scenario):
     assert f"No Ray cluster answers at {address}" in sentence(result)
 
 
+@pytest.mark.integration  # needs Ray
 @pytest.mark.parametrize("address", ["", "head", "head:99999", "ray://user:secret@head:10001"])
 def test_what_is_no_address_is_refused_without_being_repeated(address):
     with pytest.raises(InputError, match="takes `auto` or the head's HOST:PORT") as refusal, connected(address):

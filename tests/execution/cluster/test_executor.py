@@ -12,6 +12,7 @@ import pytest
 
 from standins.cluster import Cluster
 from standins.driver import Driver
+from standins.marks import slow
 from torchbisect.execution.log import read_log
 from torchbisect.model.outcome import Ending
 from torchbisect.model.trial import Observation
@@ -90,6 +91,7 @@ def test_a_search_names_the_function_though_the_driver_has_no_environment(bisect
     assert not list(tmp_path.glob("store/environments/*/lib"))
 
 
+@pytest.mark.slow
 def test_a_node_killed_in_mid_matrix_loses_and_repeats_no_cell(
     bisect, cluster, on_cluster, scenario, observations, tmp_path
 ):
@@ -115,6 +117,7 @@ def test_a_node_killed_in_mid_matrix_loses_and_repeats_no_cell(
     assert bisect("table", "ray").stdout == bisect("table", "here").stdout != ""
 
 
+@pytest.mark.slow
 def test_a_rule_names_the_gpu(on_cluster, scenario, channel, tmp_path, observations):
     scenario(ONLY_ON_SMALL.format("wheel_fault"))
     matrix = write_matrix(tmp_path, 'torch = "2.4.1,2.6.0"', 'source = ["pip", "conda"]')
@@ -132,6 +135,7 @@ def test_a_search_names_the_gpu(on_cluster, scenario):
     assert (answer["culprits"], answer["last_good"]["gpu"], answer["first_bad"]["gpu"]) == (["gpu"], "Big", "Small")
 
 
+@pytest.mark.slow
 def test_without_the_axis_one_kind_is_used_and_each_worker_has_its_own_gpu(
     on_cluster, scenario, tmp_path, observations
 ):
@@ -145,8 +149,8 @@ def test_without_the_axis_one_kind_is_used_and_each_worker_has_its_own_gpu(
     ("options", "sentence"),
     [
         (("--gpu", "H100"), "No node has a GPU called 'H100'. The cluster has: Big"),
-        (("--torch", "torch=2.4.1,gpu=Small"), "gpu=Small is not among the GPUs in use (Big)"),
-        (("--torch", "2.4.1", "--gpu", "all", "--metric", "wall"), "Timed trials all run on one node"),
+        slow(("--torch", "torch=2.4.1,gpu=Small"), "gpu=Small is not among the GPUs in use (Big)"),
+        slow(("--torch", "2.4.1", "--gpu", "all", "--metric", "wall"), "Timed trials all run on one node"),
     ],
 )
 def test_a_gpu_that_cannot_be_had_is_an_error_and_no_wait(on_cluster, scenario, options, sentence):
@@ -154,6 +158,7 @@ def test_a_gpu_that_cannot_be_had_is_an_error_and_no_wait(on_cluster, scenario, 
     assert (result.returncode, sentence in result.stderr) == (2, True), result.stderr
 
 
+@pytest.mark.slow
 def test_timed_trials_run_on_one_node_one_at_a_time(on_cluster, scenario, tmp_path, observations):
     scenario("import time\nprint(time.time())\ntime.sleep(0.2)\nprint(time.time())")
     matrix = write_matrix(tmp_path, 'torch = "2.4.1,2.6.0"', "repeats = 3", "timed = true")
@@ -170,6 +175,7 @@ def test_timed_trials_run_on_one_node_one_at_a_time(on_cluster, scenario, tmp_pa
         pytest.param("bubblewrap,apptainer", "bubblewrap", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_the_setups_files_reach_every_nodes_sandbox(on_cluster, scenario, observations, backends, taken):
     script = scenario("torch.load('saved.pt')")
     setup = "python -c \"import torch; torch.save(1, 'saved.pt')\""
@@ -179,6 +185,7 @@ def test_the_setups_files_reach_every_nodes_sandbox(on_cluster, scenario, observ
     assert {one.backend for one in observations()} == {taken}
 
 
+@pytest.mark.slow
 def test_a_setup_that_is_lost_with_its_node_runs_on_another(cluster, on_cluster, scenario):
     script = scenario("torch.load('saved.pt')")
     setup = "python -c \"import time, torch; time.sleep(3); torch.save(1, 'saved.pt')\""
@@ -192,6 +199,7 @@ def test_a_setup_that_is_lost_with_its_node_runs_on_another(cluster, on_cluster,
     assert (process.returncode, "an old checkpoint" in answer) == (0, True), said
 
 
+@pytest.mark.slow
 def test_a_node_whose_machinery_fails_is_left_out(cluster, on_cluster, scenario, tmp_path):
     (tmp_path / "not-a-folder").write_text("")
     cluster.add("broken", BISECT_CACHE=tmp_path / "not-a-folder" / "store")
@@ -204,7 +212,7 @@ def test_a_node_whose_machinery_fails_is_left_out(cluster, on_cluster, scenario,
     assert "Going on without the node broken" in result.stderr
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("how", [slow(signal.SIGTERM), signal.SIGKILL])
 def test_no_trial_outlives_its_driver(cluster, on_cluster, scenario, tmp_path, how):
     def trials():
         return [pid for name in cluster.nodes for pid in running(cluster, name, "endless.py")]

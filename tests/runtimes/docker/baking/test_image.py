@@ -28,13 +28,13 @@ def layers(client, image):
 @pytest.fixture
 def sent(monkeypatch):
     """The names in each archive that went to the engine."""
-    archives, send = [], loading._refusal
+    archives, send = [], loading._send
 
     def record(client, members):
         archives.append([str(member.path) for member in members])
         return send(client, members)
 
-    monkeypatch.setattr(loading, "_refusal", record)
+    monkeypatch.setattr(loading, "_send", record)
     return archives
 
 
@@ -92,7 +92,7 @@ def test_releases_with_one_cudnn_share_its_layer_which_is_sent_once(client, sent
 
 @pytest.mark.docker
 def test_an_engine_that_lacks_a_layer_after_all_gets_every_layer(run, sent, monkeypatch, leftovers):
-    monkeypatch.setattr(loading, "_known_layers", lambda client, digests, base: len(digests))
+    monkeypatch.setattr(loading, "_count_known_layers", lambda client, digests, base: len(digests))
     leftovers.append(image := build("torch=2.5.1,six=1.16.0"))
     assert ["0.tar" in archive for archive in sent] == [False, True]
     assert run(image, "python", "-c", VERSIONS) == (0, "2.5.1+cu124 90100")
