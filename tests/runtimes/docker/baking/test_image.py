@@ -49,6 +49,7 @@ def test_a_pip_image_reproduces_a_regression_for_any_user_with_nothing_mounted(b
 
 
 @pytest.mark.docker
+@pytest.mark.slow
 def test_a_conda_image_holds_its_cudnn_and_no_credentials(own_channel, channel, run, client):
     own_channel.demand("user", "hunter2")
     names = [name.replace(channel.url, own_channel.url.replace("://", "://user:hunter2@")) for name in channel.names]
@@ -91,6 +92,7 @@ def test_releases_with_one_cudnn_share_its_layer_which_is_sent_once(client, sent
 
 
 @pytest.mark.docker
+@pytest.mark.slow
 def test_an_engine_that_lacks_a_layer_after_all_gets_every_layer(run, sent, monkeypatch, leftovers):
     monkeypatch.setattr(loading, "_count_known_layers", lambda client, digests, base: len(digests))
     leftovers.append(image := build("torch=2.5.1,six=1.16.0"))
@@ -129,6 +131,7 @@ def registry(tmp_path):
 
 
 @pytest.mark.docker
+@pytest.mark.slow
 def test_a_pushed_image_can_be_pulled_and_a_failed_push_is_an_error(registry, client, leftovers):
     address, server = registry
     leftovers.append(name := build("2.5.1", tag=f"{address}/torch", push=True))
