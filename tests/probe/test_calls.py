@@ -30,3 +30,24 @@ def test_a_call_becomes_source():
 def test_what_is_no_name_is_refused(change):
     with pytest.raises(ValueError, match=r"no operator|not a name"):
         calls.source(CALL | change, str)
+
+
+@pytest.mark.parametrize("name", ["add_", "__iadd__", "__imod__", "__ifloordiv__", "__ilshift__", "__irshift__"])
+def test_an_operator_in_place_is_known_by_its_name(name):
+    assert calls.changes_its_input(f"torch.Tensor.{name}")
+
+
+@pytest.mark.parametrize("name", ["add", "__mod__", "__invert__"])
+def test_other_operators_leave_their_input(name):
+    assert not calls.changes_its_input(f"torch.Tensor.{name}")
+
+
+def test_a_pack_can_be_added_to_after_a_writer_was_killed(tmp_path):
+    file = tmp_path / "pack"
+    file.write_bytes(calls.pack_entry(b"whole") + calls.pack_entry(b"cut short")[:-4])
+    pack = calls.Pack(str(file))
+    pack.drop_torn_end()
+    name = pack.add(b"later")
+    for reader in (pack, calls.Pack(str(file))):
+        assert reader[calls.name_of(b"whole")] == b"whole"
+        assert reader[name] == b"later"

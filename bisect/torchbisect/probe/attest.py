@@ -1,4 +1,8 @@
-"""Records what this process really loaded. Nothing here imports torch, calls an NVIDIA library or starts CUDA."""
+"""Records which torch and which NVIDIA libraries a trial's process really loaded.
+
+bisect checks these records against the versions that it meant to test. This code runs inside the trial, so it never
+imports torch, calls an NVIDIA library or starts CUDA.
+"""
 
 import os
 import sys
@@ -29,7 +33,8 @@ def imported(torch: "Any") -> None:
         static_cudnn=static_cudnn,
     )
     if built_for_cuda:
-        # torch runs these as it starts CUDA. A process that is killed later has no other chance to say that it did.
+        # torch runs its queued calls as it starts CUDA. Record the start right then, in case the process is killed
+        # later.
         _ask(lambda: torch.cuda._queued_calls.append((lambda: records.write(gpu_memory=0), [])))
 
 
@@ -41,7 +46,7 @@ def ending(torch: "Any") -> None:
     peak = None
     if started:
         peak = _ask(lambda: max(map(torch.cuda.max_memory_allocated, range(torch.cuda.device_count()))))
-    # Not sooner: once asked for its architectures, torch refuses to start CUDA in any forked child.
+    # This is asked only at the end: once asked for its architectures, torch refuses to start CUDA in a forked child.
     architectures = _ask(lambda: torch._C._cuda_getArchFlags().split()) or []
     used = bool(started) and (bool(peak) or not _never_allocated(torch))
     records.write(ended_with=_mapped_libraries(), used_gpu=used, gpu_memory=peak, architectures=architectures)
@@ -62,7 +67,10 @@ def _never_allocated(torch: "Any") -> bool:
 
 
 def _static_cudnn(torch: "Any") -> "Any":
-    """Ask torch 1 or older for the version of the cuDNN that it links statically. A newer one might load a library."""
+    """Return the version of the cuDNN that torch 1.x or older links statically, or None.
+
+    A newer torch is not asked, since answering might make it load a library.
+    """
     if not _ask(lambda: torch.__version__.startswith(("0.", "1."))):
         return None
     return _ask(lambda: torch._C._cudnn.getVersionInt()) or _ask(lambda: torch._C._cudnn_version())

@@ -1,12 +1,22 @@
 """A recorded call of an operator as JSON, its data as bytes, and both as Python source. Nothing is pickled.
 
-A call is a dict with the `function`'s name, its `args` and `kwargs`, and the settings that it ran under. In the
-arguments, a tensor is a dict of its `size`, `stride`, `dtype` and `device`, and of one of these:
+A call is a dict with the `function`'s name, its `args` and `kwargs`, a `key` that identifies it, and some of these:
+
+    flags     the values of those `FLAGS` that the scenario had changed
+    threads   torch's number of threads if the scenario had changed it, else 0
+    autocast  the device and the dtype of the autocast that was on
+    states    the state of torch's random generator before the call, as a tensor for each device
+    random    whether the call drew random numbers
+    ended     whether the call returned or raised, and so did not crash or hang
+    back      the gradient that later reached the call's result, as a tensor
+    place     the index of that result, if the call returned a tuple
+
+A tensor is a dict of its `size`, `stride`, `dtype` and `device`, of `grad` if it requires one, and of one of these:
 
     data    the name of its bytes in a `Pack`
     fill    the value of every element
     scale   the spread of normal random numbers that stand in for its values
-    range   the bounds of random integers that do
+    range   the bounds of random integers that stand in for its values
 
 The source of a call is what a replay runs and what `minimal.py` shows. A recording is untrusted, so every word that
 goes into source is checked.
@@ -35,7 +45,7 @@ FLAGS = (
 # Such as `torch.mul`, `torch.nn.functional.linear` or `torch.Tensor.add_`.
 _FUNCTION = re.compile(r"torch(\.(nn\.functional|_C\._nn|_VF|linalg|fft|special|Tensor))?\.\w+", re.ASCII)
 # Such as `add_` or `__iadd__`.
-_IN_PLACE = re.compile(r"[a-z0-9]_$|\.__i(add|sub|mul|div|truediv|and|or|xor)__$")
+_IN_PLACE = re.compile(r"[a-z0-9]_$|\.__i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor|[lr]shift)__$")
 _NOT_OPERATORS = ("load", "save", "from_file")
 _DIGITS = 16
 _HEADER = re.compile(rb"([0-9a-f]{16})([0-9a-f]{16})")
@@ -55,7 +65,7 @@ class Pack:
     """One file that holds many byte strings, each of them once."""
 
     def __init__(self, path: str) -> None:
-        """Index the file, as far as it is whole. One that does not exist is an empty pack."""
+        """Index the file's entries, up to any that was cut short. A file that does not exist is an empty pack."""
         self._path = path
         self._places: Dict[str, Tuple[int, int]] = {}
         self.size = 0
@@ -70,6 +80,14 @@ class Pack:
                 length = int(header.group(2), 16)
                 self._places[header.group(1).decode()] = (file.tell(), length)
                 self.size = file.seek(length, os.SEEK_CUR)
+
+    def drop_torn_end(self) -> None:
+        """Cut off the part of an entry that a killed writer left, which would hide every entry added after it.
+
+        Call it only while no other process writes to the file.
+        """
+        if os.path.isfile(self._path):
+            os.truncate(self._path, self.size)
 
     def add(self, data: bytes) -> str:
         """Append some bytes, unless they are there, and return their name."""
@@ -98,7 +116,10 @@ def write(path: str, line: Json) -> None:
 
 
 def read(path: str) -> Dict[str, Json]:
-    """Return the facts in such a file by key, in order. A later line adds to an earlier one; a torn one is skipped."""
+    """Return the facts in a file that `write` made, by the call's key, in order.
+
+    A later line adds to an earlier one with the same key. A line that was cut short is skipped.
+    """
     by_key: Dict[str, Json] = {}
     with contextlib.suppress(OSError), open(path, errors="replace") as file:
         for line in file:
@@ -151,12 +172,13 @@ class CallSource(NamedTuple):
     """A call as lines of Python, in the order in which they run."""
 
     inputs: List[str]
-    """They restore the settings, and make the tensors `x0`, `x1` and so on."""
+    """The lines that restore the settings, and make the tensors `x0`, `x1` and so on."""
     call: List[str]
-    """They set `out`."""
+    """The lines that make the call, and assign its result to `out`."""
     backward: List[str]
+    """The line that runs the backward pass, if one was recorded."""
     gradients: List[str]
-    """The expressions that `backward` gives a value, one for each input that needs one."""
+    """The expressions, such as `x0.grad`, for the gradients that the backward pass computes."""
 
 
 def source(call: Json, stored: Stored) -> CallSource:
@@ -188,6 +210,7 @@ class _Arguments:
         self.gradients: List[str] = []
 
     def expression(self, value: Any) -> str:
+        """Return the source for one recorded argument. A tensor is assigned to a variable, whose name is returned."""
         if isinstance(value, list):
             return f"[{', '.join(map(self.expression, value))}]"
         if not isinstance(value, dict):

@@ -1,4 +1,7 @@
-"""Recognises the commands that only start Python, since those alone can be run in a fork."""
+"""Recognises the commands that do nothing but start Python, such as `python train.py` or `pytest -x`.
+
+Only such a command can run in a fork of a parent process that has already imported torch, which saves the import.
+"""
 
 import os
 import re
@@ -10,7 +13,8 @@ from . import folders
 SCRIPT, MODULE, CODE = "script", "-m", "-c"
 
 _PYTHON = re.compile(r"python(3(\.\d+)?)?$")
-# The options that a parent can take in its child's place. `-I`, `-E`, `-S` and `-P` change what Python loads at start.
+# Python's options that work the same if they are given to the parent process. `-I`, `-E`, `-S` and `-P` are not among
+# them, since they change what Python loads at start.
 _PLAIN_OPTION = re.compile(r"-[bBOqsu]+$|-[WX].")
 _OPTIONS_WITH_VALUE = ("-W", "-X")
 # `#!/opt/env/bin/python3.11` or `#!/usr/bin/env python`
@@ -78,11 +82,12 @@ def find_python_command(words: Sequence[str], folder: str, variables: Mapping[st
 
 
 def _is_source(path: str) -> bool:
-    """Python also runs a folder, a zip file and bytecode, each in a way of its own."""
+    """Tell whether a path is a Python source file, and not a folder, a zip file or bytecode, which Python also runs."""
     return os.path.isfile(path) and b"\0" not in folders.read(path, _LAUNCHER_BYTES)
 
 
 def _console_script(words: Sequence[str], folder: str, variables: Mapping[str, str]) -> Optional[PythonCommand]:
+    """Return the Python command behind a program whose first line names Python, or None for any other program."""
     program = words[0] if "/" in words[0] else shutil.which(words[0], path=variables.get("PATH"))
     if program is None or not os.access(os.path.join(folder, program), os.X_OK):
         return None

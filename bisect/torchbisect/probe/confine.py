@@ -1,9 +1,12 @@
-"""The first Python in a sandbox without a daemon: it gives up every privilege, and then becomes the supervisor.
+"""The first Python process in a bubblewrap or Apptainer sandbox: it gives up every privilege, then runs a command.
 
 bubblewrap and Apptainer make the namespaces and the mounts. This adds what a container engine would have done as well.
-Its text is passed to `python -c`, before the probe is in the sandbox, so it imports nothing else of ours.
+This file's text is passed to `python -c` before the rest of bisect's code is in the sandbox, so it imports none of it.
 
     python -c TEXT PROCESSES OTHERS FILE_BYTES DESCRIPTOR FILTER [NAME=VALUE...] -- COMMAND...
+
+PROCESSES is the limit on processes, and OTHERS the number of threads that the user has outside the sandbox. FILE_BYTES
+is the largest size of a file, or 0 for no limit. DESCRIPTOR stays open. FILTER is a seccomp program in hex.
 """
 
 import ctypes
@@ -18,6 +21,7 @@ _SECCOMP_MODE_FILTER = 2
 _CAPABILITY_VERSION_3 = 0x20080522
 _INSTRUCTION_BYTES = 8
 _COUNTS_BY_NAMESPACE = (5, 14)
+"""The first Linux that counts processes against RLIMIT_NPROC for each user namespace."""
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -55,9 +59,10 @@ def _lower_limit(kind: int, wanted: int) -> None:
 
 
 def _limit_processes(limit: int, others: int) -> None:
-    """`others` is how many threads the user has outside the sandbox."""
+    """Limit the number of processes in the sandbox. `others` is how many threads the user has outside it."""
     if not _counts_own_processes():
-        # The exact limit is left to `limits.py`. With it here, a full sandbox would starve the ones beside it.
+        # This limit then counts all the user's processes, so a tight one would let a full sandbox starve the sandboxes
+        # beside it. Set a loose one, and leave the exact limit to `limits.py`.
         limit = others + 2 * limit
     _lower_limit(resource.RLIMIT_NPROC, limit)
 

@@ -1,4 +1,4 @@
-"""Private copies of folders, which a session restores between its trials."""
+"""Private copies of folders, which a trial may change and which are restored before the sandbox's next trial."""
 
 import contextlib
 import os
@@ -15,13 +15,13 @@ _SHARE_OF_FREE_SPACE = 4
 
 
 class Room:
-    """How much more may be copied."""
+    """How many more bytes (`size`) and directory `entries` may be copied."""
 
     def __init__(self, size: float = float("inf"), entries: float = float("inf")) -> None:
         self.size = size
         self.entries = entries
         self.left_out: List[str] = []
-        """What did not fit, and so is a link."""
+        """The paths that were too large to copy, and were linked to instead."""
 
 
 def restore(source: str, target: str, room: Room, hidden: Container[str] = ()) -> None:
@@ -71,6 +71,7 @@ def _link(source: str, target: str) -> None:
 
 
 def _stamp(path: str) -> Optional[Tuple[int, int, int]]:
+    """Return the mode, size and modification time of a path, or None if nothing is there."""
     with contextlib.suppress(OSError):
         status = os.lstat(path)
         return status.st_mode, status.st_size, status.st_mtime_ns
@@ -78,10 +79,10 @@ def _stamp(path: str) -> Optional[Tuple[int, int, int]]:
 
 
 class InputCopies:
-    """Stands in for copy on write where the kernel offers none: links lead to copies, and not to the user's files."""
+    """Protects the user's files where the kernel offers no copy on write, by pointing a trial's links at copies."""
 
     def __init__(self, folder: str) -> None:
-        """The copies lie in `folder`, and last as long as the session."""
+        """The copies lie in `folder`, and last as long as the sandbox."""
         os.makedirs(folder, exist_ok=True)
         self._folder = folder
         self._size = min(_MOST_BYTES, shutil.disk_usage(folder).free // _SHARE_OF_FREE_SPACE)
@@ -90,7 +91,7 @@ class InputCopies:
         self.begin_trial()
 
     def begin_trial(self) -> None:
-        """Count the room anew, since each trial goes over the same files."""
+        """Reset the limits on what may be copied, since each trial restores the same files again."""
         self._room = Room(self._size, _MOST_ENTRIES)
 
     def redirect(self, links: List[str], hidden: Container[str]) -> List[str]:

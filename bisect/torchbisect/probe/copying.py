@@ -1,7 +1,9 @@
 """Copy on write: just before a trial changes something behind a link to the user's files, the link becomes a copy.
 
-A container without privileges cannot mount an overlay. So seccomp holds each call that writes to a path, whatever
-language makes it, until a thread here has made room for it. Where the kernel cannot do that, `copies.py` stands in.
+A container without privileges cannot mount an overlay. So a seccomp filter holds (pauses) each system call that writes
+to a path, and notifies a listener. A thread here reads the listener, replaces the links on that path with copies, and
+lets the call go on. Where the kernel cannot do that, `copies.py` is used instead. `scratch` is the folder under which
+the trial's links lie.
 """
 
 import contextlib
@@ -70,7 +72,7 @@ _AT_FDCWD = -100
 _PATH_MAX = 4096
 _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _OLDEST_KERNEL = (5, 8)
-"""From here on, a listener hears when the last process under its filter has ended."""
+"""The first Linux that tells a listener when the last process under its filter has ended."""
 
 # A filter is a program of classic BPF. Each step is (operation, steps to skip if true, if false, operand).
 _Step = Tuple[int, int, int, int]
@@ -98,7 +100,7 @@ _RESPONSE = struct.Struct("QqiI")
 """id, return value, error, flags."""
 
 _libc = ctypes.CDLL(None)
-_making_room = threading.Lock()
+_replacing_links = threading.Lock()
 
 
 @functools.lru_cache(maxsize=None)
@@ -170,7 +172,7 @@ def _filter_steps() -> List[_Step]:
 
 
 def _serve(listener: int, scratch: str) -> None:
-    """Make room for each held call and let it go on, until the last process under the filter has ended."""
+    """Replace the links for each held call and let it go on, until the last process under the filter has ended."""
     waiting = select.poll()
     waiting.register(listener, select.POLLIN)
     while True:
@@ -181,14 +183,14 @@ def _serve(listener: int, scratch: str) -> None:
             notification = bytearray(_NOTIFICATION.size)
             fcntl.ioctl(listener, _SECCOMP_IOCTL_NOTIF_RECV, notification)
             call_id, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
-            with _making_room, contextlib.suppress(OSError, OverflowError, ValueError):
-                _make_room(pid, _HELD[number], arguments, scratch)
+            with _replacing_links, contextlib.suppress(OSError, OverflowError, ValueError):
+                _replace_links(pid, _HELD[number], arguments, scratch)
             response = _RESPONSE.pack(call_id, 0, 0, _SECCOMP_USER_NOTIF_FLAG_CONTINUE)
             fcntl.ioctl(listener, _SECCOMP_IOCTL_NOTIF_SEND, bytearray(response))
     os.close(listener)
 
 
-def _make_room(pid: int, call: Syscall, arguments: Sequence[int], scratch: str) -> None:
+def _replace_links(pid: int, call: Syscall, arguments: Sequence[int], scratch: str) -> None:
     """Replace the links that this call would write through."""
     truncates = call.flags is not None and bool(arguments[call.flags] & os.O_TRUNC)
     for argument in call.paths:

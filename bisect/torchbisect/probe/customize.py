@@ -1,11 +1,14 @@
-"""Installed as `sitecustomize`, and as `usercustomize` for a command that sets a PYTHONPATH of its own."""
+"""Installed as `sitecustomize`, and as `usercustomize` for a command that sets a PYTHONPATH of its own.
+
+Python imports those modules at start, which loads bisect's hooks into every Python process of a trial.
+"""
 
 import os
 import sys
 
 
 def _start() -> None:
-    """Install the hooks once, take the probe off `sys.path`, and run any `sitecustomize` that this one hides."""
+    """Install the hooks once, take bisect's folder off `sys.path`, and run any `sitecustomize` that this one hides."""
     folder = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
     if "_bisect_probe.hook" not in sys.modules:
         sys.path.insert(0, folder)

@@ -3,7 +3,9 @@
 torch and numpy read variables such as `OMP_NUM_THREADS` while they are imported. A script, a `conftest.py` or a
 package may set one first, and a fork would then miss it. So a fork starts with both taken out of `sys.modules`. Its
 first import of either puts them back, if the variables and the package's file are still the parent's. If not, the fork
-ends, and the driver runs a fresh process in its place.
+ends, and bisect's main process runs the trial again in a fresh process.
+
+A fork is a trial whose process was forked from a parent that had already imported torch, to save the import.
 """
 
 import ctypes
@@ -17,9 +19,9 @@ from . import hook, records
 
 PACKAGES = ("torch", "numpy")
 UNFAITHFUL = "unfaithful"
-"""Names the file that a fork leaves among its records when it gives up."""
+"""The name of the file that a fork creates when it ends because it would not behave as a fresh process does."""
 
-# pytest and the probe set their own, and readline the size of the terminal.
+# Variables that may differ from the parent's: pytest's, bisect's own, and the terminal's size, which readline sets.
 _HARMLESS_VARIABLES = (b"PYTEST_", b"BISECT_PROBE_", b"LINES=", b"COLUMNS=")
 
 
@@ -46,7 +48,7 @@ class DeferredImports:
         return spec
 
     def _ask_other_finders(self, name: str) -> Optional[importlib.machinery.ModuleSpec]:
-        # Those of the probe only watch, and would ask this one again.
+        # Skip bisect's own finders: they find nothing themselves, and would call this finder again.
         for finder in sys.meta_path:
             if hasattr(finder, "find_spec") and not type(finder).__module__.startswith(f"{__package__}."):
                 spec = finder.find_spec(name, None)
@@ -80,5 +82,6 @@ def _variables() -> Set[bytes]:
 
 
 def _give_up() -> None:
+    """End this fork, and leave the file which says that the trial must run in a fresh process."""
     os.close(os.open(os.path.join(records.FOLDER, UNFAITHFUL), os.O_WRONLY | os.O_CREAT, 0o600))
     hook.exit_now(1)

@@ -1,4 +1,8 @@
-"""Gathers what a trial's processes wrote down. All of it is untrusted, so every read is bounded."""
+"""Reads the record files that a trial's processes wrote. The trial could have forged them, so every read is bounded.
+
+Each process has up to three files: `PID.facts` (what it loaded and raised), `PID.fault` (faulthandler's stack dump
+after a crash or a timeout), and `PID.checks` (the results of its tests).
+"""
 
 import contextlib
 import json
@@ -30,14 +34,17 @@ _owners_by_site: Dict[str, Dict[str, Tuple[str, str]]] = {}
 
 
 def gather(folder: str, main: int, work: str, stderr: str) -> List[Dict[str, Any]]:
-    """Read the records in `folder`, and return one entry for each process. `main` is the pid of the first."""
+    """Read the records in `folder`, and return one dict for each process.
+
+    `main` is the pid of the trial's first process, `work` its working folder, and `stderr` what it printed there.
+    """
     processes = _read_records(folder, main)
     if not processes[main].get("fault") and "Fatal Python error" in stderr:
         # A scenario that enables faulthandler itself sends the stack to standard error.
         processes[main]["fault"] = _read_fault(stderr[stderr.rindex("Fatal Python error") :], time=0.0)
     sources: Dict[str, List[bytes]] = {}
     for pid, process in processes.items():
-        # The scenario can write records of any shape. The driver drops a process whose entry is garbled.
+        # The scenario can write records of any shape. bisect's main process drops a process whose entry is garbled.
         with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
             process["versions"] = libraries.versions(process.get("imported_with", []) + process.get("ended_with", []))
             for failure in _failures(process):

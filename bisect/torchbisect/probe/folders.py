@@ -14,13 +14,14 @@ _SMALL_FILE = 1 << 20
 _MOST_COPIED_BYTES = 1 << 24
 _TOOLS_OWN = (".git", ".venv", ".github", ".idea", ".vscode", ".mypy_cache", ".ruff_cache", ".ipynb_checkpoints")
 _REMADE = ("__pycache__", ".pytest_cache")
+"""Caches that a mirror leaves out, since a trial makes them anew."""
 
 
 class Mirror:
-    """Shows the entries of one folder in another, beside what is there already.
+    """Fills a trial's folder with copies of, or links to, the entries of a folder of the user's.
 
-    The first small folders are real ones, and the first small files copies. The rest are links, which bounds the work
-    whatever the folder holds.
+    Entries that are in the trial's folder already are kept. Up to a limit, small folders are made as real folders and
+    small files are copied. The rest become links, which bounds the work whatever the user's folder holds.
     """
 
     def __init__(self, hidden: Container[str] = (), *, copying: bool = True) -> None:
@@ -30,7 +31,7 @@ class Mirror:
         self._bytes_left = _MOST_COPIED_BYTES if copying else 0
         self.copies: List[str] = []
         self.links: List[str] = []
-        """Those that a trial may write through, so not the ones to folders such as `.git`."""
+        """The links that a trial might write through. Links to tools' folders, such as `.git`, are not listed."""
 
     def lay_out(self, source: str, names: Optional[Sequence[str]], target: str) -> None:
         """Show the named entries of `source` in `target`, or all of them if `names` is None."""
@@ -49,7 +50,7 @@ class Mirror:
         return path in self._hidden or (os.path.islink(path) and os.path.realpath(path) in self._hidden)
 
     def _show(self, original: str, place: str) -> Optional[List[str]]:
-        """Show one entry. If `place` is then a real folder, return the names that are still to be shown in it."""
+        """Copy or link one entry to `place`. If that is then a real folder, return the names to lay out inside it."""
         if os.path.lexists(place):
             is_real_folder = os.path.isdir(place) and not os.path.islink(place)
             return list_names(original) if is_real_folder else None
@@ -71,7 +72,7 @@ class Mirror:
 
 
 def _copy(source: str, target: str, limit: int) -> bool:
-    """Copy a plain file of up to `limit` bytes, and tell whether it was one."""
+    """Copy a plain file of up to `limit` bytes. Return False, and copy nothing, for anything else."""
     file = open_plain(source) if limit and not os.path.islink(source) else None
     if file is None:
         return False
@@ -130,7 +131,7 @@ def open_plain(path: str) -> Optional[BinaryIO]:
 
 
 def read(path: str, limit: int) -> bytes:
-    """Return up to `limit` bytes of a plain file, and none of anything else."""
+    """Return up to `limit` bytes of a plain file, or b"" if the path is anything else or cannot be opened."""
     file = open_plain(path)
     if file is None:
         return b""

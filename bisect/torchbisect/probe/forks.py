@@ -1,4 +1,9 @@
-"""The supervisor's side of forked trials."""
+"""Starts and keeps the parent processes from which trials are forked, so that they need not import torch again.
+
+This runs in the supervisor, the process that starts all the trials in one sandbox. `parent.py` is the other side. A
+request is the supervisor's `run` message, with the trial's `command`, `folder`, `variables` and `timeout`, and the
+`imports` that its script begins with.
+"""
 
 import array
 import contextlib
@@ -60,7 +65,10 @@ class Parent:
         return pid
 
     def close(self) -> None:
-        """Kill the process, unless it has ended and its pid may be another's."""
+        """Kill the process and close the socket.
+
+        If the process has ended, its pid may be another's, and is left alone.
+        """
         if processes.family().get(self.pid) == os.getpid():
             processes.send(self.pid, signal.SIGKILL)
         self._socket.close()
@@ -121,7 +129,11 @@ def _python_command(request: Dict[str, Any]) -> Optional[PythonCommand]:
 
 
 def _variables_at_import(request: Dict[str, Any]) -> Dict[str, str]:
-    """Return a parent's variables. A switch's code runs in the child, so switches that set none share a parent."""
+    """Return the environment variables for a parent: the trial's, without the code of its switches.
+
+    A switch is a setting that bisect tries, such as turning cuDNN off. Its code runs in the forked child, so trials
+    that differ only in that code can share a parent.
+    """
     return {name: value for name, value in request["variables"].items() if name != SWITCHES}
 
 

@@ -1,4 +1,8 @@
-"""Loaded as `sitecustomize` into every Python process of a trial, workers included."""
+"""Watches a trial from inside: records what it imports and how it ends, and applies its switches and its patch.
+
+It is loaded at the start of every Python process of a trial, workers included. A switch is a setting that bisect tries,
+such as turning cuDNN off. A patch is Python code that bisect sends along to run after an import.
+"""
 
 import atexit
 import faulthandler
@@ -14,21 +18,21 @@ if TYPE_CHECKING:
     from typing import Any, Callable, Dict, Optional
 
 SWITCHES = "BISECT_PROBE_SWITCHES"
-"""Holds the code that runs once torch is imported."""
+"""The environment variable with the switches' code, which runs once torch is imported."""
 
 COPY_ON_WRITE = "BISECT_PROBE_COPY_ON_WRITE"
-"""Holds the folder under which links to the user's files become copies when they are written."""
+"""The environment variable with the folder in which links to the user's files become copies when written to."""
 AFTER = "BISECT_PROBE_AFTER"
-"""Names the module after whose import the trial's patch runs."""
+"""The environment variable that names the module after whose import the trial's patch runs."""
 PATCH = "patch.py"
 DUMP_SIGNAL = 59
-"""Asks a process where it stands. A real-time signal, which scenarios leave alone."""
+"""The signal that makes a process write down its stack. It is a real-time signal, which scenarios leave alone."""
 
 _FATAL_BY_DEFAULT = (14, 24)  # SIGALRM and SIGXCPU, with which a scenario bounds itself
 exit_now = os._exit
-"""The real one, which records nothing."""
+"""The original `os._exit`, which records nothing. `install` replaces the one in `os`."""
 is_parent = False
-"""Whether this process is the parent of forks. It leaves each patch to the child that it is for."""
+"""Whether trials are forked from this process. If so it runs no patch, since a patch is meant for one child only."""
 
 _torch: "Any" = None
 _first_fault_file: "Optional[int]" = None
@@ -61,7 +65,7 @@ def install() -> None:
 
 
 def watch_faults() -> None:
-    """Have a crash, an alarm or the supervisor's signal write this process's stack to its own file."""
+    """Have a crash, an alarm or `DUMP_SIGNAL` write this process's stack to its own record file."""
     global _first_fault_file
     try:
         descriptor = records.create("fault")
@@ -104,7 +108,7 @@ def _import_patched(load: "Callable[[ModuleType], None]", module: "ModuleType") 
 
 
 def exchange() -> str:
-    """Return the folder of the files that the driver sent with this trial, and of those that go back."""
+    """Return the folder of the files that bisect's main process sent with this trial, and of those that go back."""
     return os.path.join(os.path.dirname(records.FOLDER), "scratch", "exchange")
 
 
@@ -133,7 +137,7 @@ def _import_unittest(load: "Callable[[ModuleType], None]", module: "ModuleType")
 
 
 def _import_process(load: "Callable[[ModuleType], None]", module: "ModuleType") -> None:
-    """Load multiprocessing, and record what a process's target raises. It tells no excepthook of that."""
+    """Load multiprocessing, and record what a process's target raises, which never reaches `sys.excepthook`."""
     load(module)
     original_run = module.BaseProcess.run
 
@@ -233,7 +237,8 @@ def _note_exit(status: "Any") -> None:
     caller = sys._getframe(1)
     caller = caller.f_back or caller  # An exit handler has no caller.
     if _has_asked_to_exit and caller.f_globals.get("__name__", "").startswith("multiprocessing."):
-        return  # It only passes on the exit that its worker asked for.
+        # multiprocessing only passes on the exit that its worker asked for, which is recorded already.
+        return
     _has_asked_to_exit = True
     if isinstance(status, int):
         code = int(status)
@@ -250,6 +255,7 @@ def _note_exit(status: "Any") -> None:
 
 
 def _attest_ending() -> None:
+    """Record, as the process ends, which packages it imported and whether it used the GPU."""
     packages.at_end()
     if _torch is not None:
         attest.ending(_torch)

@@ -1,4 +1,4 @@
-"""Stands between the driver and the command of `bisect shell`, so that nothing outlives either of them."""
+"""Runs the command of `bisect shell`, and kills all its processes once it or bisect's main process has ended."""
 
 import os
 import select
@@ -16,13 +16,15 @@ _KILLED_BY = 128
 def main(lifeline: int, command: Sequence[str]) -> None:
     """Run `command`, kill whatever it leaves, and exit with its status.
 
-    `lifeline` is a socket that closes when the driver stops waiting, or dies. A container needs none, and passes -1.
+    `lifeline` is a socket that closes when bisect's main process stops waiting, or dies. It is -1 in a container,
+    which needs none.
     """
     if lifeline < 0:
         lifeline, _ = os.pipe()  # never closed, so never readable
     os.set_inheritable(lifeline, False)
     processes.take_charge()
-    for number in _FOR_THE_COMMAND:  # It shares this process's group, and so gets its own.
+    # Outlive these signals. The command shares this process's group, so it receives them directly.
+    for number in _FOR_THE_COMMAND:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
     wakeup = wake_on_child()

@@ -1,6 +1,7 @@
-"""Asks a CUDA runtime or a cuDNN that a trial had mapped for its own version.
+"""Asks a CUDA runtime or a cuDNN library that a trial had loaded for its own version.
 
-The call is made in a process of its own: inside the trial it could start CUDA, or hit a placeholder.
+The call is made in a process of its own. Inside the trial it could start CUDA, or the library could be one of the
+placeholders that stand in for NVIDIA's libraries in an environment without the GPU's code.
 """
 
 import ctypes

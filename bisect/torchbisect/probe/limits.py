@@ -14,11 +14,14 @@ import time
 from typing import Any, Dict, List, Optional
 
 VARIABLE = "BISECT_PROBE_LIMITS"
-"""Holds the arguments of `Limiter` as JSON."""
+"""The environment variable that holds the arguments of `Limiter` as JSON."""
 
 _PAUSE = 0.04
+"""The least number of seconds between two checks."""
 _PAUSES_PER_MEASUREMENT = 3
+"""After a check, pause for this many times the processor time that it took."""
 _PAUSES_PER_WALK = 20
+"""After measuring the folders on disk, wait this many times as long before the next measurement."""
 _BLOCK_BYTES = 512
 _NUMBER = re.compile(rb"^(\w+):\s+(\d+)", re.MULTILINE)  # such as `RssAnon:    1024 kB` or `Threads: 3`
 
@@ -116,10 +119,11 @@ class Limiter:
             _kill(largest.pid)
 
     def _total(self, usages: List[_Usage]) -> int:
+        """Return the bytes that the sandbox holds, in its processes and in its scratch files."""
         file_systems = [os.statvfs(path) for path in self._in_memory]
         files = sum((system.f_blocks - system.f_bfree) * system.f_frsize for system in file_systems)
         shared = sum(usage.shared for usage in usages)
-        # A mapped file of /dev/shm is in both.
+        # A mapped file of /dev/shm counts in both `files` and `shared`, so take the larger and not the sum.
         return sum(usage.private for usage in usages) + max(files, shared) + self._disk_bytes
 
     def _measure_disk(self) -> None:

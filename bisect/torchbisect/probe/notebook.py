@@ -41,7 +41,7 @@ def main() -> None:
     # Python itself reports the error, and there is no screen.
     shell.showtraceback = shell.showsyntaxerror = shell.enable_gui = lambda *_, **__: None
     for number, source in cells(notebook):
-        # The environment is locked, with these packages in it.
+        # Skip `%pip install` lines: bisect has already installed those packages.
         source = INSTALL.sub(r"\1pass", source)
         # A file for each cell lets a traceback quote its lines.
         name = f"{sys.argv[0]}, cell {number}"

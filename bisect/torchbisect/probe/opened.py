@@ -1,9 +1,10 @@
-"""Records which files a trial's Python code opens.
+"""Records which files a trial's Python code opens, so that bisect knows which edits outdate the trial.
 
 A name that ends in `/` is a folder that was listed, and one that ends in `.*` is where a module was sought.
 
-The hook runs inside compiled functions too, where Dynamo takes up every Python frame and counts it. So it calls no
-Python but this module's, has no comprehension, and goes under a file name that Dynamo leaves alone.
+The audit hook also runs inside functions under `torch.compile`, whose tracer, Dynamo, would compile and count every
+Python frame. So the hook calls no Python code but this module's, has no comprehension (which is a frame of its own),
+and is given a file name that Dynamo skips.
 """
 
 import os
@@ -58,9 +59,13 @@ def repeat() -> None:
 
 
 class _LookupRecorder:
-    """A finder that finds nothing, and notes where a module is sought. One that is absent leaves no other trace."""
+    """An import finder that finds nothing, and notes where a module is sought.
+
+    Adding a module there later would change the trial, though no file was opened.
+    """
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> None:
+        """Note each folder outside the installed environment in which this module may be sought."""
         if path is None:
             path = sys.path
         elif not isinstance(path, list):  # A namespace's path runs Python code when it is read.
@@ -77,16 +82,18 @@ def _audit(event: str, arguments: "Tuple[Any, ...]") -> None:
     try:
         if event in _EVENTS:
             _EVENTS[event](*arguments)
-    except Exception:  # It would become the scenario's failure.
+    # An error in the hook must not become the scenario's failure.
+    except Exception:
         pass
 
 
 def _on_open(path: "Any", mode: "Any", flags: int) -> None:
-    # In the working folder even a write depends on the user's files: it fails if one has that name.
+    # A write counts only in the trial's own folders, where it may fail if a file of the user's has that name.
     _note(path, within=_scratch if flags & os.O_WRONLY else "")
 
 
 def _on_listing(path: "Any") -> None:
+    """Note a folder that is listed, unless the import system lists it in a search for modules."""
     if not sys._getframe(2).f_globals.get("__name__", "").startswith(_SEARCH_FOR_MODULES):
         _note("." if path is None else path, "/")
 

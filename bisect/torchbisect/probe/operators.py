@@ -1,6 +1,7 @@
-"""Stands between a scenario and torch's compiled functions, and turns tensors into bytes and back.
+"""Intercepts a scenario's calls of torch's compiled (C++) functions, and turns tensors into bytes and back.
 
-torch's own modes would turn off attention's fast path, and do not see into its Python functions. This does neither.
+The functions are wrapped in place. torch's own way, a `TorchFunctionMode`, would turn off attention's fast path, and
+would not see the calls made inside torch's Python functions. A pack is a file of many tensors' bytes.
 """
 
 import ctypes
@@ -33,7 +34,7 @@ Handler = Callable[[str, Any, Any, Any], Any]
 def wrap(torch: Any, handler: Handler, only: str = "") -> None:
     """Have `handler(name, function, args, kwargs)` make each call of a compiled function, or of the one named `only`.
 
-    It gets the calls of this process alone, and none of those that it makes itself.
+    The handler gets no calls from forked processes, and none of the calls that it makes itself.
     """
     pid = os.getpid()
 
@@ -52,7 +53,7 @@ def wrap(torch: Any, handler: Handler, only: str = "") -> None:
 
 
 def unwatched(function: Any, *args: Any) -> Any:
-    """Call a function, and keep the calls of torch that it makes from the handler."""
+    """Call a function, without passing the calls of torch that it makes to the handler."""
     was_inside = getattr(_state, "inside", False)
     _state.inside = True
     try:

@@ -1,4 +1,7 @@
-"""Keeps a stream's head and tail, and the numbers and warnings printed anywhere in it."""
+"""Keeps the start and the end of a trial's stdout or stderr, and the metrics and warnings printed anywhere in it.
+
+A metric is a number printed as `name=value`, such as `loss=0.25`.
+"""
 
 import re
 from typing import Any, Callable, Dict, Optional
@@ -64,7 +67,7 @@ class Output:
         return (self._head + middle + self._tail).decode("utf-8", "replace")
 
     def report(self) -> Dict[str, Any]:
-        """Return what the driver is told once the stream has ended."""
+        """Return what bisect's main process is told once the stream has ended: `text`, `truncated` and `metrics`."""
         self._note_metrics(self._unfinished_line)
         return {"text": self.text(), "truncated": self.truncated, "metrics": self._metrics}
 
@@ -73,7 +76,7 @@ class Output:
             return
         for line in lines.splitlines():
             if len(self._warnings) < self._most_warnings and _WARNING.search(line):
-                # One that is repeated with a step or a time must not crowd out the others.
+                # A warning that is repeated with another step number or time must not crowd out the others.
                 without_numbers = re.sub(rb"\d+", b"", line[:_WARNING_BYTES])
                 self._warnings.setdefault(without_numbers, line[:_WARNING_BYTES])
 

@@ -1,4 +1,8 @@
-"""Which packages a trial imports. Its processes write down the files, and the supervisor finds whose they are."""
+"""Records which installed packages a trial imports.
+
+The trial's own processes write down the file of each imported module. Afterwards the supervisor, the process that
+started the trial, calls `gather` to find the package and the version that each file belongs to.
+"""
 
 import os
 import sys
@@ -28,7 +32,11 @@ def repeat() -> None:
 
 
 def at_end() -> None:
-    """Record the imported packages as the process ends. Beside torch nothing watched them, as Dynamo would trace it."""
+    """Record the imported packages as the process ends.
+
+    With torch installed, imports are not watched as they happen, since `torch.compile` would trace the watching code.
+    So they are read from `sys.modules` here.
+    """
     if not _files:
         for name, module in list(sys.modules.items()):
             if "." not in name and issubclass(type(module), type(sys)):
@@ -43,6 +51,7 @@ class _ImportRecorder:
     """A finder that finds nothing. It records a package's file before its code runs, which may crash."""
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> None:
+        """Record the file of a top-level module that is being imported, unless it is in Python's own library."""
         try:
             # Not `importlib.util.find_spec`, which only asks whether a package is there.
             importing = sys._getframe(2).f_code.co_name == "_find_and_load_unlocked"
@@ -52,7 +61,8 @@ class _ImportRecorder:
                 if spec.has_location and (not spec.origin.startswith(_STANDARD) or "-packages/" in spec.origin):
                     _files[_FACT + name] = os.path.abspath(spec.origin)
                     records.write("facts", **{_FACT + name: _files[_FACT + name]})
-        except Exception:  # It would become the scenario's failure.
+        # An error here must not become the scenario's failure.
+        except Exception:
             pass
 
 

@@ -1,4 +1,8 @@
-"""A process that imports torch and what a scenario begins with, and then forks a child for each trial."""
+"""The parent of forked trials: a process that imports torch once, and then forks a child for each trial.
+
+It may also run the import statements that the scenario begins with. Its requests come from the supervisor, the process
+that starts all the trials in one sandbox.
+"""
 
 import array
 import atexit
@@ -26,7 +30,8 @@ def serve(descriptor: int, imports: List[Any], fields: Dict[str, Any]) -> None:
     supervisor = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, fileno=descriptor)
     parent = _Imported(imports, PythonCommand(**fields))
     if hasattr(gc, "freeze"):
-        gc.freeze()  # or each child's first collection copies every page
+        # Without this, each child's first garbage collection would copy every page of memory.
+        gc.freeze()
     supervisor.send(json.dumps(sorted({name.partition(".")[0] for name in sys.modules})).encode())
     while True:
         message, rights, _, _ = supervisor.recvmsg(_REQUEST_BYTES, _TWO_DESCRIPTORS)
@@ -35,7 +40,8 @@ def serve(descriptor: int, imports: List[Any], fields: Dict[str, Any]) -> None:
         streams = list(array.array("i", rights[0][2]))
         middle = os.fork()
         if middle == 0:
-            # Forked twice, the trial is the supervisor's child, as a fresh one is.
+            # The middle process exits at once, so the supervisor adopts the trial, and can wait for it as for a fresh
+            # one.
             child = os.fork()
             if child:
                 supervisor.send(str(child).encode())
@@ -51,7 +57,10 @@ class _Imported:
     """What a parent has imported, and how each of its children goes on from there."""
 
     def __init__(self, imports: List[Any], command: PythonCommand) -> None:
-        """Run the leading `imports` of `command`, then import torch. Exit if a fork would not be faithful."""
+        """Run the leading `imports` of `command`, then import torch.
+
+        Exit if a fork of this process would then not behave as a fresh process does.
+        """
         del sys.path[0]
         self._serves_one_command = bool(imports)
         if imports:
@@ -109,6 +118,7 @@ class _Imported:
 
 
 def _set_arguments_and_path(command: PythonCommand) -> None:
+    """Set `sys.argv` and the first entry of `sys.path` as Python does for this command line."""
     sys.argv[:] = command.argv()
     if hasattr(sys, "orig_argv"):
         sys.orig_argv[:] = command.words()
@@ -117,6 +127,7 @@ def _set_arguments_and_path(command: PythonCommand) -> None:
 
 
 def _run_as_main(command: PythonCommand) -> None:
+    """Run the command's script, module or code as `__main__`."""
     names = vars(sys.modules["__main__"])
     if command.kind == commands.MODULE:
         __import__("runpy")._run_module_as_main(command.target)  # The interpreter itself calls this.
@@ -144,7 +155,10 @@ def _show_uncaught(error: BaseException) -> None:
 
 
 def _reseed(torch: Any) -> None:
-    """Without this every fork draws the same numbers, and an intermittent failure looks certain or absent."""
+    """Seed the random generators of torch, numpy and Python at random.
+
+    Without this every fork draws the same numbers, and an intermittent failure looks certain or absent.
+    """
     # The CPU's generator alone: CUDA's are seeded at random when CUDA starts.
     if torch:
         getattr(torch, "default_generator", torch).manual_seed(int.from_bytes(os.urandom(7), "little"))

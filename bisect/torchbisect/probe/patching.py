@@ -21,14 +21,14 @@ def require(package: str, module: str, release: str) -> None:
 
 
 def provide(module: str, text: str) -> None:
-    """Run an import or a helper's definition in a module, as far as this release allows: it may never be needed."""
+    """Run an import or a helper's definition in a module. Errors are ignored, since the patch may never need it."""
     with contextlib.suppress(Exception):
         names = vars(importlib.import_module(module))
         _run(text, names, names)
 
 
 def remove(module: str, name: str) -> None:
-    """Delete a function or variable. Like every `name` here, it may lie in a class, as `Subset.__getitems__` does."""
+    """Delete a function or variable. Here and below, `name` may lie in a class, as `Subset.__getitems__` does."""
     with _changing(module, name) as (_, owner, attribute):
         delattr(owner, attribute)
 
@@ -42,7 +42,10 @@ def assign(module: str, name: str, text: str) -> None:
 
 
 def define(module: str, name: str, text: str) -> None:
-    """Give a function another text. If it can, only the code is swapped, so that other names for it keep working."""
+    """Replace a function with the one that `text` defines.
+
+    If possible only its code is swapped, so that every existing reference to the function gets the change too.
+    """
     with _changing(module, name) as (names, owner, attribute):
         old = vars(owner).get(attribute)
         new = _build_aside(names, owner, attribute, text)
@@ -127,7 +130,10 @@ def _run(text: str, names: Dict[str, Any], scope: Dict[str, Any]) -> None:
 
 @contextlib.contextmanager
 def _changing(module: str, name: str) -> Iterator[Tuple[Dict[str, Any], Any, str]]:
-    """Give a module's globals, the module or class that holds `name`, and its last part. Name it in any failure."""
+    """Yield a module's globals, the module or class that holds `name`, and the last part of `name`.
+
+    Any error in the block becomes an ImportError that says what could not be changed.
+    """
     try:
         loaded = importlib.import_module(module)
         *classes, attribute = name.split(".")

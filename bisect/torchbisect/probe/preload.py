@@ -1,4 +1,7 @@
-"""A parent runs the scenario's leading imports, and checks that a fork would still behave as a fresh process."""
+"""Runs the imports that a scenario begins with ahead of time, in the parent process from which trials are forked.
+
+It also checks that a fork of that process would still behave as a fresh process does.
+"""
 
 import contextlib
 import importlib.util
@@ -33,7 +36,11 @@ def _is_installed(spec: Any) -> bool:
 
 
 def can_be_forked(torch: Any) -> bool:
-    """Tell whether a child would lose nothing. It gets none of its parent's threads or children, nor its CUDA."""
+    """Tell whether a forked child would behave as a fresh process does.
+
+    It would not if the imports loaded a module of the user's, or started threads, child processes or CUDA, none of
+    which a child inherits.
+    """
     if torch and getattr(torch.cuda, "_initialized", False):
         return False
     return not (_loaded_users_module() or _has_children() or _holds_a_gpu() or _has_threads())
@@ -64,7 +71,10 @@ def _holds_a_gpu() -> bool:
 
 
 def _has_threads() -> bool:
-    """Tell whether other threads outlast a fork. OpenBLAS ends its own then; a parallel operation leaves OpenMP's."""
+    """Tell whether this process has other threads that are still there after a fork.
+
+    OpenBLAS ends its threads at a fork, so they do no harm. OpenMP's stay, once a parallel operation has run.
+    """
     child = os.fork()
     if not child:
         hook.exit_now(0)
@@ -85,7 +95,10 @@ def _count_threads() -> int:
 
 
 def made_folders() -> List[str]:
-    """List the folders in the home and the temporary folder. Each trial gets those two empty, and must remake them."""
+    """List the folders that the imports made in the home and the temporary folder.
+
+    Those two are emptied before each trial, so a forked trial has to make the folders again.
+    """
     scratch = os.path.dirname(os.environ.get("BISECT_PROBE_RECORDS", "")) + "/scratch/"
     tops = [os.environ[name] for name in ("HOME", "TMPDIR") if os.environ.get(name, "").startswith(scratch)]
     if "TMPDIR" not in os.environ:  # Only a sandbox, which has a /tmp of its own, sets none.

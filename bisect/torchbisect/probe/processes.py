@@ -1,4 +1,4 @@
-"""Starting, reaping and killing the supervisor's descendants."""
+"""Starts, reaps and kills the processes of trials, for the supervisor: the process that runs a sandbox's trials."""
 
 import contextlib
 import ctypes
@@ -32,7 +32,8 @@ def take_charge() -> None:
     _prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     _prctl(_SET_DUMPABLE, 0, 0, 0, 0)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # As a container's first process, it is sent no signal that it has no handler for.
+    # The kernel sends process 1 only the signals that it has a handler for. Without Python's handler, a trial cannot
+    # interrupt it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     limits.start()
 
@@ -151,7 +152,10 @@ class MemoryKills:
         self._on_machine = _count_kills("/proc/vmstat")
 
     def happened(self, trial_was_killed: bool) -> bool:
-        """Tell whether one was the trial's. The whole machine's count says nothing unless the trial was killed too."""
+        """Tell whether one of the trial's processes was killed for lack of memory.
+
+        The machine's count of such kills includes other programs, so it is used only if the trial itself was killed.
+        """
         if _kills_in_sandbox() > self._in_sandbox:
             return True
         return trial_was_killed and _count_kills("/proc/vmstat") > self._on_machine

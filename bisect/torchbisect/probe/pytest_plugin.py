@@ -10,14 +10,14 @@ _MESSAGE_LENGTH = 300
 
 
 def pytest_sessionstart() -> None:
-    """Note that pytest runs, and take over the reporting of unittests."""
+    """Record that pytest runs, and silence bisect's unittest plugin, since pytest reports those tests too."""
     hook.watch_faults()  # pytest has just pointed faulthandler at standard error
     records.write(pytest=True)
     unittest_plugin.silenced.append(True)
 
 
 def pytest_sessionfinish() -> None:
-    """Give the reporting of unittests back."""
+    """Let bisect's unittest plugin record results again."""
     del unittest_plugin.silenced[-1:]
 
 

@@ -1,6 +1,10 @@
-"""Records each operator's inputs before it runs, and can give one operator the results that the good side computed.
+"""Records the inputs of each of torch's operators before it runs, and can substitute the results of one operator.
 
-Its files lie in the exchange folder: CALLS and INPUTS go back to the driver, and ANSWERS and RESULTS come from it.
+The substituted results, called answers, were computed on the good side: with the versions that do not have the bug. If
+the scenario passes with them, that operator is at fault.
+
+The files lie in the exchange folder, which is carried to and from bisect's main process. CALLS and INPUTS are written
+here and go back, and ANSWERS and RESULTS come in.
 """
 
 import contextlib
@@ -35,9 +39,13 @@ _LONGEST_LIST = 1000
 
 
 def start(only: str = "", how: str = "") -> None:
-    """Record every call. With `only`, answer that function's calls instead, and record those that have no answer."""
+    """Begin to record every call of an operator.
+
+    If `only` names a function, its calls get their answers instead, and only those without an answer are recorded.
+    `how` is then SKIP, VALUES or GRADIENTS.
+    """
     torch = sys.modules["torch"]
-    # An answer is found by its inputs, so each run must draw the same.
+    # An answer is looked up by the call's inputs, so each run must draw the same random numbers.
     torch.manual_seed(0)
     random.seed(0)
     if "numpy.random" in sys.modules:
@@ -168,10 +176,10 @@ class _CallRecorder:
         began = time.perf_counter()
         results = {name: operators.restore(torch, value, self._results) for name, value in answer["results"].items()}
         outs = [value for name, value in results.items() if name.startswith("out")]
-        learning = [tensor for tensor in operators.tensors_in(torch, [args, kwargs]) if tensor.requires_grad]
+        inputs_with_grad = [tensor for tensor in operators.tensors_in(torch, [args, kwargs]) if tensor.requires_grad]
         if self._how == GRADIENTS:
             gradients = [results.get(name) for name in answer["gradients"]]
-            return _call_with_gradients(function, args, kwargs, learning, gradients)
+            return _call_with_gradients(function, args, kwargs, inputs_with_grad, gradients)
         if self._how == VALUES:
             out = function(*args, **kwargs)
             for own, theirs in zip(operators.tensors_in(torch, out), outs):
@@ -179,10 +187,10 @@ class _CallRecorder:
         elif calls.changes_its_input(title):
             out = args[0].copy_(outs[0])
         else:
-            if torch.is_grad_enabled() and learning:
-                outs = _joined_to_graph(outs, learning)
+            if torch.is_grad_enabled() and inputs_with_grad:
+                outs = _joined_to_graph(outs, inputs_with_grad)
             out = outs[0] if "out" in results else tuple(outs)
-            # For a metric, the call takes as long as it did there.
+            # Take as long as the call did on the good side, in case the scenario measures time.
             time.sleep(max(0, answer["seconds"] - (time.perf_counter() - began)))
         for device, state in answer["states"].items():
             owner = torch.cuda if device == "cuda" else torch

@@ -1,4 +1,8 @@
-"""What a scenario's process writes down about itself, as it goes, so that a crash loses nothing."""
+"""Writes down what happens in one of a trial's processes as it happens, so that a crash loses nothing.
+
+Each process appends JSON lines to its own files: `PID.facts` for what it loaded and raised, and `PID.checks` for the
+results of tests. `evidence.py` reads them once the trial has ended.
+"""
 
 import os
 import time
@@ -20,7 +24,7 @@ FOLDER = os.environ.get("BISECT_PROBE_RECORDS", "")
 
 
 def wanted() -> bool:
-    """Tell whether anybody reads the records. In a shell nobody does."""
+    """Tell whether records are to be written. In `bisect shell` they are not."""
     return bool(FOLDER)
 
 
@@ -63,7 +67,7 @@ def raised(error: BaseException, name: str = "raised", **more: "Any") -> None:
 
 
 def test_raised(name: str, error: BaseException) -> None:
-    """Record a test's failure, as long as there is room. The first one is also the trial's."""
+    """Record a test's exception, up to a limit on their total size. The first one also becomes the trial's failure."""
     global _bytes_of_tests
     if not _bytes_of_tests:
         raised(error, "first_test")
@@ -136,8 +140,6 @@ def exited(frame: "Optional[FrameType]", code: int, message: str) -> None:
 
 def _outer_and_inner(frames: "List[Any]") -> "List[Any]":
     """Drop the middle of a deep stack, such as a runaway recursion's."""
-    return (
-        frames
-        if len(frames) <= 2 * _FRAMES_AT_EACH_END
-        else frames[:_FRAMES_AT_EACH_END] + frames[-_FRAMES_AT_EACH_END:]
-    )
+    if len(frames) <= 2 * _FRAMES_AT_EACH_END:
+        return frames
+    return frames[:_FRAMES_AT_EACH_END] + frames[-_FRAMES_AT_EACH_END:]

@@ -1,4 +1,9 @@
-"""Runs recorded calls by themselves, in place of the scenario. Each public function is one trial, and ends it."""
+"""Runs recorded calls by themselves, in place of the scenario. Each public function is one trial, and ends it.
+
+`recording` saved the calls of torch's operators that the user's scenario made. They are made again on the bad side (the
+versions with the bug) and on the good side (the versions without it), to find the call whose result differs. A pack is
+a file that holds the bytes of many tensors.
+"""
 
 import contextlib
 import os
@@ -16,7 +21,8 @@ COMPARED = "compared"
 CRASH = "crash"
 """The error of a call that ended its process, or never returned."""
 
-# In a dtype's epsilons, relative to the largest value. Two healthy releases differ by a few.
+# The largest differences that count as rounding, in multiples of the dtype's epsilon and relative to the tensor's
+# largest value. Two healthy releases differ by a few epsilons.
 _HALF_PRECISION_LIMIT = 16
 _LIMIT = 300
 _NOISE_MARGIN = 8
@@ -48,7 +54,7 @@ def answer() -> None:
 
 
 class _Replayer:
-    """Makes the recorded calls. The tensors that they return go into the pack `results`."""
+    """Makes the recorded calls, and stores the tensors that they return in the pack file named `results`."""
 
     def __init__(self, results: str) -> None:
         self._torch: Any = sys.modules["torch"]
@@ -77,11 +83,16 @@ class _Replayer:
                 hook.exit_now(0)
             if os.waitpid(child, 0)[1] != 0:
                 calls.write(path(file), {"key": call["key"], "error": CRASH})
-            self._results = calls.Pack(self._results_file)  # The child has added to it.
+            # The child has added to the pack, and may have been killed in the middle of an entry.
+            self._results = calls.Pack(self._results_file)
+            self._results.drop_torn_end()
         hook.exit_now(0)
 
     def measure(self, call: calls.Json) -> calls.Json:
-        """Make a call twice. Return the results that keep their shape and kind of values, their noise, and its time."""
+        """Make a call twice, and return its `results`, the `noise` by which each one varied, and its `seconds`.
+
+        A result whose shape, dtype, NaNs or infinities differ between the two calls is left out.
+        """
         if not call.get("ended") and not call.get("alone"):
             return {"error": CRASH}
         results, seconds = self._call(call)
@@ -163,7 +174,7 @@ class _Replayer:
         return time.perf_counter() - began
 
     def _stored(self, tensors: Dict[str, Any]) -> calls.Json:
-        """Put tensors into the pack of results, and return their records; or none, if one cannot be recorded."""
+        """Put tensors into the pack of results, and return their records by name. Return {} if any cannot be stored."""
         limit = _LARGEST_TENSOR if self._results.size < _MOST_BYTES else 0
         with contextlib.suppress(Exception):
             return {

@@ -1,6 +1,8 @@
-"""Serves one session: requests on standard input, replies on standard output, until the input closes.
+"""The supervisor: the long-lived process in a sandbox that prepares and runs one trial after another.
 
-A message is a line of JSON. One that has a `size` is followed by that many bytes of a file.
+bisect's main process sends requests on standard input and reads replies on standard output, until it closes the input.
+That span is a session. A message is a line of JSON, and one that has a `size` is followed by that many bytes of a file.
+The probe is this package, which the supervisor also installs for the trials' processes to load.
 """
 
 import functools
@@ -12,7 +14,7 @@ from typing import Any, Dict, List, Optional, Tuple
 
 from . import copies, deferred, evidence, folders, opened, processes
 from .forks import Parents
-from .watch import DriverGoneError, Watch, wake_on_child
+from .watch import SessionClosedError, Watch, wake_on_child
 
 _BLOCK = 1 << 20
 _OPENED_BYTES = 1 << 23
@@ -23,7 +25,7 @@ def main(root: str, sources: Dict[str, str]) -> None:
     processes.take_charge()
     try:
         _Supervisor(root, sources).serve()
-    except (DriverGoneError, BrokenPipeError):
+    except (SessionClosedError, BrokenPipeError):
         pass
     finally:
         if os.getpid() != 1:  # A container takes its processes and files with it.
@@ -33,7 +35,7 @@ def main(root: str, sources: Dict[str, str]) -> None:
 
 
 class _Supervisor:
-    """Carries out the driver's requests. A request's `do` names the method, as `run` names `_run`."""
+    """Carries out the requests of bisect's main process. A request's `do` names the method: `run` means `_run`."""
 
     def __init__(self, root: str, sources: Dict[str, str]) -> None:
         self._root = root
@@ -49,7 +51,7 @@ class _Supervisor:
         self._at_start = {folder: os.listdir(folder) for folder in own_folders}
 
     def serve(self) -> None:
-        """Greet the driver, and answer it until it closes the input."""
+        """Report Python's version and the environment variables, then carry out requests until the input closes."""
         _reply({"python": ".".join(map(str, sys.version_info[:3])), "variables": dict(os.environ)})
         for line in iter(sys.stdin.buffer.readline, b""):
             if not line.endswith(b"\n"):
@@ -58,7 +60,10 @@ class _Supervisor:
             getattr(self, "_" + request["do"])(request)
 
     def _bytecode(self, request: Dict[str, Any]) -> None:
-        """Link to the store's read-only bytecode, so that what a trial compiles besides serves the next trial."""
+        """Make a writable folder of links to the environment's read-only bytecode.
+
+        A trial can then add the bytecode that is missing, and the next trial finds it there.
+        """
         folders.link_files(request["source"], request["target"])
 
     def _snapshot(self, request: Dict[str, Any]) -> None:
@@ -114,14 +119,17 @@ class _Supervisor:
             while left:
                 data = sys.stdin.buffer.read(min(left, _BLOCK))
                 if not data:
-                    raise DriverGoneError
+                    raise SessionClosedError
                 left -= file.write(data)
         os.chmod(path, request["mode"])
         os.utime(path, (request["time"], request["time"]))
         self._placed[path] = _stamp(path)
 
     def _mirror(self, request: Dict[str, Any]) -> None:
-        """Show a folder's entries to the next trial, so that it can write to them and the originals stay."""
+        """Give the next trial copies of, or links to, a folder's entries, so that it cannot change the originals.
+
+        The reply has `linked` if the links need copy on write, and `uncopied` if an entry was too large to protect.
+        """
         os.makedirs(request["target"], exist_ok=True)
         hidden = set(request["hidden"])
         mirror = folders.Mirror(hidden, copying=request["copying"])

@@ -1,7 +1,7 @@
-"""Starts the command of `bisect shell` in a sandbox without a daemon.
+"""Starts the command of `bisect shell` inside a bubblewrap or Apptainer sandbox.
 
 The command never gets the user's own terminal or files, which it could type into or reopen for writing. It gets a new
-terminal or new pipes, and the driver gets their other ends and copies between the two.
+terminal or new pipes. bisect's main process gets their other ends, and copies between those and the user's.
 """
 
 import array
@@ -14,8 +14,11 @@ from typing import Sequence
 from . import processes
 
 
-def main(line: int, on_terminal: bool, command: Sequence[str]) -> None:
-    """Send the driver its ends over the socket `line`, wait until it is ready, and become the command."""
+def main(socket_descriptor: int, on_terminal: bool, command: Sequence[str]) -> None:
+    """Make the command's terminal or pipes, and replace this process with the command.
+
+    First their other ends are sent to bisect's main process over the socket, and it answers once it is ready.
+    """
     if on_terminal:
         controller, terminal = os.openpty()
         fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
@@ -28,9 +31,9 @@ def main(line: int, on_terminal: bool, command: Sequence[str]) -> None:
         streams = [stdin, stdout, stderr]
         other_ends = [to_stdin, from_stdout, from_stderr]
 
-    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, line) as driver:
-        driver.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", other_ends))])
-        driver.recv(1)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, socket_descriptor) as main_process:
+        main_process.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", other_ends))])
+        main_process.recv(1)
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
     processes.become(command, dict(os.environ))

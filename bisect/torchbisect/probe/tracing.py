@@ -80,7 +80,8 @@ def watch_lines(files: List[str], with_sources: bool = False) -> None:
 
     for function in (on_call, index_of, on_line):
         _hide_from_dynamo(function)
-    # This runs in the middle of one of the scenario's imports, so its frames have had their call already.
+    # `settrace` affects only new frames. This runs during one of the scenario's imports, so trace by hand the frames
+    # that are already running.
     frame: Any = sys._getframe()
     while frame is not None:
         if on_call(frame, "call", None):

@@ -14,15 +14,18 @@ class _TestRecorder:
 
     def __init__(self) -> None:
         self.running: Any = None
-        """The result whose test is running. A suite that this test runs in turn is its own business."""
+        """The `TestResult` whose test is running, or None. If that test runs a suite of its own, it is not recorded."""
         self._last = ""
         self._skipped_part: Optional[str] = None
         self._fixture: Optional[Tuple[str, str, Optional[BaseException]]] = None
+        """The ending, message and error of the last `setUpClass` or `setUpModule` that failed or skipped."""
 
     def start_run(self, result: "Any") -> None:
+        """Record that unittest runs."""
         records.write(unittest=True)
 
     def start(self, result: "Any", test: "Any") -> None:
+        """Record that a test began, in case it crashes the process."""
         if not self._last:
             self.start_run(result)
         self.running = result
@@ -31,29 +34,36 @@ class _TestRecorder:
         records.write("checks", name=self._last, result="running")
 
     def stop(self, result: "Any", test: "Any") -> None:
+        """Note that a test has ended, and record it as skipped if one of its subtests was."""
         self.running = None
         if self._skipped_part is not None:  # unittest says nothing more of a test that skipped a subtest.
             _record(test.id(), "skipped", self._skipped_part)
 
     def passed(self, result: "Any", test: "Any") -> None:
+        """Record a test that passed."""
         _record(test.id(), "passed")
 
     def failed(self, result: "Any", test: "Any", err: "Any") -> None:
+        """Record a test that failed or raised. `err` is as `sys.exc_info` returns it."""
         error = err[1]
         self._ended(test, "failed", f"{type(error).__name__}: {records.message_of(error)}", error)
 
     def skipped(self, result: "Any", test: "Any", reason: str) -> None:
+        """Record a skipped test or subtest. Only a subtest has a `test_case`."""
         if hasattr(test, "test_case"):
             self._skipped_part = reason
         self._ended(test, "skipped", reason, None)
 
     def failed_as_expected(self, result: "Any", test: "Any", err: "Any") -> None:
+        """Record an expected failure as skipped."""
         _record(test.id(), "skipped", "expected failure")
 
     def passed_unexpectedly(self, result: "Any", test: "Any") -> None:
+        """Record an unexpected success as failed."""
         _record(test.id(), "failed", "unexpected success")
 
     def subtest(self, result: "Any", test: "Any", subtest: "Any", err: "Any") -> None:
+        """Record a subtest's result. If it failed, its test has failed too."""
         if err is None:
             self.passed(result, subtest)
         else:
@@ -61,7 +71,7 @@ class _TestRecorder:
             self.failed(result, test, err)
 
     def prepared(self, result: "Any", test: "Any") -> None:
-        """Give a test that its class's or module's setup keeps from running the result of that setup."""
+        """If a test cannot run because its class's or module's setup failed or skipped, record that as its result."""
         unready = getattr(type(test), "_classSetupFailed", False) or getattr(result, "_moduleSetUpFailed", False)
         if unready and self._fixture:
             _record(test.id(), *self._fixture)
@@ -91,7 +101,7 @@ _EVENTS: "Dict[str, Callable[..., None]]" = {
 }
 _watched: "List[type]" = []
 silenced: "List[bool]" = []
-"""Set under pytest, which reports unittests itself."""
+"""Holds one item for each running pytest session. pytest reports unittests itself, so nothing is recorded then."""
 
 
 def watch(unittest: "Any") -> None:

@@ -1,4 +1,4 @@
-"""Follows a running process: its output, its ending and its deadline."""
+"""Follows a trial's process until it ends or times out, and collects its output and its exit status."""
 
 import contextlib
 import os
@@ -20,8 +20,8 @@ _LONGEST_SELECT = 3600
 _STDIN = 0
 
 
-class DriverGoneError(Exception):
-    """Standard input closed: the driver has ended the session, or has died."""
+class SessionClosedError(Exception):
+    """Standard input closed: bisect's main process has no more trials for this sandbox, or has died."""
 
 
 def wake_on_child() -> int:
@@ -65,7 +65,7 @@ class Watch:
                 watched.append(ready)
             readable = select.select(watched, [], [], min(left, _LONGEST_SELECT))[0]
             if _STDIN in readable:
-                raise DriverGoneError
+                raise SessionClosedError
             if self._wakeup in readable:
                 os.read(self._wakeup, _PIPE_BYTES)
             self._read(readable)
@@ -73,7 +73,11 @@ class Watch:
                 return True
 
     def follow(self, pid: int, seconds: float, spared: Container[int]) -> Dict[str, Any]:
-        """Wait for a trial, kill whatever it leaves, and say how it ended."""
+        """Wait up to `seconds` for a trial, kill all processes but the `spared`, and report how it ended.
+
+        On a timeout its processes are first asked to write down their stacks. In the report, `wall` is in seconds and
+        `memory` is the peak of the largest process in bytes.
+        """
         timed_out = not self.wait(pid, seconds)
         wall = time.monotonic() - self._began
         if timed_out:

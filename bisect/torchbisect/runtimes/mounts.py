@@ -20,7 +20,8 @@ _OCTAL_ESCAPE = re.compile(rb"\\([0-7]{3})")  # The kernel writes a space as `\0
 def check_mounts(mounts: Iterable[str]) -> None:
     """Refuse a `--mount` that would take the place of one of the sandbox's own folders."""
     for path in mounts:
-        if path in _SANDBOXS_OWN:
+        # Making a path absolute keeps a leading `//`, which Linux reads as `/`.
+        if path.replace("//", "/", 1) in _SANDBOXS_OWN:
             raise InputError(f"--mount {path} would hide the container's own. Name a folder inside it.")
 
 
@@ -71,8 +72,8 @@ def _mount_points() -> Iterator[Path]:
 @contextmanager
 def lent_to_nobody(trees: Sequence[Path]) -> Iterator[None]:
     """Let a stranger add to root's folders. The files in them, which other environments share, stay root's."""
-    _give_folders(trees, NOBODY)
     try:
+        _give_folders(trees, NOBODY)
         yield
     finally:
         _give_folders(trees, 0)
