@@ -1,4 +1,4 @@
-"""`bisect analyze`."""
+"""Implements `bisect analyze`, which works out an answer from the logs of earlier commands, and runs no trial."""
 
 import functools
 import os
@@ -34,6 +34,7 @@ def analyze(*results: str | os.PathLike[str]) -> Answer:
 
 
 def _bisect_matrix(logs: list[list[Record]]) -> Answer:
+    """Find, from a matrix's logs, between which versions each failing scenario starts to fail."""
     summary = summarize(*logs)
     observations = (record for log in logs for record in log if isinstance(record, Observation))
     return Answer(

@@ -34,7 +34,7 @@ class Answer:
 
 
 def answer_of(statement: Statement, report: Path | None = None) -> Answer:
-    """Wrap a statement as the public functions return it."""
+    """Turn a `Statement`, the internal form of a search's conclusion, into the `Answer` that users get."""
     exit_code = _EXIT_CODES[statement.json["status"]]
     render = functools.partial(render_terminal, statement, report)
     return Answer(statement.json, statement.table, exit_code, report, render, statement.trials)

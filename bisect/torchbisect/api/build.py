@@ -1,4 +1,9 @@
-"""`bisect build`."""
+"""Implements `bisect build`, which makes a Docker image, or a Dockerfile, of one combination of versions.
+
+The user names the combination with a SPEC, such as `torch=2.5.1,cudnn=9.3`. Its lock is the exact list of its packages.
+A switch is a setting that is made at run time, such as turning cuDNN off. The `Workbench` holds the parts that all
+commands share, such as the store (bisect's cache folder).
+"""
 
 from contextlib import closing
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`bisect cache`."""
+"""Implements `bisect cache`, which lists or prunes the store: the folder of downloads and installed environments."""
 
 from typing import Literal
 

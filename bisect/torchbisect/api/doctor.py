@@ -1,4 +1,4 @@
-"""`bisect doctor`."""
+"""Implements `bisect doctor`, which checks whether this machine can run a search."""
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor

@@ -1,4 +1,4 @@
-"""`bisect list`."""
+"""Implements `bisect list`, which lists the builds of torch that pip or conda can install."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""`bisect matrix`."""
+"""Implements `bisect matrix`, which runs every scenario (a script or a command) in every combination of versions.
+
+An axis is one thing that varies, such as torch or Python. A cell is one scenario in one combination. A lock is the
+exact list of a combination's packages; a lean lock leaves out the GPU's code, to save downloads.
+"""
 
 import dataclasses
 import re
@@ -57,7 +61,7 @@ def matrix(options: MatrixOptions) -> MatrixResult:
         requirements=[*described.requirements, *options.requirements],
     )
     with Workbench(options) as bench:
-        job = _MatrixJob(options, _overruled(described, options, bench.wanted.axes), scenarios, bench)
+        job = _MatrixJob(options, _with_command_line(described, options, bench.wanted.axes), scenarios, bench)
         if options.dry_run:
             return job.dry_run()
         records = job.run()
@@ -67,7 +71,7 @@ def matrix(options: MatrixOptions) -> MatrixResult:
 
 
 class _MatrixJob:
-    """A matrix whose scenarios are settled and whose combinations are resolved, ready to run."""
+    """A matrix that is ready to run: its scenarios have their ids and time limits, and its combinations their locks."""
 
     def __init__(
         self, options: MatrixOptions, described: Matrix, scenarios: Sequence[TimedScenario], bench: Workbench
@@ -139,6 +143,7 @@ class _MatrixJob:
         return combinations
 
     def _make_question(self) -> Question:
+        """Make the record that tells a reader of the log what was asked: the scenarios, options and hardware."""
         bench = self._bench
         title = self._described.title
         if not title and bench.wanted.checkout:
@@ -153,6 +158,7 @@ class _MatrixJob:
         )
 
     def _lock_to_build(self, full: Lock) -> Lock:
+        """Return the lock that will really be installed: with `--lean`, the lean form of `full` if it has one."""
         if not self._options.lean:
             return full
         return LeanChooser(self._bench.store, self._assignment).lean_or_full(full)
@@ -165,7 +171,7 @@ class _MatrixJob:
         return build_steps(self._resolved, search, self._bench.store, self._lock_to_build)
 
 
-def _overruled(described: Matrix, options: MatrixOptions, package_axes: Sequence[tuple[str, str]]) -> Matrix:
+def _with_command_line(described: Matrix, options: MatrixOptions, package_axes: Sequence[tuple[str, str]]) -> Matrix:
     """Put the command line's axes and repeats in place of a matrix file's, and add its switches to every cell."""
     if options.repeats is not None and not 1 <= options.repeats <= MAX_REPEATS:
         raise InputError(f"--repeats takes a number from 1 to {MAX_REPEATS:,}.")

@@ -1,4 +1,4 @@
-"""`bisect publish`."""
+"""Implements `bisect publish`, which turns logs into a static web site."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""`bisect shell`."""
+"""Implements `bisect shell`, which runs a command in the sandbox and the environment that a trial would have.
+
+A lock is the exact list of an environment's packages. A lean environment leaves out the GPU's code, to save downloads.
+"""
 
 import dataclasses
 from contextlib import ExitStack, suppress

@@ -1,4 +1,4 @@
-"""Gives a function the keywords of its options."""
+"""A decorator that lets users call an API function with keywords, though the function takes one options object."""
 
 import functools
 import inspect

@@ -1,4 +1,4 @@
-"""`bisect table`."""
+"""Implements `bisect table`, which turns logs into a compatibility table."""
 
 import os
 from collections.abc import Sequence

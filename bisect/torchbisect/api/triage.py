@@ -1,4 +1,4 @@
-"""`bisect triage`."""
+"""Implements `bisect triage`, which reads a bug report, checks it, and drafts a reply."""
 
 import os
 import re
@@ -61,7 +61,10 @@ def triage(options: TriageOptions) -> Triage:
 def _bisect(
     script: str, start: Reproduction, results: str | os.PathLike[str], indexes: IndexOptions, progress: Progress
 ) -> Run:
-    """Show a report's script, and search from the reported versions. It lies alone in a temporary folder."""
+    """Show a report's script to the user, and bisect it, starting from the reported versions.
+
+    The script is saved alone in a temporary folder, so that its trials see none of the user's files.
+    """
     from torchbisect.api.run import run
 
     progress.say(f"The report's script, which runs only in a sandbox:\n\n{script}")

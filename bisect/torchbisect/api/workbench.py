@@ -1,4 +1,9 @@
-"""The parts that the commands share, made from the options that they share. Not public."""
+"""The parts that the commands share, made from the options that they share. Not public.
+
+The catalog knows what the package indexes offer. The resolver turns a combination of versions into a lock, the exact
+list of its packages. The store installs locks in bisect's cache folder. The runtime runs trials in a sandbox, and the
+executor schedules them. An end is `--good` or `--bad`.
+"""
 
 import dataclasses
 import shlex
@@ -136,14 +141,14 @@ class Workbench(ExitStack):
 
     @property
     def backend(self) -> str:
-        """Name the backend that runs this command's trials. If there is a choice, this makes it."""
+        """Name the backend that runs this command's trials. If several are allowed, this starts one to find out."""
         if len(self._backends) == 1:
             return self._backends[0]
         return self.cluster.backend if self.cluster else self.runtime.name
 
     @cached_property
     def runtime(self) -> Runtime:
-        """Start the backend on this machine. A command keeps to it, whatever happens to the others meanwhile."""
+        """Start the first allowed backend that works on this machine. The whole command then uses that one."""
         runtime = choose_runtime(self._backends, self.equipment)
         self.callback(runtime.close)
         if self.gpus:
@@ -154,7 +159,7 @@ class Workbench(ExitStack):
 
     @cached_property
     def builder(self) -> Builder:
-        """Make what builds wheels from source. It starts the backend only if it has to build one."""
+        """Make the builder of wheels from source. It starts the backend only if it has to build a wheel."""
 
         def runtime() -> Runtime:
             if self.options.ray is not None:
@@ -206,7 +211,7 @@ class Workbench(ExitStack):
         return good, bad
 
     def locker(self, needs: Needs) -> Locker:
-        """Make what turns a search's combinations into locks."""
+        """Make the locker, which turns a search's combinations into locks."""
         return Locker(self.resolver, needs, self.gpus, self.builder)
 
     def lock(self, spec: str) -> tuple[Combination, Lock]:
@@ -258,7 +263,7 @@ class Workbench(ExitStack):
 
     @cached_property
     def surveyor(self) -> Surveyor:
-        """Make what finds out whether the files that trials could read have changed."""
+        """Make the surveyor, which finds out whether the files that trials could read have changed."""
         project = split_checkout(self.wanted.checkout)[0].resolve() if self.wanted.checkout else None
         return Surveyor(self.sandbox.mount, project, [self.store.root, *self._own_inputs])
 
@@ -324,7 +329,7 @@ class Workbench(ExitStack):
         return Worker(self.store, self.runtime, assignment, self._first_gpu, self.progress)
 
     def executor(self, locker: Locker, assignment: Assignment, jobs: int | None) -> Executor:
-        """Make what runs a search's trials, here or on the cluster. It is cancelled when the workbench closes."""
+        """Make the executor that runs a search's trials, here or on the cluster. Closing the workbench cancels it."""
         if self.cluster:
             executor = self.cluster.executor(locker, assignment, jobs)
         else:
@@ -336,7 +341,10 @@ class Workbench(ExitStack):
         return executor
 
     def _room_for_repeats(self, assignment: Assignment, jobs: int | None) -> RoomForRepeats:
-        """Let repeats run side by side, unless the user chose a number, or they would share a GPU, a clock or ports."""
+        """Decide whether repeats of a trial may run at the same time.
+
+        They may not if the user gave `--jobs`, if they are timed, or if they would share a GPU or network ports.
+        """
         shares_ports = self.sandbox.network or not is_sandbox(self.runtime.name)
         if jobs or self.gpus or assignment.exclusive or shares_ports:
             return NO_ROOM

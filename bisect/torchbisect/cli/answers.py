@@ -19,7 +19,7 @@ _Result = TypeVar("_Result")
 def error_document(sentence: str, *, as_answer: bool) -> str:
     """Return what `--json` prints for a command that ended without a result.
 
-    With `as_answer` it has all the keys of an answer, so that a program can read it as one.
+    With `as_answer`, the document has all the keys of a search's answer, so that a program can parse both alike.
     """
     if not as_answer:
         return json.dumps({"format": 1, "error": sentence}, indent=2)

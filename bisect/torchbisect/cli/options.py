@@ -1,4 +1,4 @@
-"""Turns declared options into click's, and prints them in sections."""
+"""Turns the options that `model/options.py` declares into click's, and lists them under headings in `--help`."""
 
 import typing
 from collections.abc import Callable, Sequence
@@ -68,7 +68,7 @@ def of(group: type[Options]) -> Callable[[_Function], _Function]:
     """Make a decorator that gives a command every option of `group`."""
 
     def decorate(function: _Function) -> _Function:
-        # Decorators apply from the bottom up.
+        # click lists the option that was added last first, so add them in reverse.
         for declared in reversed(list(group.declared())):
             function = _click_option(declared)(function)
         return function

@@ -1,4 +1,4 @@
-"""Standard streams that may be closed or full. Neither may stop a search, or change what an exit code means."""
+"""Keeps a closed or full standard output or error from stopping a search, or from causing a misleading exit code."""
 
 import io
 import os
@@ -55,7 +55,10 @@ def tolerant_streams() -> Iterator[None]:
 
 
 def _fill_closed_descriptors() -> None:
-    """Open /dev/null on each standard descriptor that is closed. Otherwise the log might get its number."""
+    """Open /dev/null on each standard descriptor that is closed.
+
+    Otherwise the log file might be opened as descriptor 1 or 2, and printed text would end up in it.
+    """
     while True:
         descriptor = os.open(os.devnull, os.O_RDWR)
         if descriptor > _STDERR:

@@ -1,4 +1,4 @@
-"""The builds that exist, on a terminal."""
+"""Writes the table of `bisect list`: the builds of torch that exist."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The store's contents on a terminal."""
+"""Writes the table of `bisect cache`: the environments in the store, which is bisect's cache folder."""
 
 from tabulate import tabulate
 

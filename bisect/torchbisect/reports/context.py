@@ -1,4 +1,7 @@
-"""A build context: a Dockerfile and lists of hashes that install a lock with nothing but Docker."""
+"""Writes a Docker build context, with which `docker build` installs an environment without bisect.
+
+The context holds a Dockerfile, and lists of the packages in the environment's lock with their versions and hashes.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -36,7 +39,10 @@ def write_context(
 
 
 def retire_unrecorded_context(own_files: OwnFiles, subfolder: str) -> None:
-    """Move aside a context that bisect wrote, if no manifest can show whether it was edited."""
+    """Move aside a context that bisect wrote, if the folder has no manifest of bisect's files.
+
+    Without a manifest there is no telling whether the user edited the context, so it must not be deleted.
+    """
     dockerfile = str(PurePosixPath(subfolder, "Dockerfile"))
     if own_files.retire_unrecorded(dockerfile, lambda content: content.startswith(_MARK.encode())):
         for part in (_INSTALL_SCRIPT, "lock", "local"):
@@ -55,13 +61,16 @@ def context_files(lock: Lock, local: Mapping[Package, Path], command: Sequence[s
         files[f"lock/{name}.txt"] = "".join(f"{line}\n" for line in lines)
     for package, source in local.items():
         files[str(PurePosixPath("local", package.subdir, package.filename))] = source
-    # It is written last, so that a context which has one is whole.
+    # The Dockerfile is written last, so a context that has a Dockerfile is complete.
     files["Dockerfile"] = _dockerfile(lock, lists, command, has_local=bool(local))
     return files
 
 
 def _package_lists(lock: Lock) -> dict[str, list[str]]:
-    """Sort the packages into lists that are installed together. NVIDIA's have their own, as a layer to be shared."""
+    """Sort the packages into lists that are installed together.
+
+    NVIDIA's packages get a list of their own, so that they form an image layer which other images can share.
+    """
     kind_of_source = Kind.WHEEL if lock.source is Source.PIP else Kind.CONDA
     lists: dict[str, list[str]] = {}
     for package in sorted(lock.packages, key=lambda package: package.name):

@@ -1,4 +1,7 @@
-"""Progress on standard error: live on a terminal, plain lines otherwise."""
+"""Progress on standard error: live on a terminal, plain lines otherwise.
+
+The outlook is the one line that says how far a search has come.
+"""
 
 import sys
 import threading
@@ -9,6 +12,7 @@ from torchbisect.model.progress import Progress
 from torchbisect.reports.text import printable
 
 _LONG_ACTIVITIES = ("building", "baking", "downloading", "pushing")
+"""The first words of the activities that take long enough to get a line in plain output."""
 
 
 class _PlainProgress(Progress):
@@ -24,6 +28,7 @@ class _PlainProgress(Progress):
         print(printable(line), file=sys.stderr, flush=True)
 
     def say(self, sentence: str) -> None:
+        """Print a sentence, or only count it if it repeats the last one."""
         with self._lock:
             if sentence == self._last_sentence:
                 self._repeats += 1
@@ -33,6 +38,7 @@ class _PlainProgress(Progress):
             self._print(sentence)
 
     def pause(self) -> None:
+        """Print the count of repeated sentences that is still outstanding."""
         self._print_repeats()
 
     def _print_repeats(self) -> None:
@@ -42,12 +48,14 @@ class _PlainProgress(Progress):
             self._repeats = 0
 
     def outlook(self, sentence: str) -> None:
+        """Print the outlook in brackets, if it has changed."""
         if sentence != self._outlook:
             self._outlook = sentence
             self.say(f"[{sentence}]")
 
     @contextmanager
     def doing(self, activity: str) -> Iterator[None]:
+        """Print a line at the start of a long activity, and nothing for a short one."""
         if activity.startswith(_LONG_ACTIVITIES):
             self.say(f"{activity} ...")
         yield
@@ -73,14 +81,17 @@ class _LiveProgress(_PlainProgress):
         self._console.print(printable(line), style="dim", no_wrap=is_trial)
 
     def pause(self) -> None:
+        """Remove the live lines, so that something else can use the terminal."""
         super().pause()
         self._live.stop()
 
     def outlook(self, sentence: str) -> None:
+        """Replace the outlook at the foot of the terminal."""
         self._live.update(self._search, description=printable(sentence), visible=True)
 
     @contextmanager
     def doing(self, activity: str) -> Iterator[None]:
+        """Show the activity, with a spinner and its time, while the block runs."""
         task = self._live.add_task(printable(activity))
         try:
             yield

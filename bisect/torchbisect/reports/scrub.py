@@ -21,7 +21,8 @@ _PUBLIC_ADDRESS = re.compile(
 )
 # `https://host/path`, less the punctuation that ends a sentence.
 _ADDRESS = re.compile(r"\b[a-zA-Z][a-zA-Z0-9+]{1,15}://[^\s'\"<>]*[^\s'\"<>.,;:)]")
-# `ada:hunter2@wheels.example`: an address that has a login and no scheme. `x[a:b]@w.t()` is a product.
+# `ada:hunter2@wheels.example`: an address that has a login and no scheme. The matrix product `x[a:b]@w.t()` must not
+# match.
 _ADDRESS_WITHOUT_SCHEME = re.compile(r"(?<![\w.-])[\w.-]{1,64}+:[^\s/:]{1,200}(?<![\])])@[\w-]{1,63}\.[a-z][\w.-]*")
 # urllib3's `host='wheels.example'`, or the `10.1.2.3` of `10.1.2.3:29500`.
 _HOST = re.compile(r"(?<=host=')[^']+|(?<![\w.])(?!127\.)(?:\d{1,3}\.){3}\d{1,3}(?=:\d)")
@@ -84,7 +85,7 @@ def _pattern_for(values: Collection[str]) -> str:
     """Write a pattern that matches any of the values, the longest first. With no values, it matches nothing."""
     spellings = set(values)
     for value in values:
-        # A signature has `N` for each number, which does not make `gpu-box-N` any less this machine's name.
+        # A failure's signature has `N` in place of each number, so `gpu-box-7` must also be hidden as `gpu-box-N`.
         without_numbers = _NUMBER.sub("N", value)
         if len(without_numbers) >= _SHORTEST_WITHOUT_NUMBERS:
             spellings.add(without_numbers)

@@ -1,4 +1,8 @@
-"""A report together with what torch's wheels prove about it."""
+"""A bug report together with what torch's published wheels prove about it.
+
+A setup holds the facts that the report gives about one environment, each with its line. A fact is certain if the report
+states it plainly, and probable if it was read from looser wording.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -36,7 +40,7 @@ class Case:
     fingerprint: Fingerprint
     """The releases that the report's traceback fits."""
     missing: Missing | None = None
-    """The releases that have the name which the report's error misses."""
+    """The releases that have the name or symbol which the report's error says is missing."""
 
     @property
     def probable(self) -> "Case":
@@ -52,7 +56,7 @@ class Case:
 
     @property
     def setup(self) -> Setup:
-        """The environment in which it fails."""
+        """The facts about the environment in which the reported failure happens."""
         return self.report.failing
 
     @property
@@ -109,7 +113,7 @@ class Case:
 
     @property
     def is_official(self) -> bool:
-        """Whether it may be one of PyTorch's own CUDA builds, which the facts describe."""
+        """Whether the reporter's torch may be one of PyTorch's own CUDA builds, which bisect has data on."""
         installer = self.build_fact(Field.SOURCE)
         if installer and installer.value == "source":
             return False

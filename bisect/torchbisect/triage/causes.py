@@ -1,4 +1,8 @@
-"""The known causes that fit a report, with the evidence for each."""
+"""Finds the known causes that fit a bug report, with the report's lines that are evidence for each.
+
+A value is certain if the report states it plainly, and probable if it was read from looser wording. A fit is one known
+cause with its score. A line's prominence says whether it is part of the error, of a warning, or only of the text.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -66,7 +70,7 @@ def suspects_system(causes: Sequence[TriageFinding]) -> bool:
 
 
 def _best_is_certain(fits: Sequence[Fit], checked: Sequence[TriageFinding]) -> bool:
-    """Tell whether the first fit is stated by the error or proven by a check, and has no rival with its score."""
+    """Tell whether the best fit is certain: the error states it or a check proves it, and no rival scores as high."""
     best, *others = fits
     if not best.can_be_certain or any(other.score >= best.score for other in others):
         return False
@@ -105,7 +109,7 @@ def _passages(report: BugReport) -> Iterator[Passage]:
     if report.failing.error:
         main_error_lines.add(report.failing.error.line.number)
     prominences = _prominence_of_messages(report, main_error_lines)
-    # Without an error or other trouble, the report is about what it quotes, be it only a warning.
+    # If the report has no error and describes no other trouble, whatever it quotes, even a warning, is the complaint.
     is_about_all = not report.failing.error and not any(cues.MISBEHAVES.search(line.text) for line in report.lines)
     for line in report.lines:
         text = with_module(report.lines, line) if line.number in main_error_lines else line.text

@@ -1,4 +1,8 @@
-"""Checks a report against itself and against the facts."""
+"""Checks a bug report for contradictions, and against what bisect knows of torch's builds, GPUs and drivers.
+
+Each check yields findings: a problem if something in the reported environment is wrong, and otherwise a note. A
+statement is one value that the report gives, with its line.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -34,7 +38,7 @@ FIELD_NAMES = {
 }
 """The fields that a reply shows, in its order, each with its name there."""
 MOST_VALUES_NAMED = 5
-"""Of those that contradict each other."""
+"""How many of a field's contradicting values a reply names."""
 
 _MOST_RELEASES_NAMED = 4
 _PLATFORMS = {
@@ -228,6 +232,7 @@ def _check_unnamed_gpu(case: Case) -> Iterator[TriageFinding]:
 
 
 def _check_driver(case: Case) -> Iterator[TriageFinding]:
+    """Report a driver that is too old for the CUDA that torch was built for."""
     cuda = case.build_fact(Field.CUDA)
     driver = case.setup.fact(Field.DRIVER)
     problem = driver_problem(cuda.value, driver.value) if cuda and driver else None
@@ -242,7 +247,7 @@ def _check_build_exists(case: Case) -> Iterator[TriageFinding]:
     if not torch or not cuda or not case.is_official:
         return
     if cuda.field is Field.CUDA and cuda.form >= Form.LISTED:
-        return  # A tool printed it.
+        return  # A tool printed this version, so it is not the reporter's mistake.
     build = pypi_build(torch.value)
     if build and build.variants and not is_official_cuda(torch.value, cuda.value):
         message = (
@@ -266,6 +271,7 @@ def _check_companions(case: Case) -> Iterator[TriageFinding]:
 
 
 def _check_cudnn_copies(case: Case) -> Iterator[TriageFinding]:
+    """Report two cuDNN wheels, such as those for CUDA 11 and 12, installed over each other."""
     wheels = [package for package in case.setup.all(Field.PACKAGE) if CUDNN_WHEEL.fullmatch(package.name)]
     if len(wheels) > 1:
         names = listed(sorted(code(f"{wheel.name} {wheel.value}") for wheel in wheels))
@@ -303,6 +309,7 @@ def _check_platform(case: Case) -> Iterator[TriageFinding]:
 
 
 def _check_length(case: Case) -> Iterator[TriageFinding]:
+    """Note that the report was too long to be read whole."""
     if case.report.unread:
         message = f"The report is very long: {case.report.unread:,} of its lines were not read, or only their start."
         yield _note("partly-read", message)

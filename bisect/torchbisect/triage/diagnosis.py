@@ -1,4 +1,4 @@
-"""Everything that triage says about a report."""
+"""Puts together the result of `bisect triage`: the checks of a bug report, its likely causes, questions and a reply."""
 
 import re
 from typing import Any
@@ -23,14 +23,14 @@ class Triage(Struct, frozen=True):
     """The result of `bisect triage`: what was read and found, and the reply, which `str` gives."""
 
     environment: dict[str, object]
-    """Only what the report states."""
+    """The values, such as versions, that the report states plainly."""
     traceback_releases: tuple[str, ...]
     findings: tuple[TriageFinding, ...]
     """Problems, then causes from the likeliest down, then notes."""
     questions: tuple[str, ...]
     command: str
     reply: str
-    """Markdown."""
+    """The drafted reply, in Markdown."""
     answer: dict[str, Any] | None = None
     """What `bisect run --json` prints, if the report's script was run."""
     exit_code: int = 0
@@ -87,9 +87,10 @@ def _other_failure(case: Case, run: Run | None) -> list[TriageFinding]:
 
 
 def _alike(error: str, signature: str) -> bool:
-    """Tell whether a signature has the first words of a reported error.
+    """Tell whether a signature, the normalized error of a trial, has the first words of a reported error.
 
-    Only words are compared, since a signature has lost its numbers and paths. It names a crash by its signal.
+    Only words are compared, since a signature has lost its numbers and paths. A signature says SIGSEGV for a
+    segmentation fault.
     """
     words = re.findall(r"[a-z_]{3,}", error.lower().replace("segmentation fault", "sigsegv"))
     return all(word in signature.lower() for word in words[:_WORDS_COMPARED])

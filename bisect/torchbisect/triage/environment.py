@@ -1,4 +1,8 @@
-"""A report's environment as JSON."""
+"""Turns the environment that a bug report describes into JSON.
+
+A value is certain if the report states it plainly, and probable if it was read from looser wording. A setup holds the
+values of one environment.
+"""
 
 from torchbisect.pytorch.gpus import capability_of
 from torchbisect.readers.report.statements import BugReport, Field, Setup

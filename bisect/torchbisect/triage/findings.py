@@ -55,7 +55,7 @@ def cite(*sources: ReportStatement | ReportLine | None) -> tuple[Citation, ...]:
 
 
 def quoted(text: str) -> str:
-    """Put words that are not ours into a code span, after the filter that everything posted passes."""
+    """Put text from the report into a Markdown code span, with credentials, addresses and paths taken out."""
     return code(scrubber()(text))
 
 

@@ -12,7 +12,7 @@ from torchbisect.triage.wheels import RemoteWheel, ask_wheels, base_versions
 
 _MOST_FRAMES = 24
 _SHORTEST_PART = 12
-"""A quoted line that was cut short counts if so many of its letters are left."""
+"""A quoted source line that was cut short still matches if at least this many of its letters are left."""
 _DEFINITION = re.compile(r"(?P<indent> *)(?:async )?def (?P<name>\w+)")
 
 
@@ -21,7 +21,7 @@ class Fingerprint(Struct, frozen=True):
 
     releases: tuple[str, ...] = ()
     frames: tuple[TorchFrame, ...] = ()
-    """Those that were compared."""
+    """The traceback's frames that were compared with the releases."""
     checked: tuple[str, ...] = ()
     unchecked: tuple[str, ...] = ()
     obstacle: str = ""

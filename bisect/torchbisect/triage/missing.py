@@ -1,4 +1,4 @@
-"""Finds the releases of torch that have the C++ symbol, module or attribute which an error misses."""
+"""Finds the releases of torch that have the C++ symbol, module or attribute which an error says is missing."""
 
 import ast
 import functools
@@ -30,22 +30,22 @@ _MISSING_NAME_ERRORS = tuple(
 # A name at the start of a line: `def add(`, `class Size:`, `pi: float` or `e = `.
 _STUB_NAME = re.compile(r"^(?:def |class )?(\w+)(?= ?[(:=])", re.MULTILINE)
 _IS_MODULE = "."
-"""Starts the names of each module that exists, so that an empty module differs from none."""
+"""A marker that begins the list of names of any module that exists, so that an empty module's list is not empty."""
 _OPERATORS = "torch._C._VariableFunctions"
-"""A loop copies its names into `torch`."""
+"""The module of torch's operators. torch copies its names into `torch` in a loop, which parsing cannot see."""
 _STAR_IMPORTS_FOLLOWED = 2
 _PARSING = threading.Lock()
 """Python 3.11 fails with a SystemError if two threads parse at once."""
 
 
 class Missing(Struct, frozen=True):
-    """A name or a C++ symbol that an error misses, and the releases that have it."""
+    """A name or a C++ symbol that an error says is missing, and the releases that have it."""
 
     name: str
     is_symbol: bool
     line: ReportLine
     releases: dict[str, bool]
-    """Whether each that could be read has it, oldest first. At least one has."""
+    """Whether each release has it, oldest first. Unreadable releases are left out, and at least one has it."""
 
 
 def find_missing(report: BugReport, catalog: Catalog) -> Missing | None:

@@ -1,4 +1,4 @@
-"""What a maintainer still has to ask."""
+"""Lists the questions that a maintainer still has to ask the author of a bug report."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,11 @@ from torchbisect.triage.findings import quoted
 
 
 def open_questions(certain: Case) -> list[str]:
-    """List the questions that the report leaves open. A probable value is shown to be corrected, and is not asked."""
+    """List the questions that the report leaves open.
+
+    A probable value, one read from loose wording, is not asked for: the reply shows it, and the reporter can correct
+    it.
+    """
     case = certain.probable
     report = case.report
     prose = "\n".join(line.text for line in report.lines if not line.fenced and line.number not in report.bystanders)

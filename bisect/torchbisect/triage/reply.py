@@ -1,4 +1,7 @@
-"""The reply, in Markdown."""
+"""Drafts the reply to a bug report, in Markdown.
+
+A value is certain if the report states it plainly, and probable if it was read from looser wording.
+"""
 
 import re
 from collections.abc import Sequence
@@ -13,10 +16,10 @@ from torchbisect.triage.reproduction import Reproduction
 
 _OPENING = "Thanks for the report. Please correct me if I misread it; line numbers count from the top of its text."
 _ASIDES = ("platform-", "system-cuda-unused", "no-such-build", "traceback-not-checked")
-"""Findings that only distract from a certain cause."""
+"""The ids, or their beginnings, of findings that are left out when the cause is certain, as they would distract."""
 _OTHER_ACCELERATORS = ("platform-rocm", "platform-xpu", "platform-mps", "platform-jetson")
 _AMBIGUOUS_FIELDS = (Field.SOME_CUDA, Field.SOME_CUDNN, Field.SOME_ERROR)
-"""A value of these may also stand in another row, as probable. It then needs no row of its own."""
+"""Fields whose value may also be shown as a probable value in another row. Their own cell is then empty."""
 
 
 def draft_reply(
@@ -62,7 +65,10 @@ def _source(cause: TriageFinding) -> str:
 
 
 def _is_bound_to_platform(case: Case, findings: Sequence[TriageFinding]) -> bool:
-    """Tell whether the fault lies in what bisect's Linux builds lack. Plain Python fails alike on any system."""
+    """Tell whether the fault depends on a platform that bisect cannot run, such as ROCm, or a DLL on Windows.
+
+    A plain Python error on Windows or macOS does not, since it would happen on Linux too.
+    """
     if any(finding.id in _OTHER_ACCELERATORS for finding in findings):
         return True
     if case.setup.value(Field.OS) not in ("windows", "macos"):

@@ -1,4 +1,7 @@
-"""The `bisect run` that comes nearest to a report."""
+"""Works out the `bisect run` command that comes nearest to the environments in a bug report.
+
+The ends of the search, `--bad` and `--good`, stand for the report's failing and working environments.
+"""
 
 import re
 import shlex
@@ -32,7 +35,7 @@ class Reproduction(Struct, frozen=True):
     packages: tuple[str, ...] = ()
     match: str | None = None
     remarks: tuple[str, ...] = ()
-    """Where it departs from the report."""
+    """Sentences that say where the search differs from the reported environment."""
 
     def command(self) -> str:
         """Write the search as a command, for a script that is saved as `repro.py`."""
@@ -103,7 +106,7 @@ def _nearest_release(torch: str, releases: Sequence[str]) -> str:
     if torch in agreeing:
         return torch
     if agreeing:
-        # Of a minor, x.y.0 is what "2.3" most often means, and is the likeliest to hold a regression.
+        # "2.3" most often means 2.3.0, which is also the likeliest of 2.3.x to have brought a regression.
         return agreeing[0]
     for release in releases:
         if numbers(release) > numbers(version):

@@ -1,4 +1,4 @@
-"""Puts one question to the remote wheel of every release of torch, reading only the files that it takes."""
+"""Runs a function on the wheel of every release of torch, downloading only the files of each wheel that it reads."""
 
 import functools
 import zipfile
@@ -21,10 +21,10 @@ _Value = TypeVar("_Value")
 
 
 class RemoteWheel:
-    """One release's wheel on the index. It is opened only for what the store's catalog does not hold yet."""
+    """One release's wheel on the index. It is opened only if a file is asked for that is not cached yet."""
 
     def __init__(self, catalog: Catalog, version: str, obstacles: list[str]) -> None:
-        """`obstacles` is shared by all wheels, and says why those before this one could not be read."""
+        """Find the wheel's address. `obstacles`, which all wheels share, says why earlier wheels could not be read."""
         self._catalog = catalog
         self._url = catalog.wheel_url(version)
         self._obstacles = obstacles

@@ -1,6 +1,8 @@
-"""The answer's files in the results folder: report.md, what the stages hand over, and a build context for each side.
+"""Writes the answer's files into the results folder.
 
-A file that cannot be written gives a warning and no error, so that a full disk does not hide a finished answer.
+They are report.md, files such as minimal.py, and a Docker build context for each side (the last good and the first bad
+environment). A manifest in the folder records which files bisect wrote, so that the user's own are never overwritten. A
+file that cannot be written gives a warning and no error, so that a full disk does not hide a finished answer.
 """
 
 import copy
@@ -31,14 +33,14 @@ _REPORT = "report.md"
 _SPEC_NAME = f"bad{SPEC_FILE}"
 _LONGEST_SPEC = 120
 _SPEC_POSITION = 2
-"""In the words of `bisect shell SPEC ...`."""
+"""The index of SPEC, the text that names a combination, in the words of `bisect shell SPEC ...`."""
 _HOW_OURS_LOOK: dict[str, Callable[[bytes], bool]] = {
     _REPORT: lambda content: content.startswith(b"### ") and b"\n**Reproduce**\n\n```" in content,
     "patch.py": lambda content: content.startswith(b"# Makes "),
     "minimal.py": lambda content: content.startswith(b"# Passes on "),
     _SPEC_NAME: lambda content: content.startswith(b"torch="),
 }
-"""Recognizes an answer's files in a folder that has no manifest."""
+"""For each file's name, a test of whether bisect wrote that content. It is for folders without a manifest."""
 
 _logger = logging.getLogger(__name__)
 
@@ -55,7 +57,10 @@ def clear_report(folder: Path) -> None:
 
 
 def with_files(statement: Statement, folder: Path, *, write: bool) -> Statement:
-    """Return the statement with the paths of its files: once they are written, or else where they already are."""
+    """Return the statement with the paths of its files filled in.
+
+    With `write`, the files are written first. Without it, only files that are already in `folder` unchanged get a path.
+    """
     contents = {file.name: file.content for file in statement.files}
     spec = _long_spec(statement)
     if spec:
@@ -79,7 +84,10 @@ def with_files(statement: Statement, folder: Path, *, write: bool) -> Statement:
 
 
 def write_report(statement: Statement, folder: Path, source: str, local: LocalFiles | None = None) -> Path | None:
-    """Write report.md and the build contexts that it links to. Return its path, or None if the disk refused it."""
+    """Write report.md and the build contexts that it links to. Return its path, or None if it cannot be written.
+
+    `source` is the text of the user's script, which the report quotes.
+    """
     own_files = OwnFiles(folder, _PURPOSE)
     scenario = statement.question.scenarios[0]
     command = ("ipython", *scenario.command) if scenario.is_notebook else scenario.command

@@ -57,7 +57,7 @@ def _counted_axis(summary: MatrixSummary) -> str:
         for axis, value in cell.place:
             if is_ordered(axis, value):
                 versions[axis].add(value)
-    # Of two axes with as many, a package says more than Python does.
+    # In a tie, prefer a package's axis to a built-in one such as Python.
     return max(versions, key=lambda axis: (len(versions[axis]), axis not in AXES), default="python")
 
 

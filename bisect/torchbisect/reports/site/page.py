@@ -26,7 +26,7 @@ _HOW_OURS_LOOK: dict[str, Callable[[bytes], bool]] = {
     "data.json": lambda content: content.startswith(b'{"format":') and b'"attestations":' in content,
     "badge.svg": lambda content: b'role="img"><title>' in content and b'<clipPath id="round">' in content,
 }
-"""Recognizes a site's files in a folder that has no manifest."""
+"""For each file's name, a test of whether bisect wrote that content. It is for folders without a manifest."""
 
 
 def write_site(summary: MatrixSummary, layout: TableLayout, folder: Path) -> Path:
@@ -69,7 +69,7 @@ def _page(summary: MatrixSummary, layout: TableLayout, data: str, data_name: str
         badge_name=badge_name,
         style=style,
         script=script,
-        # Nothing else can end a script element early.
+        # With every `<` escaped, no text in the data can end its script element.
         data=f'{{"view":{msgspec.json.encode(view).decode()},"table":{data}}}'.replace("<", "\\u003c"),
     )
 

@@ -1,4 +1,9 @@
-"""A table as JSON: what `--format json` prints and a site shows."""
+"""Writes a compatibility table as JSON: what `--format json` prints and a site shows.
+
+A cell is one scenario (or one of its tests) in one combination of versions, and its place is that combination's value
+on each axis. A lock lists an environment's packages, and an attestation what a trial really loaded. To scrub a text is
+to take credentials, addresses and paths out of it.
+"""
 
 import shlex
 from collections.abc import Iterable
@@ -54,7 +59,7 @@ def objections_json(cells: Iterable[Cell]) -> list[dict[str, Any]]:
 
 
 def date_of(cell: Cell) -> str:
-    """Return the day on which a cell was measured, or nothing if it has no trial."""
+    """Return the day on which a cell was measured, or "" if it has no trial."""
     return cell.example.finished.partition("T")[0] if cell.example else ""
 
 
@@ -160,7 +165,10 @@ class _CellWriter:
         return _result_json(cell, self._scrub) | {key: value for key, value in details.items() if value}
 
     def _series_name(self, node: str, forked: bool) -> str:
-        """Name the trials whose metrics compare. Machines are numbered, so that no name of one is published."""
+        """Name a series: the trials whose metrics are comparable, since they ran on one machine in one way.
+
+        Machines are numbered, so that their names are not published.
+        """
         number = self._machine_numbers.setdefault(node, len(self._machine_numbers) + 1)
         return f"machine {number}, {'forked' if forked else 'fresh'} process"
 

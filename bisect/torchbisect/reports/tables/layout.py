@@ -1,4 +1,7 @@
-"""Which axes run down a table, and which across."""
+"""Decides which axes, such as torch or Python, run down a compatibility table and which run across.
+
+A cell is one scenario in one combination of versions, and its place is that combination's value on each axis.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

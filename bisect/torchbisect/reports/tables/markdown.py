@@ -1,4 +1,7 @@
-"""A table as Markdown, readable as plain text too."""
+"""Writes a compatibility table as Markdown that is readable as plain text too.
+
+A lean cell was measured in an environment without the GPU's code.
+"""
 
 from collections.abc import Sequence
 

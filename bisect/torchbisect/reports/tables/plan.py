@@ -1,4 +1,8 @@
-"""What a matrix is about to do, as text and as JSON."""
+"""Writes what `bisect matrix` is about to do, as text and as JSON.
+
+A step is one combination of versions to install, with the number of cells (results of scenarios) still to measure in
+it.
+"""
 
 from collections.abc import Sequence
 from typing import Any

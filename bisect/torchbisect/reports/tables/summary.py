@@ -1,4 +1,8 @@
-"""A matrix's summary, for the terminal."""
+"""Writes the summary of a matrix for the terminal.
+
+A cell is one scenario in one combination of versions. A finding describes a scenario that fails: its rule says in which
+combinations, and its signatures are its distinct errors. `naming` lists the axes by which a combination is named.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""How a table's statuses, places, rules and boundaries are put in words."""
+"""Puts the parts of a compatibility table into words.
+
+A cell is one scenario in one combination of versions, and its place is that combination's value on each axis. A rule,
+such as `torch >= 2.5`, says in which combinations a scenario fails. A boundary is where a failure starts along one
+axis.
+"""
 
 import math
 from collections import defaultdict
@@ -106,7 +111,7 @@ def range_words(failing_range: FailingRange) -> str:
 
 
 def boundary_caveat(summary: MatrixSummary) -> str:
-    """Say what the table's boundaries do not prove. Return nothing if it has none."""
+    """Say what the table's boundaries do not prove. Return "" if it has no boundary."""
     ranges = [failing_range for finding in summary.findings for failing_range in finding.ranges]
     rates = [failing_range.rate_ruled_out for failing_range in ranges if failing_range.rate_ruled_out is not None]
     if not rates:
