@@ -1,4 +1,7 @@
-"""What exists: the indexes and channels, torch's releases in them, and the values of each axis."""
+"""The catalog: what can be installed from the package indexes and conda channels.
+
+An axis is one thing that a search can vary: torch, Python, CUDA, cuDNN or a package. Its values are its versions.
+"""
 
 from torchbisect.catalog.builds.builds import TorchBuilds
 from torchbisect.catalog.values import AxisValues, PublishedRelease

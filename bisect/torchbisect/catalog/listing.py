@@ -1,4 +1,4 @@
-"""The builds that exist, and which of them fit a GPU and a driver."""
+"""Describes the builds of torch for `bisect list`, and tells which of them fit a GPU and an NVIDIA driver."""
 
 import datetime
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""Checks that a file's packages come from the places that the file names, or are the same as those there."""
+"""Checks that the packages of a user's lock or requirements file will come from where that file says.
+
+A provider is one place that such a file names: an index, a channel, a folder of wheels, or a file's address. bisect
+uses only the open places, which are those that the command line or the user's settings allow. Without this check, a
+private package could be replaced by a public one of the same name.
+"""
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -22,22 +27,25 @@ from torchbisect.readers.providers import (
 
 _LOOKUPS_AT_ONCE = 8
 _TAKEN_BY_RELEASE = ("torch", *FOLLOWERS)
-"""Each index has builds of its own of these, so no hash would match."""
+"""Packages that are matched by version alone. Each index has its own builds of them, so no hash would match."""
 
 
 class ProviderCheck(NamedTuple):
-    """What follows for a file whose places were not refused."""
+    """The result of a check that refused nothing: notes for the user, and the packages to leave out."""
 
     notes: tuple[str, ...]
     left_out: tuple[str, ...]
-    """The packages that the file has from an address, and that no open place has. No namesake may stand in."""
+    """The packages that the file takes from an address, and that no open place has.
+
+    They are left out, so that another project of the same name is not installed in their place.
+    """
 
 
 class _Standing(Enum):
     """How a package that a file names can be had."""
 
     SAME = "from the same place, or as a file with the same hash"
-    WELL_KNOWN = "as the public project of that name, which no stranger can own"
+    WELL_KNOWN = "as the public project of that name, which is too well known to be an impostor's"
     NOT_AT_HAND = "not at all"
 
 
@@ -94,7 +102,10 @@ def _standing_of(provider: Provider, index: WheelIndex) -> _Standing:
 
 
 def _standing_on_index(provider: Provider, index: WheelIndex) -> _Standing:
-    """Accept an index that is open. One that is not, such as a company's mirror, must have served a public package."""
+    """Tell how a package from an index can be had, or raise InputError.
+
+    If the index is not open, as a company's mirror may not be, the package must be shown to be the public one.
+    """
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
     address = _comparable(provider.address)

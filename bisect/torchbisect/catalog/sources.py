@@ -1,4 +1,7 @@
-"""The indexes and channels that one command uses, live and cached for offline use."""
+"""The package indexes and conda channels that one command uses, with a cache for offline use.
+
+A lock is the exact list of an environment's package files. The store is bisect's cache folder.
+"""
 
 import dataclasses
 import re

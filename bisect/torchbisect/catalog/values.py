@@ -1,4 +1,8 @@
-"""The values that an axis can take: the versions of torch, Python, CUDA, cuDNN or a package that a source has."""
+"""The values that an axis can take: the versions of torch, Python, CUDA, cuDNN or a package that a source has.
+
+An axis is one thing that a search can vary. The source is pip or conda. A range is the user's text for some values,
+such as `2.1..2.3`. A variant is a build of torch with a local version, such as `2.1.0+cu118`.
+"""
 
 import re
 from collections.abc import Collection, Sequence
@@ -49,7 +53,7 @@ class AxisValues:
         self._catalog = catalog
         self._base = base
         self._nvidia = nvidia
-        # An `env:PATH` is overlaid with wheels, whatever made it.
+        # Packages are added to the user's own environment (`env:PATH`) as wheels, even if conda made it.
         self._source = Source.PIP if base and base.existing else source
         self._is_conda = self._source is Source.CONDA
 
@@ -75,7 +79,8 @@ class AxisValues:
                 if self._base is None:
                     raise
 
-        # What exists but does not go with the base is for the resolver to refuse, with its reason.
+        # No value that goes with the base is in the range. Accept any value that exists, so that the resolver can later
+        # tell the user why it does not go with the base.
         all_values = self._list_values(axis, text, None, minors_only=minors_only)
         if not all_values:
             raise InputError(f"No {'conda channel' if self._is_conda else 'index'} has {title} for Linux.")
@@ -101,7 +106,7 @@ class AxisValues:
     def published(self, axis: str) -> list[PublishedRelease]:
         """Return every release of torch, cuDNN or a package, oldest first, even those that a range leaves out.
 
-        No other axis has any such, so for those it returns [].
+        For any other axis, such as Python, a range leaves nothing out, and this returns [].
         """
         if axis == "torch":
             releases = self._catalog.all_releases(self._source, self._nvidia)
@@ -407,9 +412,10 @@ def _without_abbreviations(versions: Collection[str]) -> list[str]:
 
 
 def _strictly_between(axis: str, values: Sequence[str], low: str, high: str) -> list[str]:
-    """Return the values that lie between two ends, and are of their kind.
+    """Return the values that lie strictly between the two ends `low` and `high`.
 
-    Pre-releases count only if an end is one. Of torch, only the ends' variants count.
+    Pre-releases count only if an end is a pre-release. A build of torch counts only if its variant, such as `+cu118` or
+    none, is that of an end.
     """
     ends = [version for version in (parsed(low), parsed(high)) if version]
     takes_prereleases = any(end.is_prerelease for end in ends)

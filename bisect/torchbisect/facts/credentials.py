@@ -18,14 +18,18 @@ class _CredentialPlace(Struct):
     """The files of one kind of tool."""
 
     names: list[str]
+    """Shell patterns for the end of a path. One that ends in `/` names a folder."""
     source: str
+    """Where this is documented."""
     holding: str = ""
+    """If not empty, a file counts only if it contains this text."""
 
 
 class _CredentialTable(Struct):
     """The contents of credentials.toml."""
 
     templates: list[str]
+    """Shell patterns for example files, which never count as credentials."""
     place: list[_CredentialPlace]
 
 

@@ -1,4 +1,4 @@
-"""The nature of a failure, where its message tells."""
+"""Classifies a failure by its message, as out of memory or a missing API for example, with failures.toml."""
 
 import functools
 import re

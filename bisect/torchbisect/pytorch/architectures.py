@@ -1,4 +1,8 @@
-"""Whether a build has code for a GPU."""
+"""Tells whether a build of torch has code for a GPU.
+
+A target, such as `sm_86`, is a GPU architecture that a build was compiled for. A span is a range of versions, such as
+`11.1..12.4`.
+"""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,8 @@
-"""What the official builds of torch hold, where their metadata cannot tell."""
+"""Facts about the official builds of torch that their metadata lacks, such as their CUDA and cuDNN, from builds.toml.
+
+A span is a range of versions, such as `2.1..2.3`. A companion is a package, such as torchvision, whose releases fit
+only some releases of torch.
+"""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Which of PyPI's Linux wheels export a C++ symbol. results/exports.py measures the table."""
+"""Tells which of torch's Linux wheels on PyPI export a C++ symbol. results/exports.py measures the table."""
 
 import lzma
 from collections.abc import Mapping, Set

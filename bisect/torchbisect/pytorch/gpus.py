@@ -46,7 +46,7 @@ def _pattern_of(pieces: tuple[str, ...]) -> str:
     """Write a pattern for a model's name, which allows the separators that people put between its pieces."""
     pattern = pieces[0]
     for before, piece in pairwise(pieces):
-        # "a 100" is English, so a single letter keeps to its number.
+        # No separator is allowed between a single letter and a number, or the English "a 100" would be an A100.
         stays_joined = (len(before) == 1 or len(piece) == 1) and not (before + piece).isalpha()
         pattern += piece if stays_joined else f"[ _(-]{{0,2}}{piece}"
     return pattern

@@ -1,4 +1,4 @@
-"""What running builds of torch have attested about themselves."""
+"""The GPU architectures that builds of torch reported when they were run, from measured.toml."""
 
 import functools
 

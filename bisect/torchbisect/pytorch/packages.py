@@ -1,4 +1,7 @@
-"""What a package is to torch: part of it, NVIDIA's, the CUDA runtime or cuDNN."""
+"""Classifies packages by their relation to torch: part of it, one of NVIDIA's libraries, the CUDA runtime, or cuDNN.
+
+An axis is one thing that a search can vary: torch, Python, CUDA or cuDNN. It decides the versions of its packages.
+"""
 
 import re
 from collections.abc import Container, Iterable
@@ -12,16 +15,16 @@ from torchbisect.pytorch.builds import first_too_new, torch_for
 from torchbisect.pytorch.sources import SOURCES
 
 TORCH_NAMES = ("torch", "pytorch")
-"""On PyPI and in conda."""
+"""The names of torch on PyPI and in conda."""
 COMES_WITH_TORCH = re.compile(
     r"(pytorch-)?triton|cuda-(toolkit|bindings|pathfinder)"
     r"|nvidia-(cublas|cuda-[a-z]+|cudnn|cufft|cufile|curand|cusolver|cusparse(lt)?|nccl|nvjitlink|nvshmem|nvtx)(-cu\d+)?"
 )
 """What a freeze file lists only because its torch brought it."""
 FOLLOWERS = ("torchvision", "torchaudio")
-"""They are built against one torch, and so move with it."""
+"""The packages that are built against one release of torch, so that their version must change with torch's."""
 NVIDIA_TITLES = {"cuda": "CUDA", "cudnn": "cuDNN"}
-"""Each with its name in a sentence."""
+"""The axes of NVIDIA's libraries, each with the name that a message uses for it."""
 CONDA_NAMES = {"cuda": ("cuda-cudart", "cudatoolkit"), "cudnn": ("cudnn", "libcudnn")}
 """The conda packages that can stand for an axis. cudnn has been a wrapper of libcudnn since 9.10."""
 WHEEL_MAJORS = (11, 12, 13)

@@ -1,4 +1,8 @@
-"""Where among torch's releases a bug is likely to begin or end, before any trial. Other lines borrow it."""
+"""The prior of a search: how likely a bug is to begin or end at each release of torch, before any trial has run.
+
+A line is the ordered list of releases that is searched. Lines of other packages use the same weights. A break is the
+release where a bug begins, and a fix is the release where it ends.
+"""
 
 from collections.abc import Sequence
 
@@ -9,12 +13,12 @@ from numpy.typing import NDArray
 # patch of the same minor.
 _IN_A_PATCH = 0.05
 _FIX_IN_THE_SAME_MINOR = 1.5
-# Each minor further from the bad release is so much less likely, down to a floor.
+# Each minor further from the bad release multiplies the weight by one of these factors, down to `_FAINTEST`.
 _FADING_TOWARDS_A_BREAK = 0.9
 _FADING_TOWARDS_A_FIX = 0.6
 _FAINTEST = 0.05
-_PAST_THE_HINT = 0.1
-_NEVER = 0.1
+_PAST_THE_HINT = 0.1  # the factor for releases beyond one that the user says is good
+_NEVER = 0.1  # the weight of "no release is good", as a share of all the other weights
 
 
 def prior(
@@ -23,7 +27,7 @@ def prior(
     """Weigh each of `positions` as the first good release, and last the chance that none is. They do not sum to 1.
 
     `positions` walk away from a bad release: down to find the break, or up to find the fix. `opens` says of each
-    release on the line whether it opens a minor, and `hint` is where the user says that it passes. A step across a
+    release whether it is the first of its minor, and `hint` is where the user says that it passes. A step across a
     minor weighs 1, and one between two patches weighs `patches`. With `patches` at 1, every step counts as a minor's.
     """
     seeks_fix = positions.step > 0
@@ -43,7 +47,7 @@ def prior(
     if hint is not None and hint in positions:
         weights[positions.index(hint) + 1 :] *= _PAST_THE_HINT
     else:
-        # Looking near the bad release first keeps the search out of older windows, which are other bugs.
+        # Looking near the bad release first keeps the search away from older failing releases, which have other bugs.
         fading = _FADING_TOWARDS_A_FIX if seeks_fix else _FADING_TOWARDS_A_BREAK
         weights *= np.maximum(fading**minors_crossed, _FAINTEST)
     return np.append(weights, _NEVER * weights.sum())

@@ -1,4 +1,7 @@
-"""When a build of torch can take another CUDA runtime or cuDNN."""
+"""The rules for swapping another CUDA runtime or cuDNN under a build of torch, in place of the one that it ships with.
+
+`axis` is `cuda` or `cudnn`, and `value` is the version that the user asked for.
+"""
 
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import Lock

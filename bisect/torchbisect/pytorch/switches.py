@@ -1,4 +1,4 @@
-"""The run-time settings that can be tried without a new environment."""
+"""The switches: run-time settings, such as turning cuDNN off, that can be tried without a new environment."""
 
 import re
 from enum import StrEnum
@@ -32,13 +32,15 @@ class _SwitchFact(Struct, frozen=True, forbid_unknown_fields=True):
     effect: Effect
     suspect: str = ""
     calls: str = ""
+    """A pattern for the names of the calls that the switch concerns."""
     errors: str = ""
+    """A pattern for the errors that point to the switch."""
     broad: bool = False
     code: str = ""
     hold: str = ""
-    """Python that keeps the scenario from undoing `code`. It is no part of the advice."""
+    """Python that keeps the user's script from undoing `code`. It is left out of the line that users are given."""
     advice: str = ""
-    """What to do instead, where `code` is nothing to paste."""
+    """The advice to give where `code` is not something that a user could paste."""
     variables: dict[str, str] = field(default_factory=dict)
     torch: str | None = None
     """The span of releases in which it has an effect. None means all."""
@@ -77,6 +79,7 @@ def advice(name: str) -> str:
 
 
 def effect(name: str) -> Effect:
+    """Return what kind of thing the switch changes."""
     return _fact(name).effect
 
 

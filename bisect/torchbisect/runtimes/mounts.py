@@ -1,4 +1,8 @@
-"""What any sandbox sees of this machine. Every path is the same inside as outside."""
+"""Decides which of this machine's paths a sandbox mounts. Every path is the same inside as outside.
+
+When bisect runs as root, trials run as the unprivileged user `nobody`; `as_stranger` says that they do. A scenario is
+the user's script or command, and an `env:PATH` is the user's own environment.
+"""
 
 import os
 import re
@@ -10,7 +14,7 @@ from torchbisect.model.errors import InputError
 from torchbisect.runtimes.visible_files import open_to_strangers, shared_names
 
 NOBODY = 65534
-"""The user and the group of trials when bisect runs as root. Such a trial is a stranger to the user's files."""
+"""The id of the user and the group `nobody`, which own none of the user's files."""
 
 _HOST_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs")
 _SANDBOXS_OWN = ("/", "/dev", "/dev/shm", "/etc", "/proc", "/run", "/sys", "/tmp", "/usr")
@@ -39,7 +43,7 @@ def users_paths(folders: Iterable[Path], mounts: Iterable[str], *, as_stranger: 
         paths += _shared_entries(folder, as_stranger=as_stranger)
     for path in map(Path, mounts):
         if as_stranger and path.is_dir() and not open_to_strangers(path):
-            # A stranger gets past a closed folder by its entries.
+            # The user `nobody` cannot enter this folder, so its entries are mounted one by one.
             paths += _shared_entries(path, as_stranger=True)
         else:
             paths.append(path)
@@ -47,6 +51,7 @@ def users_paths(folders: Iterable[Path], mounts: Iterable[str], *, as_stranger: 
 
 
 def _shared_entries(folder: Path, *, as_stranger: bool) -> list[Path]:
+    """List what to mount of `folder`: the folder itself if trials may see all of it, or else some of its entries."""
     names = shared_names(folder, as_stranger=as_stranger)
     if names is None:
         return [folder]
@@ -64,6 +69,7 @@ def mounted_below(paths: Sequence[Path]) -> list[Path]:
 
 
 def _mount_points() -> Iterator[Path]:
+    """Yield every mount point that this process sees."""
     for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
         escaped = line.split()[4]
         yield Path(os.fsdecode(_OCTAL_ESCAPE.sub(lambda code: bytes([int(code[1], 8)]), escaped)))
@@ -71,7 +77,10 @@ def _mount_points() -> Iterator[Path]:
 
 @contextmanager
 def lent_to_nobody(trees: Sequence[Path]) -> Iterator[None]:
-    """Let a stranger add to root's folders. The files in them, which other environments share, stay root's."""
+    """Make `nobody` the owner of every folder in these trees during the block, so that a sandbox can add files.
+
+    The files already there stay root's, since other environments share them as hard links.
+    """
     try:
         _give_folders(trees, NOBODY)
         yield

@@ -1,4 +1,7 @@
-"""The releases of torch from either source."""
+"""Looks up the releases of torch in either source of packages, pip or conda.
+
+A variant is a build with a local version, such as `2.1.0+cu118`, which only PyTorch's own indexes have.
+"""
 
 import functools
 
@@ -47,6 +50,7 @@ class TorchBuilds(PackageSources):
         raise UnbuildableError(f"conda has no {'CUDA' if nvidia else 'CPU'} build of torch {version}", "missing")
 
     def _find_release(self, version: str, source: Source, nvidia: bool) -> TorchRelease | None:
+        """Return the release with exactly this version, or None if its index or channel does not list it."""
         pytorch_index = None
         if source is Source.PIP:
             if not parsed(version):

@@ -1,4 +1,8 @@
-"""The releases of torch as conda packages, and what each brings along."""
+"""The releases of torch as conda packages, and what each brings along.
+
+A record is one package file, as a channel lists it. A cutoff is a moment after which newer files are ignored, so that
+an old torch gets the dependencies of its own time.
+"""
 
 import datetime
 import re
@@ -70,7 +74,10 @@ def _preference(record: CondaRecord) -> tuple[object, ...]:
 
 
 def _libtorch_of(torch: CondaRecord, libtorch_records: Iterable[CondaRecord]) -> CondaRecord | None:
-    """Return the libtorch that was built with this torch. Some builds accept any, even a CPU one under CUDA."""
+    """Return the libtorch that was built with this torch, or None if it is not listed.
+
+    The solver cannot be left to choose: some builds of torch accept any libtorch, even a CPU one under a CUDA torch.
+    """
     variant = torch.build.partition("py")[0]  # `cpu_mkl_`, `cuda126_`
     for libtorch in libtorch_records:
         is_same_release = libtorch.version == torch.version and libtorch.build_number == torch.build_number

@@ -1,4 +1,7 @@
-"""Which of PyTorch's nightlies a request means, and which of them are left."""
+"""Chooses the nightly builds of PyTorch that a range means. PyTorch keeps only the recent ones.
+
+A variant, such as `cpu` or `cu126`, is what a build was made for. Each variant has an index page of its own.
+"""
 
 import re
 from collections.abc import Collection, Sequence
@@ -48,7 +51,7 @@ def _wheels_of_best_cuda_variant(sources: PackageSources, days: Collection[int])
         return ()
     usable_pages = [page for page in pages if all(_runs_on(page, gpu) for gpu in sources.gpus())]
     if not usable_pages:
-        # The resolver then refuses the one for the oldest CUDA, and says why.
+        # The resolver then refuses the variant for the oldest CUDA, and tells the user why.
         return pages[-1]
     # Of equals, `max` keeps the first, which is the newest CUDA.
     if days:

@@ -1,6 +1,9 @@
 """The releases of torch as wheels, and what each brings along.
 
 A variant is a build with a local version, as in `2.1.0+cu118`. Each variant has an index of its own at PyTorch.
+
+A cutoff is a moment after which newer uploads are ignored, so that an old torch gets the dependencies of its own time.
+A follower is a package that is built against one torch, such as torchvision.
 """
 
 import datetime
@@ -77,9 +80,9 @@ def _first_upload_day(wheels: Iterable[Wheel]) -> datetime.date | None:
 
 
 def _implied_date(sources: PackageSources, project: str, version: Version) -> datetime.date | None:
-    """Date a nightly by the day in its name, and a variant by the plain release of that number. None for any other.
+    """Return the date of a nightly (from its name) or a variant (from PyPI's same release), and otherwise None.
 
-    The time on one of PyTorch's links is no use: it is that of the file's last change, which may be years later.
+    The time that PyTorch's own indexes give is no use: it is that of the file's last change, which may be years later.
     """
     if _DAY_AS_NUMBER.fullmatch(str(version.dev)):
         with suppress(ValueError):

@@ -1,4 +1,7 @@
-"""A release of torch from one source, and the rules for its Python and for the date of its dependencies."""
+"""A release of torch from pip or conda, and the rules that choose its Python and the date of its dependencies.
+
+A cutoff is a moment after which newer uploads are ignored, so that an old torch gets the dependencies of its own time.
+"""
 
 import datetime
 from collections.abc import Iterable
@@ -37,7 +40,7 @@ class ShippedLibraries(Struct, frozen=True):
 
 
 def by_preference(pythons: Iterable[str]) -> list[str]:
-    """Sort Pythons: 3.11 first, as it covers the most releases; then the nearest to it, and of two the older."""
+    """Sort Pythons: 3.11 first, as the most releases support it, then by distance from 3.11, the older one first."""
 
     def distance_then_age(python: str) -> tuple[int, tuple[int, ...]]:
         version = numbers(python)

@@ -1,4 +1,8 @@
-"""Lists, solves and installs from the conda channels, through py-rattler in a child process."""
+"""Lists, solves and installs from the conda channels, through py-rattler in a child process.
+
+rattler is a library that implements conda. Repodata is a channel's list of its package files, and a record is one entry
+of that list.
+"""
 
 import contextlib
 import functools
@@ -179,15 +183,15 @@ class CondaChannels:
         def list_records() -> tuple[CondaRecord, ...]:
             return self._perform(urls, ListRecords((name,))).records
 
-        # The number of addresses tells the user's channels alone from the same with conda-forge.
+        # `self.key` is the same with and without conda-forge among `urls`, so their number is part of the key too.
         key = (self.key, len(urls), name)
         return self.memo.get("records", key, tuple[CondaRecord, ...], lifetime, list_records)
 
     def _perform(self, urls: tuple[str, ...], task: RattlerTask, stop: threading.Event | None = None) -> RattlerReply:
-        """Have the child perform a task, with cached or with fetched repodata.
+        """Have the child process perform a task, with cached or with newly fetched repodata.
 
-        Fresh repodata in the cache is tried first, and fetched only if it lacks something. Old repodata is fetched
-        first, and the cache serves only if the network fails.
+        If the cache is recent, it is tried first, and the repodata is fetched only if the cache lacks something. If the
+        cache is old, the repodata is fetched first, and the cache is used only if the network fails.
         """
         settings = self._settings
         repodata_folder = self.memo.folder / "repodata"
@@ -260,7 +264,7 @@ class CondaChannels:
 
 
 def _is_fresh_enough(fetch_stamp: Path, task: RattlerTask) -> bool:
-    """Tell whether the cached repodata is worth trying first. To install locked files, that of any age is."""
+    """Tell whether to try the cached repodata first. For installing files that are already chosen, any age will do."""
     if not fetch_stamp.exists():
         return False
     return isinstance(task, Install) or time.time() - fetch_stamp.stat().st_mtime < HOUR

@@ -1,6 +1,7 @@
-"""The process that runs rattler. It reads one job from its working folder, and writes one reply there.
+"""The child process that runs rattler, a conda library. It reads one job from its folder, and writes one reply there.
 
-rattler has a process of its own because it may crash, above all while the interpreter exits.
+rattler has a process of its own because it may crash, above all while the interpreter exits. Repodata is a channel's
+list of its package files, a record is one entry of that list, and a problem is one set of requirements to solve.
 """
 
 import asyncio
@@ -62,7 +63,8 @@ class _Gateway:
         # rattler writes the addresses that it is given into its cache and into conda-meta, so it gets them redacted.
         # They are kept in its own spelling, with which the address of each record begins.
         self._urls = [rattler.Channel(redact(url)).base_url for url in self._secret_urls]
-        # A token is part of the path, so the address that has it poses as a mirror of the one that lacks it.
+        # A conda token is part of the address's path. So the address with the token is registered as a mirror of the
+        # redacted address, and rattler sends its requests there.
         token_mirrors = {}
         for url, secret_url in zip(self._urls, self._secret_urls, strict=True):
             if TOKEN.search(secret_url):
@@ -317,7 +319,10 @@ async def _perform(job: RattlerJob) -> RattlerReply:
 
 @contextmanager
 def _exit_if_repodata_fails() -> Iterator[None]:
-    """End the process with a `no_repodata` reply if the block raises. rattler's errors have no base class of theirs."""
+    """End the process with a `no_repodata` reply if the block raises.
+
+    It catches `Exception` because rattler's errors share no other base class.
+    """
     try:
         yield
     except Exception as error:

@@ -1,4 +1,7 @@
-"""The messages that pass between bisect and the child process that runs rattler."""
+"""The messages that pass between bisect and the child process that runs rattler.
+
+rattler is a library that implements conda. Repodata is a channel's list of its package files.
+"""
 
 from datetime import datetime
 
@@ -66,11 +69,11 @@ class CondaProblem(Struct, frozen=True):
     cutoff: datetime | None = None
     """Files that were built later are not seen. A package that has nothing this old gets its earliest release."""
     own_cutoffs: tuple[tuple[str, datetime | None], ...] = ()
-    """Packages for which another cutoff holds, or none."""
+    """Pairs of a package's name and the cutoff that replaces `cutoff` for it. None means no cutoff."""
     overruled: tuple[str, ...] = ()
-    """Packages whose version only `specs` decide."""
+    """Packages whose version only `specs` decide: the limits that other packages put on them are dropped."""
     detached: tuple[str, ...] = ()
-    """Packages that only `specs` and each other may bring in."""
+    """Packages that are installed only if `specs`, or another of these packages, asks for them."""
     any_cuda_minor: bool = False
     """Whether a package made for one CUDA minor may join those of another."""
     nvidia: bool = False
@@ -116,7 +119,7 @@ class RattlerJob(Struct, frozen=True):
     """Whether to ask the channels for their repodata, rather than only the cache."""
     offline: bool
     timeout: float
-    """For how many seconds nothing may happen."""
+    """After how many seconds without any progress the job counts as stalled."""
 
 
 class RattlerReply(Struct, frozen=True, omit_defaults=True):

@@ -84,7 +84,10 @@ def _read_pip_files() -> dict[str, str]:
 
 
 def read_uv_config() -> UvConfig:
-    """Merge the system's and the user's uv.toml. A project's own is left alone: the folder may be a stranger's."""
+    """Merge the system's and the user's uv.toml.
+
+    A project's own uv.toml is ignored: the project may be untrusted, and the file could name an index of its choosing.
+    """
     paths: list[str | Path]
     if chosen_file := os.environ.get("UV_CONFIG_FILE"):
         paths = [chosen_file]

@@ -1,4 +1,4 @@
-"""The catalog's cache: answers kept on disk, which also serve when the network does not."""
+"""A cache on disk of what the package indexes answered, which also serves when the network is down."""
 
 import contextlib
 import math
@@ -72,18 +72,22 @@ class DiskMemo:
             return None
 
     def forget(self, kind: str, key: object) -> None:
-        """Expire an answer that is known to be out of date, and drop all in memory, as any may derive from it."""
+        """Expire an answer that is known to be out of date. One whose lifetime is FOREVER cannot be expired.
+
+        All answers in memory are dropped too, as any of them may have been derived from this one.
+        """
         if self._offline:
             return
-        # The file stays, for when the network fails.
+        # The file is dated back to 1970 and not deleted, so that it can still serve if the network fails.
         with contextlib.suppress(OSError):
             os.utime(self._path(kind, key), (0, 0))
         self._in_memory = {}
 
     def renew(self) -> bool:
-        """Expire the short-lived answers that earlier processes wrote, and tell whether asking again can help.
+        """Expire the answers with a lifetime of a day or less that earlier processes wrote. Return whether it did.
 
-        Call it when something is missing from an answer, as a new release would be. It helps once, and not offline.
+        Call it when something is missing from an answer, as a new release would be, and ask again if it returns True.
+        It acts only once in a process, and never offline.
         """
         with self._state_lock:
             if self._has_renewed or self._offline:

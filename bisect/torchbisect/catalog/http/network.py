@@ -29,7 +29,7 @@ _Value = TypeVar("_Value")
 
 
 class HttpClient:
-    """An HTTP client that follows the user's settings, and tries again after a passing failure.
+    """An HTTP client that follows the user's settings, and tries again after a temporary failure.
 
     A lasting failure raises FetchError. Offline, every request raises MachineryError.
     """
@@ -123,10 +123,10 @@ class HttpClient:
         read: Callable[[requests.Response], Iterator[_Value]],
         connection_attempts: int | None = None,
     ) -> Iterator[_Value]:
-        """Send a GET and yield what `read` makes of the response. After a passing failure, do both again.
+        """Send a GET and yield what `read` makes of the response. After a temporary failure, do both again.
 
-        The loop is ours because a Retry that is left to the adapter counts only until the headers have come.
-        `connection_attempts` ends it early where the host cannot be reached at all.
+        requests' own retries are not used, since they stop once the headers have come, and a body can break off too.
+        `connection_attempts` is a tighter limit on the attempts, for when the host cannot be reached at all.
         """
         retry = _RETRY
         while True:

@@ -38,11 +38,14 @@ class SourceSettings:
     """The indexes and channels to use, and how to reach them. Addresses keep their credentials, so this has no repr."""
 
     extra_indexes: tuple[str, ...] = ()
-    """Asked first. A package comes from the first index that has it, so a public one cannot shadow a private one."""
+    """The indexes that are asked first, so that a public index cannot shadow a private one.
+
+    A package comes from the first index that has it.
+    """
     default_index: str | None = None
-    """None is PyPI."""
+    """The index that takes PyPI's place, or None for PyPI itself."""
     last_indexes: tuple[str, ...] = ()
-    """PyTorch's indexes that the user's settings name. Before the default index, they would hide its torch."""
+    """PyTorch's own indexes that the user's settings name. They are asked last, or they would hide PyPI's torch."""
     no_index: bool = False
     """Whether only `find_links` may be used."""
     find_links: tuple[str, ...] = ()
@@ -59,7 +62,7 @@ class SourceSettings:
     """The address of a channel, by its name."""
     offline: bool = False
     authority: str | None = None
-    """A file of trusted certificates."""
+    """The path of a file of trusted certificate authorities, or None for the default ones."""
     proxies: Mapping[str, str] = field(default_factory=dict)
     """The proxy for each scheme that has one in a settings file, and none in a variable."""
     timeout: float = _DEFAULT_TIMEOUT_SECONDS

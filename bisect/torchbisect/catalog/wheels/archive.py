@@ -35,17 +35,21 @@ class _RemoteFile(io.RawIOBase):
         self._fetch_block(start=0, length=1)
 
     def seekable(self) -> bool:
+        """Return True: any part of the file can be fetched."""
         return True
 
     def tell(self) -> int:
+        """Return the position of the next read."""
         return self._position
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """Move the position of the next read, and return it. Nothing is fetched."""
         origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
         self._position = max(0, origins[whence] + offset)
         return self._position
 
     def read(self, size: int = -1) -> bytes:
+        """Return up to `size` bytes, or all the rest. A request is made only if the current block lacks them."""
         start = self._position
         end = self._size if size < 0 else min(start + size, self._size)
         if start >= end:

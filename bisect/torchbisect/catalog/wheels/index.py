@@ -1,4 +1,7 @@
-"""The wheels that the simple indexes and the folders of wheels offer."""
+"""Lists the wheels that the package indexes and the `--find-links` folders offer.
+
+A project is a package's name on an index. A lock is the exact list of an environment's package files.
+"""
 
 import functools
 import itertools
@@ -224,7 +227,8 @@ class WheelIndex:
 
     def _fetch(self, url: str, accept: str) -> "requests.Response | None":
         """Fetch a page in the media types of `accept`. Return None if there is no such page."""
-        # PyTorch's indexes are a bucket, which forbids what it does not have. With a login, 403 may mean a wrong one.
+        # PyTorch's indexes are a storage bucket, which answers 403 for a page that does not exist. If the address has a
+        # login, 403 may mean that the login is wrong, so it stays an error.
         buckets = (self.settings.pytorch_root, SOURCES.pytorch_index, *self.settings.last_indexes)
         is_public_bucket = url.startswith(buckets) and not login_of(url)
         also_absent = (HTTPStatus.FORBIDDEN,) if is_public_bucket else ()

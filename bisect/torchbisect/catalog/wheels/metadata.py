@@ -1,4 +1,4 @@
-"""What a release says of itself, read from one of its wheels without fetching the rest."""
+"""Reads a release's dependencies and links from the METADATA of one of its wheels, without fetching the rest."""
 
 import re
 import zipfile

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
 
 _ONLY_OTHER_PLATFORMS = Wheel(name="", version="", filename="", url="")
-"""Stands for the files of a page where none fits. Its index has the project all the same, and hides the later ones."""
+"""A dummy entry for a page whose files are all for other platforms.
+
+It keeps the list from being empty, because that index does have the project, and so later indexes must not be asked.
+"""
 
 
 def in_response(response: "requests.Response") -> tuple[Wheel, ...]:

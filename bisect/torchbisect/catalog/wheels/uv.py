@@ -1,4 +1,4 @@
-"""uv as the resolver of wheels. It never builds a source distribution, so no package's code runs."""
+"""Resolves requirements to wheels with uv. It never builds a source distribution, so no package's code runs."""
 
 import json
 import re
@@ -56,7 +56,7 @@ class WheelRequest(Struct, frozen=True):
     cutoff: datetime | None = None
     """Files that were uploaded later are not seen."""
     own_cutoffs: tuple[tuple[str, datetime | None], ...] = ()
-    """Packages for which another cutoff holds, or none."""
+    """Pairs of a package's name and the cutoff that replaces `cutoff` for it. None means no cutoff."""
     own_index: str | None = None
     """Which of PyTorch's indexes torch comes from, and with it torchvision, torchaudio and triton."""
 
@@ -64,7 +64,8 @@ class WheelRequest(Struct, frozen=True):
 def resolve(index: WheelIndex, request: WheelRequest) -> tuple[Wheel, ...]:
     """Resolve a request to one wheel for each package. Raise UnbuildableError if it has no solution.
 
-    uv gives the versions, and the pages give the files: asked for files, uv downloads those without a hash.
+    uv chooses only the versions, and the files are then picked from the index's pages. If uv were asked for the files,
+    it would download every one that is listed without a hash.
     """
 
     def wheels_or_error() -> tuple[Wheel, ...] | UnbuildableError:
@@ -74,7 +75,8 @@ def resolve(index: WheelIndex, request: WheelRequest) -> tuple[Wheel, ...]:
         except UnbuildableError as error:
             return error
 
-    # Combinations that differ only in what is swapped afterwards ask the same, so a failure is remembered too.
+    # Combinations that differ only in CUDA or cuDNN, which are swapped in afterwards, make the same request. So a
+    # failure is cached as well as a solution.
     outcome = index.memo.once((index.key(), request), wheels_or_error)
     if isinstance(outcome, UnbuildableError):
         raise UnbuildableError(str(outcome), outcome.rule)

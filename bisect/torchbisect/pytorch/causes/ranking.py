@@ -14,14 +14,14 @@ from torchbisect.pytorch.causes.table import Cause, known_causes
 
 _MOST_FITS = 3
 _STRONG_SCORE = 6
-"""Beside a cause with this score, those with half of its score or less only distract."""
+"""If the best cause scores at least this, causes with half of its score or less are left out."""
 _POINTS = 2
 """What each piece of evidence adds to a cause's weight, and each missing or contrary one takes away."""
 _QUOTES = str.maketrans("", "", "'\"`")
 
 
 class Prominence(IntEnum):
-    """Where in a report words stand. The value is what that adds to the score of a cause that they state."""
+    """Which part of a report a line is in. The value is added to the score of a cause that such a line states."""
 
     ERROR = 8
     OTHER_ERROR = 2
@@ -42,7 +42,7 @@ class Symptoms(Struct, frozen=True):
 
     passages: Sequence[Passage]
     values: Mapping[str, Sequence[str]]
-    """What `torch`, `cuda`, `capability`, `installer`, `os` and each package may be. Nothing, if it is not known."""
+    """The possible values of `torch`, `cuda`, `capability`, `installer`, `os` and each package, as far as known."""
     checks: Sequence[str] = ()
     """The ids of triage's findings."""
 
@@ -58,9 +58,11 @@ class Fit(Struct, frozen=True):
     lines: tuple[int, ...]
     """The numbers of the lines that speak for it."""
     met: tuple[str, ...]
+    """The cause's conditions that hold, as keys of `Symptoms.values`."""
     unknown: tuple[str, ...]
+    """The conditions whose values are not known."""
     against: tuple[str, ...]
-    """The cause's conditions that hold, that cannot be told, and that fail, as keys of `Symptoms.values`."""
+    """The conditions that do not hold."""
 
     @property
     def can_be_certain(self) -> bool:
@@ -98,7 +100,7 @@ class _JoinedPassages:
         self._row_ends = list(accumulate(len(row) + 1 for row in rows))
 
     def find(self, patterns: Sequence[str]) -> Passage | None:
-        """Return the passage in which the first pattern that matches does so."""
+        """Try the patterns in order, and return the passage of the first match, or None if there is none."""
         for pattern in patterns:
             match = _compiled(pattern).search(self._text)
             if match:
@@ -154,6 +156,7 @@ def _weigh(name: str, cause: Cause, text: _SearchableText, symptoms: Symptoms) -
     if statement:
         score += statement.prominence - _POINTS * len(against)
     else:
+        # Most of its conditions are unknown, no telling word is there, and its own weight does not make up for that.
         is_far_fetched = len(unknown) > len(met) and not word and cause.weight < 2 * _POINTS * len(unknown)
         if against or is_far_fetched or (cause.checks and not is_checked):
             return None

@@ -1,4 +1,8 @@
-"""Which packages a lean environment has, and which files of the torch wheel."""
+"""Decides which packages a lean environment has, and which files of the torch wheel.
+
+A lean environment is PyPI's CUDA build of torch without the GPU's code, which saves gigabytes of downloads for trials
+on the CPU. A lock is the exact list of an environment's packages.
+"""
 
 import re
 from enum import StrEnum
@@ -14,7 +18,10 @@ GPU_LIBRARY = re.compile(
     r"lib(torch_cuda|torch_nvshmem|caffe2_detectron_ops_gpu|nccl|nv(?!fuser|ToolsExt|idia-)|cu(?!da\.so|dart|pti|rl))"
     r"[\w.-]*\.so[.\d]*"
 )
-"""The name of a library that a lean environment lacks. The driver's own are in no environment."""
+"""Matches the name of a library that a lean environment lacks, such as `libtorch_cuda.so` or `libcublas.so.12`.
+
+The NVIDIA driver's libraries, such as `libcuda.so`, do not match, since no environment has them.
+"""
 # Tests and tools in the wheel. DataLoader starts torch_shm_manager.
 _NEVER_RUN = re.compile(r"torch/test/|torch/bin/(?!torch_shm_manager$)|caffe2/python/caffe2_pybind11_state_gpu\.")
 _MOST_CPU_BYTES = 140_000_000

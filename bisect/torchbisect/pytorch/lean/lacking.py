@@ -1,4 +1,7 @@
-"""Failures that come from what a lean environment lacks, and that no placeholder reports."""
+"""Recognizes failures that happen only because an environment is lean, which means installed without the GPU's code.
+
+Most calls into the missing code reach a placeholder library, which reports them itself. These are the other cases.
+"""
 
 import re
 

@@ -1,4 +1,7 @@
-"""The check that a lean environment works. It follows the first import, in the same process."""
+"""The check that a lean environment, one installed without the GPU's code, can train on the CPU.
+
+The check runs right after the environment's first `import torch`, in the same process.
+"""
 
 TRAINING_STEP = """
 import torch.nn
@@ -9,10 +12,10 @@ loss.backward()
 layer.weight.data -= 0.1 * layer.weight.grad
 assert layer(batch).square().mean().item() < loss.item(), "a training step did not lower the loss"
 """
-"""It takes the step by hand, since the first use of torch.optim imports the compiler, which takes seconds."""
+"""Python for one training step. It avoids torch.optim, whose first use takes seconds to import the compiler."""
 
 PROOF_ATTEMPTS = 3
-"""A failure is remembered, so it must recur: torch 1.7.1 has failed this once and passed it the next time."""
+"""How often the check is tried. A failure is cached, so it must not be a fluke: torch 1.7.1 has had one."""
 
 FAILED_PROOF = "lean-proof"
-"""The rule of the UnbuildableError that a store remembers."""
+"""The `rule` (the reason's id) of the UnbuildableError that is raised, and cached, when the check fails."""

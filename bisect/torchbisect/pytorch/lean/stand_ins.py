@@ -1,4 +1,9 @@
-"""Which of torch's symbols a placeholder stands in for, and what each does when it is called."""
+"""Which of torch's symbols a placeholder stands in for, and what each does when it is called.
+
+A lean environment is installed without the GPU's libraries. A placeholder is a tiny generated library that takes the
+place of one, so that torch still loads. Most of its functions print their name and end the process; the few that torch
+calls even without a GPU, listed here, must return.
+"""
 
 import re
 
@@ -14,9 +19,12 @@ CONSTRUCTS_OPTIONS = re.compile(r"_ZN4c10d\w*NCCL7?OptionsC[12]Eb")
 HAS_NOTHING_TO_DO = re.compile(r"_ZN4c10d(27initCustomClassBindingsNccl|17nvshmem_extension25release_nvshmem_team)\w+")
 """torch 1.10 calls the first at import. Destroying any process group calls the second, gloo's too."""
 _NOT_THE_SYSTEMS = re.compile(r"_Z[A-Z]*\d+(?:[A-Za-z]|__TH)|(?:aoti_)?torch_|nccl|nv|TH|cu[a-z]|cuFile")
-"""Some wheels import from libstdc++ and libc without a version, and a placeholder would hide the real symbol."""
+"""Matches the symbols of torch and NVIDIA, and not those of libstdc++ or libc, which a placeholder must not hide."""
 _FOR_THE_GPU = re.compile(r"cuda|cudnn|nccl|THC|^cu|^nv", re.IGNORECASE)
-"""Any other symbol that an extension lacks means that it was built for another torch, and it must fail to load."""
+"""Matches the only symbols that a placeholder defines for a library outside torch, such as torchvision's.
+
+If such a library lacks any other symbol, it was built for another torch, and must fail to load as it would in full.
+"""
 REGISTRY = "torch/_native/registry.py"
 """From 2.14, this file asks for CUDA kernels at import. The text below is appended to it."""
 WITHOUT_CUDA_OVERRIDES = b"""
