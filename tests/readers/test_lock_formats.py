@@ -108,7 +108,7 @@ CONDA_FILES = [
     f"{CHANNEL}/python-3.10.13-hd12c33a_0_cpython.conda",
     f"{CHANNEL}/numpy-1.26.4-py310h64a7726_0.conda",
 ]
-PYTEST_FILE = f"{CHANNEL}/pytest-8.0.0-pyhd8ed1ab_0.conda"
+PYTEST_FILE = f"{CHANNEL}/pytest-8.0.0-pyge310_1234567_0.conda"
 EXPLICIT = "# platform: any\n@EXPLICIT\n" + "".join(f"{file}#00\n" for file in CONDA_FILES)
 
 
@@ -228,6 +228,13 @@ def test_condas_locks_give_their_files_and_not_their_constraints(read, text):
 @pytest.mark.parametrize("text", [PIPFILE, conda_lock(), pixi()])
 def test_a_category_or_an_environment_is_taken_for_the_command(read, text):
     assert read(text, modules=("pytest",))["pytest"] == "8.0.0"
+
+
+def test_pixis_packages_from_pypi_need_no_hash_and_may_share_a_name_with_condas(read):
+    wheel_url, conda_url = "https://files.invalid/tzdata-2024.2-py3-none-any.whl", f"{CHANNEL}/tzdata-2024b-h0_0.conda"
+    text = pixi().replace("  test:", f"      - conda: {conda_url}\n      - pypi: {wheel_url}\n  test:")
+    values = read(f"{text}- conda: {conda_url}\n- pypi: {wheel_url}\n  name: tzdata\n  version: '2024.2'\n")
+    assert (values["tzdata"], values["from-conda"]) == ("2024.2", "numpy+python")
 
 
 def test_a_lock_for_other_platforms_says_so(read):

@@ -28,8 +28,8 @@ _PYTHONS = tuple(f"3.{minor}" for minor in range(9, 15))
 """What a marker is tried on where the file names no Python."""
 _PIP_BUILDS = ("pypi_0", "<pip>")
 """What `conda list` gives as the build of a package that pip installed."""
-_PYTHON_BUILD = re.compile(r"py(?:\d|h|_|pi)|<pip>")
-"""The build string of a Python package: `py311h…`, `pyhd…`, `py_0` or pip's."""
+_PYTHON_BUILD = re.compile(r"^py|py(?:\d|h|_|pi)|<pip>")
+"""The build string of a Python package: `py311h…`, `pyhd…`, `pyge310_0`, `py_0` or pip's."""
 _LOCAL_PART_UNUSED = "the part of the version after + is not used"
 _MOST_NAMED = 8
 _NOT_OF_A_REPORT = re.compile(r"(?i).*\.(toml|ya?ml|json|lock|cfg|ini|py|ipynb)|pipfile|dockerfile")
@@ -162,6 +162,9 @@ class _SpecBuilder:
             wheel_lines.append(f"python=={lock.python}")
         conda = _lock_entries(path, contents.conda, read, from_conda=True)
         wheels = _lock_entries(path, wheel_lines, read, from_conda=False)
+        # pip installs last. And a name may mean two things: conda's tzdata is not PyPI's.
+        from_pip = {entry.name for entry in wheels if entry.version and not entry.is_constraint}
+        conda = [entry for entry in conda if entry.name not in from_pip]
         # A bare `pip` is listed only so that conda can install the pip section.
         needed = [entry for entry in conda if entry.name != "pip" or entry.version]
         self.add_list([*needed, *wheels], selection, notes_markers=not lock.python)

@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from locking import no_settings, open_catalog, shared  # noqa: F401
-from standins.packages import wheel
+from standins.channel import Channel
+from standins.packages import conda_package, wheel
 from torchbisect.environments.resolving.resolver import Resolver
-from torchbisect.investigation.planning.as_installed import within_its_constraints
+from torchbisect.investigation.planning.as_installed import from_open_places, within_its_constraints
 from torchbisect.investigation.planning.days import Days
 from torchbisect.investigation.planning.ends import check_parts, read_ends
 from torchbisect.investigation.planning.planner import Planner
@@ -81,6 +82,34 @@ def test_an_ends_constraints_bind_its_indirect_dependencies_and_install_nothing(
     write("constraints.txt", "inner<2\neinops==0.8\n")
     end = within_its_constraints(read_spec(write("end.txt", "-c constraints.txt\nouter<2\n")), catalog)
     assert dict(end.values) == {"outer": "1.0", "inner": "1.0", "pyyaml": "6.0", "python": "3.11"}
+
+
+def test_what_the_channels_lack_of_another_channels_file_gives_way_with_a_note(catalog):
+    lines = "python=3.11.9=h0_0\npytorch=2.5.1=py3.11_cuda12.4_cudnn7.0.1_0\nnumpy=0.0.1=py311_0\nabsent=1.0=py_0\n"
+    end = from_open_places(read_spec(write("list.txt", lines)), catalog)
+    assert dict(end.values).keys().isdisjoint({"cudnn", "numpy", "absent"})
+    assert end.unpinned == ("numpy",)
+    assert "cuDNN 7.0.1" in end.notes[-2]
+    assert "absent 1.0, numpy 0.0.1" in end.notes[-1]
+
+
+def test_a_build_for_another_cuda_major_is_pypis_unless_its_index_is_open(open_catalog):  # noqa: F811
+    as_read = read_spec(write("freeze.txt", "torch==2.5.1+cu118\n"))
+    end = from_open_places(as_read, open_catalog())
+    assert ("cuda" in dict(end.values), "--index pytorch" in end.notes[-1]) == (False, True)
+    assert from_open_places(as_read, open_catalog(indexes=("pytorch",))) == as_read
+
+
+def test_python_can_be_a_patch_release_with_those_between(open_catalog, tmp_path):  # noqa: F811
+    with Channel([conda_package("python", f"3.11.{patch}", {}) for patch in range(1, 6)]) as channel:
+        catalog = open_catalog(cache=tmp_path, channels=(channel.url,))
+        resolver = Resolver(catalog, tmp_path)
+        scope = Scope({"torch": "2.5.1"}, good=read_spec("python=3.11.2"), bad=read_spec("python=3.11.4"))
+        line = Planner(scope, catalog, resolver, Needs(), fix=False).first()
+        lock = resolver.lock(line.candidates[1], Needs())
+    assert [candidate.python for candidate in line.candidates] == ["3.11.2", "3.11.3", "3.11.4"]
+    assert lock.python == "3.11"
+    assert [package.version for package in lock.packages if package.name == "python"] == ["3.11.3"]
 
 
 def test_a_day_keeps_the_torch_pin_and_takes_the_follower_that_pip_took(catalog):

@@ -72,4 +72,5 @@ def _project_names(lock: Lock) -> set[str]:
     # No project's name starts as `_openmp_mutex` does.
     names = {package.name for package in lock.packages if package.name[0].isalnum()}
     renamed = {project for project, name in CONDA_NAMES.items() if name in names}
-    return {*map(canonicalize_name, names), *renamed}
+    # Where conda has another name for a project, its package of the project's own name is something else.
+    return {*map(canonicalize_name, names - CONDA_NAMES.keys()), *renamed}

@@ -1,17 +1,22 @@
 """Makes what a file says installable from the places that are open, with a note for each thing that has to differ."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
+from torchbisect.catalog.builds.conda_builds import runs_on
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.providers import check_providers
 from torchbisect.environments.resolving.dates import versions_on
 from torchbisect.environments.resolving.wanted import UserRequirements
 from torchbisect.investigation.planning.ends import with_values
+from torchbisect.investigation.planning.scope import exact
 from torchbisect.model.combination import ABSENT, AXES, MODIFIERS, NVIDIA_AXES, Source
 from torchbisect.model.errors import InputError, UnbuildableError
 from torchbisect.model.target import PYTHONS
-from torchbisect.model.versions import major, minor, numbers, parsed
+from torchbisect.model.versions import fits, major, minor, numbers, parsed
+from torchbisect.pytorch.packages import NVIDIA_TITLES
 from torchbisect.readers.pins import Spec
 
 
@@ -23,15 +28,68 @@ def from_open_places(end: Spec, catalog: Catalog) -> Spec:
     end = replace(end, unpinned=unpinned, notes=(*end.notes, *check.notes))
     if not end.from_file:
         return end
-    return _with_listed_python(_with_open_build(end, catalog), catalog)
+    end = _with_listed_python(end, catalog)
+    if dict(end.values).get("source") == Source.CONDA:
+        return _without_lacking_pins(_with_libraries_of_the_channels(end, catalog), catalog)
+    return _with_open_build(end, catalog)
+
+
+def _with_libraries_of_the_channels(end: Spec, catalog: Catalog) -> Spec:
+    """Let go of the cuDNN, and then of the CUDA, of another channel's torch, if the open channels lack them."""
+    values = {axis: value for axis, value in end.values if axis in ("torch", "source", *NVIDIA_AXES)}
+    if "torch" not in values:
+        return end
+    dropped = []
+    for axis in ("cudnn", "cuda"):
+        if axis in values and not _exists(values, catalog):
+            dropped.append(axis)
+            del values[axis]
+    if not dropped:
+        return end
+    libraries = " and ".join(f"{NVIDIA_TITLES[axis]} {dict(end.values)[axis]}" for axis in reversed(dropped))
+    note = f"The open channels have no torch {values['torch']} with {libraries}, so their own build is taken."
+    kept = tuple((axis, value) for axis, value in end.values if axis not in dropped)
+    return replace(end, values=kept, notes=(*end.notes, note))
+
+
+def _exists(values: Mapping[str, str], catalog: Catalog) -> bool:
+    try:
+        exact(catalog, values, nvidia=False)
+    except InputError:
+        return False
+    return True
+
+
+def _without_lacking_pins(end: Spec, catalog: Catalog) -> Spec:
+    """Let go of the pins that the channels lack, in a file of conda's alone. A mixed file takes their wheels."""
+    values = dict(end.values)
+    if "from-conda" in values:
+        return end
+    lacking = {}
+    unpinned = list(end.unpinned)
+    python = minor(values.get("python", ""))
+    for project, pin in values.items():
+        if project in (*AXES, *MODIFIERS) or pin == ABSENT:
+            continue
+        name = catalog.channels.name_of(project)
+        records = catalog.channels.records(name) if name else ()
+        if not any(fits(record.version, pin) and (not python or runs_on(record, python)) for record in records):
+            lacking[project] = pin
+            if name:
+                unpinned.append(project)
+    if not lacking:
+        return end
+    listed = ", ".join(f"{project} {pin}" for project, pin in lacking.items())
+    note = f"The open channels lack these for this Python, so each is in another version or left out: {listed}."
+    kept = tuple((axis, value) for axis, value in end.values if axis not in lacking)
+    return replace(end, values=kept, unpinned=tuple(unpinned), notes=(*end.notes, note))
 
 
 def _with_open_build(end: Spec, catalog: Catalog) -> Spec:
     """Take PyPI's torch for a build of another CUDA major, such as 2.1.0+cu118, unless PyTorch's indexes are open."""
     values = dict(end.values)
     torch = values.get("torch", "")
-    is_wheel = values.get("source", Source.PIP) == Source.PIP
-    if "cuda" not in values or not is_wheel or not parsed(torch) or catalog.settings.pytorch_open:
+    if "cuda" not in values or not parsed(torch) or catalog.settings.pytorch_open:
         return end
     try:
         shipped = catalog.shipped(catalog.release(torch, Source.PIP, nvidia=True)).cuda

@@ -211,12 +211,19 @@ class PixiLock(Lockfile):
             if package.name == self.project:
                 continue
             if isinstance(package, PypiLockedPackage):
-                sha256 = (package.hashes and package.hashes.sha256) or b""
                 address = package.location.removeprefix("direct+")
-                wheels.append(_LockedWheel(package.name, str(package.version), address, sha256.hex()))
+                wheels.append(_LockedWheel(package.name, str(package.version), address, _sha256_of(package)))
             else:
                 addresses.append(package.location)
         return _contents_of(self._path, addresses, wheels)
+
+
+def _sha256_of(package: Any) -> str:
+    """Return the hash of one of pixi's PyPI packages, or nothing if the lock has none."""
+    try:
+        return (package.hashes.sha256 or b"").hex()
+    except AttributeError:  # rattler wraps the None of a package without hashes, such as one from git.
+        return ""
 
 
 def _contents_of(path: Path, addresses: Iterable[str], wheels: Iterable[_LockedWheel]) -> LockContents:

@@ -17,7 +17,7 @@ from packaging.specifiers import InvalidSpecifier
 from packaging.version import InvalidVersion
 
 from torchbisect.model.errors import InputError
-from torchbisect.model.target import PYTHONS
+from torchbisect.model.target import OLDEST_PYTHON, PYTHONS
 from torchbisect.readers import limits
 from torchbisect.readers.documents import load_toml
 from torchbisect.readers.listing import ReadFile
@@ -123,7 +123,10 @@ def _select(lock: Lockfile, path: Path, files: ProjectFiles, selection: Selectio
     """Choose the Python and the parts, and add a remark on each choice that the user did not make."""
     python, is_guessed = choose_python(lock, selection, files.python_version())
     if python is None and lock.requires_python:
-        raise InputError(f"{path.name} needs Python {lock.requires_python}, which is not known here. Give --python.")
+        raise InputError(
+            f"{path.name} needs Python {lock.requires_python}, and bisect builds none older than 3.{OLDEST_PYTHON}."
+            " --python chooses another."
+        )
     markers_python = python or PYTHONS[0]
     parts = typed_parts(lock, selection, path.name)
     contents = lock.contents(markers_python, parts)
