@@ -1,1 +1,1 @@
-"""What trials prove: signatures, verdicts, rates, and which trials a claim still lacks."""
+"""Decides what trials prove: whether each shows the bug, how often the bug shows, and which trials are still needed."""

@@ -1,4 +1,9 @@
-"""What the bug is, and so what each trial means."""
+"""Works out from the trials what the bug is, and judges each trial by it: good, bad or untestable.
+
+A line is the ordered list of candidates that is searched, and a position is an index in it. The good and the bad hint
+are the candidates that the user named with `--good` and `--bad`. A summary is all of a trial that its verdict can
+depend on, and a signature is a failure without the details that change from run to run.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -15,7 +20,9 @@ from torchbisect.model.trial import Variant
 
 _DEFAULT_RTOL = 1e-6
 _OF_THE_MACHINE = {Nature.NO_GPU, Nature.OLD_DRIVER, Nature.NO_KERNELS}
+"""Failures that are due to the machine, and so are no regression."""
 _OF_OLD_AGE = {Nature.MISSING_API, Nature.UNSUPPORTED}
+"""Failures of a release that is too old for the scenario."""
 _FRESH_OUTWEIGHS_FORKS = 1000
 
 _SummariesByPosition = dict[int, Counter[Summary]]
@@ -30,6 +37,7 @@ class Bug:
 
     signature: Signature | None = None
     reference: Reference | None = None
+    """With `--compare`, the output of the good end."""
     tests: _FailedTests = ()
     """The tests of a suite that are the bug."""
     in_import: bool = False
@@ -69,7 +77,10 @@ class Bug:
         return summary.signature
 
     def likeness(self, summary: Summary) -> Likeness:
-        """Return how like the bug a trial's failure is. In a suite, the likest of the bug's tests counts."""
+        """Return how similar a trial's failure is to the bug.
+
+        In a suite, the most similar of the bug's tests counts.
+        """
         if self.signature is None or summary.signature is None:
             return Likeness.DIFFERENT
         failed = dict(summary.failed_tests)
@@ -155,7 +166,10 @@ def reference_outputs(line: Line, samples: Samples) -> list[Stdout]:
 
 
 def _summaries_by_position(line: Line, samples: Samples, admitted: Callable[[Summary], bool]) -> _SummariesByPosition:
-    """Gather the testable trials along a line. Where the bad hint has none, its fallback speaks for it."""
+    """Gather the testable trials along a line.
+
+    If the bad hint has none, those of its fallback are taken: the same release with an older Python and packages.
+    """
     by_position: _SummariesByPosition = {}
     for position in samples.positions(line):
         combinations = [line.candidates[position]]
@@ -209,7 +223,11 @@ def _may_be_the_bug(summary: Summary, *, is_hint: bool, before_every_pass: bool)
 def _defining_failure(
     line: Line, by_position: _SummariesByPosition, failures: dict[int, Summary]
 ) -> tuple[Summary, _FailedTests]:
-    """Choose the failure that is the bug, with its tests. In a suite, one with a test that once passed comes first."""
+    """Choose the failure that is the bug, and return it with its failing tests.
+
+    The bad hint's failure is taken if it has one. Otherwise the newest is, except that in a suite a failure of a test
+    that passes elsewhere is preferred.
+    """
     positions = list(failures)
     if positions[0] == line.bad:
         positions = positions[:1]

@@ -1,7 +1,10 @@
-"""Adds verdicts up, and finds where they change along a line.
+"""Adds up the verdicts of trials, and finds where they change along a line: the ordered candidates of a search.
 
-An answer has both done by the analyzer, on its DataFrame. The loop reads the evidence anew after every trial, which a
-DataFrame is too slow for, so it chooses the next trial by the plain counts here.
+For the final answer the analyzer does both on its DataFrame. That is too slow to repeat after every trial, so the
+running search chooses its next trial by the plain counts here.
+
+A sample is all the trials of one choice of versions and settings. A trial with a `parent` was forked from that process,
+and a lean one ran without the GPU's code.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,7 +17,7 @@ from torchbisect.evidence.summary import Summary
 
 
 class BadRun(NamedTuple):
-    """The positions of a run of bad candidates that no pass breaks, and of the nearest pass on each side."""
+    """A stretch of bad candidates with no good one among them, and the nearest good one on each side, by index."""
 
     first_bad: int
     last_bad: int

@@ -1,4 +1,13 @@
-"""Weighs trials: a variant's verdict, and the trials which that still lacks."""
+"""Weighs the trials so far: gives each variant a verdict, and lists the trials that are still needed to prove it.
+
+A line is the ordered list of candidates that is searched, such as torch's releases. A variant is one candidate, perhaps
+with run-time switches or a patch. A tally counts the verdicts of a variant's trials. A step is a good variant beside a
+bad one.
+
+Two shortcuts make a trial cheap: forking it from a process that has imported torch, rather than starting a fresh one,
+and a lean environment without the GPU's code, rather than a full one. Cheap trials steer the search, and fresh, full
+ones confirm the answer.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -43,11 +52,11 @@ class Proof(Enum):
     """How much a verdict must rest on."""
 
     STEER = auto()
-    """One fresh run, unless the bug is intermittent."""
+    """Enough to choose the next candidate: one fresh run, unless the bug is intermittent."""
     REPEAT = auto()
     """A pass is repeated until the confidence is reached."""
     CONFIRM = auto()
-    """A failure also shows in a full environment, and enough of the passes are fresh."""
+    """Enough for the answer: a failure also shows in a full environment, and enough of the passes are fresh."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,7 @@ class Claim:
     """
 
     lacking: list[Trial] = field(default_factory=list)
+    """The trials that must still run before the claim is settled."""
     confidence: float = 1.0
     objection: str = ""
     """Why no further trial can make it hold, as a sentence for the answer."""
@@ -68,16 +78,21 @@ class Claim:
 
     @property
     def holds(self) -> bool:
+        """Whether the claim is proven: it needs no more trials, and there is no objection."""
         return not self.lacking and not self.objection
 
     def wanted(self, slots: int) -> list[Trial]:
-        """Return the trials to run now: those that it lacks, and the repeats that so many slots can afford."""
+        """Return the trials to run now: those that the claim lacks, and the repeats that there is time for.
+
+        `slots` is the number of trials that run at once.
+        """
         if self.objection:
             return self.lacking
         for repeats in self.repeats:
             trials = repeats.affordable(slots)
             if trials and repeats.trial.forked:
-                # If a fork fails, the costlier trials would have confirmed the wrong release.
+                # Run the forks first. If one fails, this release is bad, and the costlier trials would have been
+                # wasted.
                 return trials + self.lacking
             if trials:
                 return self.lacking + trials
@@ -101,7 +116,7 @@ class Evidence:
             # A kind of trial that is set aside must not define the bug either.
             self.bug = find_bug(line, samples, self.shortcuts.admits)
         self.counting: Counting = PlainCounting(self.judge, self.shortcuts, trust_lean=self.question.trust_lean)
-        """What adds the trials up. For an answer, the analyzer puts its DataFrame here."""
+        """The object that adds up the trials' verdicts. For the final answer, the analyzer replaces it with its own."""
 
     def weigh(self, variant: Variant, proof: Proof) -> Claim:
         """Return a variant's verdict so far, with the trials that it lacks to meet this standard of proof."""
@@ -154,7 +169,8 @@ class Evidence:
         verdict = self.bug.verdict(summary)
         if verdict is not Verdict.UNTESTABLE:
             return Judgement(verdict)
-        # What arose in an installed package, a dated version of it might cure.
+        # Hopeless means that older packages could not make the variant testable. They might cure an ordinary error, but
+        # not a missing API that the scenario itself calls.
         signature = summary.signature
         hopeless = not signature or (signature.nature is Nature.MISSING_API and not signature.raiser)
         doubtful = not summary.untestable and self.bug.likeness(summary) is Likeness.DOUBTFUL
@@ -171,7 +187,11 @@ class Evidence:
 
     @cached_property
     def failing(self) -> list[Tally]:
-        """The tallies that the bug's rate is measured from: the line's bad candidates, or between two ends all bad."""
+        """The tallies from which the bug's failure rate is measured.
+
+        They are those of the line's bad candidates. If the line is only a good and a bad end, they are those of every
+        bad combination that was tried.
+        """
         if self.line.two_ends:
             combinations = self.samples.touched()
         else:
@@ -198,7 +218,10 @@ class Evidence:
         return Rates([tally.independent for tally in self.failing])
 
     def expected_rates(self) -> Rates:
-        """Return the failure rates to choose the next trial by. They are hopeful, and never support an answer."""
+        """Return the failure rates by which to choose the next trial.
+
+        They assume that the bug shows every time until it is seen not to, so they never support an answer.
+        """
         return Rates([tally.every for tally in self.failing], hopeful=not self.intermittent)
 
     @cached_property
@@ -218,7 +241,10 @@ class Evidence:
 
     @property
     def lean_counts(self) -> bool:
-        """Whether a fresh lean trial proves as much as a full one, bar the failure that is reported."""
+        """Whether a fresh lean trial proves as much as a full one.
+
+        Even then, the failure that the answer reports is confirmed in a full environment, unless `--lean` was given.
+        """
         if self.question.trust_lean:
             return True
         signature = self.bug.signature
@@ -274,7 +300,10 @@ class Evidence:
         return failing if passing.holds and not failing.holds else passing
 
     def _needs_more_failures(self, bad: Variant, *, one_is_due: bool) -> bool:
-        """Whether too few failures were seen to tell the rate. One `is_due` if a confirming trial will add it."""
+        """Whether too few failures were seen to estimate the bug's rate.
+
+        `one_is_due` says that a confirming trial will soon add one failure, so one fewer is needed here.
+        """
         needed = _FAILURES_FOR_AN_INTERMITTENT_RATE if self.intermittent else _FAILURES_FOR_A_CERTAIN_RATE
         if one_is_due:
             needed -= 1
@@ -313,7 +342,11 @@ class Evidence:
         return Claim(confidence=1 - doubt)
 
     def _against_a_rare_start(self, claim: Claim, good: Variant, bad: Variant) -> Claim:
-        """Add the repeats that would rule out a rare failure on the good side, and lower the confidence till then."""
+        """Add to a claim the repeats that would rule out a rare failure on the good side.
+
+        A bug may begin as a rare failure, some releases before it fails every time. Until the repeats have run, the
+        claim's confidence is lowered.
+        """
         question = self.question
         sample = self.samples.of(good)
         if not (question.lowest_rate and question.repeat_seconds and sample and good.is_plain):
@@ -336,7 +369,10 @@ class Evidence:
         return replace(claim, repeats=tuple(repeats))
 
     def _brief_forks(self, variant: Variant) -> tuple[Repeats, ...]:
-        """Return the few seconds of forks that any other pass gets, since a workaround may only make a bug rarer."""
+        """Return a few seconds of forked repeats for a passing variant that is not the good side of a step.
+
+        A workaround, for example, may only make the bug rarer.
+        """
         lowest_rate = self.question.lowest_rate
         sample = self.samples.of(variant)
         if not (lowest_rate and sample and variant.is_plain and self._forks_are_worth_it(sample)):
@@ -350,7 +386,7 @@ class Evidence:
 
 
 def _lacking_unless_too_rare(tally: Tally, lacking: list[Trial]) -> Claim:
-    """Return a claim that lacks these trials, or an objection if the variant has had as many as any gets."""
+    """Return a claim that lacks these trials, or an objection if the variant has reached the limit on trials."""
     if tally.every.total >= _MOST_TRIALS:
         return Claim(objection=f"The failure is too rare to place: {_MOST_TRIALS} trials did not settle it.")
     return Claim(lacking)

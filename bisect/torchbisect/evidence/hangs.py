@@ -1,4 +1,8 @@
-"""Tells a hang from a release that is merely slower than the time limit, by running it with a longer limit."""
+"""Tells a hang from a release that is merely slower than the time limit, by running it with a longer limit.
+
+A variant is one choice of versions and settings. A claim either holds, lacks trials, or has an objection that says why
+it cannot hold.
+"""
 
 import math
 import re
@@ -16,6 +20,7 @@ from torchbisect.model.outcome import Ending
 from torchbisect.model.trial import Observation, Payload, Variant
 
 _TIMES_THE_GOOD_SIDE = 20
+"""A run counts as a hang once it has lasted this many times as long as a pass on the good side."""
 _ALWAYS_AFFORDABLE_SECONDS = 120.0
 """The longer limit is at least this, however quick the good side is."""
 _CONFIDENCE_OF_RECURRING = 0.999
@@ -34,7 +39,8 @@ def weigh_hang(evidence: Evidence, bad: Variant, good: Variant | None) -> Claim:
     if multiple == 1 or any(trial.outcome.ending is Ending.TIMED_OUT for trial in trials):
         return Claim()
 
-    # These ended within the usual limit. A hang may come and go, so try until its rate is ruled out.
+    # Any trials with the longer limit ended within the usual one. A hang may come and go, so repeat until one at the
+    # rate seen so far is ruled out.
     counts = evidence.tally(bad).every
     rate = (counts.bad + 1) / (counts.judged + 2)
     if len(trials) < passes_to_rule_out(rate, _CONFIDENCE_OF_RECURRING):
@@ -81,7 +87,10 @@ def _is_a_timeout(evidence: Evidence, bad: Variant) -> bool:
 
 
 def _multiple_needed(samples: Samples, good: Variant | None) -> int:
-    """Return how many times the usual limit a hang must last. It is 1 where that limit dwarfs the good side's time."""
+    """Return how many times the usual time limit a run must last to count as a hang.
+
+    It is 1 if the usual limit is already far longer than a pass on the good side.
+    """
     most = samples.question.hang_factor
     good_seconds = _quickest_pass(samples, good)
     if good_seconds is None:

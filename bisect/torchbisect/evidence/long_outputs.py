@@ -1,7 +1,9 @@
-"""Keeps, in bounded room, what `--compare` needs of an output that is too long for its outcome.
+"""Keeps, in bounded space, what `--compare` needs of an output that is too long to be logged as it is.
 
 The text itself is kept, compressed, if that is small enough. Of a longer one only its forms are kept. A line's form is
 its text without the numbers, such as `step # loss #`; for each form there is a checksum and a sum of each column.
+
+A column is the nth number of all the lines of one form.
 """
 
 import functools
@@ -29,7 +31,7 @@ _MOST_COLUMNS = 16
 """The numbers further along a line all join its last column."""
 _LONGEST_LINE = 1 << 20
 _LARGEST_SUM = 1e300
-"""JSON has no infinity."""
+"""Replaces a sum that is not finite, since JSON has no infinity."""
 _UNPACKING_MEMORY = 64 << 20
 
 
@@ -39,7 +41,7 @@ def pack(text: str) -> bytes:
 
 
 def unpack(packed: bytes) -> str:
-    """Return the text that `pack` was given. A log may be anyone's, so it is bounded, and empty if it is damaged."""
+    """Return the text that `pack` was given, or "" if it is damaged. Its size is limited, since a log is untrusted."""
     try:
         data = lzma.LZMADecompressor(memlimit=_UNPACKING_MEMORY).decompress(packed, 2 * MOST_TEXT_BYTES)
     except lzma.LZMAError:
@@ -94,8 +96,10 @@ class _Forms:
         self._unfinished = ""
         self._in_long_line = False
         self._rest = 0
+        """A checksum of the lines that are in no form, since they are too long or there were too many forms."""
 
     def add(self, text: str) -> None:
+        """Take the next piece of the stream, which may end in the middle of a line."""
         *lines, self._unfinished = (self._unfinished + text).split("\n")
         rows: defaultdict[str, list[tuple[int, list[str]]]] = defaultdict(list)
         for line in lines:
@@ -119,6 +123,7 @@ class _Forms:
             self._unfinished = ""
 
     def result(self) -> WholeOutput:
+        """Return the forms with their checksums and sums. Call it when the stream has ended."""
         if self._unfinished or self._in_long_line:
             self.add("\n")
         forms = tuple(tally.result(form) for form, tally in self._tallies.items())
@@ -145,10 +150,12 @@ class _FormTally:
             self._columns[index] = _extended(column, numbers)
 
     def result(self, form: str) -> LineForm:
+        """Return the checksums and sums of the lines so far. `form` is their text without its numbers."""
         return LineForm(zlib.crc32(form.encode()), self._first_line, self._places, tuple(self._columns))
 
 
 def _extended(column: Column, numbers: Iterable[str]) -> Column:
+    """Return a column with these numbers added to its count, its checksum and its sums."""
     values = array("d", map(float, numbers))
     return Column(
         count=column.count + len(values),

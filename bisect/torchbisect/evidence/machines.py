@@ -1,4 +1,7 @@
-"""Whether a failure that comes and goes depends on the machine, rather than on chance."""
+"""Whether a failure that comes and goes depends on the machine, rather than on chance.
+
+A combination is one choice of versions, and its sample is all its trials.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -22,7 +25,10 @@ class Disagreement:
 
 
 def disagreement(evidence: Evidence) -> Disagreement | None:
-    """Return the first combination that two machines disagree on. If any machine does both, the cause is chance."""
+    """Return the first combination that only fails on one machine and only passes on another, or None.
+
+    If any machine both passes and fails one combination, the cause is chance, and None is returned.
+    """
     first = None
     for sample in evidence.samples:
         machines = _counts_by_machine(sample, evidence)

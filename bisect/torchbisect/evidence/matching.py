@@ -51,6 +51,7 @@ class TextSearch:
         self._line: str | None = None
 
     def add(self, text: str) -> None:
+        """Search the next piece of the text, unless a match was found already."""
         if self._line is not None:
             return
         if len(self._window) > _OVERLAP:
@@ -58,7 +59,8 @@ class TextSearch:
             self._start = 1  # so that neither `\A` nor `^` takes the cut for a beginning
         self._window += text
         match = self._pattern.search(self._window, self._start)
-        # One that reaches the window's end may have taken it for the end of the output. It is looked at again.
+        # A match that reaches the window's end may have taken that for the end of the output, as `$` does. Such a match
+        # is looked for again with the next piece.
         if match and (match.end() < len(self._window) or len(match[0]) >= _OVERLAP):
             self._line = self._line_of(match)
 
@@ -87,6 +89,7 @@ class StreamSearch:
         self.of_failed_script = TextSearch(compiled)
         self.of_failed_suite = TextSearch(compiled)
         self._in_account = False
+        """Whether the last piece ended inside pytest's report of a failure, so that the next piece continues it."""
 
     def add(self, text: str) -> None:
         """Take the next piece. No piece may part a traceback's `File` line from the source below it."""

@@ -1,4 +1,8 @@
-"""Weighs trials when the bug is a number that moved."""
+"""Weighs trials when the bug is a change in a number, such as the run time, that `--metric` names.
+
+A variant is one choice of versions and settings, and its sample is all its trials. The ends are the good and the bad
+end of the line, the ordered candidates of the search. A shift is the metric's change between two variants.
+"""
 
 import statistics
 from collections.abc import Iterator
@@ -18,9 +22,12 @@ from torchbisect.model.trial import Trial, Variant
 BUILT_IN = ("wall", "memory", "gpu_memory")
 
 _OBVIOUS_RATIO = 3.0
-"""With ends this far apart, one trial tells which a release is nearer."""
+"""If the two ends differ by this factor, one trial is enough to tell which end a release is nearer to."""
 _RULED_OUT_RATIO = 1.25
-"""Noise seldom lets twenty trials rule out the smallest change that counts, so ruling out this much will do."""
+"""A regression counts as ruled out once a change by this factor is.
+
+With usual noise, twenty trials can seldom rule out the smallest change that counts.
+"""
 _SMALLEST_EXACT_RATIO = 1 + 1e-6
 """The smallest change that counts in a printed value that repeats exactly."""
 _VALUES_FOR_A_VERDICT = 3
@@ -71,6 +78,10 @@ class MetricEvidence(Evidence):
         return Claim(verdict=Verdict.GOOD)
 
     def shift(self, step: tuple[Variant, Variant] | None) -> Shift | None:
+        """Return the metric's change across a step from good to bad, or between the ends if `step` is None.
+
+        Return None while the comparison lacks trials.
+        """
         sides = step or self._ends
         if sides is None:
             return None
@@ -78,6 +89,7 @@ class MetricEvidence(Evidence):
         return change
 
     def other_shifts(self, good: Variant, bad: Variant) -> Iterator[tuple[Variant, Variant, Shift]]:
+        """Yield any sizeable change between the good end and `good`, and between `bad` and the bad end."""
         if self._ends is None:
             return
         first, last = self._ends
@@ -90,6 +102,7 @@ class MetricEvidence(Evidence):
                 yield before, after, change
 
     def expected_rates(self) -> Rates:
+        """Return the rates of a bug that shows every time, since a verdict from a median does not come and go."""
         return Rates([_CERTAIN_BUG], hopeful=True)
 
     def judge(self, sample: Sample, summary: Summary) -> Judgement | None:
@@ -106,7 +119,10 @@ class MetricEvidence(Evidence):
         return Judgement(Verdict.GOOD)
 
     def _on_this_machine(self, sample: Sample | None) -> list[Summary]:
-        """Return a sample's trials on the machine of the latest trial. Machines differ in speed, so no other counts."""
+        """Return the sample's trials that ran on the same machine as the search's latest trial.
+
+        Machines differ in speed, so the values from other machines do not count.
+        """
         if sample is None or not sample.observations:
             return []
         latest = next(reversed(self.samples.observations.values()))
@@ -119,7 +135,7 @@ class MetricEvidence(Evidence):
         return self._values_of(self.samples.of(variant))
 
     def _why_no_value(self, sample: Sample | None) -> str:
-        """Return why a sample's trials give no value if most of them do not, or else nothing."""
+        """If most of a sample's trials gave no value, return why. Otherwise return ""."""
         summaries = self._on_this_machine(sample)
         if len(summaries) <= 2 * len(self._values_of(sample)):
             return ""

@@ -1,4 +1,11 @@
-"""Whether a trial printed what the good end prints."""
+"""Compares a trial's output with that of the good end, the versions that are known to work, for `--compare`.
+
+Noise is whatever differs between the good end's own runs, such as timings, and is ignored.
+
+A long output is logged as its two ends, and perhaps also whole and compressed. If even that is too large, only its
+forms are kept. A line's form is its text without the numbers, such as `step # loss #`. A column is the nth number of
+all the lines of one form, and only its checksum and its sum are known.
+"""
 
 import functools
 import math
@@ -23,7 +30,7 @@ _SHOWN_LABEL = 40
 _LONG_RUNS = 3
 """How many of the good end's runs make the reference for a long output."""
 _NOISE_REACH = 10
-"""How far a column's noise is taken to go beyond the lines that showed it, in mean distances between those."""
+"""How far `spread_noise` goes beyond the first and the last noisy line, in mean distances between noisy lines."""
 _ROUNDING = 1e-9
 """The relative error that a long sum of floats may have."""
 
@@ -37,12 +44,12 @@ class Stdout(NamedTuple):
 
     @classmethod
     def of(cls, outcome: Outcome) -> "Stdout":
-        """Take it from an outcome."""
+        """Return the standard output that an outcome holds."""
         return cls(outcome.stdout, outcome.whole_stdout)
 
     @property
     def is_complete(self) -> bool:
-        """Whether nothing of it went unexamined."""
+        """Whether all the output can be compared: it was short, or `whole` has the part that was cut from `text`."""
         return self.whole is not None or not GAP.search(self.text)
 
 
@@ -145,7 +152,7 @@ class Reference:
         self.empty = kept.empty
         """Whether nothing is left to compare."""
         self.usable = kept.usable
-        """False if even the number of lines varies."""
+        """False if the good end's runs differ even in their number of lines."""
 
     def difference(self, output: Stdout) -> LineDifference | FormDifference | None:
         """Return the first line that differs."""
@@ -168,6 +175,10 @@ class Reference:
         return _long_reference(self._outputs[:_LONG_RUNS], self._tolerance)
 
     def _for(self, output: Stdout) -> "_EndsReference | _LongReference":
+        """Choose how to compare an output: as a whole if it or the reference is long and all are complete.
+
+        Otherwise only the logged text is compared, which for a long output is its two ends.
+        """
         any_long = self._is_long or output.whole is not None
         if any_long and all(run.is_complete for run in (output, *self._outputs)):
             return self._long
@@ -186,7 +197,7 @@ class _Ends:
 
     head: list[str]
     tail: list[str]
-    """The last line first."""
+    """The lines of the end, in reverse order."""
     cut: bool
 
     @classmethod
@@ -200,8 +211,15 @@ class _Ends:
 
     @property
     def kept(self) -> int:
-        """The number of different lines that are here."""
+        """The number of lines that are here. Without a cut, `head` and `tail` are the same lines, which count once."""
         return len(self.head) + len(self.tail) if self.cut else len(self.head)
+
+
+def _lengths_surely_differ(first: _Ends, second: _Ends) -> bool:
+    """Tell whether the first output that is uncut has fewer lines than were kept of the other output."""
+    if not first.cut:
+        return first.kept < second.kept
+    return not second.cut and second.kept < first.kept
 
 
 class _EndsReference:
@@ -217,14 +235,14 @@ class _EndsReference:
         self.usable = self._cut or len({len(run.head) for run in self._runs}) == 1
 
     def drifts(self, output: Stdout) -> list[Drift]:
+        """Return each number that differs in the start of an output."""
         return list(self._head.drifts(_Ends.read(output.text).head))
 
     def compare(self, output: Stdout) -> _Comparison:
+        """Compare all the lines of a short output, or else the start and then the end of a cut one."""
         printed = _Ends.read(output.text)
-        uncut, other = sorted((printed, self._runs[0]), key=lambda ends: ends.cut)
         all_short = not self._cut and not printed.cut
-        lengths_differ = not uncut.cut and uncut.kept < other.kept
-        if all_short or lengths_differ:
+        if all_short or _lengths_surely_differ(printed, self._runs[0]):
             return _Comparison(self._head.difference(printed.head, whole=True))
         if difference := self._head.difference(printed.head, whole=False):
             return _Comparison(difference)
@@ -254,9 +272,11 @@ class _LongReference:
         self.usable = len(lengths) == 1
 
     def drifts(self, output: Stdout) -> list[Drift]:
+        """Return each number that differs in the lines whose text was kept."""
         return list(self._lines.drifts(_known_lines(output)))
 
     def compare(self, output: Stdout) -> _Comparison:
+        """Compare the lines whose text was kept, and then the forms if any text is missing. The result is cached."""
         if output not in self._comparisons:
             line_by_line = self._has_text and _has_text(output)
             difference = self._lines.difference(_known_lines(output), whole=line_by_line)
@@ -276,6 +296,7 @@ _long_reference = functools.lru_cache(maxsize=2)(_LongReference)
 
 
 def _has_text(output: Stdout) -> bool:
+    """Tell whether an output was kept as text, and not only as its forms."""
     return output.whole is None or bool(output.whole.packed)
 
 
@@ -287,13 +308,19 @@ def _known_lines(output: Stdout) -> list[str]:
 
 
 def _forms(output: Stdout) -> WholeOutput:
+    """Return an output's forms, which are computed from its text if that was kept."""
     if output.whole is None:
         return forms_of(output.text)
     return forms_of(unpack(output.whole.packed)) if output.whole.packed else output.whole
 
 
 def _compare_forms(runs: Sequence[WholeOutput], printed: WholeOutput, tolerance: _Tolerance) -> _Comparison:
-    """Compare outputs by their forms. Checksums prove them the same, and sums can prove them different."""
+    """Compare the forms of an output with those of the good end's `runs`.
+
+    Two forms correspond if they have the same words and stand on the same line numbers. A column with an equal checksum
+    is the same, and one whose sum is beyond the tolerance is different. If some column is neither, or the lines that
+    are in no form have changed, the result is a doubt.
+    """
     if printed.lines != runs[0].lines:
         return _Comparison(FormDifference(f"the output has {printed.lines} lines, not {runs[0].lines}"))
     versions: defaultdict[tuple[int, int], list[LineForm]] = defaultdict(list)
@@ -303,7 +330,8 @@ def _compare_forms(runs: Sequence[WholeOutput], printed: WholeOutput, tolerance:
     printed_forms = {(form.name, form.places): form for form in printed.forms}
     proven_same = printed.rest in {run.rest for run in runs}
     for key, expected in versions.items():
-        if len(expected) < len(runs):  # Its words, or the lines that it stands on, are noise.
+        # Some run of the good end lacks this form, so its words or its line numbers are noise.
+        if len(expected) < len(runs):
             continue
         lines = f"the output's lines like line {expected[0].first_line}"
         if key not in printed_forms:
@@ -333,12 +361,16 @@ class _Lines:
         """How many lines all the runs have. Any further one is noise."""
         self._noisy_lines: set[int] = set()
         self._noisy_tokens: dict[int, set[int]] = {}
-        """By the index of their line, where the rest of the line is steady."""
+        """The positions of the noisy tokens in each line that is not noise as a whole, by the line's index."""
         for index, versions in enumerate(zip(*runs, strict=False)):
             if len(set(versions)) > 1:
                 self._find_noise(index, versions)
 
     def _find_noise(self, index: int, versions: Sequence[str]) -> None:
+        """Note which tokens differ between the runs' versions of one line.
+
+        If their number does, the whole line is noise.
+        """
         tokenized = [_TOKEN.findall(version) for version in versions]
         if len({len(tokens) for tokens in tokenized}) > 1:
             self._noisy_lines.add(index)
@@ -411,6 +443,7 @@ class _Lines:
         return [None if position in noisy else token for position, token in enumerate(tokens)]
 
     def _fits(self, index: int, line: str) -> bool:
+        """Tell whether a printed line equals the reference's line at this index, apart from noise and the tolerance."""
         expected = self._steady_tokens(index)
         if expected is None:
             return True

@@ -1,6 +1,9 @@
 """Further runs of a passing variant, in case the bug was rare there before it became certain.
 
-The bad releases' failure rate says nothing about such a rare start, so only the number of passes can rule it out.
+A variant is one choice of versions and settings. A bug has a "rare start" if it fails only now and then in the
+releases before those in which it always fails. The bad releases' failure rate says nothing about a rare start, so only
+the number of passes can rule it out. A run is a fresh process, or a quicker fork of one that has imported torch.
+
 These runs are limited by time. An answer stands without them, and its confidence says how many it got.
 """
 
@@ -21,9 +24,9 @@ _FRESH_TRIALS_ELSEWHERE = 2
 _SECONDS_ELSEWHERE = 6.0
 
 _FORKS_TO_TIME = 2
-"""The first fork may have waited for its parent's import, so it alone never ends the forks."""
+"""How many forks must have run before their time is trusted, since the first may have waited for torch's import."""
 _FORK_THAT_SAVES_TIME = 0.75
-"""As a share of a fresh trial's time. A slower fork is not worth being the weaker evidence."""
+"""The share of a fresh trial's time that a fork must stay under. A fork is weaker evidence, so it must be quick."""
 _SHORTEST_SECONDS = 0.001
 _FEWEST_LISTED = 4
 
@@ -34,11 +37,12 @@ class Repeats:
 
     trial: Trial
     missing: int
+    """How many more runs are needed to reach the confidence."""
     seconds_each: float
-    """0 while that is still to be measured."""
+    """The time of one run, or 0 while that is still to be measured."""
     seconds_spent: float
     seconds_allowed: float
-    """For each of the executor's slots, since the repeats run side by side."""
+    """The time allowed for each slot: each of the trials that can run at once."""
 
     def affordable(self, slots: int) -> list[Trial]:
         """Return the runs to ask for now: enough to fill the slots, as far as the time allows."""

@@ -1,4 +1,11 @@
-"""The results that bear on one question, grouped so that they can be weighed again after every trial."""
+"""Groups the logged trials of one question (one command's search), so that they can be weighed after every trial.
+
+A combination is a choice of versions, and its lock lists the exact packages. A variant is a combination with switches
+(run-time settings) and perhaps a payload (a patch or another script). Its trials make a sample.
+
+A trial runs in a fresh process or in a fork of one that has imported torch. Its environment is full, or lean: with
+placeholders in place of the GPU's code.
+"""
 
 import math
 from collections import Counter
@@ -24,6 +31,7 @@ class Sample:
     plain: bool
     """Whether it has no payload, and only the question's own switches."""
     summaries: Counter[Summary] = field(default_factory=Counter)
+    """How many trials gave each distinct summary, which is all of a trial that a verdict can depend on."""
     observations: list[tuple[Observation, Summary]] = field(default_factory=list)
     seconds: float = 0.0
     """The time of all its trials together."""
@@ -56,9 +64,9 @@ class Samples:
         """Whether the runtime ran a trial fresh that had asked for a fork."""
         self.fresh_seconds = math.inf
         self.fork_seconds = math.inf
-        """The quickest of each kind so far."""
-        self._ids: dict[Combination, str] = {}
-        self._by_id: dict[str, Lock] = {}
+        """The seconds of the quickest fork so far, as `fresh_seconds` is of the quickest fresh trial."""
+        self._full_lock_ids: dict[Combination, str] = {}
+        self._locks_by_id: dict[str, Lock] = {}
         self._samples: dict[tuple[str, str | None, tuple[str, ...], Payload | str], Sample] = {}
         for record in records:
             self.tell(record)
@@ -67,25 +75,25 @@ class Samples:
         """Take in one record of the log. Any that is no lock, refusal or trial of this question is ignored."""
         match result:
             case Locked(combination=combination, lock=lock):
-                self._by_id[lock.id] = lock
+                self._locks_by_id[lock.id] = lock
                 if not lock.lean:
                     self.locks[combination] = lock
-                    self._ids[combination] = lock.id
+                    self._full_lock_ids[combination] = lock.id
                     self.unbuildable.pop(combination, None)
             case Unbuildable(combination=combination):
                 self.unbuildable[combination] = result
                 self.locks.pop(combination, None)
-                self._ids.pop(combination, None)
-            case Observation() if self._bears(result):
+                self._full_lock_ids.pop(combination, None)
+            case Observation() if self._is_relevant(result):
                 self._observe(result)
 
-    def _bears(self, observation: Observation) -> bool:
+    def _is_relevant(self, observation: Observation) -> bool:
         """Whether a trial is new, and ran this question's scenario on its hardware in a known lock."""
         hardware = self.question.hardware
         return (
             observation.trial.scenario == self.scenario.id
             and observation.id not in self.observations
-            and observation.lock in self._by_id
+            and observation.lock in self._locks_by_id
             and (not hardware or observation.hardware in hardware)
         )
 
@@ -95,7 +103,7 @@ class Samples:
         trial = observation.trial
         attestation = observation.attestation
         # A lean trial joins the sample of the full lock that it stands in for.
-        lock = self._ids.get(trial.combination, observation.lock) if trial.lean else observation.lock
+        lock = self._full_lock_ids.get(trial.combination, observation.lock) if trial.lean else observation.lock
         key = (lock, trial.combination.gpu, trial.switches, trial.payload or trial.patch)
         plain = trial.switches == self.question.switches and trial.is_plain
         sample = self._samples.setdefault(key, Sample(len(self._samples), plain))
@@ -103,7 +111,7 @@ class Samples:
             sample.lean_broke = True
             self.placeholder_called |= bool(attestation.placeholder)
             return
-        summary = summarize(observation, self._by_id[observation.lock], self.question)
+        summary = summarize(observation, self._locks_by_id[observation.lock], self.question)
         sample.summaries[summary] += 1
         sample.observations.append((observation, summary))
         sample.seconds += observation.seconds
@@ -111,7 +119,7 @@ class Samples:
             self._note_how_it_ran(observation, sample)
 
     def _note_how_it_ran(self, observation: Observation, sample: Sample) -> None:
-        """Keep what a trial of the scenario itself tells of the GPU, of forks and of time."""
+        """Note whether a trial without a payload used the GPU, whether it was forked, and how long it took."""
         # A trial that died could not say if it used the GPU.
         if observation.hardware.gpu is not None and observation.attestation.used_gpu is not False:
             self.used_gpu = True
@@ -137,7 +145,7 @@ class Samples:
         """Return a variant's sample, or None before its first trial. Combinations with one lock share their sample."""
         combination = variant.combination
         return self._samples.get(
-            (self._ids.get(combination, ""), combination.gpu, self.switches(variant), variant.payload or "")
+            (self._full_lock_ids.get(combination, ""), combination.gpu, self.switches(variant), variant.payload or "")
         )
 
     def seen(
@@ -150,7 +158,7 @@ class Samples:
     def forms(self, combination: Combination, switches: tuple[str, ...] = ()) -> list[Lock]:
         """Return the full and the lean lock that a combination's trials ran in."""
         lock_ids = dict.fromkeys(observation.lock for observation, _ in self.seen(combination, switches))
-        return [self._by_id[lock_id] for lock_id in lock_ids]
+        return [self._locks_by_id[lock_id] for lock_id in lock_ids]
 
     def __iter__(self) -> Iterator[Sample]:
         return iter(self._samples.values())
@@ -160,6 +168,6 @@ class Samples:
         return [*self.locks, *self.unbuildable]
 
     def positions(self, line: Line) -> list[int]:
-        """Return the positions of a line that there may be trials at, newest first."""
+        """Return the indexes of a line's candidates that bisect has tried to resolve, newest first."""
         on_the_line = [combination for combination in self.touched() if combination in line.positions]
         return sorted((line.positions[combination] for combination in on_the_line), reverse=True)

@@ -1,4 +1,9 @@
-"""Whether forked and lean trials, the cheap kinds, can be believed for this bug."""
+"""Decides whether the two cheap kinds of trial can be believed for this bug.
+
+A forked trial starts from a process that has already imported torch, and not in a fresh one. A lean trial runs in an
+environment with placeholders in place of the GPU's code. Either might hide the bug or fail by itself. A sample is all
+the trials of one variant, which is one choice of versions and settings.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -21,7 +26,7 @@ class Standing:
     shows_bug: bool
     others_show_bug: bool
     missed_bug: bool
-    """Whether it only passed somewhere that the others fail."""
+    """Whether, for some variant, the other trials showed the bug and the cheap ones never did."""
     contradicted: bool
     """Whether the two kinds differ on some variant by more than chance explains."""
 
@@ -45,7 +50,7 @@ class Shortcuts:
         return self.forks.contradicted or (self.forks.others_show_bug and not self.forks.shows_bug)
 
     def admits(self, summary: Summary) -> bool:
-        """Whether a trial counts, being of no kind that is dropped."""
+        """Whether a trial counts. It does not if it is forked or lean, and that kind is dropped."""
         if summary.parent and self.forks_dropped:
             return False
         return not (summary.lean and self.lean_dropped)
@@ -66,6 +71,7 @@ def assess_shortcuts(samples: Samples, bug: Bug) -> Shortcuts:
 
 
 def _forks_vary(judged_samples: list[_JudgedSample]) -> bool:
+    """Tell whether the forks of any one parent process have both passed and failed."""
     verdicts_by_parent: defaultdict[str, set[Verdict]] = defaultdict(set)
     for judged in judged_samples:
         for summary, verdict, _ in judged:

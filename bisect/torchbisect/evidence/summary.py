@@ -1,4 +1,4 @@
-"""What of an observation a verdict depends on."""
+"""Reduces an observation, the record of a finished trial, to the facts that its verdict can depend on."""
 
 import math
 import re
@@ -20,8 +20,9 @@ class Summary:
     """What a verdict can depend on in one observation. Repeats of a trial usually give equal summaries."""
 
     untestable: str
-    """Why it can be neither good nor bad, whatever the bug is."""
+    """Why the trial can be neither good nor bad, whatever the bug is. Otherwise ""."""
     signature: Signature | None
+    """Its failure without the details that change from run to run, or None if it did not fail."""
     import_failed: bool
     matched: bool
     """Whether `--match` fits it."""
@@ -29,8 +30,9 @@ class Summary:
     parent: str
     """Names the process that it was forked from; empty for a fresh process."""
     lean: bool
+    """Whether it ran in a lean environment, which lacks the GPU's code."""
     failed_tests: tuple[tuple[str, Signature], ...]
-    """The name and the failure of each. With `--match`, only those that it fits, if it fits any."""
+    """The name and the failure of each failed test. If `--match` fits some of them, only those are here."""
     passed_tests: frozenset[str]
     used_gpu: bool | None
     """Whether it started CUDA. None if it had no GPU, or could not say."""

@@ -1,4 +1,8 @@
-"""Whether a trial ran what was asked for."""
+"""Checks that a trial really loaded the versions that it was meant to test.
+
+The lock lists the packages that were installed, and the attestation is what the trial's process was seen to load. A
+lean environment has placeholders in place of the GPU's code.
+"""
 
 import re
 
@@ -37,7 +41,7 @@ def was_given_a_gpu(observation: Observation) -> bool:
 
 def _wrong_axis(attested: Attestation, lock: Lock) -> str | None:
     """Name the torch, Python, CUDA or cuDNN that was loaded and is not the lock's."""
-    # Each with how many of its numbers a process can tell.
+    # The last item of each is how many numbers of the version, such as 2 for `3.11`, are compared.
     checks = [("torch", attested.torch, lock.torch, 3), ("Python", attested.python, lock.python, 2)]
     if not lock.lean:
         checks.append(("CUDA", attested.cuda, lock.cuda or "", 2))
@@ -50,7 +54,7 @@ def _wrong_axis(attested: Attestation, lock: Lock) -> str | None:
 
 def _wrong_package(observation: Observation, lock: Lock) -> str | None:
     """Name a pinned package that was imported in another version, or though it should be absent."""
-    # Only the pins: conda gives some of PyPI's names to other projects.
+    # Only pinned packages are checked, since on conda some of PyPI's names belong to other projects.
     pins = dict(observation.trial.combination.packages)
     for name, loaded in observation.attestation.packages:
         if name not in pins:

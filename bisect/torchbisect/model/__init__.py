@@ -1,1 +1,1 @@
-"""Frozen values and errors."""
+"""The immutable values and the errors that all other parts of bisect share."""

@@ -1,4 +1,8 @@
-"""A combination: one value on each axis along which a search can move."""
+"""A combination: one value on each axis along which a search can move.
+
+An axis is something that can vary, such as the release of torch, the version of Python or that of a package. A SPEC is
+a combination as it is typed, such as `torch=2.5.1,python=3.11`.
+"""
 
 from collections.abc import Collection, Iterable
 from enum import StrEnum
@@ -48,13 +52,16 @@ class Combination(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     python: str | None = None
     gpu: str | None = None
     packages: tuple[tuple[str, str], ...] = ()
-    """Sorted (name, version) pairs. They overrule what torch or anything else asks for, and are never dated."""
+    """Pinned packages, as sorted (name, version) pairs. They overrule what torch or any other package asks for."""
     dated: bool = False
-    """Resolve the user's packages as of this torch's date too, rather than hold them still."""
+    """Whether the user's unpinned packages are also those of this torch's release date.
+
+    Otherwise they are held at the same versions for every torch.
+    """
     preferred: tuple[tuple[str, str], ...] = ()
     """Like `packages`, but each gives way where another package needs another version of it."""
     from_conda: tuple[str, ...] = ()
-    """Set where the user's own file mixes sources: conda gives these and what they need, and the rest are wheels."""
+    """The packages that conda installs, with what they need, if the user's file mixes conda's packages and wheels."""
     switch: str | None = None
     """A run-time setting that every trial of it gets, so that one environment can be both ends of a search."""
 
@@ -65,7 +72,7 @@ class Combination(Struct, frozen=True, omit_defaults=True, cache_hash=True):
 
     @property
     def existing(self) -> Path | None:
-        """The user's own interpreter or venv that the other axes overlay, if there is one."""
+        """The path of the user's own interpreter or venv, on top of which the other axes are installed, or None."""
         return Path(self.torch.removeprefix(ENV_PREFIX)) if self.torch.startswith(ENV_PREFIX) else None
 
     def value(self, axis: str) -> str | None:

@@ -29,7 +29,7 @@ class Section(StrEnum):
 
 
 class Harm(StrEnum):
-    """What a stranger's script could do with an option, if its own `[tool.bisect]` block were allowed to set it."""
+    """What an untrusted script could do with an option, if its own `[tool.bisect]` block were allowed to set it."""
 
     LOOSENS_SANDBOX = "loosen the sandbox"
     CHOOSES_INDEX = "choose an index"
@@ -54,7 +54,7 @@ class Option:
     """
     harm: Harm = Harm.USES_MACHINE
     shown: Callable[[Any], str] | None = str
-    """Turns a value into what the command that repeats a search shows of it. None leaves the option out there."""
+    """Turns a value into its text in the printed command that repeats a search. With None the option is left out."""
 
 
 class DeclaredOption(NamedTuple):

@@ -1,4 +1,4 @@
-"""An installed lock."""
+"""An environment: a folder in which the exact packages that a lock lists are installed."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +14,11 @@ class Environment:
     prefix: Path
     python: Path
     bytecode: Path
-    """For PYTHONPYCACHEPREFIX. It shares no file with the cache, and is writable only for the first import."""
+    """The folder for PYTHONPYCACHEPREFIX. It shares no file with the cache, and only the first import writes to it."""
     mounts: tuple[Path, ...] = ()
     """What else must be readable: for an `env:PATH`, the venv, its base interpreter and their system libraries."""
     variables: tuple[tuple[str, str], ...] = ()
-    """What its processes need, beyond `python`'s folder first on PATH."""
+    """The environment variables that its processes need, besides having `python`'s folder first on PATH."""
     built: bool = False
     """Whether it was built just now, rather than found in the store."""
     build_seconds: float = 0.0

@@ -18,15 +18,15 @@ class InputError(BisectError):
 
 
 class MachineryError(BisectError):
-    """The network, the disk or the engine failed. This says nothing about the scenario, so it is never logged."""
+    """The network, the disk or the sandbox failed. That says nothing about the user's code, so it is never logged."""
 
 
 class FetchError(MachineryError):
-    """An index or a channel failed, and has been tried as often as is of use."""
+    """A package index or a conda channel failed, and the request has already been retried."""
 
 
 class NoRangesError(FetchError):
-    """The server does not send the parts of a file that it is asked for."""
+    """The server does not honour HTTP range requests, which ask for a part of a file."""
 
 
 class UnbuildableError(BisectError):

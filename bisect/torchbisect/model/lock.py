@@ -1,4 +1,8 @@
-"""The exact packages that a combination resolves to, and what resolving needs."""
+"""A lock: the exact packages that a combination, which is one choice of versions, resolves to.
+
+The store is the folder in which bisect keeps downloads and installed environments. `env:PATH` names an environment that
+the user already has.
+"""
 
 from enum import StrEnum
 
@@ -68,7 +72,7 @@ class Lock(Struct, frozen=True, omit_defaults=True):
     existing: str | None = None
     """The path of the user's own environment. Its packages have the kind `existing`; the others overlay it."""
     lean: bool = False
-    """Whether placeholders stand in for the GPU's code."""
+    """Whether small placeholders replace the GPU's code, which makes the download far smaller."""
     notes: tuple[str, ...] = ()
     """Sentences for the report, such as whether a CUDA value chose a build or swapped the runtime."""
     members: Members = Members.ALL
@@ -130,14 +134,14 @@ class Indexes(Struct, frozen=True):
 
 
 class Needs(Struct, frozen=True, omit_defaults=True):
-    """What every environment of one question holds, whatever its combination."""
+    """What every environment of one command must hold, whatever its combination."""
 
     requirements: tuple[str, ...] = ()
     """The user's packages, as PEP 508 requirements."""
     held: tuple[tuple[str, str], ...] = ()
-    """The versions at which the user's packages are held still, unless the combination is dated."""
+    """The versions at which the user's packages stay for every torch, unless the combination is `dated`."""
     checkout: str | None = None
-    """The user's own project with its extras (`/path[test]`). Its dependencies are locked; it is not."""
+    """The user's own project with its extras (`/path[test]`). The lock has its dependencies, but not the project."""
     nvidia: bool = False
     """Whether a GPU or an NVIDIA axis is in play, so that conda takes a CUDA build."""
     constraints: tuple[str, ...] = ()

@@ -50,7 +50,7 @@ class Check(Struct, frozen=True, omit_defaults=True):
 
 
 class Column(Struct, frozen=True, omit_defaults=True, array_like=True):
-    """The numbers that stand at one place in all the lines of one form."""
+    """A summary of the nth number of all the lines of one `LineForm`."""
 
     count: int = 0
     checksum: int = 0
@@ -60,7 +60,7 @@ class Column(Struct, frozen=True, omit_defaults=True, array_like=True):
 
 
 class LineForm(Struct, frozen=True, array_like=True):
-    """The lines of an output that differ only in their numbers."""
+    """A summary of the lines of an output that have one form: the same text once their numbers are taken out."""
 
     name: int
     """A checksum of their words."""
@@ -108,7 +108,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     searched_for: str = ""
     """The pattern that all of the output was searched for as it streamed, if some was dropped or masked."""
     matching_line: str | None = None
-    """The first line that matched it."""
+    """The first line that matched `searched_for`, or None."""
     matched_unmasked: bool | None = None
     """If secrets were masked here, whether `searched_for` fitted the text as it was printed."""
     whole_stdout: WholeOutput | None = None
@@ -138,13 +138,13 @@ class Attestation(Struct, frozen=True, omit_defaults=True):
     used_gpu: bool | None = None
     """Whether CUDA was started. None if the process died before it could say."""
     placeholder: str | None = None
-    """The placeholder of a lean environment that was called."""
+    """The placeholder that the trial called, if it ran in a lean environment, which has those for the GPU's code."""
     packages: tuple[tuple[str, str], ...] = ()
     """The canonical name and the version of each package that was imported."""
 
 
 class Execution(Struct, frozen=True, omit_defaults=True):
-    """What a runtime gives back for one trial."""
+    """What a sandbox, or the local backend, reports of one trial."""
 
     outcome: Outcome
     attestation: Attestation

@@ -1,4 +1,8 @@
-"""What the instruments read inside a trial. It comes from the trial, so each name that reaches a snippet is checked."""
+"""What bisect's instruments found inside a trial: the call of torch that failed, a race, or a bad memory access.
+
+An instrument is code or a tool that watches a trial. Its findings are untrusted, and some go into a snippet, the script
+that reproduces the failure. So every name that can reach a snippet is checked against a pattern.
+"""
 
 from typing import Annotated
 
@@ -23,7 +27,7 @@ _SETTING_STATEMENTS = {setter.format(value) for setter in SETTINGS.values() for 
 
 
 class Maker(Struct, frozen=True, omit_defaults=True):
-    """The call that made a value. With no function, the value was written by something that torch does not see."""
+    """The call that made a value. An empty `function` means that something other than torch wrote the value."""
 
     function: DottedName
     file: Text = ""
@@ -60,7 +64,10 @@ class TensorFacts(Struct, frozen=True, omit_defaults=True):
 
 
 class CallArgument(Struct, frozen=True, omit_defaults=True):
-    """A tensor by its position among the inputs, a list or tuple, or a constant. None of them, if it has no source."""
+    """One argument of a call: a tensor by its index among the inputs, a list or tuple, or a constant's source.
+
+    If none of the three is set, the argument cannot be written as source.
+    """
 
     tensor: Count | None = None
     members: "tuple[CallArgument, ...] | None" = None
@@ -98,7 +105,7 @@ class TorchCall(Struct, frozen=True, omit_defaults=True):
     visits: Count = 0
     """How often the scenario had made this very call before."""
     backward_passes: Count = 0
-    """How many had finished before it."""
+    """How many backward passes had finished before the call."""
     settings: tuple[str, ...] = ()
     """The statements that set torch's global flags as the scenario had changed them."""
     autocast: Word = ""
@@ -165,10 +172,10 @@ class SizeLimit(Struct, frozen=True, omit_defaults=True):
 
 
 class Shrunk(Struct, frozen=True, omit_defaults=True):
-    """What shrinking a call came to."""
+    """The result of trying a failing call again with smaller and simpler inputs."""
 
     call: TorchCall | None = None
-    """The smallest that fails. None if no call that was made from the facts did."""
+    """The smallest call that still fails. None if no call that was rebuilt from the recorded facts failed."""
     cures: tuple[Cure, ...] = ()
     limit: SizeLimit | None = None
     on_cpu: Text | None = None

@@ -1,4 +1,7 @@
-"""What a log holds."""
+"""The kinds of record in a log.
+
+A combination is one choice of versions, and its lock lists the exact packages. A lean lock lacks the GPU's code.
+"""
 
 from msgspec import Struct
 
@@ -30,6 +33,7 @@ class Unbuildable(Struct, frozen=True, omit_defaults=True, tag="unbuildable", ta
     combination: Combination
     reason: str
     rule: str = ""
+    """The kind of reason, such as `driver`, `architecture` or `conflict`."""
 
 
 class Unreadable(Struct, frozen=True):

@@ -10,9 +10,9 @@ class FolderState(Struct, frozen=True, omit_defaults=True):
     """The files that a scenario's trials could read, as they were when a command began."""
 
     digest: str
-    """Of the nearest files. The others are held against `taken`."""
+    """A digest of the files nearest the top. For the others, their time of change is compared with `taken`."""
     taken: float
-    """In seconds since the epoch."""
+    """When the state was recorded, in seconds since the epoch."""
     own_outputs: tuple[str, ...] = ()
     """Digests of the names of the files that bisect's output was redirected to. They are left out."""
 
@@ -24,7 +24,7 @@ class Scenario(Struct, frozen=True, omit_defaults=True):
     """A digest of its files, its arguments and whatever else could change an outcome, bar the environment."""
     name: str
     folder: str
-    """The folder that it reads its neighbours from. Absolute, except in the log, where it is empty."""
+    """The folder whose files it can read. The path is absolute, except in the log, where it is empty."""
     script: str | None = None
     """The script's name in `folder`, or None for a command."""
     arguments: tuple[str, ...] = ()
@@ -39,7 +39,7 @@ class Scenario(Struct, frozen=True, omit_defaults=True):
     requires_python: str | None = None
     """From its PEP 723 block."""
     first_id: str = ""
-    """The id that it has before a log is consulted. `id` also covers the backend and the files that trials read."""
+    """Its id from its own text and options. `id` differs if earlier trials had another backend or other files."""
     backend: str = ""
     """The backend that runs it, never `auto`."""
     imports_torch: bool = True

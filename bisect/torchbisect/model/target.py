@@ -1,10 +1,10 @@
-"""The machine that locks are made for."""
+"""The platform for which packages are chosen: the processor's architecture, glibc and the Pythons."""
 
 import platform
 
 MACHINE = "aarch64" if platform.machine() in ("arm64", "aarch64") else "x86_64"
 GLIBC = 28
-"""The minor of the glibc that locks are made for, whatever the host's: the base image's, and torch's own floor."""
+"""Packages are chosen for glibc 2.28, whatever the host has. The base image has it, and torch needs no less."""
 OLDEST_PYTHON = 7
 """The minor of the oldest Python 3 that an environment is built with."""
 PYTHONS = ("3.11", "3.10", "3.12", "3.9", "3.13", "3.14", "3.8")
@@ -13,7 +13,7 @@ PYTHONS = ("3.11", "3.10", "3.12", "3.9", "3.13", "3.14", "3.8")
 
 def sysroot(glibc: int, machine: str = MACHINE) -> str:
     """Return the conda requirement for the system libraries of glibc 2.`glibc`."""
-    # The packages are `noarch`, so the other architecture's would install without a word.
+    # These packages are `noarch`, so conda would install the one for another architecture without complaint.
     architecture = "64" if machine == "x86_64" else machine
     return f"sysroot_linux-{architecture}=2.{glibc}"
 

@@ -1,4 +1,7 @@
-"""A trial, before and after it ran."""
+"""A trial, which is one run of the user's scenario: what is asked for, and the observation of what happened.
+
+A combination is one choice of versions, and a switch is a run-time setting, such as turning cuDNN off.
+"""
 
 from msgspec import Struct
 
@@ -40,7 +43,7 @@ class Variant(Struct, frozen=True, cache_hash=True):
 
     combination: Combination
     switches: tuple[str, ...] = ()
-    """Beyond those that the question gives every trial."""
+    """The switches that it has besides those that the user gave every trial."""
     payload: Payload | None = None
 
     @property
@@ -57,8 +60,9 @@ class Trial(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     combination: Combination
     switches: tuple[str, ...] = ()
     forked: bool = False
-    """A wish: a runtime that cannot fork this scenario runs it fresh."""
+    """Whether to fork it from a process that has imported torch. Where that is impossible, it starts afresh."""
     lean: bool = False
+    """Whether it may run in a lean environment, without the GPU's code. In an observation, whether it did."""
     payload: Payload | None = None
     patch: str = ""
     """The digest of a patch that ran in it. Older logs have this in place of a payload."""
@@ -76,7 +80,7 @@ class Observation(Struct, frozen=True, omit_defaults=True, tag="observation", ta
     """Unique, so that logs can be merged without counting a trial twice."""
     trial: Trial
     lock: str
-    """A lock's id."""
+    """The id of the lock, the list of exact packages, that it ran with."""
     outcome: Outcome
     attestation: Attestation
     hardware: Hardware = Hardware()

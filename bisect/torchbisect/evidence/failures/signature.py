@@ -1,4 +1,8 @@
-"""A failure without its noise, and whether two failures are one bug."""
+"""Reduces a failure to its signature, and decides whether two failures are the same bug.
+
+A signature leaves out what changes from run to run, such as numbers and paths. The scenario is the user's script or
+command.
+"""
 
 import functools
 import re
@@ -27,7 +31,7 @@ class Likeness(Enum):
 
     SAME = "same"
     DOUBTFUL = "doubtful"
-    """One reworded bug, or two."""
+    """Either one bug whose message was reworded, or two bugs."""
     DIFFERENT = "different"
 
 
@@ -40,10 +44,11 @@ class Signature:
     line: str = ""
     """The source text of the scenario's failing line."""
     message: str = ""
-    """With its numbers, addresses and paths masked."""
+    """The error's message, with its numbers, addresses and paths masked."""
     raiser: str = ""
     """The file and function that raised, unless the scenario did, or a test library on its behalf."""
     nature: Nature = Nature.PLAIN
+    """The category of the error, such as a missing API or a driver that is too old."""
     missing: str = ""
     """The name of a missing API."""
     chain: tuple[tuple[str, int, str], ...] = ()
@@ -55,7 +60,10 @@ class Signature:
     shown: str = field(default="", compare=False)
     """The message as it was raised."""
     output: str = field(default="", compare=False)
-    """The reason on standard output. It is no part of the text, since tables and sites publish none of that."""
+    """The line of standard output that seems to give the reason for the failure.
+
+    `str()` leaves it out, since tables and sites must not publish what a scenario printed.
+    """
 
     @property
     def with_output(self) -> str:
@@ -167,7 +175,8 @@ def _by_place_and_wording(first: Signature, second: Signature) -> Likeness:
     if not (first.chain and second.chain):
         # A corrupted heap may only kill the process as it exits, on no line at all.
         return Likeness.SAME if first.kind == CRASH or wording.words(first.message) else Likeness.DOUBTFUL
-    # The same words from a helper that two lines call, or with frames that one release hides, as a compiler does.
+    # The words agree and the stacks do not. It may still be one bug: in a helper that two lines call, or with frames
+    # that one release hides, as `torch.compile` does.
     depth = min(len(first.chain), len(second.chain))
     near = first.chain[-1] == second.chain[-1] or first.chain[:depth] == second.chain[:depth]
     return Likeness.DOUBTFUL if near else Likeness.DIFFERENT
@@ -198,7 +207,10 @@ def _of_two_kinds(first: Signature, second: Signature) -> Likeness:
 
 
 def _same_assertion(first: Signature, second: Signature) -> bool:
-    """Whether two of the scenario's own assertions are one. Other words may be another check in a loop."""
+    """Whether two of the scenario's own assertions are the same one.
+
+    Their words must be equal, since one line in a loop may check several things, each with its own message.
+    """
     # In a message that pytest wrote, the words are those of the values, which change.
     by_pytest = first.message.startswith("assert ") and second.message.startswith("assert ")
     if by_pytest and first.chain:

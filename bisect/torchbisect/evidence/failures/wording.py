@@ -1,4 +1,4 @@
-"""What a failure says, and whether two messages say one thing."""
+"""Extracts the words of a failure's message, and decides whether two messages say the same thing."""
 
 import re
 
@@ -7,7 +7,7 @@ from torchbisect.model.outcome import Outcome
 _LONGEST = 300
 _LAST_LINES = 20
 _ROOM_FOR_WARNINGS = 10
-"""So many times more is read than is kept, since warnings are taken out of it."""
+"""This many times as much of a stream is read as is kept, since warnings are then removed from it."""
 _MOST_WORDS_SHARED = 0.75
 _OPENING_WORDS = 3
 
@@ -20,6 +20,7 @@ _FILLERS = re.compile(
     "an|and|are|as|at|be|but|by|cannot|error|expected|for|got|in|input|is|it|must|not|of|on|or|tensors?|the|to|torch"
     "|was|with|nan|inf|true|false|none|grad_fn"
 )
+"""Words too common in error messages to tell one from another."""
 _QUOTED_NAME = re.compile(r"""(?<!\w)['"`]([\w:.]+)['"`]""")  # `aten::add` in "Could not run 'aten::add'"
 # Python's `a.py:3: UserWarning: ...` with the source line that it quotes, or a line of torch's own logs, such as
 # `[rank0]:[W 123 ...` or `[W Context.cpp:12] ...`.
@@ -95,7 +96,7 @@ def reworded(first: str, second: str) -> bool:
         return False
     if shared(first, second) == 1 or _same_first_sentence(first, second):
         return True
-    # Messages of one length that differ in a word or two are one template, filled in two ways.
+    # Messages of equal length that differ in a word or two are one template filled in two ways, and no rewording.
     same_opening = first_words[:_OPENING_WORDS] == second_words[:_OPENING_WORDS]
     return same_opening and shared(first, second) >= _MOST_WORDS_SHARED and len(first.split()) != len(second.split())
 

@@ -44,19 +44,20 @@ def errors_of(outcome: Outcome) -> list[Raised]:
     if _HEADER.search(message):
         _, _, lost_end = outcome.traceback.partition(f"{outcome.exception}: {message}")
         message += lost_end
-    causes = outcome.causes or _printed(outcome.traceback.rstrip().removesuffix(message.rstrip()))[1:]
+    causes = outcome.causes or _read_traceback_chain(outcome.traceback.rstrip().removesuffix(message.rstrip()))[1:]
     error = Raised(outcome.exception, message, outcome.frames)
     return unwrapped([error, *(causes or _earlier_cuda_errors(error, outcome.traceback))])
 
 
 def _earlier_cuda_errors(last: Raised, traceback: str) -> list[Raised]:
-    """Return the errors that were being handled, latest first, as far as each later one only echoes them.
+    """Return the earlier errors of a traceback that the last one is only an echo of, latest first.
 
-    The end of a graph capture raises after an error inside it. So does any use of CUDA after a kernel's fault.
+    The end of a CUDA graph's capture raises again after an error inside it, and so does any use of CUDA after a
+    kernel's fault. In both cases the earlier error is the real one.
     """
     errors = [last]
     for text in reversed(_CHAINED.split(traceback)[:-1:2]):
-        earlier = _part(text)
+        earlier = _read_one_traceback(text)
         if earlier is None:
             break
         natures = {nature_of(error.message)[0] for error in (earlier, errors[-1])}
@@ -100,11 +101,11 @@ def _quoted_in(error: Raised) -> list[Raised]:
     if header := _HEADER.search(message):
         indent = header[1]
         first_rank = message[header.end() :].partition(_NEXT_RANK)[0]
-        return _printed(re.sub(f"(?m)^{indent}", "", first_rank))
+        return _read_traceback_chain(re.sub(f"(?m)^{indent}", "", first_rank))
     return []
 
 
-def _printed(text: str) -> list[Raised]:
+def _read_traceback_chain(text: str) -> list[Raised]:
     """Return the last error of a printed traceback, then its causes. One that was merely being handled is no cause."""
     # The parts alternate: one error's traceback, then the sentence that links it to the next.
     parts = _CHAINED.split(text)
@@ -112,9 +113,9 @@ def _printed(text: str) -> list[Raised]:
     while parts and len(errors) < _DEEPEST:
         part = parts.pop()
         if member := _FIRST_MEMBER.search(part + "\n"):
-            group = _part(_MARGIN.sub("", part[: member.start()])) or Raised("ExceptionGroup")
-            return [*errors, group, *_printed(_MARGIN.sub("", member[1]))]
-        error = _part(part)
+            group = _read_one_traceback(_MARGIN.sub("", part[: member.start()])) or Raised("ExceptionGroup")
+            return [*errors, group, *_read_traceback_chain(_MARGIN.sub("", member[1]))]
+        error = _read_one_traceback(part)
         if error is None:
             break
         errors.append(error)
@@ -124,7 +125,7 @@ def _printed(text: str) -> list[Raised]:
     return errors
 
 
-def _part(text: str) -> Raised | None:
+def _read_one_traceback(text: str) -> Raised | None:
     """Read the part of a printed traceback that belongs to one error: its frames, then `Class: message`."""
     stack = _STACK.search(text)
     if stack is None:
@@ -149,7 +150,11 @@ def _read_frame(file: str, line: str, function: str, source: str) -> Frame:
 
 
 def _whole_stack(outer: tuple[Frame, ...], inner: tuple[Frame, ...]) -> tuple[Frame, ...]:
-    """Join a wrapped error's frames to its wrapper's. They start in the function that caught it, or another process."""
+    """Join a wrapped error's frames, `inner`, to those of the error that wraps it, `outer`.
+
+    The inner frames begin in the function that caught the error, and replace the outer ones from there. If they are
+    from another process, they follow the outer ones.
+    """
     if not inner:
         return outer
     start = inner[0]

@@ -1,4 +1,7 @@
-"""The probability over where a bad run ends, and what a trial would teach about it."""
+"""The probability of each release being the first good one, and how much another trial would reveal about that.
+
+A tally counts the verdicts of one release's trials. An untestable release fails for another reason than the bug.
+"""
 
 from collections.abc import Mapping
 
@@ -8,6 +11,7 @@ from torchbisect.evidence.statistics.rates import Floats, Rates, log_likelihood
 from torchbisect.evidence.statistics.tally import Tally, Verdict
 
 _PAST_AN_UNTESTABLE = 0.1
+"""The factor on the chance of each release that lies beyond an untestable one."""
 _NEVER_QUITE = 1e-12
 
 
@@ -33,7 +37,7 @@ def posterior(prior: Floats, tallies: Mapping[int, Tally], rates: Rates) -> Floa
         weights[index + 1] += weights[index]
         weights[index] = 0
         if index > last_good:
-            # What lacks an API is usually preceded by more that lacks it.
+            # If this release is too old to have an API, the still older ones probably lack it too.
             weights[index + 1 : -1] *= _PAST_AN_UNTESTABLE
     weights *= chance_of_the_passes
     return np.asarray(weights / weights.sum())

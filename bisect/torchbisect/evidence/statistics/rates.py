@@ -55,7 +55,11 @@ class Rates:
     """The posterior over the shared failure rate, given the results of the releases that are known to be bad."""
 
     def __init__(self, failing: Sequence[Counts], *, hopeful: bool = False) -> None:
-        """`hopeful` expects a bug that fails every time. That may choose a trial, but never supports an answer."""
+        """`failing` has the passes and failures of each release that is known to be bad.
+
+        With `hopeful`, the prior favours a bug that fails every time. That may choose a trial, but never supports an
+        answer.
+        """
         log_posterior = np.zeros(len(_RATES))
         for counts in failing:
             log_posterior += log_likelihood(counts.bad, counts.good)

@@ -1,4 +1,4 @@
-"""Whether a metric really differs between two combinations, and by how much."""
+"""Tests whether a metric, such as run time, really differs between two sets of trials, and estimates by how much."""
 
 import functools
 import math
@@ -9,7 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 LOOKS = (5, 10, 20)
-"""The numbers of trials a side at which the difference is tested. Testing after each would find noise."""
+"""The numbers of trials on each side at which the difference is tested.
+
+Testing after every trial would sooner or later take noise for a difference.
+"""
 
 SMALLEST_RATIO = 1.1
 """Two builds never take quite the same time or memory, so a smaller change in those is no regression."""
@@ -31,7 +34,7 @@ class Shift:
     """The two-sided Mann-Whitney p-value, corrected for the number of looks."""
 
     def exceeds(self, ratio: float, confidence: float) -> bool:
-        """Whether it is real, and its whole interval lies beyond `ratio` in either direction."""
+        """Whether the change is significant, and its whole interval lies beyond `ratio`, up or down."""
         least, most = self._tolerated(ratio)
         return (self.low > most or self.high < least) and self.doubt <= 1 - confidence
 

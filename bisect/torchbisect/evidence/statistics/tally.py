@@ -1,4 +1,9 @@
-"""What the trials of one combination add up to."""
+"""Counts the verdicts of trials.
+
+A variant is one choice of versions and settings, and its tally sums up its trials. A trial is untestable if it neither
+shows the bug nor passes. It runs in a fresh process or in a fork of one that has imported torch, and in a full
+environment or a lean one without the GPU's code.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -27,9 +32,11 @@ class Counts:
 
     @property
     def total(self) -> int:
+        """The number of trials, the untestable ones included."""
         return self.good + self.bad + self.other
 
     def add(self, verdict: Verdict, times: int = 1) -> None:
+        """Count a verdict this many times."""
         if verdict is Verdict.GOOD:
             self.good += times
         elif verdict is Verdict.BAD:
@@ -45,18 +52,18 @@ class Tally:
     every: Counts
     """Each trial that counts."""
     independent: Counts
-    """Those that add to a rate. Forks that may all be copies of one run count once."""
+    """The trials from which a failure rate may be estimated. Forks that may all be copies of one run count once."""
     fresh: Counts
-    """Those in a fresh process."""
+    """The trials that ran in a fresh process."""
     confirming: Counts
-    """Those in a fresh process and a full environment."""
+    """The trials that ran in a fresh process and a full environment."""
     reason: str = ""
-    """Why it cannot be built, or why the first untestable trial was."""
+    """Why the variant cannot be built, or why its first untestable trial was untestable. Otherwise ""."""
     buildable: bool = True
     hopeless: bool = False
-    """Whether an older Python or dated packages could not make it testable."""
+    """Whether the variant would stay untestable even with an older Python, or packages from the time of its release."""
     doubtful: bool = False
-    """Whether it fails in a way that may be the bug in other words."""
+    """Whether an untestable trial failed in a way that may be the bug with another error message."""
 
     @property
     def verdict(self) -> Verdict | None:

@@ -1,8 +1,10 @@
-"""The state of everything that a trial is shown: the scenario's folder, the mounts and the user's project.
+"""Surveys all the files that a trial can read: the scenario's folder, the mounts and the user's project.
 
-No hook sees each file that C code or a shell opens, looks for or lists. So any change there sets trials aside.
-The nearest files go into a digest. The rest, such as a large data folder, are not visited until there are trials to
-reuse, and then only to see that none has changed since those ran.
+bisect cannot see which files C code or a shell opens, looks for or lists. So after any change to these files, the
+trials of earlier commands are not reused.
+
+The files nearest the top go into a digest. The rest, such as a large data folder, are not visited until there are
+trials to reuse, and then only to see that no file has changed since those trials ran.
 """
 
 import os
@@ -60,7 +62,10 @@ class Surveyor:
         self._ignored = ignored
 
     def survey(self, folder: Path, earlier: Iterable[FolderState] = ()) -> "Survey":
-        """Survey `folder` now. What took the output of the `earlier` commands is no input of this one either."""
+        """Survey `folder` now.
+
+        A file that an `earlier` command's output was redirected to, as by `> out.txt`, is left out.
+        """
         outputs = {name for state in earlier for name in state.own_outputs}
         return Survey(folder, self._shared, self._ignored, outputs)
 
@@ -69,7 +74,10 @@ class Survey:
     """One walk over what a trial is shown, breadth first and in bounded time."""
 
     def __init__(self, folder: Path, shared: Sequence[Path], ignored: Sequence[Path], outputs: Collection[str]) -> None:
-        """`outputs` are names from `FolderState.own_outputs`."""
+        """Walk `folder` and the `shared` paths.
+
+        `outputs` are the hashed names, as in `FolderState.own_outputs`, of files that bisect's own output went to.
+        """
         taken = time.time() - _CLOCK_TICK
         self._folder = str(folder)
         self._roots = list(dict.fromkeys(map(str, (folder, *shared))))
@@ -79,13 +87,15 @@ class Survey:
         self._bytes_left = ALL_FILES
         self._unvisited: list[str] = []
         self._newest = (0.0, "")
+        """The time and the path of the latest change among the files that were described by their times."""
         described = digest([os.fsencode(f"{self._name(path)}\0{state}") for path, state in self._walk()])
         self.state = FolderState(described, taken, tuple(sorted(self._output_names)))
 
     def change_since(self, earlier: FolderState, patience: float) -> str:
-        """Say what has changed since an earlier survey, or return "". Give up after `patience` seconds.
+        """Say what has changed since an earlier survey, or return "" if nothing has.
 
-        A state with no digest has only its time, so everything is held against that.
+        The check is given up after `patience` seconds, which counts as a change. If `earlier` has no digest, every
+        file's time of change is compared with the time of that survey.
         """
         if earlier.digest and earlier.digest != self.state.digest:
             changed_at, path = self._newest
@@ -143,7 +153,10 @@ class Survey:
         return list(self._without_own(folder, entries, _DEEPEST_RESULTS))
 
     def _without_own(self, folder: str, entries: Sequence[os.DirEntry[str]], depth: int) -> Iterator[str]:
-        """Yield the paths of those entries that are neither bisect's, a tool's, nor an installed environment."""
+        """Yield the paths of those entries that are neither bisect's, a tool's, nor an installed environment.
+
+        A subfolder that holds nothing else is left out too, down to `depth` levels.
+        """
         has_log = False
         for entry in entries:
             if manifest := _MANIFEST.fullmatch(entry.name):
@@ -199,6 +212,7 @@ class Survey:
         return path
 
     def _has_changed(self, path: str) -> str:
+        """Return the sentence which says that this path has changed."""
         name = path.removeprefix(os.path.join(self._folder, ""))
         return f"{shown(f'{name}/' if os.path.isdir(path) else name)} has changed"
 
@@ -232,7 +246,7 @@ def _file_id(path: Path) -> _FileId | None:
 
 
 def _files_taking_our_output() -> list[str]:
-    """Find the plain files that this process's two streams end in, directly or through a reader such as `tee`."""
+    """Find the plain files that bisect's stdout and stderr are written to, directly or through a pipe to `tee`."""
     streams = [Path("/dev/fd/1"), Path("/dev/fd/2")]
     stream_ids = {_file_id(stream) for stream in streams if stream.is_fifo()} - {None}
     descriptors = list(streams)
