@@ -34,7 +34,11 @@ from torchbisect.execution.reuse.ids import Reuse, trials_by_backend
 from torchbisect.execution.reuse.survey import Surveyor
 from torchbisect.execution.setup import SetupWorker, run_setup
 from torchbisect.execution.worker import Worker, hardware_of
-from torchbisect.investigation.planning.as_installed import from_open_places, within_its_constraints
+from torchbisect.investigation.planning.as_installed import (
+    from_open_places,
+    locked_dependencies,
+    within_its_constraints,
+)
 from torchbisect.investigation.planning.days import Days
 from torchbisect.investigation.planning.ends import Ends, check_parts, selection_of
 from torchbisect.investigation.planning.scope import exact
@@ -84,7 +88,7 @@ class Workbench(ExitStack):
         self.sandbox = self.options.settled()
         self.wanted = read_packages(self.options.packages, self.options.requirements)
         self._built: list[str] = []
-        """The requirements of the packages that were given by address, and have been built."""
+        """The requirements of the packages that were given by address, and have been built, or that the ends pin."""
         check_platform()
         self.catalog = Catalog(self.options.indexes, store_root() / "catalog", self.progress)
         self.catalog.gpus = lambda: self.gpus
@@ -182,7 +186,11 @@ class Workbench(ExitStack):
         `option_axes` has the axes that options such as `--torch` name.
         """
         # These come first, so that no private name is resolved on a public index.
-        check_providers(self.wanted.providers, self.catalog.index)
+        locked = locked_dependencies(self.wanted.checkout, ends)
+        providers = self.wanted.providers
+        if locked is not None:  # The locks say where each comes from, which is more exact than the project's indexes.
+            providers = tuple(provider for provider in providers if not provider.where.endswith("pyproject.toml"))
+        check_providers(providers, self.catalog.index)
         open_ends = [end and from_open_places(end, self.catalog) for end in ends]
         axes = dict(option_axes)
         for end in open_ends:
@@ -195,8 +203,6 @@ class Workbench(ExitStack):
 
         source_packages = SourcePackages(self.builder, self.catalog, combination_to_build_in)
         self._built = source_packages.build_addresses(self.wanted.origins)
-        if axes.get("source") != "conda" or "from-conda" in axes:
-            source_packages.build_requirements(self.needs())
         # With --source conda an end's packages come from the channel, unless it names one by its address.
         all_from_conda = option_axes.get("source") == "conda"
         built_ends = []
@@ -204,6 +210,11 @@ class Workbench(ExitStack):
             if end and (end.origins or not all_from_conda):
                 end = source_packages.build_end(end)
             built_ends.append(end and within_its_constraints(end, self.catalog))
+        if locked:  # What the project takes from git is in each end, at that end's own commit.
+            pinned = [dict(end.values) for end in built_ends if end]
+            self._built += [name for name in locked if all(name in values for values in pinned)]
+        if axes.get("source") != "conda" or "from-conda" in axes:
+            source_packages.build_requirements(self.needs())
         inline = inline or Inline()
         torch_pins = (*self.wanted.torch_pins, *inline.torch_pins)
         days = Days(self.catalog, self.needs(), option_axes, torch_pins, scenario, inline.modules)

@@ -8,7 +8,11 @@ from locking import no_settings, open_catalog, shared  # noqa: F401
 from standins.channel import Channel
 from standins.packages import conda_package, wheel
 from torchbisect.environments.resolving.resolver import Resolver
-from torchbisect.investigation.planning.as_installed import from_open_places, within_its_constraints
+from torchbisect.investigation.planning.as_installed import (
+    from_open_places,
+    locked_dependencies,
+    within_its_constraints,
+)
 from torchbisect.investigation.planning.days import Days
 from torchbisect.investigation.planning.ends import check_parts, read_ends
 from torchbisect.investigation.planning.planner import Planner
@@ -18,6 +22,7 @@ from torchbisect.model.errors import InputError
 from torchbisect.model.lock import Needs
 from torchbisect.readers.locks.lockfile import LockPart
 from torchbisect.readers.locks.selection import Selection
+from torchbisect.readers.pins import Spec
 from torchbisect.readers.requirements import read_packages
 from torchbisect.readers.script.scenario import read_scenario
 from torchbisect.readers.specs import read_spec
@@ -139,6 +144,15 @@ def test_only_well_known_modules_that_neither_end_has_are_added(catalog, tmp_pat
     assert unlisted("outer=1.0", "outer=2.0") == ["einops"]
     assert unlisted("inner=1.0", "inner=2.0") == ["einops", "pyyaml"]
     assert unlisted(write("a.txt", "inner==1.0\n"), write("b.txt", "inner==2.0\n")) == []
+
+
+def test_locks_vouch_for_their_project_only_if_they_have_all_that_it_depends_on():
+    lock = Spec((("inner", "1.0"),), from_file=True, origins=(("forked", "git+file:///a"),), project="app")
+    write("pyproject.toml", '[project]\nname = "app"\ndependencies = ["inner", "forked", "torch>=9"]\n')
+    assert locked_dependencies(".", (lock, lock)) == ["inner", "forked"]
+    assert locked_dependencies(".", (read_spec("2.5.1"), lock)) is None
+    write("pyproject.toml", '[project]\nname = "app"\ndependencies = ["inner", "inhouse"]\n')
+    assert locked_dependencies(".", (lock, lock)) is None
 
 
 def test_a_script_needs_what_it_imports_without_a_fallback():

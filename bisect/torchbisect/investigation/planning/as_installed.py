@@ -8,9 +8,10 @@ from packaging.requirements import Requirement
 from torchbisect.catalog.builds.conda_builds import runs_on
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.providers import check_providers
+from torchbisect.environments.resolving.checkout import read_checkout
 from torchbisect.environments.resolving.dates import versions_on
 from torchbisect.environments.resolving.wanted import UserRequirements
-from torchbisect.investigation.planning.ends import with_values
+from torchbisect.investigation.planning.ends import Ends, with_values
 from torchbisect.investigation.planning.scope import exact
 from torchbisect.model.combination import ABSENT, AXES, MODIFIERS, NVIDIA_AXES, Source
 from torchbisect.model.errors import InputError, UnbuildableError
@@ -112,6 +113,19 @@ def _with_listed_python(end: Spec, catalog: Catalog) -> Spec:
         return end
     note = f"No conda channel has Python {python}, so another release of {minor(python)} is taken."
     return replace(with_values(end, python=minor(python)), notes=(*end.notes, note))
+
+
+def locked_dependencies(checkout: str | None, ends: Ends) -> list[str] | None:
+    """Return the names that the user's project depends on, if the ends are its locks and have them all. Else None."""
+    locks = [end for end in ends if end]
+    if checkout is None or not locks or not all(end.project for end in locks):
+        return None
+    project = read_checkout(checkout)
+    own = UserRequirements(project.requirements, held=(), checkout=None)
+    python = dict(locks[-1].values).get("python", PYTHONS[0])
+    names = [requirement.name for requirement in own.beside_torch(python)]
+    in_locks = {name for end in locks for name, _ in (*end.values, *end.origins)}
+    return names if in_locks.issuperset(names) else None
 
 
 def within_its_constraints(end: Spec, catalog: Catalog) -> Spec:
