@@ -55,6 +55,9 @@ def _hidden_credentials(errors: str, folder: Path, mounts: list[Path]) -> str | 
     for name in _ANY_PATH.findall(errors):
         path = Path(os.path.normpath(folder / name))
         if folder in path.parents and os.path.isfile(path) and is_withheld(path, folder, mounts):
+            if Path.home().resolve().is_relative_to(folder.resolve()):
+                # The script lies in the home folder or above it, so these are the user's keys and not a project's.
+                return _refusal_to_show(name)
             hidden = next((step for step in reversed(path.parents) if holds_credentials(step)), path)
             return f"{name} is hidden from trials, as credentials. To show it, add --mount {nearby(hidden)}."
     return None
@@ -69,8 +72,7 @@ def _unseen_file(errors: str, folder: Path, mounts: list[Path], *, in_sandbox: b
         if is_shown or not os.path.exists(path) or not (in_sandbox or is_relative):
             continue
         if is_withheld(path, Path("/")):
-            # A stranger's script may ask for `~/.ssh/id_rsa`, and advice to show it would be followed.
-            return f"It tried to read {name}, which holds credentials of yours. Trials cannot see it."
+            return _refusal_to_show(name)
         # The widest folder that holds the file and not the scenario, as `../data` for `../data/train/1.png`.
         apart = list(takewhile(lambda place: not folder.is_relative_to(place), [path, *path.parents]))
         mount = path if path.is_dir() else path.parent
@@ -78,6 +80,14 @@ def _unseen_file(errors: str, folder: Path, mounts: list[Path], *, in_sandbox: b
             mount = apart[-1]
         return f"{name} is on this machine, and trials cannot see it. Add --mount {nearby(mount)}."
     return None
+
+
+def _refusal_to_show(name: str) -> str:
+    """Explain a missing file of the user's credentials, with no advice to mount it.
+
+    An untrusted script may ask for `~/.ssh/id_rsa`, and users would follow the advice.
+    """
+    return f"It tried to read {name}, which holds credentials of yours. Trials cannot see it."
 
 
 def missing_library(observation: Observation) -> str | None:
