@@ -215,12 +215,20 @@ def test_poetry_1_takes_the_newest_release_that_fits_and_all_that_an_extra_needs
     assert read(POETRY_1, parts=(LockPart("extra", "vision"),)) == with_extra
 
 
+def test_poetry_1_keeps_what_another_needs_only_on_windows_if_the_project_asks_for_it(read, tmp_path):
+    for_windows = "dependencies = {colorama = {markers = \"os_name == 'nt'\"}}\n"
+    lock = f'[[package]]\nname = "tqdm"\nversion = "4"\n{for_windows}[[package]]\nname = "colorama"\nversion = "0.4"\n'
+    assert "colorama" not in read(lock + POETRY_1)
+    (tmp_path / "pyproject.toml").write_text('[tool.poetry.dependencies]\ncolorama = "^0.4"\n')
+    assert read(lock + POETRY_1)["colorama"] == "0.4"
+
+
 @pytest.mark.parametrize("text", [PDM, PIPFILE])
 def test_pdm_and_pipenv_give_their_python_and_their_packages_for_linux(read, text):
     assert read(text) == {"python": "3.10", "numpy": "1.26.4"}
 
 
-@pytest.mark.parametrize("text", [EXPLICIT, conda_lock(), pixi()])
+@pytest.mark.parametrize("text", [EXPLICIT, conda_lock(), pixi(), pixi().replace("\n", "  # Locked.\n")])
 def test_condas_locks_give_their_files_and_not_their_constraints(read, text):
     assert read(text) == {"python": "3.10", "numpy": "1.26.4", "source": "conda"}
 

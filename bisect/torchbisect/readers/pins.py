@@ -91,7 +91,7 @@ def read_pins(path: Path, read: ReadFile, selection: Selection | None = None) ->
         builder.add_list(entries, selection)
         builder.choose_sources(conda, wheels)
         return replace(builder.spec(), tool="conda" if conda else "pip")
-    if has_other_format:
+    if has_other_format and text.strip():
         raise InputError(
             f"{path.name} is not a kind of file that bisect reads as an environment. Give one of "
             f"{', '.join(LOCK_FILES)} or environment.yml, or the output of `pip freeze` or `conda list`."

@@ -21,6 +21,7 @@ from torchbisect.readers.providers import Provider, ProviderKind, located
 _SHA256 = re.compile(r"(?:sha256:)?([0-9a-f]{64})")
 _EXTRA_TEST = re.compile(r"""\bextra\s*(==|!=)\s*["']([^"']*)["']""")
 """The part of a marker that asks about an extra: `extra == "vision"`."""
+_POETRY_CONDITIONS = ("markers", "platform", "python")
 _TRUE = "os_name == 'posix'"
 _FALSE = "os_name != 'posix'"
 
@@ -92,6 +93,19 @@ class ProjectFiles:
             table = value if isinstance(value, dict) else {}
         return table
 
+    def direct_dependencies(self) -> set[str]:
+        """Return the names that the project itself asks for on every system and Python."""
+        listed = self.table("project").get("dependencies")
+        lines = [str(line) for line in listed if ";" not in str(line)] if isinstance(listed, list) else []
+        tables = [self.table("tool", "poetry", "dependencies"), self.table("tool", "poetry", "dev-dependencies")]
+        for group in self.table("tool", "poetry", "group"):
+            tables.append(self.table("tool", "poetry", "group", group, "dependencies"))
+        for table in tables:
+            for name, entry in table.items():
+                if isinstance(entry, str) or (isinstance(entry, dict) and entry.keys().isdisjoint(_POETRY_CONDITIONS)):
+                    lines.append(name)
+        return {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in lines}
+
     def python_version(self) -> str | None:
         """Return the Python that `.python-version` asks for: `3.12`, or `3.12.4` from `cpython-3.12.4-linux`."""
         for line in self._text(".python-version").splitlines():
@@ -160,12 +174,13 @@ def git_line(name: str, url: str, commit: str, subdirectory: str | None) -> str:
     return line
 
 
-def needed_here(dependencies: Mapping[str, Mapping[str, bool]]) -> set[str]:
+def needed_here(dependencies: Mapping[str, Mapping[str, bool]], direct: set[str]) -> set[str]:
     """Return a lock's packages without those that are there only for another system or Python.
 
-    `dependencies` has, for each package, the names that it depends on, and whether it does so here.
+    `dependencies` has, for each package, the names that it depends on, and whether it does so here. The project
+    itself needs those that are `direct`.
     """
-    named = {name for needs in dependencies.values() for name in needs}
+    named = {name for needs in dependencies.values() for name in needs} - direct
     kept = set(dependencies)
     while True:
         needed = {name for package in kept for name, is_needed in dependencies[package].items() if is_needed}

@@ -66,6 +66,7 @@ class PdmLock(Lockfile):
     def __init__(self, path: Path, document: dict[str, Any], files: ProjectFiles) -> None:
         self._path = path
         self._lock = msgspec.convert(document, _PdmDocument)
+        self._direct = files.direct_dependencies()
         project = files.table("project")
         targets = self._lock.metadata.targets
         has_one_range = len({target.requires_python for target in targets}) == 1
@@ -79,7 +80,7 @@ class PdmLock(Lockfile):
     def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
         packages = [package for package in self._lock.package if marker_holds(package.marker, python)]
         if all(package.groups is None for package in packages):
-            packages = _for_this_system(packages, python)
+            packages = _for_this_system(packages, python, self._direct)
         providers = []
         for package in packages:
             files = package.files or self._lock.metadata.files.get(f"{package.name} {package.version}", [])
@@ -88,7 +89,7 @@ class PdmLock(Lockfile):
         return LockContents([_line_of(package) for package in packages], providers=providers)
 
 
-def _for_this_system(packages: Sequence[_PdmPackage], python: str) -> list[_PdmPackage]:
+def _for_this_system(packages: Sequence[_PdmPackage], python: str, direct: set[str]) -> list[_PdmPackage]:
     """Narrow packages that have no markers by the markers of the dependencies on them."""
     dependencies: dict[str, dict[str, bool]] = {}
     for package in packages:
@@ -99,7 +100,7 @@ def _for_this_system(packages: Sequence[_PdmPackage], python: str) -> list[_PdmP
             requirement = Requirement(line)
             name = canonicalize_name(requirement.name)
             needs[name] = needs.get(name, False) or marker_holds(str(requirement.marker or ""), python)
-    needed = needed_here(dependencies)
+    needed = needed_here(dependencies, direct)
     return [package for package in packages if canonicalize_name(package.name) in needed]
 
 

@@ -86,6 +86,7 @@ class PoetryLock(Lockfile):
         self.parts = [LockPart("extra", canonicalize_name(name)) for name in self._lock.extras]
         self.parts += [LockPart("group", canonicalize_name(name)) for name in groups]
 
+        self._direct = files.direct_dependencies()
         settings = files.table("tool", "poetry")
         if settings.get("package-mode", True):
             self.project = str(settings.get("name") or files.table("project").get("name", ""))
@@ -108,7 +109,7 @@ class PoetryLock(Lockfile):
 
         lines = []
         providers = []
-        for package in _for_this_system(candidates, python):
+        for package in _for_this_system(candidates, python, self._direct):
             lines.append(_line_of(package))
             if package.source.type == "legacy":  # Poetry's word for any index but PyPI.
                 files = package.files or self._lock.metadata.files.get(package.name, [])
@@ -171,7 +172,7 @@ def _is_needed(dependency: str | _PoetryDependency, python: str) -> bool:
     return marker_holds(dependency.markers, python, extras)
 
 
-def _for_this_system(packages: Sequence[_PoetryPackage], python: str) -> Iterable[_PoetryPackage]:
+def _for_this_system(packages: Sequence[_PoetryPackage], python: str, direct: set[str]) -> Iterable[_PoetryPackage]:
     """Narrow the packages of Poetry 1, which have no markers, to those for Linux and this Python.
 
     Only the dependency on a package says that it is for Windows. Of two releases, Poetry takes the newest that fits.
@@ -183,7 +184,7 @@ def _for_this_system(packages: Sequence[_PoetryPackage], python: str) -> Iterabl
         if _name(package) not in by_name or allows_python(_python_specifier(package.python_versions), python):
             by_name[_name(package)] = package
     dependencies = {name: _dependencies(package, python) for name, package in by_name.items()}
-    return [by_name[name] for name in sorted(needed_here(dependencies))]
+    return [by_name[name] for name in sorted(needed_here(dependencies, direct))]
 
 
 def _line_of(package: _PoetryPackage) -> str:

@@ -87,9 +87,10 @@ def _parse(path: Path, text: str, files: ProjectFiles) -> Lockfile | None:
     def has_line(pattern: str) -> bool:
         return bool(re.search(f"^(?:{pattern})", text, re.MULTILINE))
 
-    if has_line(r"version: \d+$") and has_line("environments:"):
+    has_version = has_line("version *:")
+    if has_version and has_line("environments *:"):
         return PixiLock(path, text)
-    if has_line(r"version: \d+$") and has_line("metadata:") and has_line("package:"):
+    if has_version and has_line("metadata *:") and has_line("package *:"):
         return CondaLock(path, text)
     if has_line(r"@EXPLICIT *$"):
         return ExplicitList(path, text)
