@@ -20,6 +20,7 @@ from torchbisect.execution.log import Log, log_path, read_log
 from torchbisect.execution.loop import Journal, run_search
 from torchbisect.execution.masking import Secrets
 from torchbisect.execution.reuse.fingerprinting import Fingerprinting
+from torchbisect.investigation.planning.ends import check_parts, selection_of
 from torchbisect.matrices.axes import check_size, combinations_of
 from torchbisect.matrices.gate import Gate
 from torchbisect.matrices.plan import BuildStep, build_steps, resolve_in_build_order
@@ -49,6 +50,7 @@ def matrix(options: MatrixOptions) -> MatrixResult:
 
     An axis that is given here replaces the file's. Cells that the log in `results` already holds are not run again.
     """
+    check_parts(selection_of(options), [])  # A matrix reads no lock, so this refuses --extra and --group.
     gate = Gate(options.fail_on, options.baseline)
     described = read_matrix(options.file) if options.file else Matrix()
     entries = list(described.scenarios)
