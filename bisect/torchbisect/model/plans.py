@@ -36,6 +36,7 @@ class Omission(StrEnum):
     YANKED = "yanked"
     NO_BUILD = "no-build"
     OUT_OF_RANGE = "out-of-range"
+    CONFLICT = "conflict"
 
 
 class OmittedRelease(Struct, frozen=True, omit_defaults=True):
@@ -156,7 +157,7 @@ class Suspect(Struct, frozen=True, omit_defaults=True):
     good: str
     bad: str
     needs: tuple[str, ...] = ()
-    """The suspects that must come along, since its bad release refuses their good one."""
+    """The suspects that must come along, since its bad release and their good one refuse each other."""
     changes: str = ""
     repository: str = ""
     """The links that its bad release gives."""
@@ -176,6 +177,52 @@ class Pair(Struct, frozen=True, omit_defaults=True, tag="pair", tag_field="recor
     """The suspects that the failure names, likeliest first."""
     loaded: tuple[str, ...] | None = None
     """Those that the failing trial imported, if it could say."""
+
+
+class Companions(Struct, frozen=True, omit_defaults=True, tag="companions", tag_field="record"):
+    """The packages that came or moved with a culprit's first bad release, and may hold the bug in its place."""
+
+    failing: Combination
+    lines: tuple[Line, ...] = ()
+    """One along each package's releases. It is searched only if its first candidate passes."""
+
+
+class Hold(Struct, frozen=True, omit_defaults=True, tag="hold", tag_field="record"):
+    """A failing end with its culprit held back, and with whatever the declared bounds then move."""
+
+    failing: Combination
+    last_good: Combination
+    """The passing side of the boundary that the culprit is held at."""
+    held: Combination | None = None
+    """None if no such set of packages can be installed."""
+    tool: str = ""
+    """The tool whose file the bad end is, such as `uv`."""
+
+
+class UserEdit(Struct, frozen=True, omit_defaults=True):
+    """A mechanical change to the user's file. It counts only if the scenario passes with it on both sides."""
+
+    diff: str
+    payload: Payload
+    caution: str = ""
+    """A sentence on when not to make it."""
+
+
+class UserLine(Struct, frozen=True, omit_defaults=True, tag="user-line", tag_field="record"):
+    """What is known so far of the user's line at which a bug shows. A later record for the same sides replaces it."""
+
+    good: Combination
+    bad: Combination
+    file: str = ""
+    """Relative to the scenario's folder. Empty if the failure has no line of the user's."""
+    line: int = 0
+    source: str = ""
+    advice: str = ""
+    origin: str = ""
+    """Where the advice comes from: `warning`, `signature` or `cause`."""
+    reading: Variant | None = None
+    """The instrumented run that must be read before more can be said."""
+    edits: tuple[UserEdit, ...] = ()
 
 
 class Workaround(Struct, frozen=True, omit_defaults=True):
@@ -301,5 +348,5 @@ class CodeFinding(Struct, frozen=True, omit_defaults=True, tag="code", tag_field
     commits: tuple[Commit, ...] = ()
 
 
-Plan = Line | Pair | Changes | CodeFinding | Revisions | Reading | SanitizerPackage | WorkaroundPlan | Grid
+Plan = Line | Pair | Companions | Hold | UserLine | Changes | CodeFinding | Revisions | Reading | SanitizerPackage | WorkaroundPlan | Grid
 """A record that a stage writes, as opposed to a result that an executor gives."""

@@ -59,14 +59,19 @@ class Blame:
             pronoun = "them" if len(self.culprits) > 1 else "it"
             cause += f", or what changes with {pronoun} and could not be tried apart: {self.some_inseparable}"
         if len(self.cleared) > _MOST_CLEARED:
-            cause += f". The {len(self.cleared)} other changes were tried, and are not the cause."
+            cause += f". It fails without the {len(self.cleared)} other changes too."
         elif self.cleared:
             cause += f". It fails without the change of {listed(self.cleared)} too."
         return cause
 
 
-def blame_of(main: LineFinding, attribution: Attribution | None, narrowed: Sequence[LineFinding]) -> Blame:
-    """Put together the main line, the search among its suspects, and the lines in the culprits' own releases."""
+def blame_of(
+    main: LineFinding, attribution: Attribution | None, narrowed: Sequence[LineFinding], companion: LineFinding | None
+) -> Blame:
+    """Put together the main line, the search among its suspects, and the lines in the culprits' own releases.
+
+    `companion` is the line of a package that came with the last culprit, and that has a release which passes.
+    """
     step = main.boundary
     evidence = main.candidates.evidence
     if step is None or step.good is None:
@@ -82,7 +87,23 @@ def blame_of(main: LineFinding, attribution: Attribution | None, narrowed: Seque
         return Blame(confirmed, suspects=tuple(changed))
     if not attribution.claim.holds:
         return Blame(confirmed, suspects=_with_bound(evidence, attribution, attribution.remaining))
-    return _blame_of_finished_attribution(evidence, attribution, narrowed, confirmed)
+    blame = _blame_of_finished_attribution(evidence, attribution, narrowed, confirmed)
+    return _passed_on(blame, companion, attribution) if companion else blame
+
+
+def _passed_on(blame: Blame, companion: LineFinding, attribution: Attribution) -> Blame:
+    """Move the blame from the last culprit to the package that came with it, once that has a boundary of its own."""
+    step = companion.boundary
+    if step is None or step.good is None or blame.boundary is None or blame.culprits is None:
+        return replace(blame, finished=blame.finished and companion.finished)
+    culprits = {*blame.culprits, step.axis} - {blame.boundary.axis}
+    changed = _changed(companion.candidates.evidence, attribution, step.good, step.bad)
+    return replace(
+        blame,
+        boundary=replace(step, confidence=min(step.confidence, blame.boundary.confidence)),
+        culprits=tuple(sorted(culprits)),
+        inseparable=tuple(name for name in changed if name not in culprits),
+    )
 
 
 def _blame_of_finished_attribution(

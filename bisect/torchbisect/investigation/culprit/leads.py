@@ -1,76 +1,118 @@
 """What a failure and the packages' metadata say about the suspects, before any is tried."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from torchbisect.catalog.catalog import Catalog
+from torchbisect.evidence.bug import Bug
 from torchbisect.evidence.failures.wrappers import errors_of
 from torchbisect.facts.packaging import project_of
+from torchbisect.investigation.culprit.bounds import LOOKUPS_AT_ONCE, refuses
+from torchbisect.investigation.culprit.own_code import failing_line
 from torchbisect.model.combination import ABSENT, AXES
-from torchbisect.model.outcome import Outcome
+from torchbisect.model.outcome import Ending, Outcome, Raised
 from torchbisect.model.plans import Pair, Suspect
+from torchbisect.model.scenario import Scenario
 from torchbisect.model.trial import Observation
-from torchbisect.model.versions import parsed
 from torchbisect.pytorch.packages import is_nvidia
 
-_LOOKUPS_AT_ONCE = 8
 _WORD = re.compile(r"[A-Za-z][\w-]*")
 
 
-def named_by(outcome: Outcome, packages: Collection[str]) -> tuple[str, ...]:
-    """Return the packages that a failure names, likeliest first.
+def errors_of_bug(outcome: Outcome, bug: Bug) -> list[Raised]:
+    """Return the bug's error and those that it wraps. In a suite, the first test to fail need not be the bug's."""
+    bug_tests = {name for name, _ in bug.tests}
+    failed = [check for check in outcome.checks if check.ending is Ending.RAISED]
+    for position, check in enumerate(failed):
+        if check.name in bug_tests and check.errors:
+            # Only the first failure of a trial is recorded with all its frames.
+            return errors_of(outcome) if position == 0 else list(check.errors)
+    return errors_of(outcome)
 
-    From the innermost error outward, those in its message come before those that its traceback passes through.
-    """
+
+def named_by(outcome: Outcome, packages: Collection[str]) -> tuple[str, ...]:
+    """Return the packages that a trial's failure names, likeliest first."""
+    return _among(_words_of(errors_of(outcome)), packages)
+
+
+def named_by_bug(errors: Sequence[Raised], scenario: Scenario, packages: Collection[str]) -> tuple[str, ...]:
+    """Return the packages that some errors name, and then those that the user's failing line takes its names from."""
+    line = failing_line(errors, scenario)
+    modules = [name.partition(".")[0] for name in line.imported_names] if line else []
+    return _among([*_words_of(errors), *modules], packages)
+
+
+def _words_of(errors: Sequence[Raised]) -> list[str]:
+    """List, from the innermost error outward, the words of its message and then the modules in its traceback."""
     words: list[str] = []
-    for error in reversed(errors_of(outcome)):
+    for error in reversed(errors):
         words += _WORD.findall(error.message)
         for frame in reversed(error.frames):
             if not frame.own:
                 top_module = re.split(r"[/.]", frame.file)[0]
                 words.append(top_module)
+    return words
+
+
+def _among(words: Iterable[str], packages: Collection[str]) -> tuple[str, ...]:
     return tuple(name for name in dict.fromkeys(map(project_of, words)) if name in packages)
 
 
-def with_leads(pair: Pair, example: Observation) -> Pair:
+def with_leads(pair: Pair, example: Observation, bug: Bug, scenario: Scenario) -> Pair:
     """Return the pair with the suspects that a failing trial names, and those that it imported."""
     axes = [suspect.axis for suspect in pair.suspects]
     imported = dict(example.attestation.packages)
     loaded = tuple(axis for axis in axes if axis in imported or axis in AXES)
-    return replace(pair, named=named_by(example.outcome, axes), loaded=loaded if imported else None)
+    named = named_by_bug(errors_of_bug(example.outcome, bug), scenario, axes)
+    return replace(pair, named=named, loaded=loaded if imported else None)
 
 
 def with_metadata(pair: Pair, catalog: Catalog, python: str) -> Pair:
-    """Return the pair with each suspect's links, and the other suspects that its bad release needs."""
-    with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
-        suspects = pool.map(lambda suspect: _with_own_metadata(suspect, pair, catalog, python), pair.suspects)
-        return replace(pair, suspects=tuple(suspects))
+    """Return the pair with each suspect's links, and the other suspects that a declared bound ties to it.
+
+    A suspect brings along those whose good release its bad one refuses, and those whose good release refuses it.
+    """
+
+    def requirements_of_good(suspect: Suspect) -> list[Requirement]:
+        metadata = catalog.metadata(suspect.axis, suspect.good) if _is_a_wheel(suspect.axis, suspect.good, pair) else None
+        return metadata.requirements(python) if metadata else []
+
+    with ThreadPoolExecutor(LOOKUPS_AT_ONCE) as pool:
+        suspects = list(pool.map(lambda suspect: _with_own_metadata(suspect, pair, catalog, python), pair.suspects))
+        good_requirements = list(pool.map(requirements_of_good, pair.suspects))
+
+    by_name = {suspect.axis: suspect for suspect in suspects}
+    for dependent, requirements in zip(pair.suspects, good_requirements, strict=True):
+        for requirement in requirements:
+            needed = by_name.get(requirement.name)
+            if needed is None or needed.axis == dependent.axis or dependent.axis in needed.needs:
+                continue
+            if refuses(requirement, needed.bad) and not refuses(requirement, needed.good):
+                by_name[needed.axis] = replace(needed, needs=(*needed.needs, dependent.axis))
+    return replace(pair, suspects=tuple(by_name.values()))
+
+
+def _is_a_wheel(name: str, version: str, pair: Pair) -> bool:
+    """Whether a suspect's release is a wheel whose bounds count. Those of torch do not: its libraries are axes."""
+    return name not in AXES and not is_nvidia(name) and version != ABSENT and pair.bad.takes_wheel(name)
 
 
 def _with_own_metadata(suspect: Suspect, pair: Pair, catalog: Catalog, python: str) -> Suspect:
+    """Return a suspect with the links of its bad release, and the suspects whose good release that refuses."""
     name = suspect.axis
-    if name in AXES or is_nvidia(name) or suspect.bad == ABSENT or not pair.bad.takes_wheel(name):
-        return suspect
-    metadata = catalog.metadata(name, suspect.bad)
+    metadata = catalog.metadata(name, suspect.bad) if _is_a_wheel(name, suspect.bad, pair) else None
     if metadata is None:
         return suspect
     good_versions = {other.axis: other.good for other in pair.suspects if other.axis != name}
     needs = [
         requirement.name
         for requirement in metadata.requirements(python)
-        if requirement.name in good_versions and _refuses(requirement, good_versions[requirement.name])
+        if requirement.name in good_versions and refuses(requirement, good_versions[requirement.name])
     ]
     return replace(
         suspect, needs=tuple(dict.fromkeys(needs)), changes=metadata.changes or "", repository=metadata.repository or ""
     )
-
-
-def _refuses(requirement: Requirement, version: str) -> bool:
-    """Whether a requirement rules out this version of its package, or the package's absence."""
-    if version == ABSENT:
-        return True
-    return parsed(version) is not None and not requirement.specifier.contains(version, prereleases=True)

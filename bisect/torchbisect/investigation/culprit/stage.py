@@ -6,41 +6,48 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from torchbisect.evidence.evidence import Claim, Proof
 from torchbisect.evidence.failures.wrappers import errors_of
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.evidence.summary import Summary
-from torchbisect.execution.search import NO_WORK, Costs, Work
+from torchbisect.execution.search import Costs, Work
 from torchbisect.investigation.boundary import Boundary, rows_along
 from torchbisect.investigation.culprit.attribution import Attribution, attribute, hybrid, without_followers
 from torchbisect.investigation.culprit.blame import Blame, blame_of
-from torchbisect.investigation.culprit.leads import with_leads, with_metadata
-from torchbisect.investigation.culprit.suspects import culprit_line, pair_of
+from torchbisect.investigation.culprit.bounds import Bounds, wheel_versions
+from torchbisect.investigation.culprit.leads import errors_of_bug, named_by_bug, with_leads, with_metadata
+from torchbisect.investigation.culprit.releases import companion_line, culprit_line
+from torchbisect.investigation.culprit.suspects import pair_of
 from torchbisect.investigation.lines.choice import along_line
 from torchbisect.investigation.lines.finding import LineFinding, read_line
 from torchbisect.investigation.lines.omissions import notes_on_omissions
 from torchbisect.investigation.stage import Findings, Part, Row, Stage, Tools
 from torchbisect.investigation.words import listed
-from torchbisect.model.combination import UNORDERED, Combination
+from torchbisect.model.combination import AXES, UNORDERED, Combination
 from torchbisect.model.counting import counted
-from torchbisect.model.plans import Line, Pair, Purpose, Suspect
+from torchbisect.model.plans import Companions, Line, Pair, Purpose, Suspect
 from torchbisect.model.records import Locked
 from torchbisect.model.trial import Observation, Variant
 
 _MOST_SUSPECTS = 30
+_MOST_COMPANIONS = 2
 _QUOTED_MODULE = re.compile(r"'(\w+)[.']")  # `torchvision` in "module 'torchvision.ops' has no attribute"
 
 
 class Culprit(Stage):
     """Finds which of the differences at the boundary are guilty, and in which of their releases.
 
-    It plans a `Pair` that lists the differences, and then a `Line` for each culprit that has releases to search.
+    It plans a `Pair` that lists the differences, then a `Line` for each culprit that has releases to search, and last
+    the `Companions` that came with the first bad release.
     """
 
     keys = ("culprits", "suspects", "inseparable")
 
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: Findings, main: LineFinding | None = None) -> None:
+        """`main` is the line whose boundary is explained. By default it is that of the first stage."""
         super().__init__(findings)
-        self.main = findings[Boundary].main
+        self.main = main or findings[Boundary].main
+        self.evidence = self.main.candidates.evidence
         self._sides = self._sides_to_explain()
         self.attribution: Attribution | None = None
         """None until the pair is planned."""
@@ -48,12 +55,17 @@ class Culprit(Stage):
         """The findings in the culprits' own releases, as far as their lines are planned."""
         self.first_failing = self.main.first_failing
         """The oldest failing combination, as far as it has been narrowed."""
+        self._companions: Companions | None = None
+        self._companion: LineFinding | None = None
+        """The line of the companion whose oldest release passes, if there is one."""
+        self._companion_claim = Claim()
         for pair in findings.plans(Pair):
             if (pair.good, pair.bad) == self._sides:
-                self.attribution = attribute(pair, findings.evidence)
+                self.attribution = attribute(pair, self.evidence)
                 break
         if self.attribution and self.attribution.to_narrow:
             self._read_culprit_lines(self.attribution)
+            self._read_companions()
 
     def _sides_to_explain(self) -> tuple[Combination, Combination] | None:
         """Return the good and the bad side of the main line's boundary, if a culprit is to be found between them."""
@@ -70,21 +82,49 @@ class Culprit(Stage):
             fitting = [line for line in lines if line.axis == axis and line.candidates[-1] == failing]
             if not fitting:
                 break
-            finding = read_line(fitting[-1], self.findings.evidence)
+            finding = read_line(fitting[-1], self.evidence)
             self.narrowed.append(finding)
             failing = finding.first_failing or failing
         self.first_failing = failing
+
+    @property
+    def _narrowest_step(self) -> tuple[Combination, Combination] | None:
+        """The two sides of the last culprit's boundary, once every culprit is narrowed."""
+        if self.attribution is None or not self.narrowed or len(self.narrowed) < len(self.attribution.to_narrow):
+            return None
+        step = self.narrowed[-1].boundary
+        return (step.good, step.bad) if step and step.good else None
+
+    def _read_companions(self) -> None:
+        """Try the oldest release of each companion, and read the line of the first that passes there."""
+        if self._narrowest_step is None:
+            return
+        for companions in self.findings.plans(Companions):
+            if companions.failing == self.first_failing:
+                self._companions = companions
+        for line in self._companions.lines if self._companions else ():
+            self._companion_claim = self.evidence.weigh(Variant(line.candidates[0]), Proof.STEER)
+            if not self._companion_claim.holds:
+                return
+            if self._companion_claim.verdict is Verdict.GOOD:
+                self._companion = read_line(line, self.evidence)
+                self.first_failing = self._companion.first_failing or self.first_failing
+                return
+
+    @property
+    def _searched_lines(self) -> list[LineFinding]:
+        return [*self.narrowed, self._companion] if self._companion else self.narrowed
 
     def lacking(self, costs: Costs) -> Work:
         if self.attribution and (wanted := self.attribution.claim.wanted(costs.slots)):
             among = counted(len(self.attribution.pair.suspects), "suspect")
             return Work(wanted, f"finding the culprit among {among}")
-        for finding in self.narrowed:
+        for finding in self._searched_lines:
             if work := along_line(finding, costs):
                 return work
-        return NO_WORK
+        return Work(self._companion_claim.lacking, "trying what came with the culprit")
 
-    def plan(self, tools: Tools) -> Pair | Line | None:
+    def plan(self, tools: Tools) -> Pair | Line | Companions | None:
         if self._sides is None:
             return None
         if self.attribution is None:
@@ -94,18 +134,55 @@ class Culprit(Stage):
                 return wider
         left_to_narrow = self.attribution.to_narrow[len(self.narrowed) :]
         if left_to_narrow and self.first_failing:
-            return culprit_line(tools.planner.catalog, self.attribution, left_to_narrow[0], self.first_failing)
+            failing = self._locked(self.first_failing)
+            bounds = self._bounds(self._sides, tools)
+            return culprit_line(tools.planner.catalog, bounds, self.attribution, left_to_narrow[0], failing)
+        if self._narrowest_step and self._companions is None:
+            return self._plan_companions(*self._narrowest_step, self._bounds(self._sides, tools), tools)
         return None
+
+    def _locked(self, combination: Combination) -> Locked:
+        return Locked(combination, self.findings.samples.locks[combination])
+
+    def _bounds(self, sides: tuple[Combination, Combination], tools: Tools) -> Bounds:
+        good, bad = sides
+        return Bounds(tools.planner.catalog, self._locked(good), self._locked(bad), for_advice=False)
+
+    def _plan_companions(self, good: Combination, bad: Combination, bounds: Bounds, tools: Tools) -> Companions:
+        """Choose among the packages that changed with the culprit: those that the failure names, or else imported.
+
+        A failure that names only the culprit is left with it.
+        """
+        culprit = self.narrowed[-1].line.axis
+        example = self.example(bad)
+        if example is None or culprit in AXES:
+            return Companions(bad)
+        observation, _ = example
+        passing = self._locked(good)
+        failing = self._locked(bad)
+        before = wheel_versions(passing.lock)
+        changed = [name for name, version in wheel_versions(failing.lock).items() if before.get(name) != version]
+        errors = errors_of_bug(observation.outcome, self.evidence.bug)
+        likely = named_by_bug(errors, self.findings.samples.scenario, changed)
+        if not likely:
+            likely = tuple(name for name in changed if name in dict(observation.attestation.packages))
+        lines = []
+        for name in likely:
+            if name != culprit and name not in AXES and len(lines) < _MOST_COMPANIONS:
+                line = companion_line(tools.planner.catalog, bounds, passing, failing, name)
+                if line:
+                    lines.append(line)
+        return Companions(bad, tuple(lines))
 
     def _plan_pair(self, good: Combination, bad: Combination, tools: Tools) -> Pair:
         """List the suspects between the two sides, with what is known of which to try first."""
         locks = self.findings.samples.locks
         line = self.main.line
         on_gpu = tools.locker.gpu(bad) is not None
-        pair = pair_of(Locked(good, locks[good]), Locked(bad, locks[bad]), tools.planner.scope, on_gpu=on_gpu)
+        pair = pair_of(self._locked(good), self._locked(bad), tools.planner.scope, on_gpu=on_gpu)
         if line.two_ends and (example := self.example(bad)):
             observation, _ = example
-            pair = with_leads(pair, observation)
+            pair = with_leads(pair, observation, self.evidence.bug, self.findings.samples.scenario)
         elif line.axis != "torch":
             pair = replace(pair, named=tuple(suspect.axis for suspect in pair.suspects if suspect.axis == line.axis))
         return with_metadata(pair, tools.planner.catalog, locks[bad].python)
@@ -113,7 +190,7 @@ class Culprit(Stage):
     @cached_property
     def blame(self) -> Blame:
         """What this stage has proved so far."""
-        return blame_of(self.main, self.attribution, self.narrowed)
+        return blame_of(self.main, self.attribution, self.narrowed, self._companion)
 
     @cached_property
     def suspect(self) -> Suspect | None:
@@ -133,7 +210,7 @@ class Culprit(Stage):
             _, summary = trial
             return summary.lean, bool(summary.parent)
 
-        bug = self.findings.evidence.bug
+        bug = self.evidence.bug
         trials = self.findings.samples.seen(failing)
         bad = [(observation, summary) for observation, summary in trials if bug.verdict(summary) is Verdict.BAD]
         return min(bad or trials, key=shortcuts_taken, default=None)
@@ -146,19 +223,19 @@ class Culprit(Stage):
             "inseparable": list(blame.inseparable) if blame.finished or blame.culprits else None,
         }
         notes = list(self._notes())
-        for finding in (self.main, *self.narrowed):
+        for finding in (self.main, *self._searched_lines):
             notes += notes_on_omissions(finding.line, finding.boundary)
         return Part(json, list(self._rows()), self._cause_among_followers() or blame.cause, notes=notes)
 
     def _rows(self) -> Iterator[Row]:
         """Yield a table row for each release of a culprit, and for each set of suspects, that was tried."""
-        for finding in self.narrowed:
+        for finding in self._searched_lines:
             yield from rows_along(finding, "culprit")
         if self.attribution is None:
             return
         pair = self.attribution.pair
         guilty = self.attribution.guilty
-        evidence = self.findings.evidence
+        evidence = self.evidence
         for applied, _ in self.attribution.tried:
             yield Row("attribution", Variant(hybrid(pair, applied)), evidence, ", ".join(sorted(applied)))
         if pair.followers and guilty:
@@ -188,7 +265,7 @@ class Culprit(Stage):
     def _packages_in_the_error(self, observation: Observation) -> list[str]:
         """Return the top-level packages that a missing API belongs to, then those in the innermost traceback."""
         packages = []
-        signature = self.findings.evidence.bug.signature
+        signature = self.evidence.bug.signature
         if signature and signature.missing:
             packages += [signature.missing.partition(".")[0], *_QUOTED_MODULE.findall(signature.message)]
         innermost = errors_of(observation.outcome)[-1]

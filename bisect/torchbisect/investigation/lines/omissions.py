@@ -9,6 +9,7 @@ _REASONS = {
     Omission.YANKED: "yanked",
     Omission.NO_BUILD: "no build fits this environment",
     Omission.OUT_OF_RANGE: "outside the range that was given",
+    Omission.CONFLICT: "the other packages' bounds rule it out",
 }
 
 

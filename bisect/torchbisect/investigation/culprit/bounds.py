@@ -1,0 +1,184 @@
+"""The bounds that packages declare on one another, and the moves that keep a mix of two ends within them."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+
+from torchbisect.catalog.catalog import Catalog
+from torchbisect.model.combination import ABSENT, Combination
+from torchbisect.model.lock import Kind, Lock
+from torchbisect.model.records import Locked
+from torchbisect.model.versions import order, parsed
+from torchbisect.pytorch.packages import FOLLOWERS
+
+LOOKUPS_AT_ONCE = 8
+_MOST_STEPS = 3000
+"""The sets of versions that one search for moves may look at."""
+
+Versions = dict[str, str]
+"""The version of each package, or ABSENT for one that is kept out."""
+
+
+class Conflict(NamedTuple):
+    """A bound that a set of versions breaks."""
+
+    declarer: str
+    requirement: Requirement
+
+
+def wheel_versions(lock: Lock) -> Versions:
+    """Return the versions of a lock's packages that have a wheel's metadata, less those that follow torch."""
+    return {
+        package.name: package.version
+        for package in lock.packages
+        if package.kind is not Kind.CONDA and not package.nvidia and package.name not in FOLLOWERS
+    }
+
+
+def refuses(requirement: Requirement, version: str) -> bool:
+    """Whether a requirement rules out this version of its package, or the package's absence."""
+    if version == ABSENT:
+        return True
+    return parsed(version) is not None and not requirement.specifier.contains(version, prereleases=True)
+
+
+class Bounds:
+    """Finds the packages that must move when one takes another release, somewhere between a good and a bad side.
+
+    A pin overrules every bound when an environment is resolved, so the pins themselves have to agree.
+    """
+
+    def __init__(self, catalog: Catalog, good: Locked, bad: Locked, *, for_advice: bool) -> None:
+        """Moves `for_advice` keep to final releases between the two sides, and to torch's bounds.
+
+        Those of an experiment take any release if they must, and may overrule torch, whose libraries are axes.
+        """
+        self._catalog = catalog
+        self._base: Combination = bad.combination
+        self._python = bad.lock.python
+        self._good = wheel_versions(good.lock)
+        self._bad = wheel_versions(bad.lock)
+        self._for_advice = for_advice
+        self._requirements: dict[tuple[str, str], list[Requirement]] = {}
+        self._choices: dict[str, list[str]] = {}
+        self._steps_left = 0
+
+    def prefetch(self, releases: Iterable[tuple[str, str]]) -> None:
+        """Read the metadata of these (name, version) pairs side by side, which is much quicker than on demand."""
+        with ThreadPoolExecutor(LOOKUPS_AT_ONCE) as pool:
+            list(pool.map(lambda release: self._requirements_of(*release), releases))
+
+    def allows(self, versions: Versions) -> bool:
+        """Whether these versions break no bound."""
+        return not self._conflicts(versions)
+
+    def moves(self, versions: Versions, fixed: Collection[str]) -> Versions | None:
+        """Return the changes to `versions` with which no bound is broken, or None if none were found.
+
+        The `fixed` packages stay. Any other moves only where a bound forces it, and then as near the bad side as it can.
+        """
+        self._steps_left = _MOST_STEPS
+        immovable = set(fixed) if self._for_advice else {*fixed, "torch"}
+        repaired = self._repair(versions, frozenset(immovable))
+        if repaired is None:
+            return None
+        return {name: version for name, version in repaired.items() if version != versions[name]}
+
+    def _repair(self, versions: Versions, fixed: frozenset[str]) -> Versions | None:
+        """Search depth first. Each step moves one of the two packages of a conflict, and fixes it there."""
+        self._steps_left -= 1
+        conflicts = self._conflicts(versions)
+        if not conflicts:
+            return versions
+        # The conflict with the fewest ways out goes first, so that a dead end shows at once.
+        conflict = min(conflicts, key=lambda conflict: len({conflict.declarer, conflict.requirement.name} - fixed))
+        for name, version in self._ways_out(conflict, versions, fixed):
+            if self._steps_left <= 0:
+                break
+            if repaired := self._repair(versions | {name: version}, fixed | {name}):
+                return repaired
+        return None
+
+    def _ways_out(self, conflict: Conflict, versions: Versions, fixed: frozenset[str]) -> Iterator[tuple[str, str]]:
+        """Yield the moves that may end a conflict: of the package that is needed, then of the one that needs it."""
+        needed = conflict.requirement.name
+        if needed not in fixed:
+            for version in self._choices_of(needed):
+                if version != ABSENT and not refuses(conflict.requirement, version):
+                    yield needed, version
+        if conflict.declarer not in fixed:
+            for version in self._choices_of(conflict.declarer):
+                # Far older releases often have no upper bounds at all, and would only seem to fit.
+                if version != versions[conflict.declarer] and self._lies_between(conflict.declarer, version):
+                    yield conflict.declarer, version
+
+    def _choices_of(self, name: str) -> list[str]:
+        """Return the releases that a package may move to, the best first."""
+        if name not in self._choices:
+            self._choices[name] = self._list_choices(name)
+        return self._choices[name]
+
+    def _list_choices(self, name: str) -> list[str]:
+        ends = [side[name] for side in (self._bad, self._good) if name in side]
+        published = self._catalog.published(name, self._base, False)
+        usable = {release.version for release in published if release.installable and not release.yanked}
+        releases = sorted({*usable, *ends}, key=order)
+        start = releases.index(ends[0]) if ends else len(releases)
+        positions = sorted(range(len(releases)), key=lambda position: abs(position - start))
+        nearest_first = [releases[position] for position in positions]
+
+        finals = [version for version in nearest_first if version in ends or not _is_prerelease(version)]
+        choices = [version for version in finals if self._lies_between(name, version)]
+        if not self._for_advice:
+            choices += [version for version in nearest_first if self._lies_between(name, version)]
+            choices += finals
+        if name not in self._good:
+            choices.append(ABSENT)
+        return list(dict.fromkeys(choices))
+
+    def _lies_between(self, name: str, version: str) -> bool:
+        """Whether a version is one of a package's two, or between them. A new package has no lower end."""
+        if version == ABSENT or (name not in self._good and name not in self._bad):
+            return True
+        if name not in self._good or name not in self._bad:
+            return order(version) <= order(self._good.get(name) or self._bad[name])
+        low, high = sorted((order(self._good[name]), order(self._bad[name])))
+        return low <= order(version) <= high
+
+    def _conflicts(self, versions: Mapping[str, str]) -> list[Conflict]:
+        overruled = self._overruled_by_the_user
+        return [
+            conflict
+            for conflict in self._broken_bounds(versions)
+            if (conflict.declarer, conflict.requirement.name) not in overruled
+        ]
+
+    @cached_property
+    def _overruled_by_the_user(self) -> set[tuple[str, str]]:
+        """The declarer and the subject of each bound that one of the two sides breaks already."""
+        self.prefetch({*self._good.items(), *self._bad.items()})
+        conflicts = [*self._broken_bounds(self._good), *self._broken_bounds(self._bad)]
+        return {(conflict.declarer, conflict.requirement.name) for conflict in conflicts}
+
+    def _broken_bounds(self, versions: Mapping[str, str]) -> Iterator[Conflict]:
+        """Yield each broken bound. One on a package that `versions` does not name is left to the resolver."""
+        for name, version in versions.items():
+            for requirement in self._requirements_of(name, version):
+                if requirement.name in versions and refuses(requirement, versions[requirement.name]):
+                    yield Conflict(name, requirement)
+
+    def _requirements_of(self, name: str, version: str) -> list[Requirement]:
+        if version == ABSENT or (name == "torch" and not self._for_advice):
+            return []
+        if (name, version) not in self._requirements:
+            metadata = self._catalog.metadata(name, version)
+            self._requirements[name, version] = metadata.requirements(self._python) if metadata else []
+        return self._requirements[name, version]
+
+
+def _is_prerelease(version: str) -> bool:
+    release = parsed(version)
+    return release is not None and release.is_prerelease

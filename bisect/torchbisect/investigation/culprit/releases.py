@@ -1,0 +1,152 @@
+"""The lines inside a culprit's own releases, and inside those of what moves with it."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from torchbisect.catalog.catalog import Catalog
+from torchbisect.investigation.culprit.attribution import Attribution, hybrid, with_needs
+from torchbisect.investigation.culprit.bounds import Bounds, Versions, wheel_versions
+from torchbisect.investigation.planning.omissions import omitted_releases
+from torchbisect.investigation.planning.scope import without_pins
+from torchbisect.model.combination import ABSENT, AXES, Combination
+from torchbisect.model.plans import Line, Omission, OmittedRelease, Purpose, patch_weight
+from torchbisect.model.records import Locked
+from torchbisect.model.versions import numbers, order, parsed
+from torchbisect.pytorch.builds import COMPANIONS
+
+
+def culprit_line(catalog: Catalog, bounds: Bounds, attribution: Attribution, axis: str, failing: Locked) -> Line:
+    """Return the line from a culprit's good value to its bad one.
+
+    All else is as in `failing`, unless a declared bound makes it move. A release that no move makes fit is omitted.
+    """
+    suspect = next(suspect for suspect in attribution.pair.suspects if suspect.axis == axis)
+    between = catalog.between(axis, suspect.good, suspect.bad, failing.combination)
+    inside = [value for value in between[1:-1] if value not in {suspect.good, suspect.bad}]
+    if numbers(suspect.good) > numbers(suspect.bad):
+        inside.reverse()
+
+    placer = _Placer(bounds, attribution, axis, failing)
+    placed = placer.place_all(inside)
+    candidates = (placer.passing, *placed.values(), failing.combination)
+    needs_gpu = bool(failing.combination.libraries() or failing.combination.gpu)
+    omitted = omitted_releases(
+        [suspect.good, *placed, suspect.bad],
+        catalog.published(axis, failing.combination, needs_gpu),
+        lambda value: placer.place(value) or placer.passing.at(axis, value),
+    )
+    return Line(
+        Purpose.CULPRIT,
+        axis,
+        candidates,
+        good=0,
+        bad=len(candidates) - 1,
+        patches=patch_weight(axis, between),
+        omitted=_with_conflicts(omitted, inside),
+    )
+
+
+class _Placer:
+    """Puts each release of a culprit into the combination that is to try it."""
+
+    def __init__(self, bounds: Bounds, attribution: Attribution, axis: str, failing: Locked) -> None:
+        pair = attribution.pair
+        guilty = attribution.guilty
+        self._bounds = bounds
+        self._axis = axis
+        self._failing = failing
+        self._brought_along = with_needs(pair, guilty) - with_needs(pair, guilty - {axis}) - {axis}
+        self.passing = failing.combination
+        """The good end of the line."""
+        if axis == "torch":
+            self.passing = hybrid(pair, guilty - {axis})
+            return
+        for suspect in pair.suspects:
+            if suspect.axis != "torch" and (suspect.axis == axis or suspect.axis in self._brought_along):
+                self.passing = self.passing.at(suspect.axis, suspect.good)
+
+    def place_all(self, values: Sequence[str]) -> dict[str, Combination]:
+        """Return the combination of each of these releases that can have one, in their order."""
+        if self._is_a_wheel:
+            self._bounds.prefetch((self._axis, value) for value in values)
+        placed = {}
+        for value in values:
+            if combination := self.place(value):
+                placed[value] = combination
+        return placed
+
+    def place(self, value: str) -> Combination | None:
+        """Return the combination for one release, or None if it cannot go with the other packages."""
+        axis = self._axis
+        if axis == "torch":
+            return without_pins(self._failing.combination, set(COMPANIONS)).at(axis, value)
+        combination = self.passing.at(axis, value)
+        moves: Versions | None = {}
+        if self._is_a_wheel:
+            moves = self._bounds.moves(_versions_in(combination, self._failing), fixed={axis})
+        if moves is None:
+            return None
+        for name, version in moves.items():
+            combination = combination.at(name, version)
+        # Metadata may be missing, or hold only under an extra. Then the resolver moves what came along.
+        return combination.yielding(self._brought_along - moves.keys())
+
+    @property
+    def _is_a_wheel(self) -> bool:
+        return self._axis not in AXES and self._axis in wheel_versions(self._failing.lock)
+
+
+def _versions_in(combination: Combination, neighbour: Locked) -> Versions:
+    """Return the versions that a combination will have: its pins, and elsewhere those of a neighbouring lock."""
+    versions = wheel_versions(neighbour.lock)
+    for name, pin in combination.packages:
+        if pin != neighbour.combination.value(name) or pin == ABSENT:
+            versions[name] = pin
+    return versions
+
+
+def companion_line(catalog: Catalog, bounds: Bounds, passing: Locked, failing: Locked, name: str) -> Line | None:
+    """Return the line of a package that came or moved with a culprit's first bad release, if it has other releases.
+
+    It runs from the oldest release that `failing` can do with to the one that it has. If the oldest passes, the bug is
+    this package's, as when a project has moved its code there.
+    """
+    before = wheel_versions(passing.lock).get(name)
+    versions = wheel_versions(failing.lock)
+    published = catalog.published(name, failing.combination, False)
+    usable = [release.version for release in published if release.installable and not release.yanked]
+    older = [version for version in usable if _is_between(version, before, versions[name])]
+    bounds.prefetch((name, version) for version in older)
+    fitting = [version for version in older if bounds.allows(versions | {name: version})]
+    if not fitting:
+        return None
+
+    def place(value: str) -> Combination:
+        return failing.combination.at(name, value)
+
+    values = [*fitting, versions[name]]
+    return Line(
+        Purpose.CULPRIT,
+        name,
+        tuple(place(value) for value in values),
+        good=0,
+        bad=len(fitting),
+        patches=patch_weight(name, values),
+        omitted=_with_conflicts(omitted_releases(values, published, place), older),
+    )
+
+
+def _with_conflicts(omitted: Iterable[OmittedRelease], installable: Collection[str]) -> tuple[OmittedRelease, ...]:
+    """Give the true reason for the omitted releases that could be installed, and that only a bound keeps out."""
+    return tuple(
+        replace(release, reason=Omission.CONFLICT) if release.value in installable else release for release in omitted
+    )
+
+
+def _is_between(version: str, first: str | None, beyond: str) -> bool:
+    """Whether a version is a final release from `first`, if there is one, up to but not including `beyond`."""
+    release = parsed(version)
+    if release is None or release.is_prerelease or order(version) >= order(beyond):
+        return False
+    return first is None or order(version) >= order(first)

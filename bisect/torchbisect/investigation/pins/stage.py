@@ -1,0 +1,269 @@
+"""The stage that goes on from the first culprit to the pins that make the bad end pass."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from torchbisect.evidence.evidence import Claim, Proof
+from torchbisect.evidence.statistics.tally import Verdict
+from torchbisect.execution.search import NO_WORK, Costs, Work
+from torchbisect.investigation.culprit.stage import Culprit
+from torchbisect.investigation.lines.choice import along_line
+from torchbisect.investigation.lines.finding import read_line
+from torchbisect.investigation.pins.commands import pin_commands
+from torchbisect.investigation.pins.holding import can_be_pinned, hold_back, version_in
+from torchbisect.investigation.stage import Detail, Findings, Part, Stage, Tools
+from torchbisect.investigation.words import describe, listed
+from torchbisect.model.combination import AXES, Combination
+from torchbisect.model.counting import counted
+from torchbisect.model.plans import Hold, Line, Plan, Purpose
+from torchbisect.model.records import Locked
+from torchbisect.model.trial import Variant
+from torchbisect.pytorch.packages import FOLLOWERS
+
+_MOST_BUGS = 8
+_MOST_TESTS_NAMED = 1
+
+
+class Pins(Stage):
+    """Holds the culprit back on the bad end, and runs that. While something still fails, it bisects that too.
+
+    Each round is a `Culprit` search between the good end and the bad end as it is held so far, with a bug of its own.
+    Every hold moves a package toward the good end, so the rounds come to an end.
+    """
+
+    keys = ("others", "pins")
+
+    def __init__(self, findings: Findings) -> None:
+        super().__init__(findings)
+        first = findings[Culprit]
+        self._rounds = [first]
+        self._holds: list[Hold] = []
+        self._claim = Claim()
+        """That the latest held end passes."""
+        self._passing: Combination | None = None
+        """The held end, once it has passed."""
+        self._ends = _ends_of(first)
+        while self._ends and self._read_next_round(self._ends[0]):
+            pass
+
+    @property
+    def has_held(self) -> bool:
+        """Whether the culprit was held back on the bad end. No other advice to go back is then called for."""
+        return bool(self._holds)
+
+    @property
+    def _failing(self) -> Combination | None:
+        """The end that the latest round started from."""
+        return self._rounds[-1].main.bad_end
+
+    def _read_next_round(self, good_end: Combination) -> bool:
+        """Read how the latest round's culprit was held back. If that still fails, begin a round and return True."""
+        step = self._rounds[-1].blame.boundary
+        if step is None or not self._rounds[-1].blame.finished:
+            return False
+        holds = [hold for hold in self.findings.plans(Hold) if (hold.failing, hold.last_good) == (self._failing, step.good)]
+        if not holds:
+            return False
+        self._holds.append(holds[-1])
+        held = holds[-1].held
+        if held is None:
+            return False
+
+        evidence = self.findings.evidence
+        self._claim = evidence.weigh(Variant(held), Proof.STEER)
+        if not self._claim.holds:
+            return False
+        if self._claim.verdict is Verdict.GOOD and not self._broken_tests(good_end, held):
+            self._claim = evidence.weigh(Variant(held), Proof.REPEAT)
+            self._passing = held if self._claim.holds else None
+            return False
+        if len(self._rounds) == _MOST_BUGS or held == self._failing:
+            return False
+        line = Line(Purpose.BOUNDARY, "", (good_end, held), good=0, bad=1)
+        self._rounds.append(Culprit(self.findings, read_line(line, self.findings.evidence_on(line))))
+        return True
+
+    def _broken_tests(self, good_end: Combination, held: Combination) -> set[str]:
+        """Return the tests that passed in every run of the good end, and failed in a run of the held one."""
+        samples = self.findings.samples
+        at_good_end = {summary for _, summary in samples.seen(good_end)}
+        failed = {name for _, summary in samples.seen(held) for name, _ in summary.failed_tests}
+        return {name for name in failed if all(summary.passed(name) for summary in at_good_end)}
+
+    @property
+    def _open_round(self) -> Culprit | None:
+        """The latest round, if it is a later one whose culprit has not been held back."""
+        return self._rounds[-1] if len(self._rounds) > max(len(self._holds), 1) else None
+
+    def lacking(self, costs: Costs) -> Work:
+        for later in self._rounds[1:]:
+            if work := along_line(later.main, costs) or later.lacking(costs):
+                return work
+        if wanted := self._claim.wanted(costs.slots):
+            return Work(wanted, "trying the bad end with the culprit held back")
+        return NO_WORK
+
+    def plan(self, tools: Tools) -> Plan | None:
+        for later in self._rounds[1:]:
+            if plan := later.plan(tools):
+                return plan
+        bad_hint = tools.planner.scope.bad
+        are_environments = self._rounds[0].main.line.two_ends or (bad_hint is not None and bad_hint.from_file)
+        if self._ends is None or not are_environments or len(self._holds) == len(self._rounds):
+            return None
+        return self._plan_hold(self._ends[0], tools)
+
+    def _plan_hold(self, good_end: Combination, tools: Tools) -> Hold | None:
+        """Hold the latest round's culprit at its last good release, if it has one that a pin can give."""
+        blame = self._rounds[-1].blame
+        step = blame.boundary
+        if step is None or step.good is None or not blame.finished or self._failing is None:
+            return None
+        passing = self._locked(step.good)
+        failing = self._locked(self._failing)
+        locks = self.findings.samples.locks
+        for axis in [step.axis] if step.axis else blame.culprits or ():
+            last_good = version_in(passing.lock, axis)
+            is_guilty = axis in (blame.culprits or blame.suspects or ())
+            has_changed = last_good != version_in(locks[step.bad], axis)
+            if last_good and is_guilty and has_changed and can_be_pinned(axis, passing, failing):
+                held = hold_back(tools.planner.catalog, self._locked(good_end), failing, axis, last_good)
+                bad_hint = tools.planner.scope.bad
+                return Hold(failing.combination, step.good, held, bad_hint.tool if bad_hint else "")
+        return None
+
+    def _locked(self, combination: Combination) -> Locked:
+        return Locked(combination, self.findings.samples.locks[combination])
+
+    @cached_property
+    def _other_bugs(self) -> list[Culprit]:
+        """The later rounds that have found where their bug begins."""
+        return [later for later in self._rounds[1:] if later.blame.boundary and later.blame.boundary.good]
+
+    def part(self) -> Part:
+        if not self._holds:
+            return Part({"pins": self._pins_along_one_axis()})
+        pins = self._pins_of(self._passing) if self._passing else None
+        is_known = self._passing is not None or self._other_bugs
+        json: dict[str, Any] = {
+            "others": [self._describe(later) for later in self._other_bugs] if is_known else None,
+            "pins": _as_requirements(pins) if pins else None,
+        }
+        if self._other_bugs:
+            json["culprits"] = sorted({name for search in self._rounds for name in search.blame.culprits or ()}) or None
+        details = []
+        if self._other_bugs:
+            details.append(Detail("Also", [self._sentence_on(later) for later in self._other_bugs]))
+        if self._passing and pins and self._ends:
+            commands = pin_commands(pins, self._locked(self._ends[1]), self._holds[-1].tool)
+            details.append(Detail("Works", [f"with all other updates kept ({self._proof(self._passing)}):"], commands))
+        return Part(json, details=details, notes=list(self._notes()))
+
+    def _pins_of(self, passing: Combination) -> dict[str, str]:
+        """Return the versions that a passing combination asks for, and that the bad end does not have."""
+        locks = self.findings.samples.locks
+        bad_end = self._rounds[0].main.bad_end
+        assert bad_end is not None
+        repinned = [name for name, pin in passing.packages if pin != bad_end.value(name)]
+        pins = {}
+        for name in sorted({"torch", *FOLLOWERS, *repinned}):
+            version = version_in(locks[passing], name)
+            if version and version != version_in(locks[bad_end], name):
+                pins[name] = version
+        return pins
+
+    def _pins_along_one_axis(self) -> list[str] | None:
+        """Where the user searched one package's releases, the last good one is the bad end with that held back."""
+        first = self._rounds[0]
+        step = first.blame.boundary
+        axis = first.main.line.axis
+        if step is None or step.good is None or not first.blame.finished or first.blame.culprits != (axis,):
+            return None
+        if (axis != "torch" and axis in AXES) or step.good.existing:
+            return None
+        if any(summary.signature for _, summary in self.findings.samples.seen(step.good)):
+            return None
+        return _as_requirements(self._pins_of(step.good)) or None
+
+    def _describe(self, later: Culprit) -> dict[str, Any]:
+        """Return the JSON of one further bug."""
+        step = later.blame.boundary
+        assert step is not None
+        assert step.good is not None
+        packages = [name for name in later.blame.culprits or later.blame.followers if name not in AXES]
+        return {
+            "signature": _signature_of(later),
+            "culprits": list(later.blame.culprits) if later.blame.culprits else None,
+            "last_good": describe(step.good, self.findings.samples, packages),
+            "first_bad": describe(step.bad, self.findings.samples, packages),
+        }
+
+    def _sentence_on(self, later: Culprit) -> str:
+        """Say what a further bug breaks: `packaging 22.0 breaks test_version: InvalidVersion: …`."""
+        blame = later.blame
+        assert blame.boundary is not None
+        if blame.culprits:
+            subject = self.findings.named(blame.boundary.bad, *blame.culprits)
+        else:
+            subject = f"one of {listed(blame.suspects or ())}"
+        if blame.boundary.gap or blame.boundary.omitted or not blame.finished:
+            subject += ", or an earlier release,"
+        example = later.example(blame.boundary.bad)
+        failed = dict(example[1].failed_tests) if example else {}
+        tests = [name for name, _ in later.evidence.bug.tests if name in failed]
+        return f"{subject} breaks {listed(tests, _MOST_TESTS_NAMED) if tests else 'it'}: {_signature_of(later)}"
+
+    def _proof(self, passing: Combination) -> str:
+        """Say what passed with the pins."""
+        trials = self.findings.samples.seen(passing)
+        _, summary = trials[0]
+        if not summary.passed_tests:
+            counts = self.findings.evidence.tally(Variant(passing)).every
+            return f"{counts.good} of {counted(counts.total, 'run')} passed"
+        passed = len(summary.passed_tests)
+        proof = f"{passed} of {counted(passed + len(summary.failed_tests), 'test')} passed"
+        return f"{proof}; the rest do not pass at the good end either" if summary.failed_tests else proof
+
+    def _notes(self) -> Iterator[str]:
+        """Say why there are no pins."""
+        if self._passing:
+            return
+        latest = self._rounds[-1]
+        if self._holds[-1].held is None:
+            yield "No pins are given: no set of releases was found that holds the culprit back within all bounds."
+        elif latest.main.objection and latest is self._open_round:
+            reason = latest.evidence.tally(Variant(latest.main.line.candidates[-1])).reason
+            yield f"No pins are given. With the culprit held back, the bad end is untestable: {reason}"
+        elif self._open_round or self._claim.holds:
+            yield "No pins are given: with the culprits so far held back, the bad end still fails."
+        else:
+            yield "The search for pins that work did not finish."
+
+
+def _ends_of(first: Culprit) -> tuple[Combination, Combination] | None:
+    """Return the user's good and bad end, if there are both and a run passes or fails by itself."""
+    main = first.main
+    if main.line.good is None or main.bad_end is None or first.findings.question.criterion.metric:
+        return None
+    if main.candidates.tally(main.line.good).verdict is not Verdict.GOOD:
+        return None
+    return main.candidates.at(main.line.good), main.bad_end
+
+
+def _signature_of(search: Culprit) -> str | None:
+    """Return a round's bug in one line."""
+    example = search.example(search.first_failing)
+    if example is None:
+        return None
+    _, summary = example
+    bug = search.evidence.bug
+    if failure := bug.failure(summary):
+        return failure.with_output
+    if bug.reference:
+        return str(bug.reference.difference(summary.stdout))
+    return f"the output matches {search.findings.question.criterion.match}"
+
+
+def _as_requirements(pins: dict[str, str]) -> list[str]:
+    return [f"{name}=={version}" for name, version in pins.items()]
