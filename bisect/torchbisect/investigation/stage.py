@@ -51,6 +51,8 @@ class Detail(NamedTuple):
 
     label: str
     lines: list[str]
+    verbatim: Sequence[str] = ()
+    """Further lines that are commands or code, to be shown exactly as they are."""
 
 
 @dataclass(frozen=True)

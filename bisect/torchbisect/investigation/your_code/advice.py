@@ -1,0 +1,130 @@
+"""What the last good release's warnings, and the two releases' signatures, say about the user's line.
+
+Both come back from trials, so they are checked as they are read.
+"""
+
+import ast
+import re
+import textwrap
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from torchbisect.facts.packaging import project_of
+from torchbisect.investigation.culprit.own_code import OwnLine
+
+_LONGEST_ADVICE = 300
+_OF_A_COMING_CHANGE = re.compile(r"deprecat|future|removed", re.IGNORECASE)
+_CATCH_ALLS = {"VAR_POSITIONAL", "VAR_KEYWORD"}
+_BY_POSITION = {"POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD"}
+_NO_CONSTANT = "..."
+
+
+class _SeenWarning(Struct):
+    line: int
+    category: str
+    message: str
+    modules: list[str]
+    """The top-level modules between the user's line and the warning."""
+
+
+class Parameter(Struct):
+    """One parameter of a callable, as the probe describes it."""
+
+    name: str
+    kind: str
+    default: str | None
+    """Its source text, `...` if it is no plain constant, or None if there is no default."""
+
+
+class ParameterChange(NamedTuple):
+    """How a callable's signature changed in a way that concerns one call."""
+
+    sentence: str
+    call: ast.Call
+    old_name: str = ""
+    """A keyword of the call that is gone."""
+    new_name: str = ""
+    """The keyword that took its place, if one did."""
+    old_default: str = ""
+    """A `name=value` that keeps a default as it was."""
+
+
+def deprecation_at(line: OwnLine, culprit: str, error: str, written: bytes) -> str:
+    """Return the warning that a culprit gave at a line, or for a name that the line uses and its error mentions."""
+    seen = []
+    for text in written.splitlines():
+        try:
+            seen.append(msgspec.json.decode(text, type=_SeenWarning))
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            continue
+    own_names = [name for name in line.imported_names if project_of(name.partition(".")[0]) == culprit]
+    failing_names = _words(error) & {name.rpartition(".")[2] for name in own_names if "." in name}
+
+    for warning in sorted(seen, key=lambda warning: warning.line != line.number):
+        if not _OF_A_COMING_CHANGE.search(f"{warning.category} {warning.message}"):
+            continue
+        # A warning from compiled code leaves no frame of its package.
+        is_the_culprits = culprit in map(project_of, warning.modules) or (own_names and not warning.modules)
+        concerns_the_line = warning.line == line.number or failing_names & _words(warning.message)
+        if is_the_culprits and concerns_the_line:
+            return textwrap.shorten(warning.message, _LONGEST_ADVICE, placeholder=" …")
+    return ""
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text))
+
+
+def read_signatures(written: bytes) -> dict[str, list[Parameter]]:
+    """Decode the signatures that a trial wrote, by full name. There are none if that is malformed."""
+    try:
+        return msgspec.json.decode(written, type=dict[str, list[Parameter]])
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return {}
+
+
+def parameter_changes(
+    name: str, call: ast.Call, before: Sequence[Parameter], after: Sequence[Parameter]
+) -> list[ParameterChange]:
+    """List the changes that a call can feel: a keyword that is gone, one that is now required, and changed defaults."""
+    old = {parameter.name: parameter for parameter in before if parameter.kind not in _CATCH_ALLS}
+    new = {parameter.name: parameter for parameter in after if parameter.kind not in _CATCH_ALLS}
+    keywords = [keyword.arg for keyword in call.keywords if keyword.arg]
+    positional = [parameter.name for parameter in after if parameter.kind in _BY_POSITION]
+    passed = {*keywords, *positional[: len(call.args)]}
+    added = [parameter for parameter in new if parameter not in old and parameter.isidentifier()]
+    removed = [parameter for parameter in old if parameter not in new]
+
+    changes = []
+    for keyword in keywords:
+        if keyword not in removed:
+            continue
+        if len(added) == len(removed):
+            successor = added[removed.index(keyword)]
+            changes.append(ParameterChange(f"{name} has {successor} in place of {keyword}.", call, keyword, successor))
+        else:
+            changes.append(ParameterChange(f"{name} no longer has the parameter {keyword}.", call, keyword))
+    for parameter in new.values():
+        if parameter.name in passed or not parameter.name.isidentifier():
+            continue
+        was = old.get(parameter.name)
+        if parameter.default is None and (was is None or was.default is not None):
+            changes.append(ParameterChange(f"{name} now requires the argument {parameter.name}.", call))
+        elif was and was.default != parameter.default and _is_constant(was.default):
+            now = f"is {parameter.default}" if _is_constant(parameter.default) else "has changed"
+            sentence = f"The default of {parameter.name} in {name} was {was.default}, and {now}."
+            changes.append(ParameterChange(sentence, call, old_default=f"{parameter.name}={was.default}"))
+    return changes
+
+
+def _is_constant(text: str | None) -> bool:
+    """Whether some text is one short literal, and so is safe to put into the user's file."""
+    if text is None or text == _NO_CONSTANT or len(text) > _LONGEST_ADVICE or not text.isprintable():
+        return False
+    try:
+        return repr(ast.literal_eval(text)) == text
+    except (ValueError, SyntaxError, TypeError):
+        return False

@@ -1,0 +1,261 @@
+"""The stage that names the user's failing line, says what the culprit changed there, and tries an edit."""
+
+import os
+import textwrap
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from torchbisect.evidence.evidence import Claim, Proof
+from torchbisect.evidence.statistics.tally import Verdict
+from torchbisect.execution.search import NO_WORK, Costs, Work
+from torchbisect.facts.packaging import project_of
+from torchbisect.investigation.culprit.leads import errors_of_bug, named_by_bug
+from torchbisect.investigation.culprit.own_code import OwnLine, failing_line, own_frame
+from torchbisect.investigation.culprit.stage import Culprit
+from torchbisect.investigation.stage import AnswerFile, Detail, Findings, Part, Stage, Tools
+from torchbisect.investigation.your_code import edits
+from torchbisect.investigation.your_code.advice import (
+    ParameterChange,
+    deprecation_at,
+    parameter_changes,
+    read_signatures,
+)
+from torchbisect.model.combination import AXES, Combination
+from torchbisect.model.outcome import Raised
+from torchbisect.model.plans import UserEdit, UserLine
+from torchbisect.model.trial import EXCHANGE_FOLDER, Observation, Payload, Variant
+from torchbisect.probe.hook import PATCH
+from torchbisect.probe.instruments.interfaces import SIGNATURES, WARNINGS
+from torchbisect.pytorch.causes.trials import stated_cause
+
+_MOST_EDITS = 3
+_LONGEST_SOURCE = 100
+_INSTRUMENT = "from _bisect_probe.instruments import interfaces; interfaces"
+_EDITED = "edited.py"
+_PUT_EDIT_IN_PLACE = """\
+import os, shutil, sys
+edited, file, *command = sys.argv[1:]
+# The working folder is a copy, but a large folder in it is a link to the user's own.
+if not os.path.realpath(os.path.dirname(file) or ".").startswith(os.getcwd()):
+    sys.exit(125)
+os.remove(file)
+shutil.copy(edited, file)
+os.execvp(command[0], command)
+"""
+
+
+class _Sides(NamedTuple):
+    """The last good and the first bad combination, and the package whose release is all that parts them."""
+
+    good: Combination
+    bad: Combination
+    culprit: str
+
+
+class _NotRunError(Exception):
+    """Stops the inquiry at an instrumented run that the log does not have yet."""
+
+    def __init__(self, variant: Variant) -> None:
+        self.variant = variant
+
+
+class YourCode(Stage):
+    """Finds the user's line at which the bug shows, and what the culprit's two releases say about it.
+
+    `plan` reads the user's file and what instrumented runs wrote, and logs a `UserLine` each time that it gets
+    further. So the answer needs neither of them.
+    """
+
+    keys = ("your_code",)
+
+    def __init__(self, findings: Findings) -> None:
+        super().__init__(findings)
+        self._sides = self._sides_of_the_culprit()
+        self._record: UserLine | None = None
+        for record in findings.plans(UserLine):
+            if self._sides and (record.good, record.bad) == self._sides[:2]:
+                self._record = record
+        self._claim = Claim()
+        self._passing_edit = self._first_passing_edit()
+
+    def _sides_of_the_culprit(self) -> _Sides | None:
+        blame = self.findings[Culprit].blame
+        step = blame.boundary
+        if step is None or step.good is None or not blame.finished or not blame.culprits:
+            return None
+        culprit = step.axis if step.axis in blame.culprits else blame.culprits[0]
+        if culprit in AXES and culprit != "torch":
+            return None
+        return _Sides(step.good, step.bad, culprit)
+
+    def _first_passing_edit(self) -> UserEdit | None:
+        """Return the first edit with which both sides pass. Leave in `_claim` the trials that are still to run."""
+        if self._record is None:
+            return None
+        for edit in self._record.edits:
+            for side in (self._record.bad, self._record.good):
+                self._claim = self.findings.evidence.weigh(Variant(side, payload=edit.payload), Proof.STEER)
+                if not self._claim.holds:
+                    return None
+                if self._claim.verdict is not Verdict.GOOD:
+                    break
+            else:
+                return edit
+        return None
+
+    def lacking(self, costs: Costs) -> Work:
+        reading = self._record.reading if self._record else None
+        if reading and self.findings.samples.of(reading) is None:
+            return Work([self.findings.evidence.fresh(reading)], "asking the culprit about your line")
+        return Work(self._claim.lacking, "trying an edit of your line") if self._claim.lacking else NO_WORK
+
+    def plan(self, tools: Tools) -> UserLine | None:
+        if self._sides is None or (self._record and self._record.reading is None):
+            return None
+        example = self.findings[Culprit].example(self._sides.bad)
+        if example is None:
+            return None
+        observation, _ = example
+        errors = errors_of_bug(observation.outcome, self.findings.evidence.bug)
+        frame = own_frame(errors) if observation.outcome.exception else None
+        if frame is None:
+            return UserLine(self._sides.good, self._sides.bad)
+
+        scenario = self.findings.samples.scenario
+        record = UserLine(self._sides.good, self._sides.bad, frame.file, frame.line, frame.source.strip())
+        line = failing_line(errors, scenario)
+        if line is None or not named_by_bug(errors, scenario, [self._sides.culprit]):
+            return record
+        try:
+            return _Inquiry(self.findings, self._sides, line, errors, observation).complete(record)
+        except _NotRunError as not_run:
+            return replace(record, reading=not_run.variant)
+
+    def part(self) -> Part:
+        record = self._record
+        if record is None or self._sides is None or not record.file:
+            return Part()
+        edit = self._passing_edit
+        path = os.path.join(self.findings.samples.scenario.place, record.file)
+        your_code = {
+            "file": path,
+            "line": record.line,
+            "advice": record.advice or None,
+            "from": record.origin or None,
+            "tested": edit is not None,
+            "edit": None,
+        }
+        lines = [f"{path}:{record.line}  {textwrap.shorten(record.source, _LONGEST_SOURCE, placeholder=' …')}".rstrip()]
+        good = self.findings.named(record.good, self._sides.culprit)
+        bad = self.findings.named(record.bad, self._sides.culprit)
+        if record.origin == "warning":
+            lines.append(f'{good} warns of it: "{record.advice}"')
+        elif record.origin == "signature":
+            lines.append(f"In {bad}: {record.advice}")
+        if edit is None:
+            return Part({"your_code": your_code}, details=[Detail("Your code", lines)])
+
+        lines.append(f"With this edit it passes in {good} and in {bad}. {edit.caution}".rstrip())
+        changed = [text for text in edit.diff.splitlines()[2:] if text.startswith(("+", "-"))]
+        file = AnswerFile("edit.diff", edit.diff, ("your_code", "edit"), "Edit", "makes it, with `patch -p1`.")
+        return Part({"your_code": your_code}, details=[Detail("Your code", lines, changed)], files=[file])
+
+
+class _Inquiry:
+    """Gathers the advice and the edits for one line. It raises _NotRunError at the first run that it still needs."""
+
+    def __init__(
+        self, findings: Findings, sides: _Sides, line: OwnLine, errors: list[Raised], example: Observation
+    ) -> None:
+        self._findings = findings
+        self._sides = sides
+        self._line = line
+        self._errors = errors
+        self._error = errors[-1].message
+        self._cause = stated_cause(example.outcome, example.attestation)
+
+    def complete(self, record: UserLine) -> UserLine:
+        """Return the record with its advice, from the first source that has any, and with the edits to try."""
+        known_edits = list(self._edits_of_the_known_cause())
+        warning = self._warning()
+        successor = edits.suggested_name(warning) or edits.suggested_name(self._error)
+        changes = [] if known_edits or successor else self._parameter_changes()
+
+        texts = [edits.for_parameter_change(self._line, change) for change in changes]
+        if successor:
+            texts.append(edits.with_suggested_name(self._line, successor, self._error))
+        to_try = [*known_edits, *(self._edit(text) for text in texts if text)]
+        record = replace(record, edits=tuple(to_try[:_MOST_EDITS]))
+        if warning:
+            return replace(record, advice=warning, origin="warning")
+        if changes:
+            sentences = [change.sentence for change in changes[:_MOST_EDITS]]
+            return replace(record, advice=" ".join(sentences), origin="signature")
+        if known_edits and self._cause:
+            return replace(record, advice=self._cause.fix, origin="cause")
+        return record
+
+    def _edits_of_the_known_cause(self) -> Iterator[UserEdit]:
+        if self._cause is None:
+            return
+        for name, argument in self._cause.arguments.items():
+            call = self._line.calls.get(name)
+            text = edits.with_argument(self._line, call, argument) if call else None
+            if text:
+                yield self._edit(text, self._cause.caution)
+
+    def _warning(self) -> str:
+        """Run the scenario in the last good release, and return what that warns of at the line."""
+        patch = self._findings.files.add(f"{_INSTRUMENT}.watch_warnings({self._line.file!r})")
+        payload = Payload("its warnings", ((PATCH, patch),), after=self._module_of_the_culprit())
+        written = self._written(Variant(self._sides.good, payload=payload), WARNINGS)
+        return deprecation_at(self._line, self._sides.culprit, self._error, written)
+
+    def _module_of_the_culprit(self) -> str:
+        """Return the culprit's top-level module, as the line or the traceback spells it."""
+        modules = [name.partition(".")[0] for name in self._line.imported_names]
+        modules += [frame.file.partition("/")[0] for error in self._errors for frame in error.frames if not frame.own]
+        for module in modules:
+            if module.isidentifier() and project_of(module) == self._sides.culprit:
+                return module
+        return self._sides.culprit.replace("-", "_")
+
+    def _parameter_changes(self) -> list[ParameterChange]:
+        """Compare, between the two sides, the signatures of what the line calls in the culprit."""
+        calls = self._line.calls
+        names = sorted(name for name in calls if project_of(name.partition(".")[0]) == self._sides.culprit)
+        if not names:
+            return []
+        script = self._findings.files.add(f"{_INSTRUMENT}.write_signatures({names!r})")
+        payload = Payload("its signatures", (("signatures.py", script),), script="signatures.py")
+        before = read_signatures(self._written(Variant(self._sides.good, payload=payload), SIGNATURES))
+        if not any(before.values()):
+            return []
+        after = read_signatures(self._written(Variant(self._sides.bad, payload=payload), SIGNATURES))
+        changes = []
+        for name in names:
+            if name in before and name in after:
+                changes += parameter_changes(name, calls[name], before[name], after[name])
+        return changes
+
+    def _written(self, variant: Variant, name: str) -> bytes:
+        """Return a file that an instrumented run wrote, or no bytes if it wrote none."""
+        if self._findings.samples.of(variant) is None:
+            raise _NotRunError(variant)
+        observation = self._findings.with_files(variant)
+        content_hash = dict(observation.written).get(name) if observation else None
+        if content_hash is None:
+            return b""
+        return self._findings.files.read(content_hash) or b""
+
+    def _edit(self, text: str, caution: str = "") -> UserEdit:
+        """Make the edit that gives the user's file this text in a trial."""
+        line = self._line
+        wrapper = ("python", "-c", _PUT_EDIT_IN_PLACE, f"{EXCHANGE_FOLDER}/{_EDITED}", line.file)
+        # The whole file may hold what its one line does not, so it stays out of the results folder.
+        content_hash = self._findings.files.add(text, private=True)
+        payload = Payload("with an edit", ((_EDITED, content_hash),), wrapper=wrapper)
+        path = os.path.join(self._findings.samples.scenario.place, line.file)
+        return UserEdit(edits.diff_of(path, line.text, text), payload, caution)
