@@ -16,9 +16,11 @@ from torchbisect.investigation.fix import Fix
 from torchbisect.investigation.instruments.scouting import Scouting
 from torchbisect.investigation.instruments.stage import Instruments
 from torchbisect.investigation.narration import narration
+from torchbisect.investigation.pins.stage import Pins
 from torchbisect.investigation.stage import Findings, Stage, Tools
 from torchbisect.investigation.switch_search import SwitchSearch
 from torchbisect.investigation.workarounds.stage import Workarounds
+from torchbisect.investigation.your_code.stage import YourCode
 from torchbisect.model.plans import Plan
 from torchbisect.model.progress import Progress
 from torchbisect.model.question import Question
@@ -30,6 +32,8 @@ STAGES: tuple[type[Stage], ...] = (
     Instruments,
     Boundary,
     Culprit,
+    Pins,
+    YourCode,
     Workarounds,
     Fix,
     Code,

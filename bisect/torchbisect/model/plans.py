@@ -348,5 +348,18 @@ class CodeFinding(Struct, frozen=True, omit_defaults=True, tag="code", tag_field
     commits: tuple[Commit, ...] = ()
 
 
-Plan = Line | Pair | Companions | Hold | UserLine | Changes | CodeFinding | Revisions | Reading | SanitizerPackage | WorkaroundPlan | Grid
+Plan = (
+    Line
+    | Pair
+    | Companions
+    | Hold
+    | UserLine
+    | Changes
+    | CodeFinding
+    | Revisions
+    | Reading
+    | SanitizerPackage
+    | WorkaroundPlan
+    | Grid
+)
 """A record that a stage writes, as opposed to a result that an executor gives."""

@@ -10,10 +10,13 @@ from torchbisect.facts.failures import CUDA_FAULTS
 from torchbisect.investigation.answer.conclusion import Conclusion
 from torchbisect.investigation.lines.edges import Step
 from torchbisect.investigation.lines.finding import Status
+from torchbisect.investigation.pins.holding import version_in
+from torchbisect.investigation.pins.stage import Pins
 from torchbisect.investigation.words import listed
 from torchbisect.model.counting import counted
 from torchbisect.model.outcome import Ending
 from torchbisect.model.trial import Variant
+from torchbisect.pytorch.causes.table import Cause
 from torchbisect.pytorch.causes.trials import stated_cause
 
 _COMMON_RATE = 0.2
@@ -134,7 +137,7 @@ def _on_suite(conclusion: Conclusion) -> Iterator[str]:
     others = [name for name in failed if name not in bug_tests]
     if broke_here:
         yield f"The bug is the failure of {listed(broke_here)}."
-    if broke_here and broke_later:
+    if broke_here and broke_later and not conclusion.findings[Pins].has_held:
         yield f"At the bad end there is more that fails, and broke later: {listed(broke_later)}. Bisect that alone."
     if others:
         yield f"Not counted, since it is not known to pass at the good end and fail at the bad one: {listed(others)}."
@@ -263,8 +266,21 @@ def _on_known_cause(conclusion: Conclusion) -> Iterator[str]:
     example = conclusion.example
     if example is None or example.outcome.ending not in (Ending.RAISED, Ending.CRASHED):
         return
-    if cause := stated_cause(example.outcome, example.attestation):
+    cause = stated_cause(example.outcome, example.attestation)
+    if cause and not _blames_what_did_not_change(cause, conclusion):
         yield f"A known cause fits this error (not measured): {cause.message} {cause.fix} Source: {cause.source}."
+
+
+def _blames_what_did_not_change(cause: Cause, conclusion: Conclusion) -> bool:
+    """Whether a known cause names packages, and each of them is the same on both sides of the boundary."""
+    step = conclusion.boundary
+    blamed = list(cause.packages)
+    if cause.torch:
+        blamed.append("torch")
+    if step is None or step.good is None or not blamed:
+        return False
+    locks = conclusion.samples.locks
+    return all(version_in(locks[step.good], name) == version_in(locks[step.bad], name) for name in blamed)
 
 
 def _on_shortcuts(conclusion: Conclusion) -> Iterator[str]:

@@ -14,6 +14,7 @@ from torchbisect.investigation.answer.links import changes_link, history_links
 from torchbisect.investigation.answer.notes import notes
 from torchbisect.investigation.code.stage import Code
 from torchbisect.investigation.lines.finding import Status
+from torchbisect.investigation.pins.stage import Pins
 from torchbisect.investigation.stage import AnswerFile, Detail
 from torchbisect.investigation.stages import STAGES
 from torchbisect.model.combination import AXES, Combination
@@ -105,6 +106,7 @@ def statement_of(conclusion: Conclusion, error: str | None = None) -> Statement:
 def _opening(conclusion: Conclusion) -> tuple[str, list[Detail]]:
     """Return the headline and the lines under it. A stage's headline moves that of the search among those lines."""
     details = [detail for part in conclusion.parts for detail in part.details]
+    details.sort(key=lambda detail: detail.label != "Your code")
     stage_headlines = [part.headline for part in conclusion.parts if part.headline]
     if not stage_headlines:
         return headline(conclusion), details
@@ -117,6 +119,8 @@ def _advice(conclusion: Conclusion) -> list[str]:
     step = conclusion.boundary
     if conclusion.fix or step is None or step.good is None or step.axis == "switch":
         return advice
+    if conclusion.findings[Pins].has_held:
+        return advice  # Going back was tried on the whole bad end, and that stage says what came of it.
     if axes := proved_axes(conclusion, step):
         advice.append(f"use {conclusion.findings.name_with_install_command(step.good, *axes)}")
     return advice

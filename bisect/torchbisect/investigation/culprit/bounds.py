@@ -78,7 +78,7 @@ class Bounds:
     def moves(self, versions: Versions, fixed: Collection[str]) -> Versions | None:
         """Return the changes to `versions` with which no bound is broken, or None if none were found.
 
-        The `fixed` packages stay. Any other moves only where a bound forces it, and then as near the bad side as it can.
+        The `fixed` packages stay. Another moves only if a bound forces it, and keeps as near the bad side as it can.
         """
         self._steps_left = _MOST_STEPS
         immovable = set(fixed) if self._for_advice else {*fixed, "torch"}

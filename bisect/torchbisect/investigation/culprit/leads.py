@@ -51,7 +51,9 @@ def _words_of(errors: Sequence[Raised]) -> list[str]:
     words: list[str] = []
     for error in reversed(errors):
         words += _WORD.findall(error.message)
-        for frame in reversed(error.frames):
+        # What called the user's code, such as a test runner, is no lead.
+        first_own = next((position for position, frame in enumerate(error.frames) if frame.own), 0)
+        for frame in reversed(error.frames[first_own:]):
             if not frame.own:
                 top_module = re.split(r"[/.]", frame.file)[0]
                 words.append(top_module)
@@ -78,7 +80,9 @@ def with_metadata(pair: Pair, catalog: Catalog, python: str) -> Pair:
     """
 
     def requirements_of_good(suspect: Suspect) -> list[Requirement]:
-        metadata = catalog.metadata(suspect.axis, suspect.good) if _is_a_wheel(suspect.axis, suspect.good, pair) else None
+        if not _is_a_wheel(suspect.axis, suspect.good, pair):
+            return []
+        metadata = catalog.metadata(suspect.axis, suspect.good)
         return metadata.requirements(python) if metadata else []
 
     with ThreadPoolExecutor(LOOKUPS_AT_ONCE) as pool:

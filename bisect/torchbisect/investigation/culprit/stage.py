@@ -166,7 +166,7 @@ class Culprit(Stage):
         likely = named_by_bug(errors, self.findings.samples.scenario, changed)
         if not likely:
             likely = tuple(name for name in changed if name in dict(observation.attestation.packages))
-        lines = []
+        lines: list[Line] = []
         for name in likely:
             if name != culprit and name not in AXES and len(lines) < _MOST_COMPANIONS:
                 line = companion_line(tools.planner.catalog, bounds, passing, failing, name)

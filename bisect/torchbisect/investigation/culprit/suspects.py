@@ -1,16 +1,12 @@
-"""What differs between the two sides of a boundary, and the lines inside a culprit's own releases."""
+"""What differs between the two sides of a boundary."""
 
-from torchbisect.catalog.catalog import Catalog
-from torchbisect.investigation.culprit.attribution import Attribution, hybrid, with_needs
 from torchbisect.investigation.culprit.differences import Difference, differences
-from torchbisect.investigation.planning.omissions import omitted_releases
-from torchbisect.investigation.planning.scope import Scope, without_pins
+from torchbisect.investigation.planning.scope import Scope
 from torchbisect.model.combination import ABSENT, AXES, NVIDIA_AXES, Combination
 from torchbisect.model.lock import Kind
-from torchbisect.model.plans import Line, Pair, Purpose, Suspect, patch_weight
+from torchbisect.model.plans import Pair, Suspect
 from torchbisect.model.records import Locked
-from torchbisect.model.versions import major, numbers
-from torchbisect.pytorch.builds import COMPANIONS
+from torchbisect.model.versions import major
 from torchbisect.pytorch.packages import FOLLOWERS
 
 # Conda's other compiled packages are pinned by the torch build that was linked against them.
@@ -85,39 +81,3 @@ def _package_can_move(name: str, difference: Difference, good: Combination, bad:
     if package.nvidia:
         return on_gpu or not _torch_differs(good, bad)
     return package.kind is not Kind.CONDA or package.subdir == "noarch" or name in _FREE_IN_CONDA
-
-
-def culprit_line(catalog: Catalog, attribution: Attribution, axis: str, failing: Combination) -> Line:
-    """Return the line from a culprit's good value to its bad one, with everything else as in `failing`."""
-    suspect = next(suspect for suspect in attribution.pair.suspects if suspect.axis == axis)
-    between = catalog.between(axis, suspect.good, suspect.bad, failing)
-    inside = [value for value in between[1:-1] if value not in {suspect.good, suspect.bad}]
-    if numbers(suspect.good) > numbers(suspect.bad):
-        inside.reverse()
-
-    passing, template = _passing_end_and_template(attribution, axis, failing)
-    candidates = (passing, *(template.at(axis, value) for value in inside), failing)
-    omitted = omitted_releases(
-        [suspect.good, *inside, suspect.bad],
-        catalog.published(axis, failing, bool(failing.libraries() or failing.gpu)),
-        lambda value: template.at(axis, value),
-    )
-    patches = patch_weight(axis, between)
-    return Line(Purpose.CULPRIT, axis, candidates, good=0, bad=len(candidates) - 1, patches=patches, omitted=omitted)
-
-
-def _passing_end_and_template(
-    attribution: Attribution, axis: str, failing: Combination
-) -> tuple[Combination, Combination]:
-    """Return the good end of a culprit's line, and the combination that its other releases are put into."""
-    pair = attribution.pair
-    guilty = attribution.guilty
-    if axis == "torch":
-        return hybrid(pair, guilty - {axis}), without_pins(failing, set(COMPANIONS))
-    brought_along = with_needs(pair, guilty) - with_needs(pair, guilty - {axis}) - {axis}
-    passing = failing
-    for suspect in pair.suspects:
-        if suspect.axis != "torch" and (suspect.axis == axis or suspect.axis in brought_along):
-            passing = passing.at(suspect.axis, suspect.good)
-    # What came along moves only as far as each release needs.
-    return passing, passing.yielding(brought_along)

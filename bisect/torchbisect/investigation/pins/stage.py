@@ -62,7 +62,9 @@ class Pins(Stage):
         step = self._rounds[-1].blame.boundary
         if step is None or not self._rounds[-1].blame.finished:
             return False
-        holds = [hold for hold in self.findings.plans(Hold) if (hold.failing, hold.last_good) == (self._failing, step.good)]
+        holds = [
+            hold for hold in self.findings.plans(Hold) if (hold.failing, hold.last_good) == (self._failing, step.good)
+        ]
         if not holds:
             return False
         self._holds.append(holds[-1])
@@ -129,8 +131,7 @@ class Pins(Stage):
             has_changed = last_good != version_in(locks[step.bad], axis)
             if last_good and is_guilty and has_changed and can_be_pinned(axis, passing, failing):
                 held = hold_back(tools.planner.catalog, self._locked(good_end), failing, axis, last_good)
-                bad_hint = tools.planner.scope.bad
-                return Hold(failing.combination, step.good, held, bad_hint.tool if bad_hint else "")
+                return Hold(failing.combination, step.good, held)
         return None
 
     def _locked(self, combination: Combination) -> Locked:

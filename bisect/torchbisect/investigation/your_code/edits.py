@@ -8,7 +8,9 @@ from torchbisect.investigation.culprit.own_code import OwnLine
 from torchbisect.investigation.your_code.advice import ParameterChange
 
 # `urllib.parse.quote` in "Use 'urllib.parse.quote' instead", or `np.float64` in "use `np.float64` instead".
-_SUGGESTED_NAME = re.compile(r"""\buse\s+[`'"]*([A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*)(?:\(\))?=?[`'"]*\s+instead""", re.I | re.A)
+_SUGGESTED_NAME = re.compile(
+    r"""\buse\s+[`'"]*([A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*)(?:\(\))?=?[`'"]*\s+instead""", re.I | re.A
+)
 _Node = ast.expr | ast.stmt | ast.keyword
 
 
@@ -22,7 +24,7 @@ def with_argument(line: OwnLine, call: ast.Call, argument: str) -> str | None:
     """Add an argument such as `weights_only=False` to a call that does not have it."""
     if any(keyword.arg == argument.partition("=")[0] for keyword in call.keywords):
         return None
-    arguments: list[_Node] = [*call.args, *call.keywords]
+    arguments = _arguments_of(call)
     if not arguments:
         closing = _end(line.text, call) - 1
         return _spliced(line.text, closing, closing, argument)
@@ -41,7 +43,7 @@ def for_parameter_change(line: OwnLine, change: ParameterChange) -> str | None:
         start = _start(text, keyword)
         if change.new_name:
             return _spliced(text, start, start + len(change.old_name.encode()), change.new_name)
-        ends = [_end(text, node) for node in (*change.call.args, *change.call.keywords)]
+        ends = [_end(text, node) for node in _arguments_of(change.call)]
         end_of_previous = max((end for end in ends if end <= start), default=start)
         return _spliced(text, end_of_previous, _end(text, keyword), "")
     return None
@@ -80,6 +82,10 @@ def _with_other_import(text: str, statement: ast.ImportFrom, gone: ast.alias, su
     return _spliced(text, _start(text, statement), _end(text, statement), replacement)
 
 
+def _arguments_of(call: ast.Call) -> list[_Node]:
+    return [*call.args, *call.keywords]
+
+
 def _start(text: str, node: _Node) -> int:
     return _offset(text, node.lineno, node.col_offset)
 
@@ -106,8 +112,8 @@ def _spliced(text: str, start: int, end: int, replacement: str) -> str | None:
 
 
 def diff_of(path: str, before: str, after: str) -> str:
-    """Return a diff that `git apply` and `patch -p1` take. It has a line of context on each side."""
-    lines = difflib.unified_diff(_lines(before), _lines(after), f"a/{path}", f"b/{path}", n=1)
+    """Return a diff for `patch -p1`. It has no context, so that it quotes no other line of the user's."""
+    lines = difflib.unified_diff(_lines(before), _lines(after), f"a/{path}", f"b/{path}", n=0)
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
 

@@ -38,7 +38,7 @@ _PUT_EDIT_IN_PLACE = """\
 import os, shutil, sys
 edited, file, *command = sys.argv[1:]
 # The working folder is a copy, but a large folder in it is a link to the user's own.
-if not os.path.realpath(os.path.dirname(file) or ".").startswith(os.getcwd()):
+if os.path.commonpath([os.path.realpath(os.path.dirname(file) or "."), os.getcwd()]) != os.getcwd():
     sys.exit(125)
 os.remove(file)
 shutil.copy(edited, file)
@@ -159,7 +159,9 @@ class YourCode(Stage):
 
         lines.append(f"With this edit it passes in {good} and in {bad}. {edit.caution}".rstrip())
         changed = [text for text in edit.diff.splitlines()[2:] if text.startswith(("+", "-"))]
-        file = AnswerFile("edit.diff", edit.diff, ("your_code", "edit"), "Edit", "makes it, with `patch -p1`.")
+        file = AnswerFile(
+            "edit.diff", edit.diff, ("your_code", "edit"), "Edit", "has the edit of your line, for `patch -p1`."
+        )
         return Part({"your_code": your_code}, details=[Detail("Your code", lines, changed)], files=[file])
 
 

@@ -22,7 +22,7 @@ _LONGEST_TEXT = 1000
 def watch_warnings(file: str) -> None:
     """Write down each warning that arises under a line of one of the user's files, even if a test runner hides it."""
     path = os.path.realpath(file)
-    written: "Set[Tuple[int, str]]" = set()
+    written: Set[Tuple[int, str]] = set()
     # Every warning passes through here, also one from C. `catch_warnings` replaces only what this calls.
     show = warnings._showwarnmsg  # type: ignore[attr-defined]
 

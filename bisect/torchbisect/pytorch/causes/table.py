@@ -40,6 +40,10 @@ class Cause(Struct, frozen=True, forbid_unknown_fields=True):
     installer: str = ""
     os: str = ""
     packages: dict[str, str] = {}
+    arguments: dict[str, str] = {}
+    """The argument that mends a call, by the callable's full name. It is offered only after it has passed."""
+    caution: str = ""
+    """When not to add that argument."""
     broad: bool = False
     """Whether the error leaves open why it came about, as a wrong shape does. Such a cause is never certain."""
     system_cuda: bool = False

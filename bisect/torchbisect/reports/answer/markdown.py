@@ -34,10 +34,12 @@ def _blocks(statement: Statement, dockerfiles: Mapping[str, str], source: str) -
         yield code(scrub(statement.json["signature"]))
     if statement.json["cause"] not in (None, statement.headline):
         yield f"**Cause:** {escaped(scrub(statement.json['cause']))}"
-    for label, (first_line, *other_lines) in statement.details:
+    for label, (first_line, *other_lines), verbatim in statement.details:
         yield f"**{label}:** {escaped(scrub(first_line))}"
         if other_lines:
             yield "\n".join(f"- {escaped(scrub(line.strip()))}" for line in other_lines)
+        if verbatim:
+            yield fenced(scrub("\n".join(verbatim)))
     yield from _guilty_code(statement, scrub)
     yield from _files(statement, scrub)
     headings, rows = searched(statement)

@@ -1,6 +1,6 @@
 """The table of combinations, as text cells."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from torchbisect.investigation.answer.statement import Statement
@@ -19,11 +19,35 @@ def searched(statement: Statement) -> tuple[list[str], list[list[str]]]:
         return [], []
     table = table[table["change"] == ""]
     axes = [axis for axis in (*AXES, *statement.packages) if axis in table and table[axis].notna().any()]
+    records = table.to_dict("records")
+    if (table["role"] == "good end").any() or (table["role"] == "bad end").any() or statement.packages:
+        # Of two whole environments, only what differs between the rows is of interest.
+        axes = [axis for axis in axes if table[axis].nunique(dropna=False) > 1] or axes
+        records = _between_the_ends(records, axes)
     rows = []
-    for row in table.to_dict("records"):
+    for row in records:
         values = [_shown_value(row, axis) for axis in axes]
         rows.append(values + _result_cells(row, statement))
     return [*axes, "result", "", ""], rows
+
+
+def _between_the_ends(records: Sequence[_Row], axes: Sequence[str]) -> list[_Row]:
+    """Put the rows of the culprit's releases between those of the two ends, less any that would only repeat a row."""
+
+    def cells(row: _Row) -> tuple[str, ...]:
+        return (row["verdict"], *(_shown_value(row, axis) for axis in axes))
+
+    of_the_search = [row for row in records if row["stage"] == "search"]
+    shown = {cells(row) for row in of_the_search}
+    of_the_culprit = []
+    for row in records:
+        if row["stage"] != "search" and (row["role"] or cells(row) not in shown):
+            shown.add(cells(row))
+            of_the_culprit.append(row)
+    if len(of_the_search) != 2:
+        return [*of_the_search, *of_the_culprit]
+    good_end, bad_end = of_the_search
+    return [good_end, *of_the_culprit, bad_end]
 
 
 def experiments(statement: Statement) -> list[list[str]]:

@@ -13,6 +13,8 @@ from torchbisect.reports.text import printable
 
 _LONGEST_REMARK = 90
 _MOST_DIFF_LINES = 14
+_LINES_ABOVE_THE_GUILTY_ONE = 2
+_LONGEST_NOTE = 220
 _LABEL_WIDTH = 12
 
 
@@ -42,15 +44,16 @@ def _sections(statement: Statement, report: Path | None) -> Iterator[tuple[str, 
     """Yield each label with its lines, in the order in which they are shown."""
     if statement.json["cause"] not in (None, statement.headline):
         yield "Cause", [statement.json["cause"]]
-    yield from statement.details
+    for detail in statement.details:
+        yield detail.label, [*detail.lines, *detail.verbatim]
     if statement.code:
-        yield "Code", [*statement.code, *_changed_lines(statement.diff)]
+        yield "Code", [*statement.code, *_changed_lines(statement.diff, _sources_in_the_traceback(statement))]
     yield "History", statement.history
     for file in statement.files:
         if file.heading and file.name in statement.paths:
             yield file.heading, [f"{statement.paths[file.name]} {file.caption}"]
     yield "Workaround", statement.advice
-    yield "Note", statement.json["notes"]
+    yield "Note", [_as_one_line(note) if report else note for note in statement.json["notes"]]
     if statement.link:
         yield "Changes", [statement.link]
     if statement.reproduce:
@@ -59,8 +62,26 @@ def _sections(statement: Statement, report: Path | None) -> Iterator[tuple[str, 
         yield "Report", [str(report)]
 
 
-def _changed_lines(diff: str) -> list[str]:
-    """Return the first lines that a diff adds or removes, without blank ones and without their common indentation."""
+def _as_one_line(note: str) -> str:
+    """Return as many of a note's sentences as fit a line. The report and the JSON have all of it."""
+    if len(note) <= _LONGEST_NOTE:
+        return note
+    end = note.rfind(". ", 0, _LONGEST_NOTE)
+    if end < 0:
+        return textwrap.shorten(note, _LONGEST_NOTE, placeholder=" …")
+    return f"{note[: end + 1]} …"
+
+
+def _sources_in_the_traceback(statement: Statement) -> set[str]:
+    frames = statement.example.outcome.frames if statement.example else ()
+    return {frame.source.strip() for frame in frames if not frame.own}
+
+
+def _changed_lines(diff: str, guilty_sources: set[str]) -> list[str]:
+    """Return some lines that a diff adds or removes, without blank ones and without their common indentation.
+
+    A long diff opens just above the first line that has one of `guilty_sources` as its text.
+    """
     signs = []
     bodies = []
     for line in diff.splitlines():
@@ -69,6 +90,11 @@ def _changed_lines(diff: str) -> list[str]:
             bodies.append(line[1:])
     dedented = textwrap.dedent("\n".join(bodies)).splitlines()
     lines = [f"  {sign} {body}" for sign, body in zip(signs, dedented, strict=True)]
-    if len(lines) > _MOST_DIFF_LINES:
-        return [*lines[:_MOST_DIFF_LINES], "  … the rest is in the report"]
-    return lines
+    if len(lines) <= _MOST_DIFF_LINES:
+        return lines
+    start = 0
+    for position, (sign, body) in enumerate(zip(signs, bodies, strict=True)):
+        if sign == "+" and body.strip() in guilty_sources:
+            start = max(0, position - _LINES_ABOVE_THE_GUILTY_ONE)
+            break
+    return [*lines[start : start + _MOST_DIFF_LINES], "  … the rest is in the report"]
