@@ -49,6 +49,7 @@ from torchbisect.model.records import Locked
 from torchbisect.model.scenario import Scenario
 from torchbisect.readers.activated import activated_torch
 from torchbisect.readers.requirements import IGNORED_PINS, read_packages
+from torchbisect.readers.revisions import commit_of
 from torchbisect.readers.script.inline import Inline
 from torchbisect.readers.script.scenario import read_scenario
 from torchbisect.readers.specs import names_file
@@ -215,6 +216,7 @@ def _plan(request: _Request, bench: Workbench) -> _PlannedSearch:
         request.question,
         options=(*shell_options, *_setup_options(options, first_line)),
         notes=tuple(notes),
+        good_commit=commit_of(scope.good.revision) if scope.good and scope.good.revision else "",
         scout_lean=scouts_lean(options, nvidia=needs.nvidia),
         hardware=bench.hardware,
     )

@@ -12,8 +12,9 @@ from torchbisect.investigation.planning.planner import Planner
 from torchbisect.investigation.stage import Findings, Part, Row, Stage, Tools
 from torchbisect.investigation.switch_search import SwitchSearch
 from torchbisect.investigation.words import axis_name
+from torchbisect.model.combination import Combination
 from torchbisect.model.counting import counted
-from torchbisect.model.plans import Line
+from torchbisect.model.plans import Line, Purpose
 from torchbisect.model.question import Criterion
 from torchbisect.model.trial import Variant
 
@@ -31,11 +32,23 @@ class Boundary(Stage):
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
         self.main = read_line(findings.lines[-1], findings.evidence)
+        self.older_lock = self._older_lock_that_fails()
+        """The good end, if it is the lock of an earlier commit and has the bug too. The search then ends."""
+        if self.older_lock:
+            ends = (self.older_lock, self.main.candidates.at(self.main.line.bad_end))
+            self.main = read_line(Line(Purpose.BOUNDARY, "", ends, good=0, bad=1), findings.evidence)
+
+    def _older_lock_that_fails(self) -> Combination | None:
+        line = self.main.line
+        if not self.findings.question.good_commit or line.good is None or self.findings.question.criterion.metric:
+            return None
+        verdicts = {self.main.candidates.tally(position).verdict for position in (line.good, line.bad_end)}
+        return self.main.candidates.at(line.good) if verdicts == {Verdict.BAD} else None
 
     @cached_property
     def others(self) -> list[LineFinding]:
         """The findings on the lines that were searched before the main one."""
-        return [self._read(line) for line in dict.fromkeys(self.findings.lines) if line != self.main.line]
+        return [self._read(line) for line in dict.fromkeys(self.findings.lines) if line != self.findings.lines[-1]]
 
     def lacking(self, costs: Costs) -> Work:
         work = along_line(self.main, costs)
@@ -44,6 +57,8 @@ class Boundary(Stage):
         return work
 
     def plan(self, tools: Tools) -> Line | None:
+        if self.older_lock:
+            return None
         line = self.findings[SwitchSearch].line
         if line is None:
             line = self._with_deciding_yanked(self._best_line(tools.planner, tools.first))
@@ -93,6 +108,12 @@ class Boundary(Stage):
 
     def part(self) -> Part:
         rows = [row for finding in (self.main, *self.others) for row in rows_along(finding, "search")]
+        if self.older_lock:
+            cause = (
+                f"The lock of commit {self.findings.question.good_commit} fails the same way with today's code, so the "
+                "likely cause is the project's own change, and not the update."
+            )
+            return Part(rows=rows, cause=cause, headline=cause)
         cause = None if self.main.nearest is None else self.main.claim.objection
         notes = [*self._oldest_supported(), *self._what_was_not_run(), *self._progress_so_far(), *self._wrong_hints()]
         return Part(rows=rows, cause=cause, notes=notes)

@@ -70,6 +70,8 @@ class Investigation:
             if plan := findings[kind].plan(self._tools):
                 self._log(plan)
                 return self.ask(costs)
+            if kind is Boundary and findings[Boundary].older_lock:
+                break  # No package is at fault, so there is nothing for the later stages to explain.
         return NO_WORK
 
     def tell(self, result: Result) -> None:

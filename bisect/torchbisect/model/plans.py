@@ -179,12 +179,15 @@ class Pair(Struct, frozen=True, omit_defaults=True, tag="pair", tag_field="recor
     """Those that the failing trial imported, if it could say."""
 
 
-class Companions(Struct, frozen=True, omit_defaults=True, tag="companions", tag_field="record"):
-    """The packages that came or moved with a culprit's first bad release, and may hold the bug in its place."""
+class Between(Struct, frozen=True, omit_defaults=True, tag="between", tag_field="record"):
+    """One step in telling a culprit from the packages that moved with it: two sides, and what to run between them."""
 
+    passing: Combination
     failing: Combination
-    lines: tuple[Line, ...] = ()
-    """One along each package's releases. It is searched only if its first candidate passes."""
+    middle: Combination | None = None
+    """None if this is the last step."""
+    line: Line | None = None
+    """In the last step, the releases of another package, if that has turned out to be the guilty one."""
 
 
 class Hold(Struct, frozen=True, omit_defaults=True, tag="hold", tag_field="record"):
@@ -193,8 +196,10 @@ class Hold(Struct, frozen=True, omit_defaults=True, tag="hold", tag_field="recor
     failing: Combination
     last_good: Combination
     """The passing side of the boundary that the culprit is held at."""
+    package: str
+    release: str
     held: Combination | None = None
-    """None if no such set of packages can be installed."""
+    """The user's bad end with this and every earlier culprit held. None if no such set keeps within the bounds."""
     tool: str = ""
     """The tool whose file the bad end is, such as `uv`."""
 
@@ -351,7 +356,7 @@ class CodeFinding(Struct, frozen=True, omit_defaults=True, tag="code", tag_field
 Plan = (
     Line
     | Pair
-    | Companions
+    | Between
     | Hold
     | UserLine
     | Changes

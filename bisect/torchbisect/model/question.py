@@ -60,3 +60,5 @@ class Question(Struct, frozen=True, tag="question", tag_field="record"):
     """Whether trials could use the network."""
     mounts: tuple[str, ...] = ()
     """What trials could read besides the scenario's folder, as seen from where the command was typed."""
+    good_commit: str = ""
+    """The commit whose lock is the good end, if that was given as `git:REV`."""

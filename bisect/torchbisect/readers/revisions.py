@@ -43,6 +43,11 @@ def at_revision(text: str, names: Sequence[str]) -> tuple[Path, ReadFile]:
     raise InputError(f"{text}: that commit has none of {', '.join(names)} here. Name one, as {text}:FILE.")
 
 
+def commit_of(revision: str) -> str:
+    """Return the short name of a revision's commit, which unlike `HEAD~1` stays true when the checkout moves."""
+    return (_git("rev-parse", "--short=12", f"{revision}^{{commit}}") or b"").decode().strip()
+
+
 def _git(*words: str) -> bytes | None:
     """Run git in the working folder. Returns its output, or None if it fails."""
     try:

@@ -7,7 +7,7 @@ from simulation import BUG, PASS, SCENARIO, TOO_OLD, Machine, investigate, line_
 from torchbisect.investigation.culprit.stage import Culprit
 from torchbisect.investigation.replay import replay
 from torchbisect.model.combination import Combination
-from torchbisect.model.plans import Line, Purpose
+from torchbisect.model.plans import Hold, Line, Purpose
 from torchbisect.model.trial import Trial
 
 NAMES = [f"p{number:02}" for number in range(15)]
@@ -20,7 +20,9 @@ def attributed(behave):
     )
     versions = {axis: ["1", "2"] for axis in ("torch", *NAMES)}
     log = investigate(Line(Purpose.BOUNDARY, "", (GOOD, BAD), 0, 1), machine, versions)
-    return replay([log]).findings[Culprit].attribution, len(machine.built) - 2
+    held = {record.held for record in log if isinstance(record, Hold)}
+    mixes = {combination for combination, _ in machine.built} - held - {GOOD, BAD}
+    return replay([log]).findings[Culprit].attribution, len(mixes)
 
 
 @pytest.mark.parametrize(

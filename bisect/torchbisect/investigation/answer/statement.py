@@ -12,6 +12,7 @@ from torchbisect.investigation.answer.conclusion import Conclusion, Cost
 from torchbisect.investigation.answer.headline import headline, proved_axes
 from torchbisect.investigation.answer.links import changes_link, history_links
 from torchbisect.investigation.answer.notes import notes
+from torchbisect.investigation.boundary import Boundary
 from torchbisect.investigation.code.stage import Code
 from torchbisect.investigation.lines.finding import Status
 from torchbisect.investigation.pins.stage import Pins
@@ -75,6 +76,15 @@ class Statement:
     """The words of the command that shows the failure, or none."""
     paths: dict[str, str] = field(default_factory=dict)
     """Where each of `files` lies once it is written, by its name."""
+    good_commit: str = ""
+    """The commit after which the project's own code is suspected to have changed, if it is."""
+
+    @property
+    def git_bisect(self) -> list[list[str]]:
+        """The words of the commands that find the project's guilty commit, or none."""
+        if not self.good_commit or not self.reproduce:
+            return []
+        return [["git", "bisect", "start", "HEAD", self.good_commit], ["git", "bisect", "run", *self.reproduce]]
 
 
 def statement_of(conclusion: Conclusion, error: str | None = None) -> Statement:
@@ -100,6 +110,7 @@ def statement_of(conclusion: Conclusion, error: str | None = None) -> Statement:
         example=conclusion.example,
         locks=_locks_of_sides(conclusion),
         reproduce=_reproducing_command(conclusion),
+        good_commit=conclusion.question.good_commit if conclusion.findings[Boundary].older_lock else "",
     )
 
 
@@ -146,7 +157,8 @@ def _locks_of_sides(conclusion: Conclusion) -> dict[str, Lock]:
 
 def _reproducing_command(conclusion: Conclusion) -> list[str]:
     """Return the words of the `bisect shell` command that shows the failure, or none if nothing fails."""
-    failing = conclusion.failing
+    # An earlier commit is known to go with its own lock, so that is the one for `git bisect run`.
+    failing = conclusion.findings[Boundary].older_lock or conclusion.failing
     if failing is None:
         return []
     command = ["bisect", "shell", _as_locked(failing, conclusion.samples.locks.get(failing)).spec()]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from torchbisect.evidence.evidence import Evidence, Proof
 from torchbisect.investigation.culprit.attribution import Attribution, hybrid, with_needs
 from torchbisect.investigation.culprit.differences import differences
+from torchbisect.investigation.culprit.separation import Separation
 from torchbisect.investigation.lines.edges import Step
 from torchbisect.investigation.lines.finding import LineFinding
 from torchbisect.investigation.words import listed
@@ -66,12 +67,9 @@ class Blame:
 
 
 def blame_of(
-    main: LineFinding, attribution: Attribution | None, narrowed: Sequence[LineFinding], companion: LineFinding | None
+    main: LineFinding, attribution: Attribution | None, narrowed: Sequence[LineFinding], separation: Separation | None
 ) -> Blame:
-    """Put together the main line, the search among its suspects, and the lines in the culprits' own releases.
-
-    `companion` is the line of a package that came with the last culprit, and that has a release which passes.
-    """
+    """Put together the main line, the search among its suspects, and the searches in the culprits' own releases."""
     step = main.boundary
     evidence = main.candidates.evidence
     if step is None or step.good is None:
@@ -88,21 +86,33 @@ def blame_of(
     if not attribution.claim.holds:
         return Blame(confirmed, suspects=_with_bound(evidence, attribution, attribution.remaining))
     blame = _blame_of_finished_attribution(evidence, attribution, narrowed, confirmed)
-    return _passed_on(blame, companion, attribution) if companion else blame
+    if separation and separation.tried:
+        return _after_separation(blame, separation, evidence, attribution)
+    return blame
 
 
-def _passed_on(blame: Blame, companion: LineFinding, attribution: Attribution) -> Blame:
-    """Move the blame from the last culprit to the package that came with it, once that has a boundary of its own."""
-    step = companion.boundary
-    if step is None or step.good is None or blame.boundary is None or blame.culprits is None:
-        return replace(blame, finished=blame.finished and companion.finished)
-    culprits = {*blame.culprits, step.axis} - {blame.boundary.axis}
-    changed = _changed(companion.candidates.evidence, attribution, step.good, step.bad)
+def _after_separation(blame: Blame, separation: Separation, evidence: Evidence, attribution: Attribution) -> Blame:
+    """Clear what was told apart from the last culprit, or move the blame to the package that was found in its place."""
+    if blame.boundary is None or blame.culprits is None:
+        return blame
+    culprits = set(blame.culprits)
+    still_changed = _changed(evidence, attribution, separation.passing, separation.failing)
+    if blame.boundary.axis in still_changed:
+        inseparable = tuple(name for name in blame.inseparable if name in still_changed)
+        return replace(blame, inseparable=inseparable, finished=blame.finished and separation.is_finished)
+
+    culprits.remove(blame.boundary.axis)
+    step = separation.other_culprit.boundary if separation.other_culprit else None
+    if step is None or step.good is None:
+        return Blame(blame.boundary, suspects=(*sorted(culprits), *still_changed))
+    culprits.add(step.axis)
     return replace(
         blame,
         boundary=replace(step, confidence=min(step.confidence, blame.boundary.confidence)),
         culprits=tuple(sorted(culprits)),
-        inseparable=tuple(name for name in changed if name not in culprits),
+        inseparable=tuple(
+            name for name in _changed(evidence, attribution, step.good, step.bad) if name not in culprits
+        ),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,6 +21,17 @@ _MOST_STEPS = 3000
 
 Versions = dict[str, str]
 """The version of each package, or ABSENT for one that is kept out."""
+
+
+class Preference(Enum):
+    """Which releases a package may take when a bound forces it to move."""
+
+    ADVICE = auto()
+    """Final releases between the two sides, the nearest to the bad side first. torch's own bounds count too."""
+    EXPERIMENT = auto()
+    """Those, and if it must any other. torch stays, and its bounds are overruled, since its libraries are axes."""
+    LEAST_CHANGE = auto()
+    """Releases between the two sides, the nearest to the good side first. torch is treated as in an experiment."""
 
 
 class Conflict(NamedTuple):
@@ -51,17 +63,17 @@ class Bounds:
     A pin overrules every bound when an environment is resolved, so the pins themselves have to agree.
     """
 
-    def __init__(self, catalog: Catalog, good: Locked, bad: Locked, *, for_advice: bool) -> None:
-        """Moves `for_advice` keep to final releases between the two sides, and to torch's bounds.
-
-        Those of an experiment take any release if they must, and may overrule torch, whose libraries are axes.
-        """
+    def __init__(
+        self, catalog: Catalog, good: Locked, bad: Locked, preference: Preference, held: Versions | None = None
+    ) -> None:
+        """`held` has the packages that may come no nearer to the bad side than a given release."""
         self._catalog = catalog
         self._base: Combination = bad.combination
         self._python = bad.lock.python
+        self._sides = (wheel_versions(good.lock), wheel_versions(bad.lock))
         self._good = wheel_versions(good.lock)
-        self._bad = wheel_versions(bad.lock)
-        self._for_advice = for_advice
+        self._bad = wheel_versions(bad.lock) | (held or {})
+        self._preference = preference
         self._requirements: dict[tuple[str, str], list[Requirement]] = {}
         self._choices: dict[str, list[str]] = {}
         self._steps_left = 0
@@ -75,17 +87,38 @@ class Bounds:
         """Whether these versions break no bound."""
         return not self._conflicts(versions)
 
+    def middle_first(self, name: str) -> list[str]:
+        """List a package's final releases strictly between the two sides, from the middle outward."""
+        ends = {self._good.get(name), self._bad.get(name), ABSENT}
+        inside = [version for version in self._choices_of(name) if version not in ends and not _is_prerelease(version)]
+        positions = sorted(range(len(inside)), key=lambda position: abs(position - len(inside) // 2))
+        return [inside[position] for position in positions]
+
     def moves(self, versions: Versions, fixed: Collection[str]) -> Versions | None:
         """Return the changes to `versions` with which no bound is broken, or None if none were found.
 
-        The `fixed` packages stay. Another moves only if a bound forces it, and keeps as near the bad side as it can.
+        The `fixed` packages stay. Another moves only if a bound forces it, and to the best release that will do.
         """
         self._steps_left = _MOST_STEPS
-        immovable = set(fixed) if self._for_advice else {*fixed, "torch"}
+        immovable = set(fixed) if self._preference is Preference.ADVICE else {*fixed, "torch"}
         repaired = self._repair(versions, frozenset(immovable))
         if repaired is None:
             return None
+        while eased := self._eased(repaired, versions):
+            repaired = eased
         return {name: version for name, version in repaired.items() if version != versions[name]}
+
+    def _eased(self, repaired: Versions, original: Versions) -> Versions | None:
+        """Take back one move, wholly or in part, that a later move has made needless. Return None if there is none."""
+        for name, moved_to in repaired.items():
+            if moved_to == original[name]:
+                continue
+            for version in dict.fromkeys([original[name], *self._choices_of(name)]):
+                if version == moved_to:
+                    break
+                if self.allows(repaired | {name: version}):
+                    return repaired | {name: version}
+        return None
 
     def _repair(self, versions: Versions, fixed: frozenset[str]) -> Versions | None:
         """Search depth first. Each step moves one of the two packages of a conflict, and fixes it there."""
@@ -126,14 +159,18 @@ class Bounds:
         published = self._catalog.published(name, self._base, False)
         usable = {release.version for release in published if release.installable and not release.yanked}
         releases = sorted({*usable, *ends}, key=order)
-        start = releases.index(ends[0]) if ends else len(releases)
+        if self._preference is Preference.LEAST_CHANGE:
+            start = releases.index(self._good[name]) if name in self._good else 0
+        else:
+            start = releases.index(ends[0]) if ends else len(releases)
         positions = sorted(range(len(releases)), key=lambda position: abs(position - start))
         nearest_first = [releases[position] for position in positions]
 
         finals = [version for version in nearest_first if version in ends or not _is_prerelease(version)]
         choices = [version for version in finals if self._lies_between(name, version)]
-        if not self._for_advice:
+        if self._preference is not Preference.ADVICE:
             choices += [version for version in nearest_first if self._lies_between(name, version)]
+        if self._preference is Preference.EXPERIMENT:
             choices += finals
         if name not in self._good:
             choices.append(ABSENT)
@@ -159,8 +196,9 @@ class Bounds:
     @cached_property
     def _overruled_by_the_user(self) -> set[tuple[str, str]]:
         """The declarer and the subject of each bound that one of the two sides breaks already."""
-        self.prefetch({*self._good.items(), *self._bad.items()})
-        conflicts = [*self._broken_bounds(self._good), *self._broken_bounds(self._bad)]
+        good, bad = self._sides
+        self.prefetch({*good.items(), *bad.items()})
+        conflicts = [*self._broken_bounds(good), *self._broken_bounds(bad)]
         return {(conflict.declarer, conflict.requirement.name) for conflict in conflicts}
 
     def _broken_bounds(self, versions: Mapping[str, str]) -> Iterator[Conflict]:
@@ -171,7 +209,7 @@ class Bounds:
                     yield Conflict(name, requirement)
 
     def _requirements_of(self, name: str, version: str) -> list[Requirement]:
-        if version == ABSENT or (name == "torch" and not self._for_advice):
+        if version == ABSENT or (name == "torch" and self._preference is not Preference.ADVICE):
             return []
         if (name, version) not in self._requirements:
             metadata = self._catalog.metadata(name, version)

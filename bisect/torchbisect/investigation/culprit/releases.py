@@ -12,7 +12,7 @@ from torchbisect.investigation.planning.scope import without_pins
 from torchbisect.model.combination import ABSENT, AXES, Combination
 from torchbisect.model.plans import Line, Omission, OmittedRelease, Purpose, patch_weight
 from torchbisect.model.records import Locked
-from torchbisect.model.versions import numbers, order, parsed
+from torchbisect.model.versions import numbers
 from torchbisect.pytorch.builds import COMPANIONS
 
 
@@ -22,11 +22,7 @@ def culprit_line(catalog: Catalog, bounds: Bounds, attribution: Attribution, axi
     All else is as in `failing`, unless a declared bound makes it move. A release that no move makes fit is omitted.
     """
     suspect = next(suspect for suspect in attribution.pair.suspects if suspect.axis == axis)
-    between = catalog.between(axis, suspect.good, suspect.bad, failing.combination)
-    inside = [value for value in between[1:-1] if value not in {suspect.good, suspect.bad}]
-    if numbers(suspect.good) > numbers(suspect.bad):
-        inside.reverse()
-
+    inside = _strictly_between(catalog, axis, suspect.good, suspect.bad, failing.combination)
     placer = _Placer(bounds, attribution, axis, failing)
     placed = placer.place_all(inside)
     candidates = (placer.passing, *placed.values(), failing.combination)
@@ -42,7 +38,7 @@ def culprit_line(catalog: Catalog, bounds: Bounds, attribution: Attribution, axi
         candidates,
         good=0,
         bad=len(candidates) - 1,
-        patches=patch_weight(axis, between),
+        patches=patch_weight(axis, [suspect.good, *inside, suspect.bad]),
         omitted=_with_conflicts(omitted, inside),
     )
 
@@ -106,35 +102,36 @@ def _versions_in(combination: Combination, neighbour: Locked) -> Versions:
     return versions
 
 
-def companion_line(catalog: Catalog, bounds: Bounds, passing: Locked, failing: Locked, name: str) -> Line | None:
-    """Return the line of a package that came or moved with a culprit's first bad release, if it has other releases.
-
-    It runs from the oldest release that `failing` can do with to the one that it has. If the oldest passes, the bug is
-    this package's, as when a project has moved its code there.
-    """
-    before = wheel_versions(passing.lock).get(name)
+def line_between(catalog: Catalog, bounds: Bounds, passing: Locked, failing: Locked, name: str) -> Line:
+    """Return the line of one package from a passing side to a failing one, with all else as in the failing one."""
     versions = wheel_versions(failing.lock)
-    published = catalog.published(name, failing.combination, False)
-    usable = [release.version for release in published if release.installable and not release.yanked]
-    older = [version for version in usable if _is_between(version, before, versions[name])]
-    bounds.prefetch((name, version) for version in older)
-    fitting = [version for version in older if bounds.allows(versions | {name: version})]
-    if not fitting:
-        return None
+    before = wheel_versions(passing.lock).get(name, ABSENT)
+    inside = _strictly_between(catalog, name, before, versions[name], failing.combination)
+    bounds.prefetch((name, version) for version in inside)
+    fitting = [version for version in inside if bounds.allows(versions | {name: version})]
 
     def place(value: str) -> Combination:
         return failing.combination.at(name, value)
 
-    values = [*fitting, versions[name]]
+    values = [before, *fitting, versions[name]]
+    omitted = omitted_releases(values, catalog.published(name, failing.combination, False), place)
     return Line(
         Purpose.CULPRIT,
         name,
-        tuple(place(value) for value in values),
+        (passing.combination, *map(place, fitting), failing.combination),
         good=0,
-        bad=len(fitting),
+        bad=len(values) - 1,
         patches=patch_weight(name, values),
-        omitted=_with_conflicts(omitted_releases(values, published, place), older),
+        omitted=_with_conflicts(omitted, inside),
     )
+
+
+def _strictly_between(catalog: Catalog, axis: str, good: str, bad: str, base: Combination) -> list[str]:
+    """List the releases between two values, from the good one toward the bad one."""
+    inside = [value for value in catalog.between(axis, good, bad, base)[1:-1] if value not in {good, bad}]
+    if numbers(good) > numbers(bad):
+        inside.reverse()
+    return inside
 
 
 def _with_conflicts(omitted: Iterable[OmittedRelease], installable: Collection[str]) -> tuple[OmittedRelease, ...]:
@@ -142,11 +139,3 @@ def _with_conflicts(omitted: Iterable[OmittedRelease], installable: Collection[s
     return tuple(
         replace(release, reason=Omission.CONFLICT) if release.value in installable else release for release in omitted
     )
-
-
-def _is_between(version: str, first: str | None, beyond: str) -> bool:
-    """Whether a version is a final release from `first`, if there is one, up to but not including `beyond`."""
-    release = parsed(version)
-    if release is None or release.is_prerelease or order(version) >= order(beyond):
-        return False
-    return first is None or order(version) >= order(first)

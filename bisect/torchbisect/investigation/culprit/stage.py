@@ -6,17 +6,17 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from torchbisect.evidence.evidence import Claim, Proof
 from torchbisect.evidence.failures.wrappers import errors_of
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.evidence.summary import Summary
-from torchbisect.execution.search import Costs, Work
+from torchbisect.execution.search import NO_WORK, Costs, Work
 from torchbisect.investigation.boundary import Boundary, rows_along
 from torchbisect.investigation.culprit.attribution import Attribution, attribute, hybrid, without_followers
 from torchbisect.investigation.culprit.blame import Blame, blame_of
-from torchbisect.investigation.culprit.bounds import Bounds, wheel_versions
+from torchbisect.investigation.culprit.bounds import Bounds, Preference, wheel_versions
 from torchbisect.investigation.culprit.leads import errors_of_bug, named_by_bug, with_leads, with_metadata
-from torchbisect.investigation.culprit.releases import companion_line, culprit_line
+from torchbisect.investigation.culprit.releases import culprit_line
+from torchbisect.investigation.culprit.separation import Separation, changed_packages, plan_between, read_separation
 from torchbisect.investigation.culprit.suspects import pair_of
 from torchbisect.investigation.lines.choice import along_line
 from torchbisect.investigation.lines.finding import LineFinding, read_line
@@ -25,12 +25,11 @@ from torchbisect.investigation.stage import Findings, Part, Row, Stage, Tools
 from torchbisect.investigation.words import listed
 from torchbisect.model.combination import AXES, UNORDERED, Combination
 from torchbisect.model.counting import counted
-from torchbisect.model.plans import Companions, Line, Pair, Purpose, Suspect
+from torchbisect.model.plans import Between, Line, Pair, Purpose, Suspect
 from torchbisect.model.records import Locked
 from torchbisect.model.trial import Observation, Variant
 
 _MOST_SUSPECTS = 30
-_MOST_COMPANIONS = 2
 _QUOTED_MODULE = re.compile(r"'(\w+)[.']")  # `torchvision` in "module 'torchvision.ops' has no attribute"
 
 
@@ -38,7 +37,7 @@ class Culprit(Stage):
     """Finds which of the differences at the boundary are guilty, and in which of their releases.
 
     It plans a `Pair` that lists the differences, then a `Line` for each culprit that has releases to search, and last
-    the `Companions` that came with the first bad release.
+    a `Between` for each step in telling a culprit from what a declared bound moved with it.
     """
 
     keys = ("culprits", "suspects", "inseparable")
@@ -55,17 +54,14 @@ class Culprit(Stage):
         """The findings in the culprits' own releases, as far as their lines are planned."""
         self.first_failing = self.main.first_failing
         """The oldest failing combination, as far as it has been narrowed."""
-        self._companions: Companions | None = None
-        self._companion: LineFinding | None = None
-        """The line of the companion whose oldest release passes, if there is one."""
-        self._companion_claim = Claim()
+        self._separation: Separation | None = None
         for pair in findings.plans(Pair):
             if (pair.good, pair.bad) == self._sides:
                 self.attribution = attribute(pair, self.evidence)
                 break
         if self.attribution and self.attribution.to_narrow:
             self._read_culprit_lines(self.attribution)
-            self._read_companions()
+            self._read_separation()
 
     def _sides_to_explain(self) -> tuple[Combination, Combination] | None:
         """Return the good and the bad side of the main line's boundary, if a culprit is to be found between them."""
@@ -87,33 +83,22 @@ class Culprit(Stage):
             failing = finding.first_failing or failing
         self.first_failing = failing
 
-    @property
-    def _narrowest_step(self) -> tuple[Combination, Combination] | None:
-        """The two sides of the last culprit's boundary, once every culprit is narrowed."""
-        if self.attribution is None or not self.narrowed or len(self.narrowed) < len(self.attribution.to_narrow):
-            return None
-        step = self.narrowed[-1].boundary
-        return (step.good, step.bad) if step and step.good else None
-
-    def _read_companions(self) -> None:
-        """Try the oldest release of each companion, and read the line of the first that passes there."""
-        if self._narrowest_step is None:
+    def _read_separation(self) -> None:
+        """Once every culprit is narrowed, read how far the last is told from what moved with it."""
+        if self.attribution is None or len(self.narrowed) < len(self.attribution.to_narrow):
             return
-        for companions in self.findings.plans(Companions):
-            if companions.failing == self.first_failing:
-                self._companions = companions
-        for line in self._companions.lines if self._companions else ():
-            self._companion_claim = self.evidence.weigh(Variant(line.candidates[0]), Proof.STEER)
-            if not self._companion_claim.holds:
-                return
-            if self._companion_claim.verdict is Verdict.GOOD:
-                self._companion = read_line(line, self.evidence)
-                self.first_failing = self._companion.first_failing or self.first_failing
-                return
+        step = self.narrowed[-1].boundary
+        if step is None or step.good is None or step.axis in AXES:
+            return
+        self._separation = read_separation(step.good, step.bad, self.findings.plans(Between), self.evidence)
+        if self._separation.other_culprit:
+            self.first_failing = self._separation.other_culprit.first_failing or self.first_failing
 
     @property
     def _searched_lines(self) -> list[LineFinding]:
-        return [*self.narrowed, self._companion] if self._companion else self.narrowed
+        if self._separation and self._separation.other_culprit:
+            return [*self.narrowed, self._separation.other_culprit]
+        return self.narrowed
 
     def lacking(self, costs: Costs) -> Work:
         if self.attribution and (wanted := self.attribution.claim.wanted(costs.slots)):
@@ -122,9 +107,11 @@ class Culprit(Stage):
         for finding in self._searched_lines:
             if work := along_line(finding, costs):
                 return work
-        return Work(self._companion_claim.lacking, "trying what came with the culprit")
+        if self._separation and self._separation.claim.lacking:
+            return Work(self._separation.claim.lacking, "telling the culprit from what moved with it")
+        return NO_WORK
 
-    def plan(self, tools: Tools) -> Pair | Line | Companions | None:
+    def plan(self, tools: Tools) -> Pair | Line | Between | None:
         if self._sides is None:
             return None
         if self.attribution is None:
@@ -134,45 +121,29 @@ class Culprit(Stage):
                 return wider
         left_to_narrow = self.attribution.to_narrow[len(self.narrowed) :]
         if left_to_narrow and self.first_failing:
+            good, bad = map(self._locked, self._sides)
+            bounds = Bounds(tools.planner.catalog, good, bad, Preference.EXPERIMENT)
             failing = self._locked(self.first_failing)
-            bounds = self._bounds(self._sides, tools)
             return culprit_line(tools.planner.catalog, bounds, self.attribution, left_to_narrow[0], failing)
-        if self._narrowest_step and self._companions is None:
-            return self._plan_companions(*self._narrowest_step, self._bounds(self._sides, tools), tools)
+        if self._separation and not self._separation.is_finished and self._separation.claim.holds:
+            return self._plan_between(self._separation, tools)
         return None
 
     def _locked(self, combination: Combination) -> Locked:
         return Locked(combination, self.findings.samples.locks[combination])
 
-    def _bounds(self, sides: tuple[Combination, Combination], tools: Tools) -> Bounds:
-        good, bad = sides
-        return Bounds(tools.planner.catalog, self._locked(good), self._locked(bad), for_advice=False)
-
-    def _plan_companions(self, good: Combination, bad: Combination, bounds: Bounds, tools: Tools) -> Companions:
-        """Choose among the packages that changed with the culprit: those that the failure names, or else imported.
-
-        A failure that names only the culprit is left with it.
-        """
+    def _plan_between(self, separation: Separation, tools: Tools) -> Between:
+        """Plan the next step of the separation. None is needed where the failure points at the culprit alone."""
         culprit = self.narrowed[-1].line.axis
-        example = self.example(bad)
-        if example is None or culprit in AXES:
-            return Companions(bad)
-        observation, _ = example
-        passing = self._locked(good)
-        failing = self._locked(bad)
-        before = wheel_versions(passing.lock)
-        changed = [name for name, version in wheel_versions(failing.lock).items() if before.get(name) != version]
-        errors = errors_of_bug(observation.outcome, self.evidence.bug)
-        likely = named_by_bug(errors, self.findings.samples.scenario, changed)
-        if not likely:
-            likely = tuple(name for name in changed if name in dict(observation.attestation.packages))
-        lines: list[Line] = []
-        for name in likely:
-            if name != culprit and name not in AXES and len(lines) < _MOST_COMPANIONS:
-                line = companion_line(tools.planner.catalog, bounds, passing, failing, name)
-                if line:
-                    lines.append(line)
-        return Companions(bad, tuple(lines))
+        passing = self._locked(separation.passing)
+        failing = self._locked(separation.failing)
+        named: tuple[str, ...] = ()
+        if example := self.example(separation.failing):
+            errors = errors_of_bug(example[0].outcome, self.evidence.bug)
+            named = named_by_bug(errors, self.findings.samples.scenario, changed_packages(passing, failing))
+        if named == (culprit,) or culprit not in wheel_versions(failing.lock):
+            return Between(separation.passing, separation.failing)
+        return plan_between(tools.planner.catalog, passing, failing, (culprit, *named), separation.tried)
 
     def _plan_pair(self, good: Combination, bad: Combination, tools: Tools) -> Pair:
         """List the suspects between the two sides, with what is known of which to try first."""
@@ -190,7 +161,7 @@ class Culprit(Stage):
     @cached_property
     def blame(self) -> Blame:
         """What this stage has proved so far."""
-        return blame_of(self.main, self.attribution, self.narrowed, self._companion)
+        return blame_of(self.main, self.attribution, self.narrowed, self._separation)
 
     @cached_property
     def suspect(self) -> Suspect | None:

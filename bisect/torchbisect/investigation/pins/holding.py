@@ -1,7 +1,7 @@
-"""A failing end with one culprit held back."""
+"""The bad end with its culprits held back."""
 
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.investigation.culprit.bounds import Bounds, Versions, wheel_versions
+from torchbisect.investigation.culprit.bounds import Bounds, Preference, Versions, wheel_versions
 from torchbisect.investigation.planning.scope import without_pins
 from torchbisect.model.combination import AXES, NVIDIA_AXES, Combination
 from torchbisect.model.lock import Lock
@@ -25,28 +25,29 @@ def can_be_pinned(axis: str, passing: Locked, failing: Locked) -> bool:
     return is_a_package and version_in(passing.lock, axis) is not None
 
 
-def hold_back(catalog: Catalog, good: Locked, failing: Locked, culprit: str, last_good: str) -> Combination | None:
-    """Return `failing` with a culprit at its last good release, and as few other changes as the bounds allow.
+def hold_back(catalog: Catalog, good: Locked, bad: Locked, held: Versions, culprit: str) -> Combination | None:
+    """Return the bad end with the culprits at their `held` releases, and as few other changes as the bounds allow.
 
-    If nothing goes with that release, the nearest toward the good end is taken. Returns None if none will do.
+    The latest `culprit` stays at its release if anything goes with that, and else takes the nearest toward the good end
+    that will do. Returns None if none will.
     """
-    bounds = Bounds(catalog, good, failing, for_advice=True)
-    versions = wheel_versions(failing.lock)
-    if not failing.combination.takes_wheel(culprit):
-        return _moved(failing.combination, {culprit: last_good})
-    for release in _back_to_the_good_end(catalog, good, failing, culprit, last_good):
+    if not bad.combination.takes_wheel(culprit):
+        return _moved(bad.combination, held)
+    bounds = Bounds(catalog, good, bad, Preference.ADVICE, held)
+    versions = wheel_versions(bad.lock) | held
+    for release in _back_to_the_good_end(catalog, good, bad, culprit, held[culprit]):
         moves = bounds.moves(versions | {culprit: release}, fixed={culprit})
         if moves is not None:
-            return _moved(failing.combination, {culprit: release, **moves})
+            return _moved(bad.combination, held | {culprit: release} | moves)
     return None
 
 
-def _back_to_the_good_end(catalog: Catalog, good: Locked, failing: Locked, culprit: str, last_good: str) -> list[str]:
+def _back_to_the_good_end(catalog: Catalog, good: Locked, bad: Locked, culprit: str, last_good: str) -> list[str]:
     """List a culprit's releases from its last good one to that of the good end."""
     at_good_end = version_in(good.lock, culprit)
     if at_good_end is None or at_good_end == last_good or not (parsed(at_good_end) and parsed(last_good)):
         return [last_good]
-    releases = list(catalog.between(culprit, at_good_end, last_good, failing.combination))
+    releases = list(catalog.between(culprit, at_good_end, last_good, bad.combination))
     if order(at_good_end) < order(last_good):
         releases.reverse()
     return releases

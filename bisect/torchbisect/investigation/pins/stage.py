@@ -1,6 +1,6 @@
 """The stage that goes on from the first culprit to the pins that make the bad end pass."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from torchbisect.investigation.words import describe, listed
 from torchbisect.model.combination import AXES, Combination
 from torchbisect.model.counting import counted
 from torchbisect.model.plans import Hold, Line, Plan, Purpose
+from torchbisect.model.question import Criterion
 from torchbisect.model.records import Locked
 from torchbisect.model.trial import Variant
 from torchbisect.pytorch.packages import FOLLOWERS
@@ -114,25 +115,34 @@ class Pins(Stage):
         are_environments = self._rounds[0].main.line.two_ends or (bad_hint is not None and bad_hint.from_file)
         if self._ends is None or not are_environments or len(self._holds) == len(self._rounds):
             return None
-        return self._plan_hold(self._ends[0], tools)
+        return self._plan_hold(*self._ends, tools)
 
-    def _plan_hold(self, good_end: Combination, tools: Tools) -> Hold | None:
-        """Hold the latest round's culprit at its last good release, if it has one that a pin can give."""
+    def _plan_hold(self, good_end: Combination, bad_end: Combination, tools: Tools) -> Hold | None:
+        """Hold the latest round's culprit just before its bug, if a pin can do that."""
         blame = self._rounds[-1].blame
         step = blame.boundary
         if step is None or step.good is None or not blame.finished or self._failing is None:
             return None
-        passing = self._locked(step.good)
-        failing = self._locked(self._failing)
-        locks = self.findings.samples.locks
+        before = self._locked(self._just_before(step.good, step.gap))
+        bad = self._locked(bad_end)
         for axis in [step.axis] if step.axis else blame.culprits or ():
-            last_good = version_in(passing.lock, axis)
+            release = version_in(before.lock, axis)
             is_guilty = axis in (blame.culprits or blame.suspects or ())
-            has_changed = last_good != version_in(locks[step.bad], axis)
-            if last_good and is_guilty and has_changed and can_be_pinned(axis, passing, failing):
-                held = hold_back(tools.planner.catalog, self._locked(good_end), failing, axis, last_good)
-                return Hold(failing.combination, step.good, held)
+            has_changed = release != version_in(self._locked(step.bad).lock, axis)
+            if release and is_guilty and has_changed and can_be_pinned(axis, before, bad):
+                releases = {hold.package: hold.release for hold in self._holds} | {axis: release}
+                held = hold_back(tools.planner.catalog, self._locked(good_end), bad, releases, axis)
+                bad_hint = tools.planner.scope.bad
+                return Hold(self._failing, step.good, axis, release, held, bad_hint.tool if bad_hint else "")
         return None
+
+    def _just_before(self, last_good: Combination, gap: Sequence[Combination]) -> Combination:
+        """Return the last combination without a bug. That may fail in another way, which the next round looks into."""
+        if not gap or self.findings.question.criterion != Criterion():
+            return last_good
+        summaries = [summary for _, summary in self.findings.samples.seen(gap[-1])]
+        has_another_bug = bool(summaries) and all(summary.signature and not summary.untestable for summary in summaries)
+        return gap[-1] if has_another_bug else last_good
 
     def _locked(self, combination: Combination) -> Locked:
         return Locked(combination, self.findings.samples.locks[combination])

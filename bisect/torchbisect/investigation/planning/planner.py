@@ -67,6 +67,11 @@ class Planner:
         good_values = good.values()
         bad_values = bad.values()
         differing = [axis for axis in good_values | bad_values if good_values.get(axis) != bad_values.get(axis)]
+        if not differing and self._good and self._good.spec.revision:
+            raise InputError(
+                f"The packages are the same as at {self._good.spec.revision}, so no update is at fault. Name a commit "
+                "from before the update, or look among the project's own changes with `git bisect`."
+            )
         if not differing:
             raise InputError(f"--good and --bad are the same combination, {bad.spec()}.")
         axis = differing[0]

@@ -138,7 +138,7 @@ def _failure(example: Observation, scrub: Scrub) -> Iterator[str]:
 
 def _reproduction(statement: Statement, dockerfiles: Mapping[str, str], scrub: Scrub) -> Iterator[str]:
     """Yield the commands that show the failure and repeat the search, and what the search cost."""
-    commands = (statement.reproduce, statement.question.command)
+    commands = (statement.reproduce, *statement.git_bisect, statement.question.command)
     yield "**Reproduce**"
     yield fenced("\n".join(shlex.join(scrub_command(words, scrub)) for words in commands if words), "sh")
     if dockerfiles:

@@ -58,6 +58,8 @@ def _sections(statement: Statement, report: Path | None) -> Iterator[tuple[str, 
         yield "Changes", [statement.link]
     if statement.reproduce:
         yield "Reproduce", [shlex.join(statement.reproduce)]
+    if statement.git_bisect:
+        yield "Find it", [" && ".join(shlex.join(words) for words in statement.git_bisect)]
     if report:
         yield "Report", [str(report)]
 

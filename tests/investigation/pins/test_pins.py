@@ -1,0 +1,205 @@
+"""From a red update to pins that work, in a simulated index whose packages declare bounds. Every bug is planted."""
+
+import random
+import shlex
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+import pytest
+from packaging.requirements import Requirement
+
+from simulation import PASS, Machine, asked, raised, stated
+from torchbisect.catalog.values import PublishedRelease
+from torchbisect.catalog.wheels.metadata import WheelMetadata
+from torchbisect.execution.loop import Journal, run_search
+from torchbisect.investigation.pins.commands import pin_commands
+from torchbisect.investigation.planning.scope import Scope
+from torchbisect.investigation.stage import Tools
+from torchbisect.investigation.stages import Investigation
+from torchbisect.model.combination import ABSENT, Combination, Source
+from torchbisect.model.lock import Indexes, Kind, Lock, Package
+from torchbisect.model.outcome import Check, Ending, Outcome
+from torchbisect.model.plans import Line, Purpose
+from torchbisect.model.progress import Progress
+from torchbisect.model.records import Locked
+from torchbisect.model.versions import order
+from torchbisect.readers.pins import Spec
+from torchbisect.reports.answer.terminal import render_terminal
+
+RELEASES = [f"{major}.0.0" for major in range(1, 7)]
+
+
+@dataclass
+class World:
+    """An index, and the release from which each buggy package fails. It stands in for the catalog too."""
+
+    bugs: dict
+    requires: dict = field(default_factory=dict)
+    """The requirements of each (name, release) that has any."""
+    as_suite: bool = False
+    indexes: Indexes = field(default_factory=lambda: Indexes(offline=True))
+
+    def metadata(self, name, version):
+        return WheelMetadata(tuple(self.requires.get((name, version), ())))
+
+    def published(self, name, base, nvidia):
+        return [PublishedRelease(version, installable=True, yanked=False) for version in RELEASES]
+
+    def select(self, *_):
+        return tuple(RELEASES)
+
+    def between(self, name, first, second, base):
+        low, high = sorted(map(RELEASES.index, (first, second)))
+        return tuple(RELEASES[low : high + 1])
+
+    def broken_bounds(self, versions):
+        return [
+            (release, text)
+            for release in versions.items()
+            for text in self.requires.get(release, ())
+            if not Requirement(text).specifier.contains(versions.get(Requirement(text).name, "0"))
+        ]
+
+    def active_bugs(self, versions):
+        return [name for name, first in self.bugs.items() if order(versions.get(name, "0")) >= order(first)]
+
+    def outcome(self, versions):
+        """Under a suite each bug fails its own test, and one more test always fails. A script stops at the first."""
+        active = self.active_bugs(versions)
+        if not self.as_suite:
+            return raised("ValueError", f"{active[0]} is wrong", f"{active[0]}.go()") if active else PASS
+        checks = [Check("test_offline", Ending.RAISED, "OSError: no network")]
+        for name in self.bugs:
+            failed = Check(f"test_{name}", Ending.RAISED, "ValueError: wrong")
+            checks.append(failed if name in active else Check(f"test_{name}", Ending.PASSED))
+        return Outcome(Ending.RAISED, 1, exception="OSError", message="no network", checks=tuple(checks))
+
+
+def versions_of(combination):
+    """Pins overrule every bound, as they do in the real resolver."""
+    pins = dict(combination.preferred) | dict(combination.packages)
+    return {name: version for name, version in pins.items() if version != ABSENT}
+
+
+def lock_of(combination, lean=False):
+    packages = tuple(Package(name, version, Kind.WHEEL) for name, version in sorted(versions_of(combination).items()))
+    return Lock("", Source.PIP, "3.11", packages, lean=lean)
+
+
+def search(world, good, bad, tool="pip", **options):
+    """Return the answer, and the versions of each environment that was run."""
+    ends = tuple(Combination("", packages=tuple(sorted(end.items()))) for end in (good, bad))
+    line = Line(Purpose.BOUNDARY, "", ends, good=0, bad=1)
+    machine = Machine(lambda trial: world.outcome(versions_of(trial.combination)), resolve=lock_of, can_fork=False)
+    planner = SimpleNamespace(scope=Scope(bad=Spec((), from_file=True, tool=tool)), catalog=world)
+    tools = Tools(planner, line, SimpleNamespace(gpu=lambda _: None), SimpleNamespace(has=lambda lock: False))
+    question = asked(command=True, explain=True, repeat_seconds=0.0, **options)
+    journal = Journal(SimpleNamespace(earlier=[], append=machine.log.append))
+    journal.append(question)
+    run_search(Investigation(question, tools, journal, Progress()), machine, journal, Progress())
+    return stated(machine.log), [versions_of(combination) for combination, _ in machine.built]
+
+
+def printed_pins(statement):
+    [command] = [line.strip() for line in render_terminal(statement, None).splitlines() if "pip install" in line]
+    return dict(pin.split("==") for pin in shlex.split(command)[2:])
+
+
+def random_world(seed):
+    """Seven packages, of which the later ones need the earlier in a window that moves up with their own releases."""
+    rng = random.Random(seed)
+    names = [f"p{number}" for number in range(7)]
+    requires = {}
+    for position, name in enumerate(names):
+        for needed in rng.sample(names[:position], min(position, rng.randint(0, 2))):
+            below = rng.randint(0, 3)
+            above = rng.choice((1, 2, 9))
+            for major, version in enumerate(RELEASES, 1):
+                requires.setdefault((name, version), []).append(f"{needed}>={max(1, major - below)},<{major + above}")
+    bugs = {name: rng.choice(RELEASES[1:]) for name in rng.sample(names, rng.randint(1, 3))}
+    return World(bugs, requires, as_suite=seed % 2 == 1), names
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_printed_pins_resolve_and_pass_and_no_mix_breaks_a_bound(seed):
+    world, names = random_world(seed)
+    bad = dict.fromkeys(names, RELEASES[-1])
+    statement, environments = search(world, dict.fromkeys(names, RELEASES[0]), bad)
+
+    pins = printed_pins(statement)
+    advised = bad | pins
+    assert world.broken_bounds(advised) == []
+    assert world.active_bugs(advised) == []
+    assert [mix for mix in environments if world.broken_bounds(mix)] == []
+    assert statement.json["pins"] == [f"{name}=={version}" for name, version in pins.items()]
+    first_culprit = statement.json["cause"].partition(",")[0].partition(".")[0]
+    guilty = {first_culprit, *statement.json["inseparable"]} & world.bugs.keys()
+    assert guilty
+    if not statement.json["inseparable"]:
+        assert statement.json["first_bad"][first_culprit] == world.bugs[first_culprit]
+    for name, version in pins.items():
+        for newer in RELEASES[RELEASES.index(version) + 1 :]:
+            raised_alone = advised | {name: newer}
+            assert world.broken_bounds(raised_alone) or world.active_bugs(raised_alone), f"{name} could be {newer}"
+
+
+def test_each_bug_is_reported_with_its_own_release():
+    world = World({"left": "3.0.0", "right": "5.0.0"}, as_suite=True)
+    names = ("left", "middle", "right")
+    statement, _ = search(world, dict.fromkeys(names, "1.0.0"), dict.fromkeys(names, "6.0.0"))
+    answer = statement.json
+    assert answer["culprits"] == ["left", "right"]
+    assert answer["first_bad"]["left"] == "3.0.0"
+    [other] = answer["others"]
+    assert (other["culprits"], other["last_good"]["right"], other["first_bad"]["right"]) == (
+        ["right"],
+        "4.0.0",
+        "5.0.0",
+    )
+    assert answer["pins"] == ["left==2.0.0", "right==4.0.0"]
+    text = render_terminal(statement, None)
+    assert "right 5.0.0 breaks test_right" in text
+    assert "2 of 3 tests passed" in text
+    assert "not the cause" not in text
+
+
+def test_code_that_moved_to_a_new_package_is_followed_there():
+    requires = {("meta", version): ["core>=1"] for version in RELEASES[2:]}
+    world = World({"core": "4.0.0"}, requires)
+    # Nothing imports the new package until the old one needs it.
+    world.outcome = lambda versions: World.outcome(world, versions) if versions["meta"] >= "3" else PASS
+    statement, _ = search(world, {"meta": "1.0.0"}, {"meta": "6.0.0", "core": "6.0.0"})
+    assert statement.json["culprits"] == ["core"]
+    assert statement.json["first_bad"]["core"] == "4.0.0"
+
+
+def test_a_release_that_no_other_package_goes_with_is_named_and_not_run():
+    requires = {("app", version): ["lib!=3.0.0"] for version in RELEASES}
+    ends = [{"app": "1.0.0", "lib": version} for version in ("1.0.0", "6.0.0")]
+    statement, environments = search(World({"lib": "4.0.0"}, requires), *ends)
+    assert "3.0.0" not in [versions["lib"] for versions in environments]
+    assert "with 1 release between them not run" in statement.headline
+    assert statement.json["pins"] == ["lib==2.0.0"]
+
+
+def test_an_earlier_commits_lock_that_fails_too_points_at_the_project():
+    ends = [dict.fromkeys(("lib", "other"), version) for version in ("2.0.0", "6.0.0")]
+    statement, environments = search(World({"lib": "1.0.0"}), *ends, good_commit="abc123")
+    assert len(environments) == 2
+    assert "project's own change" in statement.headline
+    assert "git bisect start HEAD abc123 && git bisect run bisect shell " in render_terminal(statement, None)
+    assert "lib=2.0.0" in statement.reproduce[2]
+
+
+@pytest.mark.parametrize(
+    ("tool", "source", "commands"),
+    [
+        ("uv", Source.PIP, ["uv lock -P lib==1.0", "uv add six==1.16"]),
+        ("poetry", Source.PIP, ["poetry add lib==1.0 six==1.16"]),
+        ("", Source.PIP, ["pip install lib==1.0 six==1.16"]),
+        ("conda", Source.CONDA, ["conda install lib==1.0 six==1.16"]),
+    ],
+)
+def test_pins_are_spelled_for_the_users_tool(tool, source, commands):
+    combination = Combination("", source, packages=(("lib", "2.0"),))
+    assert pin_commands({"lib": "1.0", "six": "1.16"}, Locked(combination, lock_of(combination)), tool) == commands
