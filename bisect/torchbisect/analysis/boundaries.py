@@ -1,4 +1,8 @@
-"""Finds where verdicts change along an axis: the bisection's result, for a search and for a matrix alike."""
+"""Finds where verdicts change along an axis: the bisection's result, for a search and for a matrix alike.
+
+A point is one environment with its verdict. A line is a series of points that differ only along one axis, such as the
+torch release.
+"""
 
 import pandas as pd
 

@@ -1,4 +1,9 @@
-"""A whole log as judged trials. It may hold several commands: searches, matrices, or both."""
+"""A whole log as judged trials. It may hold several commands: searches, matrices, or both.
+
+Each command logs a question (what was asked), its plans and its trials. A combination is one value on each axis, and
+its lock is the exact packages that it resolves to. A lean lock leaves out torch's GPU code; a full lock does not.
+Switches are run-time settings, such as an environment variable. A plain trial runs the scenario unaltered.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -99,6 +104,7 @@ class JudgedLog:
                         self._lost_locks.add(trial.combination)
 
     def _gpus(self) -> list[Gpu | None]:
+        """List one GPU of each model that the last questions name, or else that the trials ran on. None is the CPU."""
         gpus = [machine.gpu for _, question in self.scenarios.values() for machine in question.hardware]
         if not gpus:
             gpus = [observation.hardware.gpu for observation in self._observations]
@@ -108,12 +114,13 @@ class JudgedLog:
     def _is_current(self, combination: Combination, lock_id: str, gpu: Gpu | None) -> bool:
         """Tell whether a combination still resolves to the lock that a trial ran in.
 
-        A lock can depend on the GPU, so a trial on one that the last question did not ask about always stands.
+        A lock can depend on the GPU. So if the trial ran on a GPU that the last question did not ask about, a newer
+        lock says nothing about it, and the answer is True.
         """
         return self.lock_ids.get(combination, lock_id) == lock_id or (gpu and gpu.name) not in self._gpu_names
 
     def _judge(self) -> pd.DataFrame:
-        """Let each question judge the trials that bear on it and on no newer question."""
+        """Return all judged trials. A trial that several questions cover is judged by the newest of them."""
         frames = [no_trials().assign(combination=None, full_lock="", environment="", searched=False, age=0)]
         taken: set[str] = set()
         for age, (trials, bearing) in enumerate(self._readings()):
@@ -122,7 +129,10 @@ class JudgedLog:
         return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
 
     def _readings(self) -> Iterator[tuple[pd.DataFrame, set[str]]]:
-        """Yield, newest question first, its judged trials and the ids of all that bear on it, counted or not."""
+        """Yield a pair for each question, newest first: its judged trials, and the ids of all trials that it covers.
+
+        The ids include trials that the question set aside, so that an older question cannot bring them back.
+        """
         current_ids = {scenario.id for scenario, _ in self.scenarios.values()}
         planned = [asked for asked in self.questions if asked.plans]
         planned_ids = {scenario.id for asked in planned for scenario in asked.question.scenarios}
@@ -138,7 +148,7 @@ class JudgedLog:
                     searches_read.add(search)
                     yield self._read_search(asked, end)
             else:
-                # A command that stopped before its plan overrules no other.
+                # A command that stopped before it logged a plan judges only the scenarios that no command planned.
                 ids &= unread_ids if asked.plans else unread_ids - planned_ids
                 if ids:
                     unread_ids -= ids
@@ -208,7 +218,10 @@ class JudgedLog:
     def _lean_stand_ins(
         self, observations: list[Observation], full: list[Observation], question: Question
     ) -> list[Observation]:
-        """Pick the lean trials that count in a matrix with `--lean`: those of cells with no need of a full one."""
+        """Pick the lean trials that count in a matrix with `--lean`.
+
+        They count where their cell has no trial in `full`, and none of them may have failed just for being lean.
+        """
         if not question.trust_lean:
             return []
         measured_in_full = {_cell_of(observation.trial) for observation in full}

@@ -1,4 +1,8 @@
-"""Splits a log into the questions that were asked of it, each with its plans."""
+"""Splits a log into the questions that were asked of it, each with its plans.
+
+Each `bisect run` or `bisect matrix` first logs a question (what was asked), and then plans (what it means to try). A
+search's main plan is a line: candidate environments in order along one axis. A matrix's plan is a grid.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -39,6 +43,7 @@ def questions_of(records: Iterable[Record]) -> list[Asked]:
             current = Asked(record, position)
             questions.append(current)
         elif may_have_lost_question and _can_be_first_plan(record):
+            # The damaged record was probably a question, so the plans that follow do not belong to the previous one.
             current = None
         elif isinstance(record, Plan) and current:
             current.plans.append(record)

@@ -1,4 +1,8 @@
-"""One search, read from the frame of its judged trials."""
+"""Reads the counts and boundaries of one search from the DataFrame of its judged trials (see `analysis.trials`).
+
+A line is a series of candidate environments along one axis, and the failure at its bad end defines the bug that is
+searched for. A sample is all the trials of one environment with the same run-time settings.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -18,7 +22,7 @@ from torchbisect.model.trial import Variant
 
 
 class FrameCounting:
-    """The `Counting` behind an answer: tallies and bad runs, from a frame of judged trials."""
+    """Gives `Evidence` its tallies and its runs of bad candidates, computed from a DataFrame of judged trials."""
 
     def __init__(self, trials: pd.DataFrame) -> None:
         self._tallies = tally_by(trials, "sample")
@@ -58,17 +62,23 @@ class SearchAnalysis:
 
     @cached_property
     def trials(self) -> pd.DataFrame:
-        """The trials that count, judged by the main line's bug. Those that lie only on another line go by its bug."""
+        """The trials that count, judged by the main line's bug.
+
+        A sample that is not on the main line, but on an earlier one, is judged by the bug of that earlier line.
+        """
         main = self._lines[-1]
         trials = self._judged_on(main)
         placed = self._samples_on(main)
         for line in dict.fromkeys(self._lines[:-1]):
-            own = self._samples_on(line) - placed
-            if own:
-                theirs = self._judged_on(line)
-                parts = [trials[~trials["sample"].isin(own)], theirs[theirs["sample"].isin(own)]]
+            only_on_this_line = self._samples_on(line) - placed
+            if only_on_this_line:
+                judged_by_this_line = self._judged_on(line)
+                parts = [
+                    trials[~trials["sample"].isin(only_on_this_line)],
+                    judged_by_this_line[judged_by_this_line["sample"].isin(only_on_this_line)],
+                ]
                 trials = pd.concat(parts, ignore_index=True)
-                placed |= own
+                placed |= only_on_this_line
         return trials
 
     def _judged_on(self, line: Line) -> pd.DataFrame:

@@ -1,4 +1,8 @@
-"""Adds up judged trials. Every count in an answer or a table is made here."""
+"""Adds up judged trials. Every count in an answer or a table is made here.
+
+`trials` is the DataFrame that `analysis.trials` describes. A `Tally` counts the good, bad and untestable trials of one
+group, separately for each kind of trial: a fresh trial starts a new process, and a forked one does not.
+"""
 
 from typing import Any
 
@@ -25,19 +29,22 @@ def tally_by(trials: pd.DataFrame, column: str) -> dict[Any, Tally]:
     counts = sums.to_numpy().reshape(len(sums), len(kinds), len(verdicts))
 
     untestable = trials[verdicts[Verdict.UNTESTABLE]].groupby(column)
-    excuses: dict[Any, Any] = untestable.agg({"reason": "first", "hopeless": "first", "doubtful": "any"}).to_dict(
-        "index"
-    )
+    untestable_fields: dict[Any, Any] = untestable.agg(
+        {"reason": "first", "hopeless": "first", "doubtful": "any"}
+    ).to_dict("index")
 
     tallies = {}
     for key, by_kind in zip(sums.index.tolist(), counts, strict=True):
         fields: dict[str, Any] = {kind: Counts(*row) for kind, row in zip(kinds, by_kind.tolist(), strict=True)}
-        tallies[key] = Tally(**fields, **excuses.get(key, {}))
+        tallies[key] = Tally(**fields, **untestable_fields.get(key, {}))
     return tallies
 
 
 def count_by_sample(trials: pd.DataFrame) -> dict[Any, dict[Any, Any]]:
-    """Count a search's trials by sample: each verdict, the `forked` and the `lean`. Add the median `value`."""
+    """Count a search's trials, and return {sample number: {column: number}}.
+
+    The columns are the name of each verdict, `forked` and `lean`, which are counts, and `value`, the metric's median.
+    """
     indicators = {str(verdict): trials["verdict"] == verdict for verdict in Verdict}
     by_sample = trials.assign(**indicators).groupby("sample")
     counts = by_sample[[*indicators, "forked", "lean"]].sum()

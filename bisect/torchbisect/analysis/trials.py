@@ -9,6 +9,9 @@ The columns are the fields of `JudgedTrial`, and these:
     forked, lean                       whether the trial took that shortcut
     full                               whether it can confirm a result: it is not lean, or `--lean` waives that
     independent                        whether it adds to the confidence: it may not be a copy of another trial
+
+A forked trial is forked from a parent process that has imported torch already. A lean trial runs in an environment
+without torch's GPU code. A lock is an environment's exact packages, and an observation is a trial as it was logged.
 """
 
 from collections.abc import Iterable
@@ -45,8 +48,9 @@ class JudgedTrial(NamedTuple):
     failed: bool = False
     """Whether it is trusted and failed, be that the bug or not."""
     hopeless: bool = False
+    """Whether it is untestable in a way that running it again would not change."""
     doubtful: bool = False
-    """This and `hopeless` are as in a `Tally`."""
+    """Whether it is untestable because it fails in a way that may or may not be the bug."""
     value: float | None = None
     """The value of a search's metric."""
     sample: int | None = None
@@ -89,7 +93,7 @@ def judge_for_search(evidence: Evidence) -> pd.DataFrame:
     trials["full"] = ~trials["lean"] | evidence.question.trust_lean
     trials["independent"] = trials["full"] | evidence.shortcuts.lean.shows_bug
     if not evidence.shortcuts.forks_vary:
-        # Forks share their parent's hash order and address layout, so only the first of each parent is news.
+        # Forks share their parent's hash order and address layout, so only a parent's first fork is independent.
         is_copy = trials["forked"] & trials.duplicated(["sample", "parent"])
         trials["independent"] &= ~is_copy
     return trials
@@ -111,7 +115,7 @@ def _describe_bug(evidence: Evidence, summary: Summary) -> str:
 
 def judge_for_matrix(trials: Iterable[tuple[Observation, Lock]], question: Question) -> pd.DataFrame:
     """Judge trials of a question's scenarios, each given with the lock that it ran in. Every failure is bad."""
-    # `summarize` reads a question about one scenario.
+    # `summarize` expects a question with a single scenario, so make one such question for each scenario.
     questions = {
         scenario.id: replace(question, scenarios=(scenario,), criterion=Criterion()) for scenario in question.scenarios
     }

@@ -1,4 +1,7 @@
-"""From a matrix's axes to its combinations."""
+"""Expands the axes of a matrix, such as `torch = "2.4.."`, into combinations, which have one value on each axis.
+
+The catalog lists the versions that exist. A source is where torch comes from, such as pip or conda.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -46,11 +49,11 @@ def combinations_of(matrix: Matrix, catalog: Catalog, nvidia: bool, progress: Pr
 
 
 def _sets_of_axes(matrix: Matrix) -> list[dict[str, Axis]]:
-    """List the matrix's own axes, by name, and then the same with each `include` put in their place."""
+    """List the sets of axes to expand: the matrix's own, and for each `include`, the own ones overridden by it."""
     own = {axis.name: axis for axis in matrix.axes}
     included = [own | {axis.name: axis for axis in include} for include in matrix.include]
     if included and "torch" not in own:
-        # Its own axes are then only what the includes have in common.
+        # Without `torch`, the matrix's own axes are no set to run. They only give defaults to the includes.
         return included
     return [own, *included]
 

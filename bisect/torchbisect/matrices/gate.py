@@ -1,4 +1,8 @@
-"""Which cells make CI fail."""
+"""Decides which cells of a matrix make CI fail, for `bisect matrix --fail-on`.
+
+A cell is the result of one scenario in one environment. The question and the grid are the log's records of what this
+command was asked, and of the combinations that it planned to run.
+"""
 
 import os
 from collections.abc import Sequence
@@ -31,7 +35,7 @@ class Gate:
             return ()
         asked = _cells_asked_for(cells, question, grid)
         if not any(cell.trials for cell in asked):
-            # A gate must not open because nothing was measured.
+            # If no trial gave a result, CI must fail, although no cell does.
             return tuple(cell for cell in asked if not cell.test)
         if self._fail_on == "regression":
             return regressions(asked, self._baseline)
@@ -53,7 +57,7 @@ def _cells_asked_for(cells: Cells, question: Question, grid: Grid) -> list[Cell]
 
 
 def _counts_as_failure(cell: Cell) -> bool:
-    """A single test may be skipped, but a whole scenario must pass, or be excluded on purpose."""
+    """Tell whether a cell fails CI. A single test may be skipped, but a whole scenario must pass or be excluded."""
     if cell.test:
         return cell.status in FAILING
     return cell.status not in ACCEPTABLE

@@ -1,4 +1,4 @@
-"""Reads the logs that a command names as one table."""
+"""Reads the logs of one or more results folders, and summarizes them as one compatibility table."""
 
 import os
 from collections.abc import Sequence

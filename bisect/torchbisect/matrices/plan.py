@@ -1,4 +1,8 @@
-"""A matrix's environments in the order of building, and what each will cost."""
+"""A matrix's environments in the order of building, and what each will cost.
+
+A combination is one value on each axis. Resolving it gives a lock, its exact packages, whose lean form leaves out
+torch's GPU code. The store is the cache of packages and environments on disk, which evicts old ones when it is full.
+"""
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -64,7 +68,8 @@ def resolve_in_build_order(
 def sharing_order(locks: Mapping[Combination, Lock], built: Collection[Combination]) -> list[Combination]:
     """Order combinations so that little is downloaded twice, even by a store that cannot hold them all.
 
-    Those that are built come first, before anything evicts them. Then each next one keeps the most bytes of the last.
+    Those that are already `built` come first, before anything evicts them. After that, each next combination is the one
+    that keeps the most bytes of the previous combination's packages in use.
     """
     # Sets of numbers are much quicker to subtract than sets of packages.
     numbers: dict[Package, int] = {}

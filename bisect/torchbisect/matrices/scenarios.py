@@ -1,4 +1,4 @@
-"""A matrix's scenarios, and the packages that they need between them."""
+"""Reads a matrix's scenarios (the user's scripts or commands), and collects the packages that they declare."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,9 @@
-"""A matrix as a search: it asks for the trials of every cell, one environment after another."""
+"""A matrix as a search: it asks for the trials of every cell, one environment after another.
+
+A combination is one value on each axis, and its lock is the exact packages that it resolves to. A cell is one scenario
+in one combination, under one set of switches (run-time settings). A trial is forked from a process that has imported
+torch, or else fresh. It is lean if its environment leaves out torch's GPU code.
+"""
 
 import itertools
 from collections import OrderedDict
@@ -77,7 +82,7 @@ class GridSearch:
             self.tell(record)
 
     def tell(self, result: Record) -> None:
-        """Take in a record of the log."""
+        """Update the cells' progress from one record of the log: a trial, a resolved lock, or a failure to resolve."""
         match result:
             case Observation() if self._counts(result):
                 self._record(result)
@@ -90,7 +95,8 @@ class GridSearch:
 
     def ask(self, costs: Costs) -> Work:
         """Return the next trials, in the grid's order."""
-        # Each environment gives no more than the slots can take, so that the next ones are in sight for prefetching.
+        # Take only a few trials from each environment, so that the list reaches into the next environments. The
+        # executor can then build those ahead of time.
         in_sight = 2 * costs.slots
         trials: list[Trial] = []
         for combination in itertools.islice(self._open, in_sight + 1):
@@ -103,7 +109,7 @@ class GridSearch:
         return len(self._open.get(combination, ()))
 
     def _counts(self, observation: Observation) -> bool:
-        """Tell whether a logged trial can stand for one of this matrix."""
+        """Tell whether a logged trial counts for this matrix: it ran unaltered, on its hardware, lean only if allowed."""
         hardware = self._question.hardware
         if hardware and observation.hardware not in hardware:
             return False
@@ -120,6 +126,7 @@ class GridSearch:
             return []
         progress, lean = self._progress_of(combination, cell)
         if progress.failed and not progress.failed_fresh:
+            # Only forks have failed so far. Run fresh processes, one at a time, to see whether forking is the cause.
             if progress.fresh_trials >= max(CONFIRMATIONS, self._repeats):
                 return []
             return [Trial(cell.scenario_id, combination, cell.switches, lean=lean)]

@@ -1,4 +1,8 @@
-"""The cells of a compatibility table, as values and as a DataFrame."""
+"""The cells of a compatibility table, as values and as a DataFrame.
+
+A combination is one value on each axis, switches are run-time settings, and a lock is the exact packages that a
+combination resolved to. A lean environment leaves out torch's GPU code.
+"""
 
 from enum import StrEnum
 
@@ -57,13 +61,14 @@ class Cell(Struct, frozen=True):
     metrics: tuple[tuple[str, float], ...] = ()
     """Medians over trials of one machine, either all forked or all fresh."""
     series: tuple[str, bool] = ("", False)
-    """That machine, and whether they were forked. Metrics compare only where this is equal."""
+    """The machine that measured `metrics`, and whether in forks. Two cells' metrics compare only if this is equal."""
     options: tuple[str, ...] = ()
     """What `bisect shell` needs besides the combination."""
     fails_otherwise: bool = False
     """Whether it is untestable because it fails with something other than a search's bug."""
     incidental: bool = False
-    """Whether a search made this combination up, to find a culprit or a workaround. It does not speak for its torch."""
+    """Whether a search made this combination up, to find a culprit or a workaround. Its result is then left out when
+    deciding whether its torch release is supported."""
 
     @property
     def lean(self) -> bool:

@@ -1,6 +1,10 @@
 """Gives cells their status, counts, notes and metrics, from the frame of judged trials.
 
 The frames here have one column more than a `JudgedLog`'s: `cell` numbers the cell that a trial belongs to.
+
+A cell is the result of one scenario in one combination of versions, and a lock is the exact packages that the
+combination resolved to. A trial is forked from a process that has imported torch, or else fresh. It is lean if its
+environment leaves out torch's GPU code.
 """
 
 import statistics
@@ -68,10 +72,11 @@ def _status_of(tally: Tally) -> CellStatus:
 
 
 def _without_fork_faults(trials: pd.DataFrame) -> tuple[pd.DataFrame, dict[Any, str]]:
-    """Set aside the forks of each cell that fails only in forks and passes fresh. Return the rest, and notes by cell.
+    """Drop the forked trials of each cell that fails only in forks and passes in a fresh process.
 
-    Users run fresh processes, so a failure that no fresh process repeats may be the fork's own. A search has decided
-    this already, for its one bug and from all of its trials.
+    Return the remaining trials, and notes by cell number. Users run fresh processes, so a failure that no fresh process
+    repeats may be caused by forking. Cells of a search are left alone: the search has already decided whether to trust
+    forks, from all of its trials.
     """
 
     def anywhere_in_cell(condition: "pd.Series[bool]") -> "pd.Series[bool]":
@@ -90,7 +95,10 @@ def _without_fork_faults(trials: pd.DataFrame) -> tuple[pd.DataFrame, dict[Any, 
 
 
 def _examples(trials: pd.DataFrame) -> dict[int, tuple[Observation, str, bool]]:
-    """Pick each cell's latest trial with the fewest shortcuts. Return it with its `reason` and `failed`, by cell."""
+    """Pick an example trial for each cell: the latest, preferring full to lean and then fresh to forked.
+
+    Return {cell number: (observation, its `reason`, whether it `failed`)}.
+    """
     best = trials.sort_values(["lean", "forked"], ascending=False).drop_duplicates("cell", keep="last")
     rows = best[["cell", "observation", "reason", "failed"]].itertuples(index=False, name=None)
     return {cell: (observation, reason, failed) for cell, observation, reason, failed in rows}
@@ -123,7 +131,10 @@ def _with_metrics(cells: list[Cell], trials: pd.DataFrame) -> list[Cell]:
 
 
 def _with_medians(cell: Cell, observations: list[Observation]) -> Cell:
-    """Take the medians over trials that compare: of the cell's lock, on one machine, and all forked or all fresh."""
+    """Return the cell with the median of each metric.
+
+    Only comparable trials are used: those of the cell's lock, on one machine, and either all forked or all fresh.
+    """
     assert cell.example is not None
     of_lock = [observation for observation in observations if observation.lock == cell.example.lock]
     # In a matrix every cell has a forked trial or none has, while only failing cells have a fresh one as well.

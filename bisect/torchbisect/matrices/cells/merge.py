@@ -1,4 +1,9 @@
-"""Lays the judged trials of one log, or of several machines' logs, out as the cells of one table."""
+"""Lays the judged trials of one log, or of several machines' logs, out as the cells of one table.
+
+A configuration is a combination (one value on each axis) with its switches (run-time settings). Its place is where it
+lies in the table, with the axes that it leaves open filled in from its lock (its exact packages) and from the machine.
+A cell is the result of one scenario, or of one test of a suite, at one place.
+"""
 
 import functools
 import itertools
@@ -38,9 +43,10 @@ def cells_of(*logs: Iterable[Record]) -> Cells:
 
 
 def _with_absence_spelled_out(cells: list[Cell]) -> list[Cell]:
-    """Tell a package that must not be installed from one that is not pinned, where a table has both.
+    """Rename the value `none` to `absent` on each axis that some cells have no value for.
 
-    Each would read `none`, and two cells would then lie in one place.
+    A package that must not be installed has the value `none`, and one that is simply not pinned is shown as `none` too.
+    Without the renaming, two different cells would lie in the same place.
     """
     places = [dict(place) for place in {cell.place for cell in cells}]
     absent_somewhere = {axis for place in places for axis, value in place.items() if value == ABSENT}
@@ -137,7 +143,8 @@ class _TableBuilder:
         place = self._place(configuration, lock_id, gpu)
         key = (planned.scenario.id, place)
         self._measured_at[planned.scenario.id, configuration, _gpu_kind(combination, gpu)] = key
-        # `python` left out and `python = "3.11"` are one place. The cell goes by the one that is asked for now.
+        # Two combinations can share a place: one that leaves Python open and resolves to 3.11, and one that names 3.11.
+        # The cell then carries the combination that the latest command asked for.
         existing = self._cells.get(key)
         if existing is None or (configuration in planned.latest and existing.combination != combination):
             self._cells[key] = self._blank_cell(planned, configuration, place)
@@ -175,7 +182,10 @@ class _TableBuilder:
             self._cells.setdefault((planned.scenario.id, place), cell)
 
     def _infer_results(self, planned: PlannedScenario, gpu: Gpu | None) -> dict[Configuration, tuple[CellStatus, str]]:
-        """Infer a status and a reason for a search's candidates that lie between two passes, or two like failures."""
+        """Infer a status and a reason for each candidate that a search skipped.
+
+        That is possible where the nearest tested candidates on both sides pass, or both fail in the same way.
+        """
         inferred = {}
         for line in planned.lines:
             configurations = [(candidate, planned.question.switches) for candidate in line.candidates]
@@ -234,7 +244,7 @@ def _gpu_kind(combination: Combination, gpu: Gpu | None) -> str | None:
 
 
 def _with_unique_names(scenarios: list[Scenario]) -> dict[str, Scenario]:
-    """Index scenarios by id. Different ones of one name, as from two machines, get a part of their id added to it."""
+    """Index scenarios by id. Where different scenarios share a name, add the start of the id to each name."""
     by_id = {scenario.id: scenario for scenario in scenarios}
     name_uses = Counter(scenario.name for scenario in by_id.values())
     for scenario in list(by_id.values()):

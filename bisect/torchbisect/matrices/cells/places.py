@@ -1,4 +1,8 @@
-"""Where a cell lies in a table, and the order of axes and of the values on them."""
+"""Where a cell lies in a table, and the order of axes and of the values on them.
+
+A cell belongs to a combination, which gives values for some axes. Its lock (the exact packages that it resolved to) and
+the machine give the rest. Switches are run-time settings, and count as one more axis.
+"""
 
 import functools
 import re
@@ -101,9 +105,9 @@ def in_order(points: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:
 
 
 def distinguishing_axes(places: Iterable[Place], axes: Sequence[str], chosen: Sequence[str] = ()) -> tuple[str, ...]:
-    """Return those of `axes` that it takes, besides the `chosen` ones, to tell the places apart.
+    """Return those of `axes` that are needed, besides the `chosen` ones, to tell the places apart.
 
-    Later axes are dropped first, so one that only follows another goes, as Python does where it follows torch.
+    Later axes are dropped first. So if each torch release comes with one Python, `torch` stays and `python` goes.
     """
     points = [dict(place) for place in set(places)]
     needed = [axis for axis in axes if axis not in chosen]

@@ -1,4 +1,8 @@
-"""The cells that a log's commands set out to measure."""
+"""The cells that a log's commands set out to measure.
+
+A matrix plans a grid, and a search plans lines (candidates in order along one axis). Both are made of combinations,
+which have one value on each axis. Switches are run-time settings, such as an environment variable.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -15,7 +19,10 @@ Configuration = tuple[Combination, tuple[str, ...]]
 
 
 def configurations_of(grid: Grid) -> list[Configuration]:
-    """List what a grid runs. A release that lacks a switch is left out: a pass there is no pass under the switch."""
+    """List the pairs of a combination and switches that a grid runs.
+
+    A pair is left out if its torch release lacks one of the switches: a pass there would say nothing about the switch.
+    """
     configurations = []
     for combination in grid.combinations:
         for switches in grid.switches:
@@ -34,8 +41,9 @@ class PlannedScenario:
     latest: dict[Configuration, None] = field(default_factory=dict)
     """What the last command with a plan meant to run."""
     earlier: dict[Configuration, None] = field(default_factory=dict)
+    """What the commands before that one meant to run."""
     lines: list[Line] = field(default_factory=list)
-    """The lines of that command, if it was a search."""
+    """The lines of the last command with a plan, if it was a search."""
     candidates: set[Combination] = field(default_factory=set)
     """What any command was asked to test: the combinations of a grid, or of a line that was searched for a boundary."""
 

@@ -1,4 +1,7 @@
-"""What got worse since a baseline."""
+"""Finds the cells of a table that got worse since a baseline, which is an earlier table.
+
+A cell is the result of one scenario, or of one test of a suite, in one environment.
+"""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
@@ -33,13 +36,16 @@ def regressions(cells: Iterable[Cell], baseline: Iterable[Cell]) -> tuple[Cell, 
 
 
 def _comparison_key(cell: Cell) -> Hashable:
-    """Return what must be equal for two cells to be compared: all but torch, and Python, which may follow it."""
+    """Return what must be equal for two cells to be compared.
+
+    That is everything but the torch release and Python, whose default version depends on the release.
+    """
     other_axes = cell.combination.at("torch", "").at("python", None)
     return cell.row, other_axes, cell.switches, dict(cell.place).get("gpu")
 
 
 def _nearest_release(cell: Cell, baseline: list[Cell]) -> Cell | None:
-    """Pick the baseline's cell with the newest torch that is no newer than this cell's, at best with its Python."""
+    """Pick the baseline's cell with the newest torch that is no newer than this cell's. Prefer the same Python."""
 
     def nearness(other: Cell) -> tuple[tuple[object, ...], bool]:
         return value_key(other.combination.torch), other.combination.python == cell.combination.python
@@ -50,7 +56,7 @@ def _nearest_release(cell: Cell, baseline: list[Cell]) -> Cell | None:
 
 
 def _is_worse(cell: Cell, before: Cell | None) -> bool:
-    """Tell whether a cell is worse than the baseline's, of which there may be none."""
+    """Tell whether a cell is worse than `before`, its cell in the baseline. None means that the baseline has none."""
     if cell.status not in FAILING:
         had_result = before is not None and before.trials > 0
         return had_result and not cell.test and cell.status not in ACCEPTABLE

@@ -1,4 +1,8 @@
-"""Bisects a table: where each scenario starts and stops failing along each axis that has an order."""
+"""Bisects a table: where each scenario starts and stops failing along each axis that has an order.
+
+A cell is the result of one scenario in one environment. A line is the cells of one scenario, or of one test, that
+differ only along one axis.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +16,7 @@ from torchbisect.matrices.cells.cell import Cell, Cells, CellStatus
 from torchbisect.matrices.cells.places import is_ordered, value_key
 
 CONFIDENCE = 0.95
-"""The confidence with which a boundary's passes rule a failure rate out."""
+"""The confidence level of `FailingRange.rate_ruled_out`."""
 
 _VERDICTS = {CellStatus.PASS: Verdict.GOOD, CellStatus.FAIL: Verdict.BAD, CellStatus.INTERMITTENT: Verdict.BAD}
 
@@ -34,7 +38,7 @@ class FailingRange(Struct, frozen=True):
 
     @property
     def rate_ruled_out(self) -> float | None:
-        """The lowest failure rate that the passes of `last_good` rule out."""
+        """The lowest failure rate that the passes of `last_good` rule out: with 29 passes, about 10%."""
         return rate_ruled_out(self.last_good.trials, CONFIDENCE) if self.last_good else None
 
     @property

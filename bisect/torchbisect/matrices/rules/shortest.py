@@ -24,8 +24,8 @@ _MAX_CLAUSES = 4
 _BEAM_WIDTH = 24
 
 _EXCEPTION_COST = 1.5
-"""An exception costs more than one condition, so that an exact rule wins, and less than two, so that one stray
-failure earns no clause of its own."""
+"""The cost of an exception, which is a cell that the rule gets wrong. It is more than the cost of one condition, so
+that an exact rule wins, and less than that of two, so that one stray failure earns no clause of its own."""
 _OPERATOR_COSTS = {"=": 1.0, ">=": 1.01, "<=": 1.01, "!=": 1.02}
 """Of two conditions that fit alike, the one that claims less about values never run is the cheaper."""
 _SECOND_BOUND_DISCOUNT = 0.6
@@ -110,7 +110,10 @@ def _positions(cells: CellSet) -> list[int]:
 
 
 def _follows(points: pd.DataFrame, axis: str, leader: str) -> bool:
-    """Tell whether `leader` fixes `axis`, as a torch release fixes its cuDNN. Such an axis was never tested."""
+    """Tell whether the value of `leader` determines that of `axis`, as a torch release determines its cuDNN.
+
+    Such an axis never varied on its own, so the table cannot show that it matters.
+    """
     distinct_pairs = set(zip(points[leader], points[axis], strict=True))
     return len(distinct_pairs) == points[leader].nunique()
 
@@ -126,7 +129,7 @@ def _conditions_on(column: "pd.Series[str]", failures: CellSet) -> Iterator[tupl
     for value in sorted(cells_at, key=value_key):
         if cells_at[value] & failures:
             yield Condition(axis, "=", value), cells_at[value]
-        # With two values, `!=` one is `=` the other.
+        # With only two values, `!= a` says the same as `= b`, which is yielded already.
         if cells_at[value] & passes and len(cells_at) > 2 and not is_ordered(axis, value):
             yield Condition(axis, "!=", value), all_cells & ~cells_at[value]
 
@@ -183,7 +186,10 @@ class _RuleSearch:
         return sum(map(self._cost, clauses)) + _EXCEPTION_COST * exceptions.bit_count()
 
     def cover(self, pass_weight: float) -> list[Clause]:
-        """Add the best clause for as long as that shortens the rule. A pass in one weighs `pass_weight` failures."""
+        """Build a rule by adding the best next clause for as long as that shortens the rule.
+
+        A passing cell that a clause wrongly covers costs as much as `pass_weight` failing cells gain.
+        """
         clauses = [self._best_clause(self._all_cells, pass_weight)]
         while len(clauses) < _MAX_CLAUSES:
             uncovered = self._all_cells & ~self.covered(clauses)
@@ -243,7 +249,7 @@ class _RuleSearch:
                 with_it = without_it & self._conditions[condition]
                 rivals: dict[str, Condition] = {}
                 for rival, holds_in in self._conditions.items():
-                    # Only a card has a capability, so the two say the same.
+                    # `gpu` is the compute capability of the model in `card`, so neither is a rival of the other.
                     same_axis = rival.axis == condition.axis or {rival.axis, condition.axis} == {"gpu", "card"}
                     if not same_axis and without_it & holds_in == with_it:
                         rivals.setdefault(rival.axis, rival)

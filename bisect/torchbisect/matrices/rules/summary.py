@@ -1,4 +1,8 @@
-"""What a table shows, scenario by scenario."""
+"""Summarizes a compatibility table: for each scenario or test that fails, how and where it fails.
+
+A cell is the result of one scenario in one environment. A signature is a failure's message without the parts that vary
+from run to run.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -58,7 +62,10 @@ class MatrixSummary(Struct, frozen=True):
 
     @property
     def supported_from(self) -> str | None:
-        """The oldest torch from which every cell was run and passes, if the one before was found not to work."""
+        """The oldest torch release from which on every cell was run and passes.
+
+        None unless the release just before it is known to fail or to be excluded, since older ones might work as well.
+        """
         by_release = defaultdict(list)
         for cell in self.cells.cells:
             speaks_for_release = not cell.test and not cell.incidental and cell.status is not CellStatus.UNBUILDABLE
