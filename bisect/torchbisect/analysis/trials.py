@@ -48,7 +48,7 @@ class JudgedTrial(NamedTuple):
     failed: bool = False
     """Whether it is trusted and failed, be that the bug or not."""
     hopeless: bool = False
-    """Whether it is untestable in a way that running it again would not change."""
+    """Whether it is untestable, and neither an older Python nor older packages could make it testable."""
     doubtful: bool = False
     """Whether it is untestable because it fails in a way that may or may not be the bug."""
     value: float | None = None

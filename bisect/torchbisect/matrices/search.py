@@ -109,7 +109,7 @@ class GridSearch:
         return len(self._open.get(combination, ()))
 
     def _counts(self, observation: Observation) -> bool:
-        """Tell whether a logged trial counts for this matrix: it ran unaltered, on its hardware, lean only if allowed."""
+        """Tell whether a logged trial counts here: it ran unaltered, on this hardware, and lean only if allowed."""
         hardware = self._question.hardware
         if hardware and observation.hardware not in hardware:
             return False

@@ -1,4 +1,8 @@
-"""An `env:PATH` as an environment: what a container must see of it, and a copy by links where packages differ."""
+"""Prepares the user's own environment (`env:PATH`) for trials, without ever writing to it.
+
+It lists the paths that a sandbox must mount. Where a lock (the exact packages that are wanted) differs from what is
+installed, it makes an overlay: a venv of symbolic links into the user's environment, with some packages replaced.
+"""
 
 import csv
 import os
@@ -64,7 +68,8 @@ def _loader_variables(first_folders: Sequence[Path], libraries: Sequence[Path]) 
     in_use = {library.parent for library in libraries}
     users_folders = map(Path, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
     folders = [*first_folders, *(folder for folder in users_folders if folder in in_use)]
-    # The variable cannot hold a colon. RPATH still finds such a folder, and the attestation shows if it does not.
+    # A folder with a colon in its name cannot go in the variable. RPATH usually still finds it, and each trial reports
+    # the libraries that it really loaded.
     value = ":".join(str(folder) for folder in folders if ":" not in str(folder))
     return (("LD_LIBRARY_PATH", value),) if value else ()
 
@@ -133,7 +138,8 @@ def _make_overlay(
     nvidia_wheels = [wheel for wheel in wheels if wheel.package.nvidia]
     changes_nvidia = bool(nvidia_wheels) or any(is_nvidia(installed.name) for installed in hidden)
     if changes_nvidia:
-        # RPATH is relative to the folder that a library was found in, so those folders must be ours.
+        # RPATH is relative to the folder that a library was found in, so those must be real folders of the overlay, and
+        # not links to the user's.
         _unfold(site, ["torch/lib", *(str(folder.relative_to(site)) for folder in site.glob("nvidia/*/lib"))])
     for wheel in wheels:
         _unfold(site, (_IN_SITE.sub("", folder) for folder in wheel.tree.folders))
@@ -175,7 +181,10 @@ def _link_children(source: Path, target: Path) -> None:
 
 
 def _unfold(site: Path, folders: Iterable[str]) -> None:
-    """Turn links to these folders and their parents into folders of links, so that nothing is written through them."""
+    """Replace each link to one of these folders, or to a parent, by a real folder with a link to each entry.
+
+    Files can then be added or removed there without touching the user's environment.
+    """
     for folder in folders:
         path = site
         for name in Path(folder).parts:

@@ -1,4 +1,9 @@
-"""The cache of unpacked packages, which environments link to. No package is fetched twice, by any process."""
+"""The cache of unpacked packages, which environments link to. No package is fetched twice, by any process.
+
+The store is bisect's cache on disk. Each unpacked package has a slot there: a folder, and a seal file that marks it as
+complete. A piece is the part of a wheel that a lean environment (one without torch's GPU code) needs, which can be
+fetched alone. Rattler is the library that installs conda packages.
+"""
 
 import json
 import os
@@ -95,7 +100,10 @@ class Downloads:
         return [replace(cached, tree=cached.tree.only(is_wanted)) for cached in holders]
 
     def _fetch_pieces(self, package: Package, wanted: Sequence[Piece]) -> list[Cached] | None:
-        """Return the pieces of a wheel, each from its own slot. Return None if the whole wheel is there, or needed."""
+        """Return the pieces of a wheel, each from its own slot.
+
+        None means that the caller must use the whole wheel: it is in the store already, or a piece cannot be fetched.
+        """
         fetched = []
         for piece in wanted:
             if Slot.of_package(self.root, package).seal_file.exists():
@@ -109,7 +117,8 @@ class Downloads:
     def _fetch_piece(self, package: Package, piece: Piece) -> Cached | None:
         """Return one piece of a wheel, from the store or by range requests. Return None if that cannot be done.
 
-        If a file fails its check, the whole wheel's sha256 then tells a damaged download from a wrong RECORD.
+        A file that fails its check also gives None. The caller then fetches the whole wheel, whose sha256 shows whether
+        the download was damaged or the wheel's RECORD is wrong.
         """
         slot = Slot.of_package(self.root, package, piece)
         raise_if_cancelled(self.stop)
@@ -137,7 +146,8 @@ class Downloads:
                 return cached
             try:
                 with _filling(slot):
-                    # Try twice: a lean environment's piece may be of another file, and a download may be garbled.
+                    # First reuse the piece that a lean environment fetched, if there is one. If the sha256 is then
+                    # wrong, that piece or the download was bad, so download the whole wheel once more.
                     for piece in (self._stored_cpu_piece(package), None):
                         if cached := self._download_into(slot, package, piece):
                             return cached
@@ -149,7 +159,7 @@ class Downloads:
                 raise UnbuildableError(f"{package.filename} cannot be installed: {error}.", "wheel") from None
 
     def _stored_cpu_piece(self, package: Package) -> Cached | None:
-        """Return what a lean environment fetched of a torch wheel, if the wheel has a hash to check that against."""
+        """Return the stored CPU piece of a torch wheel, or None. Only a wheel with a locked sha256 may reuse it."""
         if not (is_torch(package) and package.sha256) or local_path(self.sources.locate(package)):
             return None
         slot = Slot.of_package(self.root, package, Piece.CPU)
@@ -206,7 +216,10 @@ def _has_bytecode(slot: Slot) -> bool:
 
 
 def _seal(slot: Slot, package: Package, downloaded_bytes: int, source: Cached | None = None) -> Cached:
-    """Seal a slot that was just filled. Files that are linked from `source` take their room there, and not here."""
+    """Mark a slot that was just filled as complete, and return its package.
+
+    Files that are hard links into `source` count towards the size of that slot, and not of this one.
+    """
     tree, own = slot.measure()
     linked: tuple[SlotFiles, ...] = ()
     if source:

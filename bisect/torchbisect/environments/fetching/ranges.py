@@ -29,7 +29,7 @@ from torchbisect.model.lock import Package
 PACKED = ".packed"
 """A folder with each range as it came, named for its offset. With these the whole wheel's sha256 can be checked."""
 _GAP = 1 << 18
-"""Fewer unwanted bytes than this cost less than another request."""
+"""Two wanted files share a request if at most this many bytes lie between them, which is cheaper than two requests."""
 _AT_ONCE = 4
 
 
@@ -113,9 +113,10 @@ def _ranges(members: Sequence[zipfile.ZipInfo], offsets: Sequence[int]) -> list[
 
 
 class _ArrivingRange:
-    """A range that a thread of its own writes to a file, which can be read meanwhile.
+    """A range of a wheel that can be read while a background thread is still downloading it into a file.
 
-    A read from a stalled server cannot be interrupted, so that thread can be left behind.
+    A read from a stalled server cannot be interrupted. With the download in its own thread, a cancelled build can
+    simply abandon it.
     """
 
     def __init__(self, chunks: Iterator[bytes], path: Path, start: int, stop: threading.Event) -> None:

@@ -1,4 +1,4 @@
-"""Fetches one locked file, and proves that it is the one that was locked."""
+"""Downloads one package's file, and checks it against the sha256 in its lock (an environment's exact packages)."""
 
 import hashlib
 import tempfile
@@ -43,8 +43,8 @@ def downloaded(
 ) -> IO[bytes] | None:
     """Return a package's file, open and positioned at its end, or None if what came is not the locked file.
 
-    `fetched_ranges` has the parts of it that are on disk already, by offset. The download has no name in `scratch`, so
-    that not even a killed process leaves it behind.
+    `fetched_ranges` maps offsets to files with the parts that are on disk already. The download goes to an anonymous
+    temporary file in the folder `scratch`, so that not even a killed process leaves it behind.
     """
 
     def fetch() -> IO[bytes] | None:

@@ -171,9 +171,10 @@ def _is_record(name: str) -> bool:
 
 
 def _batches(members: Sequence[zipfile.ZipInfo]) -> list[list[zipfile.ZipInfo]]:
-    """Share the files out among threads, the longest jobs first: each large file alone, and all small ones together.
+    """Split the files into batches, one for each job of a thread: each large file alone, all small ones together.
 
-    Small files are bound by the interpreter, which one thread can keep busy.
+    The longest jobs come first. Small files spend their time in Python code, under the GIL, so more threads would not
+    speed them up.
     """
     large = sorted((member for member in members if member.file_size >= LARGE), key=lambda member: -member.file_size)
     batches = [[member] for member in large]

@@ -1,4 +1,7 @@
-"""Installs the store's unpacked packages into a prefix, by hard links."""
+"""Installs unpacked packages from the store (bisect's cache on disk) into an environment's folder, by hard links.
+
+That folder is called the prefix, and its site-packages is `site`.
+"""
 
 import os
 import re
@@ -38,7 +41,8 @@ def clone_prefix(source: Path, target: Path) -> None:
         if stat.S_ISLNK(status.st_mode):
             os.symlink(os.readlink(original).replace(str(source), str(target)), copy)
             continue
-        # A file with a second name is shared with the cache or another prefix, so it cannot hold this one's path.
+        # A file with several hard links is shared with the cache or another prefix, so it cannot contain this prefix's
+        # path, and need not be read.
         content = Path(original).read_bytes() if status.st_nlink == 1 else b""
         if bytes(source) in content:
             write(Path(copy), content.replace(bytes(source), bytes(target)), stat.S_IMODE(status.st_mode))

@@ -1,4 +1,9 @@
-"""The places in the store. Each has a folder, lock files, and a seal that is written last."""
+"""The layout of the store, which is bisect's cache on disk of environments and unpacked packages.
+
+A slot is the place of one environment or package: a folder, two lock files, and a seal. The seal is a small file that
+is written last, marks the slot as complete, and holds a fingerprint of its files. A `Lock` is no file lock, but the
+exact packages of an environment.
+"""
 
 import os
 import threading
@@ -21,7 +26,7 @@ SEAL = ".seal"
 CLAIM = ".claim"
 REFUSAL = ".refused"
 _UNPACKING = "??????"
-"""Rattler unpacks into a folder named by a dot, the package's name and this many random characters."""
+"""A glob for six random characters. Rattler, the conda installer, unpacks into a folder such as `.NAMEa1B2c3`."""
 
 
 class Area(StrEnum):
@@ -52,7 +57,7 @@ class Cached:
 
 
 class Access(msgspec.Struct, frozen=True):
-    """How to run an `env:PATH`. The fields are those of an Environment."""
+    """How to run the user's own environment (`env:PATH`): its interpreter, the paths to mount, the variables to set."""
 
     python: str
     mounts: tuple[str, ...]
@@ -81,15 +86,16 @@ def raise_if_cancelled(stop: threading.Event) -> None:
 
 @contextmanager
 def held(path: Path, stop: threading.Event | None, *, shared: bool = False) -> Iterator[bool]:
-    """Lock a file against other threads and processes, until the block or the process ends.
+    """Lock a file against other threads and processes, until the block or the process ends. Yield whether it worked.
 
-    It waits until `stop` is set. With no `stop` it does not wait, and tells whether it got the lock.
+    Given a `stop` event, it waits for the lock, and raises MachineryError if the event is set first. Given None, it
+    does not wait, and yields False if someone else holds the lock.
     """
     import fcntl  # Windows has none, and must get far enough to be told that it is not supported.
 
     path.parent.mkdir(parents=True, exist_ok=True)
     kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-    # A results folder may be a stranger's, whose link in this place would create a file elsewhere.
+    # Results folders are locked too, and may come from someone else. Never follow a link planted in one.
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
     with open(descriptor, "wb") as file:
         while True:
@@ -170,12 +176,12 @@ class Slot:
 
     @property
     def refusal_file(self) -> Path:
-        """The file that says why a lean environment failed its proof. It outlasts the slot's files."""
+        """The file that says why a lean environment (no GPU code) proved unusable. It outlasts the slot's files."""
         return self.root / self.area / (self.name + REFUSAL)
 
     @property
     def work_lock(self) -> Path:
-        """The lock file that is held alone to check, fill or empty the slot."""
+        """The lock file that is held exclusively to check, fill or empty the slot."""
         return self.root / "locks" / self.area / f"{self.name}.work"
 
     @property

@@ -1,7 +1,8 @@
-"""Writes a placeholder: a shared library for x86-64 whose functions end the process. No compiler is needed.
+"""Writes a placeholder: a tiny x86-64 shared library that stands in for a GPU library. No compiler is needed.
 
-The structures and constants have their names from elf(5). The names of C++ symbols and the layout of vtables are those
-of the Itanium C++ ABI.
+A lean environment leaves out torch's GPU libraries, and placeholders let `import torch` succeed all the same. Nearly
+all of their functions print their own name and end the process. The structures and constants have their names from
+elf(5). The names of C++ symbols and the layout of vtables are those of the Itanium C++ ABI.
 """
 
 import struct
@@ -160,9 +161,10 @@ def placeholder(soname: str, symbols: Collection[Symbol]) -> bytes:
     versions = sorted({symbol.version for symbol in symbols if symbol.version})
     strings, string_offsets = _string_table([soname, *versions, *names])
 
-    # One share for each symbol that may take data, and one for the dynamic section, which an older loader writes to.
-    shares = 1 + sum(symbol.is_data or symbol.name.startswith(_CPP_PREFIX) for symbol in symbols)
-    file = _MappedFile(shares * _STATE_BYTES)
+    # Reserve a block of writable data for each symbol that may need one, and a block for the dynamic section, which an
+    # older loader writes to.
+    data_blocks = 1 + sum(symbol.is_data or symbol.name.startswith(_CPP_PREFIX) for symbol in symbols)
+    file = _MappedFile(data_blocks * _STATE_BYTES)
     symbol_table = _define_symbols(file, symbols, string_offsets)
     dynamic_entries = {
         _DT_SONAME: string_offsets[soname],

@@ -1,4 +1,8 @@
-"""Which placeholders a lean environment needs, and the symbols of each."""
+"""Works out which placeholders a lean environment needs, and the symbols of each.
+
+A lean environment leaves out torch's GPU libraries to save the download. A placeholder is a tiny library with the same
+name and symbols as a missing one, so that `import torch` still succeeds.
+"""
 
 import re
 import struct

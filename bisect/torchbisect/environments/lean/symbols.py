@@ -1,6 +1,6 @@
-"""Reads what a 64-bit ELF shared library asks the loader for, and what it offers.
+"""Reads the symbols and libraries that a 64-bit ELF shared library imports, and the symbols that it exports.
 
-pyelftools takes seconds over the hash tables and the 100,000 symbols of torch's libraries.
+pyelftools is not used because it takes seconds over the hash tables and the 100,000 symbols of torch's libraries.
 """
 
 import mmap
@@ -43,7 +43,7 @@ class Symbol:
 
 
 class SharedLibrary:
-    """A shared library on disk. Its methods raise ValueError or struct.error if the file is none."""
+    """A shared library on disk. Its methods raise ValueError or struct.error if the file is not a valid one."""
 
     def __init__(self, path: Path) -> None:
         with path.open("rb") as file:
@@ -95,7 +95,7 @@ class SharedLibrary:
         return {name for name in names if name.encode() in exported}
 
     def _symbols(self) -> Iterator[tuple[int, int, int]]:
-        """Yield each dynamic symbol's offset of its name, binding and kind, and the section that defines it."""
+        """Yield three numbers for each dynamic symbol: its name's offset, its binding and kind, and its section."""
         return _SYMBOL.iter_unpack(self._section(_SHT_DYNSYM))
 
     def _dynamic_texts(self, wanted_tag: int) -> list[str]:

@@ -1,4 +1,7 @@
-"""What the user's project depends on, read from its files. None of its code runs."""
+"""What the user's project depends on, read from its files. None of its code runs.
+
+The checkout is the project's folder, as given with `--with`. Its pyproject.toml, setup.cfg and setup.py are read.
+"""
 
 import ast
 import configparser
@@ -22,9 +25,9 @@ from torchbisect.readers.requirements import split_checkout
 from torchbisect.readers.text import read_text
 
 _SETUPTOOLS = "setuptools>=64"
-"""The first that installs a project as editable the way pip asks."""
+"""The first setuptools that supports pip's editable installs (PEP 660)."""
 _SELF = "this-very-checkout"
-"""Stands for the project in a requirement of its own extras, whatever its name."""
+"""A made-up name for the project itself, so that one of its extras can be written as a requirement: `NAME[test]`."""
 _EDITABLE_BUILDERS = {"setuptools": [_SETUPTOOLS], "hatchling": ["editables"], "pdm": ["editables"]}
 """By build backend, what it needs for an editable install without declaring it."""
 _DEEPEST_VALUE = 20
@@ -37,9 +40,9 @@ class Checkout(Struct, frozen=True):
     name: str
     requirements: tuple[str, ...]
     builders: tuple[str, ...]
-    """What installing it in a container with no network takes."""
+    """The build tools that must be in the environment already, since the project is installed without a network."""
     python: str
-    """A specifier, or empty."""
+    """The Python versions that it supports, such as `>=3.9`. Empty if it does not say."""
     notes: tuple[str, ...]
     from_addresses: tuple[str, ...] = ()
     """The dependencies that the project's own tool takes from a repository, a URL or a folder, and from no index."""
@@ -59,7 +62,7 @@ class _ProjectMetadata:
     def learn(
         self, name: Any = None, python: Any = None, dependencies: Any = None, extras: Mapping[str, Any] | None = None
     ) -> None:
-        """Take what is still unknown. What an earlier call has told stays."""
+        """Fill in the fields that are still unknown. A value from an earlier call is never replaced."""
         self.name = self.name or name
         self.python = self.python or python
         if self.dependencies is None and dependencies is not None:
@@ -200,7 +203,10 @@ def _read_poetry(table: dict[str, Any], metadata: _ProjectMetadata) -> None:
 
 
 def _poetry_specifier(text: object) -> str:
-    """Turn Poetry's range into PEP 440's: `^1.2` is `>=1.2,<2`. A choice of ranges has no such form, and is dropped."""
+    """Turn Poetry's range into PEP 440's: `^1.2` is `>=1.2,<2`.
+
+    Return "", which allows any version, for what PEP 440 cannot express, such as `^1.2 || ^2.0`.
+    """
     if not isinstance(text, str) or text == "*" or "|" in text:
         return ""
     shorthand = re.fullmatch(r"(?P<sign>[~^])\s*(?P<version>\d+(?:\.\d+)*)", text)
@@ -268,7 +274,7 @@ class _Literals:
 
     def value_of(self, node: ast.expr | None, depth: int = 0) -> Any:
         """Return the expression's value, or None if that would take running it."""
-        # Lists of names for lists multiply, as YAML's aliases do.
+        # Names that refer to lists of names can expand exponentially, so limit the total work.
         self._visits += 1
         limits.refuse_above(self._visits, limits.MOST_SETUP_VALUES, self._path, "values")
         if depth > _DEEPEST_VALUE:

@@ -1,4 +1,4 @@
-"""Conda packages alone."""
+"""Resolves a combination (one value on each axis) to a lock (its exact packages), with conda packages only."""
 
 from collections.abc import Sequence
 
@@ -49,7 +49,10 @@ def _cuda_of(build: CondaRecord) -> str:
 
 
 def _choose_build(catalog: Catalog, builds: Sequence[CondaRecord], cuda: str | None) -> ResolvedCondaTorch:
-    """Solve the build that was made for a CUDA value, else the nearest of its major, an older one first."""
+    """Choose one of torch's builds for a CUDA version, and solve its dependencies.
+
+    The build for that CUDA minor is best. Next come the nearest older minors of the same major, and then newer ones.
+    """
     if not cuda:
         return conda_builds.resolve_torch(catalog.channels, builds)
     same_major = [build for build in builds if major(_cuda_of(build)) == major(cuda)]

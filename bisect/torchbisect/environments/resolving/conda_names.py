@@ -1,4 +1,8 @@
-"""Requirements and pins in conda's words."""
+"""Translates PyPI's package names, requirements and pins into conda's.
+
+A project is a package by its PyPI name. A pin is the version that a combination sets for a package, or ABSENT to leave
+the package out. A held version is one that a search keeps the same in all of its environments.
+"""
 
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
@@ -53,9 +57,9 @@ class CondaNames:
         return tuple(self.specs((bound for bound in constraints if self._find(bound.name)), pinned))
 
     def held_versions(self, held: Iterable[tuple[str, str]], names: Mapping[str, str]) -> dict[str, str]:
-        """Translate the held versions of the projects in `names`, which gives conda's name for each.
+        """Return the held versions under conda's names. `names` maps the projects of interest to those names.
 
-        A version that was held at a pip end may not exist here, and is then not held.
+        A version that was chosen in a pip environment may not exist on conda, and is then left out.
         """
         versions = {}
         for project, version in held:
@@ -69,7 +73,7 @@ class CondaNames:
         return own.get(project) or self.channels.name_of(project)
 
     def _whole_version(self, name: str, pin: str) -> str:
-        """Return the pin if it is a version here, else the newest version that it is short for."""
+        """Return the pin if conda has exactly that version, else the newest that it is short for: 1.26.4 for 1.26."""
         if pin == ABSENT or any(package.name == name and package.version == pin for package in self.own):
             return pin
         versions = [record.version for record in self.channels.records(name) if fits(record.version, pin)]

@@ -1,4 +1,4 @@
-"""The user's packages as they resolved on one day."""
+"""Finds the versions that the user's packages would have resolved to on a given day, for a search over dates."""
 
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time
@@ -20,9 +20,10 @@ from torchbisect.pytorch.packages import follower_ceilings, is_nvidia
 def versions_on(
     day: date | None, catalog: Catalog, wanted: UserRequirements, pins: Mapping[str, str], python: str, source: Source
 ) -> dict[str, str]:
-    """Resolve as of the end of a day, or of now. Returns the versions by name, less what torch's build decides.
+    """Resolve as of the end of `day`, or as of now if it is None. Return {name: version}.
 
-    An empty pin asks for the package in whatever version it had then. Any other holds, even if it is younger.
+    Packages that torch's build decides, such as NVIDIA's, are left out. `pins` maps names to versions. An empty version
+    asks for whatever the package had on that day. Any other version is used even if it was released later.
     """
     cutoff = datetime.combine(day, time.max, UTC) if day else None
     python = minor(python)
@@ -65,7 +66,7 @@ def _conda_versions(
     pinned_names = {names.of(project) for project in pins}
     versions = {}
     for record in records:
-        # The solver gives a package that is younger than the day its first release.
+        # For a package that had no release by that day, the solver picks its first release instead of failing.
         is_too_young = cutoff is not None and record.built is not None and record.built > cutoff
         if is_too_young and record.name in pinned_names and not pins.get(_project_of(record.name)):
             raise UnbuildableError(f"conda had no {record.name} for Python {python} yet", "missing")

@@ -1,4 +1,8 @@
-"""Wheels laid over the user's own environment. It needs no conda, and no network beyond the wheels themselves."""
+"""Resolves a combination that starts from the user's own environment (`env:PATH`), with wheels laid over it.
+
+The result is a lock, the exact packages. A pin is the version that the combination sets for one package. This needs no
+conda, and no network beyond the wheels themselves.
+"""
 
 import re
 

@@ -1,4 +1,4 @@
-"""A conda-forge Python and wheels."""
+"""Resolves a combination (one value on each axis) to a lock (its exact packages): wheels, on conda-forge's Python."""
 
 import re
 
@@ -32,7 +32,7 @@ def lock_pip(catalog: Catalog, combination: Combination, wanted: UserRequirement
     own = pip_builds.resolve_torch(catalog, release, python)
     wheels = UserWheels(catalog, release, python, own.packages, combination, wanted).resolve()
     pins = dict(combination.packages)
-    # One of torch's own that the user's packages have moved is held with them.
+    # A dependency of torch that the user's packages moved to another version counts as one of the user's.
     added = [wheel for wheel in wheels if wheel not in own.packages and wheel.axis != "torch"]
     users = tuple((wheel.name, wheel.version) for wheel in added if wheel.name not in pins)
     notes += [*own.notes, *wanted.notes(), *notes_on_moved(wanted.held, users)]
@@ -75,7 +75,8 @@ def _swap_if_possible(catalog: Catalog, lock: Lock, axis: str, value: str) -> Lo
     if is_shipped(axis, shipped, value) or (not has_own_wheel and shipped and fits(shipped, value)):
         return lock
     if lock.cuda and axis == "cudnn" and not has_own_wheel:
-        # Only a cuDNN that lies in torch/lib can be replaced. One whose version the lock knows is linked in.
+        # Only a cuDNN that is a file in torch/lib can be replaced. If the lock knows cuDNN's version although there is
+        # no wheel of it, then it is linked statically.
         bundled = None if shipped else _bundled_cudnn_major(catalog, lock)
         if bundled is None:
             raise built_in(lock, axis, value)

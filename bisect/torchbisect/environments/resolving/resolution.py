@@ -1,4 +1,8 @@
-"""What resolving gives, and the steps on pins and packages that every way of resolving shares."""
+"""The result of resolving an environment, and the helpers that all the resolvers share.
+
+A lock is the exact packages of one environment. A pin is the version that is asked for a package, or ABSENT to leave
+the package out. A held package is one that a search tries to keep at one version in all of its environments.
+"""
 
 from collections.abc import Iterable, Mapping
 

@@ -1,4 +1,8 @@
-"""Locks a combination, from the cache where it can."""
+"""Resolves a combination (one value on each axis) to a lock (the exact packages of its environment).
+
+This is the entry point of the package: it picks the resolver for pip, conda or an existing environment, and caches the
+result on disk. `Needs` are the user's own packages, which every environment of a search must have.
+"""
 
 import functools
 import textwrap
@@ -71,7 +75,10 @@ class Resolver:
         return replace(needs, held=self._resolve(_request_of(combination, free, None)).users)
 
     def tools(self, specs: Sequence[str], glibc: int = GLIBC) -> Lock:
-        """Lock conda packages alone. They stay as first solved, so that what is built from them is built once."""
+        """Lock some conda packages by themselves, without torch.
+
+        The first solution is cached for ever, so that what is built from it never has to be built again.
+        """
 
         def solve() -> tuple[Package, ...]:
             return self._catalog.channels.solve(specs, glibc)
@@ -112,7 +119,7 @@ class Resolver:
 
 
 def _request_of(combination: Combination, needs: Needs, gpu: Gpu | None) -> _LockRequest:
-    """Leave out what makes no difference to the lock, so that such combinations share one in the cache."""
+    """Make the request for a lock. What cannot affect the lock is left out, so that more requests share a cache key."""
     wanted = gather(combination, needs)
     python = combination.python
     if python:
@@ -125,7 +132,7 @@ def _request_of(combination: Combination, needs: Needs, gpu: Gpu | None) -> _Loc
 
 
 def _lifetime(request: _LockRequest) -> float:
-    """Return how long a cached lock is good for. What is not dated, or not exact, can change with any upload."""
+    """Return for how many seconds a cached lock is good. One that any new upload could change expires sooner."""
     combination = request.combination
     has_user_packages = request.wanted.requirements or request.wanted.constraints or combination.packages
     return DAY if has_user_packages or combination.cuda or combination.cudnn else 7 * DAY
@@ -139,7 +146,7 @@ def _gpu_refusal(resolution: Resolution, gpu: Gpu | None) -> UnbuildableError | 
     cuda = lock.cuda or resolution.wheel_cuda
     if cuda and (problem := driver_problem(cuda, gpu.driver)):
         return UnbuildableError(problem, "driver")
-    # Whoever builds from source chooses the kernels.
+    # The user's own torch may be built from source for any GPU, so the official builds' limits do not apply to it.
     official_cuda = None if lock.existing else resolution.wheel_cuda
     if problem := architecture_problem(lock.torch, official_cuda, lock.cudnn, gpu.capability, MACHINE):
         return UnbuildableError(problem, "architecture")

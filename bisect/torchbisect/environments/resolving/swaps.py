@@ -1,4 +1,7 @@
-"""Replaces single wheels in a lock, with no regard for what asked for them."""
+"""Replaces single wheels in a lock (an environment's exact packages), whatever other packages require of them.
+
+A pin is the version that is asked for a package, or ABSENT (`none`) to leave the package out.
+"""
 
 from msgspec.structs import replace
 from packaging.version import Version
@@ -17,7 +20,7 @@ from torchbisect.pytorch.swaps import swapped_note
 def swap_library(catalog: Catalog, lock: Lock, cuda: str, axis: str, value: str) -> Lock:
     """Return the lock with this CUDA runtime or cuDNN as a wheel. `cuda` is the one that torch was built for.
 
-    RPATH beats LD_LIBRARY_PATH, so the wheel replaces torch's own.
+    The new wheel replaces torch's own. Adding it beside that would not work: RPATH wins over LD_LIBRARY_PATH.
     """
     present = on_axis(lock.packages, axis)
     if present and present.version == value:
@@ -38,7 +41,8 @@ def pin_wheel(catalog: Catalog, lock: Lock, name: str, pin: str) -> Lock:
         return lock
     replaced = [package for package in lock.packages if package.name == name and package.kind is not Kind.CONDA]
     packages = [package for package in lock.packages if package not in replaced]
-    # Only the wheel that takes an axis's place is on it: a second cuDNN, made for another CUDA, is not loaded.
+    # The new wheel stands for an axis only if the wheel that it replaces did. A second cuDNN, made for another CUDA, is
+    # installed but never loaded.
     axis = replaced[0].axis if replaced else ""
     if version is not None:
         wheel = find_wheel(catalog, name, version, lock.python)

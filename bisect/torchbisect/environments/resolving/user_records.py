@@ -1,4 +1,9 @@
-"""Adds the user's packages and a combination's pins to torch's own conda packages, moving as little as it can."""
+"""Adds the user's packages and a combination's pins to torch's own conda packages, moving as little as it can.
+
+A record is conda's entry for one package file. A pin is the version that a combination sets for a package; it may
+overrule what other packages require. A held version is one that a search keeps the same in all of its environments.
+torch's own dependencies are dated: resolved as of its release date. Followers, such as torchvision, must match torch.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -20,7 +25,7 @@ from torchbisect.pytorch.packages import FOLLOWERS, cuda_of_build, labelled
 
 
 def keeping_specs(packages: Iterable[Package]) -> tuple[str, ...]:
-    """Return specs that keep all these packages, and those on an axis exactly as they are."""
+    """Return conda specs that keep all these packages installed. Those on an axis, such as torch, keep their build."""
     specs = []
     for package in packages:
         is_fixed = package.axis or package.name == "cuda-version"
@@ -61,7 +66,8 @@ class UserRecords:
         held = {name: version for name, version in held.items() if name not in yielding}
         specs = self._names.specs(requirements, pins)
         if len(held) < len(direct):
-            # Chosen apart from torch's dated dependencies, which would drag them back to old releases.
+            # Some of the user's packages have no held version yet. Choose their versions in a solve of their own:
+            # preferring torch's dated dependencies would drag them back to old releases.
             newest = self._solve(specs, pins, held, self.own.packages if self.combination.dated else ())
             held = {package.name: package.version for package in newest if package.name in direct.values()}
         packages = self._solve(specs, pins, held, self.own.packages)
@@ -81,7 +87,11 @@ class UserRecords:
     def _problems(
         self, asked: list[str], pins: Mapping[str, str], held: Mapping[str, str], preferred: tuple[Package, ...]
     ) -> Iterator[CondaProblem]:
-        """Yield ever looser problems: with more pins that overrule, then a later date, then no limit on NumPy."""
+        """Yield the problems to try, from the strictest to the loosest.
+
+        First only the pins that change a version overrule other packages' requirements, then all pins do. Next the
+        cutoff date moves later. Last, the limit on NumPy is dropped.
+        """
         build = self.own.build
         present = present_pins(pins)
         fixed = [package for package in self.own.packages if package.axis == "torch" or package.name == "cuda-version"]
@@ -94,7 +104,7 @@ class UserRecords:
         )
         changing = tuple(name for name, pin in present.items() if self._own_versions.get(name, pin) != pin)
         constraints = self._names.constraints(self.wanted.constraints_under(self.python), pins)
-        # What torch's own packages needed beyond their date stays within reach.
+        # These are exempt from the cutoff date: some of torch's own packages are already newer than it.
         undated = (*(package.name for package in fixed), *present, *(package.name for package in preferred))
         for numpy_limit in self._numpy_limits(pins, [*asked, *constraints]):
             for cutoff in cutoffs(build.built.date() if build.built else None):

@@ -1,4 +1,9 @@
-"""Adds the user's packages and a combination's pins to torch's own wheels, moving as little as it can."""
+"""Adds the user's packages and a combination's pins to torch's own wheels, moving as little as it can.
+
+A pin is the version that a combination sets for a package; it may overrule what other packages require. A held version
+is one that a search keeps the same in all of its environments. torch's own dependencies are dated: resolved as of its
+release date. Followers, such as torchvision, must match torch.
+"""
 
 import contextlib
 from collections.abc import Iterable, Mapping
@@ -49,7 +54,8 @@ class UserWheels:
         direct = {requirement.name for requirement in asked} - decided_elsewhere - set(self.wanted.yielding)
         fixed = {name: held[name] for name in direct & held.keys()}
         if direct - held.keys():
-            # Chosen apart from torch's dated dependencies, which would drag them back to old releases.
+            # Some of the user's packages have no held version yet. Choose their versions in a resolution of their own:
+            # preferring torch's dated dependencies would drag them back to old releases.
             newest = self._resolve_first(self._attempts(asked, pins, fixed, preferred=held))
             fixed = {wheel.name: wheel.version for wheel in newest if wheel.name not in decided_elsewhere}
         return self._resolve_first(self._attempts(asked, pins, fixed, preferred=own | held))
@@ -57,14 +63,17 @@ class UserWheels:
     def _attempts(
         self, asked: list[Requirement], pins: Mapping[str, str], fixed: Mapping[str, str], preferred: Mapping[str, str]
     ) -> list[uv.WheelRequest]:
-        """Return ever looser requests: with more pins that overrule, then a later date, then no limit on NumPy.
+        """Return the requests to try, from the strictest to the loosest.
 
-        The versions in `fixed` must stay, and those in `preferred` stay unless something needs another.
+        First only the pins that change a version overrule other packages' requirements, then all pins do. Next the
+        cutoff date moves later. Last, the limit on NumPy is dropped. The versions in `fixed` must stay, and those in
+        `preferred` stay unless something needs another.
         """
         request = self._plain_request(asked, pins, fixed, preferred)
         present = present_pins(pins)
         overrides = {name: f"{name}{extras_of(name, asked)}=={pin}" for name, pin in present.items()}
-        # An override drops the extras that other packages ask of it, so a pin that changes nothing is none.
+        # uv's override of a package drops the extras that others ask of it, so at first only override where the pin
+        # changes the version.
         changing = tuple(override for name, override in overrides.items() if preferred.get(name) != pins[name])
         undated = [(name, None) for name in ("torch", *present)]
         followers = [name for name in FOLLOWERS if name not in present]
@@ -117,7 +126,7 @@ class UserWheels:
         return [limit]
 
     def _resolve_first(self, attempts: list[uv.WheelRequest]) -> tuple[Package, ...]:
-        """Resolve the first attempt that can be. The last is the loosest, so if that fails no other need be tried."""
+        """Return the wheels of the first attempt that resolves. If the last, which is the loosest, fails, all do."""
         with contextlib.suppress(UnbuildableError):
             return pip_builds.packages_of(self.catalog, attempts[0])
         try:
@@ -125,7 +134,8 @@ class UserWheels:
         except UnbuildableError as error:
             where = f"torch {self.release.version} on Python {self.python}"
             raise UnbuildableError(f"The packages do not resolve with {where}: {error}", error.rule) from None
-        # A package that had no release by torch's date is freed of that date, and then the first attempt may do too.
+        # A package with no release by torch's date fails every dated attempt. Exempt such packages from the date, and
+        # try the stricter attempts again.
         too_young = pip_builds.names_without_wheel_by(self.catalog, loosest, self.python, attempts[0].cutoff)
         freed = [(name, None) for name in too_young if name not in FOLLOWERS]
         for attempt in attempts[:-1] if too_young else attempts[1:-1]:

@@ -1,4 +1,8 @@
-"""The user's packages, as one combination has them."""
+"""Collects the packages that the user wants in one combination (one value on each axis), for the resolvers.
+
+The checkout is the user's own project folder, given with `--with`. A package is held when it is kept at one version
+throughout a search, so that only what is under test changes between locks (the resolved environments).
+"""
 
 from collections.abc import Container, Sequence
 
@@ -26,9 +30,9 @@ class UserRequirements(Struct, frozen=True):
     """The versions at which packages stay, so that only what is under test changes between locks."""
     checkout: Checkout | None
     yielding: tuple[str, ...] = ()
-    """Those of the held packages that give way, even if they were asked for by name."""
+    """The held packages whose version is only a preference: the resolver may move them, even if the user named them."""
     constraints: tuple[str, ...] = ()
-    """Bounds on packages that are installed for another reason."""
+    """Version bounds that install nothing themselves, and apply only if something else needs the package."""
     python_patch: str = ""
     """The patch release of Python that the combination names, such as `3.13.8`."""
 
@@ -41,9 +45,9 @@ class UserRequirements(Struct, frozen=True):
         return _applying(self.requirements, python)
 
     def beside_torch(self, python: str) -> list[Requirement]:
-        """Return the requirements for this Python without torch, and without the versions of its followers.
+        """Return the requirements for this Python, without torch, and without version bounds on torch's followers.
 
-        torch is an axis, and the followers, such as torchvision, move with it.
+        A follower is a package such as torchvision, whose version must match torch's. The combination chooses torch.
         """
         requirements = []
         for requirement in self.under(python):
@@ -72,7 +76,11 @@ class UserRequirements(Struct, frozen=True):
                 raise UnbuildableError(f"{checkout.name} needs {requirement}, not torch {torch}", "metadata")
 
     def pythons(self, combination: Combination, offered: Sequence[str], torch: str = "") -> list[str]:
-        """Return the Pythons to try: the combination's own, else those `offered`, in order of preference."""
+        """Return the Pythons to try: the combination's own, else those `offered`, in order of preference.
+
+        `offered` are the Pythons that the release `torch` has builds for; `torch` is empty in an environment without
+        it. Raise UnbuildableError if that release or the checkout rules all of them out.
+        """
         if torch and combination.python and combination.python not in offered:
             lacks = f"torch {torch} has no {combination.source} build for Python {combination.python}"
             raise UnbuildableError(f"{lacks}, only {', '.join(offered)}", "missing")
@@ -113,7 +121,10 @@ def gather(combination: Combination, needs: Needs) -> UserRequirements:
 
 
 def _refuse_namesakes(checkout: Checkout, needs: Needs) -> None:
-    """Refuse to look up on an index what the project takes from an address, unless the user names that package too."""
+    """Refuse a dependency that the project takes from a URL or a folder, unless the user names it with `--with`.
+
+    Otherwise it would be looked up on an index, where a package of the same name may be someone else's.
+    """
     for name in checkout.from_addresses:
         named = {str(canonicalize_name(Requirement(text).name)) for text in needs.requirements}
         if name not in ("torch", *FOLLOWERS) and name not in named:

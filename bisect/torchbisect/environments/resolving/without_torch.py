@@ -1,4 +1,8 @@
-"""A lock of Python, a combination's pins and the user's packages. Nothing is dated, since no release gives a date."""
+"""Resolves an environment that has no torch: Python, the user's packages, and the versions that a combination pins.
+
+The result is a lock, the exact packages. No cutoff date applies, since that date comes from a torch release. A held
+version is one that a search keeps the same in all of its environments.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 
@@ -78,7 +82,10 @@ def resolve_wheels(
 def _solve_conda(
     catalog: Catalog, combination: Combination, wanted: UserRequirements, python: str, *, nvidia: bool
 ) -> _Solution:
-    """Solve as strictly as can be: first let pins overrule dependencies, and only then let held versions go."""
+    """Solve with conda packages, as strictly as possible.
+
+    If the strict solve fails, the pins may overrule other packages' requirements. Only then are held versions dropped.
+    """
     names = CondaNames(catalog.channels)
     asked = wanted.under(python)
     pins = names.pins(combination)

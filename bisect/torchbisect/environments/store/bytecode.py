@@ -1,4 +1,8 @@
-"""Bytecode that a new environment can take over, which spares its first import most of the compiling."""
+"""Bytecode that a new environment can take over, which spares its first import most of the compiling.
+
+Each environment has a slot, its folder in the store (bisect's cache on disk), and a lock, its exact packages. A donor
+is a stored environment whose .pyc files are copied.
+"""
 
 import os
 import shutil
@@ -20,8 +24,9 @@ _CHECKED_BY_HASH = 0b11
 def seed_bytecode(slot: Slot, lock: Lock, stored: list[SealedSlot]) -> None:
     """Give a new environment bytecode: that of a stored environment if one qualifies, else its conda packages' own.
 
-    A donor qualifies if it has no Python code that this environment lacks, as its lean form has none. Any package may
-    have written the donor's bytecode, and this rule lets in no code that could not run here anyway.
+    A donor qualifies if each of its packages with Python code is in the new environment too, as when the two differ
+    only in NVIDIA's libraries. Any of the donor's packages could have tampered with its bytecode, so this rule lets in
+    no code that could not run in the new environment anyway.
     """
     own_code = _packages_with_python_code(lock)
     for donor in reversed(stored):

@@ -1,4 +1,4 @@
-"""What the store holds, as `bisect cache` shows it."""
+"""Describes what the store (bisect's cache on disk of environments and packages) holds, for `bisect cache`."""
 
 from collections import Counter
 from datetime import UTC, datetime
@@ -44,7 +44,7 @@ class StoreContents(Struct, frozen=True):
 
 
 def read_contents(root: Path) -> StoreContents:
-    """Describe the store in this folder, from its seals alone."""
+    """Describe the store in this folder. Only the seals are read: the small files that describe each complete entry."""
     space = StoreSpace(root)
     stored = space.items()
     environments = [sealed for sealed in reversed(stored) if sealed.slot.area is Area.ENVIRONMENTS]
@@ -68,7 +68,7 @@ def read_contents(root: Path) -> StoreContents:
 
 
 def _describe(environment: SealedSlot, lock: Lock, own_bytes: int) -> StoredEnvironment:
-    # Its users share this lock, so it can be had alone only if there are none.
+    # Whoever uses the environment holds this lock shared, so an exclusive lock succeeds only if nobody does.
     with held(environment.slot.use_lock, None) as is_idle:
         return StoredEnvironment(
             id=environment.slot.name,

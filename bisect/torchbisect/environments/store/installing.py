@@ -1,4 +1,4 @@
-"""Fills a prefix with a lock's packages."""
+"""Installs a lock (an environment's exact packages) into a prefix (the environment's folder in the store)."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ _UseEnvironment = Callable[[Lock], AbstractContextManager[Environment]]
 
 @dataclass(frozen=True)
 class Installation:
-    """What went into a prefix, as far as its seal and its checks need to know."""
+    """What was installed into a prefix, as the store needs it to check the environment and mark it complete."""
 
     linked: tuple[SlotFiles, ...]
     """The cached downloads that the prefix has hard links to."""

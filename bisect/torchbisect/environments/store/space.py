@@ -1,4 +1,8 @@
-"""How much room the store takes, and what goes when it needs more."""
+"""Measures the store (bisect's cache on disk), and evicts from it to make room.
+
+A slot is the folder of one environment or download, and it is sealed once it is complete. Environments are made of hard
+links to downloads, so sizes are added up by part: the files of one slot.
+"""
 
 import os
 import shutil
@@ -108,9 +112,9 @@ class StoreSpace:
             slot.claim_file.unlink(missing_ok=True)
 
     def prune(self, keep: int | None = None) -> None:
-        """Remove leftovers, then the least recently used until `keep` bytes remain; by default, the limit.
+        """Remove what killed builds left, then evict until `keep` bytes remain; by default, the limit.
 
-        With `keep=0`, the lean environments that failed their proof are forgotten too.
+        With `keep=0`, also forget which lean environments (those without GPU code) proved unusable.
         """
         never_set = threading.Event()
         with held(self._lock_file, never_set):
@@ -189,7 +193,7 @@ class StoreSpace:
                 slot = Slot.owning(self.root, area, name)
                 if slot in complete_slots and not name.endswith(CLAIM):
                     continue
-                # A name that never had a lock is not the store's, and may be the user's.
+                # The store makes a lock file for every slot. An entry without one may be the user's, so it stays.
                 if slot.work_lock.exists():
                     _clean_up_if_idle(slot)
         return stored

@@ -1,4 +1,9 @@
-"""Where environments are built, kept and checked."""
+"""The store: the cache on disk where environments are built, kept and checked.
+
+A `Lock` is the exact packages of an environment. Each environment or download has a slot: a folder, two lock files (one
+to work on it, one to use it), and a seal that marks it as complete. A lean environment leaves out torch's GPU code, and
+fetches only pieces of the large wheels. Its proof is a check, at the end of its build, that it really works.
+"""
 
 import errno
 import functools
@@ -35,9 +40,10 @@ Finish = Callable[[Environment], None]
 _GROWTH = {Kind.WHEEL: 2.0, Kind.CONDA: 4.5}
 """Unpacked size over download size. Whole environments measure 1.6 to 1.8 for wheels, and about 4.5 for conda."""
 _PIECE_GROWTH = 5
-"""The same ratio for a piece of a torch wheel. The CPU's code packs better, and a piece is kept packed as well."""
+"""Size on disk over download size, for a piece of a torch wheel. It is higher than a whole wheel's because CPU code
+compresses better, and because the compressed bytes of a piece are kept too."""
 _WHOLE = ""
-"""In the place of a piece of a package: all of it."""
+"""Stands for the whole package, where the name of a piece is expected."""
 _PATIENCE_SECONDS = 10
 """How long to wait for the users of a damaged environment to let go of it."""
 _POLL_SECONDS = 0.1
