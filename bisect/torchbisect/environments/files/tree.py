@@ -74,7 +74,7 @@ class Tree:
         return None
 
     def size(self, *, shared: bool) -> int:
-        """Count the bytes on disk, each inode once. Without `shared`, files with more than one hard link are left out."""
+        """Count the bytes on disk, each inode once. Without `shared`, files with several hard links are left out."""
         file_blocks = {status.st_ino: status.st_blocks for _, status in self.files if shared or status.st_nlink == 1}
         # Each folder is taken to be as large as the root.
         folder_blocks = self.root.stat().st_blocks * (len(self.folders) + 1)

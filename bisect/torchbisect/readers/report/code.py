@@ -1,4 +1,4 @@
-"""Finds the script in a report."""
+"""Finds the Python script in a bug report: in a Markdown code fence, after `>>>` prompts, or among the prose."""
 
 import ast
 import re
@@ -54,7 +54,7 @@ def _unfenced_blocks(rows: list[str]) -> Iterator[list[str]]:
 
 
 def _until_prose(rows: list[str]) -> list[str]:
-    """Cut a script that has no fence at the last blank line up to which it is Python."""
+    """Cut a script that has no code fence where prose begins: at the last blank line up to which it is Python."""
     margin = rows[0].removesuffix(rows[0].lstrip())
     inside_margin = takewhile(lambda row: not row.strip() or row.startswith(margin), rows)
     rows = [row.removeprefix(margin) for row in inside_margin]
@@ -66,7 +66,7 @@ def _until_prose(rows: list[str]) -> list[str]:
         last_blank = max(blanks, default=0)
         after_blank = rows[min(last_blank + 1, len(rows) - 1)]
         if _LOOKS_LIKE_CODE.match(after_blank):
-            return []  # Broken code, not prose: the part before it would pass, and prove nothing.
+            return []  # What follows is broken code, not prose. Running only the part before it would prove nothing.
         rows = rows[:last_blank]
     while rows and _PROSE_THAT_PARSES.fullmatch(rows[-1].rstrip()):
         rows.pop()

@@ -1,4 +1,8 @@
-"""The words that tell whether a sentence is about what fails, what works, or neither."""
+"""Patterns for the words that tell whether a bug report's sentence is about what fails, what works, or neither.
+
+A value is a version, a GPU model or an operating system that the sentence names. A listing is a block of such values,
+such as the output of `pip list`. The text under each pattern says what a match means.
+"""
 
 import re
 
@@ -6,7 +10,10 @@ from torchbisect.readers.report.values import FLAGS
 
 
 def _words(latin: str, other: str = "(?!)") -> re.Pattern[str]:
-    """Compile a pattern that finds `latin` as whole words, or `other` anywhere: its scripts have no such bounds."""
+    """Compile a pattern that finds `latin` as whole words, or `other` anywhere.
+
+    `other` is for text that has no word boundaries, such as Chinese. Its default matches nothing.
+    """
     return re.compile(rf"(?<![a-z_.])(?:{latin})(?![a-z_])|{other}", FLAGS)
 
 
@@ -62,7 +69,8 @@ CLAIMS = re.compile(
     r"|(?:get|got|getting|facing|see) (?:following )?error|error (?:occurs|happens)"
     r"|(?:since|after) (?:upgrading|updating|moving)(?: from)?)$"
 )
-"""The only words that can lead up to a value of the failing environment, once the glue is taken out."""
+"""The only words that can lead up to a value of the failing environment, once the words of `GLUE` are taken out:
+"I use", "my", "fails"."""
 FAILING = re.compile(r"fail(?:s|ed)|crash(?:es|ed)|hangs|breaks|raises|throws|(?:i )?(?:get|got) error|错误|报错")
 """The words that can follow a value of the failing environment, if nothing leads up to it."""
 OWN = re.compile(r"\bI(?:'ve| have)? (?:installed|use|am using)\b|\bI'm using\b", FLAGS)
@@ -144,12 +152,14 @@ ME_TOO = re.compile(
 )
 """Somebody else has the same trouble."""
 ADVISES = _words(r"you (?:need|should|must|have to|can|may|might|could)", "你需要|你可以|您可以")
-"""A paragraph with these is a helper's, whose "I have" is of another machine."""
+"""A paragraph with these words gives advice, so an "I have" in it is about the adviser's machine."""
 ANNOUNCES = _words(r"env(?:ironment)?s?|setup|config\w*|versions|following|below|combination", r"环境|配置|:$|^#")
 """A listing may follow a sentence with these."""
 OTHER_MACHINE = _words(
     r"(?:another|other|different|second|two) (?:machine|server|computer|pc|laptop|gpu|card|node|host)s?"
 )
+"""The report speaks of more than one machine."""
+
 ELSEWHERE = _words(
     r"tr(?:y|ied)(?! to)|should|needs?|recommend\w*|suggest\w*|requir\w+|dependencies are|prerequisites?|readme|tested"
     r"|another|other|previous|old|had to|solution|workaround|(?:up|down)graded|(?:switched|changed) to|install"
@@ -159,6 +169,7 @@ ELSEWHERE = _words(
 )
 """The listing that these announce is not of the failing environment."""
 NOW = _words("new|now|current", "现在")
+"""The sentence is about the present setup, as in "Solved. Now I have …"."""
 IT_WORKS = re.compile(
     r"(?:(?:and|now|then|it|this|that|everything),? ){1,4}"
     r"(?:work(?:s|ed)|fixed it|solved it)(?: now| fine| for me)*\W*$",

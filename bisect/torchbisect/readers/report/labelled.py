@@ -1,4 +1,8 @@
-"""Rows of a label and a value: `collect_env`, issue templates and other projects' tables."""
+"""Reads a bug report's rows of a label and a value, such as `PyTorch version: 2.4.1`.
+
+They come from `collect_env`, issue templates and other projects' tables. A statement is one value that a line gives for
+one field. Its form says how it was stated, and so how far it can be trusted.
+"""
 
 import re
 
@@ -45,7 +49,10 @@ def _built_for_rocm(text: str) -> Values:
 
 
 def _gpus(text: str) -> Values:
-    """Read a card as a tool prints it, or the cards that a person typed, unless they only remark on them."""
+    """Read a GPU model as a tool prints it, or the models that a person typed.
+
+    A text that gives advice, or says that something works or fails, gives nothing: it may name someone else's GPU.
+    """
     if numbered := _NUMBERED_GPU.match(text):
         return values.printed_gpu(numbered["name"])
     is_remark = any(words.search(text) for words in (cues.ADVICE, cues.WORKS, cues.FAILS))

@@ -1,4 +1,7 @@
-"""Cuts a report into clean lines, and a long log down to those that can matter."""
+"""Cuts a bug report into lines without markup, and shortens a very long log to the lines that can matter.
+
+A row is a line as the file has it, before it is cleaned. `fenced` means inside a Markdown block of code.
+"""
 
 import html
 import re
@@ -11,7 +14,7 @@ from torchbisect.readers.report.statements import ReportLine
 _Row = tuple[int, str]
 """A line's number, and its text as the file has it."""
 
-# These two bound the work of every pattern in this package.
+# _WIDTH, the most characters read of one line, and _PART_BUDGET bound the work of every pattern in this package.
 _WIDTH = 2000
 _PART_BUDGET = 100_000
 """How many characters are read of each of a long log's three parts: its start, its middle and its end."""
@@ -129,7 +132,10 @@ def _cost(row: str) -> int:
 
 
 def _without_repeats(rows: list[_Row]) -> list[_Row]:
-    """Keep only the first few rows that differ in nothing but digits. Blank rows and fences still part the rest."""
+    """Keep only the first few of the rows that differ in nothing but digits.
+
+    Blank rows and code fences are kept beyond that, since they separate the other rows.
+    """
     counts: Counter[str] = Counter()
     kept: list[_Row] = []
     for number, row in rows:

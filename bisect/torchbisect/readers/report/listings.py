@@ -1,4 +1,7 @@
-"""Lists of packages: `pip freeze`, `pip list`, `conda list` and `conda env export`."""
+"""Reads a bug report's lists of packages: `pip freeze`, `pip list`, `conda list` and `conda env export`.
+
+A statement is one value that a line gives for one field, such as torch's version.
+"""
 
 import re
 from urllib.parse import unquote

@@ -1,4 +1,8 @@
-"""Wordings that suggest a value without asserting it: any sentence, a form's heading, a command, a path or a log."""
+"""Finds the values that a bug report only suggests: in any sentence, a web form, a command, a path or a log.
+
+`probable.py` uses them to fill the gaps that the strict readers leave. A statement is one value that a line gives for
+one field, such as torch's version. Its side says which environment it describes: the failing or the working one.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,7 +23,7 @@ from torchbisect.readers.report.values import FLAGS, Reader, as_statements
 _MOST_LINES = 300
 """How many promising lines are read, so that a long log stays quick."""
 _MOST_MENTIONS = 12
-"""A clause with more is a catalogue."""
+"""A clause that names more values than this lists what exists, and not what the reporter has."""
 _LONGEST_LABEL = 60
 _LOOK_BACK = 40
 """How many characters before a value may hold a word such as "requires"."""
@@ -102,8 +106,8 @@ class _Suggestion(NamedTuple):
     """A value that a sentence names."""
 
     statement: ReportStatement
-    is_remote: bool
-    """Whether it stands in an attempt, a supposition or a command, and so is further from what ran."""
+    is_doubtful: bool
+    """Whether it stands in an attempt, a supposition or a command, and so is less likely to be what really ran."""
 
 
 def read_loosely(lines: Sequence[ReportLine]) -> Iterator[ReportStatement]:
@@ -116,9 +120,9 @@ def read_loosely(lines: Sequence[ReportLine]) -> Iterator[ReportStatement]:
     suggestions: list[_Suggestion] = []
     for line in islice(promising, _MOST_LINES):
         suggestions += _read_line(line)
-    yield from (suggestion.statement for suggestion in suggestions if not suggestion.is_remote)
+    yield from (suggestion.statement for suggestion in suggestions if not suggestion.is_doubtful)
     yield from _read_traces(lines)
-    yield from (suggestion.statement for suggestion in suggestions if suggestion.is_remote)
+    yield from (suggestion.statement for suggestion in suggestions if suggestion.is_doubtful)
 
 
 def read_logged_error(lines: Sequence[ReportLine]) -> ReportStatement | None:
@@ -165,7 +169,7 @@ def _read_traces(lines: Sequence[ReportLine]) -> Iterator[ReportStatement]:
 
 
 def _read_forms(lines: Sequence[ReportLine]) -> Iterator[ReportStatement]:
-    """Read as a row each answer of a web form, whose label is on the line above, and each pair of JSON."""
+    """Read a web form's answers, whose label is on the line above, and JSON's pairs, as rows of `label: value`."""
     for above, line in pairwise([ReportLine(0, "", ""), *lines]):
         if pair := _QUOTED_ROW.match(line.text):
             row = f"{pair['label'].replace('_', ' ')}: {pair['value']}"
@@ -183,32 +187,33 @@ def _read_line(line: ReportLine) -> Iterator[_Suggestion]:
     command = INSTALL.search(line.text)
     if command and re.search(r"\b(?:py)?torch\b(?!-)", command[0]):
         tool = "conda" if command[0].startswith(("conda", "mamba")) else "pip"
-        yield _Suggestion(ReportStatement(Field.SOURCE, tool, line, Form.PROSE), is_remote=True)
+        yield _Suggestion(ReportStatement(Field.SOURCE, tool, line, Form.PROSE), is_doubtful=True)
     for sentence in prose.sentences(line.text):
         for clause in prose.clauses(sentence):
             yield from _read_clause(clause, line, has_command=bool(command))
 
 
 def _read_clause(clause: str, line: ReportLine, *, has_command: bool) -> Iterator[_Suggestion]:
+    """Yield the values that one clause suggests. `has_command` says that its line holds an installer's command."""
     mentions = find_mentions(clause)
     if len(mentions) > _MOST_MENTIONS or cues.ADVISES.search(clause):
         return
     works = bool(prose.works(_IN_ORDER_TO.sub("", clause)))
     if move := _MOVE.search(clause):
-        # The clause's verdict is on the release that was moved to.
+        # If the clause says "works", that is said of the release that was moved to, and likewise if it does not.
         bad, good = (move["old"], move["new"]) if works else (move["new"], move["old"])
         for version, side in ((bad, ReportSide.FAILS), (good, ReportSide.WORKS)):
             for statement in as_statements(values.torch(version), line, Form.PROSE, side=side):
-                yield _Suggestion(statement, is_remote=False)
+                yield _Suggestion(statement, is_doubtful=False)
         return
     for mention in mentions:
         if _is_demanded(mention, clause):
             continue
         is_cure = works and not (cues.SUPPOSED.search(clause) or prose.serves_otherwise(clause, mention))
-        is_remote = has_command or bool(cues.ADVICE.search(clause[: mention.start]))
+        is_doubtful = has_command or bool(cues.ADVICE.search(clause[: mention.start]))
         for field, value in mention.stated:
             statement = ReportStatement(field, value, line, Form.PROSE, side=ReportSide.WORKS if is_cure else None)
-            yield _Suggestion(statement, is_remote)
+            yield _Suggestion(statement, is_doubtful)
 
 
 def _is_demanded(mention: Mention, clause: str) -> bool:

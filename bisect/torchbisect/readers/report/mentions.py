@@ -1,4 +1,7 @@
-"""Finds the versions, cards and systems that a sentence names, whatever it says about them."""
+"""Finds the versions, GPU models (cards) and operating systems that a sentence of a bug report names.
+
+It does not judge what the sentence says about them: `prose.py` and `loose.py` do.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -33,7 +36,7 @@ def _named(name: str, value: str) -> str:
     return rf"(?<![a-z_])(?:{name}){_LINK}(?P<value>{value})"
 
 
-# An earlier pattern takes its words away from the later ones.
+# The order matters: what one pattern matches is blanked out before the next is tried.
 _VALUE_PATTERNS: tuple[tuple[re.Pattern[str], Reader], ...] = tuple(
     (re.compile(pattern, FLAGS), reader)
     for pattern, reader in (
@@ -65,7 +68,7 @@ _VALUE_PATTERNS: tuple[tuple[re.Pattern[str], Reader], ...] = tuple(
         (r"(?P<value>\bmps (?:device|backend))", values.constant(Field.ACCELERATOR, "mps")),
     )
 )
-# Other packages are installed from somewhere too, so these must be tied to torch.
+# How torch was installed. Each pattern needs a word that ties it to torch, since "with pip" may be about any package.
 _SOURCE_PATTERNS: tuple[tuple[re.Pattern[str], Reader], ...] = tuple(
     (re.compile(pattern, FLAGS), reader)
     for pattern, reader in (

@@ -1,4 +1,8 @@
-"""What programs print: `nvidia-smi`, `nvcc`, torch's own messages, and the answers to `print(torch.__version__)`."""
+"""Reads what programs printed into a bug report: `nvidia-smi`, `nvcc`, torch's messages, `torch.__version__`.
+
+A statement is one value that a line gives for one field. Its `Form` says how it was stated, and so how far it can be
+trusted.
+"""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,8 @@
-"""Chooses a probable value for each field that no certain wording settles."""
+"""Chooses a probable value for each field of a bug report, such as torch's version, that is not known for certain.
+
+A statement is one value that a line gives for one field. Its side says which environment it describes: the one that
+fails, the one that works, or neither (aside). A `Setup` is the statements that are believed of one environment.
+"""
 
 from collections.abc import Sequence
 
@@ -49,7 +53,8 @@ def _side_by_position(statement: ReportStatement, scan: Scan) -> ReportSide:
     side = scan.sides[line.number]
     if side is ReportSide.ASIDE and statement.field in (Field.OS, Field.PYTHON) and "-packages" in line.text:
         return ReportSide.FAILS  # An attempt at a cure prints paths of the same machine.
-    # What the end of a paragraph announces does not hold for its start.
+    # A line's last sentence may announce the side of what follows ("This one works:"). That side does not apply to the
+    # line's earlier sentences.
     earlier_side = scan.announcing.get(line.number, side)
     if earlier_side is not side and _precedes_announcement(statement, side):
         return earlier_side
@@ -57,7 +62,10 @@ def _side_by_position(statement: ReportStatement, scan: Scan) -> ReportSide:
 
 
 def _precedes_announcement(statement: ReportStatement, announced: ReportSide) -> bool:
-    """Whether the value stands before its line's last sentence, or after an "I installed" within an aside."""
+    """Tell whether a value is outside what its line's last sentence announces.
+
+    That is so if it stands in an earlier sentence, or after an "I installed" in a sentence that announces an aside.
+    """
     *earlier, last = sentences(statement.line.text) or [""]
     own = cues.OWN.search(last)
     if own and announced is ReportSide.ASIDE:
@@ -98,7 +106,10 @@ def _likeliest(statements: list[ReportStatement], field: Field) -> ReportStateme
 
 
 def _with_owner(statement: ReportStatement, torch: ReportStatement | None, certain: Setup) -> ReportStatement:
-    """Guess whose a plain version is. cuDNN is torch's; CUDA is if torch has such a build, and else the system's."""
+    """Guess whether a bare "CUDA 11.8" or "cuDNN 8" is torch's own or the system's, and set the field to match.
+
+    cuDNN is taken to be torch's. CUDA is torch's if there is such a build of torch, and else the system's.
+    """
     if statement.field is Field.SOME_CUDNN:
         return replace(statement, field=Field.CUDNN)
     if statement.field is not Field.SOME_CUDA:

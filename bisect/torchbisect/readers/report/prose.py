@@ -1,4 +1,9 @@
-"""Sentences. A value counts only in one of the few wordings that assert it: any other word leaves it unread."""
+"""Reads versions, GPU models and systems from a bug report's sentences, such as "It fails on torch 2.4".
+
+A mention is a place in a sentence that names such a value. Its side says which environment it describes: the one that
+fails, the one that works, or neither (aside). Only a few known wordings count as asserting a value. With any other
+wording the value is set aside, since a wrong value is worse than none.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -23,7 +28,8 @@ _UNNAMED_VERSION = re.compile(
 )
 """The number in "works on 2.4" or "downgraded to 2.4"."""
 _MOST_MENTIONS = 16
-"""A clause with more is a catalogue. Weighing each against the whole clause would also take quadratic time."""
+"""A clause that names more values than this lists what exists, and not what the reporter has. Weighing each value
+against the whole clause would also take quadratic time."""
 
 
 def read_prose(line: ReportLine, topic: ReportStatement | None) -> Iterator[ReportStatement]:
@@ -95,9 +101,9 @@ def serves_otherwise(clause: str, mention: Mention) -> bool:
 
 
 def _without_partial_lists(statements: list[ReportStatement]) -> list[ReportStatement]:
-    """Drop all of a sentence's cards, or its systems, if one of them is aside.
+    """Drop all of a sentence's GPUs, or all of its systems, if one of them is set aside.
 
-    Some of a machine's cards are a wrong list of them, and one of two systems may be the host's.
+    Keeping only some of a machine's GPUs would give a wrong list. Of two systems, one may be a container's host.
     """
     aside = {statement.field for statement in statements if statement.side is ReportSide.ASIDE}
     partial = aside & {Field.GPU, Field.OS}
@@ -105,7 +111,10 @@ def _without_partial_lists(statements: list[ReportStatement]) -> list[ReportStat
 
 
 def _describes_cure(line_sentences: list[str], index: int) -> bool:
-    """Whether a sentence is the "I have this" in "Solved. Now I have this." or in "I have this. It works."."""
+    """Tell whether a sentence describes the setup after a cure, going by the sentences beside it.
+
+    Examples are the "I have X" in "Solved. Now I have X." and in "I have X. It works."
+    """
     before = line_sentences[index - 1] if index > 0 else ""
     after = line_sentences[index + 1] if index + 1 < len(line_sentences) else ""
     follows_cure = works(before) and cues.NOW.search(line_sentences[index])
@@ -157,7 +166,7 @@ def _side_of(mention: Mention, clause: str, blanked: str, *, is_list: bool) -> R
     lead = _content_words(before)
     if cues.CLAIMS.search(lead) or (not lead and cues.FAILING.match(_content_words(after))):
         return ReportSide.FAILS if cues.FAILS.search(clause) else None
-    # A platform only ever makes the reply more careful.
+    # A platform such as ROCm is believed in any wording, since it can only make the triage more cautious.
     is_platform = all(field is Field.ACCELERATOR for field, _ in mention.stated)
     return None if is_list or is_platform else ReportSide.ASIDE
 

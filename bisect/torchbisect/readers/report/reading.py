@@ -1,4 +1,8 @@
-"""From the text of a report to what it states."""
+"""The entry point of this package: reads the text of a bug report, and returns what it states.
+
+A statement is one value that a line gives for one field, such as torch's version. Its side says which environment it
+describes: the one that fails or the one that works. A dump is the output of torch's `collect_env`.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -45,13 +49,13 @@ def read_report(text: str) -> BugReport:
 
 
 def axes_of(text: str) -> tuple[tuple[str, str], ...]:
-    """Return the values of a SPEC that a listing gives, or that a report gives for its failing environment."""
+    """Return (axis, value) pairs, such as ("torch", "2.4.1"), for a list of packages or a report's failing setup."""
     setup = read_report(text).failing
     axes = {}
     for axis in AXES:
         if axis not in ("gpu", "switch") and (value := setup.value(Field(axis))):
             axes[axis] = value
-    if axes.get("source") == "source":  # A build from source is none that could be installed.
+    if axes.get("source") == "source":  # torch was built from source, which bisect cannot repeat.
         del axes["source"]
     for package in sorted(setup.all(Field.PACKAGE), key=lambda package: package.name):
         if package.name not in AXES and not PART_OF_AN_AXIS.fullmatch(package.name):
@@ -70,7 +74,7 @@ def failing_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _about_the_failure(statements: Sequence[ReportStatement]) -> list[ReportStatement]:
-    """Return the statements about what fails, and those of a rival dump that could contradict them."""
+    """Return the statements about what fails, and those of a second, unexplained dump that could contradict them."""
     failing = [statement for statement in statements if statement.side is ReportSide.FAILS]
     rivals = [statement for statement in statements if statement.side is ReportSide.RIVAL]
     stated = {(statement.field, statement.form) for statement in failing}
@@ -80,7 +84,10 @@ def _about_the_failure(statements: Sequence[ReportStatement]) -> list[ReportStat
 def _facts_of_same_machine(
     failing: Settlement, working: Setup, lines: Sequence[ReportLine]
 ) -> tuple[ReportStatement, ...]:
-    """Return what the working dump says of the machine, if a reinstall cured it and nothing else describes it."""
+    """Return the working dump's facts about the machine (OS, driver, GPU, Python), for the failing environment.
+
+    They carry over only if the report speaks of a reinstall or of the same machine, and states none of them otherwise.
+    """
     text = "\n".join(line.text for line in lines)
     if not re.search(r"reinstall|same machine", text, re.IGNORECASE) or cues.OTHER_MACHINE.search(text):
         return ()

@@ -1,4 +1,9 @@
-"""Walks through a report, gives each line to the reader of its form, and tracks whose environment it describes."""
+"""Walks through a bug report, gives each line to the right reader, and tracks which environment it describes.
+
+A statement is one value that a line gives for one field, such as torch's version. Its side is the environment that it
+describes: the one that fails, the one that works, or neither (aside). A line such as "This one works:" announces the
+side of the lines below it. A dump is the output of `collect_env`. A bystander is anyone but the reporter.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -55,7 +60,7 @@ class Scan:
         self.bystanders: set[int] = set()
         """The numbers of the lines that somebody other than the reporter wrote."""
         self._post_side = ReportSide.FAILS
-        """The side of whatever the present post does not place otherwise."""
+        """The default side of the current post, for lines that nothing announces."""
         self._block_side = ReportSide.FAILS
         """The side that was last announced."""
         self._reporter: str | None = None
@@ -74,7 +79,7 @@ class Scan:
         self.statements += map(self._with_side, read_answers(lines))
         for error in read_errors(lines):
             if error.value:
-                # What works has no error, so a heading above one cannot have meant it.
+                # An error belongs to the failing environment, even under a heading that says "works".
                 self.statements.append(self._with_side(replace(error, side=ReportSide.FAILS)))
 
     def _with_side(self, statement: ReportStatement) -> ReportStatement:
@@ -125,7 +130,11 @@ class Scan:
         self._in_dump = False
 
     def _track_dump(self, lines: Sequence[ReportLine], index: int) -> None:
-        """Notice where a dump begins and ends. A second dump that nothing announces is a rival of the first."""
+        """Notice where a dump begins and ends.
+
+        A second dump that is not announced as working gets the side RIVAL: it may contradict the first, but not replace
+        it.
+        """
         text = lines[index].text
         if _begins_dump(lines, index):
             self._in_dump = True

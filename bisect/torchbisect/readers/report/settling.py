@@ -1,4 +1,8 @@
-"""Chooses among the statements about one environment, and keeps the disagreements."""
+"""Chooses which of a bug report's statements about one environment to believe, and records the contradictions.
+
+A statement is one value that a line gives for one field, such as torch's version. Its form is how it was stated. From
+best to worst: printed by the running program, in a list of packages, in a typed row, in a sentence.
+"""
 
 import re
 from collections.abc import Iterable
@@ -74,7 +78,7 @@ class Settlement:
         return believed
 
     def _drop_other_installs(self) -> None:
-        """Forget what is said of the build of a torch that did not run: it says nothing of the one that did."""
+        """Drop the statements about the build (source, CUDA, cuDNN) of any torch other than the one that ran."""
         torch = self.setup.value(Field.TORCH)
         others = [other for other in self._about(Field.TORCH) if not torch or not values.agree(other.value, torch)]
         their_lines = {other.line.number for other in others}
@@ -89,9 +93,10 @@ class Settlement:
         self._statements = [statement for statement in self._statements if not may_be_of_another(statement)]
 
     def _settle_error(self) -> None:
-        """Believe the first error of the best form, since later ones follow from it or from attempts.
+        """Believe the first error of the best form, since later errors are its consequences, or come from attempted
+        fixes.
 
-        It is certain if it is also the first that the report speaks of.
+        If another error may be what the report is about, the believed one is only SOME_ERROR, which means uncertain.
         """
         errors = self._about(Field.ERROR) + self._about(Field.SOME_ERROR)
         if not errors:
@@ -125,7 +130,7 @@ class Settlement:
             self._facts += cards
 
     def _place_cuda(self) -> None:
-        """Decide whose a plain "CUDA 11.2" is. It is as often the system's as torch's, so that takes evidence."""
+        """Decide whether a bare "CUDA 11.2" is torch's own. It is as often the system's, so that takes evidence."""
         plain = self._about(Field.SOME_CUDA)
         if torchs := self.setup.value(Field.CUDA):
             differing = [cuda for cuda in plain if not values.agree(cuda.value, torchs)]
@@ -146,7 +151,7 @@ class Settlement:
         return setup.value(Field.SOURCE) == "source" or bool(build and values.agree(cuda.value, build.cuda))
 
     def _place_cudnn(self) -> None:
-        """Where nothing states torch's own cuDNN, take it from its wheel, or decide whose a plain "cuDNN 8" is."""
+        """If nothing states torch's own cuDNN, take it from its wheel, or decide whether a bare "cuDNN 8" is torch's."""
         if self._about(Field.CUDNN):
             return
         setup = self.setup
@@ -168,7 +173,7 @@ def _casts_doubt(other: ReportStatement, error: ReportStatement) -> bool:
 
 
 def _is_torchs_cudnn(cudnn: ReportStatement, setup: Setup) -> bool:
-    """Whether torch was built here, or PyPI's build ships this cuDNN and the system shows none."""
+    """Whether a bare cuDNN version is torch's: torch is built from source, or ships it and the system shows none."""
     if setup.value(Field.SOURCE) == "source":
         return True
     build = pypi_build(setup.value(Field.TORCH) or "")
@@ -206,7 +211,10 @@ def _loads_cudnn_wheel(setup: Setup) -> bool:
 
 
 def _of_best_form(statements: list[ReportStatement]) -> list[ReportStatement]:
-    """Return those of the first one's form. A row and a sentence are both typed from memory, so they rank alike."""
+    """Return the statements of the best form, given a list that is sorted best form first.
+
+    A typed row and a sentence rank alike here, since both are written from memory.
+    """
 
     def rank(statement: ReportStatement) -> Form:
         return max(statement.form, Form.LABELLED)

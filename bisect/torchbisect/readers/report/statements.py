@@ -1,4 +1,4 @@
-"""What a report says, and where."""
+"""The types that hold what a bug report says, and on which line it says it."""
 
 from enum import Enum, IntEnum, StrEnum, auto
 
@@ -55,7 +55,8 @@ class ReportSide(Enum):
     ASIDE = auto()
     """Advice, a question, an attempt, or somebody else's machine."""
     RIVAL = auto()
-    """A further dump that nothing places. It settles no field, but can unsettle one."""
+    """A second output of `collect_env` that is not said to work or to fail. Its values are never believed, but where
+    one contradicts the first output, that field becomes unknown."""
 
 
 class ReportLine(Struct, frozen=True):
@@ -94,7 +95,7 @@ class TorchFrame(Struct, frozen=True):
     install: str
     """The folder that holds `torch/`."""
     traceback: int
-    """The same for the frames of one traceback, and higher for a later one."""
+    """The number of the traceback that it belongs to. A later traceback has a higher number."""
     stated_at: ReportLine
 
 
@@ -146,8 +147,8 @@ class BugReport(Struct, frozen=True):
     """How many lines of a long log were passed over, other than repeats."""
     probable: Setup
     probably_working: Setup
-    """These two hold what looser wordings give for the fields that are not certain."""
+    """Guesses from looser wordings, for the fields that `working` lacks. `probable` has those that `failing` lacks."""
     errors: tuple[ReportStatement, ...]
-    """All that the reporter shows."""
+    """Every error that the reporter shows, and not only the believed one."""
     bystanders: frozenset[int]
     """The numbers of the lines that somebody else wrote."""

@@ -1,4 +1,8 @@
-"""Tracebacks and warnings: torch's frames, the error, and what their paths give away."""
+"""Reads a bug report's tracebacks and warnings: torch's frames, the error, and what the paths show of the machine.
+
+A statement is one value that a line gives for one field. Its `Form` says how far it can be trusted. The field ERROR is
+an error's exact message, and SOME_ERROR one that may be mixed with the reporter's own words.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -106,9 +110,9 @@ def _find_arrow(following: Sequence[ReportLine]) -> re.Match[str] | None:
 
 
 def _warned_source(following: Sequence[ReportLine]) -> str:
-    """Find the source that Python prints after a warning's text.
+    """Find the line of source code that Python prints after a warning's text, or return "".
 
-    That text may take several indented lines itself, so past the first only a call to `warn` counts.
+    The text may itself go on over several indented lines. So beyond the first line, only a call to `warn` is accepted.
     """
     for distance, line in enumerate(following):
         if _WARNING.match(line.text) or _FRAME.search(line.text):

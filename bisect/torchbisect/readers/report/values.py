@@ -1,4 +1,8 @@
-"""The ways to write each field's value. Every function reads the start of a text, and gives nothing if in doubt."""
+"""Parses the ways in which bug reports write a version, an operating system or a GPU model.
+
+Each reader takes a text, such as `2.1.0+cu118`, and returns a list of (field, value). The list is empty if in doubt. A
+version is read only at the start of the text.
+"""
 
 import re
 from collections.abc import Callable
