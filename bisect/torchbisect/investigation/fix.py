@@ -1,4 +1,8 @@
-"""The stage that finds the later release in which the bug is gone."""
+"""The stage that finds the later release in which the bug is gone.
+
+The main line is the series of candidate releases that was searched for the bug's start. Its bad run is the unbroken
+stretch of failing candidates, and the fix is at the upper edge of that run.
+"""
 
 from functools import cached_property
 
@@ -29,10 +33,11 @@ class Fix(Stage):
         if main.upper or main.status is not Status.FOUND or not main.line.fix:
             return main.upper
         assert main.anchor is not None
-        # The bug is confirmed at the boundary, so a lean failure will do here.
+        # The bug was confirmed where it began, so here a failure in a lean environment (without GPU code) is enough.
         return read_edge(main.candidates, main.anchor, UP, Proof.REPEAT, exhaustive=False)
 
     def lacking(self, costs: Costs) -> Work:
+        """Return the trials that locate or confirm the fix."""
         if self.edge is None:
             return NO_WORK
         return along_edge(self._main.candidates, self.edge, "fix", costs)
@@ -49,7 +54,8 @@ class Fix(Stage):
         step = self._step_to_a_pass
         if step is None or step.good is None:
             return None
-        # A file's pins of torch's own dependencies do not go to later releases, which may pass for that alone.
+        # If the bad end came from a file that pins torch's dependencies, later releases run without those pins. They
+        # may pass for that reason alone, so a fix is claimed only if torch itself is the culprit.
         sheds_pins = step.axis == "torch" and not set(step.bad.packages) <= set(step.good.packages)
         blame = self.findings[Culprit].blame
         if sheds_pins and blame.boundary and blame.culprits != ("torch",):
@@ -62,6 +68,7 @@ class Fix(Stage):
         return self.edge is not None and self.edge.settled and self.edge.bad == self._main.line.last
 
     def part(self) -> Part:
+        """Advise an upgrade to the fixed release, or say why no fix is claimed."""
         step = self.step
         if self._main.status is Status.FOUND and self.edge and not self.edge.settled:
             return Part(notes=["The search for a fix did not finish."])

@@ -1,4 +1,9 @@
-"""A line of progress for each result."""
+"""Words the line of progress that a search prints after each trial.
+
+A lean trial runs without torch's GPU code, and a forked one starts from a process that has imported torch. A payload is
+a patch or a script that a trial runs with, or instead of, the user's scenario. The two ends are the environments that
+`--good` and `--bad` name.
+"""
 
 from msgspec.structs import replace
 

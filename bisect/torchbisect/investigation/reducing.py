@@ -2,6 +2,9 @@
 
 Such a search is written as an ordinary procedure that asks for verdicts. It runs from its start after every trial, and
 stops with `UnsettledError` at the first question that the log cannot answer yet.
+
+A claim says whether the logged trials settle a question, and if not, which trials are lacking. The reducer, `minimize`,
+shrinks a list to a minimal part that still has some property, such as "these patches make it pass".
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -23,17 +26,17 @@ class UnsettledError(Exception):
 
 
 def settled(claim: Claim) -> Claim:
-    """Return a claim that holds. Stop the search at any other."""
+    """Return the claim if the log settles it. Otherwise raise UnsettledError, which stops the search."""
     if not claim.holds:
         raise UnsettledError(claim)
     return claim
 
 
 def minimize(items: Sequence[_Item], holds: Callable[[list[_Item]], bool], ahead: int = 1) -> list[_Item]:
-    """Return a part of `items` that still has their property, and from which no single item can be left out.
+    """Return a part of `items` for which `holds` is still true, and from which no single item can be left out.
 
-    Earlier items are preferred. `holds` may raise `UnsettledError`; the one raised from here then has the trials of up
-    to `ahead` parts, so that they can run side by side.
+    Earlier items are preferred. `holds` may raise `UnsettledError`. The error raised from here then lists the trials
+    for up to `ahead` parts, so that they can run side by side.
     """
     return _Lookahead(holds, ahead).run(lambda guess: _minimize(list(items), guess))
 
@@ -46,7 +49,10 @@ def first_holding(
 
 
 def _minimize(items: list[_Item], holds: Callable[[list[_Item]], bool]) -> list[_Item]:
-    """Halve first, which is quick where more items never hurt. Then delete, which is right where they may."""
+    """Reduce `items` by halving, and then by deleting runs of items.
+
+    Halving is quick, but assumes that adding an item never breaks the property. Deleting is right without that.
+    """
     needed = _halve([], items, holds, kept_has_grown=False) if items else []
     if not holds(needed):
         needed = items  # Parts that could not be tested misled the halving.
@@ -80,7 +86,7 @@ def _delete_runs(items: list[_Item], holds: Callable[[list[_Item]], bool]) -> li
     while items:
         starts = range(0, len(items), length)
         parts = [items[:start] + items[start + length :] for start in reversed(starts)]
-        if len(starts) > 2:  # Of two runs, each is what the other leaves.
+        if len(starts) > 2:  # With two runs, keeping one is the same as deleting the other.
             parts += [items[start : start + length] for start in starts]
         smaller = next(filter(holds, parts), None)
         if smaller is not None:

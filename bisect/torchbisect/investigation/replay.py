@@ -1,4 +1,7 @@
-"""Reads one investigation from its log, through the analyzer."""
+"""Works out the answer of one search from its log alone, without running anything.
+
+A log holds questions (what each command was asked), their plans, and the observations (finished trials).
+"""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -21,7 +24,10 @@ from torchbisect.model.trial import Observation
 
 
 def replay(logs: Sequence[Iterable[Record]], files: FileStore | None = None) -> Conclusion:
-    """Conclude the first log's last search. The other logs add their trials of the same scenario, if they agree."""
+    """Return the conclusion of the first log's last search.
+
+    Each other log adds its trials of the same scenario, unless they contradict the first, or read different files.
+    """
     first, *others = (list(log) for log in logs)
     asked = last_question(first)
     if not asked.boundary_lines:
@@ -56,7 +62,7 @@ def replay(logs: Sequence[Iterable[Record]], files: FileStore | None = None) -> 
 
 def _analyze(asked: Asked, first: list[Record], others: list[list[Record]]) -> SearchAnalysis:
     """Analyze a question of the first log, with the trials that other logs have of it."""
-    # Another processor is no other answer, but a boundary is never drawn between two kinds of GPU.
+    # Trials on another CPU count too. Those on another kind of GPU do not, since the GPU could be the difference.
     gpus = {hardware.gpu for hardware in asked.question.hardware}
     their_hardware = {
         record.hardware
@@ -64,7 +70,7 @@ def _analyze(asked: Asked, first: list[Record], others: list[list[Record]]) -> S
         if isinstance(record, Observation) and record.hardware.gpu in gpus
     }
     question = replace(asked.question, hardware=(*asked.question.hardware, *their_hardware))
-    # The first log is read last, so that its locks are the current ones.
+    # The first log is read last, so that where two logs resolved a combination to different packages, it wins.
     return SearchAnalysis(Samples(question, itertools.chain(*others, first)), asked.boundary_lines)
 
 

@@ -1,4 +1,9 @@
-"""How many trials a change to a scenario needs, where the scenario has no passing side to be compared with."""
+"""Decides how many trials show that a change, such as a run-time switch, cures a scenario that always fails.
+
+A variant is the failing environment with such a change. To steer is to get a quick verdict, which is only used to
+choose the next trial; to prove is to get one that the answer may state. A claim holds the verdict, or the trials that
+are still lacking. A forked trial starts from a process that has imported torch; a fresh one does not.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -47,7 +52,7 @@ def passes(evidence: Evidence, variant: Variant) -> bool:
 
 
 def find_the_one(items: Sequence[str], is_cured_by: Callable[[Sequence[str]], bool]) -> str:
-    """Bisect items that together cure a failure, for one that does so alone. Return nothing if there is none."""
+    """Bisect items that together cure a failure, for one that does so alone. Return "" if there is none."""
     while len(items) > 1:
         first_half = items[: len(items) // 2]
         items = first_half if is_cured_by(first_half) else items[len(first_half) :]
@@ -56,9 +61,9 @@ def find_the_one(items: Sequence[str], is_cured_by: Callable[[Sequence[str]], bo
 
 
 def _passes_needed(evidence: Evidence) -> int:
-    """Return how many passes in a row differ from the failures so far, by Fisher's exact test.
+    """Return how many passes in a row show that a change made a difference, by Fisher's exact test.
 
-    If a change made no difference, f failures and p passes would fall apart like this once in (f + p choose p) times.
+    If it made none, the chance that f failures all come before p passes is 1 / (f + p choose p).
     """
     failures = max(sum(tally.every.bad for tally in evidence.failing), _FEWEST_PASSES)
     needed = _FEWEST_PASSES

@@ -1,4 +1,8 @@
-"""The stage that gives a metric or an output its other side, where there is only one environment: a switch."""
+"""The stage that looks for a switch that changes a metric or the output, when there is only one environment.
+
+A switch is a run-time setting, such as turning cuDNN off. `--metric` and `--compare` need two sides to compare, and
+with no second release to try, the environment under such a switch serves as the good side.
+"""
 
 import re
 import statistics
@@ -45,9 +49,11 @@ class SwitchSearch(Stage):
                 self._claim = error.claim
 
     def lacking(self, costs: Costs) -> Work:
+        """Return the one trial of the next switch to try."""
         return Work(self._claim.lacking, "trying the switches")
 
     def part(self) -> Part:
+        """Name the switches that were tried, if none of them made a difference."""
         if self.line is not None or not self._without_effect:
             return Part()
         metric = self.findings.question.criterion.metric
@@ -55,6 +61,9 @@ class SwitchSearch(Stage):
         return Part(notes=[f"None of these switches {effect}: {listed(self._without_effect)}."])
 
     def _search(self, first: Line) -> Line | None:
+        """Return the line from the first promising switch to no switch, or None. Raise UnsettledError if a trial is
+        due.
+        """
         environment = first.candidates[0]
         self._run_once(Variant(environment))
         if environment not in self.findings.samples.locks:

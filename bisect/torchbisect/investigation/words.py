@@ -1,4 +1,7 @@
-"""Combinations and axes, as an answer names them."""
+"""Words the names of axes and of combinations (one value on each axis) for an answer.
+
+A lock is the exact packages that a combination resolved to. `Samples` holds a search's locks and trials.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

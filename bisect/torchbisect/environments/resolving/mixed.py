@@ -1,4 +1,7 @@
-"""Conda packages with wheels on top, as an `environment.yml` with a `pip:` section has them."""
+"""Resolves conda packages with wheels on top, as an `environment.yml` with a `pip:` section has them.
+
+The result is a lock, the exact packages. A pin is the version that a combination sets for one package.
+"""
 
 from collections.abc import Callable
 
@@ -26,8 +29,8 @@ def lock_mixed(
 ) -> Resolution:
     """Lock the packages in `combination.from_conda` with `lock_conda`, and the others as wheels.
 
-    What conda installs is never replaced by a wheel: a pin of it goes to conda. Only where the channels have no build
-    of a pinned release for this Python is the wheel of that release taken.
+    A wheel never replaces a package that conda installs: if that package is pinned, conda is asked for the pinned
+    version. The one exception is a pinned version that conda has no build of for this Python, whose wheel is taken.
     """
     only_wheels = {name: pin for name, pin in combination.packages if _has_only_wheel(catalog, combination, name, pin)}
 
@@ -69,7 +72,7 @@ def _has_only_wheel(catalog: Catalog, combination: Combination, project: str, pi
 
 def _project_names(lock: Lock) -> set[str]:
     """Return the names that an index has for a lock's conda packages."""
-    # No project's name starts as `_openmp_mutex` does.
+    # Skip conda's internal packages, such as `_openmp_mutex`: no name on an index starts with an underscore.
     names = {package.name for package in lock.packages if package.name[0].isalnum()}
     renamed = {project for project, name in CONDA_NAMES.items() if name in names}
     # Where conda has another name for a project, its package of the project's own name is something else.

@@ -1,4 +1,9 @@
-"""What the stages prove together."""
+"""Puts the findings of a search's stages together, as the values that its answer reports.
+
+A step is a passing and a failing environment next to each other: at the boundary, where the bug began, or at the fix.
+The bad end is the failing environment that the search started from. A variant is an environment with any run-time
+switches or patch. A shift is the change of a `--metric` between two environments.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property

@@ -1,4 +1,8 @@
-"""The answer in one sentence."""
+"""Words a search's answer as one sentence, such as "Broke in torch 2.5.0, fixed in torch 2.6.0."
+
+A step is the passing and the failing environment next to each other that the search ended on. A line is the series of
+candidate environments that it searched, along one axis.
+"""
 
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.answer.conclusion import Conclusion

@@ -1,4 +1,7 @@
-"""Where to read what changed in the guilty package."""
+"""Makes the answer's links to what changed in the guilty package: its commits, or its changelog.
+
+The two sides are the last passing and the first failing environment.
+"""
 
 import re
 from urllib.parse import quote

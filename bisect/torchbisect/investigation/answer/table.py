@@ -1,4 +1,8 @@
-"""The answer's table: a row for each variant that an investigation tried."""
+"""The answer's table: a row for each variant that an investigation tried.
+
+A variant is an environment with any run-time switches or patch. Variants that resolve to the same packages (one lock)
+share their trials, which are called a sample. A role is a label such as `first bad`.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

@@ -1,4 +1,8 @@
-"""The definitions that differ between two releases and that a scenario ran."""
+"""Finds the functions and variables that differ between two releases of a package, and that the scenario ran.
+
+The good side is the release that passes, and the bad side the one that fails. To put a definition back is to patch the
+good side's text into the bad side at run time. A hunk is one block of lines that differs.
+"""
 
 import difflib
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -46,9 +50,10 @@ class Change:
         return hunks
 
     def mixed(self, hunks: Collection[int] | None, *, reverse: bool = False) -> Definition | None:
-        """Return the bad text with these hunks of the good one, or the reverse. None as `hunks` means all of it.
+        """Return the bad side's text with these hunks taken from the good side. `hunks=None` takes all of them.
 
-        The result is None if that text is empty, or is no Python.
+        With `reverse`, return the good side's text with these hunks taken from the bad side. The result is None if that
+        text is empty, or is not valid Python.
         """
         lines = []
         for number, block in enumerate(self._blocks):
@@ -58,7 +63,7 @@ class Change:
 
     @cached_property
     def _blocks(self) -> list[_LinesSideBySide]:
-        """The two texts cut into matching blocks: single lines, wherever each line can go back alone."""
+        """The two texts cut into matching blocks. A block is cut into single lines if each can be swapped alone."""
         good = self.good.text.splitlines(keepends=True) if self.good else []
         bad = self.bad.text.splitlines(keepends=True) if self.bad else []
         matcher = difflib.SequenceMatcher(None, _same_quotes(good), _same_quotes(bad), autojunk=False)
@@ -80,7 +85,10 @@ def _same_quotes(lines: list[str]) -> list[str]:
 
 
 def _swaps_line_by_line(block: _LinesSideBySide, bad: list[str], start: int) -> bool:
-    """Whether the bad text stays Python when any one line of a block, which begins at `start`, goes back."""
+    """Whether the bad text stays valid Python when any one line of a block is replaced by the good side's.
+
+    `start` is the index in `bad` of the block's first line.
+    """
     if len(block.good) != len(block.bad):
         return False
     for position, line in enumerate(block.good, start):
@@ -90,7 +98,10 @@ def _swaps_line_by_line(block: _LinesSideBySide, bad: list[str], start: int) -> 
 
 
 def changes_between(good: SourceTree, bad: SourceTree, good_trace: Trace, bad_trace: Trace) -> Iterator[Change]:
-    """Yield the changed definitions that either side ran, in files that both have. A moved file cannot be put back."""
+    """Yield the changed definitions that either side ran.
+
+    Only files that both sides have are compared, since a patch cannot undo the move of a file.
+    """
     for file in dict.fromkeys([*bad_trace, *good_trace]):
         good_module = good.module(file)
         bad_module = bad.module(file)
@@ -102,8 +113,14 @@ def changes_between(good: SourceTree, bad: SourceTree, good_trace: Trace, bad_tr
             if _can_be_put_back(name, good_module, bad_module):
                 good_definition = good_module.definitions.get(name)
                 bad_definition = bad_module.definitions.get(name)
-                is_missed = bad_definition is None and file in bad_trace
-                yield Change(file, name, good_definition, bad_definition, ran_in_bad=name in ran_in_bad or is_missed)
+                was_removed_from_used_file = bad_definition is None and file in bad_trace
+                yield Change(
+                    file,
+                    name,
+                    good_definition,
+                    bad_definition,
+                    ran_in_bad=name in ran_in_bad or was_removed_from_used_file,
+                )
 
 
 def _can_be_put_back(name: str, good: Module, bad: Module) -> bool:

@@ -1,4 +1,9 @@
-"""Finds the commit that changed the guilty definitions, by trying their texts along a git history."""
+"""Finds the commit that changed the guilty definitions, by trying their texts along a git history.
+
+The guilty definitions are the functions or variables whose change was shown to cause the bug. A revision is their text
+at one commit. Each is patched at run time into the bad side, the release that fails. When a fix is searched for, the
+verdict turns from bad to good instead.
+"""
 
 from collections.abc import Sequence
 

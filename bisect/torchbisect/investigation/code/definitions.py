@@ -80,7 +80,10 @@ class Module:
         return name in self.definitions or name in self.classes or name in self.imports
 
     def definition(self, nodes: Iterable[ast.stmt]) -> Definition:
-        """Return the definition that some of its statements make up, in their own words if they are indented alike."""
+        """Return the definition that some of the module's statements make up.
+
+        It keeps their source text if they are all indented alike. Otherwise the text is generated from the syntax tree.
+        """
         nodes = tuple(nodes)
         if len({node.col_offset for node in nodes}) == 1:
             texts = ["\n".join(self._lines[_first_line(node) - 1 : node.end_lineno]) for node in nodes]
@@ -193,12 +196,15 @@ class _WithoutRemarks(ast.NodeTransformer):
     """Removes docstrings and annotations from a syntax tree."""
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
+        """Drop a statement that is only a constant, such as a docstring."""
         return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        """Turn `x: int = 1` into `x = 1`, and a bare `x: int` into `pass`."""
         return ast.Assign([node.target], self.visit(node.value)) if node.value else ast.Pass()
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
+        """Drop the annotations of parameters and of return values."""
         for field in {"annotation", "returns"} & set(node._fields):
             setattr(node, field, None)
         return super().generic_visit(node)

@@ -1,4 +1,8 @@
-"""How one call's result on the bad side differs from its result on the good side."""
+"""Describes how one call of a torch operator comes out differently in two environments.
+
+The good side is the environment where the scenario passes, and the bad side the one where it fails. The probe is
+bisect's code inside a trial, which replays the recorded call on each. `minimal.py` is the script that reproduces it.
+"""
 
 import math
 from typing import Annotated, Literal
@@ -14,7 +18,10 @@ _LARGEST_SLOWDOWN = 100
 
 
 class Discrepancy(Struct, frozen=True):
-    """What `probe.replaying` found about one call. Making one checks it, since its words go into `minimal.py`."""
+    """The difference that `probe.replaying` found in one call.
+
+    The fields are validated, since they come from a trial and are written into the code of `minimal.py`.
+    """
 
     operator: Annotated[str, Meta(pattern=r"\A[\w.:]{1,200}\Z")]
     kind: Literal["error", "slow", "value", "isnan", "isinf", "shape", "dtype"]
@@ -42,7 +49,10 @@ class Discrepancy(Struct, frozen=True):
 
     @classmethod
     def read(cls, compared: Json, measured: Json, *, timed: bool) -> "Discrepancy | None":
-        """Read the good side's record of a call and the bad side's. Return None if they agree, or are malformed."""
+        """Make a discrepancy from the good side's record of a call (`compared`) and the bad side's (`measured`).
+
+        Return None if they agree, or are malformed. With `timed`, a call that is only slower counts too.
+        """
         facts = compared.get("difference")
         if not facts and timed and compared.get("slower"):
             facts = {"kind": "slow", "expected": compared.get("seconds"), "got": measured.get("seconds")}
@@ -72,7 +82,7 @@ class Discrepancy(Struct, frozen=True):
 
     @property
     def way_to_answer(self) -> str:
-        """How `probe.recording` puts the good side's result into the scenario."""
+        """The mode in which `probe.recording` substitutes the good side's result for this call's."""
         if self.is_in_gradient:
             return recording.GRADIENTS
         return recording.VALUES if self.kind in {"value", "isnan", "isinf"} else recording.SKIP

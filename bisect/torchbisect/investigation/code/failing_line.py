@@ -1,6 +1,9 @@
 """Makes sure that a trial which passes with a patch has still run the user's line that failed without it.
 
 Otherwise a patch that only makes the scenario skip its check would look like the cure.
+
+The bad side is the release that fails, and a payload is a patch with the files that it needs. A watched patch also
+records which of the user's lines run.
 """
 
 import ast
@@ -24,7 +27,7 @@ _SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 class Checkpoint(NamedTuple):
-    """A statement of the user's that a pass must have run. It has if any of its lines has."""
+    """A statement of the user's that a passing trial must have run. Running any one of its lines counts."""
 
     file: str
     lines: range
@@ -37,7 +40,10 @@ class Referee:
     """Judges patches on the bad side. A pass that did not reach the failing line counts as untestable."""
 
     def __init__(self, trials: PatchedTrials, after: str) -> None:
-        """Check that the bug shows under a patch that only watches. `after` is the module that patches follow."""
+        """Check that the bug still shows under a patch that changes nothing, and choose the checkpoint.
+
+        Patches are applied right after the module `after` is imported.
+        """
         self._trials = trials
         self._after = after
         places = _failing_places(trials)
@@ -71,7 +77,11 @@ class Referee:
         return not _reached(self.checkpoint, ran)
 
     def _run_control(self, files: list[str]) -> Observation:
-        """Return a trial that shows the bug: a fork, or else a fresh process, after which nothing is forked."""
+        """Return a trial that shows the bug under a patch that only records the lines run in `files`.
+
+        If a forked trial does not show it, a fresh process is tried, and forks are turned off for the rest of the
+        search.
+        """
         trials = self._trials
         text = probe_call("tracing", "watch_lines", files, True) if files else "pass\n"
         control = replace(trials.patch("a patch that only watches", text, self._after), private=True)
@@ -125,9 +135,9 @@ def _reached(checkpoint: Checkpoint, ran: set[tuple[str, int]]) -> bool:
 def deciding_lines(source: str, line: int, *, failure_is_certain: bool = False) -> range | None:
     """Return the lines of the statement that decides whether the scenario fails at `line`.
 
-    That is the statement there, unless running it always fails, as `raise` does. Then it is the nearest branch that
-    leads there. None if its function has no such branch, so that the decision is the caller's; `failure_is_certain`
-    says that `line` is such a call.
+    Usually that is the statement at `line`. If that always fails, as `raise` does, it is the nearest branch that leads
+    there. Return None if the function has no such branch: the decision then lies in the calling function. When asking
+    about that caller's line, set `failure_is_certain`.
     """
     tree = parse(source)
     path = list(_path_to(tree, line)) if tree else []

@@ -1,4 +1,9 @@
-"""Finds the fewest Python definitions, and then lines, that make the bad side pass when they are put back."""
+"""Finds the fewest Python definitions, and then the fewest lines, whose change between two releases causes the bug.
+
+The good side is the release that passes, and the bad side the one that fails. To put a definition back is to patch the
+good side's text into the bad side at run time. A hunk is one block of lines that differs, and a payload is a patch with
+the files that it needs.
+"""
 
 import difflib
 import re
@@ -52,15 +57,16 @@ class FunctionSearch:
         self._best: _Candidate = ()
         """The smallest candidate that has passed."""
         self._skipping: _Candidate = ()
-        """The smallest with which the scenario passed by not running its failing line."""
+        """The smallest candidate with which the scenario passed by not running its failing line."""
         self._fails_as_before = False
         self.tangled = False
-        """Whether putting them all back gave neither the bug nor a pass that counts."""
+        """Whether putting all changed definitions back gave neither the bug nor a pass that counts."""
 
     def together(self) -> CodeFinding | None:
-        """Put back all that the bad side ran, then all that either side did, and narrow whichever passes.
+        """Put back all changed definitions that the bad side ran, and if need be, all that either side ran.
 
-        A definition that cannot go back without breaking something is left out, and the rest tried again.
+        The first set that passes is narrowed down; None means that neither did. A definition that breaks something when
+        it is put back is left out, and the rest are tried again.
         """
         left_out: list[Change] = []
         for group in ([change for change in self._changes if change.ran_in_bad], self._changes):
@@ -258,7 +264,7 @@ def _read_trace(text: str, modules: Collection[str]) -> Trace:
 
 
 def _whole(changes: Sequence[Change]) -> _Candidate:
-    # One order for each set, whichever order the reducer has it in, or the same patch would be run twice.
+    # Sort, so that one set of changes always gives the same patch, which is then run only once.
     return tuple(_Reversal(change) for change in sorted(changes, key=lambda change: change.title))
 
 

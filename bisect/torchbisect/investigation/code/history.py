@@ -1,4 +1,8 @@
-"""Reads from a git repository the commits that may hold the guilty change. It runs no trial."""
+"""Reads from a git repository the commits that may hold the guilty change. It runs no trial.
+
+The guilty definitions are the functions or variables whose change was shown to cause the bug. The store is bisect's
+cache on disk.
+"""
 
 import os
 import re
@@ -39,7 +43,10 @@ class _Name(NamedTuple):
 
 
 def check_repository(place: str) -> None:
-    """Refuse a `--repository` that is none before the search begins, so that a slip does not show only at its end."""
+    """Raise InputError unless `--repository` is a git repository or the address of one.
+
+    This is checked before the search begins, so that a typo does not show only at its end.
+    """
     if os.path.isdir(place):
         try:
             git(Path(place), "rev-parse", "--git-dir")
@@ -135,9 +142,9 @@ class RepositoryHistory:
 
 
 def _patches(names: Sequence[_Name], commit: SourceTree, target: InstalledPackage) -> Iterator[str]:
-    """Yield the patch that puts in a commit's text of these definitions, and then one that adds their callers.
+    """Yield a patch with a commit's text of these definitions, and then one that also has their callers.
 
-    An older text may take other arguments, and then works only with the callers of its own day.
+    An older text may take other arguments, and then works only with the callers from the same commit.
     """
     callers = list(_changed_callers(names, commit, target.files))
     for chosen in [names, [*names, *callers]] if callers else [names]:

@@ -1,4 +1,10 @@
-"""Finds the operator: record on the bad side, replay on both, and confirm with the good side's results."""
+"""Finds the torch operator that causes the bug, and shrinks its call to a small script.
+
+The good side is the environment where the scenario passes, and the bad side the one where it fails. The calls of a
+failing run are recorded, and replayed on both sides; a call that differs is flagged. An operator is confirmed if the
+scenario passes on the bad side when that operator's calls are answered with the good side's results. A payload is a
+patch or a script for a trial, with its files.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
@@ -43,7 +49,7 @@ class _Flagged(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """Such a call with its data, as one step on the way to a small one."""
+    """A call that differs, loaded with its tensors' data: one step on the way to the smallest such call."""
 
     loaded: LoadedCall
     discrepancy: Discrepancy
@@ -52,7 +58,7 @@ class _Step(NamedTuple):
 class OperatorSearch:
     """The search among the calls that a failing run made. It is replayed from the log, as `reducing` describes.
 
-    Every payload here is private, since its files hold the scenario's tensors.
+    Every payload here is private, which keeps its files out of the results folder: they hold the scenario's tensors.
     """
 
     def __init__(self, trials: PatchedTrials) -> None:
@@ -91,7 +97,8 @@ class OperatorSearch:
         steps = self._shrink()
         heading = f"Passes on {trials.good.name}, and fails on {trials.bad.name}."
         hangs = self._ending is Ending.TIMED_OUT
-        # The last two steps and the first: a small call may differ in a replay, and not in its own process.
+        # Try the two smallest calls, and then the original. A small call may differ in a replay, and yet not in a
+        # script of its own.
         for step in dict.fromkeys([*reversed(steps[-2:]), *steps[:1]]):
             reproducer = write_reproducer(step.loaded, step.discrepancy, heading, hangs=hangs)
             if reproducer is None:
@@ -149,10 +156,11 @@ class OperatorSearch:
         return self._trials.run(side, replace(payload, private=True))
 
     def _confirm(self, suspect: _Flagged, flagged: Sequence[_Flagged]) -> Judged | None:
-        """Return the fresh trials that pass when the good side computes one function, or None if they do not.
+        """Return the fresh trials that pass when the good side computes one function, or None if they do not pass.
 
-        A result that is put in changes the inputs of later calls, so each round answers the calls that are new. Those
-        before the first that differs are left alone: each would cost a round.
+        Substituting a result changes the inputs of later calls, which then need results of their own. So this goes in
+        rounds, each of which has the good side compute the new calls. Calls before the first that differs are left
+        alone, since each would cost a round.
         """
         trials = self._trials
         function = suspect.call["function"]

@@ -1,4 +1,8 @@
-"""The text of a `patch.py`: definitions of one release for another, with the imports and helpers that they need."""
+"""Writes the text of a `patch.py`, which replaces definitions in an installed package at run time.
+
+The new text comes from one release, the source, and is put into another, the target. The patch also brings any import
+or helper that the new text needs and the target lacks.
+"""
 
 import ast
 import importlib.util

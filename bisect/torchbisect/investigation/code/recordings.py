@@ -1,4 +1,8 @@
-"""Recorded calls on the driver's side. They come from the scenario's process, so this is where they are checked."""
+"""Reads and validates the operator calls that a trial recorded, in bisect's main process.
+
+The scenario's own process wrote them, so they are not trusted. A call is a JSON object, whose schema is `_Call`. The
+bytes of its tensors lie in a pack: one file of entries, each named by a hash of its content.
+"""
 
 import json
 import re

@@ -1,4 +1,8 @@
-"""One operator's call as `minimal.py`. The script holds only such values from the user's data as a person can read."""
+"""Writes one operator's call as `minimal.py`, a script that passes in the good environment and fails in the bad one.
+
+The script may be posted, so it holds only as many of the user's values as a person can read and check. Any others go
+into a data file beside it.
+"""
 
 import zlib
 from typing import Any, NamedTuple

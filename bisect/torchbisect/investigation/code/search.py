@@ -1,4 +1,8 @@
-"""The order of the searches below a release: the function, the operator, its reproducer, and the commit."""
+"""Runs the searches for the guilty code in order: the function, the operator, its reproducer, and the commit.
+
+A comparison is two sides, a passing and a failing environment, at the release that broke or at the one that fixed it.
+The search keeps no state: after each trial it is replayed from the start, until it needs a trial that the log lacks.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
@@ -102,7 +106,10 @@ class CodeSearch:
             self._tried[earlier:] = [f"At the fix: {sentence}" for sentence in self._tried[earlier:]]
 
     def _search_between(self, trials: PatchedTrials, earlier: int) -> None:
-        """Try all changed functions together, then the operators, then the functions apart, which is the long shot."""
+        """Try all changed functions together, then the operators, and last the functions one by one.
+
+        `earlier` is the number of sentences that `_tried` had before this comparison.
+        """
         functions = None
         if trials.comparison.packages:
             functions = self._attempt(_FUNCTION, lambda: FunctionSearch(trials))
@@ -166,7 +173,7 @@ class CodeSearch:
         return None
 
     def _accept(self, code: CodeFinding | None, trials: PatchedTrials) -> None:
-        """Take what a step found, if anything. What came to nothing before is then of no interest."""
+        """Take what a step found, if anything, and then forget the earlier steps that found nothing."""
         if code is not None:
             self._code = replace(code, good=trials.good.name, bad=trials.bad.name, at_fix=trials.comparison.at_fix)
             self._tried = []

@@ -1,4 +1,9 @@
-"""The passing and the failing side between which the guilty code is sought."""
+"""Chooses the passing and the failing side between which the guilty code is sought.
+
+A side is a variant: an environment, with any switches (run-time settings). Its lock is its exact packages. The culprit
+is the package whose change causes the bug, and followers are packages that must change with it, such as torchvision
+with torch.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,4 +1,9 @@
-"""The simpler calls to try in place of one that differs: without the user's values, and smaller."""
+"""Proposes simpler versions of a recorded operator call that gives different results in two environments.
+
+The operator search keeps a proposal if it still differs, and so ends with a small reproducer that has none of the
+user's data. A call is a JSON object, as `recordings.py` describes it. A tensor in it has its `data`, or instead a
+`fill` value, the `scale` of random floats, or the `range` of random integers.
+"""
 
 import copy
 import json
@@ -16,11 +21,14 @@ _MOST_ELEMENTS = 1 << 26
 """An expanded tensor may have far more elements than bytes, and resizing makes an index for each."""
 _LARGEST_INTEGER = 1 << 62
 _DIVISORS = (_LARGEST_INTEGER, 8, 2)
-"""A length is cut to 1, to an eighth, and to a half."""
+"""What a dimension's length is divided by: to 1 (any length over the huge first divisor), an eighth, and a half."""
 
 
 def simpler_calls(loaded: LoadedCall, discrepancy: Discrepancy) -> list[LoadedCall]:
-    """Return the candidates, the most wanted first: without the user's values, then smaller, then merely tidied."""
+    """Return simpler calls to try, the best first: with random values in place of the user's, then smaller ones.
+
+    The call that is only tidied, as `_tidied` describes, comes last.
+    """
     tidied = _tidied(loaded, discrepancy)
     positions = range(len(tidied.inputs))
     candidates = [_with_random_values(tidied, positions)]
@@ -40,7 +48,11 @@ def _copy_of(loaded: LoadedCall) -> LoadedCall:
 
 
 def _tidied(loaded: LoadedCall, discrepancy: Discrepancy) -> LoadedCall:
-    """Return the call with a seed for the generator's state, constants as such, and no needless backward pass."""
+    """Return the call without what it probably does not need.
+
+    The saved state of the random generators is dropped, a tensor whose elements are all equal becomes one `fill` value,
+    and the backward pass is dropped unless the difference may lie in it.
+    """
     tidied = _copy_of(loaded)
     tidied.call["states"] = {}
     if not discrepancy.is_in_gradient and discrepancy.kind not in {"error", "slow"}:
@@ -54,7 +66,10 @@ def _tidied(loaded: LoadedCall, discrepancy: Discrepancy) -> LoadedCall:
 
 
 def _with_random_values(loaded: LoadedCall, positions: Collection[int]) -> LoadedCall:
-    """Return the call with seeded random numbers for some inputs, of the same spread or in the same range."""
+    """Return the call with seeded random numbers for the input tensors at these positions.
+
+    Floats keep their root mean square, and integers their range.
+    """
     changed = _copy_of(loaded)
     for position, tensor in enumerate(changed.inputs):
         values = changed.values(tensor) if position in positions and "data" in tensor else None
@@ -73,7 +88,10 @@ def _with_random_values(loaded: LoadedCall, positions: Collection[int]) -> Loade
 
 
 def _smaller(loaded: LoadedCall) -> Iterator[LoadedCall]:
-    """Yield the call with all its lengths cut, and with each alone. Dimensions of one length are cut together."""
+    """Yield the call with all its dimensions shortened, and with each shortened alone.
+
+    Dimensions of equal length are shortened together, since they probably have to match.
+    """
     lengths = sorted({length for tensor in loaded.inputs for length in tensor["size"] if length > 1}, reverse=True)
     for divisor in _DIVISORS:
         for chosen in [lengths, *([length] for length in lengths)]:
@@ -81,9 +99,10 @@ def _smaller(loaded: LoadedCall) -> Iterator[LoadedCall]:
 
 
 def _resized(loaded: LoadedCall, lengths: Mapping[int, int], *, contiguous: bool = False) -> LoadedCall:
-    """Return the call with a leading corner of each tensor, made contiguous. `lengths` maps old lengths to new.
+    """Return the call with each tensor sliced to its new size from index 0, and made contiguous.
 
-    A tensor that keeps its size is left alone, unless `contiguous` is set.
+    `lengths` maps old lengths of dimensions to new ones. A tensor that keeps its size is left alone, unless
+    `contiguous` is set.
     """
     data = dict(loaded.data)
     resized = LoadedCall(copy.deepcopy(loaded.call), data)

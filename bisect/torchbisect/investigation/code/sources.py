@@ -1,6 +1,6 @@
-"""The Python files of the guilty package on each side, as a trial copied them out of its environment.
+"""Gets the guilty package's Python files from the passing and the failing environment (the good and the bad side).
 
-So the driver needs no environment of its own, and on a cluster has none.
+A trial copies them out, so bisect's main process needs no access to the environments, which on a cluster it lacks.
 """
 
 import re
@@ -20,7 +20,7 @@ _ModuleName = Annotated[str, msgspec.Meta(pattern=r"\A\w+\Z")]
 
 
 class InstalledPackage(NamedTuple):
-    """One side's release of the guilty package, with the packages that follow it."""
+    """One side's release of the guilty package, with those that must change with it, as torchvision with torch."""
 
     name: str
     version: str

@@ -1,4 +1,8 @@
-"""The stage below the release. It replays the search for the guilty code, and reports what the log bears out."""
+"""The stage that looks inside the guilty release, for the function or operator and the commit that cause the bug.
+
+It compares two sides, a passing and a failing environment. `search.py` does the searching, and this module logs its
+progress and reports the result.
+"""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -52,6 +56,7 @@ class Code(Stage):
         self._state: SearchState | None = None
 
     def lacking(self, costs: Costs) -> Work:
+        """Replay the search from the log, and return the trials at which it stops."""
         if self._record is None or self._record.finished:
             return NO_WORK
         self._state = CodeSearch(self.findings, self._record, costs.slots).replay(self._comparisons)
@@ -60,6 +65,7 @@ class Code(Stage):
         return Work(list(self._state.lacking), self._state.activity)
 
     def plan(self, tools: Tools) -> plans.CodeFinding | plans.Revisions | None:
+        """Return the record to log next: the search's start, its latest progress, or the commits read from git."""
         if self._record is None:
             return self._begin(tools) if self._comparisons else None
         if self._state is None:
@@ -71,6 +77,7 @@ class Code(Stage):
         return None
 
     def part(self) -> Part:
+        """Report the guilty code, its commit, and the files `patch.py` and `minimal.py`, as far as they are proved."""
         if self._record is None:
             return Part()
         code = self.proved or plans.CodeFinding()
@@ -100,7 +107,7 @@ class Code(Stage):
         return replace(record, commits=commits)
 
     def _digest_of_sides(self) -> str:
-        """Return what the `sought` of a record begins with, if it is about these sides."""
+        """Return a digest of the scenario and the sides. A record is about them if its `sought` begins with it."""
         pairs = [(comparison.good.variant, comparison.bad.variant) for comparison in self._comparisons]
         failing = always_failing(self.findings)
         if failing and not pairs:
@@ -112,7 +119,8 @@ class Code(Stage):
 
     def _begin(self, tools: Tools) -> plans.CodeFinding:
         """Return the result of an earlier command's search for the same, or else the record that opens a new one."""
-        # No record of an older release has this ending, and none is taken over: it did not watch the failing line.
+        # Records from older releases of bisect lack this suffix, so they are never reused. That is intended: those
+        # searches did not check that a passing patch still runs the failing line.
         sought = self._sought + digest("repository", tools.repository)
         for record in reversed(tools.earlier):
             if isinstance(record, plans.CodeFinding) and record.sought == sought and record.finished:

@@ -1,4 +1,9 @@
-"""Asks the log about trials with a patch, and stops the replayed search at the first one that is yet to run."""
+"""Asks the log about trials with a patch, and stops the replayed search at the first one that is yet to run.
+
+A side is the passing (good) or the failing (bad) environment. A payload is a patch or a script for a trial, with its
+files. A forked trial is quick, since it starts from a process that has imported torch, and is used to steer the search.
+Results are confirmed in fresh processes.
+"""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
@@ -105,11 +110,11 @@ class PatchedTrials:
         return Judged(verdict or Verdict.UNTESTABLE, tuple(trial.id for trial in self._observations(variant)))
 
     def run(self, side: Side, payload: Payload) -> Observation:
-        """Return a trial whose files are at hand. Its verdict is of no interest."""
+        """Return a trial of a payload whose written files are still there, whatever its verdict."""
         return self.run_all([(side, payload)])[0]
 
     def run_all(self, runs: Sequence[tuple[Side, Payload]]) -> list[Observation]:
-        """Return such a trial for each of several payloads, which may run side by side."""
+        """Do as `run` for several payloads. The lacking trials are asked for at once, so they can run side by side."""
         observations = []
         lacking = []
         for side, payload in runs:
@@ -146,7 +151,7 @@ class PatchedTrials:
         return None
 
     def last_run(self, side: Side, payload: Payload | None) -> Observation:
-        """Return the latest trial of something that has a verdict."""
+        """Return the latest trial of a side with this payload, or with none. There must be one in the log."""
         return self._observations(self._variant(side, payload))[-1]
 
     def path(self, observation: Observation, name: str) -> Path | None:
@@ -180,5 +185,5 @@ class PatchedTrials:
 
 
 def probe_call(module: str, function: str, *arguments: object) -> str:
-    """Return the line of Python with which a patch calls a function of the probe."""
+    """Return the line of Python with which a patch calls a function of the probe, bisect's code inside a trial."""
     return f"__import__('_bisect_probe.{module}').{module}.{function}({', '.join(map(repr, arguments))})\n"

@@ -1,4 +1,9 @@
-"""The trials that settle where a line's bad end is, or that it has none."""
+"""Chooses the trials that find a line's bad end, or show that nothing on the line fails.
+
+A line is a series of candidate environments along one axis, oldest first, and a position is an index into it. The hints
+are the positions of `--good` and `--bad`. The bad end, or anchor, is the failing candidate that the bisection starts
+from. A fork is a cheap trial that starts from a process that has imported torch; a fresh trial does not.
+"""
 
 from torchbisect.evidence.evidence import Proof
 from torchbisect.evidence.statistics.rates import LOWEST_RATE, passes_to_rule_out
@@ -8,12 +13,16 @@ from torchbisect.model.plans import Purpose
 from torchbisect.model.trial import Trial
 
 _MOST_LISTED = 64
+"""The most trials to ask for at once. The list is made anew after each result."""
 _FORKS_LISTED = 4
+"""The most forks of one candidate to ask for at once."""
 _FRESH_AT_A_BAD_HINT = 3
 _WAYS_TO_BE_WRONG = 5
 """Missing the bug at a bad hint is only one way to be wrong, so it gets only a share of the doubt that is allowed."""
 _FORKS_THAT_LOOK_STEADY = 8
+"""How many forks of the bad end are run if forks show the bug, to see whether it is intermittent."""
 _FORKS_THAT_LOOK_BLIND = 50
+"""How many forks of the bad end may pass before giving up on showing the bug in one."""
 _SECONDS_OF_REPEATS = 8.0
 _SECONDS_TO_TRY_FORKS = 25.0
 _SECONDS_OF_STEADY_FORKS = 2.0

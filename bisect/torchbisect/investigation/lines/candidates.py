@@ -1,4 +1,9 @@
-"""A line's candidates, with the evidence on each."""
+"""A line's candidates, with the results of the trials of each.
+
+A line is a series of candidate environments along one axis, oldest first, and a position is an index into it. A tally
+counts a candidate's good, bad and untestable trials. A fallback is the same release with an older Python or older
+packages, which is tried where the candidate is untestable.
+"""
 
 from torchbisect.evidence.evidence import Evidence
 from torchbisect.evidence.statistics.tally import Tally, Verdict, unrun
@@ -20,7 +25,8 @@ class Candidates:
         self.line = line
         self.evidence = evidence
         self.provisional = line.two_ends and evidence.question.explains
-        """Whether the line's pair only starts the search for the culprit, which confirms a narrower one."""
+        """Whether the line is just a good and a bad environment that need no confirming here, because the search for
+        the culprit goes on to confirm a pair that differs in less."""
         self.tallies: dict[int, Tally] = {}
         """The tallies of the positions that have a verdict, newest first."""
         self._fallbacks_in_use: dict[int, Combination] = {}
@@ -57,7 +63,8 @@ class Candidates:
         evidence = self.evidence
         tally = self.tally(position)
         runs_needed = _RUNS_TO_GIVE_UP_IF_INTERMITTENT if evidence.intermittent else 1
-        # A lean environment does not take an API away, but it may cause any other failure.
+        # A hopeless failure, such as a missing API, is not caused by a lean environment (one without GPU code), so a
+        # fresh process is enough. Any other failure may be, and is checked in a full environment.
         if tally.hopeless:
             if tally.buildable and tally.fresh.total < runs_needed:
                 return [evidence.fresh(self[position])]

@@ -1,4 +1,7 @@
-"""The next trials along a line: what it lacks, or where that leaves a choice, the most information per second.
+"""Chooses the next trials along a line. Where there is a choice, it takes the most information per second.
+
+A line is a series of candidate environments along one axis, and a position is an index into it. An edge is one end of
+its run of failing candidates: the boundary below, or the fix above. An edge is open until it has been located.
 
 While an edge is open, each of its positions has a chance p of being bad, from the posterior over where the bad run
 ends. A batch of b trials at a bad position that has passed n times misses the bug with the chance
@@ -78,7 +81,10 @@ def _at_the_ends(finding: LineFinding, costs: Costs) -> Work:
 
 
 def _middle(candidates: Candidates) -> list[Trial]:
-    """While the two hints are being built, return a lean trial of the release that will most likely be wanted next."""
+    """While the two hints are being built, return a trial of the release that will most likely be wanted next.
+
+    The list is empty unless that trial is lean (without torch's GPU code), and so cheap to download on a guess.
+    """
     line = candidates.line
     if line.good is None or line.bad is None or line.bad - line.good < 2 or line.good in candidates.tallies:
         return []

@@ -1,4 +1,9 @@
-"""One edge of a run of bad candidates: down to the boundary, or up to the fix."""
+"""Locates one edge of a run of failing candidates: the boundary below it, or the fix above it.
+
+A line is a series of candidate environments along one axis, oldest first, and a position is an index into it. The
+anchor is a position that is known to fail. A claim says whether the trials so far prove something, and which trials are
+lacking if not. `Proof` is how much evidence is asked for.
+"""
 
 from dataclasses import dataclass, field
 
@@ -39,7 +44,7 @@ class Edge:
     """The pass beyond it. It is set once only untestable positions lie between the two."""
     claim: Claim = field(default_factory=Claim)
     open: range = range(0)
-    """Where the run may yet end, walking away from `bad`. The search chooses among them."""
+    """The positions where the run may yet end, in order away from `bad`. The search chooses its trials among them."""
     limited_to: tuple[int, ...] = ()
     """While nothing passes on this side, the open positions that are worth running."""
 
@@ -95,7 +100,7 @@ def read_edge(candidates: Candidates, anchor: int, direction: int, proof: Proof,
         return _edge_without_a_pass(candidates, anchor, bad, beyond, proof)
 
     if farthest_bad != bad:
-        # A pass between two failures either parts two bugs or was luck.
+        # There is another failure beyond this pass. The pass either separates two bugs, or was luck, so repeat it.
         really_good = evidence.weigh(candidates[good], Proof.REPEAT)
         if not really_good.holds:
             return Edge(bad, claim=really_good)

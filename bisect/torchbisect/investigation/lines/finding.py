@@ -1,4 +1,9 @@
-"""What the evidence proves about a line, and what it still lacks."""
+"""Reads what the trials so far prove about a line, and which trials it still lacks.
+
+A line is a series of candidate environments along one axis, oldest first, and a position is an index into it. The hints
+are the positions of `--good` and `--bad`. The bad end, or anchor, is the failing candidate that the bisection starts
+from. A claim holds the trials that are lacking, or an objection: the reason why there can be no answer.
+"""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -44,6 +49,7 @@ class LineFinding:
 
     @property
     def line(self) -> Line:
+        """The line that this finding is about."""
         return self.candidates.line
 
     @property
@@ -175,7 +181,10 @@ def _without_its_bad_end(candidates: Candidates, hint: int) -> LineFinding:
 
 
 def _with_the_nearest_that_works(candidates: Candidates, hint: int, objection: str) -> LineFinding:
-    """Try the candidates around a bad end that cannot run on this machine, the nearer and then the newer first."""
+    """Look for a passing candidate near a bad end that cannot run on this machine.
+
+    The nearest is tried first, and of two that are equally near, the newer.
+    """
     positions = range(candidates.line.last + 1)
     for position in sorted(positions, key=lambda position: (abs(position - hint), -position)):
         tally = candidates.tally(position)

@@ -1,4 +1,8 @@
-"""Stops a search whose first trial shows that the question was put wrongly."""
+"""Stops a search early if its first trial fails because of how bisect was called, such as a missing `--with`.
+
+A line is the series of candidate environments to search. Its ends, or hints, are `--good` and `--bad`. A signature is a
+failure's message without the parts that vary from run to run.
+"""
 
 import re
 

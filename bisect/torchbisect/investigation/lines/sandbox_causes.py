@@ -1,4 +1,4 @@
-"""Failures that the sandbox causes, each with the option that lifts it."""
+"""Recognizes failures that the sandbox itself causes, such as having no network, and names the option that helps."""
 
 import os
 import re
@@ -26,7 +26,8 @@ _NO_LIBRARY = re.compile(
     r"\b(lib(?:EGL|GLU|GLES|OSMesa|OpenCL|X[a-z]|xcb|xkb|SM|ICE|vulkan|sndfile|sox|asound|av(?:codec|format|util)|"
     r"numa|mpi|ibverbs|fontconfig|cairo)[\w-]*\.so[.\d]*): cannot open shared object file"
 )
-"""Those that a system's package manager brings. A missing library of torch's or NVIDIA's is a bug to search for."""
+"""A missing library that a system's package manager would install, such as libEGL. A missing library of torch's or
+NVIDIA's does not match: that is a bug to search for."""
 _NO_FILE = re.compile(
     r"(?i)FileNotFound|no such file|not exist|not found|(?:cannot|could not|couldn't|unable to) (?:open|find)"
 )

@@ -1,4 +1,8 @@
-"""Makes what a file says installable from the places that are open, with a note for each thing that has to differ."""
+"""Adapts the environment that a file describes, such as a lock file given as `--good`, so that it can be installed.
+
+An end is the environment that `--good` or `--bad` names. An index or a channel is open if bisect may download from it.
+Each thing that has to differ from the file gets a note.
+"""
 
 from collections.abc import Mapping
 
@@ -107,7 +111,7 @@ def _with_open_build(end: Spec, catalog: Catalog) -> Spec:
 
 
 def _with_listed_python(end: Spec, catalog: Catalog) -> Spec:
-    """Take the minor of a patch release of Python that the channels lack."""
+    """If conda lacks the file's patch release of Python, such as 3.11.2, ask for its minor, 3.11, instead."""
     python = dict(end.values).get("python", "")
     if len(numbers(python)) < 3 or python in catalog.channels.python_patches(minor(python)):
         return end
@@ -129,7 +133,10 @@ def locked_dependencies(checkout: str | None, ends: Ends) -> list[str] | None:
 
 
 def within_its_constraints(end: Spec, catalog: Catalog) -> Spec:
-    """Resolve a file that has `-c` lines as pip would today. They bind this end alone, so it becomes exact pins."""
+    """Resolve a requirements file that has `-c` lines as pip would today, and return it as exact versions.
+
+    The constraints must not bind the other end of the search, so they cannot stay as constraints.
+    """
     if not end.constraints:
         return end
     values = dict(end.values)

@@ -1,4 +1,8 @@
-"""The options of `run`, checked and turned into a question and its scope."""
+"""Checks the options of `bisect run`, and turns them into a question and its scope.
+
+The question is the logged record of what counts as the bug and how sure to be. The scope is the versions that may be
+tried. A SPEC names an environment on the command line: by versions, or by a file such as a lock.
+"""
 
 import math
 import re
@@ -50,7 +54,10 @@ def question_of(options: RunOptions) -> Question:
 
 
 def _repeat_seconds(options: RunOptions) -> float:
-    """Return the time for repeats of a good side. Whoever asks for the usual confidence or more gets it at any cost."""
+    """Return the seconds that may go into repeating the last passing release, in case it fails rarely.
+
+    There is no limit if `--confidence` was given, and is at least the default.
+    """
     if options.confidence is not None and options.confidence >= Question(()).confidence:
         return _UNLIMITED_SECONDS
     return max(_REPEAT_SECONDS, (budget_of(options) or 0) * _SHARE_OF_BUDGET_FOR_REPEATS)
@@ -85,7 +92,7 @@ class NamedSpecs(NamedTuple):
     good: Spec | None
     bad: Spec | None
     torch: Spec | None
-    """That of `--torch`, if it is more than a range."""
+    """The SPEC of `--torch`, or None if that option is absent or only a range."""
 
 
 def read_specs(options: RunOptions, modules: Sequence[str]) -> NamedSpecs:
@@ -118,7 +125,10 @@ def scope_of(
 
 
 def scouts_lean(options: RunOptions, *, nvidia: bool) -> bool:
-    """Whether lean environments may guide the search. By default they do, unless it needs the GPU's code or timing."""
+    """Whether lean environments (without torch's GPU code) may guide the search.
+
+    By default they do, unless it needs NVIDIA's libraries, bakes images, or measures a metric.
+    """
     if options.lean and nvidia:
         raise InputError("--lean leaves out the GPU's code, so it cannot go with a GPU, or an axis of CUDA or cuDNN.")
     if options.lean is not None:

@@ -1,4 +1,7 @@
-"""Turns an end that is a day into the packages that pip or conda would have installed on that day."""
+"""Turns an end that is a day into the packages that pip or conda would have installed on that day.
+
+An end is the environment that `--good` or `--bad` names, as in `--good 2024-05-01`.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

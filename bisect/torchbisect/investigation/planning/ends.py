@@ -1,4 +1,8 @@
-"""Reads what `--good` and `--bad` name, and makes two files comparable."""
+"""Reads what `--good` and `--bad` name, and makes two files comparable.
+
+Each of the two is called an end, or a hint. It may be versions, a date, a git revision, or a file that lists an
+environment. A lock is a lock file such as `uv.lock`, whose parts are its extras and dependency groups.
+"""
 
 import os
 from collections.abc import Sequence

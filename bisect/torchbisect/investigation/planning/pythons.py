@@ -1,4 +1,4 @@
-"""Which Python each release of a line gets. It stays the same wherever it can."""
+"""Chooses the Python for each torch release of a search, keeping it the same across releases wherever possible."""
 
 from collections.abc import Iterable, Sequence
 

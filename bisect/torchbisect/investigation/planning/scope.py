@@ -1,4 +1,8 @@
-"""What the options opened, turned into exact combinations."""
+"""The versions that the options allow a search to try, and how loose values become an exact combination.
+
+A combination is one value on each axis. The hints are `--good` and `--bad`, each given as a SPEC: versions, or a file
+that lists them. The needs are the user's own packages, which every environment must have.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

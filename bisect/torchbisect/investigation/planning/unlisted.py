@@ -1,4 +1,7 @@
-"""What a scenario imports and nothing lists: well-known packages, and the project that a lock was made for."""
+"""Finds what the scenario (the user's script) imports but no option or file lists, so that it can be installed too.
+
+That is well-known packages, and the project in the working folder. The ends are what `--good` and `--bad` name.
+"""
 
 import os
 from collections.abc import Container, Sequence
@@ -22,7 +25,7 @@ _COME_WITH_TORCH = ("torch", "triton", "numpy", "setuptools")
 
 
 def _well_known_modules(modules: Sequence[str]) -> list[str]:
-    """Return those of the modules that may be installed unasked. Any other name may be a stranger's on the index."""
+    """Return the modules that may be installed unasked. Any other name could be anyone's package on the index."""
     return [module for module in modules if project_of(module) in WELL_KNOWN and project_of(module) != "torch"]
 
 

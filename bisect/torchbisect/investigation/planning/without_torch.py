@@ -1,4 +1,7 @@
-"""Whether a question is about other packages alone, so that its environments can do without torch."""
+"""Decides whether a search is only about other packages, so that its environments need no torch.
+
+The scope is the versions that the search may try, and the needs are the user's own packages.
+"""
 
 from dataclasses import replace
 
@@ -36,9 +39,9 @@ def less_torch(scope: Scope, scenario: Scenario, catalog: Catalog, resolver: Res
 def _has_a_use_for_torch(
     values: dict[str, str], direct: set[str], catalog: Catalog, resolver: Resolver, needs: Needs
 ) -> bool:
-    """Whether these values install torch, or one of the `direct` packages lists it, if only among its extras.
+    """Whether these values install torch, or one of the `direct` packages lists torch, even as an extra.
 
-    transformers does the latter, and most scripts that import it need both. In doubt, torch stays.
+    transformers lists it as an extra, and most scripts that import transformers need both. In doubt, return True.
     """
     try:
         lock = resolver.lock(exact(catalog, values, nvidia=False), needs)
