@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-# The second is where pip installs for the system's Python on Debian, as in NVIDIA's images.
+# Where torch lies in an environment. The second is pip's place for Debian's own Python, as in NVIDIA's images.
 _TORCH_UNDER_A_PREFIX = (
     "lib/python3*/site-packages/torch/version.py",
     "local/lib/python3*/dist-packages/torch/version.py",

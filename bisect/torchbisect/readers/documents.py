@@ -15,6 +15,7 @@ _FAST_LOADER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 """One part of a TOML key: bare, in double quotes or in single quotes."""
 _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{limits.MOST_LEVELS}}}")
+"""A dotted key such as `a.b.c.d…` that has more parts than the limit."""
 
 
 def load_toml(text: str, name: str, parse_float: Callable[[str], Any] = float) -> dict[str, Any]:
@@ -40,13 +41,16 @@ def load_yaml(text: str, name: str) -> Any:
 
 
 def load_generated_yaml(text: str, name: str) -> Any:
-    """Parse a lock in YAML as `load_yaml` would. A tool wrote it, so it may be far larger."""
+    """Parse a lock file in YAML, as `load_yaml` does, but with higher limits: a tool wrote it, so it may be large."""
     _refuse_large_yaml(text, name, limits.MOST_YAML_LOCK_VALUES, _FAST_LOADER)
     return yaml.load(text, _FAST_LOADER)
 
 
 def _refuse_large_yaml(text: str, name: str, most_values: int, loader: Any) -> None:
-    """Measure a document without building it. An alias counts for all that it repeats: ten lines can hold billions."""
+    """Raise InputError if a document is too deep or has too many values, without building it.
+
+    An alias counts for all the values that it repeats, since ten lines of aliases can expand to billions.
+    """
     values = 0
     values_under_anchor: dict[str | None, int] = {}
     open_collections: list[tuple[str | None, int]] = []  # The anchor of each, and the count at its start.

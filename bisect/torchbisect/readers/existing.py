@@ -73,7 +73,7 @@ class Existing:
 
     @functools.cached_property
     def lock(self) -> Lock:
-        """What is installed, as a lock."""
+        """The installed packages as a `Lock`, bisect's record of an environment's exact contents."""
         versions = {installed.name: installed.version for installed in self.installed}
         cuda = _version_from_wheel(self, versions, library="libcudart", wheel="nvidia-cuda-runtime")
         cudnn = _version_from_wheel(self, versions, library="libcudnn", wheel="nvidia-cudnn")
@@ -160,7 +160,7 @@ def _as_package(installed: Installed, existing: Existing, loaded: dict[str, str 
 
 
 def _torch_stamp(existing: Existing) -> str:
-    """Digest the times of torch's files. A source build that is built again keeps its version, but is another."""
+    """Return a digest of the times of torch's files. It tells two builds from source apart that have one version."""
     files = [file for file in (*existing.torch.rglob("*.py"), *existing.torch.glob("lib/*")) if file.is_file()]
     return digest(sorted((str(file), file.stat().st_mtime_ns) for file in files), existing.version)
 

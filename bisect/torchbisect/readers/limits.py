@@ -11,7 +11,7 @@ _KIB = 2**10
 _MIB = 2**20
 
 END_BYTES = 16 * _MIB
-"""A file that is given as a SPEC: a freeze, a lock, a list of requirements or a report."""
+"""A file that names an environment, as for `--good`: a freeze, a lock file, a list of requirements or a bug report."""
 REQUIREMENTS_BYTES = 4 * _MIB
 SCRIPT_BYTES = 4 * _MIB
 PROJECT_FILE_BYTES = 1 * _MIB

@@ -1,4 +1,8 @@
-"""The lines of a list of packages: a requirements or freeze file, `pip list` or `conda list`."""
+"""Reads a list of packages line by line: a requirements or freeze file, `pip list` or `conda list`.
+
+A report is a bug report, which may quote such a list among its prose. A stray line is one that is neither a package nor
+an installer's option. An address is a URL or a path that a package was installed from.
+"""
 
 import os
 import re
@@ -247,7 +251,7 @@ def _from_address(file: str, number: int, name: str, url: str, requirement: Requ
 
 
 def _repository_name(url: str) -> str:
-    """Return `demo` for `git+https://host/team/demo.git@v1`. It stands for the package until that is built."""
+    """Return `demo` for `git+https://host/team/demo.git@v1`. It serves as the package's name until that is built."""
     path = re.sub(r"@[^/]*$|(?<=\.git)@.*", "", url.partition("#")[0])
     name = re.search(r"/(\w[\w.-]*?)(?:\.git)?/?$", path)
     return canonicalize_name(name[1]) if name else ""

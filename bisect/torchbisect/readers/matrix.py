@@ -1,4 +1,8 @@
-"""A matrix file. It says what to run and where, and can neither open the sandbox nor choose an index."""
+"""Reads and checks the TOML file of `bisect matrix`, which says what to run and in which environments.
+
+The file may be someone else's, so it has no key that loosens the sandbox or chooses a package index. A scenario is a
+script or a command, and a switch is a run-time setting.
+"""
 
 import os
 import shlex
@@ -69,7 +73,7 @@ class Matrix(Struct, frozen=True):
     scenarios: tuple[Listed, ...] = ()
     axes: tuple[Axis, ...] = ()
     include: tuple[tuple[Axis, ...], ...] = ()
-    """More combinations: each is `axes`, with these in place of their namesakes."""
+    """Further sets of combinations. Each is made from `axes`, with the listed axes replacing those of the same name."""
     exclude: tuple[tuple[Axis, ...], ...] = ()
     packages: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
@@ -147,7 +151,7 @@ def _read_block(entry: TomlValue, axis_names: tuple[str, ...]) -> tuple[Axis, ..
 
 
 def _read_switch_columns(entries: list[TomlValue]) -> tuple[tuple[str, ...], ...]:
-    """Read the distinct columns: each is `none`, a switch, or a list of switches that are set together."""
+    """Read `switches` as distinct sets of switches. Each entry is `none`, one switch, or a list to set together."""
     if not entries:
         return ((),)
     columns = []

@@ -1,4 +1,4 @@
-"""A TOML file's values, each able to say on which line it stands."""
+"""Reads the values of a matrix's TOML file with their types checked, so that each error can name its line."""
 
 import itertools
 import re
@@ -11,6 +11,7 @@ from torchbisect.model.errors import InputError, hint
 from torchbisect.readers.documents import load_toml
 
 _MARK = "bisect-mark"
+"""A suffix that is added to a key to find that key's line, as `TomlValue._line` explains."""
 _MOST_PARSED = 2**19
 """How many characters may be parsed again to find a key's line."""
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -53,7 +54,7 @@ class TomlValue:
         return InputError(f"{where}: {sentence}")
 
     def table(self, keys: Sequence[str], hints: Mapping[str, str] | None = None) -> dict[str, "TomlValue"]:
-        """Read a table that may have these keys. `hints` are for wrong keys that resemble no right one."""
+        """Read a table that may have only these keys. `hints` maps likely wrong keys to advice for the error."""
         if not isinstance(self.value, dict):
             raise self.error(f"{self.key} takes tables, such as {{ {keys[0]} = … }}.")
         children = {key: self._child(key) for key in self.value}
@@ -106,9 +107,10 @@ class TomlValue:
         return TomlValue(self.file, self.document, self.value[step], (*self.path, step))
 
     def _line(self) -> int | None:
-        """Find the line of this value's key.
+        """Find the line of this value's key, or return None.
 
-        tomllib keeps no positions. So rename each place where the key is written in turn, and see which one is this.
+        tomllib keeps no positions. So each occurrence of the key's name is renamed in turn, and the document parsed
+        again, until the renamed key shows up in this value's table.
         """
         if not self.key:
             return None

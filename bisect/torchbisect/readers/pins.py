@@ -1,4 +1,9 @@
-"""What a file says of an environment: the versions that it pins, and a note for each line that pins none."""
+"""Reads a file that describes an environment, and returns its pinned versions, with notes on the other lines.
+
+The file is a lock file, a list of packages such as `pip freeze` prints, or a bug report. The result is a `Spec`, which
+serves as one end of a search (`--good` or `--bad`). An axis is torch, Python, CUDA, cuDNN or another dimension that
+bisect varies itself. A provider is an index, a channel or a file that packages come from.
+"""
 
 import re
 from collections.abc import Sequence
@@ -33,7 +38,7 @@ _PYTHON_BUILD = re.compile(r"^py|py(?:\d|h|_|pi)|<pip>")
 _LOCAL_PART_UNUSED = "the part of the version after + is not used"
 _MOST_NAMED = 8
 _NOT_OF_A_REPORT = re.compile(r"(?i).*\.(toml|ya?ml|json|lock|cfg|ini|py|ipynb)|pipfile|dockerfile")
-"""The name of a file that some tool reads, from which a report's reader would pick a few versions at random."""
+"""The name of a tool's file, such as `setup.cfg`. Read as a bug report, it would give a few versions at random."""
 _START_OF_SETTINGS = re.compile(
     r"""(?:#.*\n|\s)*+(?:\{\s*"|\[(?:project|build-system|tool\.[\w.-]+|\[source])]$)""", re.M
 )
@@ -134,7 +139,7 @@ class _SpecBuilder:
         )
 
     def _matters(self, provider: Provider) -> bool:
-        """Whether anything that is installed here would come from that place. torch is taken by its release."""
+        """Whether any package that is installed here would come from that provider. torch's own file does not count."""
         if provider.kind in (ProviderKind.FILE, ProviderKind.ADDRESS) and provider.package in TORCH_NAMES:
             return False
         return not provider.package or provider.package in self._installed
@@ -177,7 +182,8 @@ class _SpecBuilder:
     def add_list(self, entries: Sequence[ListEntry], selection: Selection, *, notes_markers: bool = True) -> None:
         """Add the entries whose markers hold on Linux, under the list's own Python or else under that of `selection`.
 
-        A lock lists the packages of every system, so it needs no `notes_markers`.
+        With `notes_markers`, each entry that its marker leaves out gets a note. That is off for a lock file, which
+        lists the packages of every system.
         """
         python = next((entry.version for entry in entries if entry.name == "python" and entry.version), None)
         if python is None and selection.python is None:
@@ -217,7 +223,7 @@ class _SpecBuilder:
         elif conda:
             self._values["source"] = "conda"
             if wheels:
-                # No project's name starts as conda's `_openmp_mutex` does.
+                # Skip conda's internal packages, such as `_openmp_mutex`: no name on PyPI starts with an underscore.
                 names = {_axis_or_name(entry) for entry in conda if entry.name[:1].isalnum()} - OF_OTHER_CHANNELS
                 self._values["from-conda"] = "+".join(sorted({*names, "python"}))
 
@@ -226,7 +232,10 @@ class _SpecBuilder:
             self._remarks.setdefault((entry.file, remark), []).append(entry)
 
     def _with_python_if_universal(self, entries: Sequence[ListEntry], selection: Selection) -> Sequence[ListEntry]:
-        """Add a line for Python to a universal export, which pins a package anew for each range of Pythons."""
+        """Add a line that pins Python, if the list pins different versions of a package for different Pythons.
+
+        `uv export` writes such lists. They name no single environment until a Python is chosen.
+        """
         marked = [entry for entry in entries if entry.version and entry.requirement and entry.requirement.marker]
         versions: dict[str, set[str]] = {}
         for entry in marked:
@@ -268,7 +277,10 @@ class _SpecBuilder:
             self._note("a constraint by an address is not used", entry)
 
     def _add_python_patch(self, entries: Sequence[ListEntry]) -> None:
-        """Keep the patch release of Python that a line asks for. Of one that a listing records, only take note."""
+        """Record the list's patch release of Python, such as 3.11.9.
+
+        It is required only if a line asks for it, as `python==3.11.9` does, and not if `conda list` merely shows it.
+        """
         for entry in entries:
             if "python" in self._values and re.fullmatch(r"3\.\d+\.\d+", entry.version):
                 self._python_patch = entry.version

@@ -1,7 +1,8 @@
 """The places that a file names for its packages: an index, a folder of wheels, a single file or a conda channel.
 
-A file never chooses one by itself. Nor may its package come from somewhere else, where anyone could own the name.
-So the readers only list these places, and `catalog/providers.py` checks them against those that the user has opened.
+bisect never downloads from a place just because a file names it. Nor may it take that place's packages from another,
+where anyone could own the same name. So the readers only list the places, and `catalog/providers.py` checks them
+against those that the user has allowed.
 """
 
 import os

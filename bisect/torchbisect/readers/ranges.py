@@ -132,10 +132,10 @@ def _select_named(term: str, releases: _Releases, what: str) -> set[str]:
 
 
 def _is_exactly(version: Version, wanted: Version) -> bool:
-    """Whether `wanted` is this release's own name, and so is not short for a later release.
+    """Whether `wanted` is this release's full name, rather than short for the newest release that starts with it.
 
-    `1.1` names a release called 1.1 even if there is a 1.1.1, and `1.0.1` is not short for 1.0.1.post2.
-    But `2.4` is no name of 2.4.0: it means that minor's newest patch.
+    `1.1` is the full name of a release called 1.1, even if there is a 1.1.1. So is `1.0.1`, even if there is a
+    1.0.1.post2. But `2.4` is not the full name of 2.4.0: it means the newest 2.4.x.
     """
     return version == wanted and len(wanted.release) >= min(len(version.release), 3)
 

@@ -2,6 +2,9 @@
 
 A list of requirements usually pins torch and what comes with it. Those pins would rule out every other release, so
 they are dropped, and a note says so. `--with` is taken at its word.
+
+A package is an axis if `--with` gives it a range to search, as `numpy==1.24..2.1` does. torch's followers are packages
+such as torchvision, whose version must match torch's. The checkout is the user's own project folder.
 """
 
 import dataclasses
@@ -49,7 +52,8 @@ _CONDA_PIN = re.compile(r"(?P<name>[\w.-]+)(?:=|\s+)(?P<version>\d[\w.]*)")
 _WITHOUT_EFFECT = re.compile(r"--(pre|prefer-binary|only-binary|no-binary|require-hashes|trusted-host|use-feature)")
 _NAMES_IN_A_NOTE = 3
 IGNORED_PINS = "Ignored the listed versions of"
-"""The start of the note on `torch_pins`, which is untrue where the ends are days."""
+"""The start of the note that `torch_pins` were ignored. Where `--good` or `--bad` is a date they are used after all,
+and the note is found by these words and dropped."""
 
 
 class UserPackages(Struct, frozen=True):
@@ -69,7 +73,7 @@ class UserPackages(Struct, frozen=True):
     constraints: tuple[str, ...] = ()
     """The bounds of `-c` files. They install nothing, and bind indirect dependencies too."""
     torch_pins: tuple[str, ...] = ()
-    """What the files say of the versions of torch and its followers. Only an end that is a day keeps to them."""
+    """What the files say of the versions of torch and its followers. Used only if --good or --bad is a date."""
 
 
 def read_packages(withs: Sequence[str], files: Sequence[str | os.PathLike[str]]) -> UserPackages:
@@ -126,7 +130,10 @@ def without_options(line: str) -> tuple[str, list[str]]:
 
 
 def bound_to_sole_index(options: Sequence[tuple[str, Provider]], packages: Iterable[str]) -> list[Provider]:
-    """Return the places that a file's options name. If `--index-url` is the only one, each package must be there."""
+    """Return the providers that a file's options name. `options` pairs each option with its provider.
+
+    If the only option is `--index-url`, all `packages` must come from that index, so add a provider for each.
+    """
     providers = [provider for _, provider in options]
     if len(options) == 1 and options[0][0] != "--extra-index-url" and providers[0].kind is ProviderKind.INDEX:
         providers += [dataclasses.replace(providers[0], package=package) for package in packages]

@@ -15,7 +15,8 @@ _POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 def read_size(text: str, what: str) -> int:
     """Read a size such as `45GB` as bytes. `what` names the setting in an error.
 
-    A bare number other than 0 is refused: whoever writes `45` does not mean bytes, and would lose the store.
+    A bare number other than 0 is refused. Whoever writes `45` does not mean bytes, and as the cache's limit that would
+    evict everything.
     """
     size = _SIZE.fullmatch(text.strip())
     if not size or not (size["prefix"] or size["bytes"] or float(size["number"]) == 0):

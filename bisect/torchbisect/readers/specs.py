@@ -1,4 +1,8 @@
-"""A SPEC: a release, `torch=2.4.1,cudnn=9.1`, `env:PATH`, or a file that describes an environment."""
+"""Reads a SPEC, the way to name an environment on the command line, as for `--good` and `--bad` (the two ends).
+
+A SPEC is a torch release, a combination such as `torch=2.4.1,cudnn=9.1`, a date, `env:PATH`, or a file that describes
+an environment, on the disk or at `git:REV`.
+"""
 
 import os
 import re
@@ -146,7 +150,7 @@ def _read_value(axis: str, typed: str, spec: str) -> str:
 
 
 def _shown(text: str, most: int = 200) -> str:
-    """Quote a text for an error, which a whole file's would bury."""
+    """Quote a text for an error message, cut to `most` characters: it may be the content of a whole file."""
     return repr(text if len(text) <= most else f"{text[:most]}…")
 
 

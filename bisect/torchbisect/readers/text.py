@@ -10,7 +10,7 @@ from torchbisect.model.errors import InputError
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 """The control characters that no terminal's output holds. Escapes, backspaces and bells are not among them."""
 _EMPTY = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16, codecs.BOM_UTF32)
-"""An empty file, as editors save it. The library takes an empty result for a failure."""
+"""An empty file, as editors save it. UnicodeDammit would take its empty text for a failure to decode."""
 _SAMPLE_CHARACTERS = 8192
 _MOST_CONTROL_SHARE = 0.05
 
@@ -54,7 +54,7 @@ def decode(data: bytes, name: str) -> str:
 
     if data in _EMPTY:
         return ""
-    # A byte order mark comes before these encodings.
+    # UnicodeDammit goes by a byte order mark if there is one, and else tries these encodings.
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     sample = text[:_SAMPLE_CHARACTERS]
     if len(_CONTROL.findall(sample)) > _MOST_CONTROL_SHARE * len(sample):

@@ -1,4 +1,8 @@
-"""conda's files: `environment.yml`, an explicit list, `conda-lock.yml` and `pixi.lock`."""
+"""Reads conda's files: `environment.yml`, an explicit list, `conda-lock.yml` and `pixi.lock`.
+
+Each is turned into the lines of a plain list of packages. A part is an optional extra or group, and a provider is the
+channel or the file that a package comes from.
+"""
 
 import re
 import tempfile
@@ -58,6 +62,7 @@ class EnvironmentFile(Lockfile):
         self._document = msgspec.convert(load_yaml(text, path.name), _EnvironmentDocument)
 
     def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
+        """Return the file's conda and pip packages, whatever the Python. It has no optional parts."""
         file = self._path.name
         providers = [Provider(ProviderKind.CHANNEL, file, channel) for channel in _listed(self._document.channels)]
         wheels = []
@@ -110,6 +115,7 @@ class ExplicitList(Lockfile):
         self._wheels = re.findall(r"^# pip (\S.*)", text, re.MULTILINE)
 
     def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
+        """Return the listed packages, whatever the Python. The list has no optional parts."""
         return msgspec.structs.replace(_contents_of(self._path, self._addresses, ()), wheels=self._wheels)
 
 
@@ -152,6 +158,7 @@ class CondaLock(Lockfile):
         self.parts = [LockPart("group" if name == "dev" else "extra", name) for name in categories]
 
     def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
+        """Return this platform's packages of the default categories, and of the extras in `parts`."""
         categories = (*self._DEFAULT_CATEGORIES, *names_of(parts, "extra"))
         addresses = []
         wheels = []
@@ -200,9 +207,11 @@ class PixiLock(Lockfile):
                     self.project = package.name
 
     def go_together(self, parts: Sequence[LockPart]) -> bool:
+        """Whether at most one part is asked for: pixi installs one environment at a time."""
         return len(parts) <= 1
 
     def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
+        """Return the packages of the environment that `parts` names, or else of the default one."""
         from rattler import PypiLockedPackage
 
         addresses = []

@@ -1,4 +1,8 @@
-"""What every format of lock has in common: its optional parts, and the lines that it installs on Linux."""
+"""The base class for the lock files of uv, Poetry and other tools, and helpers that their readers share.
+
+Each reader turns its file into lines such as `numpy==1.26.4`, for what the tool would install on Linux. A part is an
+optional extra or dependency group. A provider is the index, channel or file that a package comes from.
+"""
 
 import re
 import tomllib
@@ -22,6 +26,7 @@ _SHA256 = re.compile(r"(?:sha256:)?([0-9a-f]{64})")
 _EXTRA_TEST = re.compile(r"""\bextra\s*(==|!=)\s*["']([^"']*)["']""")
 """The part of a marker that asks about an extra: `extra == "vision"`."""
 _POETRY_CONDITIONS = ("markers", "platform", "python")
+# Markers that are always true and always false on Linux, to put in the place of such a test.
 _TRUE = "os_name == 'posix'"
 _FALSE = "os_name != 'posix'"
 
@@ -177,8 +182,7 @@ def git_line(name: str, url: str, commit: str, subdirectory: str | None) -> str:
 def needed_here(dependencies: Mapping[str, Mapping[str, bool]], direct: set[str]) -> set[str]:
     """Return a lock's packages without those that are there only for another system or Python.
 
-    `dependencies` has, for each package, the names that it depends on, and whether it does so here. The project
-    itself needs those that are `direct`.
+    `dependencies` is {package: {name of a dependency: whether it is needed on Linux with this Python}}.
     """
     named = {name for needs in dependencies.values() for name in needs} - direct
     kept = set(dependencies)

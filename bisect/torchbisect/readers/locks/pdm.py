@@ -1,4 +1,4 @@
-"""`pdm.lock`."""
+"""Reads `pdm.lock`, and lists the packages that PDM would install from it on Linux."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -78,6 +78,7 @@ class PdmLock(Lockfile):
             self.project = str(project.get("name", ""))
 
     def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
+        """Return every locked package that Linux and this Python need. `parts` changes nothing."""
         packages = [package for package in self._lock.package if marker_holds(package.marker, python)]
         if all(package.groups is None for package in packages):
             packages = _for_this_system(packages, python, self._direct)

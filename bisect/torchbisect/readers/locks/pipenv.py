@@ -1,4 +1,4 @@
-"""`Pipfile.lock`."""
+"""Reads `Pipfile.lock`, and lists the packages that Pipenv would install from it on Linux."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -69,6 +69,7 @@ class PipenvLock(Lockfile):
         self.parts = [LockPart("group", name) for name in self._categories if name != "default"]
 
     def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
+        """Return the default packages and those of the groups in `parts`, where their markers hold."""
         packages: dict[str, _PipenvPackage] = {}
         for category in (*names_of(parts, "group"), "default"):  # Pipenv lets the default's versions win.
             packages |= self._categories.get(category, {})

@@ -1,4 +1,4 @@
-"""`poetry.lock`, of Poetry 1 and 2."""
+"""Reads `poetry.lock`, of Poetry 1 and 2, and lists the packages that Poetry would install from it on Linux."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,6 +25,7 @@ from torchbisect.readers.locks.lockfile import (
 )
 
 _LOWER_BOUND = re.compile(r"(?:>=|[~^]=?|^|==)\s*(\d+(?:\.\d+)*)")
+"""The `3.9` of `>=3.9`, `^3.9`, `~3.9`, `==3.9`, or of a range that begins with a bare `3.9`."""
 _UPPER_BOUND = re.compile(r"<=?\s*\d+(?:\.\d+)*")
 _ONE_MINOR = re.compile(r"(?:~|==)?(3\.\d+)(?:\.[\d*]+)?|~=(3\.\d+)\.\d+")
 """A range within one minor release: `~3.10`, `3.10.*`, `==3.10.4` or `~=3.10.0`."""
@@ -96,6 +97,7 @@ class PoetryLock(Lockfile):
                 self._optional_groups.add(canonicalize_name(name))
 
     def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
+        """Return the packages of the default groups, and of the extras and groups in `parts`, for this Python."""
         extras = names_of(parts, "extra")
         skipped_groups = self._optional_groups - set(names_of(parts, "group"))
         of_extras = self._packages_of_extras(extras, python)

@@ -1,4 +1,4 @@
-"""`pylock.toml`, the standard lock of PEP 751, which `packaging` reads."""
+"""Reads `pylock.toml`, the standard lock file of PEP 751, and lists the packages that it installs on Linux."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,6 +35,7 @@ class StandardLock(Lockfile):
                 self.project = package.name
 
     def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
+        """Return the packages whose markers hold for this Python, with the extras and groups in `parts`."""
         target: dict[str, Any] = {
             **markers(python),
             "extras": frozenset(names_of(parts, "extra")),

@@ -1,4 +1,8 @@
-"""Tells which tool wrote a file, and reads what that tool would install from it."""
+"""Tells which tool wrote a lock file, and reads what that tool would install from it.
+
+A part is an optional extra or dependency group of the lock. A `Selection` is what the user asked for: parts, and a
+Python.
+"""
 
 import re
 import textwrap
@@ -53,7 +57,7 @@ _NOT_OF_AN_ENVIRONMENT = re.compile(
 
 
 class LockReading(Struct, frozen=True):
-    """What a lock installs for one question, and how that was chosen."""
+    """What a lock file installs, with the Python and the parts that were chosen for it."""
 
     contents: LockContents
     python: str | None

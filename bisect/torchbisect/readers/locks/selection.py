@@ -1,4 +1,8 @@
-"""Which of a lock's extras and groups are installed, and under which Python."""
+"""Chooses which of a lock file's parts (its optional extras and groups) are installed, and under which Python.
+
+The scenario is the user's script. The lock is one end of a search, `--good` or `--bad`, and "the other end" is the
+other of those two.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -63,10 +67,10 @@ def typed_parts(lock: Lockfile, selection: Selection, file: str) -> list[LockPar
 def needed_parts(
     lock: Lockfile, python: str, taken: Sequence[LockPart], installed: LockContents, modules: Sequence[str]
 ) -> dict[LockPart, list[str]]:
-    """Return the further parts that hold what the scenario needs, each with the modules that it is taken for.
+    """Return the further parts that hold modules which the scenario needs, each with those modules.
 
-    `installed` is what the parts that are `taken` give. A module that only one part has decides first. For any other,
-    the smallest part that has it is taken.
+    `installed` is what the parts in `taken` install already. Modules that the fewest parts offer are settled first.
+    Where several parts offer a module, the one with the fewest packages is taken.
     """
     missing = sorted(set(modules) - _modules_in(_names_in(installed, python), modules))
     if not missing:

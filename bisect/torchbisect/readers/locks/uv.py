@@ -1,4 +1,4 @@
-"""`uv.lock`, which uv itself turns into requirements."""
+"""Reads `uv.lock`, by running `uv export` on it to get the requirements that `uv sync` would install."""
 
 import json
 import subprocess
@@ -69,6 +69,7 @@ class UvLock(Lockfile):
         self._default_groups = self._read_default_groups(files)
 
     def go_together(self, parts: Sequence[LockPart]) -> bool:
+        """Whether these parts, with the default groups, avoid all of the lock's declared `conflicts`."""
         installed = {*parts, *self._default_groups}
         for rivals in self._lock.conflicts:
             present = {LockPart("extra", rival.extra) for rival in rivals}
@@ -78,6 +79,7 @@ class UvLock(Lockfile):
         return True
 
     def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
+        """Return what `uv export` gives for the default groups and `parts`. The lines keep their markers."""
         providers = []
         for package in self._lock.package:
             if "registry" in package.source:
@@ -124,7 +126,7 @@ class UvLock(Lockfile):
         return export.stdout.splitlines()
 
     def _least_pyproject(self) -> str:
-        """Return all that uv needs of a pyproject.toml. Without one, it reads only the newest revision of its lock."""
+        """Return the smallest pyproject.toml that uv accepts. Without any, uv reads only its newest lock format."""
         if self._root:
             return f'[project]\nname = {json.dumps(self._root.name)}\nversion = "0"\n'
         return "[tool.uv.workspace]\n"

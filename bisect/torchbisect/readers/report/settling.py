@@ -173,7 +173,7 @@ def _casts_doubt(other: ReportStatement, error: ReportStatement) -> bool:
 
 
 def _is_torchs_cudnn(cudnn: ReportStatement, setup: Setup) -> bool:
-    """Whether a bare cuDNN version is torch's: torch was built from source, or ships it and the system has none."""
+    """Whether a bare cuDNN is torch's: torch is built from source, or ships it and the system has none."""
     if setup.value(Field.SOURCE) == "source":
         return True
     build = pypi_build(setup.value(Field.TORCH) or "")

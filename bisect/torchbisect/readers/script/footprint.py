@@ -1,4 +1,8 @@
-"""The files that a scenario's outcome depends on, found in bounded time whatever lies beside it."""
+"""Finds the files that a scenario (the user's script or command) depends on, in bounded time.
+
+Their fingerprints make up the scenario's id, so that logged trials are not reused after an edit. A small file counts by
+a hash of its content, and travels: it is copied to a cluster's nodes. Any other counts by its size and time.
+"""
 
 import ast
 import os
@@ -16,7 +20,7 @@ from torchbisect.readers.script import source
 SMALL_FILE = 16 * 2**20
 """Up to here a data file counts by its content and travels with the scenario; past it, by its size and time."""
 ALL_FILES = 64 * 2**20
-"""The same for all data files together."""
+"""The most bytes of data files that count by their content, all together."""
 FOLDER_ENTRIES = 1000
 """A data folder with more entries counts by its own time alone."""
 PROJECT_ENTRIES = 20_000
@@ -29,7 +33,8 @@ _LONGEST_NAME = 1024
 _SETTINGS = ("pyproject.toml", "setup.cfg", "pytest.ini", "tox.ini")
 _GENERATED = ("__pycache__", "node_modules", "site-packages")
 _NOT_INPUT = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "log.jsonl"}
-"""These mark a venv, a conda prefix, a cache, or our own results, which must not change the id they are filed under."""
+"""A folder with one of these is a venv, a conda prefix, a cache or bisect's results, and is skipped. Otherwise each run
+would change the scenario's id."""
 _BETWEEN_PIECES = re.compile(r"[/=]|%\w|\{\w*}")
 """What parts the fixed pieces of a computed name, as in `runs/%s.pt` or `--out={name}.pt`."""
 _EXISTENCE_TESTS = ("exists", "lexists", "isfile", "isdir", "is_file", "is_dir")
@@ -104,9 +109,10 @@ class Footprint:
                 self._add_file(path)
 
     def add_sought(self, arguments: Iterable[str]) -> None:
-        """Add which files exist, if a source asks that of a computed name. No hook sees such a question.
+        """Add the mere existence of nearby files, if a source tests whether a computed name exists.
 
-        Only names that begin or end with one of its strings count, or every new file beside it would.
+        An example is `os.path.exists(f"{name}.pt")`. Such a test opens no file, so a trial cannot report it. Only files
+        whose names begin or end with one of the sources' strings count, or else any new file would change the id.
         """
         nodes = [node for tree in self._trees.values() for node in ast.walk(tree)]
         if not any(map(_seeks_computed_name, nodes)):

@@ -1,4 +1,8 @@
-"""A script's PEP 723 block. It is often a stranger's, so it can say what to search but not what to open."""
+"""Reads a script's PEP 723 block (`# /// script`): its dependencies, and bisect's options under `[tool.bisect]`.
+
+The script may be someone else's, as from a bug report. So the block may say what to search, but may not loosen the
+sandbox, name a path, or choose a package index.
+"""
 
 import re
 import tomllib
@@ -50,7 +54,7 @@ class Inline(Struct, frozen=True):
     torch_pins: tuple[str, ...] = ()
     """What it says of the versions of torch and its followers."""
     modules: tuple[str, ...] = ()
-    """The modules that it cannot run without, and the program that a command starts. None is Python's or its own."""
+    """The third-party modules that it cannot run without, and the program that a command starts."""
     own_modules: tuple[str, ...] = ()
     """The modules that it imports, and that lie in its own folder."""
 
@@ -258,7 +262,7 @@ def _number(value: object) -> float:
 
 
 def _duration(value: object) -> str:
-    """A bare number means seconds."""
+    """Return a length of time as text, such as `10m`. A bare number means seconds."""
     return value if isinstance(value, str) else f"{_number(value):f}"
 
 
@@ -274,4 +278,4 @@ _READERS: dict[str, Callable[[object], object]] = {
     "duration": _duration,
     "switches": _switches,
 }
-"""By the `script` that an option declares in `model/options.py`."""
+"""The function that checks each kind of value. An option names its kind as `script`, in `model/options.py`."""

@@ -1,4 +1,4 @@
-"""The imports that a script begins with."""
+"""Finds the imports that a script begins with, so that a process can load them once and then fork each trial."""
 
 import ast
 import sys

@@ -135,8 +135,8 @@ def _code_cells(data: bytes, name: str) -> list[tuple[int, str]]:
 class _Installs:
     """Gathers the packages of a notebook's install lines, and a note for each part that cannot be used.
 
-    The lines themselves never install anything, and a stranger may have written them. So none can name a path, an
-    address or an index, and a package that is meant to come from one is not looked up anywhere else.
+    The lines themselves are never run, and the notebook may be someone else's. So a path, an address or an index in a
+    line is not used, and a package that is meant to come from one is not looked up anywhere else.
     """
 
     def __init__(self) -> None:

@@ -1,4 +1,8 @@
-"""From what the user typed to a scenario."""
+"""Turns the script, notebook or command that the user named into a `Scenario`: what each trial runs.
+
+A shipped scenario is one of the example scripts that come with bisect. The footprint is the files that the scenario
+depends on, and `Inline` is what its own text asks for, such as packages.
+"""
 
 import ast
 import difflib
@@ -115,7 +119,10 @@ def _checked_path(path: Path) -> Path:
 
 
 def _as_seen_from(folder: Path, argument: str, mounts: Sequence[str]) -> str:
-    """Rewrite an argument that names a file from the working folder, since a trial starts in the script's `folder`."""
+    """Rewrite an argument that names a file relative to the working folder, to be relative to `folder`.
+
+    That is the script's own folder, where a trial starts.
+    """
     value = argument.partition("=")[2] if argument.startswith("-") else argument
     option = argument.removesuffix(value)  # Such as `--data=`.
     names_path = os.path.isfile(value) or ("/" in value and os.path.isdir(value))
@@ -130,7 +137,11 @@ def _as_seen_from(folder: Path, argument: str, mounts: Sequence[str]) -> str:
 
 
 def _with_modules(inline: Inline, own: Sequence[ast.Module], imported: Sequence[ast.Module], folder: Path) -> Inline:
-    """Add the modules that a scenario needs. What the sources that it imports do inside a function may never run."""
+    """Return `inline` with the modules that the scenario needs.
+
+    All imports of its `own` source count. Of the sources that it imports, only those outside functions count, since
+    such a function may never be called.
+    """
     modules = traits.required_modules(own, in_functions=True) | traits.required_modules(imported, in_functions=False)
     modules.update(inline.modules)
     roots = (folder, folder / "src", folder / "tests")

@@ -1,4 +1,4 @@
-"""Python source, which may be written for a newer Python than the one that reads it."""
+"""Decodes, checks and parses the user's Python source, which may be written for a newer Python than bisect's own."""
 
 import ast
 import importlib.util

@@ -1,4 +1,4 @@
-"""What a scenario's text says that it needs: a C++ compiler, a GPU, packages."""
+"""Reads from the source of a scenario (the user's script) what it needs: a C++ compiler, a GPU, packages."""
 
 import ast
 import re
