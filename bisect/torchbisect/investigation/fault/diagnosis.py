@@ -2,6 +2,9 @@
 
 The rules stand in the order in which they overrule each other. Each needs something that was seen, so no cause is
 concluded from the absence of another, and the script is blamed only when no library's switch cures it.
+
+The instruments are special runs that look inside the failure, and a switch is a run-time setting, such as turning cuDNN
+off. A snippet is a few lines that repeat the failing call. A status is a GPU library's error code.
 """
 
 import re
@@ -22,7 +25,7 @@ from torchbisect.pytorch import switches
 from torchbisect.pytorch.switches import Effect
 
 _MEBIBYTE = 1 << 20
-# The CPU lacks many kernels and dtypes. Such an error is no opinion on the arguments.
+# The CPU lacks many kernels and dtypes. Such an error does not show that the call's arguments are wrong.
 _ONLY_THE_CPUS_LACK = re.compile(
     r"(?i)NotImplemented|not implemented|not supported|Could not run|cuda|cpu|memory|alloc"
 )
@@ -34,6 +37,8 @@ _LIBRARYS_OWN_ERROR = re.compile(r"CUDA error|_STATUS_|CUFFT_|INTERNAL ASSERT|re
 
 
 class FaultKind(StrEnum):
+    """What sort of thing is at fault. It is the `fault.kind` of the answer's JSON."""
+
     SCRIPT = "script"
     LIBRARY = "library"
     COMPILER = "compiler"
@@ -48,7 +53,7 @@ _KINDS_OF_EFFECTS = {Effect.LIBRARY: FaultKind.LIBRARY, Effect.COMPILER: FaultKi
 
 
 class Cause(NamedTuple):
-    """What is at fault, in a sentence or two, and the user's line that is."""
+    """What is at fault, in a sentence or two, and the line of the user's code where it lies, if that is known."""
 
     kind: FaultKind
     sentence: str

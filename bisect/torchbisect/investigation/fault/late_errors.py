@@ -1,4 +1,8 @@
-"""What the switches' own failures tell about an error that CUDA reported late."""
+"""Finds the real fault behind an error that CUDA reported late, from how the scenario fails under switches.
+
+A switch is a run-time setting that is tried as a workaround. Under one, the scenario may fail with a clearer error than
+a library's status code, such as CUDNN_STATUS_EXECUTION_FAILED.
+"""
 
 import re
 from typing import NamedTuple

@@ -1,4 +1,8 @@
-"""Tells the one story of a failure that has no passing side: its cause, its call and its snippet."""
+"""The stage that reports a failure which no environment avoids: its cause, the call that fails, and a snippet.
+
+It works from the clues of the instruments (special runs that look inside the failure), and from the switches (run-time
+settings) that cure it. A snippet is a few lines that repeat the failing call.
+"""
 
 from functools import cached_property
 from typing import Any
@@ -27,7 +31,7 @@ _EMPTY_CODE = dict.fromkeys(("definitions", "operator", "commit", "candidates", 
 
 
 class Fault(Stage):
-    """Asks for no trial. It comes last, so that no other stage's finding can contradict the cause."""
+    """Concludes the cause, and asks for no trial. It comes last, so that no later finding can contradict it."""
 
     keys = ("fault", "code")
 
@@ -63,6 +67,7 @@ class Fault(Stage):
         return lines
 
     def part(self) -> Part:
+        """Report the cause as the headline, with the failing call and its snippet."""
         cause = self.cause
         json: dict[str, Any] = {}
         if cause is not None:

@@ -1,4 +1,4 @@
-"""A call, its inputs and its place, as an answer words them."""
+"""Words a call into torch, its inputs and its place in the user's code, for an answer."""
 
 from torchbisect.model.readings import InvalidAccess, SizeLimit, StreamAccess, TensorFacts, TorchCall
 from torchbisect.probe.instruments.snippets import is_contiguous
@@ -16,6 +16,7 @@ def function_name(function: str) -> str:
 
 
 def call_name(call: TorchCall) -> str:
+    """Name a call for a sentence, such as `F.pad`, `indexing` or `the gradient of F.pad`."""
     name = "indexing" if call.function.endswith(".__getitem__") else function_name(call.function)
     return f"the gradient of {name}" if call.backward else name
 
@@ -33,6 +34,7 @@ def number(value: float) -> str:
 
 
 def file_and_line(file: str, line: int) -> str:
+    """Write a place as `train.py:16`. An empty `file` means that no line of the user's is known."""
     return f"{file}:{line}" if file else "a library's code"
 
 
@@ -97,13 +99,17 @@ def describe_limit(call: TorchCall, limit: SizeLimit) -> str:
 
 
 def _time_axis(call: TorchCall) -> int | None:
-    """The last argument of a recurrent layer's function is `batch_first`, unless its input is a packed sequence."""
+    """Return the time axis of a recurrent layer's input, going by its last argument, `batch_first`.
+
+    None means that the input is not a padded batch, but for example a packed sequence.
+    """
     if len(call.inputs[0].shape) != 3:
         return None
     return 1 if call.arguments[-1].text == "True" else 0
 
 
 def describe_stream_access(access: StreamAccess) -> str:
+    """Say what one stream does to a tensor, as in `train.py:9 writes it (aten::sub_)`."""
     return f"{file_and_line(access.file, access.line)} {'writes' if access.writes else 'reads'} it ({access.operator})"
 
 

@@ -1,4 +1,8 @@
-"""What the instruments have found so far."""
+"""Holds what the instruments have found so far, for the diagnosis and the choice of workarounds.
+
+An instrument is a special run of the scenario that looks inside its failure, such as one that watches every call into
+torch. A snippet is a few lines that repeat the failing call. A cure is a change to that call that makes it pass.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -46,7 +50,7 @@ class Clues:
     needs_fast_path: bool = False
     """Whether the scenario passes while a function mode turns torch's fast paths off, and fails with them on."""
     shrunk: Shrunk | None = None
-    """Of the `suspect`."""
+    """The result of shrinking the `suspect` call."""
     snippet: str = ""
     """A script that has failed by itself as the `suspect` does."""
     snippet_payload: Payload | None = None

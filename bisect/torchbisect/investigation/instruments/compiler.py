@@ -27,6 +27,7 @@ class CompilerSearch:
         self._read = read
 
     def run(self, clues: Clues) -> None:
+        """Try ever more of the compiler, and set `clues.compiler` to the first stage with which the scenario fails."""
         if not self._passes_with("compile-eager"):
             if self._passes_with("compile-off"):
                 clues.compiler = CompilerClue("Dynamo")

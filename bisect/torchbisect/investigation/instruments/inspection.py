@@ -1,4 +1,9 @@
-"""Chooses the instruments by the evidence, and runs each as a trial."""
+"""Chooses which instruments to run on a failure, going by what the earlier ones found, and runs each as a trial.
+
+An instrument is a special run that looks inside the failure. A watched run records every call into torch, to find the
+one that fails. A snippet is a few lines that repeat that call. A switch is a run-time setting, and a variant is an
+environment with any switches or instrument.
+"""
 
 import re
 from collections.abc import Sequence
@@ -129,7 +134,10 @@ class Inspection:
         return verdict is Verdict.GOOD and not self._evidence.intermittent
 
     def _first_error_is_cudnns(self) -> bool:
-        """A late fault's words vary between runs. Going by the first run's keeps the watched run the same variant."""
+        """Whether the first failing trial's error came from cuDNN.
+
+        Only the first counts: the message of an asynchronous fault varies, and the watched run must not vary with it.
+        """
         for _, summary in self._findings.samples.seen(self._failing):
             if summary.signature is not None:
                 return bool(readers.FROM_CUDNN.search(summary.signature.message))

@@ -1,4 +1,8 @@
-"""The payload that starts each instrument inside a trial."""
+"""Makes the payload that starts each instrument inside a trial.
+
+An instrument is a special run that looks inside a failure; their code is in `probe/instruments`. A payload is what a
+trial gets besides its environment: a patch to run after `import torch`, or a script to run instead of the scenario.
+"""
 
 from collections.abc import Sequence
 
@@ -62,6 +66,7 @@ class Payloads:
         return Payload("the snippet", ((SNIPPET, self._files.add(source)),), script=SNIPPET)
 
     def stream_sanitizer(self) -> Payload:
+        """Run the scenario under torch's stream sanitizer, which finds races between CUDA streams."""
         return self._patch("stream sanitizer", _calling("sanitizers", "watch_streams()"))
 
     def waiting_for_copies(self, lines: Sequence[str] | None) -> Payload:
@@ -70,6 +75,7 @@ class Payloads:
         return self._patch("waiting for non-blocking copies", _calling("copies", f"start({listed!r})"))
 
     def compute_sanitizer(self) -> Payload:
+        """Run the scenario under NVIDIA's compute-sanitizer, which finds invalid accesses to the GPU's memory."""
         launcher = "import sys; " + _calling("sanitizers", "run_under_memcheck(sys.argv[1:])")
         # The caching allocator hands out parts of large blocks, so an overrun stays inside an allocation.
         variables = (("PYTORCH_NO_CUDA_MEMORY_CACHING", "1"),)

@@ -1,4 +1,7 @@
-"""Reads what each instrument wrote. A trial can write anything, so what does not parse is simply no finding."""
+"""Parses the files that the instruments wrote: the special runs that look inside a failure, such as a sanitizer's.
+
+A trial can write anything, so what does not parse is simply no finding.
+"""
 
 import os
 import re

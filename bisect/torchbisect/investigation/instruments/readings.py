@@ -1,4 +1,7 @@
-"""Gives each instrument's trial its reading: from the log, or else from the files that it wrote."""
+"""Gives the reading of an instrument's trial: from the log, or else by parsing the files that the trial wrote.
+
+An instrument is a special run that looks inside a failure, such as a sanitizer's, and a reading is what it found.
+"""
 
 from torchbisect.evidence.evidence import Claim
 from torchbisect.evidence.summary import Summary

@@ -1,4 +1,8 @@
-"""The stage that bisects a line with a snippet, so that a slow scenario is run only where the boundary is."""
+"""The stage that bisects a line with a snippet, so that a slow scenario is run only where the boundary is.
+
+A line is the series of candidate releases, and its boundary is where they begin to fail. A snippet is a few lines that
+repeat the scenario's failing call. The anchor is the position of the failing release that the search starts from.
+"""
 
 from torchbisect.evidence.evidence import Claim
 from torchbisect.evidence.failures.signature import Likeness, Signature, likeness
@@ -54,7 +58,10 @@ class Scouting(Stage):
         return self._main.line.good or 0
 
     def _scout(self, snippet: Payload, anchor: int) -> None:
-        """Bisect, taking a snippet that cannot run in a candidate for one that is too old."""
+        """Bisect with the snippet, and ask for the scenario on both sides of the result.
+
+        A candidate where the snippet fails in another way, as for a missing function, counts as not failing.
+        """
         not_failing = self._oldest
         failing = anchor
         while failing - not_failing > 1:

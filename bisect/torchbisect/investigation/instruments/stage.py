@@ -1,4 +1,8 @@
-"""The stage that looks inside a failure which no environment avoids."""
+"""The stage that looks inside a failure which no environment avoids.
+
+It runs the instruments: special runs of the scenario, such as one that watches every call into torch, or a sanitizer.
+What one of them found is a reading. The bad end is the failing environment that the search starts from.
+"""
 
 from contextlib import suppress
 
@@ -72,6 +76,7 @@ class Instruments(Stage):
         return None
 
     def part(self) -> Part:
+        """Pass on the instruments' notes. `Fault` reports their findings."""
         return Part(notes=self.clues.notes)
 
     def _with_sanitizer_package(self, failing: Combination, tools: Tools) -> Combination | None:

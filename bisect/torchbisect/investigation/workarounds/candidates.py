@@ -1,4 +1,8 @@
-"""What to try at a failing combination: switches, and environments next to it."""
+"""Lists the workarounds to try on a failing environment: switches, and environments that differ from it a little.
+
+A switch is a run-time setting, such as turning cuDNN off. The source is where torch comes from, pip or conda. The
+culprits are the axes or packages whose change was shown to cause the bug.
+"""
 
 import math
 from contextlib import suppress
@@ -16,7 +20,7 @@ from torchbisect.pytorch import switches
 from torchbisect.pytorch.switches import Effect
 
 _SLOWDOWN_WITHOUT_THE_GPU = 4
-"""A run that takes more times as long as this without the GPU is no workaround."""
+"""Running on the CPU counts as a workaround only if it takes at most this many times as long as on the GPU."""
 _LEAST_SECONDS_WITHOUT_THE_GPU = 20
 
 
@@ -68,7 +72,7 @@ def _other_libraries(failing: Locked, catalog: Catalog, axis: str) -> list[Worka
     if not current:
         return []
     releases: tuple[str, ...] = ()
-    # These are extras: an index that is out of reach must not cost the answer.
+    # This workaround is optional, so an index that is out of reach must not fail the search.
     with suppress(BisectError):
         releases = catalog.select(axis, "all", combination, combination.source, True)
     others = [release for release in releases if major(release) == major(current) and minor(release) != minor(current)]
@@ -84,7 +88,8 @@ def _other_source(
 ) -> Workaround:
     """Return the same torch from conda in place of pip, or the reverse.
 
-    Whatever may be guilty comes along. Leaving it behind would pass, and give the source the credit.
+    Each package that may be guilty keeps its version. Otherwise the trial could pass because that version changed, and
+    the other source would wrongly get the credit.
     """
     source = Source.CONDA if combination.source is Source.PIP else Source.PIP
     other = Combination(combination.torch.partition("+")[0], source, gpu=combination.gpu)

@@ -1,4 +1,8 @@
-"""Which of the planned workarounds the clues leave worth a trial, and in what order."""
+"""Chooses which of the planned workarounds are worth a trial, and in what order.
+
+The clues are what the instruments (runs of the scenario that look inside its failure) have found. A switch is a
+run-time setting, such as turning cuDNN off.
+"""
 
 from collections.abc import Sequence
 

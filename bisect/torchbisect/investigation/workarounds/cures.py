@@ -1,4 +1,8 @@
-"""Other packages that may cure a failure: a newer partner of the culprit, or the module that is missing."""
+"""Proposes other packages that may cure a failure: a newer partner of the culprit, or a module that is missing.
+
+The culprit is the package whose change causes the bug. Its partner is another package that the traceback names, which
+may just be too old for it. A raise is the workaround of upgrading that partner to one newer release.
+"""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -69,7 +73,7 @@ def missing_module(failing: Locked, outcome: Outcome, good: Lock | None, catalog
 
 
 def _releases(catalog: Catalog, name: str, base: Combination) -> tuple[str, ...]:
-    # These are extras: an index that is out of reach must not cost the answer.
+    # This workaround is optional, so an index that is out of reach must not fail the search.
     with suppress(BisectError):
         return catalog.select(name, "all", base, base.source, False)
     return ()

@@ -1,4 +1,9 @@
-"""Which workarounds avoid the bug."""
+"""The stage of a search that finds which workarounds avoid the bug.
+
+A workaround is a switch (a run-time setting, such as turning cuDNN off) or a slightly different environment. A snippet
+is a few lines that repeat the failing call, and run much faster than the user's script. A claim holds a workaround's
+verdict, or the trials that it still lacks. A raise is an upgrade of a package that the failure names.
+"""
 
 from collections.abc import Sequence
 
@@ -100,7 +105,7 @@ class Workarounds(Stage):
 
     @property
     def tried(self) -> list[Workaround]:
-        """Those that are to be tried, or were."""
+        """The workarounds that were chosen for a trial, whether or not it has run yet."""
         return list(self._claims)
 
     @property
@@ -115,7 +120,7 @@ class Workarounds(Stage):
 
     @property
     def helping(self) -> list[Workaround] | None:
-        """Those that avoid the bug, narrowest first. None while none is known to, and not all were tried."""
+        """The workarounds that avoid the bug, narrowest first. None while none is known to, and some are untried."""
         if self._main.nearest is not None:
             nearest = self._main.candidates.at(self._main.nearest)
             axis = self._main.line.axis
@@ -131,10 +136,12 @@ class Workarounds(Stage):
         return None if self._has_untried and not helping else helping
 
     def lacking(self, costs: Costs) -> Work:
+        """Return the trials that the chosen workarounds still need."""
         wanted = [trial for claim in self._claims.values() for trial in claim.wanted(costs.slots)]
         return Work(wanted, "trying workarounds")
 
     def plan(self, tools: Tools) -> plans.WorkaroundPlan | None:
+        """Return the list of workarounds to log for the failing environment, unless it is logged or not wanted."""
         failing = self._failing
         is_inconclusive = self._main.status is Status.INCONCLUSIVE
         if self._plan or failing is None or is_inconclusive or not self.findings.question.explains:
@@ -159,7 +166,7 @@ class Workarounds(Stage):
         observation = example[0]
         step = culprit.blame.boundary
         good = samples.locks[step.good] if step and step.good else None
-        # A guess at a package's name may install a stranger's code, which only a sandbox should run.
+        # A guess at a package's name may install anyone's code, which only a sandbox should run.
         guessing = catalog if is_sandbox(observation.backend) else None
         workarounds += missing_module(locked, observation.outcome, good, guessing)
         return plans.WorkaroundPlan(
@@ -175,6 +182,7 @@ class Workarounds(Stage):
         return (Workaround(name, step.good.at("switch", None), (name,), switches.advice(name)),)
 
     def part(self) -> Part:
+        """Report the workarounds that help as advice, with a table row for each that was tried."""
         helping = self.helping
         evidence = self.findings.evidence
         return Part(

@@ -1,4 +1,7 @@
-"""Writes down a call's function, arguments and global settings, so that a snippet can make the call again."""
+"""Writes down a call's function, arguments and global settings as JSON, inside a trial.
+
+From these facts `snippets.py` writes a short script that makes the call again.
+"""
 
 import contextlib
 import functools
@@ -115,7 +118,10 @@ def describe(torch: Any, function: Any, args: Any, kwargs: Any, inputs: Sequence
 
 
 def _describe_value(torch: Any, value: Any, positions: Dict[int, int]) -> Json:
-    """Return a `tensor`, some `members` or a literal's `text`; or none of them, for what has no source."""
+    """Describe one argument as {"tensor": position}, {"members": […], "is_list": …} or {"text": a literal}.
+
+    The result is empty for a value that cannot be written as source code.
+    """
     if isinstance(value, torch.Tensor):
         return {"tensor": positions[id(value)]} if id(value) in positions else {}
     if isinstance(value, (list, tuple)) and len(value) <= _LONGEST_LIST:

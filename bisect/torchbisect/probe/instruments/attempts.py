@@ -1,4 +1,7 @@
-"""Runs one snippet after another, in a new process whenever the last one has broken CUDA or crashed."""
+"""Runs snippets (short scripts of one call) one after another, for the shrinking of a failing call.
+
+They run in a child process, which is replaced whenever a snippet has broken CUDA or crashed.
+"""
 
 import math
 import multiprocessing
@@ -76,6 +79,7 @@ class Attempts:
         theirs.close()
 
     def close(self) -> None:
+        """End the child process, if there is one. The next `run` forks another."""
         if self._child:
             os.kill(self._child, signal.SIGKILL)
             os.waitpid(self._child, 0)

@@ -1,6 +1,6 @@
 """Turns off chosen steps of `torch.compile`, through the hooks of torch's compiler bisector, and lists them all.
 
-torch's own driver takes every step in one process, which a device-side assert ends. Here each step is a trial.
+torch's own bisector makes all its attempts in one process, which a device-side assert ends. Here each is a trial.
 """
 
 import importlib
@@ -20,7 +20,10 @@ _COPY_NUMBER = re.compile(r"_\d+$")  # The graph calls its second `add` node `ad
 
 
 def start(turned_off: Sequence[str]) -> None:
-    """Each of `turned_off` is a step, such as `lowerings: cumsum`, or a whole subsystem, such as `lowerings`."""
+    """List the compiler's steps from now on, and turn some off.
+
+    Each of `turned_off` is a step, such as `lowerings: cumsum`, or a whole subsystem, such as `lowerings`.
+    """
     try:
         bisector: Any = importlib.import_module("torch._inductor.compiler_bisector")
     except ImportError:  # Before torch 2.6

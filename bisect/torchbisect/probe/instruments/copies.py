@@ -19,7 +19,10 @@ _COPYING_METHODS = ("to", "cuda", "copy_")
 
 
 def start(waiting_after: Optional[Sequence[str]]) -> None:
-    """`waiting_after` has lines as the report names them. None means all."""
+    """List the non-blocking copies from now on, and wait for the GPU after those on the lines `waiting_after`.
+
+    Each line is written `file:number`. None means every line.
+    """
     torch = sys.modules["torch"]
     listed: Set[str] = set()
 

@@ -43,13 +43,17 @@ class Origins:
         return History(bounds)
 
     def remember(self, tensor: Any, history: History) -> None:
+        """Record the history of a tensor that a call has just made or written to, until the tensor is freed."""
         key = id(tensor)
         reference = weakref.ref(tensor, lambda _: self._entries.pop(key, None))
         self._entries[key] = _Entry(reference, _version(tensor), history)
 
 
 def derive(bounds: Optional[Range], call: Any, inputs: Sequence[History]) -> History:
-    """Return the history of a call's output. A bound that an input had already was only passed on."""
+    """Return the history of a call's output.
+
+    If an input had the same least or greatest value, the call only passed that on, and its maker stays the input's.
+    """
     if bounds is None:
         return History(None)
     low_maker = high_maker = call

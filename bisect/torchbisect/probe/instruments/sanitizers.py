@@ -1,4 +1,7 @@
-"""Starts torch's stream sanitizer or NVIDIA's compute-sanitizer, with their reports in the exchange folder."""
+"""Starts torch's stream sanitizer or NVIDIA's compute-sanitizer, with their reports in the exchange folder.
+
+That is the folder through which a trial hands files back to bisect's main process.
+"""
 
 import glob
 import importlib

@@ -1,4 +1,9 @@
-"""Shrinks a failing call while it fails the same way, and notes each change that made it pass."""
+"""Shrinks a failing call while it fails the same way, and notes each change that made it pass.
+
+A call is the JSON that `watching.py` records: a function, its arguments, and the shapes and ranges of its `inputs`. Its
+key `makes` is `NaN` or `inf` if making such a value is the failure. Each attempt runs the call as a snippet, a short
+script. A change that makes it pass is a cure, and a limit is the size at which it begins to fail.
+"""
 
 import contextlib
 import copy
@@ -45,7 +50,7 @@ class Shrinker:
         """`call` once one has failed; the `cures`; a `limit`; and what the CPU made of it."""
 
     def shrink(self) -> None:
-        """The findings that explain the failure come first, since the time may run out."""
+        """Shrink the call, and fill in `report`. The steps that explain most come first, since the time may run out."""
         if not self._reproduce():
             return
         self._drop_options()
@@ -138,9 +143,10 @@ class Shrinker:
         return [cure for cure in self.report["cures"] if "input" in cure]
 
     def _accepts_valid(self, call: Json, needed_sizes: List[int]) -> bool:
-        """Keep a call if it fails the same way, and what cured the larger one still cures it.
+        """Keep a smaller call if it fails the same way, and what cured the larger one still cures it.
 
-        Or sizes that no longer fit together could hide behind an error that is raised before they are checked.
+        Without that check, sizes that no longer fit together could go unnoticed, behind an error that is raised
+        earlier.
         """
         if not self._fails(call):
             return False

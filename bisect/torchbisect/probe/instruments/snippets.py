@@ -1,4 +1,8 @@
-"""Writes the few lines that make one call again, from its facts alone."""
+"""Writes a snippet: a short script that makes one call into torch again.
+
+It is written from the JSON that `watching.py` records: the function, its arguments, and the shapes and ranges of its
+`inputs`. The key `makes` is `NaN` or `inf` if the failure is that the call makes such a value.
+"""
 
 from typing import List, Sequence
 
@@ -27,6 +31,7 @@ def _has_source(argument: Json) -> bool:
 
 
 def contiguous_strides(shape: Sequence[int]) -> List[int]:
+    """Return the strides of a new, contiguous tensor of this shape."""
     strides = [1] * len(shape)
     for axis in reversed(range(len(shape) - 1)):
         strides[axis] = strides[axis + 1] * max(shape[axis + 1], 1)

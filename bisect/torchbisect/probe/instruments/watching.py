@@ -2,6 +2,9 @@
 
 Every call into torch is measured before it runs and synchronised after it, in forward and in backward. A function mode
 sees the calls as the user wrote them, so a snippet of one still obeys switches such as `cudnn.enabled`.
+
+A value's maker is the call that first produced it. The report goes to the exchange folder, through which a trial hands
+files back to bisect's main process.
 """
 
 import atexit
@@ -56,6 +59,7 @@ class WatchedCall:
         return WatchedCall(facts, self.place, ())
 
     def describe(self) -> Json:
+        """Return the call as JSON for the report, with its place, and the makers of its inputs' extreme values."""
         inputs = [dict(facts) for facts in self.facts["inputs"]]
         for facts, (low_maker, high_maker) in zip(inputs, self.input_makers):
             facts.update(low_from=low_maker, high_from=high_maker)
@@ -302,6 +306,7 @@ class Watcher:
         self.write_report()
 
     def write_report(self) -> None:
+        """Write this process's report anew, with all that has been seen so far."""
         report = {
             "failures": self._failures,
             "running": self._running.describe() if self._running else None,
@@ -313,7 +318,7 @@ class Watcher:
 
 
 def _is_meant(bounds: Range, call: WatchedCall, histories: Sequence[History]) -> bool:
-    """Whether an infinity is a mask's: one that the scenario wrote out itself, or that such a tensor passed on."""
+    """Whether an infinity is on purpose, as in a mask: the scenario wrote it out itself, or an input had one."""
     if bounds.not_finite != "inf":
         return False
     if "inf')" in json.dumps(call.facts["arguments"]) or not histories:
@@ -327,7 +332,7 @@ def start(may_crash: bool = False, wrapping: bool = False) -> None:
     With `wrapping`, or before torch 1.13, torch's compiled functions are replaced instead. That misses indexing and
     custom operators, but leaves on the fast paths that a function mode turns off, such as nn.MultiheadAttention's.
     """
-    # The driver reads this when CUDA starts, which is yet to come. Kernels that torch does not launch obey it too.
+    # CUDA reads this when it starts, which is yet to come. Kernels that torch does not launch obey it too.
     os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
     torch = sys.modules["torch"]
     watcher = Watcher(torch, may_crash)

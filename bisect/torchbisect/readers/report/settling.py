@@ -151,7 +151,7 @@ class Settlement:
         return setup.value(Field.SOURCE) == "source" or bool(build and values.agree(cuda.value, build.cuda))
 
     def _place_cudnn(self) -> None:
-        """If nothing states torch's own cuDNN, take it from its wheel, or decide whether a bare "cuDNN 8" is torch's."""
+        """If torch's own cuDNN is not stated, take it from its wheel, or decide if a bare "cuDNN 8" is torch's."""
         if self._about(Field.CUDNN):
             return
         setup = self.setup
