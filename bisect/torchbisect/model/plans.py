@@ -1,4 +1,9 @@
-"""What each stage sets out to run. A stage logs its plan before its trials."""
+"""The plans that the stages of an investigation log before they run their trials.
+
+The stages find, in turn, the boundary (the first bad release), the culprit (the package that is to blame), workarounds,
+the fix, and the guilty code. A combination is one choice of versions, and an axis is one thing that varies, such as
+torch's release. The hints are the candidates that the user named with `--good` and `--bad`.
+"""
 
 import math
 import re
@@ -51,9 +56,10 @@ class OmittedRelease(Struct, frozen=True, omit_defaults=True):
 
 
 class Line(Struct, frozen=True, dict=True, omit_defaults=True, tag="line", tag_field="record"):
-    """Candidates that differ along one axis, oldest first; a culprit's run from its good value to its bad one.
+    """The candidates of one search, which differ along one axis. A position is an index among them.
 
-    Two ends that differ in several ways are a line of two, with an empty axis.
+    They are in order of age, oldest first. In the search inside a culprit's releases, they go from its good version to
+    its bad one. Two ends that differ in several ways are a line of two candidates, with an empty axis.
     """
 
     purpose: Purpose = field(name="stage")
@@ -63,11 +69,11 @@ class Line(Struct, frozen=True, dict=True, omit_defaults=True, tag="line", tag_f
     bad: int | None = None
     """The positions of the hints."""
     fallbacks: tuple[tuple[int, Combination], ...] = ()
-    """What to try at a position before giving it up: an older Python and dated packages."""
+    """By position, what to try if the candidate cannot be tested: an older Python, and packages of its own time."""
     fix: bool = False
     """Whether to look for the fix as well as the boundary."""
     patches: float | None = None
-    """How likely a patch release is to hold a break, against a minor one. None is as for torch."""
+    """How likely a patch release is to bring a bug, relative to a minor release. None means the same as for torch."""
     omitted: tuple[OmittedRelease, ...] = ()
     """In the candidates' order."""
     yanked: tuple[str, ...] = ()
@@ -115,7 +121,7 @@ class Line(Struct, frozen=True, dict=True, omit_defaults=True, tag="line", tag_f
 
     @cached_property
     def opens(self) -> list[bool]:
-        """Whether each position opens a minor release. A value that is no version is a minor of its own."""
+        """For each position, whether it is the first of its minor release. A value that is no version always is."""
         opens = []
         previous_minor = None
         for candidate in self.candidates:
@@ -170,13 +176,13 @@ class Pair(Struct, frozen=True, omit_defaults=True, tag="pair", tag_field="recor
     bad: Combination
     suspects: tuple[Suspect, ...]
     bound: tuple[str, ...] = ()
-    """What differs too, and cannot be moved alone."""
+    """The packages that differ too, but cannot be changed on their own."""
     followers: tuple[str, ...] = ()
-    """Those of them that are built for one torch, such as torchvision. They can be left out."""
+    """Those of `bound` that are built for one torch, such as torchvision. They can be left out."""
     named: tuple[str, ...] = ()
     """The suspects that the failure names, likeliest first."""
     loaded: tuple[str, ...] | None = None
-    """Those that the failing trial imported, if it could say."""
+    """The suspects that the failing trial imported, or None if that is not known."""
 
 
 class Between(Struct, frozen=True, omit_defaults=True, tag="between", tag_field="record"):
@@ -240,7 +246,7 @@ class Workaround(Struct, frozen=True, omit_defaults=True):
     advice: str = ""
     """The line to paste."""
     timeout: float | None = None
-    """In seconds, if it must pass sooner than the scenario's own limit."""
+    """The seconds within which it must pass, if that is less than the scenario's own time limit."""
 
     @property
     def variant(self) -> Variant:
@@ -316,7 +322,10 @@ class NotFinite(Struct, frozen=True):
 
 
 class CodeFinding(Struct, frozen=True, omit_defaults=True, tag="code", tag_field="record"):
-    """What the search below a release has found so far. It counts only as far as its trials bear it out."""
+    """What the search for the guilty code inside a release has found so far.
+
+    A finding is reported only if the trials that it names confirm it.
+    """
 
     sought: str = ""
     """A digest of what is searched. A later record with the same digest replaces this one."""
@@ -328,7 +337,7 @@ class CodeFinding(Struct, frozen=True, omit_defaults=True, tag="code", tag_field
     proof: tuple[str, ...] = ()
     """The ids of the fresh trials that passed on the bad side, with the patch or with the good side's operator."""
     reverse: tuple[str, ...] = ()
-    """Those of the good side with the guilty lines put in."""
+    """The ids of the trials of the good side with the guilty lines put in."""
     good: str = ""
     bad: str = ""
     """The two sides, in words."""

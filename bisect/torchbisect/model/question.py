@@ -1,4 +1,8 @@
-"""The record of what a command was asked."""
+"""The record of what a command was asked.
+
+A lean trial runs without the GPU's code. A fork is a trial that starts from a process which has already imported torch.
+The hints are the candidates that the user named with `--good` and `--bad`.
+"""
 
 from msgspec import Struct
 
@@ -27,9 +31,9 @@ class Question(Struct, frozen=True, tag="question", tag_field="record"):
     scenarios: tuple[Scenario, ...]
     """One for `run`, any number for `matrix`."""
     command: tuple[str, ...] = ()
-    """The arguments that ask it again, without secrets or addresses. They are only printed."""
+    """The arguments that repeat the command, without secrets or addresses. They are only ever printed."""
     options: tuple[str, ...] = ()
-    """The part of them that `bisect shell` needs to give a trial's environment."""
+    """The part of `command` that `bisect shell` needs in order to give a trial's environment."""
     criterion: Criterion = Criterion()
     confidence: float = 0.95
     switches: tuple[str, ...] = ()
@@ -39,19 +43,19 @@ class Question(Struct, frozen=True, tag="question", tag_field="record"):
     """Whether lean trials may confirm a boundary."""
     title: str = ""
     hardware: tuple[Hardware, ...] = ()
-    """What its trials run on. Observations from other hardware are no evidence for it; empty admits all."""
+    """The hardware that its trials run on. Trials on other hardware do not count, unless this is empty."""
     lowest_rate: float | None = None
     """The failure rate that cheap forks try to rule out on the good side of a boundary."""
     repeat_seconds: float = 0.0
     """How long the good side may be repeated to rule that rate out. Older logs have 0, and do not weigh the repeats."""
     forks_commands: bool = False
-    """Whether a command is asked for forks, as a script is. In older logs it is not."""
+    """Whether the trials of a command, like those of a script, may be forked. It is False in older logs."""
     hang_factor: int = 0
     """The longest limit, as a multiple of the usual one, that tells a hang from a slow run. Older logs have 0."""
     stops_at_missing_module: bool = False
     """Whether a module that both hints lack ends the search. In older logs it goes on."""
     patience: float = 120.0
-    """The seconds of trials after which a bad hint that only passes is left alone."""
+    """The seconds of trials after which bisect stops trying to make a bad hint fail that has only passed."""
     notes: tuple[str, ...] = ()
     """Sentences about the input, such as a line of a file that could not be used."""
     explains: bool = True
