@@ -214,7 +214,7 @@ def _plan(request: _Request, bench: Workbench) -> _PlannedSearch:
     shell_options = bench.shell_words(locker.needs, ends=(None, scope.bad))
     question = replace(
         request.question,
-        options=(*shell_options, *_setup_options(options, first_line)),
+        options=(*shell_options, *_setup_options(options, scope, first_line)),
         notes=tuple(notes),
         good_commit=commit_of(scope.good.revision) if scope.good and scope.good.revision else "",
         scout_lean=scouts_lean(options, nvidia=needs.nvidia),
@@ -242,11 +242,13 @@ def _settled_scope(request: _Request, bench: Workbench) -> Scope:
     return dataclasses.replace(scope, good=good, bad=bad)
 
 
-def _setup_options(options: RunOptions, first_line: Line) -> tuple[str, ...]:
+def _setup_options(options: RunOptions, scope: Scope, first_line: Line) -> tuple[str, ...]:
     """Return the options with which `bisect shell` runs the same `--setup` at the same good end."""
     if options.setup is None or options.good is None or first_line.good is None:
         return ()
-    good_spec = options.good if names_file(options.good) else first_line.candidates[first_line.good].spec()
+    # A lock's name does not say which of its extras were taken.
+    is_whole_file = names_file(options.good) and not (scope.good and scope.good.parts)
+    good_spec = options.good if is_whole_file else first_line.candidates[first_line.good].spec()
     return "--setup", options.setup, "--good", good_spec
 
 

@@ -89,6 +89,7 @@ class Workbench(ExitStack):
         self.wanted = read_packages(self.options.packages, self.options.requirements)
         self._built: list[str] = []
         """The requirements of the packages that were given by address, and have been built, or that the ends pin."""
+        self._ends_lock_the_project = False
         check_platform()
         self.catalog = Catalog(self.options.indexes, store_root() / "catalog", self.progress)
         self.catalog.gpus = lambda: self.gpus
@@ -176,7 +177,13 @@ class Workbench(ExitStack):
         """Collect what every environment must have besides torch. `nvidia` says that an NVIDIA axis is in play."""
         requirements = (*self.wanted.requirements, *self._built)
         nvidia = nvidia or bool(self.gpus)
-        return Needs(requirements, checkout=self.wanted.checkout, nvidia=nvidia, constraints=self.wanted.constraints)
+        return Needs(
+            requirements,
+            checkout=self.wanted.checkout,
+            nvidia=nvidia,
+            constraints=self.wanted.constraints,
+            ends_are_its_locks=self._ends_lock_the_project,
+        )
 
     def settle_ends(
         self, ends: Ends, option_axes: Mapping[str, str], scenario: Scenario | None = None, inline: Inline | None = None
@@ -187,8 +194,9 @@ class Workbench(ExitStack):
         """
         # These come first, so that no private name is resolved on a public index.
         locked = locked_dependencies(self.wanted.checkout, ends)
+        self._ends_lock_the_project = locked is not None
         providers = self.wanted.providers
-        if locked is not None:  # The locks say where each comes from, which is more exact than the project's indexes.
+        if self._ends_lock_the_project:  # They say where each package comes from, more exactly than its indexes do.
             providers = tuple(provider for provider in providers if not provider.where.endswith("pyproject.toml"))
         check_providers(providers, self.catalog.index)
         open_ends = [end and from_open_places(end, self.catalog) for end in ends]

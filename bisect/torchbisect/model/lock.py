@@ -146,3 +146,5 @@ class Needs(Struct, frozen=True, omit_defaults=True):
     """Whether a GPU or an NVIDIA axis is in play, so that conda takes a CUDA build."""
     constraints: tuple[str, ...] = ()
     """Bounds on whatever gets installed, from the `-c` files."""
+    ends_are_its_locks: bool = False
+    """Whether the ends are locks of `checkout`. The older one may then have a torch that the project has outgrown."""

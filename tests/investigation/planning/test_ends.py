@@ -8,6 +8,7 @@ from locking import no_settings, open_catalog, shared  # noqa: F401
 from standins.channel import Channel
 from standins.packages import conda_package, wheel
 from torchbisect.environments.resolving.resolver import Resolver
+from torchbisect.environments.resolving.wanted import gather
 from torchbisect.investigation.planning.as_installed import (
     from_open_places,
     locked_dependencies,
@@ -18,7 +19,8 @@ from torchbisect.investigation.planning.ends import check_parts, read_ends
 from torchbisect.investigation.planning.planner import Planner
 from torchbisect.investigation.planning.scope import Scope
 from torchbisect.investigation.planning.unlisted import imported_project, unlisted_on_line
-from torchbisect.model.errors import InputError
+from torchbisect.model.combination import Combination
+from torchbisect.model.errors import InputError, UnbuildableError
 from torchbisect.model.lock import Needs
 from torchbisect.readers.locks.lockfile import LockPart
 from torchbisect.readers.locks.selection import Selection
@@ -153,6 +155,13 @@ def test_locks_vouch_for_their_project_only_if_they_have_all_that_it_depends_on(
     assert locked_dependencies(".", (read_spec("2.5.1"), lock)) is None
     write("pyproject.toml", '[project]\nname = "app"\ndependencies = ["inner", "inhouse"]\n')
     assert locked_dependencies(".", (lock, lock)) is None
+
+
+def test_an_older_lock_may_have_a_torch_that_its_project_has_outgrown():
+    write("pyproject.toml", '[project]\nname = "app"\ndependencies = ["torch>=2.6"]\n')
+    gather(Combination("2.5.1"), Needs(checkout=".", ends_are_its_locks=True)).check("2.5.1", "3.11")
+    with pytest.raises(UnbuildableError, match=r"app needs torch>=2\.6"):
+        gather(Combination("2.5.1"), Needs(checkout=".")).check("2.5.1", "3.11")
 
 
 def test_a_script_needs_what_it_imports_without_a_fallback():

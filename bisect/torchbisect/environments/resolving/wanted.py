@@ -7,6 +7,7 @@ throughout a search, so that only what is under test changes between locks (the 
 from collections.abc import Container, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -106,6 +107,9 @@ def gather(combination: Combination, needs: Needs) -> UserRequirements:
     if checkout:
         _refuse_namesakes(checkout, needs)
         requirements += [*checkout.requirements, *checkout.builders]
+        if needs.ends_are_its_locks:
+            without_torch = [text for text in checkout.requirements if Requirement(text).name.lower() != "torch"]
+            checkout = replace(checkout, requirements=tuple(without_torch))
     python = combination.python or ""
     preferred = dict(combination.preferred)
     # A dated combination takes every package as of its date.
