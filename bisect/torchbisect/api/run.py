@@ -1,4 +1,9 @@
-"""`bisect run`: from the options to a planned search, and from its log to the answer."""
+"""Implements `bisect run`: from the options to a planned search, and from its log to the answer.
+
+The scenario is the user's script or command; a script may have a block of inline metadata with packages and options.
+The ends, or hints, are `--good` and `--bad`. A line is an ordered list of combinations of versions to bisect. The
+question is the log's record of what was asked.
+"""
 
 import dataclasses
 import os
@@ -62,12 +67,12 @@ class _Request(NamedTuple):
     """What the user asked for, checked as far as that takes no index and no sandbox."""
 
     options: RunOptions
-    """Those that were typed, and those of the script's own block."""
+    """The options that were typed, with those of the script's inline metadata added."""
     scenario: Scenario
     inline: Inline
     specs: NamedSpecs
     notes: tuple[str, ...]
-    """What was added to the options for the scenario's sake."""
+    """Sentences that tell the user what was added to the options because the scenario needs it."""
     question: Question
     folder: Path
     """Where the results go."""
@@ -146,7 +151,10 @@ def _search(request: _Request) -> Answer:
 
 
 def _has_dated_end(request: _Request) -> bool:
-    """Whether a day decides torch. It then keeps to the versions that the requirements give torch and its followers."""
+    """Tell whether torch's version is chosen by a date in `--good` or `--bad`, and not by `--torch`.
+
+    In that case the versions that the requirements pin for torch, torchvision and the like are kept, and not ignored.
+    """
     return request.options.torch is None and any(map(is_dated, request.specs))
 
 
@@ -224,7 +232,7 @@ def _plan(request: _Request, bench: Workbench) -> _PlannedSearch:
 
 
 def _planner(request: _Request, scope: Scope, needs: Needs, bench: Workbench) -> Planner:
-    """Make the planner of a search's lines, which do without torch if nothing has a use for it."""
+    """Make the planner that lists a search's candidates. They lack torch if neither scenario nor packages need it."""
     scope = less_torch(scope, request.scenario, bench.catalog, bench.resolver, needs)
     return Planner(scope, bench.catalog, bench.resolver, needs, fix=request.options.explain)
 

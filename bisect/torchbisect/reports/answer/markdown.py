@@ -1,4 +1,7 @@
-"""The answer, ready to paste into a GitHub issue."""
+"""Writes a search's answer as Markdown, ready to paste into a GitHub issue.
+
+To scrub a text is to take credentials, addresses, paths and machines' names out of it.
+"""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +22,7 @@ _LONGEST_TEXT = 8000
 
 
 def render_markdown(statement: Statement, dockerfiles: Mapping[str, str], source: str) -> str:
-    """Write the text of report.md. Whatever comes from the user or from a trial passes the filter.
+    """Write the text of report.md. Whatever comes from the user or from a trial is scrubbed.
 
     `dockerfiles` has a relative path for each side of the boundary, and `source` is the scenario's text.
     """

@@ -1,4 +1,7 @@
-"""The table of combinations, as text cells."""
+"""Turns the combinations that a search tried into rows of text, for both the terminal and report.md.
+
+An end is the good or the bad combination that bounds the search. A lean trial ran without the GPU's code.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""The answer as a colleague's note."""
+"""Writes a search's answer for the terminal."""
 
 import shlex
 import textwrap

@@ -17,6 +17,7 @@ class _Syscall:
 
     @property
     def number(self) -> int:
+        """Return the call's number on this machine's architecture."""
         return self.aarch64 if MACHINE == "aarch64" else self.x86_64
 
 
