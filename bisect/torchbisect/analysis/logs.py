@@ -78,7 +78,7 @@ class JudgedLog:
 
         self.gpus = self._gpus()
         """The kinds of GPU that the last questions were meant for. None is the CPU."""
-        self._gpu_names = {gpu and gpu.name for gpu in self.gpus}
+        self._gpu_names = {gpu.name if gpu else None for gpu in self.gpus}
         self.trials = self._judge()
 
     def _read_results(self) -> None:
@@ -108,7 +108,7 @@ class JudgedLog:
         gpus = [machine.gpu for _, question in self.scenarios.values() for machine in question.hardware]
         if not gpus:
             gpus = [observation.hardware.gpu for observation in self._observations]
-        by_name = {gpu and gpu.name: gpu for gpu in gpus}
+        by_name = {gpu.name if gpu else None: gpu for gpu in gpus}
         return list(by_name.values()) or [None]
 
     def _is_current(self, combination: Combination, lock_id: str, gpu: Gpu | None) -> bool:
@@ -117,15 +117,16 @@ class JudgedLog:
         A lock can depend on the GPU. So if the trial ran on a GPU that the last question did not ask about, a newer
         lock says nothing about it, and the answer is True.
         """
-        return self.lock_ids.get(combination, lock_id) == lock_id or (gpu and gpu.name) not in self._gpu_names
+        gpu_name = gpu.name if gpu else None
+        return self.lock_ids.get(combination, lock_id) == lock_id or gpu_name not in self._gpu_names
 
     def _judge(self) -> pd.DataFrame:
         """Return all judged trials. A trial that several questions cover is judged by the newest of them."""
         frames = [no_trials().assign(combination=None, full_lock="", environment="", searched=False, age=0)]
         taken: set[str] = set()
-        for age, (trials, bearing) in enumerate(self._readings()):
+        for age, (trials, covered) in enumerate(self._readings()):
             frames.append(trials[~trials["id"].isin(taken)].assign(age=age))
-            taken |= bearing
+            taken |= covered
         return pd.concat([frame for frame in frames if len(frame)] or frames[:1], ignore_index=True)
 
     def _readings(self) -> Iterator[tuple[pd.DataFrame, set[str]]]:
@@ -149,7 +150,9 @@ class JudgedLog:
                     yield self._read_search(asked, end)
             else:
                 # A command that stopped before it logged a plan judges only the scenarios that no command planned.
-                ids &= unread_ids if asked.plans else unread_ids - planned_ids
+                ids &= unread_ids
+                if not asked.plans:
+                    ids -= planned_ids
                 if ids:
                     unread_ids -= ids
                     yield self._read_matrix(question, ids)
@@ -170,17 +173,17 @@ class JudgedLog:
 
         membership = pd.DataFrame(members, columns=["sample", "combination", "full_lock"], dtype=object)
         trials = SearchAnalysis(samples, asked.boundary_lines).trials.merge(membership, on="sample")
-        bearing = {
+        covered = {
             observation.id
             for observation in samples.observations.values()
             if observation.trial.switches == asked.question.switches
         }
-        return trials.assign(environment=trials["full_lock"], searched=True), bearing
+        return trials.assign(environment=trials["full_lock"], searched=True), covered
 
     def _read_matrix(self, question: Question, scenario_ids: set[str]) -> tuple[pd.DataFrame, set[str]]:
         """Judge all that the log has measured of some scenarios, on any hardware, as a matrix does."""
         switch_sets = self._asked_switches()
-        bearing = [
+        covered = [
             observation
             for observation in self._observations
             if observation.trial.scenario in scenario_ids
@@ -188,7 +191,7 @@ class JudgedLog:
         ]
         usable = [
             observation
-            for observation in bearing
+            for observation in covered
             if observation.lock in self.locks and observation.trial.combination not in self._lost_locks
         ]
         full = [
@@ -202,7 +205,7 @@ class JudgedLog:
         trials = judge_for_matrix(((observation, self.locks[observation.lock]) for observation in counted), question)
         trials["combination"] = pd.Series([observation.trial.combination for observation in counted], dtype=object)
         trials["full_lock"] = trials["lock"].mask(trials["lean"], trials["combination"].map(self.lock_ids.get))
-        return trials.assign(environment=trials["lock"], searched=False), {observation.id for observation in bearing}
+        return trials.assign(environment=trials["lock"], searched=False), {observation.id for observation in covered}
 
     def _asked_switches(self) -> set[Switches] | None:
         """Return the sets of switches that the log's commands asked for, or None if no plan tells."""

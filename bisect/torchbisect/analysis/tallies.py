@@ -26,6 +26,7 @@ def tally_by(trials: pd.DataFrame, column: str) -> dict[Any, Tally]:
         {(kind, verdict): kinds[kind] & verdicts[verdict] for kind in kinds for verdict in verdicts}
     )
     sums = indicators.groupby(trials[column], sort=False).sum()
+    # counts[group][kind] is then the three numbers (good, bad, untestable).
     counts = sums.to_numpy().reshape(len(sums), len(kinds), len(verdicts))
 
     untestable = trials[verdicts[Verdict.UNTESTABLE]].groupby(column)

@@ -1,4 +1,9 @@
-"""The first stage: where along a line the scenario begins to fail."""
+"""The stage of a search that finds where the scenario (the user's script) begins to fail.
+
+A line is a series of candidate environments along one axis, such as the torch release, and its boundary is a passing
+candidate next to a failing one. The hints are `--good` and `--bad`. An axis is open if the options give it several
+values to search.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -51,12 +56,14 @@ class Boundary(Stage):
         return [self._read(line) for line in dict.fromkeys(self.findings.lines) if line != self.findings.lines[-1]]
 
     def lacking(self, costs: Costs) -> Work:
+        """Return the trials that the main line needs next. Raise InputError if its first trial shows a wrong setup."""
         work = along_line(self.main, costs)
         if work:
             check_first_trial(self.main.line, self.findings.samples)
         return work
 
     def plan(self, tools: Tools) -> Line | None:
+        """Return the line to search next, or None if the main line is still the right one."""
         if self.older_lock:
             return None
         line = self.findings[SwitchSearch].line
@@ -65,7 +72,7 @@ class Boundary(Stage):
         return None if line == self.main.line else line
 
     def _best_line(self, planner: Planner, first: Line) -> Line:
-        """Return the first line; or if that has no boundary, the first along another open axis that may have one."""
+        """Return the first line. If that has no boundary, return the first line along another open axis that may."""
         finding = self._read(first)
         if first.two_ends and (line := self._line_through_an_end(finding, planner)):
             finding = self._read(line)
@@ -82,7 +89,11 @@ class Boundary(Stage):
         return finding.line
 
     def _with_deciding_yanked(self, line: Line) -> Line:
-        """Add to a searched line the yanked releases that lie inside its boundary, until none is left there."""
+        """Add the yanked releases that lie between a line's last good and first bad candidate, until none is left
+        there.
+
+        Yanked releases are no candidates at first, but the bug may have begun in one.
+        """
         while line in self.findings.lines:
             wider = self._read(line).wider_line
             if wider is None:
@@ -91,7 +102,10 @@ class Boundary(Stage):
         return line
 
     def _line_through_an_end(self, ends: LineFinding, planner: Planner) -> Line | None:
-        """If two ends are not one good and one bad, return the line through the end that tells most."""
+        """Return another line to search, if `--good` and `--bad` turned out not to be one pass and one failure.
+
+        It goes through the good end if that fails, and else through the bad end. None means that there is no such line.
+        """
         if ends.boundary and ends.boundary.good:
             return None
         if self.findings.question.criterion.metric or ends.status is Status.INCONCLUSIVE:
@@ -107,6 +121,7 @@ class Boundary(Stage):
         return read_line(line, self.findings.evidence_on(line))
 
     def part(self) -> Part:
+        """Return the table's rows for every line that was searched, and notes on what the search did not cover."""
         rows = [row for finding in (self.main, *self.others) for row in rows_along(finding, "search")]
         if self.older_lock:
             cause = (

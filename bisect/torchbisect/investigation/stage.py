@@ -1,4 +1,9 @@
-"""What every stage is, what it reads, and what it gives."""
+"""The base class of a search's stages, what they read (`Findings`), and what they add to the answer (`Part`).
+
+A stage is one step, such as finding the first bad release or the guilty function. It works from the log alone, which
+holds the question (what was asked), plans (what a stage means to try) and trials. A line is a series of candidate
+environments along one axis. A variant is an environment with any run-time switches or patch.
+"""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,6 +32,7 @@ class Tools(NamedTuple):
 
     planner: Planner
     first: Line
+    """The line that the search starts on."""
     locker: Locker
     store: Store
     repository: str | None = None
@@ -39,7 +45,7 @@ class Row(NamedTuple):
     """A variant that a stage tried, for the answer's table."""
 
     stage: str
-    """Its `stage` in the JSON."""
+    """The value of the table's `stage` column, such as `search`."""
     variant: Variant
     evidence: Evidence
     change: str = ""
@@ -64,7 +70,7 @@ class AnswerFile:
     key: tuple[str, ...] = ()
     """The place in the JSON that gets its path, such as `("code", "patch")`."""
     heading: str = ""
-    """That of its line in the terminal, such as `Patch`. Without one, no report mentions it."""
+    """The heading of its line in the terminal, such as `Patch`. If it is empty, no report mentions the file."""
     caption: str = ""
     """What the reports say after its name, as the rest of a sentence."""
     posted: bool = False
@@ -79,7 +85,7 @@ class Part:
     """Values for the stage's `keys`. One that is left out is null. Two stages' objects under one key are merged."""
     rows: Sequence[Row] = ()
     cause: str | None = None
-    """That of a later stage replaces it."""
+    """The answer's `cause`. If several stages give one, the last stage's is used."""
     headline: str | None = None
     """Opens the answer, in place of the sentence about the search."""
     details: Sequence[Detail] = ()
@@ -88,14 +94,14 @@ class Part:
     code: Sequence[str] = ()
     """Sentences about the guilty code."""
     files: Sequence[AnswerFile] = ()
-    """That of a later stage replaces one of the same name."""
+    """Files for the results folder. A later stage's file replaces an earlier one of the same name."""
 
 
 class Stage:
     """One step of an investigation. An instance is its finding: what the log proves so far."""
 
     keys: ClassVar[tuple[str, ...]] = ()
-    """Those that it gives the answer's JSON."""
+    """The keys that this stage adds to the answer's JSON."""
 
     def __init__(self, findings: "Findings") -> None:
         self.findings = findings
@@ -142,7 +148,7 @@ class Findings:
         self._stages: dict[type[Stage], Any] = {}
         self._evidence: dict[Line, Evidence] = {}
         self.lines = [line for line in self.plans(Line) if line.purpose is Purpose.BOUNDARY]
-        """Those that were searched for a boundary. The last is the main line."""
+        """The lines that were searched for a boundary. The last is the main line."""
 
     def __getitem__(self, kind: type[_Stage]) -> _Stage:
         if kind not in self._stages:

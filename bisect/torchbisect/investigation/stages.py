@@ -1,4 +1,8 @@
-"""The list of stages, and the search that runs them."""
+"""The list of stages, and the search that runs them.
+
+A stage is one step of `bisect run`, such as finding the first bad release or the guilty function. Each reads the log,
+and says which trials it lacks, or which plan (a record of what it means to try) must be logged first.
+"""
 
 from collections.abc import Hashable
 from typing import Any
@@ -39,7 +43,8 @@ STAGES: tuple[type[Stage], ...] = (
     Code,
     Fault,
 )
-"""The more useful ones come first, so that a budget ends with those. The first three mostly want nothing."""
+"""The stages in the order in which they run. The more useful come first, so that they are done if `--budget` runs out.
+In most searches the first three need no trial."""
 
 
 class Investigation:

@@ -1,4 +1,4 @@
-"""The project's files as git has them at a revision."""
+"""Reads the project's files as git has them at a revision, for `--good git:REV` and `--bad git:REV`."""
 
 import os
 from collections.abc import Sequence

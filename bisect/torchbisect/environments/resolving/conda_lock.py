@@ -27,7 +27,7 @@ def lock_conda(
     release = catalog.release(combination.torch, Source.CONDA, nvidia)
     pythons = wanted.pythons(combination, release.pythons, release.version)
     builds = conda_builds.candidates(catalog.channels, release, pythons)
-    if driver:  # Those that the driver can run come first.
+    if driver:  # Builds that the machine's NVIDIA driver can run come first.
         builds.sort(key=lambda build: bool(driver_problem(_cuda_of(build), driver)))
     own = _choose_build(catalog, builds, combination.cuda)
     python = conda_builds.python_of(own.build) or ""

@@ -138,7 +138,8 @@ class UserWheels:
         # try the stricter attempts again.
         too_young = pip_builds.names_without_wheel_by(self.catalog, loosest, self.python, attempts[0].cutoff)
         freed = [(name, None) for name in too_young if name not in FOLLOWERS]
-        for attempt in attempts[:-1] if too_young else attempts[1:-1]:
+        untried = attempts[:-1] if too_young else attempts[1:-1]
+        for attempt in untried:
             with contextlib.suppress(UnbuildableError):
                 return pip_builds.packages_of(
                     self.catalog, replace(attempt, own_cutoffs=(*attempt.own_cutoffs, *freed))

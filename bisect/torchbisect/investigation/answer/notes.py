@@ -1,4 +1,9 @@
-"""What a reader must know before trusting the answer."""
+"""Words the answer's notes: what a reader must know before trusting it.
+
+The two sides of a step are the passing and the failing environment next to each other that the search ended on, and its
+gap is the untestable releases between them. The ends are the environments that the search started from. A lean trial
+runs without torch's GPU code, and a forked one starts from a process that has imported torch.
+"""
 
 import math
 from collections.abc import Iterator

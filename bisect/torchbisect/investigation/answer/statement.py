@@ -1,4 +1,8 @@
-"""The answer as plain values and sentences, ready to be laid out."""
+"""Turns a search's conclusion into plain values and sentences, which the terminal, Markdown and JSON all show.
+
+A variant is an environment with any run-time switches or patch, a lock is an environment's exact packages, and an
+observation is a finished trial. A SPEC names an environment on the command line, such as `torch=2.4.1,python=3.11`.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -115,7 +119,10 @@ def statement_of(conclusion: Conclusion, error: str | None = None) -> Statement:
 
 
 def _opening(conclusion: Conclusion) -> tuple[str, list[Detail]]:
-    """Return the headline and the lines under it. A stage's headline moves that of the search among those lines."""
+    """Return the headline and the labelled lines under it.
+
+    If a stage has a headline of its own, that comes first, and the sentence about the search becomes the line `Runs`.
+    """
     details = [detail for part in conclusion.parts for detail in part.details]
     details.sort(key=lambda detail: detail.label != "Your code")
     stage_headlines = [part.headline for part in conclusion.parts if part.headline]
@@ -204,7 +211,8 @@ def _answer_json(conclusion: Conclusion, error: str | None) -> dict[str, Any]:
     if confidence:
         confidence = math.floor(confidence * _CONFIDENCE_STEPS) / _CONFIDENCE_STEPS
         if not conclusion.question.lowest_rate:
-            # No repeats were spent on the good side, so the key keeps to `never-fails`, and a note gives the rate.
+            # Such a search did not repeat the good side. The JSON then gives the rate only for `never-fails`; here a
+            # note does.
             rate_ruled_out = None
 
     all_notes = notes(conclusion)

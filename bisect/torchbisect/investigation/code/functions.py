@@ -239,13 +239,14 @@ class FunctionSearch:
         """Yield a unified diff from the older text to the newer, in the guilty lines alone."""
         for change, hunks in candidate:
             mended = change.mixed(hunks)
-            older = (f"{change.file} in {self._trials.good.name}", mended.text if mended else "")
-            newer = (f"{change.file} in {self._trials.bad.name}", change.bad.text if change.bad else "")
+            older_title = f"{change.file} in {self._trials.good.name}"
+            newer_title = f"{change.file} in {self._trials.bad.name}"
+            older_lines = mended.text.splitlines() if mended else []
+            newer_lines = change.bad.text.splitlines() if change.bad else []
             if self._trials.comparison.at_fix:
-                older, newer = newer, older
-            lines = list(
-                difflib.unified_diff(older[1].splitlines(), newer[1].splitlines(), older[0], newer[0], lineterm="", n=2)
-            )
+                older_title, newer_title = newer_title, older_title
+                older_lines, newer_lines = newer_lines, older_lines
+            lines = list(difflib.unified_diff(older_lines, newer_lines, older_title, newer_title, lineterm="", n=2))
             for line in lines[:_MOST_DIFF_LINES]:
                 # Its line numbers would count from the definition's start, so the name says more.
                 yield f"@@ {change.name} @@" if line.startswith("@@") else line

@@ -142,12 +142,15 @@ class RepositoryHistory:
 
 
 def _patches(names: Sequence[_Name], commit: SourceTree, target: InstalledPackage) -> Iterator[str]:
-    """Yield a patch with a commit's text of these definitions, and then one that also has their callers.
+    """Yield a patch with a commit's text of these definitions, and in_commit one that also has their callers.
 
-    An older text may take other arguments, and then works only with the callers from the same commit.
+    An older text may take other arguments, and in_commit works only with the callers from the same commit.
     """
     callers = list(_changed_callers(names, commit, target.files))
-    for chosen in [names, [*names, *callers]] if callers else [names]:
+    choices = [names]
+    if callers:
+        choices.append([*names, *callers])
+    for chosen in choices:
         edits = []
         for file, name in chosen:
             definition = commit.definition(file, name)
@@ -164,8 +167,8 @@ def _changed_callers(names: Sequence[_Name], commit: SourceTree, installed: Sour
         if module is None:
             continue
         for name, function in module.definitions.items():
-            then = commit.definition(file, name)
-            has_changed = function.is_function and then is not None and then.meaning != function.meaning
+            in_commit = commit.definition(file, name)
+            has_changed = function.is_function and in_commit is not None and in_commit.meaning != function.meaning
             if has_changed and _Name(file, name) not in names and words & (function.names | function.attributes):
                 yield _Name(file, name)
 

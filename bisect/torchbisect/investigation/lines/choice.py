@@ -149,6 +149,7 @@ def _most_informative(
         # A repeat that passes would only put off the new environment that the answer needs anyway.
         bits_per_second[:, [n > 0 for n in passes]] = -1
 
+    # `argmax` gives an index into the flattened array: a row for each batch size, a column for each position.
     best_row, best = divmod(int(bits_per_second.argmax()), len(positions))
     chosen = [trials[best]] * (_BATCHES[best_row] if evidence.intermittent else 1)
 

@@ -1,4 +1,7 @@
-"""What an answer says of the releases at a boundary that are not ordinary candidates."""
+"""Words the answer's notes on releases at the boundary that were not run, or that were yanked from their index.
+
+The two sides of a step are the passing and the failing release that the search ended on.
+"""
 
 from torchbisect.investigation.lines.edges import Step
 from torchbisect.investigation.words import axis_name, listed

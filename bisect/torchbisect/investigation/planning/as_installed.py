@@ -151,7 +151,8 @@ def within_its_constraints(end: Spec, catalog: Catalog) -> Spec:
     source = Source.PIP if "from-conda" in values else Source(values.get("source", Source.PIP))
 
     refusals = []
-    for python in [values["python"]] if "python" in values else PYTHONS:
+    pythons = [values["python"]] if "python" in values else PYTHONS
+    for python in pythons:
         try:
             versions = versions_on(None, catalog, wanted, pins, python, source)
         except UnbuildableError as error:

@@ -60,7 +60,8 @@ def _repeat_seconds(options: RunOptions) -> float:
     """
     if options.confidence is not None and options.confidence >= Question(()).confidence:
         return _UNLIMITED_SECONDS
-    return max(_REPEAT_SECONDS, (budget_of(options) or 0) * _SHARE_OF_BUDGET_FOR_REPEATS)
+    budget_seconds = budget_of(options) or 0
+    return max(_REPEAT_SECONDS, budget_seconds * _SHARE_OF_BUDGET_FOR_REPEATS)
 
 
 def budget_of(options: RunOptions) -> float | None:

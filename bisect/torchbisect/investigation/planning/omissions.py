@@ -1,4 +1,8 @@
-"""The releases that lie along a line and are not its candidates, so that no answer passes over one in silence."""
+"""Lists the releases that lie between a line's candidates and are not run, so that the answer can name them.
+
+A line is the series of candidate environments that a search bisects. A release is omitted from it if it was yanked, has
+no fitting build, or is outside the range that the user gave.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 

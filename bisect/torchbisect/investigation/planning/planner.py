@@ -1,4 +1,9 @@
-"""Which lines a question searches."""
+"""Plans the lines that a search bisects: series of candidate environments that differ along one axis.
+
+A combination is one value on each axis. The hints, or ends, are `--good` and `--bad`, each given as a SPEC: versions,
+or a file that lists them. An axis is open if the options give it several values. The needs are the user's own packages,
+which every candidate must have.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -86,7 +91,11 @@ class Planner:
         return Line(Purpose.BOUNDARY, "", ends, good=0, bad=1)
 
     def held(self, line: Line) -> Needs:
-        """Return the needs with the user's packages held where the bad end resolves them, or the nearest that can."""
+        """Return the needs, with the user's packages fixed at the versions that they resolve to at the bad end.
+
+        They then stay the same along the line. If the bad end cannot be resolved, the nearest candidate that can is
+        used.
+        """
         nearest_first = sorted(range(len(line.candidates)), key=lambda position: abs(position - line.bad_end))
         refusals = []
         for position in nearest_first[:_TRIES_TO_HOLD]:
@@ -164,7 +173,8 @@ class Planner:
         axes = [axis for axis in scope.open_axes() if axis not in {searched.axis, "torch"}]
         if fails and searched.axis in scope.package_axes() and "torch" not in scope.ranges and not origin.existing:
             axes.append("torch")
-        # The failure that was seen stays the bug: without a hint, a newer value's own failure would take its place.
+        # If the line always failed, make its bad end the bad hint of each new line. Otherwise a different failure of a
+        # newer value could be taken for the bug.
         lines = [self.along(axis, origin, bad=origin if fails else None) for axis in axes]
         if fails or not searched.ordered or len(searched.candidates) == 1:
             return lines
@@ -207,7 +217,7 @@ class Planner:
         return _Hint(exact(self.catalog, values, self._needs.nvidia, stated=spec.from_file), spec)
 
     def _take_fixed_torch_as_the_other_end(self) -> None:
-        """Make two ends of a single `--torch` and a lone hint at another torch."""
+        """If `--torch` names one release and the only hint names another, use `--torch` as the missing hint."""
         hints = [hint for hint in (self._good, self._bad) if hint]
         if len(hints) != 1 or not self.scope.is_fixed("torch"):
             return
@@ -248,7 +258,10 @@ class Planner:
         return self.catalog.select(axis, text, base, base.source, self._needs.nvidia)
 
     def _placed(self, axis: str, end: Combination | None) -> Combination | None:
-        """Give an end a value on this axis. One that leaves the axis to torch stands at what torch ships with."""
+        """Give an end an explicit value on this axis: what it resolves to, such as the cuDNN that its torch ships with.
+
+        Return None if there is no end, or if it has no such package.
+        """
         if end is None or end.value(axis):
             return end
         lock = self._resolver.lock(end, self._needs)
@@ -307,7 +320,7 @@ class Planner:
         return self.scope.typed("python") and not self.scope.is_open("python")
 
     def _pythons(self, combination: Combination) -> tuple[str, ...]:
-        """Return the Pythons that a combination's torch has builds for, within the user's limits if any of them is."""
+        """Return the Pythons that a combination's torch has builds for, keeping to the user's limits where possible."""
         built = pythons_of(self.catalog, combination, self._needs.nvidia)
         limits = self.scope.ranges.get("python")
         in_range = self.catalog.select("python", limits, None, combination.source, nvidia=False) if limits else built

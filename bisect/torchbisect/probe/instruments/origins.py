@@ -19,6 +19,8 @@ class History(NamedTuple):
 
 
 class _Entry(NamedTuple):
+    """One tensor's history, with a weak reference to the tensor and its count of in-place writes at that time."""
+
     reference: Any
     version: Optional[int]
     history: History

@@ -343,6 +343,8 @@ def start(may_crash: bool = False, wrapping: bool = False) -> None:
         return
 
     class Watching(mode_class):  # type: ignore[misc]
+        """The function mode that hands every call into torch to the watcher."""
+
         def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             return watcher.handle(arguments.public_name(function), function, args, kwargs or {})
 

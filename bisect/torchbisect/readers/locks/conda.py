@@ -43,10 +43,14 @@ _Nothing = Literal["", "~", "null"]
 
 
 class _PipSection(Struct):
+    """The `- pip:` entry among the dependencies of an `environment.yml`."""
+
     pip: list[str] | _Nothing
 
 
 class _EnvironmentDocument(Struct):
+    """The keys of an `environment.yml` that are read."""
+
     dependencies: list[str | _PipSection] | _Nothing
     channels: list[str] | _Nothing = ""
     variables: dict[str, Any] | _Nothing = ""
@@ -129,6 +133,8 @@ class _LockedWheel(NamedTuple):
 
 
 class _CondaLockPackage(Struct):
+    """One entry of `package` in a `conda-lock.yml`. Its `manager` is `conda` or `pip`."""
+
     name: str
     version: str
     manager: str
@@ -139,6 +145,8 @@ class _CondaLockPackage(Struct):
 
 
 class _CondaLockDocument(Struct):
+    """The keys of a `conda-lock.yml` that are read."""
+
     package: list[_CondaLockPackage]
 
 

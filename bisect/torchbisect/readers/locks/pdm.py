@@ -23,11 +23,15 @@ from torchbisect.readers.locks.lockfile import (
 
 
 class _PdmFile(Struct):
+    """One wheel or source archive of a locked package."""
+
     url: str = ""
     hash: str = ""
 
 
 class _PdmPackage(Struct):
+    """One `[[package]]` table. It comes from `git`, a `url` or a `path`, or with none of them, from an index."""
+
     name: str
     version: str = ""
     marker: str = ""
@@ -43,10 +47,14 @@ class _PdmPackage(Struct):
 
 
 class _PdmTarget(Struct):
+    """One of the environments that the lock was made for."""
+
     requires_python: str = ""
 
 
 class _PdmMetadata(Struct):
+    """The `[metadata]` table."""
+
     groups: list[str] = []
     targets: list[_PdmTarget] = []
     files: dict[str, list[_PdmFile]] = {}
@@ -54,6 +62,8 @@ class _PdmMetadata(Struct):
 
 
 class _PdmDocument(Struct):
+    """The tables of a `pdm.lock` that are read."""
+
     metadata: _PdmMetadata
     package: list[_PdmPackage] = []
 

@@ -22,21 +22,29 @@ from torchbisect.readers.locks.lockfile import (
 
 
 class _PipenvSource(Struct):
+    """One package index, from `_meta.sources`."""
+
     url: str
     name: str = ""
 
 
 class _PipenvPython(Struct):
+    """The Python that the Pipfile asks for, from `_meta.requires`."""
+
     python_version: str = ""
     python_full_version: str = ""
 
 
 class _PipenvMeta(Struct):
+    """The `_meta` section."""
+
     sources: list[_PipenvSource] = []
     requires: _PipenvPython = field(default_factory=_PipenvPython)
 
 
 class _PipenvPackage(Struct):
+    """One locked package. It comes from `git`, a `file` or a `path`, or else from the source named `index`."""
+
     version: str = ""
     """With its operator: `==1.16.0`."""
     markers: str | None = None

@@ -32,6 +32,8 @@ _ONE_MINOR = re.compile(r"(?:~|==)?(3\.\d+)(?:\.[\d*]+)?|~=(3\.\d+)\.\d+")
 
 
 class _PoetrySource(Struct):
+    """Where a package comes from. All fields are empty for PyPI."""
+
     type: str = ""
     url: str = ""
     resolved_reference: str = ""
@@ -39,15 +41,21 @@ class _PoetrySource(Struct):
 
 
 class _PoetryDependency(Struct):
+    """A package's dependency, where the lock writes it as a table rather than as a bare range."""
+
     markers: str = ""
     optional: bool = False
 
 
 class _PoetryFile(Struct):
+    """One wheel or source archive of a locked package."""
+
     hash: str = ""
 
 
 class _PoetryPackage(Struct, rename="kebab"):
+    """One `[[package]]` table."""
+
     name: str
     version: str
     optional: bool = False
@@ -63,12 +71,16 @@ class _PoetryPackage(Struct, rename="kebab"):
 
 
 class _PoetryMetadata(Struct, rename="kebab"):
+    """The `[metadata]` table."""
+
     python_versions: str = ""
     files: dict[str, list[_PoetryFile]] = {}
     """Where locks of format 1 keep the hashes."""
 
 
 class _PoetryDocument(Struct):
+    """The tables of a `poetry.lock` that are read."""
+
     package: list[_PoetryPackage]
     metadata: _PoetryMetadata
     extras: dict[str, list[str]] = {}

@@ -22,10 +22,14 @@ _EXPORT = """
 
 
 class _UvFile(Struct):
+    """One wheel or source archive of a locked package."""
+
     hash: str = ""
 
 
 class _UvPackage(Struct, rename="kebab"):
+    """One `[[package]]` table. Its `source` is, for example, {"registry": URL} or {"editable": "."}."""
+
     name: str
     source: dict[str, str]
     optional_dependencies: dict[str, Any] = {}
@@ -35,17 +39,23 @@ class _UvPackage(Struct, rename="kebab"):
 
 
 class _UvManifest(Struct, rename="kebab"):
+    """The `[manifest]` table, which describes a workspace."""
+
     members: list[str] = []
     dependency_groups: dict[str, Any] = {}
     """Those of a workspace whose root is no project."""
 
 
 class _UvConflict(Struct):
+    """One extra or group in a list of those that cannot be installed together."""
+
     extra: str = ""
     group: str = ""
 
 
 class _UvDocument(Struct, rename="kebab"):
+    """The keys of a `uv.lock` that are read."""
+
     package: list[_UvPackage]
     requires_python: str = ""
     manifest: _UvManifest = field(default_factory=_UvManifest)

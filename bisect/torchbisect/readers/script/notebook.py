@@ -64,19 +64,27 @@ _LONGEST_QUOTE = 60
 
 
 class _Cell(Struct):
+    """One cell of a notebook. Jupyter saves its source as one text, or as a list of lines."""
+
     cell_type: str
     source: str | list[str] = ""
 
 
 class _Kernel(Struct):
+    """The notebook's `metadata.kernelspec`."""
+
     language: str | None = None
 
 
 class _NotebookMetadata(Struct):
+    """The notebook's `metadata`."""
+
     kernelspec: _Kernel = field(default_factory=_Kernel)
 
 
 class _Notebook(Struct):
+    """The keys of an `.ipynb` file that are read."""
+
     cells: list[_Cell]
     metadata: _NotebookMetadata = field(default_factory=_NotebookMetadata)
 
