@@ -1,4 +1,7 @@
-"""Tells the driver what a package says of its own interface: the warnings that it gives, and its signatures."""
+"""Records what a package says of its own interface: the warnings that it gives, and its functions' signatures.
+
+It runs inside a trial, and writes to the exchange folder, from which bisect's main process reads.
+"""
 
 import importlib
 import inspect
