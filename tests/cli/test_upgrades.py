@@ -87,6 +87,21 @@ def test_a_revision_alone_is_compared_with_the_projects_present_lock(run, own_in
     assert "no commit 'HEAD~5'" in refused.stderr
 
 
+def test_a_changed_default_is_named_and_its_edit_is_tried_on_a_copy(run, own_index, tmp_path):
+    for version, strict in (("1.0", False), ("2.0", True)):
+        source = f"def parse(text, strict={strict}):\n    assert not strict, 'planted'\n"
+        own_index.add(wheel("parser-kit", version, {"parser_kit/__init__.py": source}))
+    script = "import parser_kit\nparser_kit.parse('a')\n"
+    (tmp_path / "repro.py").write_text(script)
+    answer = run("--good", "parser-kit=1.0", "--bad", "parser-kit=2.0", "--backend", "local", "--json").json
+    your_code = answer["your_code"]
+    assert (your_code["file"], your_code["line"], your_code["from"]) == ("repro.py", 2, "signature")
+    assert your_code["tested"]
+    assert "+parser_kit.parse('a', strict=False)" in (tmp_path / your_code["edit"]).read_text()
+    assert (tmp_path / "repro.py").read_text() == script
+    assert answer["pins"] == ["parser-kit==1.0"]
+
+
 def test_a_partner_that_cures_the_failure_is_named(run, own_index, tmp_path):
     own_index.add(
         wheel("dtypes", "0.4"),

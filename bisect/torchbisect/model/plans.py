@@ -196,6 +196,15 @@ class Between(Struct, frozen=True, omit_defaults=True, tag="between", tag_field=
     """In the last step, the releases of another package, if that has turned out to be the guilty one."""
 
 
+class Declared(Struct, frozen=True, omit_defaults=True):
+    """A bound that the user's pyproject.toml puts on a package."""
+
+    name: str
+    specifier: str
+    section: tuple[str, ...] = ()
+    """The options of `uv add` that name its extra or group."""
+
+
 class Hold(Struct, frozen=True, omit_defaults=True, tag="hold", tag_field="record"):
     """A failing end with its culprit held back, and with whatever the declared bounds then move."""
 
@@ -208,6 +217,8 @@ class Hold(Struct, frozen=True, omit_defaults=True, tag="hold", tag_field="recor
     """The user's bad end with this and every earlier culprit held. None if no such set keeps within the bounds."""
     tool: str = ""
     """The tool whose file the bad end is, such as `uv`."""
+    declared: tuple[Declared, ...] = ()
+    """Only for uv."""
 
 
 class UserEdit(Struct, frozen=True, omit_defaults=True):

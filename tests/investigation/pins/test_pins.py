@@ -12,7 +12,7 @@ from simulation import PASS, Machine, asked, raised, stated
 from torchbisect.catalog.values import PublishedRelease
 from torchbisect.catalog.wheels.metadata import WheelMetadata
 from torchbisect.execution.loop import Journal, run_search
-from torchbisect.investigation.pins.commands import pin_commands
+from torchbisect.investigation.pins.commands import declared_requirements, pin_commands
 from torchbisect.investigation.planning.scope import Scope
 from torchbisect.investigation.stage import Tools
 from torchbisect.investigation.stages import Investigation
@@ -203,3 +203,12 @@ def test_an_earlier_commits_lock_that_fails_too_points_at_the_project():
 def test_pins_are_spelled_for_the_users_tool(tool, source, commands):
     combination = Combination("", source, packages=(("lib", "2.0"),))
     assert pin_commands({"lib": "1.0", "six": "1.16"}, Locked(combination, lock_of(combination)), tool) == commands
+
+
+def test_a_bound_of_the_projects_own_that_refuses_a_pin_is_rewritten_first(tmp_path, monkeypatch):
+    groups = '[dependency-groups]\ntests = ["Lib>=2", {include-group = "other"}]\n'
+    (tmp_path / "pyproject.toml").write_text(f'[project]\ndependencies = ["lib>=0.5"]\n{groups}')
+    monkeypatch.chdir(tmp_path)
+    combination = Combination("", packages=(("lib", "2.0"),))
+    commands = pin_commands({"lib": "1.0"}, Locked(combination, lock_of(combination)), "uv", declared_requirements())
+    assert commands == ["uv add --frozen --group tests lib==1.0", "uv lock -P lib==1.0"]

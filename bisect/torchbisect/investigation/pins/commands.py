@@ -1,10 +1,21 @@
 """Pins as the command of the user's own tool."""
 
+import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from torchbisect.facts.packaging import CONDA_NAMES
+from torchbisect.investigation.culprit.bounds import refuses
+from torchbisect.model.plans import Declared
 from torchbisect.model.records import Locked
+from torchbisect.readers.limits import END_BYTES
+from torchbisect.readers.locks.lockfile import ProjectFiles
+from torchbisect.readers.text import read_text
 
 _COMMANDS = {
     "pip": "pip install",
@@ -17,8 +28,34 @@ _COMMANDS = {
 """How each tool is told to take a wheel at an exact version."""
 
 
-def pin_commands(pins: Mapping[str, str], bad_end: Locked, tool: str) -> list[str]:
-    """Return the commands that give the bad end these versions. `tool` is the one whose file that end is, if any."""
+def declared_requirements() -> tuple[Declared, ...]:
+    """Read what the project in the working folder asks for, with the extra or group in which it does."""
+    if not os.path.isfile("pyproject.toml"):
+        return ()
+    project = ProjectFiles(Path("uv.lock"), lambda path: read_text(path, END_BYTES))
+    sections: list[tuple[tuple[str, ...], object]] = [((), project.table("project").get("dependencies"))]
+    sections.append((("--dev",), project.table("tool", "uv").get("dev-dependencies")))
+    for extra, lines in project.table("project", "optional-dependencies").items():
+        sections.append((("--optional", extra), lines))
+    for group, lines in project.table("dependency-groups").items():
+        sections.append((("--group", group), lines))
+
+    declared = []
+    for section, lines in sections:
+        for line in lines if isinstance(lines, list) else ():
+            # A group may also include another group, which is a table and no requirement.
+            with suppress(InvalidRequirement):
+                requirement = Requirement(str(line))
+                if requirement.specifier and not requirement.marker:
+                    declared.append(Declared(canonicalize_name(requirement.name), str(requirement.specifier), section))
+    return tuple(declared)
+
+
+def pin_commands(pins: Mapping[str, str], bad_end: Locked, tool: str, declared: Sequence[Declared] = ()) -> list[str]:
+    """Return the commands that give the bad end these versions. `tool` is the one whose file that end is, if any.
+
+    uv would refuse a pin outside the bounds that the project has `declared`, so those are rewritten first.
+    """
     from_conda = []
     wheels = []
     upgrades = []
@@ -32,6 +69,10 @@ def pin_commands(pins: Mapping[str, str], bad_end: Locked, tool: str) -> list[st
             wheels.append(f"{name}=={version}")
 
     commands = []
+    for bound in declared:
+        version = pins.get(bound.name)
+        if version and refuses(Requirement(bound.name + bound.specifier), version):
+            commands.append(shlex.join(["uv", "add", "--frozen", *bound.section, f"{bound.name}=={version}"]))
     if from_conda:
         commands.append(f"{'pixi add' if tool == 'pixi' else 'conda install'} {shlex.join(from_conda)}")
     if upgrades:

@@ -10,7 +10,7 @@ from torchbisect.execution.search import NO_WORK, Costs, Work
 from torchbisect.investigation.culprit.stage import Culprit
 from torchbisect.investigation.lines.choice import along_line
 from torchbisect.investigation.lines.finding import read_line
-from torchbisect.investigation.pins.commands import pin_commands
+from torchbisect.investigation.pins.commands import declared_requirements, pin_commands
 from torchbisect.investigation.pins.holding import can_be_pinned, hold_back, version_in
 from torchbisect.investigation.stage import Detail, Findings, Part, Stage, Tools
 from torchbisect.investigation.words import describe, listed
@@ -132,8 +132,9 @@ class Pins(Stage):
             if release and is_guilty and has_changed and can_be_pinned(axis, before, bad):
                 releases = {hold.package: hold.release for hold in self._holds} | {axis: release}
                 held = hold_back(tools.planner.catalog, self._locked(good_end), bad, releases, axis)
-                bad_hint = tools.planner.scope.bad
-                return Hold(self._failing, step.good, axis, release, held, bad_hint.tool if bad_hint else "")
+                tool = tools.planner.scope.bad.tool if tools.planner.scope.bad else ""
+                declared = declared_requirements() if tool == "uv" else ()
+                return Hold(self._failing, step.good, axis, release, held, tool, declared)
         return None
 
     def _just_before(self, last_good: Combination, gap: Sequence[Combination]) -> Combination:
@@ -167,7 +168,8 @@ class Pins(Stage):
         if self._other_bugs:
             details.append(Detail("Also", [self._sentence_on(later) for later in self._other_bugs]))
         if self._passing and pins and self._ends:
-            commands = pin_commands(pins, self._locked(self._ends[1]), self._holds[-1].tool)
+            hold = self._holds[-1]
+            commands = pin_commands(pins, self._locked(self._ends[1]), hold.tool, hold.declared)
             details.append(Detail("Works", [f"with all other updates kept ({self._proof(self._passing)}):"], commands))
         return Part(json, details=details, notes=list(self._notes()))
 
