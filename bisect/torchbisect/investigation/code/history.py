@@ -142,9 +142,9 @@ class RepositoryHistory:
 
 
 def _patches(names: Sequence[_Name], commit: SourceTree, target: InstalledPackage) -> Iterator[str]:
-    """Yield a patch with a commit's text of these definitions, and in_commit one that also has their callers.
+    """Yield a patch with a commit's text of these definitions, and then one that also has their callers.
 
-    An older text may take other arguments, and in_commit works only with the callers from the same commit.
+    An older text may take other arguments, and then works only with the callers from the same commit.
     """
     callers = list(_changed_callers(names, commit, target.files))
     choices = [names]
