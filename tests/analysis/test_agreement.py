@@ -188,6 +188,7 @@ def test_a_suites_failure_that_is_not_the_bug_fails_no_row():
     assert "1 of 2 releases pass" in render_badge(summary)
 
 
+@pytest.mark.integration
 def test_a_metric_that_moved_fails_its_cells_as_in_the_answer(tmp_path):
     machine = Machine(
         lambda trial: PASS, metrics=lambda trial: (("loss", 9.0 if trial.combination.torch > "2.1.0" else 1.0),)

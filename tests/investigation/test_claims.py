@@ -8,6 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from simulation import BUG, PASS, Machine, investigate, raised, stated
+from standins.marks import slow
 from torchbisect.investigation.answer.statement import statement_of
 from torchbisect.investigation.replay import replay
 from torchbisect.model.combination import ABSENT, Combination, Source
@@ -122,7 +123,8 @@ def first_plan(log):
     return next(at for at, record in enumerate(log) if isinstance(record, Line))
 
 
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize("batch", [0, *map(slow, range(1, 4))])
+@pytest.mark.integration
 def test_no_claim_is_false_more_often_than_the_confidence_allows(batch):
     wrong, explained = {}, 0
     for seed in range(20 * batch, 20 * batch + 20):

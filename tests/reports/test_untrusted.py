@@ -79,6 +79,7 @@ def elements(markdown):
     return [token.type for token in tokens], inline - {"text", "code_inline"}
 
 
+@pytest.mark.integration
 @settings(max_examples=40, deadline=None)
 @given(UNTRUSTED)
 def test_a_trials_words_stay_text_in_every_table(tmp_path_factory, text):
@@ -100,6 +101,7 @@ def test_a_trials_words_stay_text_in_every_table(tmp_path_factory, text):
     assert not any(re.search(r'(^|;)[\s"]*[=+@-]', field) for line in lines for field in line)
 
 
+@pytest.mark.integration
 @settings(max_examples=25, deadline=None)
 @given(UNTRUSTED)
 def test_a_trials_words_stay_text_in_an_answer(text):

@@ -45,7 +45,7 @@ def test_exactly_the_guilty_functions_are_named_and_the_log_alone_says_so(machin
     assert (without_files.json, without_files.files) == (statement.json, statement.files)
 
 
-@pytest.mark.integration  # too long for the quick tests
+@pytest.mark.integration
 def test_a_bug_that_comes_and_goes_convicts_no_other_function(machine):
     answers = []
     for seed in range(5):

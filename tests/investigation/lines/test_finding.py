@@ -18,6 +18,7 @@ from simulation import (
     releases,
     search,
 )
+from standins.marks import slow
 from torchbisect.investigation.answer.notes import notes
 from torchbisect.investigation.replay import replay
 from torchbisect.model.combination import Combination, Source
@@ -84,7 +85,7 @@ def test_never_and_always_need_every_minor_and_both_ends(picture):
     assert {"2.0.1", "2.1.0", "2.2.0", "2.3.0", "2.3.1"} <= {place[0].torch for place in machine.built}
 
 
-@pytest.mark.parametrize("seed", range(400))
+@pytest.mark.parametrize("seed", [*range(100), *map(slow, range(100, 400))])
 def test_no_reported_boundary_is_ever_false(seed):
     rng = random.Random(seed)
     versions = releases(rng.randint(1, 40), rng)
@@ -116,7 +117,8 @@ def test_no_reported_boundary_is_ever_false(seed):
         assert "." not in ran
 
 
-@pytest.mark.parametrize(("rate", "command"), [(0.5, False), (0.1, False), (0.5, True), (0.2, True)])
+@pytest.mark.parametrize(("rate", "command"), [slow(0.5, False), (0.1, False), slow(0.5, True), (0.2, True)])
+@pytest.mark.integration
 def test_an_intermittent_bug_is_placed_as_often_as_the_confidence_says(rate, command):
     right = 0
     for seed in range(40):
@@ -143,6 +145,7 @@ def test_forks_that_fail_where_fresh_processes_pass_are_set_aside():
     assert reading.candidates.evidence.shortcuts.forks_dropped
 
 
+@pytest.mark.integration
 def test_forks_that_copy_their_parent_prove_no_more_than_one_run():
     right = 0
     for seed in range(60):
@@ -295,11 +298,13 @@ def test_a_slowdown_is_placed_and_sized():
     assert findings.shift.low < 5 < findings.shift.high
 
 
+@pytest.mark.integration
 def test_noise_is_no_regression():
     assert "found" not in {str(timed([1] * 6, seed, noise=0.5).status) for seed in range(30)}
     assert {str(timed([1] * 6, seed, noise=0.05).status) for seed in range(10)} == {"never-fails"}
 
 
+@pytest.mark.integration
 def test_a_slowdown_that_noise_hides_is_not_denied():
     statuses = [str(timed([1, 1, 1.3, 1.3], seed, noise=0.45).status) for seed in range(60)]
     assert statuses.count("never-fails") <= 3

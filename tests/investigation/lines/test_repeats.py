@@ -29,6 +29,7 @@ def at_the_last_good(machine):
 
 
 @pytest.mark.parametrize("settings", [{}, {"can_fork": False}, SLOW], ids=["forks", "fresh", "slow"])
+@pytest.mark.integration
 def test_a_rare_start_is_placed_as_often_as_the_answers_say(settings):
     right, said = [], []
     for seed in range(30):
