@@ -124,11 +124,11 @@ class Boundary(Stage):
         """Return the table's rows for every line that was searched, and notes on what the search did not cover."""
         rows = [row for finding in (self.main, *self.others) for row in rows_along(finding, "search")]
         if self.older_lock:
-            cause = (
+            own_change = (
                 f"The lock of commit {self.findings.question.good_commit} fails the same way with today's code, so the "
                 "likely cause is the project's own change, and not the update."
             )
-            return Part(rows=rows, cause=cause, headline=cause)
+            return Part(rows=rows, cause=own_change, headline=own_change)
         cause = None if self.main.nearest is None else self.main.claim.objection
         notes = [*self._oldest_supported(), *self._what_was_not_run(), *self._progress_so_far(), *self._wrong_hints()]
         return Part(rows=rows, cause=cause, notes=notes)
