@@ -22,13 +22,18 @@ def test_shell_and_build_give_a_freeze_without_torch_as_it_is(write):
     assert (lock.version("torch"), lock.version("six")) == (None, "1.16.0")
 
 
-@pytest.mark.parametrize(
-    ("options", "spec"), [({}, "a.txt"), ({"requirements": ("a.txt",)}, "2.5.1"), ({"torch": "a.txt"}, "2.5.1")]
-)
+@pytest.mark.parametrize(("options", "spec"), [({}, "a.txt"), ({"requirements": ("a.txt",)}, "2.5.1")])
 def test_a_private_index_stops_a_command_wherever_its_file_is_given(write, options, spec):
     write("a.txt", "--extra-index-url https://index.invalid/simple\ninhouse==1.0\n")
     with Workbench(SearchOptions(**options)) as bench, pytest.raises(InputError, match="add --index"):
         bench.lock(spec)
+
+
+@pytest.mark.parametrize("option", ["--torch", "--bad"])
+def test_a_private_index_stops_a_search(write, bisect, scenario, option):
+    write("a.txt", "--extra-index-url https://index.invalid/simple\ntorch==2.5.1\ninhouse==1.0\n")
+    done = bisect.in_process("run", scenario("pass"), option, "a.txt")
+    assert (done.returncode, "add --index" in done.stderr) == (2, True), done.stderr
 
 
 def test_constraints_reach_the_lock_and_the_command_that_repeats_it(write):

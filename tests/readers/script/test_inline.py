@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -105,7 +106,8 @@ def test_no_accepted_value_names_a_path_or_another_index(key, value):
     except InputError:
         return
     forbidden = ("env:", "/", "+") if key == "with" else ("env:", "/", "+", "nightly")
-    assert not any(word in str(options) for word in forbidden)
+    without_names = re.sub(r"[\w.]+ *=", "", str(options))  # In `nightly=2`, that is a package of the default index.
+    assert not any(word in without_names for word in forbidden)
 
 
 def test_a_key_that_would_exhaust_the_toml_parser_is_refused():
