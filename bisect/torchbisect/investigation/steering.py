@@ -52,12 +52,19 @@ def passes(evidence: Evidence, variant: Variant) -> bool:
 
 
 def find_the_one(items: Sequence[str], is_cured_by: Callable[[Sequence[str]], bool]) -> str:
-    """Bisect items that together cure a failure, for one that does so alone. Return "" if there is none."""
-    while len(items) > 1:
-        first_half = items[: len(items) // 2]
-        items = first_half if is_cured_by(first_half) else items[len(first_half) :]
-    # The second half was never tried alone.
-    return items[0] if items and is_cured_by(items) else ""
+    """Bisect items that together cure a failure, for one that does so alone. Return nothing if there is none.
+
+    The later half goes first, since an earlier step often only brings about what a later one gets wrong.
+    """
+    if len(items) <= 1:
+        return items[0] if items else ""
+    middle = len(items) // 2
+    for half in (items[middle:], items[:middle]):
+        # A half may cure through two of its items together, and the other half may then still hold a single one.
+        culprit = find_the_one(half, is_cured_by) if is_cured_by(half) else ""
+        if culprit:
+            return culprit
+    return ""
 
 
 def _passes_needed(evidence: Evidence) -> int:

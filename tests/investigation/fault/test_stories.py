@@ -13,6 +13,7 @@ from torchbisect.execution.files import FileStore
 from torchbisect.execution.loop import run_search
 from torchbisect.investigation.answer.statement import statement_of
 from torchbisect.investigation.replay import replay
+from torchbisect.investigation.steering import find_the_one
 from torchbisect.model.hardware import Gpu, Hardware
 from torchbisect.model.progress import Progress
 from torchbisect.model.trial import Observation
@@ -253,6 +254,12 @@ def test_a_miscompilation_is_traced_to_the_compilers_step(search, tmp_path, guil
     answer = search(behave, written, scenario=replace(SCENARIO, compiles=True))
     assert (answer.json["fault"]["kind"], answer.json["cause"][: len(said)]) == ("compiler", said)
     assert answer.json["workarounds"] == ["compile-aot-eager", "compile-eager"]
+
+
+@pytest.mark.parametrize(("pair", "single"), [("ab", "g"), ("fg", "b")])
+def test_two_steps_that_cure_together_do_not_hide_one_that_cures_alone(pair, single):
+    assert find_the_one("abcdefgh", lambda off: single in off or set(pair) <= set(off)) == single
+    assert find_the_one("abcdefgh", lambda off: set(pair) <= set(off)) == ""
 
 
 @pytest.mark.parametrize("snippet_breaks_in", [5, 9])
