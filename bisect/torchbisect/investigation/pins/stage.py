@@ -163,7 +163,7 @@ class Pins(Stage):
             "pins": _as_requirements(pins) if pins else None,
         }
         if self._other_bugs:
-            json["culprits"] = sorted({name for search in self._rounds for name in search.blame.culprits or ()}) or None
+            json["culprits"] = self._all_culprits()
         details = []
         if self._other_bugs:
             details.append(Detail("Also", [self._sentence_on(later) for later in self._other_bugs]))
@@ -172,6 +172,12 @@ class Pins(Stage):
             commands = pin_commands(pins, self._locked(self._ends[1]), hold.tool, hold.declared)
             details.append(Detail("Works", [f"with all other updates kept ({self._proof(self._passing)}):"], commands))
         return Part(json, details=details, notes=list(self._notes()))
+
+    def _all_culprits(self) -> list[str] | None:
+        """Return the culprits that are proved, of all bugs. It is None as long as the first bug has none."""
+        if not self._rounds[0].blame.culprits:
+            return None
+        return sorted({name for search in self._rounds for name in search.blame.culprits or ()})
 
     def _pins_of(self, passing: Combination) -> dict[str, str]:
         """Return the versions that a passing combination asks for, and that the bad end does not have."""
