@@ -43,6 +43,10 @@ def test_a_value_of_e_reaches_no_field_of_the_log(tmp_path):
     ("variable", "printed"),
     [
         ("DB_PASSWORD=swordfish", "swordfish"),
+        ("X=swordfish", "swordfish"),
+        ("LOGIN=Tiger", "Tiger"),
+        ("CODE=SESAME", "SESAME"),
+        ("DB_PASSWORD=default", "default"),
         ("PIN=4711", "4711"),
         ("ANYTHING=hunter2", "hunter2"),
         ("X=p@ss w/rd", quote("p@ss w/rd", safe="")),
@@ -66,6 +70,8 @@ def test_a_secret_is_masked_however_it_is_printed(variable, printed):
         "CUBLAS_WORKSPACE_CONFIG=:4096:8",
         "BACKEND=inductor",
         "DTYPE=bfloat16",
+        "DEVICE=cuda:0",
+        "LOG_LEVEL=DEBUG",
         "EXPECTED=2.5.1",
         "LR=0.001",
         "PYTHONPATH=/opt/site",
@@ -80,7 +86,7 @@ def test_outputs_that_differ_only_in_a_secret_still_differ():
     assert mask.text("first-secret") != mask.text("other-secret")
 
 
-@pytest.mark.parametrize("variable", ["MODEL=resnet50", f"TOKEN={KEY}"])
+@pytest.mark.parametrize("variable", ["MODEL=resnet50", "MODEL=bert", f"TOKEN={KEY}"])
 def test_a_pattern_that_holds_a_value_still_matches(variable):
     value = variable.partition("=")[2]
     secrets = secrets_of(variable, match=f"no {value}")

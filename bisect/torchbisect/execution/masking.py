@@ -22,7 +22,7 @@ from torchbisect.evidence.failures.signature import signature_of
 from torchbisect.evidence.long_outputs import pack, unpack
 from torchbisect.evidence.matching import is_cut
 from torchbisect.evidence.summary import matches
-from torchbisect.facts.credentials import holds_credentials
+from torchbisect.facts.credentials import holds_credentials, is_setting_word
 from torchbisect.model.errors import BisectError
 from torchbisect.model.logins import LOGIN
 from torchbisect.model.options import Sandbox, nearby
@@ -53,10 +53,10 @@ _SHORTEST_PIECE = 10
 _SHORTEST_IN_A_COMMAND = 6
 _MOST_NAMED = 3
 _LARGEST_FILE = 1 << 20
-# Values that output holds for other reasons: `cuda`, `bfloat16`, `cuda:0`, `4096`, `1e-3`, `2.5.1+cpu`, `0,1`.
-_ORDINARY_VALUE = re.compile(
-    r"[A-Za-z][a-z]{0,11}(?:8|16|32|64|:\d)?|[A-Z]{1,12}|-?\d{1,6}(?:[.,]\d{1,8})*(?:e-?\d+|\+\w{1,6})?"
-)
+# `test`, `DEBUG`, `int64`.
+_PLAIN_WORD = re.compile(r"[A-Za-z][a-z]{0,11}(?:8|16|32|64)?|[A-Z]{1,12}")
+# Values that output holds for other reasons: `cuda:0`, `4096`, `1e-3`, `2.5.1+cpu`, `0,1`.
+_DEVICE_OR_NUMBER = re.compile(r"(?:cuda|cpu):\d|-?\d{1,6}(?:[.,]\d{1,8})*(?:e-?\d+|\+\w{1,6})?")
 # The variables of numerical libraries, whose error messages quote them, as `CUBLAS_WORKSPACE_CONFIG=:4096:8`.
 _LIBRARY_SETTING = re.compile(r"OMP|MKL|OPENBLAS|ATEN|ONEDNN|DNNL|CU(?:DA|BLAS|DNN)|NVIDIA|NCCL|(?:PY)?TORCH|XLA|JAX")
 _SWITCH_VALUE = re.compile(r"(?i)true|false|none|null")
@@ -226,7 +226,9 @@ class Secrets:
 
 def _is_placeholder(value: str) -> bool:
     """Tell whether a settings file's secret is a short word or number, such as `test`, which any output may hold."""
-    return len(value) < _SHORTEST_INSIDE_A_WORD and bool(_ORDINARY_VALUE.fullmatch(value))
+    if len(value) >= _SHORTEST_INSIDE_A_WORD:
+        return False
+    return bool(_PLAIN_WORD.fullmatch(value) or _DEVICE_OR_NUMBER.fullmatch(value))
 
 
 def _is_secret(name: str, value: str) -> bool:
@@ -238,7 +240,8 @@ def _is_secret(name: str, value: str) -> bool:
     is_path = all(part.startswith(("/", "./", "../")) for part in value.split(os.pathsep))
     if is_path and (not looks_random(value) or os.path.exists(value.split(os.pathsep)[0])):
         return False
-    return not _LIBRARY_SETTING.match(name) and not _ORDINARY_VALUE.fullmatch(value)
+    is_setting = _LIBRARY_SETTING.match(name) or _DEVICE_OR_NUMBER.fullmatch(value) or is_setting_word(value)
+    return not is_setting
 
 
 def _secrets_of_settings(text: str) -> Iterator[str]:

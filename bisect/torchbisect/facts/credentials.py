@@ -30,6 +30,8 @@ class _CredentialTable(Struct):
 
     templates: list[str]
     """Shell patterns for example files, which never count as credentials."""
+    setting_words: str
+    """Words that are settings and no secrets, in lower case, with spaces between them."""
     place: list[_CredentialPlace]
 
 
@@ -41,6 +43,12 @@ def _any_pattern(patterns: Iterable[str]) -> re.Pattern[str]:
 _TABLE = load(__file__, _CredentialTable)
 _TEMPLATE = _any_pattern(_TABLE.templates)
 _LAST_PART = _any_pattern(PurePosixPath(name).name for place in _TABLE.place for name in place.names)
+_SETTING_WORDS = frozenset(_TABLE.setting_words.split())
+
+
+def is_setting_word(word: str) -> bool:
+    """Tell whether a word is a well-known setting, such as `inductor` or `DEBUG`, and so cannot be a password."""
+    return word.lower() in _SETTING_WORDS
 
 
 def may_hold_credentials(name: str) -> bool:
