@@ -66,7 +66,9 @@ def test_old_repodata_serves_when_the_channel_fails(open_catalog, served, tmp_pa
     open_catalog(cache=tmp_path, channels=(served.url,)).channels.solve(["tool"])
     age(tmp_path, 0.5)
     served.fail(400)
-    assert open_catalog(cache=tmp_path, channels=(served.url,)).channels.solve(["six <1.17"])[-1].version == "1.16.0"
+    catalog = open_catalog(cache=tmp_path, channels=(served.url,))
+    assert catalog.channels.solve(["six <1.17"])[-1].version == "1.16.0"
+    assert sum("as it was cached" in sentence for sentence in catalog.progress.sentences) == 1
     for offline in (False, True):
         with pytest.raises(MachineryError, match="conda channel"):
             open_catalog(cache=tmp_path / "empty", channels=(served.url,), offline=offline).channels.solve(["tool"])

@@ -212,10 +212,18 @@ class CondaChannels:
             if not reply.no_repodata:
                 if fetch:
                     _touch(fetch_stamp)
+                elif fetch_problem:
+                    self._say_repodata_is_old(urls, fetch_problem)
                 return reply
             if fetch:
                 fetch_problem = _one_line(reply.no_repodata)
         raise self._no_repodata_error(urls, fetch_problem)
+
+    def _say_repodata_is_old(self, urls: tuple[str, ...], fetch_problem: str) -> None:
+        """Tell the user, once, that the channels could not be read, so that their newest packages may be missing."""
+        channels = ", ".join(redact(url) for url in urls)
+        message = f"Cannot read the conda channel {channels} ({fetch_problem}). Going on with it as it was cached."
+        self.memo.once(("old repodata", urls), lambda: self.memo.progress.say(message))
 
     def _no_repodata_error(self, urls: tuple[str, ...], fetch_problem: str) -> MachineryError:
         channels = ", ".join(redact(url) for url in urls)
