@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from simulation import BUG, PASS, SCENARIO, Machine, asked, line_of, raised, search, stated
+from torchbisect.execution.reuse.fingerprints import CHANGING
 from torchbisect.investigation.answer.headline import headline
 from torchbisect.investigation.replay import replay
 from torchbisect.model.hardware import Gpu, Hardware
@@ -157,3 +158,11 @@ def test_a_log_whose_trials_read_other_files_is_left_out():
     found = answer(here, on_another_machine(reading("after", logged([PASS] * 3 + [BUG] * 2))))
     assert found["cost"] == answer(here)["cost"]
     assert "This answer leaves out a log whose trials read another data.csv." in found["notes"]
+
+
+def test_an_answer_says_that_files_changed_under_its_trials():
+    log = logged([PASS] * 3 + [BUG] * 2)
+    last_trial = next(record for record in reversed(log) if isinstance(record, Observation))
+    edited = [replace(record, opened=(("./", CHANGING),)) if record is last_trial else record for record in log]
+    [note] = set(answer(edited)["notes"]) - set(answer(log)["notes"])
+    assert "changed during the search" in note

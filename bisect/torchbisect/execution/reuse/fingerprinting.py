@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from torchbisect.execution.reuse.fingerprints import Fingerprints, shown
+from torchbisect.execution.reuse.fingerprints import CHANGING, Fingerprints, shown
 from torchbisect.execution.reuse.survey import Surveyor
 from torchbisect.model.errors import MachineryError
 from torchbisect.model.progress import Progress
@@ -20,8 +20,6 @@ from torchbisect.model.scenario import Scenario
 from torchbisect.model.trial import Observation
 from torchbisect.runtimes.backends import sees_every_file
 
-_CHANGING = "changing"
-"""A fingerprint that no file has, so that the trials are never reused."""
 _WAIT_PER_SECOND_OF_SURVEY = 50
 
 
@@ -62,11 +60,11 @@ class Fingerprinting:
                 if _only_an_edit_changes(name, observation.backend):
                     raise MachineryError(f"{shown(name)} changed while trials ran. Run the command again.")
                 self._changed.add(key)
-                unlogged[name] = _CHANGING
+                unlogged[name] = CHANGING
                 self._warn(f"{shown(name)} changed")
         self._survey_again(scenario)
         if scenario.folder in self._changed_folders:
-            unlogged["./"] = _CHANGING
+            unlogged["./"] = CHANGING
         return replace(observation, opened=tuple(unlogged.items()))
 
     def _survey_again(self, scenario: Scenario) -> None:

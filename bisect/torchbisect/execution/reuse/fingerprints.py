@@ -19,6 +19,8 @@ from torchbisect.probe.opened import TOO_MANY
 from torchbisect.readers.script.footprint import SMALL_FILE
 
 ABSENT = "absent"
+CHANGING = "changing"
+"""The fingerprint of what changed while trials ran. No file has it, so those trials are never reused."""
 
 _UNLISTED = ("__pycache__", "results")
 _HASH_LENGTH = 16

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from torchbisect.evidence.hangs import longest_wait
 from torchbisect.evidence.matching import is_cut
 from torchbisect.evidence.statistics.tally import Verdict
+from torchbisect.execution.reuse.fingerprints import CHANGING
 from torchbisect.facts.failures import CUDA_FAULTS
 from torchbisect.investigation.answer.conclusion import Conclusion
 from torchbisect.investigation.lines.edges import Step
@@ -37,6 +38,7 @@ def notes(conclusion: Conclusion) -> list[str]:
     for part in conclusion.parts:
         collected += part.notes
     for notes_on_topic in (
+        _on_edits,
         _on_locks,
         _on_rewording,
         _on_changed_values,
@@ -54,6 +56,17 @@ def notes(conclusion: Conclusion) -> list[str]:
     ):
         collected += notes_on_topic(conclusion)
     return list(dict.fromkeys(collected))
+
+
+def _on_edits(conclusion: Conclusion) -> Iterator[str]:
+    """Warn if the user's files changed while trials ran, since that change could pass for a boundary."""
+    for observation in conclusion.samples.observations.values():
+        if any(fingerprint == CHANGING for _, fingerprint in observation.opened):
+            yield (
+                "Files that trials could read changed during the search. If the scenario reads them, this answer may "
+                "be wrong: run the command again."
+            )
+            return
 
 
 def _on_locks(conclusion: Conclusion) -> Iterator[str]:
