@@ -13,6 +13,7 @@ from torchbisect.catalog.values import PublishedRelease
 from torchbisect.catalog.wheels.metadata import WheelMetadata
 from torchbisect.execution.loop import Journal, run_search
 from torchbisect.investigation.pins.commands import declared_requirements, pin_commands
+from torchbisect.investigation.pins.holding import hold_back
 from torchbisect.investigation.planning.scope import Scope
 from torchbisect.investigation.stage import Tools
 from torchbisect.investigation.stages import Investigation
@@ -212,3 +213,18 @@ def test_a_bound_of_the_projects_own_that_refuses_a_pin_is_rewritten_first(tmp_p
     combination = Combination("", packages=(("lib", "2.0"),))
     commands = pin_commands({"lib": "1.0"}, Locked(combination, lock_of(combination)), "uv", declared_requirements())
     assert commands == ["uv add --frozen --group tests lib==1.0", "uv lock -P lib==1.0"]
+
+
+def test_a_conda_package_that_refuses_the_held_release_is_held_too():
+    world = World({})
+    depends = {version: ("python >=3.8", f"lib >={version},<9.0a0", "blas * mkl") for version in RELEASES}
+    records = [SimpleNamespace(version=version, depends=depends[version]) for version in RELEASES]
+    world.channels = SimpleNamespace(records=lambda name: records if name == "app" else [])
+
+    def end(version):
+        packages = tuple(Package(name, version, Kind.CONDA, subdir="noarch") for name in ("app", "lib"))
+        pins = (("app", version), ("lib", version))
+        return Locked(Combination("", Source.CONDA, packages=pins), Lock("", Source.CONDA, "3.11", packages))
+
+    held = hold_back(world, end("1.0.0"), end("6.0.0"), {"lib": "4.0.0"}, "lib")
+    assert dict(held.packages) == {"app": "4.0.0", "lib": "4.0.0"}

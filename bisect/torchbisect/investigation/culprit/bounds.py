@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.model.combination import ABSENT, Combination
@@ -27,7 +27,7 @@ class Preference(Enum):
     """Which releases a package may take when a bound forces it to move."""
 
     ADVICE = auto()
-    """Final releases between the two sides, the nearest to the bad side first. torch's own bounds count too."""
+    """Final releases between the two sides, the nearest to the bad side first. torch's and conda's bounds count too."""
     EXPERIMENT = auto()
     """Those, and if it must any other. torch stays, and its bounds are overruled, since its libraries are axes."""
     LEAST_CHANGE = auto()
@@ -50,6 +50,27 @@ def wheel_versions(lock: Lock) -> Versions:
     }
 
 
+def conda_versions(lock: Lock) -> Versions:
+    """Return the versions of a lock's conda packages, by conda's names, less those of Python, torch and NVIDIA."""
+    return {
+        package.name: package.version
+        for package in lock.packages
+        if package.kind is Kind.CONDA and not package.axis and not package.nvidia
+    }
+
+
+def _as_requirement(match_spec: str) -> Requirement | None:
+    """Turn a conda dependency such as `werkzeug >=3.0,<4.0a0` or `click 8.*` into a requirement, if it can be one."""
+    name, *constraints = match_spec.split()
+    bounds = constraints[0] if constraints else ""
+    if bounds[:1].isdigit():
+        bounds = f"=={bounds}"
+    try:
+        return Requirement(name + bounds)
+    except InvalidRequirement:
+        return None
+
+
 def refuses(requirement: Requirement, version: str) -> bool:
     """Whether a requirement rules out this version of its package, or the package's absence."""
     if version == ABSENT:
@@ -70,13 +91,22 @@ class Bounds:
         self._catalog = catalog
         self._base: Combination = bad.combination
         self._python = bad.lock.python
-        self._sides = (wheel_versions(good.lock), wheel_versions(bad.lock))
-        self._good = wheel_versions(good.lock)
-        self._bad = wheel_versions(bad.lock) | (held or {})
         self._preference = preference
+        self._sides = (self.versions_of(good.lock), self.versions_of(bad.lock))
+        self._good = self.versions_of(good.lock)
+        self._bad = self.versions_of(bad.lock) | (held or {})
+        from_conda = conda_versions(good.lock) | conda_versions(bad.lock)
+        packages = (*good.lock.packages, *bad.lock.packages)
+        self._conda_subdirs = {package.name: package.subdir for package in packages if package.name in from_conda}
         self._requirements: dict[tuple[str, str], list[Requirement]] = {}
         self._choices: dict[str, list[str]] = {}
         self._steps_left = 0
+
+    def versions_of(self, lock: Lock) -> Versions:
+        """Return the versions of those of a lock's packages whose bounds count."""
+        if self._preference is Preference.ADVICE:
+            return wheel_versions(lock) | conda_versions(lock)
+        return wheel_versions(lock)
 
     def prefetch(self, releases: Iterable[tuple[str, str]]) -> None:
         """Read the metadata of these (name, version) pairs side by side, which is much quicker than on demand."""
@@ -212,9 +242,18 @@ class Bounds:
         if version == ABSENT or (name == "torch" and self._preference is not Preference.ADVICE):
             return []
         if (name, version) not in self._requirements:
-            metadata = self._catalog.metadata(name, version)
-            self._requirements[name, version] = metadata.requirements(self._python) if metadata else []
+            self._requirements[name, version] = self._read_requirements(name, version)
         return self._requirements[name, version]
+
+    def _read_requirements(self, name: str, version: str) -> list[Requirement]:
+        if self._base.takes_wheel(name) and name not in self._conda_subdirs:
+            metadata = self._catalog.metadata(name, version)
+            return metadata.requirements(self._python) if metadata else []
+        if self._conda_subdirs.get(name) != "noarch":
+            return []  # A compiled package has builds with different bounds, among which conda chooses.
+        records = [record for record in self._catalog.channels.records(name) if record.version == version]
+        requirements = [_as_requirement(match_spec) for match_spec in records[-1].depends] if records else []
+        return [requirement for requirement in requirements if requirement]
 
 
 def _is_prerelease(version: str) -> bool:

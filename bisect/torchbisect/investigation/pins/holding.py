@@ -1,7 +1,7 @@
 """The bad end with its culprits held back."""
 
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.investigation.culprit.bounds import Bounds, Preference, Versions, wheel_versions
+from torchbisect.investigation.culprit.bounds import Bounds, Preference, Versions
 from torchbisect.investigation.planning.scope import without_pins
 from torchbisect.model.combination import AXES, NVIDIA_AXES, Combination
 from torchbisect.model.lock import Lock
@@ -31,10 +31,8 @@ def hold_back(catalog: Catalog, good: Locked, bad: Locked, held: Versions, culpr
     The latest `culprit` stays at its release if anything goes with that, and else takes the nearest toward the good end
     that will do. Returns None if none will.
     """
-    if not bad.combination.takes_wheel(culprit):
-        return _moved(bad.combination, held)
     bounds = Bounds(catalog, good, bad, Preference.ADVICE, held)
-    versions = wheel_versions(bad.lock) | held
+    versions = bounds.versions_of(bad.lock) | held
     for release in _back_to_the_good_end(catalog, good, bad, culprit, held[culprit]):
         moves = bounds.moves(versions | {culprit: release}, fixed={culprit})
         if moves is not None:

@@ -170,7 +170,8 @@ class Pins(Stage):
         if self._passing and pins and self._ends:
             hold = self._holds[-1]
             commands = pin_commands(pins, self._locked(self._ends[1]), hold.tool, hold.declared)
-            details.append(Detail("Works", [f"with all other updates kept ({self._proof(self._passing)}):"], commands))
+            proof = self._proof(self._ends[0], self._passing)
+            details.append(Detail("Works", [f"with all other updates kept ({proof}):"], commands))
         return Part(json, details=details, notes=list(self._notes()))
 
     def _all_culprits(self) -> list[str] | None:
@@ -233,7 +234,7 @@ class Pins(Stage):
         tests = [name for name, _ in later.evidence.bug.tests if name in failed]
         return f"{subject} breaks {listed(tests, _MOST_TESTS_NAMED) if tests else 'it'}: {_signature_of(later)}"
 
-    def _proof(self, passing: Combination) -> str:
+    def _proof(self, good_end: Combination, passing: Combination) -> str:
         """Say what passed with the pins."""
         trials = self.findings.samples.seen(passing)
         _, summary = trials[0]
@@ -242,7 +243,12 @@ class Pins(Stage):
             return f"{counts.good} of {counted(counts.total, 'run')} passed"
         passed = len(summary.passed_tests)
         proof = f"{passed} of {counted(passed + len(summary.failed_tests), 'test')} passed"
-        return f"{proof}; the rest do not pass at the good end either" if summary.failed_tests else proof
+        if summary.failed_tests:
+            proof += "; the rest do not pass at the good end either"
+        _, at_good_end = self.findings.samples.seen(good_end)[0]
+        if not_run := at_good_end.passed_tests - summary.passed_tests:
+            proof += f"; {len(not_run)} of the good end's were skipped or have other names"
+        return proof
 
     def _notes(self) -> Iterator[str]:
         """Say why there are no pins."""
