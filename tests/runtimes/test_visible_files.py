@@ -25,9 +25,9 @@ def test_a_folder_above_home_or_open_to_all_shares_no_subfolder(home):
     assert (shared_names(home.parent), shared_names(home / "project")) == (("notes.txt",), ("a.py",))
 
 
-def test_a_closed_folder_is_shared_with_a_stranger_entry_by_entry(home):
+def test_a_closed_folder_is_shared_with_an_unprivileged_user_entry_by_entry(home):
     (home / "project").chmod(0o700)
-    assert shared_names(home / "project", as_stranger=True) == (".env", "a.py")
+    assert shared_names(home / "project", as_nobody=True) == (".env", "a.py")
 
 
 def test_a_checkout_is_copied_without_its_history_environments_or_credentials(home):

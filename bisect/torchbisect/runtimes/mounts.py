@@ -1,6 +1,6 @@
 """Decides which of this machine's paths a sandbox mounts. Every path is the same inside as outside.
 
-When bisect runs as root, trials run as the unprivileged user `nobody`; `as_stranger` says that they do. A scenario is
+When bisect runs as root, trials run as the unprivileged user `nobody`; `as_nobody` says that they do. A scenario is
 the user's script or command, and an `env:PATH` is the user's own environment.
 """
 
@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from torchbisect.model.errors import InputError
-from torchbisect.runtimes.visible_files import open_to_strangers, shared_names
+from torchbisect.runtimes.visible_files import is_world_readable, shared_names
 
 NOBODY = 65534
 """The id of the user and the group `nobody`, which own none of the user's files."""
@@ -36,23 +36,23 @@ def with_host_system(mounts: Iterable[Path]) -> tuple[Path, ...]:
     return (*system, *others)
 
 
-def users_paths(folders: Iterable[Path], mounts: Iterable[str], *, as_stranger: bool) -> list[Path]:
+def users_paths(folders: Iterable[Path], mounts: Iterable[str], *, as_nobody: bool) -> list[Path]:
     """List what to mount so that trials can read the scenarios' `folders` and the paths of `--mount`."""
     paths = []
     for folder in folders:
-        paths += _shared_entries(folder, as_stranger=as_stranger)
+        paths += _shared_entries(folder, as_nobody=as_nobody)
     for path in map(Path, mounts):
-        if as_stranger and path.is_dir() and not open_to_strangers(path):
+        if as_nobody and path.is_dir() and not is_world_readable(path):
             # The user `nobody` cannot enter this folder, so its entries are mounted one by one.
-            paths += _shared_entries(path, as_stranger=True)
+            paths += _shared_entries(path, as_nobody=True)
         else:
             paths.append(path)
     return paths
 
 
-def _shared_entries(folder: Path, *, as_stranger: bool) -> list[Path]:
+def _shared_entries(folder: Path, *, as_nobody: bool) -> list[Path]:
     """List what to mount of `folder`: the folder itself if trials may see all of it, or else some of its entries."""
-    names = shared_names(folder, as_stranger=as_stranger)
+    names = shared_names(folder, as_nobody=as_nobody)
     if names is None:
         return [folder]
     return [folder / name for name in names]

@@ -77,7 +77,7 @@ class Setting:
     checkout: Path | None = None
     sees_host: bool = True
     """Whether the user's folders are there to read. If not, a scenario's files are sent."""
-    as_stranger: bool = False
+    as_nobody: bool = False
     """Whether trials run as the unprivileged user `nobody`, who can read only files that everybody can."""
     models: Path | None = None
     mounts: tuple[Path, ...] = ()

@@ -27,7 +27,7 @@ from torchbisect.runtimes.outcomes import read_outcome
 from torchbisect.runtimes.paths import Naming, Setting
 from torchbisect.runtimes.replies import Done, Ready, Report, Written, plain
 from torchbisect.runtimes.streaming import OutputExaminer
-from torchbisect.runtimes.visible_files import is_withheld, open_to_strangers, shared_names
+from torchbisect.runtimes.visible_files import is_withheld, is_world_readable, shared_names
 from torchbisect.runtimes.wire import PATIENCE, Wire, WireError, probe_sources
 
 RUN_NOTEBOOK = ("-c", "__import__('_bisect_probe.notebook').notebook.main()")
@@ -219,7 +219,7 @@ class Session:
             self._clear()
             if folder is None:
                 return
-            names = shared_names(folder, as_stranger=setting.as_stranger)
+            names = shared_names(folder, as_nobody=setting.as_nobody)
             if scenario:
                 for name in self._files_to_send(folder, scenario, names):
                     transfer.put(self._wire, folder / name, layout.work / name)
@@ -358,7 +358,7 @@ class Session:
             if not shown or path.resolve() != path:
                 return False
             steps = [path, *(folder / step for step in Path(name).parents[:-1])]
-            return not self.setting.as_stranger or all(map(open_to_strangers, steps))
+            return not self.setting.as_nobody or all(map(is_world_readable, steps))
 
         files = [name for name in scenario.files if (folder / name).is_file() and not reachable(name)]
         files = [name for name in files if not is_withheld(folder / name, folder, self.setting.mounts)]

@@ -1,6 +1,6 @@
 """Decides which of the user's files a trial may see: those in the scenario's folder and in `--mount`, less credentials.
 
-The scenario is the user's script or command. `as_stranger` means that trials run as the unprivileged user `nobody`.
+The scenario is the user's script or command. `as_nobody` means that trials run as the unprivileged user `nobody`.
 """
 
 import os
@@ -22,7 +22,7 @@ _NOT_SEARCHED = {*_GENERATED_FOLDERS, "site-packages", "dist-packages"}
 _NOT_SEARCHED_IN_GIT = {"objects", "refs", "lfs"}
 
 
-def shared_names(folder: Path, *, as_stranger: bool = False) -> tuple[str, ...] | None:
+def shared_names(folder: Path, *, as_nobody: bool = False) -> tuple[str, ...] | None:
     """List the entries of `folder` that a trial sees, or return None if it sees the folder as a whole.
 
     Of the home folder, a trial does not see the entries that begin with a dot, where keys and tokens live. Of a folder
@@ -33,7 +33,7 @@ def shared_names(folder: Path, *, as_stranger: bool = False) -> tuple[str, ...] 
         home = Path(os.path.expanduser("~")).resolve()
         is_public = folder in home.parents or _everybody_writes_to(folder)
         is_project = not is_public and folder != home
-        if is_project and (not as_stranger or open_to_strangers(folder)):
+        if is_project and (not as_nobody or is_world_readable(folder)):
             return None
         names = []
         with os.scandir(folder) as entries:
@@ -52,7 +52,7 @@ def _everybody_writes_to(folder: Path) -> bool:
     return is_sticky or folder == Path(tempfile.gettempdir()).resolve()
 
 
-def open_to_strangers(path: Path) -> bool:
+def is_world_readable(path: Path) -> bool:
     """Tell whether a user who is neither the owner nor in the group may read this file, or list this folder."""
     mode = path.stat().st_mode
     needed = stat.S_IROTH

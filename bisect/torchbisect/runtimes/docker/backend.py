@@ -218,7 +218,7 @@ class DockerRuntime(Runtime):
             image = images.thin_image(self._client, image, environment.lock)
 
         setting = self._setting(environment, access, CONTAINER_ROOT, SANDBOX_VARIABLES)
-        setting = replace(setting, sees_host=self._sees_folders(access.folders), as_stranger=self._engine.as_stranger)
+        setting = replace(setting, sees_host=self._sees_folders(access.folders), as_nobody=self._engine.as_nobody)
         if not setting.sees_host:
             access = replace(access, folders=())
         with_system = self._with_system(environment)
@@ -268,11 +268,11 @@ class DockerRuntime(Runtime):
         if access.compiler:
             readable.append(access.compiler)
         if not access.finishing:
-            readable += users_paths(access.folders, self._sandbox.mount, as_stranger=engine.as_stranger)
+            readable += users_paths(access.folders, self._sandbox.mount, as_nobody=engine.as_nobody)
         writable = list(access.writable)
         if access.models:
             writable.append(access.models)
-            if engine.as_stranger:
+            if engine.as_nobody:
                 access.models.chmod(0o1777)
         options["mounts"] = mounts.covered(mounts.binds(readable, writable), self._hidden_paths(access))
         if not baked and not self._sandbox.base_image:

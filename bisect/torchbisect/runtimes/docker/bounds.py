@@ -66,7 +66,7 @@ def bounds(engine: Engine, limits: Limits, *, network: bool) -> dict[str, Any]:
         "stdin_open": True,
         "auto_remove": True,
     }
-    if not engine.as_stranger:
+    if not engine.as_nobody:
         options["group_add"] = engine.trials_groups
     if engine.remaps_users and not engine.remote:
         options["userns_mode"] = "host"  # Under another uid, the user could not read their files or finish an install.

@@ -48,7 +48,7 @@ class Engine:
     id: str = ""
 
     @property
-    def as_stranger(self) -> bool:
+    def as_nobody(self) -> bool:
         """Tell whether trials must run as the unprivileged user `nobody`, and not as the user.
 
         They must if the user is root, or would be root in the container, or is unknown to a remote engine.
@@ -58,7 +58,7 @@ class Engine:
     @property
     def trials_user(self) -> str:
         """Return the user and the group of trials, as `UID:GID`."""
-        if self.as_stranger:
+        if self.as_nobody:
             return f"{NOBODY}:{NOBODY}"
         return f"{os.getuid()}:{os.getgid()}"
 

@@ -158,7 +158,7 @@ class NamespaceRuntime(Runtime):
         if access.compiler:
             view.show([access.compiler])
         if not access.finishing:
-            view.show(mounts.users_paths(access.folders, self._sandbox.mount, as_stranger=self._as_root))
+            view.show(mounts.users_paths(access.folders, self._sandbox.mount, as_nobody=self._as_root))
             view.hidden = self._hidden_paths(access)
         view.show(access.writable, writable=True)
         if access.models:
@@ -176,7 +176,7 @@ class NamespaceRuntime(Runtime):
             self._prove_gpu(environment, access.gpu)
         view = self._view(environment, access)
         setting = self._setting(environment, access, CONTAINER_ROOT, SANDBOX_VARIABLES)
-        setting = replace(setting, as_stranger=self._as_root)
+        setting = replace(setting, as_nobody=self._as_root)
         with ExitStack() as resources:
             if self._as_root:
                 resources.enter_context(mounts.lent_to_nobody(access.writable))
