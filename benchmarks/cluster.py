@@ -82,7 +82,7 @@ class SimulatedLocker:
     def lock(self, combination):
         return self.locked[combination]
 
-    def glimpse(self, combination):
+    def known_lock(self, combination):
         return self.locked[combination].lock
 
 

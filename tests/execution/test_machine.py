@@ -44,7 +44,7 @@ class SlowStore:
 
 def test_downloads_take_turns_as_they_are_wanted_and_do_not_wait_for_the_rest_of_a_build():
     versions, store = ("2.9.0", "2.0.0", "2.4.0"), SlowStore(3)
-    locker = SimpleNamespace(glimpse=lock_of, lock=lambda combination: Locked(combination, lock_of(combination)))
+    locker = SimpleNamespace(known_lock=lock_of, lock=lambda combination: Locked(combination, lock_of(combination)))
     runtime = SimpleNamespace(prepare=lambda lock, scenarios: None, finish=None, open=None)
     executor = MachineExecutor(locker, store, runtime, Assignment((SCENARIO,)), (), None, Progress())
     executor.submit([Trial(SCENARIO.id, Combination(version), lean=True) for version in versions])

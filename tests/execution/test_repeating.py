@@ -26,7 +26,7 @@ def executor(monkeypatch):
     monkeypatch.setattr(MachineExecutor, "_run", lambda self, worker, trial: [observation(trial)])
     monkeypatch.setattr(MachineExecutor, "_start_prefetches", lambda self, waiting: None)
     store = SimpleNamespace(root="store", cancel=lambda: None, has=lambda lock: True)
-    locker = SimpleNamespace(glimpse=lock_of)
+    locker = SimpleNamespace(known_lock=lock_of)
     made = MachineExecutor(locker, store, None, Assignment((SCENARIO,)), (), None, Progress(), ROOM)
     yield made
     made.cancel()

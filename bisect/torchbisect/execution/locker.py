@@ -44,7 +44,7 @@ class Locker:
                 self._known.setdefault(combination, Locked(combination, lock))
         return self._known[combination]
 
-    def glimpse(self, combination: Combination) -> Lock | None:
+    def known_lock(self, combination: Combination) -> Lock | None:
         """Return a combination's lock if this command or an earlier one has resolved it, else None. Never resolve."""
         if known := self._known.get(combination):
             return known.lock if isinstance(known, Locked) else None

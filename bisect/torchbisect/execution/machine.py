@@ -178,7 +178,7 @@ class MachineExecutor:
 
     def _known_lock(self, trial: Trial) -> Lock | None:
         """Return the lock that a trial would run in, if that is known without resolving."""
-        full = self._locker.glimpse(trial.combination)
+        full = self._locker.known_lock(trial.combination)
         return None if full is None else self._chooser.choose(trial, full)
 
     def _running_trials(self) -> list[Trial]:

@@ -262,7 +262,7 @@ class ClusterExecutor:
         if kind not in self._kinds:
             known = ", ".join(name for name in self._kinds if name) or "none"
             raise InputError(f"gpu={kind} is not among the GPUs in use ({known}). --gpu chooses them.")
-        full = self._locker.glimpse(combination)
+        full = self._locker.known_lock(combination)
         if full is None:
             return Demand(kind, (combination.spec(),), seconds_unresolved(trial))
         lean = lean_form(full, self._assignment) if trial.lean else None
