@@ -78,7 +78,7 @@ class Machine:
     duration: object = None
     """`duration(trial)` is how long a trial would take with no time limit, in place of `fresh` and `fork`."""
 
-    def setup(self, trial):
+    def seconds_to_start(self, trial):
         place = (trial.combination, trial.lean)
         seconds = 0.0 if place in self.built else self.environment
         if trial.forked and self.can_fork and place not in self.parents:
@@ -95,7 +95,7 @@ class Machine:
             limit = trial.payload.timeout if trial.payload else SCENARIO.timeout
             seconds = min(self.duration(trial), limit)
             outcome = Outcome(Ending.TIMED_OUT) if seconds == limit else outcome
-        self.clock += self.setup(trial) + seconds
+        self.clock += self.seconds_to_start(trial) + seconds
         if place not in self.built:
             self.built.add(place)
             results += [

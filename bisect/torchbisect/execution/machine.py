@@ -101,7 +101,7 @@ class MachineExecutor:
         """The number of different trials that run at once."""
         return len(self._workers)
 
-    def setup(self, trial: Trial) -> float:
+    def seconds_to_start(self, trial: Trial) -> float:
         """Estimate the seconds until a trial could start: 0 if a worker has a session open in its environment."""
         lock = self._known_lock(trial)
         if lock is None:

@@ -14,7 +14,7 @@ class Costs(Protocol):
     def slots(self) -> int:
         """How many trials run at once."""
 
-    def setup(self, trial: Trial) -> float:
+    def seconds_to_start(self, trial: Trial) -> float:
         """Estimate the seconds until a trial could start: to build its environment, and open a session in it."""
 
 

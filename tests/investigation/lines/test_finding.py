@@ -276,7 +276,7 @@ def test_a_hang_in_the_import_is_not_the_scenarios_hang():
 
 def test_what_is_already_built_is_preferred():
     machine = Machine(lambda trial: BUG if trial.combination.torch >= "2.5" else PASS)
-    machine.setup = lambda trial: 0 if trial.combination.torch == "2.6.0" else 40
+    machine.seconds_to_start = lambda trial: 0 if trial.combination.torch == "2.6.0" else 40
     search(line_of(minors(9), good=0, bad=8), machine)
     assert list(dict.fromkeys(seen.trial.combination.torch for seen in machine.observations))[2] == "2.6.0"
 

@@ -94,7 +94,7 @@ class ClusterExecutor:
             workers = min(workers, self._jobs)
         return max(1, workers)
 
-    def setup(self, trial: Trial) -> float:
+    def seconds_to_start(self, trial: Trial) -> float:
         """Estimate the seconds until a trial could start: 0 if a worker's last trial had the same demand."""
         demand = self._demand(trial)
         if any(self._last_demand(slot) == demand for slot in self._worker_slots):

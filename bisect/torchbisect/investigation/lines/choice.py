@@ -136,7 +136,7 @@ def _most_informative(
     """Return the batch of trials with the most bits per second. `chance_bad` has a value for each of `positions`."""
     evidence = candidates.evidence
     trials = [evidence.cheapest(candidates[position]) for position in positions]
-    setup_seconds = np.array([costs.setup(trial) for trial in trials])
+    setup_seconds = np.array([costs.seconds_to_start(trial) for trial in trials])
     trial_seconds = _seconds_of_a_trial(evidence)
     passes = [candidates.tally(position).every.good for position in positions]
 
