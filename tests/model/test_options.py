@@ -26,12 +26,12 @@ def typed(words):
 
 @pytest.mark.parametrize("line", REPEATED)
 def test_the_command_that_repeats_a_search_keeps_each_option(line):
-    assert " ".join(typed(line.split()).words()) == line
+    assert " ".join(typed(line.split()).to_argv()) == line
 
 
 def test_it_leaves_out_secrets_addresses_and_this_machines_business():
     line = "-e TOKEN=secret --index https://user:secret@example.org/simple --jobs 3 --fresh --results /somewhere"
-    assert sorted(typed(line.split()).words()) == ["--index", "-e", "TOKEN", "URL"]
+    assert sorted(typed(line.split()).to_argv()) == ["--index", "-e", "TOKEN", "URL"]
 
 
 def test_the_command_line_wins_over_a_scripts_block_and_packages_add_up():

@@ -186,7 +186,7 @@ def _command_that_repeats(typed: RunOptions, scenario: Scenario) -> tuple[str, .
     if scenario.script:
         command.append(os.path.join(scenario.place, scenario.script))
     # A cluster is needed to repeat the search only if its GPUs are an axis.
-    command += typed.words() if typed.gpu else typed.words("ray")
+    command += typed.to_argv() if typed.gpu else typed.to_argv(omit=["ray"])
     if scenario.arguments:
         command += ["--", *scenario.arguments]
     return tuple(command)

@@ -339,7 +339,7 @@ class Workbench(ExitStack):
         left_out = ("extra", "group", *left_out)  # A trial's SPEC lists their packages.
         if not needs.constraints:  # Only the files of -r can carry them.
             left_out = ("requirements", *left_out)
-        return tuple(options.words(*left_out))
+        return tuple(options.to_argv(omit=left_out))
 
     def worker(self, assignment: Assignment) -> SetupWorker:
         """Make a single worker, here or on the cluster, as `--setup` needs."""

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import os
 import typing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeVar
@@ -116,7 +116,7 @@ class Options:
         shared_names = [member.name for member in dataclasses.fields(group) if member.name in values]
         return group(**{name: values[name] for name in shared_names})
 
-    def words(self, *omit: str) -> list[str]:
+    def to_argv(self, *, omit: Collection[str] = ()) -> list[str]:
         """Return the given options as they would be typed, without secrets or addresses. `omit` has field names."""
         given = self.given()
         words = []
