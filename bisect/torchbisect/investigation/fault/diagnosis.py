@@ -52,7 +52,7 @@ class FaultKind(StrEnum):
 _KINDS_OF_EFFECTS = {Effect.LIBRARY: FaultKind.LIBRARY, Effect.COMPILER: FaultKind.COMPILER}
 
 
-class Cause(NamedTuple):
+class FaultCause(NamedTuple):
     """What is at fault, in a sentence or two, and the line of the user's code where it lies, if that is known."""
 
     kind: FaultKind
@@ -61,7 +61,7 @@ class Cause(NamedTuple):
     line: int = 0
 
 
-def conclude(clues: Clues, bug: Signature | None, curing: Sequence[str]) -> Cause | None:
+def conclude(clues: Clues, bug: Signature | None, curing: Sequence[str]) -> FaultCause | None:
     """Return the cause, if the evidence gives one. `curing` are the switches that pass, narrowest first."""
     library_cures = [name for name in curing if switches.effect(name) is Effect.LIBRARY]
     library = switches.suspect(library_cures[0]) if library_cures else ""
@@ -75,13 +75,15 @@ def conclude(clues: Clues, bug: Signature | None, curing: Sequence[str]) -> Caus
     elif clues.failure is not None:
         cause = _failed_call(clues, clues.failure, library)
     elif library:
-        cause = Cause(FaultKind.LIBRARY, f"The failure comes from {library}.", *_own_line(bug))
+        cause = FaultCause(FaultKind.LIBRARY, f"The failure comes from {library}.", *_own_line(bug))
     elif "launch-blocking" in curing:
-        cause = Cause(FaultKind.RACE, "It passes when each launch waits for the last, so two things race on the GPU.")
+        cause = FaultCause(
+            FaultKind.RACE, "It passes when each launch waits for the last, so two things race on the GPU."
+        )
     return cause
 
 
-def behind_a_switch(name: str, criterion: Criterion, shift: Shift | None) -> Cause | None:
+def behind_a_switch(name: str, criterion: Criterion, shift: Shift | None) -> FaultCause | None:
     """Return the cause where a switch is the good end. `shift` is how the metric changes without it."""
     kind = _KINDS_OF_EFFECTS.get(switches.effect(name))
     if kind is None:
@@ -92,8 +94,8 @@ def behind_a_switch(name: str, criterion: Criterion, shift: Shift | None) -> Cau
         if shift.is_ratio:
             effect = f"makes {criterion.metric} {shift.change:.3g} times as large"
         values = f"{shift.after:.4g}, against {shift.before:.4g} with {name}"
-        return Cause(kind, _as_sentence(f"{suspect} {effect}: {values}."))
-    return Cause(kind, f"The {'output depends on' if criterion.compare else 'failure comes from'} {suspect}.")
+        return FaultCause(kind, _as_sentence(f"{suspect} {effect}: {values}."))
+    return FaultCause(kind, f"The {'output depends on' if criterion.compare else 'failure comes from'} {suspect}.")
 
 
 def _own_line(bug: Signature | None) -> tuple[str, int]:
@@ -103,8 +105,8 @@ def _own_line(bug: Signature | None) -> tuple[str, int]:
     return file, line
 
 
-def _at(call: TorchCall, kind: FaultKind, sentence: str) -> Cause:
-    return Cause(kind, _as_sentence(sentence), call.file, call.line)
+def _at(call: TorchCall, kind: FaultKind, sentence: str) -> FaultCause:
+    return FaultCause(kind, _as_sentence(sentence), call.file, call.line)
 
 
 def _as_sentence(text: str) -> str:
@@ -114,7 +116,7 @@ def _as_sentence(text: str) -> str:
     return text
 
 
-def _lack_of_memory(clues: Clues, bug: Signature | None) -> Cause | None:
+def _lack_of_memory(clues: Clues, bug: Signature | None) -> FaultCause | None:
     failure = clues.failure
     if failure is not None and clues.memory_is_full:
         free = (failure.free_memory or 0) // _MEBIBYTE
@@ -128,11 +130,11 @@ def _lack_of_memory(clues: Clues, bug: Signature | None) -> Cause | None:
         return _at(failure.call, FaultKind.MEMORY, f"The memory ran out in {call_name(failure.call)}.{alone}")
     # cuBLAS also says ALLOC_FAILED after a kernel's assertion, so that status alone proves nothing.
     if failure is None and bug is not None and bug.nature is Nature.MEMORY_EXHAUSTED and "_STATUS_" not in bug.message:
-        return Cause(FaultKind.MEMORY, "The memory ran out.", *_own_line(bug))
+        return FaultCause(FaultKind.MEMORY, "The memory ran out.", *_own_line(bug))
     return None
 
 
-def _compiler(clues: Clues, bug: Signature | None) -> Cause | None:
+def _compiler(clues: Clues, bug: Signature | None) -> FaultCause | None:
     if clues.compiler is None:
         return None
     stage = clues.compiler.stage
@@ -146,26 +148,26 @@ def _compiler(clues: Clues, bug: Signature | None) -> Cause | None:
     else:
         passing = {"Inductor": "with the backend aot_eager", "Dynamo": "only without torch.compile"}
         sentence = f"{stage} is at fault: it passes {passing.get(stage, 'with the backend eager')}."
-    return Cause(FaultKind.COMPILER, sentence, *_own_line(bug))
+    return FaultCause(FaultKind.COMPILER, sentence, *_own_line(bug))
 
 
-def _race(clues: Clues) -> Cause | None:
+def _race(clues: Clues) -> FaultCause | None:
     if clues.racing_copy:
         file, _, line = clues.racing_copy.rpartition(":")
         sentence = (
             f"The CPU races with the non-blocking copy at {clues.racing_copy}: "
             "it passes when it waits for the GPU after that one line."
         )
-        return Cause(FaultKind.RACE, sentence, file, int(line))
+        return FaultCause(FaultKind.RACE, sentence, file, int(line))
     if clues.race is None:
         return None
     earlier = wording.describe_stream_access(clues.race.earlier)
     later = wording.describe_stream_access(clues.race.later)
     sentence = f"Two streams race for a tensor: {earlier}, and {later} without waiting."
-    return Cause(FaultKind.RACE, sentence, clues.race.earlier.file, clues.race.earlier.line)
+    return FaultCause(FaultKind.RACE, sentence, clues.race.earlier.file, clues.race.earlier.line)
 
 
-def _invalid_access(clues: Clues) -> Cause | None:
+def _invalid_access(clues: Clues) -> FaultCause | None:
     access = clues.invalid_access
     if access is None:
         return None
@@ -175,10 +177,10 @@ def _invalid_access(clues: Clues) -> Cause | None:
     is_stray = access.writes and access.problem != "misaligned"
     file, line = (access.file, access.line) if is_users_kernel else (access.launch_file, access.launch_line)
     kind = FaultKind.STRAY_WRITE if is_stray else FaultKind.SCRIPT
-    return Cause(kind, wording.describe_invalid_access(access), file, line)
+    return FaultCause(kind, wording.describe_invalid_access(access), file, line)
 
 
-def _not_finite(clues: Clues, call: TorchCall, library: str, curing: Sequence[str]) -> Cause | None:
+def _not_finite(clues: Clues, call: TorchCall, library: str, curing: Sequence[str]) -> FaultCause | None:
     """Explain the call that first made a NaN or an infinity."""
     name = call_name(call)
     if clues.overflow is not None:
@@ -216,7 +218,7 @@ def _is_not_finite_in_float64(clues: Clues, call: TorchCall) -> bool:
     return bool(clues.shrunk and clues.shrunk.on_cpu and clues.shrunk.on_cpu.startswith("AssertionError"))
 
 
-def _failed_call(clues: Clues, failure: FailedCall, library: str) -> Cause | None:
+def _failed_call(clues: Clues, failure: FailedCall, library: str) -> FaultCause | None:
     """Explain a call that raised."""
     call = failure.call
     name = call_name(call)
@@ -245,7 +247,7 @@ def _refusal_on_the_cpu(clues: Clues, call: TorchCall) -> str:
     return error.partition(": ")[2].rstrip(".")
 
 
-def _bad_arguments(clues: Clues, failure: FailedCall) -> Cause | None:
+def _bad_arguments(clues: Clues, failure: FailedCall) -> FaultCause | None:
     """Blame the script, if torch refuses what it passed on purpose."""
     call = failure.call
     refusal = _refusal_on_the_cpu(clues, call)
@@ -273,7 +275,7 @@ def _bad_arguments(clues: Clues, failure: FailedCall) -> Cause | None:
     return None
 
 
-def _broken_kernel(clues: Clues, failure: FailedCall) -> Cause | None:
+def _broken_kernel(clues: Clues, failure: FailedCall) -> FaultCause | None:
     """Blame the library, if a call with valid arguments breaks by itself."""
     call = failure.call
     is_unchecked = failure.error == CRASHED or bool(_LIBRARYS_OWN_ERROR.search(failure.error))

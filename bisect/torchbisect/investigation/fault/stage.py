@@ -12,7 +12,7 @@ import msgspec
 from torchbisect.facts.failures import Nature
 from torchbisect.investigation.boundary import Boundary
 from torchbisect.investigation.fault import late_errors, wording
-from torchbisect.investigation.fault.diagnosis import Cause, FaultKind, behind_a_switch, conclude
+from torchbisect.investigation.fault.diagnosis import FaultCause, FaultKind, behind_a_switch, conclude
 from torchbisect.investigation.instruments.clues import Clues
 from torchbisect.investigation.instruments.payloads import SNIPPET
 from torchbisect.investigation.instruments.stage import Instruments
@@ -40,7 +40,7 @@ class Fault(Stage):
         return self.findings[Instruments].clues
 
     @cached_property
-    def cause(self) -> Cause | None:
+    def cause(self) -> FaultCause | None:
         """What is at fault, as far as the trials so far show."""
         if self.findings[Instruments].failing is None:
             return self._cause_behind_a_switch()
@@ -50,7 +50,7 @@ class Fault(Stage):
             return None  # A failure that a library's switch cures is not the script's own bug.
         return cause or self._hidden_lack_of_memory()
 
-    def _cause_behind_a_switch(self) -> Cause | None:
+    def _cause_behind_a_switch(self) -> FaultCause | None:
         """Name what the good end's switch turns off, if a switch is all that the two sides differ in."""
         step = self.findings[Boundary].main.boundary
         if step is None or step.axis != "switch" or step.good is None or step.good.switch is None:
@@ -91,12 +91,12 @@ class Fault(Stage):
             return None
         return late_errors.hidden_fault(bug, self.findings[Workarounds].tried, self.findings.samples)
 
-    def _hidden_lack_of_memory(self) -> Cause | None:
+    def _hidden_lack_of_memory(self) -> FaultCause | None:
         hidden = self._hidden_fault()
         if hidden is None or hidden.signature.nature is not Nature.MEMORY_EXHAUSTED:
             return None
         shown = f"{hidden.shown_by} shows {hidden.signature}"
-        return Cause(FaultKind.MEMORY, f"The GPU's memory ran out, and the status hides it: {shown}")
+        return FaultCause(FaultKind.MEMORY, f"The GPU's memory ran out, and the status hides it: {shown}")
 
     def _late_error(self) -> str | None:
         """Say what the switches showed of an error that CUDA reported late, where no instrument got further."""
