@@ -17,6 +17,8 @@ FOLDER = Path(__file__).resolve().parent / "faults"
 
 
 class Measurement(NamedTuple):
+    """What one search gave, and how long it took."""
+
     name: str
     verdict: str
     """`true`, `false`, or `none` where no cause was given."""
@@ -60,10 +62,12 @@ def measure(name: str, known: dict, options: argparse.Namespace) -> Measurement:
 
 
 def says_it(cause: str, known: dict) -> bool:
+    """Tell whether a cause has all the words that the known answer asks for."""
     return all(words in cause for words in known["says"])
 
 
 def summarize(group: str, measurements: list[Measurement], answers: dict) -> None:
+    """Print the counts and the medians of one group of scripts."""
     verdicts = [measurement.verdict for measurement in measurements]
     raising = [measurement for measurement in measurements if answers[measurement.name].get("snippet")]
     # A cause that was never given counts as later than any other.
@@ -77,6 +81,7 @@ def summarize(group: str, measurements: list[Measurement], answers: dict) -> Non
 
 
 def main() -> None:
+    """Measure the scripts that need the GPU alone, and then the others side by side."""
     groups = tomllib.loads((FOLDER / "answers.toml").read_text())
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("environment", type=lambda text: Path(text).absolute(), help="a venv with torch and timm")

@@ -219,6 +219,8 @@ class InvalidAccess(Struct, frozen=True, omit_defaults=True):
     launch_file: str = ""
     launch_line: int = 0
     """The user's line that launched it."""
+    is_users_kernel: bool = False
+    """Whether the kernel's source is one of the scenario's files."""
 
 
 class Reading(Struct, frozen=True, omit_defaults=True, tag="reading", tag_field="record"):

@@ -165,6 +165,18 @@ def test_the_script_is_not_blamed_for_what_a_librarys_switch_cures(search):
     assert not any("The script gives" in line for line in answer.said)
 
 
+@pytest.mark.parametrize(
+    ("on_the_cpu", "kind"),
+    [("mat1 and mat2 shapes cannot be multiplied", "script"), ("mat1 and mat2 must have the same dtype", "library")],
+)
+def test_the_cpu_counts_against_the_script_unless_it_only_lacks_autocast(search, on_the_cpu, kind):
+    written = written_for("misaligned")
+    report = json.loads(written["watched"]["watched.1.json"])
+    report["failures"][0]["call"]["on_cpu"] = {"error": f"RuntimeError: {on_the_cpu}"}
+    written["watched"]["watched.1.json"] = json.dumps(report)
+    assert search(failing(error_in("misaligned")), written).json["fault"]["kind"] == kind
+
+
 def test_an_intermittent_failure_is_watched_until_it_shows_and_is_not_said_to_be_constant(search):
     draws = {}
 
@@ -185,7 +197,8 @@ def test_an_overwritten_input_leads_to_the_stray_write_and_not_to_its_victim(sea
     written = written_for("overrun") | {
         "compute-sanitizer": {sanitizers.MEMORY_ERRORS: recorded("compute_sanitizer.txt")}
     }
-    answer = search(failing(ASSERT, unless=["caching-allocator-off"]), written)
+    script = replace(SCENARIO, script="triton_overrun.py")
+    answer = search(failing(ASSERT, unless=["caching-allocator-off"]), written, scenario=script)
     assert answer.json["fault"] == {"kind": "stray-write", "file": "triton_overrun.py", "line": 15}
     assert (answer.json["workarounds"], answer.statement.files) == ([], [])
 

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,7 @@ from torchbisect.evidence.failures.signature import signature_of
 from torchbisect.investigation.instruments import readers
 from torchbisect.model.outcome import Ending, Frame, Outcome
 from torchbisect.model.readings import InvalidAccess, Race, StreamAccess
+from torchbisect.probe.instruments import copies
 
 RECORDED = Path(__file__).parent / "recorded"
 NOT_SUPPORTED = (
@@ -51,7 +53,27 @@ def test_a_race_has_the_users_line_of_each_access():
 def test_an_invalid_access_has_its_kernels_line_and_the_line_that_launched_it():
     access = readers.read_invalid_access(recorded("compute_sanitizer.txt"), ("kernels/triton_overrun.py",))
     name = "kernels/triton_overrun.py"
-    assert access == InvalidAccess("add_noise", True, 16, "out of bounds", name, 15, name, 19)
+    assert access == InvalidAccess("add_noise", True, 16, "out of bounds", name, 15, name, 19, is_users_kernel=True)
+
+
+@pytest.mark.parametrize(
+    ("place", "file"),
+    [
+        ("fill(float *, long)+0xb0 in demo.cu:6", "demo.cu"),
+        ("fill():0x160 in demo.cu:6", "demo.cu"),
+        ("0x90 in fill(int*)", ""),
+    ],
+)
+def test_a_kernel_in_cuda_c_is_read_in_each_form_of_its_place(place, file):
+    log = recorded("compute_sanitizer.txt").replace("add_noise+0x55c0 in triton_overrun.py:15", place)
+    access = readers.read_invalid_access(log, ("triton_overrun.py",))
+    assert (access.kernel, access.file, access.launch_line, access.is_users_kernel) == ("fill", file, 19, False)
+
+
+def test_the_lines_of_non_blocking_copies_are_listed():
+    trial = SimpleNamespace(id="1", outcome=Outcome(Ending.PASSED))
+    reading = readers.read(trial, {copies.REPORT: recorded("non_blocking_copies.txt")}, ())
+    assert reading.non_blocking_copies == ("offload_without_waiting.py:16",)
 
 
 def test_the_compilers_steps_keep_their_order():

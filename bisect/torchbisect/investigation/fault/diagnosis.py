@@ -33,6 +33,7 @@ _ONLY_THE_CPUS_LACK = re.compile(
 _HAS_POLES = re.compile(
     r"\._*r?(log(2|10|1p|it)?|r?sqrt|(true_?)?div(ide)?|pow|a(rc)?(cos|sin|tanh)|reciprocal|std|var)_*$"
 )
+_ABOUT_DTYPES = re.compile(r"(?i)\b(d?type|half|bfloat16)s?\b")
 _LIBRARYS_OWN_ERROR = re.compile(r"CUDA error|_STATUS_|CUFFT_|INTERNAL ASSERT|report a bug|[Uu]nable to find an engine")
 
 
@@ -171,13 +172,14 @@ def _invalid_access(clues: Clues) -> FaultCause | None:
     access = clues.invalid_access
     if access is None:
         return None
-    is_users_kernel = access.file.endswith(".py")
-    if not access.writes and not is_users_kernel:
-        return None  # A library's kernel may have been given a bad index, so this does not say whose fault it is.
-    is_stray = access.writes and access.problem != "misaligned"
-    file, line = (access.file, access.line) if is_users_kernel else (access.launch_file, access.launch_line)
-    kind = FaultKind.STRAY_WRITE if is_stray else FaultKind.SCRIPT
-    return FaultCause(kind, wording.describe_invalid_access(access), file, line)
+    sentence = wording.describe_invalid_access(access)
+    is_stray_write = access.writes and access.problem != "misaligned"
+    if access.is_users_kernel:
+        kind = FaultKind.STRAY_WRITE if is_stray_write else FaultKind.SCRIPT
+        return FaultCause(kind, sentence, access.file, access.line)
+    if is_stray_write:
+        return FaultCause(FaultKind.STRAY_WRITE, sentence, access.launch_file, access.launch_line)
+    return None  # A library's kernel may have been given a bad index, so this does not say whose fault it is.
 
 
 def _not_finite(clues: Clues, call: TorchCall, library: str, curing: Sequence[str]) -> FaultCause | None:
@@ -237,12 +239,16 @@ def _failed_call(clues: Clues, failure: FailedCall, library: str) -> FaultCause 
     return _bad_arguments(clues, failure) or _broken_kernel(clues, failure)
 
 
-def _refusal_on_the_cpu(clues: Clues, call: TorchCall) -> str:
+def _refusal_on_the_cpu(clues: Clues, failure: FailedCall) -> str:
     """Return the CPU's message, if it refuses the call's arguments too."""
+    call = failure.call
     error = call.on_cpu.error if call.on_cpu else ""
     if call.on_cpu is None and clues.shrunk:
         error = clues.shrunk.on_cpu or ""
     if error == CRASHED or _ONLY_THE_CPUS_LACK.search(error) or _LIBRARYS_OWN_ERROR.search(error):
+        return ""
+    # The GPU takes mixes of dtypes that the CPU does not, above all under autocast.
+    if _ABOUT_DTYPES.search(error) and not _ABOUT_DTYPES.search(failure.error):
         return ""
     return error.partition(": ")[2].rstrip(".")
 
@@ -250,7 +256,7 @@ def _refusal_on_the_cpu(clues: Clues, call: TorchCall) -> str:
 def _bad_arguments(clues: Clues, failure: FailedCall) -> FaultCause | None:
     """Blame the script, if torch refuses what it passed on purpose."""
     call = failure.call
-    refusal = _refusal_on_the_cpu(clues, call)
+    refusal = _refusal_on_the_cpu(clues, failure)
     on_the_cpu = f' The CPU says "{refusal}".' if refusal else ""
     is_asserted = nature_of(failure.error)[0] is Nature.DEVICE_ASSERT
     is_checked = is_asserted or not (failure.error == CRASHED or _LIBRARYS_OWN_ERROR.search(failure.error))

@@ -66,14 +66,15 @@ _LIBRARY_FILE = re.compile(r"-packages/|/_bisect_probe/|/lib(64)?/python3|^<")
 # =========     at add_noise+0x55c0 in triton_overrun.py:15
 # =========     by thread (101,0,0) in block (1,0,0)
 # =========     Access to 0x7fd886834450 is out of bounds
-# CUDA 12 writes the second line as `at 0x55c0 in triton_overrun.py:15:add_noise`, or with no file.
+# Other releases write the second line as `at kernel():0x160 in demo.cu:6` or `at 0x90 in kernel(int*)`.
 _INVALID_ACCESS = re.compile(
     r"^=+ Invalid __\w+__ (?P<action>read|write|atomic)\w* of size (?P<size>\d{1,9}).*\n=+ +at (?P<place>.+)\n"
-    r"=+ +by thread.*\n=+ +(?:Access to|Address) \w+ is (?P<problem>[a-z ]{1,60}).*\n(?P<rest>(?:=+ +\S.*\n)*)",
+    r"=+ +by thread.*\n=+ +(?:Access to|Access at|Address) \w+ is (?P<problem>[a-z ]{1,60}).*\n"
+    r"(?P<rest>(?:=+ +\S.*\n)*)",
     re.MULTILINE,
 )
 _KERNEL_PLACES = (
-    re.compile(r"(?P<kernel>.+?)\+0x\w+(?: in (?P<file>.+):(?P<line>\d{1,9}))?"),
+    re.compile(r"(?P<kernel>.+?)[+:]0x\w+(?: in (?P<file>.+):(?P<line>\d{1,9}))?"),
     re.compile(r"0x\w+ in (?:(?P<file>[^:]+):(?P<line>\d{1,9}):)?(?P<kernel>.+)"),
 )
 # =========         Host Frame: <module> in train.py:10
@@ -203,6 +204,7 @@ def read_invalid_access(log: str, own_files: tuple[str, ...]) -> InvalidAccess |
         line=line,
         launch_file=_own_name(launch_file, own_files),
         launch_line=int(launch_line),
+        is_users_kernel=bool(file) and os.path.basename(file) in own_names,
     )
 
 
