@@ -128,3 +128,7 @@ def test_a_change_that_the_forms_cannot_measure_is_never_called_the_same(only_fo
     slight = training({1500: 1.001 / 1501}, seed=3)
     assert long_reference().difference(slight) is None
     assert "too long" in long_reference().doubt(slight)
+
+
+def test_a_printed_hash_sign_does_not_hide_the_numbers_of_later_lines():
+    assert long_outputs.forms_of("step #\nstep 1\n") != long_outputs.forms_of("step #\nstep 2\n")

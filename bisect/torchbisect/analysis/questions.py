@@ -34,7 +34,7 @@ class Asked:
 
 
 def questions_of(records: Iterable[Record]) -> list[Asked]:
-    """List a log's questions, oldest first. The plans of a question whose own line is unreadable are left out."""
+    """List a log's questions, oldest first. The plans of a question whose record is unreadable are left out."""
     questions: list[Asked] = []
     current = None
     may_have_lost_question = False
@@ -62,7 +62,10 @@ def _can_be_first_plan(record: Record) -> bool:
 
 def last_question(records: Iterable[Record]) -> Asked:
     """Return the last question that got as far as a plan."""
-    for asked in reversed(questions_of(records)):
+    questions = questions_of(records)
+    for asked in reversed(questions):
         if asked.plans:
             return asked
+    if questions:
+        raise InputError("The log's command ended before it planned any trial. Run that command again.")
     raise InputError("The log holds no question. Run `bisect run` or `bisect matrix` first.")

@@ -1,6 +1,7 @@
 """The package indexes and conda channels that one command uses, with a cache for offline use.
 
-A lock is the exact list of an environment's package files. The store is bisect's cache folder.
+A lock is the exact list of an environment's package files. The store is the folder where bisect keeps all that it
+downloads and builds. `cache` is the folder inside the store for what the indexes and channels have answered.
 """
 
 import dataclasses
@@ -29,9 +30,9 @@ def is_built(package: Package) -> bool:
     return package.kind is Kind.WHEEL and bool(package.build)
 
 
-def expiry_hint(build: str) -> str:
+def expiry_hint(version_or_filename: str) -> str:
     """Return what to add to the message that a version or file is missing: for a nightly, that they expire."""
-    return f": {NIGHTLIES_EXPIRE}" if _NIGHTLY.search(build) else ""
+    return f": {NIGHTLIES_EXPIRE}" if _NIGHTLY.search(version_or_filename) else ""
 
 
 class PackageSources:
@@ -60,12 +61,14 @@ class PackageSources:
     def locate(self, package: Package) -> str:
         """Return the URL of a locked file. Fetch an http one through `index.http`, which adds the credentials."""
         if is_built(package):
-            built_folder = self.cache.parent / BUILT
+            store = self.cache.parent
+            built_folder = store / BUILT
             for wheel in built_folder.glob(f"*/*/{package.filename}"):
                 if sha256_of(wheel) == package.sha256:
                     return wheel.as_uri()
         source = self.channels if package.kind is Kind.CONDA else self.index
         url = source.locate(package)
+        # The cached listing may be older than the file. `renew` drops such listings, and tells whether it did.
         if not url and self.memo.renew():
             url = source.locate(package)
         if not url:

@@ -1,9 +1,9 @@
 """Keeps, in bounded space, what `--compare` needs of an output that is too long to be logged as it is.
 
-The text itself is kept, compressed, if that is small enough. Of a longer one only its forms are kept. A line's form is
-its text without the numbers, such as `step # loss #`; for each form there is a checksum and a sum of each column.
+The text itself is kept, compressed, if that is small enough. Otherwise only the forms of its lines are kept. A line's
+form is its text without spaces and with `#` for each number: `step 3 loss 0.5` has the form `step#loss#`.
 
-A column is the nth number of all the lines of one form.
+A column is the nth number of all the lines of one form. Each column is kept as a checksum and a sum.
 """
 
 import functools
@@ -51,7 +51,9 @@ def unpack(packed: bytes) -> str:
 
 def form_of(line: str) -> tuple[str, list[str]]:
     """Split a line into its form and its numbers. Spacing and objects' addresses are no part of either."""
-    parts = _NUMBER.split(_ADDRESS.sub("at", line))
+    # A `#` of the line's own must not pass for a number: all lines of one form need the same count of numbers.
+    text = _ADDRESS.sub("at", line).replace("#", "\0")
+    parts = _NUMBER.split(text)
     return "".join("#".join(parts[::2]).split()), parts[1::2]
 
 
@@ -138,20 +140,23 @@ class _FormTally:
 
     def __init__(self, first_line: int, columns: int) -> None:
         self._first_line = first_line
-        self._places = 0
+        self._line_numbers_checksum = 0
         self._columns = [Column()] * columns
 
     def add(self, rows: Sequence[tuple[int, list[str]]]) -> None:
         """Take some lines, each as its line number and the numbers on it."""
-        self._places = zlib.crc32(array("q", [place for place, _ in rows]), self._places)
+        self._line_numbers_checksum = zlib.crc32(
+            array("q", [line_number for line_number, _ in rows]), self._line_numbers_checksum
+        )
         for index, column in enumerate(self._columns):
-            end = None if index == _MOST_COLUMNS - 1 else index + 1
-            numbers = chain.from_iterable(numbers[index:end] for _, numbers in rows)
+            takes_rest_of_line = index == _MOST_COLUMNS - 1
+            share = slice(index, None) if takes_rest_of_line else slice(index, index + 1)
+            numbers = chain.from_iterable(on_line[share] for _, on_line in rows)
             self._columns[index] = _extended(column, numbers)
 
     def result(self, form: str) -> LineForm:
         """Return the checksums and sums of the lines so far. `form` is their text without its numbers."""
-        return LineForm(zlib.crc32(form.encode()), self._first_line, self._places, tuple(self._columns))
+        return LineForm(zlib.crc32(form.encode()), self._first_line, self._line_numbers_checksum, tuple(self._columns))
 
 
 def _extended(column: Column, numbers: Iterable[str]) -> Column:

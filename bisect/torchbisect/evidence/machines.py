@@ -15,7 +15,10 @@ from torchbisect.model.hardware import Hardware
 
 @dataclass(frozen=True)
 class Disagreement:
-    """A combination that only failed on one machine, and only passed on another."""
+    """A combination that always failed on one machine, and always passed on another.
+
+    The two may have equal hardware, if they are two nodes of a cluster.
+    """
 
     combination: Combination
     failing: Hardware
@@ -25,7 +28,7 @@ class Disagreement:
 
 
 def disagreement(evidence: Evidence) -> Disagreement | None:
-    """Return the first combination that only fails on one machine and only passes on another, or None.
+    """Return the first combination that always fails on one machine and always passes on another, or None.
 
     If any machine both passes and fails one combination, the cause is chance, and None is returned.
     """
@@ -46,6 +49,7 @@ def _counts_by_machine(sample: Sample, evidence: Evidence) -> list[tuple[Hardwar
     """Count a sample's verdicts on each machine. Two nodes with the same hardware are two machines."""
     machines: defaultdict[tuple[Hardware, str], Counts] = defaultdict(Counts)
     for observation, summary in sample.observations:
+        # Forked trials, or those without NVIDIA's libraries, do not count once they are seen to change the result.
         if evidence.shortcuts.admits(summary):
             machines[observation.hardware, observation.node].add(evidence.bug.verdict(summary))
     return [(hardware, counts) for (hardware, _), counts in machines.items()]

@@ -1,4 +1,7 @@
-"""Tells which of torch's Linux wheels on PyPI export a C++ symbol. results/exports.py measures the table."""
+"""Tells which of torch's Linux wheels on PyPI export a C++ symbol.
+
+The answers are in a table, the file exports.xz beside this one, which results/exports.py generates from the wheels.
+"""
 
 import lzma
 from collections.abc import Mapping, Set

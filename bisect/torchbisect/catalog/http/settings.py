@@ -80,6 +80,7 @@ class SourceSettings:
     def pytorch_index(self, folder: str) -> str:
         """Return the address of one of PyTorch's indexes, such as `cu126`. One in the user's settings is preferred."""
         for index in self.last_indexes:
+            # `test/cu126` holds the release candidates of `cu126`. A user who has set it up means it to be used.
             if self.pytorch_folder(index) in (folder, f"test/{folder}"):
                 return index
         return f"{self.pytorch_root}{folder}/" if folder else self.pytorch_root
@@ -103,21 +104,20 @@ def read_settings(options: Indexes) -> SourceSettings:
     typed_indexes = _unique_addresses(_checked_index(index) for index in options.indexes if index != PYTORCH)
     configured_indexes = _unique_addresses(_configured_extra_indexes(pip, uv))
     chosen_root = PYTORCH_INDEX.read()
-    pytorch_roots = _pytorch_roots(
+    root_by_pytorch_index = _pytorch_roots(
         [index for index in configured_indexes if index not in typed_indexes],
         as_address(chosen_root or SOURCES.pytorch_index),
     )
-    extra_indexes = [index for index in (*typed_indexes, *configured_indexes) if index not in pytorch_roots]
-    possible_roots = [chosen_root] if chosen_root else [*pytorch_roots.values(), SOURCES.pytorch_index]
+    extra_indexes = [index for index in (*typed_indexes, *configured_indexes) if index not in root_by_pytorch_index]
     typed_links = [_checked_link(link) for link in options.find_links]
 
     return SourceSettings(
         extra_indexes=_unique_addresses(extra_indexes),
-        last_indexes=tuple(pytorch_roots),
+        last_indexes=tuple(root_by_pytorch_index.keys()),
         default_index=_default_index(pip, uv),
         no_index=is_on(pip.get("no-index")) or uv.no_index,
         find_links=_unique_addresses([*typed_links, *_configured_links(pip, uv)]),
-        pytorch_root=as_address(possible_roots[0]),
+        pytorch_root=as_address(chosen_root or _first_root(root_by_pytorch_index)),
         pytorch_open=PYTORCH in options.indexes,
         channels=options.channels,
         channel_alias=os.environ.get("CONDA_CHANNEL_ALIAS") or conda.channel_alias,
@@ -129,8 +129,17 @@ def read_settings(options: Indexes) -> SourceSettings:
     )
 
 
+def _first_root(root_by_pytorch_index: Mapping[str, str]) -> str:
+    """Return the root of the first PyTorch index in the user's settings, or PyTorch's own root if they name none."""
+    roots = list(root_by_pytorch_index.values())
+    return roots[0] if roots else SOURCES.pytorch_index
+
+
 def _default_index(pip: Mapping[str, str], uv: UvConfig) -> str | None:
-    """Return the index that takes PyPI's place, from the first setting that names one."""
+    """Return the index that takes PyPI's place, from the first setting that names one.
+
+    `pip` includes every `PIP_*` variable. PIP_INDEX_URL is listed apart only so that it comes before uv's files.
+    """
     candidates = [
         *_indexes_in_uv_variables("UV_DEFAULT_INDEX", "UV_INDEX_URL"),
         *_words_in_variables("PIP_INDEX_URL"),

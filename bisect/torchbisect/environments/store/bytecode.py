@@ -1,7 +1,8 @@
 """Bytecode that a new environment can take over, which spares its first import most of the compiling.
 
 Each environment has a slot, its folder in the store (bisect's cache on disk), and a lock, its exact packages. A donor
-is a stored environment whose .pyc files are copied.
+is a stored environment whose .pyc files are copied. A slot's seal is the record, written when the slot is built, of its
+lock and of the state of its files.
 """
 
 import os
@@ -35,7 +36,8 @@ def seed_bytecode(slot: Slot, lock: Lock, stored: list[SealedSlot]) -> None:
             continue
         if not _packages_with_python_code(donor_lock) <= own_code:
             continue
-        with held(donor.slot.use_lock, None, shared=True) as is_held:
+        # This file lock keeps the donor from being deleted meanwhile. Without a `stop` event, it is not waited for.
+        with held(donor.slot.use_lock, stop=None, shared=True) as is_held:
             if is_held and donor.slot.intact(donor.seal.own) and _bytecode_root(donor.slot).is_dir():
                 _copy_from_environment(donor.slot, slot)
                 return
@@ -47,8 +49,9 @@ def seed_bytecode(slot: Slot, lock: Lock, stored: list[SealedSlot]) -> None:
 def _copy_from_environment(donor: Slot, slot: Slot) -> None:
     """Copy the donor's bytecode of each source file that both environments link to."""
     tree = Tree.read(_bytecode_root(donor))
-    path_pairs = tree.pairs(_bytecode_root(slot))
-    for (name, _), (donor_pyc, new_pyc, _) in zip(tree.files, path_pairs, strict=True):
+    names = [name for name, _status in tree.files]
+    copies = tree.pairs(_bytecode_root(slot))  # This also makes the folders that the copies go into.
+    for name, (donor_pyc, new_pyc, _status) in zip(names, copies, strict=True):
         source = _source_name(name)
         with suppress(FileNotFoundError):
             is_same_source = os.path.samefile(f"{donor.prefix}/{source}", f"{slot.prefix}/{source}")

@@ -1,7 +1,8 @@
 """Which of the things that differ between two ends turn good into bad.
 
 A set of suspects is *applied* by giving the good end the bad end's value for each. The search looks for the smallest
-set that fails when applied.
+set that fails when applied. The good end with a set applied is a *hybrid*. An axis is one thing that can differ, such
+as a package or Python, and a follower is a package that is built for one release of torch, such as torchvision.
 """
 
 from collections.abc import Collection, Sequence
@@ -15,6 +16,7 @@ from torchbisect.model.plans import Pair
 from torchbisect.model.trial import Variant
 
 _TRIED_ALONE = 2
+"""How many of the suspects that the error names are tried one by one, before the whole set is reduced."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,7 @@ class _CulpritSearch:
             dict.fromkeys([*pair.named, *(pair.loaded or ()), *(suspect.axis for suspect in pair.suspects)])
         )
         guilty = self._first_failing_set(suspects)
+        # Repeat until a set comes back, which is when nothing more can be left out.
         earlier_sets = []
         while guilty not in earlier_sets:
             earlier_sets.append(guilty)
@@ -145,12 +148,16 @@ class _CulpritSearch:
         return minimize(suspects, self._fails)
 
     def _among_what_came_along(self, guilty: list[str], suspects: list[str]) -> list[str]:
-        """Return a failing set without a member that only brought the fault along, or `guilty` if none did."""
+        """Return a failing set without a member that merely requires the real culprit, or `guilty` if there is none.
+
+        For example, a new flask fails only because it needs a new werkzeug, which also fails alone.
+        """
         pair = self._pair
         for axis in guilty:
             others = with_needs(pair, guilty) - {axis}
             brings_something = others - with_needs(pair, _without(guilty, axis))
-            if brings_something and axis not in with_needs(pair, others):
+            can_be_left_out = axis not in with_needs(pair, others)
+            if brings_something and can_be_left_out:
                 rest = [suspect for suspect in suspects if suspect in others]
                 if self._fails(rest):
                     return minimize(rest, self._fails)
@@ -159,10 +166,11 @@ class _CulpritSearch:
     def _has_releases(self, axis: str) -> bool:
         """Whether a culprit has releases between its two values that are still to be searched."""
         pair = self._pair
-        if axis == self._evidence.line.axis or axis in UNORDERED:
+        is_searched_already = axis == self._evidence.line.axis
+        if is_searched_already or axis in UNORDERED:
             return False
         if axis == "torch" and (pair.good.existing or pair.bad.existing):
-            return False
+            return False  # In an environment that the user installed, torch cannot be exchanged.
         suspect = next(suspect for suspect in pair.suspects if suspect.axis == axis)
         return ABSENT not in {suspect.good, suspect.bad}
 

@@ -1,4 +1,9 @@
-"""What the search for the culprit has proved, however far it got."""
+"""What the search for the culprit has proved, however far it got.
+
+The suspects are all that differs between a passing and a failing environment, and the guilty set is the smallest set of
+them that fails. A culprit is a member without which that set passed. A line is a list of candidates in order, along one
+axis such as a package's releases. A follower is a package built for one release of torch.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -84,7 +89,7 @@ def blame_of(
     if attribution is None:
         return Blame(confirmed, suspects=tuple(changed))
     if not attribution.claim.holds:
-        return Blame(confirmed, suspects=_with_bound(evidence, attribution, attribution.remaining))
+        return Blame(confirmed, suspects=_with_tied_to_torch(evidence, attribution, attribution.remaining))
     blame = _blame_of_finished_attribution(evidence, attribution, narrowed, confirmed)
     if separation and separation.tried:
         return _after_separation(blame, separation, evidence, attribution)
@@ -106,13 +111,12 @@ def _after_separation(blame: Blame, separation: Separation, evidence: Evidence, 
     if step is None or step.good is None:
         return Blame(blame.boundary, suspects=(*sorted(culprits), *still_changed))
     culprits.add(step.axis)
+    changed_at_step = _changed(evidence, attribution, step.good, step.bad)
     return replace(
         blame,
         boundary=replace(step, confidence=min(step.confidence, blame.boundary.confidence)),
         culprits=tuple(sorted(culprits)),
-        inseparable=tuple(
-            name for name in _changed(evidence, attribution, step.good, step.bad) if name not in culprits
-        ),
+        inseparable=tuple(name for name in changed_at_step if name not in culprits),
     )
 
 
@@ -138,17 +142,19 @@ def _blame_of_finished_attribution(
             boundary = replace(step, confidence=min(step.confidence, confidence_so_far))
             sides[step.axis] = step.good, step.bad
             unconfirmed.remove(step.axis)
+    # A culprit whose own releases are not yet searched counts only if the pass without it was repeated.
     for axis in unconfirmed:
         passing, _ = sides[axis]
         if not evidence.weigh(Variant(passing), Proof.REPEAT).holds:
-            return Blame(boundary, suspects=_with_bound(evidence, attribution, sorted(guilty)))
+            return Blame(boundary, suspects=_with_tied_to_torch(evidence, attribution, sorted(guilty)))
 
     inseparable = _inseparable(evidence, attribution, list(sides.values()) or [(pair.good, failing)])
     tried = [*(suspect.axis for suspect in pair.suspects), *pair.followers]
     not_cleared = {*with_needs(pair, guilty), *inseparable}
     cleared = tuple(name for name in tried if name not in not_cleared)
     blame = Blame(boundary, finished=not unconfirmed, cleared=cleared, inseparable=inseparable)
-    if not culprits or ("torch" in culprits and _torch_stands_for_more(evidence, pair, inseparable)):
+    torch_is_in_doubt = "torch" in culprits and _torch_stands_for_more(evidence, pair, inseparable)
+    if not culprits or torch_is_in_doubt:
         return replace(blame, suspects=(*culprits, *inseparable))
     return replace(blame, culprits=culprits)
 
@@ -156,7 +162,11 @@ def _blame_of_finished_attribution(
 def _inseparable(
     evidence: Evidence, attribution: Attribution, sides: Iterable[tuple[Combination, Combination]]
 ) -> tuple[str, ...]:
-    """Return all that is no culprit, and is guilty or still differs between a passing and a failing side."""
+    """Return what could not be tried apart from the culprits.
+
+    That is the rest of the guilty set, and whatever else differs within one of `sides`, each a passing and a failing
+    combination.
+    """
     names = sorted(attribution.guilty)
     for good, bad in sides:
         names += _changed(evidence, attribution, good, bad)
@@ -175,7 +185,7 @@ def _torch_stands_for_more(evidence: Evidence, pair: Pair, inseparable: tuple[st
     return bool(pair.bound) and locks[pair.good].torch == locks[pair.bad].torch
 
 
-def _with_bound(evidence: Evidence, attribution: Attribution, suspects: list[str]) -> tuple[str, ...]:
+def _with_tied_to_torch(evidence: Evidence, attribution: Attribution, suspects: list[str]) -> tuple[str, ...]:
     """Add to the suspects what cannot move apart from torch, if torch is one of them."""
     if "torch" not in suspects:
         return tuple(suspects)

@@ -1,4 +1,9 @@
-"""The bounds that packages declare on one another, and the moves that keep a mix of two ends within them."""
+"""Keeps a mix of two environments' packages within the bounds that the packages declare on one another.
+
+A bound is a version range, as in `werkzeug>=3.0`, and its declarer is the package that requires it. A move is a change
+of version that a bound forces. The two sides are a passing (good) and a failing (bad) environment, and a lock is the
+exact list of an environment's packages.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -29,7 +34,10 @@ class Preference(Enum):
     ADVICE = auto()
     """Final releases between the two sides, the nearest to the bad side first. torch's and conda's bounds count too."""
     EXPERIMENT = auto()
-    """Those, and if it must any other. torch stays, and its bounds are overruled, since its libraries are axes."""
+    """Releases between the two sides first, then any other.
+
+    torch never moves, and its bounds are ignored, since the search varies NVIDIA's libraries on purpose.
+    """
     LEAST_CHANGE = auto()
     """Releases between the two sides, the nearest to the good side first. torch is treated as in an experiment."""
 
@@ -185,7 +193,26 @@ class Bounds:
         return self._choices[name]
 
     def _list_choices(self, name: str) -> list[str]:
+        """Work out what `_choices_of` returns. `Preference` says which releases qualify."""
         ends = [side[name] for side in (self._bad, self._good) if name in side]
+        nearest_first = self._releases_nearest_first(name, ends)
+        finals = [version for version in nearest_first if version in ends or not _is_prerelease(version)]
+        choices = [version for version in finals if self._lies_between(name, version)]
+        if self._preference is not Preference.ADVICE:
+            # A pre-release will do for a trial, but is never advised.
+            choices += [version for version in nearest_first if self._lies_between(name, version)]
+        if self._preference is Preference.EXPERIMENT:
+            choices += finals
+        is_new_on_bad_side = name not in self._good
+        if is_new_on_bad_side:
+            choices.append(ABSENT)
+        return list(dict.fromkeys(choices))
+
+    def _releases_nearest_first(self, name: str, ends: list[str]) -> list[str]:
+        """List a package's usable releases, the nearest to the preferred side first.
+
+        `ends` has its versions on the bad and the good side, in that order, as far as they have it.
+        """
         published = self._catalog.published(name, self._base, False)
         usable = {release.version for release in published if release.installable and not release.yanked}
         releases = sorted({*usable, *ends}, key=order)
@@ -194,20 +221,13 @@ class Bounds:
         else:
             start = releases.index(ends[0]) if ends else len(releases)
         positions = sorted(range(len(releases)), key=lambda position: abs(position - start))
-        nearest_first = [releases[position] for position in positions]
-
-        finals = [version for version in nearest_first if version in ends or not _is_prerelease(version)]
-        choices = [version for version in finals if self._lies_between(name, version)]
-        if self._preference is not Preference.ADVICE:
-            choices += [version for version in nearest_first if self._lies_between(name, version)]
-        if self._preference is Preference.EXPERIMENT:
-            choices += finals
-        if name not in self._good:
-            choices.append(ABSENT)
-        return list(dict.fromkeys(choices))
+        return [releases[position] for position in positions]
 
     def _lies_between(self, name: str, version: str) -> bool:
-        """Whether a version is one of a package's two, or between them. A new package has no lower end."""
+        """Whether a version lies between a package's good and bad version, both included.
+
+        For a package that only one side has, every version up to that side's counts.
+        """
         if version == ABSENT or (name not in self._good and name not in self._bad):
             return True
         if name not in self._good or name not in self._bad:
@@ -216,6 +236,7 @@ class Bounds:
         return low <= order(version) <= high
 
     def _conflicts(self, versions: Mapping[str, str]) -> list[Conflict]:
+        """List the bounds that these versions break, less those that the user's own environments break too."""
         overruled = self._overruled_by_the_user
         return [
             conflict
@@ -239,6 +260,7 @@ class Bounds:
                     yield Conflict(name, requirement)
 
     def _requirements_of(self, name: str, version: str) -> list[Requirement]:
+        """Return the bounds that one release declares, as far as they count. They are read only once."""
         if version == ABSENT or (name == "torch" and self._preference is not Preference.ADVICE):
             return []
         if (name, version) not in self._requirements:
@@ -246,6 +268,7 @@ class Bounds:
         return self._requirements[name, version]
 
     def _read_requirements(self, name: str, version: str) -> list[Requirement]:
+        """Read a release's bounds from its wheel's metadata, or from its conda channel."""
         if self._base.takes_wheel(name) and name not in self._conda_subdirs:
             metadata = self._catalog.metadata(name, version)
             return metadata.requirements(self._python) if metadata else []

@@ -1,4 +1,8 @@
-"""The lines inside a culprit's own releases, and inside those of what moves with it."""
+"""Plans the search among a culprit's own releases, and among those of a package that moved with it.
+
+A line is the list of candidate environments to search, one for each release. A bound is a version range that one
+package requires of another, and a move is a change of version that a bound forces.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -53,6 +57,7 @@ class _Placer:
         self._axis = axis
         self._failing = failing
         self._brought_along = with_needs(pair, guilty) - with_needs(pair, guilty - {axis}) - {axis}
+        """The suspects that changed only because this culprit's bad release requires them."""
         self.passing = failing.combination
         """The good end of the line."""
         if axis == "torch":
@@ -76,6 +81,7 @@ class _Placer:
         """Return the combination for one release, or None if it cannot go with the other packages."""
         axis = self._axis
         if axis == "torch":
+            # Packages such as torchvision must be free to follow each release of torch.
             return without_pins(self._failing.combination, set(COMPANIONS)).at(axis, value)
         combination = self.passing.at(axis, value)
         moves: Versions | None = {}

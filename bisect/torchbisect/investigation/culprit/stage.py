@@ -1,4 +1,9 @@
-"""The stage that applies the suspects to the good end, then searches each culprit's own releases."""
+"""The stage of a search that finds the culprit: the package, or other difference, that brings the bug.
+
+The suspects are all that differs between the last passing and the first failing environment. They are applied to the
+passing one in sets, and then each culprit is narrowed: its own releases are searched, as a line (candidates in order).
+A follower is a package that is built for one release of torch, such as torchvision.
+"""
 
 import re
 from collections.abc import Iterator
@@ -84,7 +89,7 @@ class Culprit(Stage):
         self.first_failing = failing
 
     def _read_separation(self) -> None:
-        """Once every culprit is narrowed, read how far the last is told from what moved with it."""
+        """Once every culprit is narrowed, read the trials that test the last one apart from what moved with it."""
         if self.attribution is None or len(self.narrowed) < len(self.attribution.to_narrow):
             return
         step = self.narrowed[-1].boundary
@@ -101,6 +106,7 @@ class Culprit(Stage):
         return self.narrowed
 
     def lacking(self, costs: Costs) -> Work:
+        """Return the trials that are still needed, for the first of the three steps that is not finished."""
         if self.attribution and (wanted := self.attribution.claim.wanted(costs.slots)):
             among = counted(len(self.attribution.pair.suspects), "suspect")
             return Work(wanted, f"finding the culprit among {among}")
@@ -112,6 +118,7 @@ class Culprit(Stage):
         return NO_WORK
 
     def plan(self, tools: Tools) -> Pair | Line | Between | None:
+        """Return the next plan, in the order that the class describes. None if there is nothing to plan."""
         if self._sides is None:
             return None
         if self.attribution is None:
@@ -141,7 +148,10 @@ class Culprit(Stage):
         if example := self.example(separation.failing):
             errors = errors_of_bug(example[0].outcome, self.evidence.bug)
             named = named_by_bug(errors, self.findings.samples.scenario, changed_packages(passing, failing))
-        if named == (culprit,) or culprit not in wheel_versions(failing.lock):
+        error_names_only_culprit = named == (culprit,)
+        has_known_bounds = culprit in wheel_versions(failing.lock)
+        if error_names_only_culprit or not has_known_bounds:
+            # A `Between` with nothing to try ends the separation.
             return Between(separation.passing, separation.failing)
         return plan_between(tools.planner.catalog, passing, failing, (culprit, *named), separation.tried)
 
@@ -155,6 +165,7 @@ class Culprit(Stage):
             observation, _ = example
             pair = with_leads(pair, observation, self.evidence.bug, self.findings.samples.scenario)
         elif line.axis != "torch":
+            # The package that the user chose to search is the likeliest culprit, so it is tried first.
             pair = replace(pair, named=tuple(suspect.axis for suspect in pair.suspects if suspect.axis == line.axis))
         return with_metadata(pair, tools.planner.catalog, locks[bad].python)
 
@@ -187,6 +198,7 @@ class Culprit(Stage):
         return min(bad or trials, key=shortcuts_taken, default=None)
 
     def part(self) -> Part:
+        """Return this stage's share of the answer: the culprits or suspects, their table rows, and the cause."""
         blame = self.blame
         json = {
             "culprits": None if blame.culprits is None else list(blame.culprits),
@@ -214,7 +226,10 @@ class Culprit(Stage):
             yield Row("attribution", Variant(without_followers(pair, guilty)), evidence, change)
 
     def _cause_among_followers(self) -> str | None:
-        """Word the cause where a follower could not be tried apart from its torch. Only the error's place can tell."""
+        """Return the answer's cause where torch and a follower could not be tried apart, or else None.
+
+        The only hint of which is guilty is then the package in which the error arises.
+        """
         blame = self.blame
         if blame.culprits or not blame.followers or blame.boundary is None:
             return None

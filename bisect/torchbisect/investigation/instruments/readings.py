@@ -1,6 +1,7 @@
 """Gives the reading of an instrument's trial: from the log, or else by parsing the files that the trial wrote.
 
-An instrument is a special run that looks inside a failure, such as a sanitizer's, and a reading is what it found.
+An instrument is a special run that looks inside a failure, such as a sanitizer's, and a reading is what it found. A
+variant is one way to run the user's scenario: an environment, together with an instrument or some settings.
 """
 
 from torchbisect.evidence.evidence import Claim
@@ -14,13 +15,14 @@ from torchbisect.model.trial import Observation, Variant
 
 
 class Readings:
-    """The readings of one snapshot of the log."""
+    """The readings of the trials that are in the log so far. A new one is made each time that the log grows."""
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings
+        # `plans` gives the log's records of one type, whatever they are for.
         self._logged = {reading.observation: reading for reading in findings.plans(Reading)}
         self.unlogged: list[Reading] = []
-        """Those that were read from files. The stage logs them, since the files may not stay."""
+        """The readings that were parsed from files. The caller must log them, since the files may be deleted."""
 
     def runs_of(self, variant: Variant) -> list[tuple[Observation, Summary]]:
         """Return the trials of a variant that can still be read."""
@@ -34,7 +36,10 @@ class Readings:
         return all(self._findings.files.path(content) for _, content in observation.written)
 
     def of_variant(self, variant: Variant) -> Reading:
-        """Return the reading of an instrument that needs only one run. Stop the search if it has had none."""
+        """Return the reading of an instrument that needs only one run.
+
+        If the instrument has not run yet, raise UnsettledError, which asks for that trial.
+        """
         runs = self.runs_of(variant)
         if not runs:
             raise UnsettledError(Claim([quickest_trial(self._findings.evidence, variant)]))
@@ -45,6 +50,9 @@ class Readings:
         """Return the reading of one of the trials that `runs_of` gave."""
         if observation.id in self._logged:
             return self._logged[observation.id]
+        for reading in self.unlogged:
+            if reading.observation == observation.id:
+                return reading
         texts = {}
         for name, content in observation.written:
             texts[name] = (self._findings.files.read(content) or b"").decode(errors="replace")

@@ -1,4 +1,7 @@
-"""Pins as the command of the user's own tool."""
+"""Writes pins (exact versions of packages) as commands of the user's own tool, such as pip, uv or conda.
+
+The bad end is the user's failing environment.
+"""
 
 import os
 import shlex
@@ -42,7 +45,9 @@ def declared_requirements() -> tuple[Declared, ...]:
 
     declared = []
     for section, lines in sections:
-        for line in lines if isinstance(lines, list) else ():
+        if not isinstance(lines, list):
+            continue
+        for line in lines:
             # A group may also include another group, which is a table and no requirement.
             with suppress(InvalidRequirement):
                 requirement = Requirement(str(line))
@@ -70,11 +75,12 @@ def pin_commands(pins: Mapping[str, str], bad_end: Locked, tool: str, declared: 
 
     commands = []
     for bound in declared:
-        version = pins.get(bound.name)
-        if version and refuses(Requirement(bound.name + bound.specifier), version):
-            commands.append(shlex.join(["uv", "add", "--frozen", *bound.section, f"{bound.name}=={version}"]))
+        pinned = pins.get(bound.name)
+        if pinned and refuses(Requirement(bound.name + bound.specifier), pinned):
+            commands.append(shlex.join(["uv", "add", "--frozen", *bound.section, f"{bound.name}=={pinned}"]))
     if from_conda:
-        commands.append(f"{'pixi add' if tool == 'pixi' else 'conda install'} {shlex.join(from_conda)}")
+        install = "pixi add" if tool == "pixi" else "conda install"
+        commands.append(f"{install} {shlex.join(from_conda)}")
     if upgrades:
         commands.append(f"uv lock {shlex.join(upgrades)}")
     if wheels:

@@ -1,4 +1,8 @@
-"""The bad end with its culprits held back."""
+"""Builds the user's failing environment (the bad end) with its culprits held back, that is, pinned to good releases.
+
+A bound is a version range that one package requires of another, and a move is a change of version that a bound forces.
+Followers are the packages built for one release of torch, such as torchvision.
+"""
 
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.investigation.culprit.bounds import Bounds, Preference, Versions
@@ -20,7 +24,7 @@ def version_in(lock: Lock, name: str) -> str | None:
 def can_be_pinned(axis: str, passing: Locked, failing: Locked) -> bool:
     """Whether a line of a requirements file can give an axis the value that it has on a passing side."""
     if axis == "torch" and (passing.combination.existing or failing.combination.existing):
-        return False
+        return False  # In an environment that the user installed, bisect cannot exchange torch to test the pin.
     is_a_package = axis == "torch" or axis not in AXES
     return is_a_package and version_in(passing.lock, axis) is not None
 
@@ -33,17 +37,20 @@ def hold_back(catalog: Catalog, good: Locked, bad: Locked, held: Versions, culpr
     """
     bounds = Bounds(catalog, good, bad, Preference.ADVICE, held)
     versions = bounds.versions_of(bad.lock) | held
-    for release in _back_to_the_good_end(catalog, good, bad, culprit, held[culprit]):
+    for release in _releases_back_to_good_end(catalog, good, bad, culprit, held[culprit]):
         moves = bounds.moves(versions | {culprit: release}, fixed={culprit})
         if moves is not None:
             return _moved(bad.combination, held | {culprit: release} | moves)
     return None
 
 
-def _back_to_the_good_end(catalog: Catalog, good: Locked, bad: Locked, culprit: str, last_good: str) -> list[str]:
+def _releases_back_to_good_end(catalog: Catalog, good: Locked, bad: Locked, culprit: str, last_good: str) -> list[str]:
     """List a culprit's releases from its last good one to that of the good end."""
     at_good_end = version_in(good.lock, culprit)
-    if at_good_end is None or at_good_end == last_good or not (parsed(at_good_end) and parsed(last_good)):
+    if at_good_end is None or at_good_end == last_good:
+        return [last_good]
+    can_be_ordered = parsed(at_good_end) and parsed(last_good)
+    if not can_be_ordered:
         return [last_good]
     releases = list(catalog.between(culprit, at_good_end, last_good, bad.combination))
     if order(at_good_end) < order(last_good):
@@ -52,7 +59,10 @@ def _back_to_the_good_end(catalog: Catalog, good: Locked, bad: Locked, culprit: 
 
 
 def _moved(combination: Combination, moves: Versions) -> Combination:
-    """Apply some moves. Another torch takes its own followers and NVIDIA's libraries, as it does under any tool."""
+    """Return a combination with these versions.
+
+    If torch moves, the pins of its followers and of NVIDIA's libraries are dropped, so that they move with it.
+    """
     if "torch" in moves:
         of_its_torch = {name for name, _ in combination.packages if name in FOLLOWERS or is_nvidia(name)}
         combination = without_pins(combination, of_its_torch)

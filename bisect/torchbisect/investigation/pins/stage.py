@@ -1,4 +1,9 @@
-"""The stage that goes on from the first culprit to the pins that make the bad end pass."""
+"""The stage of a search that goes on from the first culprit to the pins (exact versions) that make the bad end pass.
+
+The good end and the bad end are the user's passing and failing environments. To hold a package back is to pin it to its
+last release without the bug, and the held end is the bad end with such pins. A line is a list of candidate environments
+in order, and its boundary is the step from the last that passes to the first that fails.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -41,12 +46,19 @@ class Pins(Stage):
         self._rounds = [first]
         self._holds: list[Hold] = []
         self._claim = Claim()
-        """That the latest held end passes."""
+        """The evidence so far on whether the latest held end passes or fails. It holds once either is proved."""
         self._passing: Combination | None = None
         """The held end, once it has passed."""
         self._ends = _ends_of(first)
-        while self._ends and self._read_next_round(self._ends[0]):
-            pass
+        if self._ends:
+            good_end, _ = self._ends
+            self._replay_rounds(good_end)
+
+    def _replay_rounds(self, good_end: Combination) -> None:
+        """Rebuild from the log all the rounds so far. This runs no trial."""
+        has_next_round = True
+        while has_next_round:
+            has_next_round = self._read_next_round(good_end)
 
     @property
     def has_held(self) -> bool:
@@ -74,6 +86,7 @@ class Pins(Stage):
             return False
 
         evidence = self.findings.evidence
+        # A quick check first. Only a pass is repeated, since the advice will rest on it.
         self._claim = evidence.weigh(Variant(held), Proof.STEER)
         if not self._claim.holds:
             return False
@@ -81,9 +94,10 @@ class Pins(Stage):
             self._claim = evidence.weigh(Variant(held), Proof.REPEAT)
             self._passing = held if self._claim.holds else None
             return False
-        if len(self._rounds) == _MOST_BUGS or held == self._failing:
+        hold_changed_nothing = held == self._failing
+        if len(self._rounds) == _MOST_BUGS or hold_changed_nothing:
             return False
-        line = Line(Purpose.BOUNDARY, "", (good_end, held), good=0, bad=1)
+        line = Line(Purpose.BOUNDARY, axis="", candidates=(good_end, held), good=0, bad=1)
         self._rounds.append(Culprit(self.findings, read_line(line, self.findings.evidence_on(line))))
         return True
 
@@ -97,9 +111,12 @@ class Pins(Stage):
     @property
     def _open_round(self) -> Culprit | None:
         """The latest round, if it is a later one whose culprit has not been held back."""
-        return self._rounds[-1] if len(self._rounds) > max(len(self._holds), 1) else None
+        is_later = len(self._rounds) > 1
+        is_held = len(self._holds) >= len(self._rounds)
+        return self._rounds[-1] if is_later and not is_held else None
 
     def lacking(self, costs: Costs) -> Work:
+        """Return the trials that are still needed: those of the later rounds, then those of the held end."""
         for later in self._rounds[1:]:
             if work := along_line(later.main, costs) or later.lacking(costs):
                 return work
@@ -108,12 +125,16 @@ class Pins(Stage):
         return NO_WORK
 
     def plan(self, tools: Tools) -> Plan | None:
+        """Return the next plan of a later round, or else the next hold. None if there is nothing to plan."""
         for later in self._rounds[1:]:
             if plan := later.plan(tools):
                 return plan
         bad_hint = tools.planner.scope.bad
-        are_environments = self._rounds[0].main.line.two_ends or (bad_hint is not None and bad_hint.from_file)
-        if self._ends is None or not are_environments or len(self._holds) == len(self._rounds):
+        # Only a whole environment has other updates to keep. For one package's releases, the last good one is the pin.
+        bad_end_is_a_file = bad_hint is not None and bad_hint.from_file
+        user_gave_environments = self._rounds[0].main.line.two_ends or bad_end_is_a_file
+        every_culprit_is_held = len(self._holds) == len(self._rounds)
+        if self._ends is None or not user_gave_environments or every_culprit_is_held:
             return None
         return self._plan_hold(*self._ends, tools)
 
@@ -125,9 +146,13 @@ class Pins(Stage):
             return None
         before = self._locked(self._just_before(step.good, step.gap))
         bad = self._locked(bad_end)
-        for axis in [step.axis] if step.axis else blame.culprits or ():
+        # A boundary between two whole environments has no axis, so any culprit may be the one to hold.
+        axes_to_try = (step.axis,) if step.axis else blame.culprits
+        # Where no single culprit was proved, holding a suspect back may still cure the bug.
+        blamed = blame.culprits or blame.suspects or ()
+        for axis in axes_to_try or ():
             release = version_in(before.lock, axis)
-            is_guilty = axis in (blame.culprits or blame.suspects or ())
+            is_guilty = axis in blamed
             has_changed = release != version_in(self._locked(step.bad).lock, axis)
             if release and is_guilty and has_changed and can_be_pinned(axis, before, bad):
                 releases = {hold.package: hold.release for hold in self._holds} | {axis: release}
@@ -138,8 +163,14 @@ class Pins(Stage):
         return None
 
     def _just_before(self, last_good: Combination, gap: Sequence[Combination]) -> Combination:
-        """Return the last combination without a bug. That may fail in another way, which the next round looks into."""
-        if not gap or self.findings.question.criterion != Criterion():
+        """Return the newest combination that does not have this round's bug.
+
+        `gap` has the candidates between `last_good` and the first bad one, which could be judged neither good nor bad.
+        If the newest of them fails with another error, it is returned, and the next round looks into that error.
+        """
+        # Under an option such as --match or --compare, another error does not show that this bug is absent.
+        judged_by_error_alone = self.findings.question.criterion == Criterion()
+        if not gap or not judged_by_error_alone:
             return last_good
         summaries = [summary for _, summary in self.findings.samples.seen(gap[-1])]
         has_another_bug = bool(summaries) and all(summary.signature and not summary.untestable for summary in summaries)
@@ -154,25 +185,33 @@ class Pins(Stage):
         return [later for later in self._rounds[1:] if later.blame.boundary and later.blame.boundary.good]
 
     def part(self) -> Part:
+        """Return this stage's share of the answer: the further bugs, and the pins with which the bad end passes."""
         if not self._holds:
             return Part({"pins": self._pins_along_one_axis()})
-        pins = self._pins_of(self._passing) if self._passing else None
-        is_known = self._passing is not None or self._other_bugs
-        json: dict[str, Any] = {
-            "others": [self._describe(later) for later in self._other_bugs] if is_known else None,
-            "pins": _as_requirements(pins) if pins else None,
-        }
+        pins = self._pins_of(self._passing) if self._passing else {}
+        return Part(self._json(pins), details=self._details(pins), notes=list(self._notes()))
+
+    def _json(self, pins: dict[str, str]) -> dict[str, Any]:
+        """Return the answer's keys. `others` is [] only if a pass has shown that there is no further bug."""
+        json: dict[str, Any] = {"others": None, "pins": _as_requirements(pins) or None}
+        if self._passing is not None or self._other_bugs:
+            json["others"] = [self._describe(later) for later in self._other_bugs]
         if self._other_bugs:
             json["culprits"] = self._all_culprits()
+        return json
+
+    def _details(self, pins: dict[str, str]) -> list[Detail]:
+        """Return the answer's paragraphs on the further bugs, and on the commands that apply the pins."""
         details = []
         if self._other_bugs:
             details.append(Detail("Also", [self._sentence_on(later) for later in self._other_bugs]))
         if self._passing and pins and self._ends:
+            good_end, bad_end = self._ends
             hold = self._holds[-1]
-            commands = pin_commands(pins, self._locked(self._ends[1]), hold.tool, hold.declared)
-            proof = self._proof(self._ends[0], self._passing)
+            commands = pin_commands(pins, self._locked(bad_end), hold.tool, hold.declared)
+            proof = self._proof(good_end, self._passing)
             details.append(Detail("Works", [f"with all other updates kept ({proof}):"], commands))
-        return Part(json, details=details, notes=list(self._notes()))
+        return details
 
     def _all_culprits(self) -> list[str] | None:
         """Return the culprits that are proved, of all bugs. It is None as long as the first bug has none."""
@@ -194,15 +233,19 @@ class Pins(Stage):
         return pins
 
     def _pins_along_one_axis(self) -> list[str] | None:
-        """Where the user searched one package's releases, the last good one is the bad end with that held back."""
+        """Return the pins for a search over one package's releases: its last good release. None if no pin is proved."""
         first = self._rounds[0]
         step = first.blame.boundary
         axis = first.main.line.axis
         if step is None or step.good is None or not first.blame.finished or first.blame.culprits != (axis,):
             return None
-        if (axis != "torch" and axis in AXES) or step.good.existing:
+        is_pip_package = axis == "torch" or axis not in AXES  # Unlike Python or CUDA, for example.
+        is_users_own_installation = bool(step.good.existing)
+        if not is_pip_package or is_users_own_installation:
             return None
-        if any(summary.signature for _, summary in self.findings.samples.seen(step.good)):
+        # "Good" only means without this bug. A release that fails in another way is not one to advise.
+        fails_otherwise = any(summary.signature for _, summary in self.findings.samples.seen(step.good))
+        if fails_otherwise:
             return None
         return _as_requirements(self._pins_of(step.good)) or None
 
@@ -255,9 +298,10 @@ class Pins(Stage):
         if self._passing:
             return
         latest = self._rounds[-1]
+        held_end_is_untestable = latest is self._open_round and bool(latest.main.objection)
         if self._holds[-1].held is None:
             yield "No pins are given: no set of releases was found that holds the culprit back within all bounds."
-        elif latest.main.objection and latest is self._open_round:
+        elif held_end_is_untestable:
             reason = latest.evidence.tally(Variant(latest.main.line.candidates[-1])).reason
             yield f"No pins are given. With the culprit held back, the bad end is untestable: {reason}"
         elif self._open_round or self._claim.holds:
@@ -267,7 +311,7 @@ class Pins(Stage):
 
 
 def _ends_of(first: Culprit) -> tuple[Combination, Combination] | None:
-    """Return the user's good and bad end, if there are both and a run passes or fails by itself."""
+    """Return the user's good and bad end. None if one is missing or unproved, or if the search is by a metric."""
     main = first.main
     if main.line.good is None or main.bad_end is None or first.findings.question.criterion.metric:
         return None

@@ -1,6 +1,7 @@
 """What the last good release's warnings, and the two releases' signatures, say about the user's line.
 
-Both come back from trials, so they are checked as they are read.
+The culprit is the package whose release brought the bug. Warnings and signatures come back from trials,
+so they are checked as they are read.
 """
 
 import ast
@@ -23,6 +24,8 @@ _NO_CONSTANT = "..."
 
 
 class _SeenWarning(Struct):
+    """A warning that a trial recorded, with the line of the user's file that led to it."""
+
     line: int
     category: str
     message: str
@@ -53,21 +56,26 @@ class ParameterChange(NamedTuple):
 
 
 def deprecation_at(line: OwnLine, culprit: str, error: str, written: bytes) -> str:
-    """Return the warning that a culprit gave at a line, or for a name that the line uses and its error mentions."""
-    seen = []
+    """Return the culprit's deprecation warning that concerns the user's failing line, or "" if there is none.
+
+    A warning concerns the line if it was given there, or if it names something that both the line and `error` name.
+    `written` has the warnings of a trial, one JSON object a line.
+    """
+    warnings = []
     for text in written.splitlines():
         try:
-            seen.append(msgspec.json.decode(text, type=_SeenWarning))
+            warnings.append(msgspec.json.decode(text, type=_SeenWarning))
         except (msgspec.DecodeError, UnicodeDecodeError):
             continue
-    own_names = [name for name in line.imported_names if project_of(name.partition(".")[0]) == culprit]
-    failing_names = _words(error) & {name.rpartition(".")[2] for name in own_names if "." in name}
+    culprits_names = [name for name in line.imported_names if project_of(name.partition(".")[0]) == culprit]
+    failing_names = _words(error) & {name.rpartition(".")[2] for name in culprits_names if "." in name}
 
-    for warning in sorted(seen, key=lambda warning: warning.line != line.number):
+    on_the_line_first = sorted(warnings, key=lambda warning: warning.line != line.number)
+    for warning in on_the_line_first:
         if not _OF_A_COMING_CHANGE.search(f"{warning.category} {warning.message}"):
             continue
         # A warning from compiled code leaves no frame of its package.
-        is_the_culprits = culprit in map(project_of, warning.modules) or (own_names and not warning.modules)
+        is_the_culprits = culprit in map(project_of, warning.modules) or (culprits_names and not warning.modules)
         concerns_the_line = warning.line == line.number or failing_names & _words(warning.message)
         if is_the_culprits and concerns_the_line:
             return textwrap.shorten(warning.message, _LONGEST_ADVICE, placeholder=" …")
@@ -89,7 +97,7 @@ def read_signatures(written: bytes) -> dict[str, list[Parameter]]:
 def parameter_changes(
     name: str, call: ast.Call, before: Sequence[Parameter], after: Sequence[Parameter]
 ) -> list[ParameterChange]:
-    """List the changes that a call can feel: a keyword that is gone, one that is now required, and changed defaults."""
+    """List the changes that affect a call: a keyword that is gone, one that is now required, and changed defaults."""
     old = {parameter.name: parameter for parameter in before if parameter.kind not in _CATCH_ALLS}
     new = {parameter.name: parameter for parameter in after if parameter.kind not in _CATCH_ALLS}
     keywords = [keyword.arg for keyword in call.keywords if keyword.arg]
@@ -102,6 +110,7 @@ def parameter_changes(
     for keyword in keywords:
         if keyword not in removed:
             continue
+        # As many new parameters as lost ones are taken to be renamings, in the same order.
         if len(added) == len(removed):
             successor = added[removed.index(keyword)]
             changes.append(ParameterChange(f"{name} has {successor} in place of {keyword}.", call, keyword, successor))
@@ -111,7 +120,8 @@ def parameter_changes(
         if parameter.name in passed or not parameter.name.isidentifier():
             continue
         was = old.get(parameter.name)
-        if parameter.default is None and (was is None or was.default is not None):
+        was_required = was is not None and was.default is None
+        if parameter.default is None and not was_required:
             changes.append(ParameterChange(f"{name} now requires the argument {parameter.name}.", call))
         elif was and was.default != parameter.default and _is_constant(was.default):
             now = f"is {parameter.default}" if _is_constant(parameter.default) else "has changed"

@@ -43,6 +43,7 @@ def for_parameter_change(line: OwnLine, change: ParameterChange) -> str | None:
         start = _start(text, keyword)
         if change.new_name:
             return _spliced(text, start, start + len(change.old_name.encode()), change.new_name)
+        # Cutting from the end of the previous argument takes the comma away too.
         ends = [_end(text, node) for node in _arguments_of(change.call)]
         end_of_previous = max((end for end in ends if end <= start), default=start)
         return _spliced(text, end_of_previous, _end(text, keyword), "")
@@ -87,10 +88,12 @@ def _arguments_of(call: ast.Call) -> list[_Node]:
 
 
 def _start(text: str, node: _Node) -> int:
+    """Return the offset of a node's first byte in the file."""
     return _offset(text, node.lineno, node.col_offset)
 
 
 def _end(text: str, node: _Node) -> int:
+    """Return the offset just past a node's last byte in the file."""
     return _offset(text, node.end_lineno or node.lineno, node.end_col_offset or 0)
 
 
@@ -114,8 +117,14 @@ def _spliced(text: str, start: int, end: int, replacement: str) -> str | None:
 def diff_of(path: str, before: str, after: str) -> str:
     """Return a diff for `patch -p1`. It has no context, so that it quotes no other line of the user's."""
     lines = difflib.unified_diff(_lines(before), _lines(after), f"a/{path}", f"b/{path}", n=0)
-    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+    diff = ""
+    for line in lines:
+        diff += line
+        if not line.endswith("\n"):
+            diff += "\n\\ No newline at end of file\n"
+    return diff
 
 
 def _lines(text: str) -> list[str]:
+    """Split a text as `patch` does. `str.splitlines` would also split at a form feed."""
     return [line.decode() for line in text.encode().splitlines(keepends=True)]

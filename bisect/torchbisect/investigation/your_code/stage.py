@@ -1,4 +1,8 @@
-"""The stage that names the user's failing line, says what the culprit changed there, and tries an edit."""
+"""The stage of a search that names the user's failing line, says what the culprit changed there, and tries an edit.
+
+The culprit is the package whose release brought the bug, and the two sides are the last environment that passes and the
+first that fails. An instrumented run is a trial with extra code (its payload) that records warnings or signatures.
+"""
 
 import os
 import textwrap
@@ -75,18 +79,20 @@ class YourCode(Stage):
         self._sides = self._sides_of_the_culprit()
         self._record: UserLine | None = None
         for record in findings.plans(UserLine):
-            if self._sides and (record.good, record.bad) == self._sides[:2]:
+            if self._sides and (record.good, record.bad) == (self._sides.good, self._sides.bad):
                 self._record = record
         self._claim = Claim()
         self._passing_edit = self._first_passing_edit()
 
     def _sides_of_the_culprit(self) -> _Sides | None:
+        """Return the two sides of the boundary, or None unless a Python package is proved to be the culprit."""
         blame = self.findings[Culprit].blame
         step = blame.boundary
         if step is None or step.good is None or not blame.finished or not blame.culprits:
             return None
         culprit = step.axis if step.axis in blame.culprits else blame.culprits[0]
-        if culprit in AXES and culprit != "torch":
+        is_python_package = culprit == "torch" or culprit not in AXES  # Unlike CUDA, for example.
+        if not is_python_package:
             return None
         return _Sides(step.good, step.bad, culprit)
 
@@ -106,13 +112,17 @@ class YourCode(Stage):
         return None
 
     def lacking(self, costs: Costs) -> Work:
+        """Return the trials that are still needed: an instrumented run, or else those of an edit."""
         reading = self._record.reading if self._record else None
         if reading and self.findings.samples.of(reading) is None:
             return Work([self.findings.evidence.fresh(reading)], "asking the culprit about your line")
         return Work(self._claim.lacking, "trying an edit of your line") if self._claim.lacking else NO_WORK
 
     def plan(self, tools: Tools) -> UserLine | None:
-        if self._sides is None or (self._record and self._record.reading is None):
+        """Return what is now known of the user's line, to be logged. None if there is nothing to add."""
+        # A record's `reading` is the instrumented run that it waits for.
+        is_complete = self._record is not None and self._record.reading is None
+        if self._sides is None or is_complete:
             return None
         example = self.findings[Culprit].example(self._sides.bad)
         if example is None:
@@ -126,6 +136,7 @@ class YourCode(Stage):
         scenario = self.findings.samples.scenario
         record = UserLine(self._sides.good, self._sides.bad, frame.file, frame.line, frame.source.strip())
         line = failing_line(errors, scenario)
+        # If the error does not point at the culprit, the culprit's warnings and signatures would not explain it.
         if line is None or not named_by_bug(errors, scenario, [self._sides.culprit]):
             return record
         try:
@@ -134,6 +145,7 @@ class YourCode(Stage):
             return replace(record, reading=not_run.variant)
 
     def part(self) -> Part:
+        """Return this stage's share of the answer: the user's line, the advice, and an edit if one passed."""
         record = self._record
         if record is None or self._sides is None or not record.file:
             return Part()
@@ -158,7 +170,8 @@ class YourCode(Stage):
             return Part({"your_code": your_code}, details=[Detail("Your code", lines)])
 
         lines.append(f"With this edit it passes in {good} and in {bad}. {edit.caution}".rstrip())
-        changed = [text for text in edit.diff.splitlines()[2:] if text.startswith(("+", "-"))]
+        _old_header, _new_header, *hunks = edit.diff.splitlines()
+        changed = [text for text in hunks if text.startswith(("+", "-"))]
         file = AnswerFile(
             "edit.diff", edit.diff, ("your_code", "edit"), "Edit", "has the edit of your line, for `patch -p1`."
         )
@@ -183,7 +196,10 @@ class _Inquiry:
         known_edits = list(self._edits_of_the_known_cause())
         warning = self._warning()
         successor = edits.suggested_name(warning) or edits.suggested_name(self._error)
-        changes = [] if known_edits or successor else self._parameter_changes()
+        changes: list[ParameterChange] = []
+        if not known_edits and not successor:
+            # Comparing signatures costs two more trials, so it is the last resort.
+            changes = self._parameter_changes()
 
         texts = [edits.for_parameter_change(self._line, change) for change in changes]
         if successor:
@@ -200,6 +216,7 @@ class _Inquiry:
         return record
 
     def _edits_of_the_known_cause(self) -> Iterator[UserEdit]:
+        """Yield the edits that the table of known causes has for this error, such as adding `weights_only=False`."""
         if self._cause is None:
             return
         for name, argument in self._cause.arguments.items():

@@ -30,12 +30,16 @@ class Apptainer(Launcher):
     program = "apptainer"
 
     def launch(self, program: Path, view: View, limits: Limits, resources: ExitStack, *, as_root: bool) -> Launch:
-        """Say how Apptainer shows `view`. It has no option for a tmpfs, so scratch files lie in the host's TMPDIR."""
+        """Return the command line with which Apptainer shows `view`.
+
+        `as_root` means that bisect runs as root and has the rights to switch trials to the user `nobody`. Apptainer has
+        no option for a tmpfs, so scratch files lie in the host's TMPDIR.
+        """
         session = resources.enter_context(temporary_folder(_private_area()))
         session.mkdir()
         binds = _scratch_binds(session) + _text_binds(session, view) + _view_binds(view)
         root = _make_root(session / "root", view, binds)
-        binds += _covers(session, view)
+        binds += _hiding_binds(session, view)
 
         arguments = ["--silent", "exec", *_ISOLATION, "--no-init", "--no-eval", "--pwd", "/"]
         if not view.network:
@@ -43,7 +47,8 @@ class Apptainer(Launcher):
         if as_root:
             arguments += ["--no-privs", "--add-caps", ",".join(CAPABILITIES_TO_SWITCH_USER)]
         elif os.getuid() == 0:
-            raise MachineryError(f"as root it must be able to make namespaces and to become user {NOBODY}")
+            # This root lacks those rights, as in a container, so the trials would run as root.
+            raise MachineryError(f"as root, bisect must be able to make namespaces and to become user {NOBODY}")
         for target, bind in binds:
             arguments += ["--mount", _mount_option(target, bind)]
         for target, node in view.devices.items():
@@ -81,7 +86,8 @@ def _text_binds(session: Path, view: View) -> list[tuple[Path, Bind]]:
     """
     binds = []
     for target, text in view.texts.items():
-        file = session / target.name
+        file = session / "texts" / target.relative_to("/")
+        _make_folder(file.parent)
         file.write_text(text)
         file.chmod(0o644)
         binds.append((target, Bind(file)))
@@ -91,6 +97,7 @@ def _text_binds(session: Path, view: View) -> list[tuple[Path, Bind]]:
 def _view_binds(view: View) -> list[tuple[Path, Bind]]:
     """List the view's binds, and the file systems below them, which Apptainer would leave writable."""
     binds = dict(view.ordered_binds())
+    # The host's mount points are paths of the host. They hold inside only below a folder that keeps its path there.
     same_inside = [target for target, bind in binds.items() if bind.source == Path(os.path.realpath(target))]
     for point in mounted_below(same_inside):
         is_hidden = any(point.is_relative_to(path) for path in view.hidden)
@@ -99,7 +106,7 @@ def _view_binds(view: View) -> list[tuple[Path, Bind]]:
     return sorted(binds.items(), key=lambda item: len(item[0].parts))
 
 
-def _covers(session: Path, view: View) -> list[tuple[Path, Bind]]:
+def _hiding_binds(session: Path, view: View) -> list[tuple[Path, Bind]]:
     """List the binds that make the view's hidden paths look empty."""
     empty = session / "empty"
     _make_folder(empty)
@@ -116,8 +123,9 @@ def _make_root(root: Path, view: View, binds: list[tuple[Path, Bind]]) -> Path:
     sources = {target: bind.source for target, bind in binds}
     for target, source in sources.items():
         holders = [parent for parent in target.parents if parent in sources]
-        if holders == [_TMP]:
-            point = sources[_TMP] / target.relative_to(_TMP)
+        if len(holders) == 1 and holders[0] in _SCRATCH:
+            # A scratch folder is new and empty, so the mount point must be made in it.
+            point = sources[holders[0]] / target.relative_to(holders[0])
         elif holders:
             continue  # It lies inside a mounted folder of the host, where it exists already.
         else:
