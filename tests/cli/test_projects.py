@@ -106,7 +106,7 @@ KINDS = {
     ),
     "compare": ("print(torch.drifts())", f"{ENDS} --compare", "0.75"),
 }
-KINDS_IN_CI = ("script", "secret", "setup")
+KINDS_IN_CI = ("script", "secret")
 
 
 @pytest.mark.parametrize("kind", [kind if kind in KINDS_IN_CI else slow(kind) for kind in KINDS])

@@ -10,6 +10,7 @@ from collections import Counter
 
 import pytest
 
+from standins.cleanup import remove_store
 from standins.cluster import Cluster
 from standins.driver import Driver
 from standins.marks import slow
@@ -25,11 +26,13 @@ ONLY_ON_SMALL = "import os\nif os.environ['CUDA_VISIBLE_DEVICES'].startswith('GP
 @pytest.fixture(scope="module")
 def cluster(standin_variables, tmp_path_factory, store):
     simulated = {"LD_LIBRARY_PATH": Driver(tmp_path_factory.mktemp("driver")).libraries}
-    with Cluster(store.parent / f"nodes-{os.getpid()}", standin_variables) as nodes:
+    stores = store.parent / f"nodes-{os.getpid()}"
+    with Cluster(stores, standin_variables) as nodes:
         nodes.add("plain")
         nodes.add("big", cpus=2, gpus=2, CUDA_VISIBLE_DEVICES="0,1", **simulated)
         nodes.add("small", gpus=1, CUDA_VISIBLE_DEVICES="2", **simulated)
         yield nodes
+    remove_store(stores)
 
 
 @pytest.fixture

@@ -156,6 +156,7 @@ def random_words(size):
     ],
     ids=["training", "words", "one-line", "repeats"],
 )
+@pytest.mark.integration
 def test_a_10_mb_log_takes_seconds_and_its_ends_are_read(make):
     text = f"{DUMP}\n{make(10**7)}\nRuntimeError: it broke\n"
     started = time.process_time()
