@@ -221,13 +221,15 @@ def test_an_edited_scenario_does_not_reuse_old_trials(bisect, scenario):
     assert bisect("run", scenario("torch.broken()"), *options).json["status"] == "always-fails"
 
 
-def test_a_module_that_nobody_asked_for_is_hinted_after_one_trial(bisect, scenario, tmp_path):
-    path = scenario("import six\ntorch.regressed()")
-    done = bisect("run", path, "--torch", "2.4.1..2.5.0")
+def test_an_unknown_module_that_nobody_asked_for_is_hinted_after_one_trial(bisect, scenario, own_index, tmp_path):
+    own_index.add(wheel("obscure", "1.0"))
+    search = ("run", scenario("import obscure, six\ntorch.regressed()"), "--torch", "2.4.1..2.5.0")
+    done = bisect(*search, env=own_index.variables())
     assert done.returncode == 2
-    assert "--with six" in done.stderr.splitlines()[-1]
+    assert "Also installing six," in done.stderr
+    assert "--with obscure" in done.stderr.splitlines()[-1]
     assert (tmp_path / "results/runs/repro/log.jsonl").read_text().count('"record":"observation"') == 1
-    assert torches(bisect("run", path, "--torch", "2.4.1..2.5.0", "--with", "six", *QUICK).json)[1] == "2.5.0"
+    assert torches(bisect(*search, "--with", "obscure", *QUICK, env=own_index.variables()).json)[1] == "2.5.0"
 
 
 @pytest.mark.parametrize(
