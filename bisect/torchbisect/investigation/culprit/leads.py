@@ -1,4 +1,8 @@
-"""What a failure and the packages' metadata say about the suspects, before any is tried."""
+"""What a failure and the packages' metadata say about the suspects, before any is tried.
+
+The suspects are the packages and other things that differ between a passing and a failing environment, and a pair lists
+them. A lead is a hint at which to try first. A bound is a version range that one package requires of another.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -61,6 +65,7 @@ def _words_of(errors: Sequence[Raised]) -> list[str]:
 
 
 def _among(words: Iterable[str], packages: Collection[str]) -> tuple[str, ...]:
+    """Return those of `packages` that the words name, as a project or as its module, in the order of the words."""
     return tuple(name for name in dict.fromkeys(map(project_of, words)) if name in packages)
 
 
@@ -93,9 +98,11 @@ def with_metadata(pair: Pair, catalog: Catalog, python: str) -> Pair:
     for dependent, requirements in zip(pair.suspects, good_requirements, strict=True):
         for requirement in requirements:
             needed = by_name.get(requirement.name)
-            if needed is None or needed.axis == dependent.axis or dependent.axis in needed.needs:
+            if needed is None or needed.axis == dependent.axis:
                 continue
-            if refuses(requirement, needed.bad) and not refuses(requirement, needed.good):
+            is_tied_already = dependent.axis in needed.needs
+            update_breaks_bound = refuses(requirement, needed.bad) and not refuses(requirement, needed.good)
+            if update_breaks_bound and not is_tied_already:
                 by_name[needed.axis] = replace(needed, needs=(*needed.needs, dependent.axis))
     return replace(pair, suspects=tuple(by_name.values()))
 

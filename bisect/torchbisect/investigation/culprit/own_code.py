@@ -19,7 +19,7 @@ class OwnLine:
         self.file = frame.file
         self.number = frame.line
         self.text = text
-        """That of the whole file."""
+        """The text of the whole file."""
         self._tree = tree
 
     @cached_property

@@ -1,7 +1,8 @@
 """Tells a culprit from the packages that a declared bound moved together with its first bad release.
 
-Between the two sides of such a step lie other sets of versions that break no bound. Each one that is run takes the
-place of a side, until one package is left, or none can move without another.
+A bound is a version range that one package requires of another: flask 3.0 moves werkzeug, so either may be at fault.
+Between the passing and the failing side lie other sets of versions that break no bound. Each set that is run replaces
+the side with the same result, until one package is left, or none can move without another.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,7 +31,7 @@ class Separation:
     failing: Combination
     tried: list[Combination] = field(default_factory=list)
     claim: Claim = field(default_factory=Claim)
-    """The trials that the latest of them lacks."""
+    """The trials that the last combination in `tried` still needs."""
     is_finished: bool = False
     other_culprit: LineFinding | None = None
     """The line of another package, if the bug has turned out to be that one's."""
@@ -83,6 +84,7 @@ def plan_between(
                 return Between(passing.combination, failing.combination, middle)
     if not changed or culprit in changed:
         return Between(passing.combination, failing.combination)
+    # The culprit so far is the same on both sides, so the bug is another package's. Search that one's releases.
     line = line_between(catalog, bounds, passing, failing, changed[0])
     return Between(passing.combination, failing.combination, line=line)
 
@@ -108,7 +110,8 @@ def _versions_between(bounds: Bounds, passing: Locked, failing: Locked, changed:
         moves = bounds.moves(before | {name: version}, fixed={name})
         if moves is not None:
             versions = before | {name: version} | moves
-            if any(versions[other] not in (after[other], ABSENT) for other in changed):
+            differs_from_failing = any(versions[other] not in (after[other], ABSENT) for other in changed)
+            if differs_from_failing:
                 yield versions
 
 

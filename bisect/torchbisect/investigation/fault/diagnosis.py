@@ -96,10 +96,13 @@ def behind_a_switch(name: str, criterion: Criterion, shift: Shift | None) -> Fau
             effect = f"makes {criterion.metric} {shift.change:.3g} times as large"
         values = f"{shift.after:.4g}, against {shift.before:.4g} with {name}"
         return FaultCause(kind, _as_sentence(f"{suspect} {effect}: {values}."))
-    return FaultCause(kind, f"The {'output depends on' if criterion.compare else 'failure comes from'} {suspect}.")
+    if criterion.compare:
+        return FaultCause(kind, f"The output depends on {suspect}.")
+    return FaultCause(kind, f"The failure comes from {suspect}.")
 
 
 def _own_line(bug: Signature | None) -> tuple[str, int]:
+    """Return the file and the line of the user's code where the error was raised, or ("", 0) if unknown."""
     if bug is None or not bug.chain:
         return "", 0
     file, line, _ = bug.chain[-1]
@@ -107,6 +110,7 @@ def _own_line(bug: Signature | None) -> tuple[str, int]:
 
 
 def _at(call: TorchCall, kind: FaultKind, sentence: str) -> FaultCause:
+    """Return a cause that lies at the user's line that makes this call."""
     return FaultCause(kind, _as_sentence(sentence), call.file, call.line)
 
 
@@ -118,6 +122,7 @@ def _as_sentence(text: str) -> str:
 
 
 def _lack_of_memory(clues: Clues, bug: Signature | None) -> FaultCause | None:
+    """Blame a lack of memory, if the GPU was seen to be full or the error says so."""
     failure = clues.failure
     if failure is not None and clues.memory_is_full:
         free = (failure.free_memory or 0) // _MEBIBYTE
@@ -136,6 +141,7 @@ def _lack_of_memory(clues: Clues, bug: Signature | None) -> FaultCause | None:
 
 
 def _compiler(clues: Clues, bug: Signature | None) -> FaultCause | None:
+    """Blame the part of torch.compile without which the scenario passes, if one was found."""
     if clues.compiler is None:
         return None
     stage = clues.compiler.stage
@@ -153,6 +159,7 @@ def _compiler(clues: Clues, bug: Signature | None) -> FaultCause | None:
 
 
 def _race(clues: Clues) -> FaultCause | None:
+    """Blame a race: of the CPU with a non-blocking copy, or of two CUDA streams."""
     if clues.racing_copy:
         file, _, line = clues.racing_copy.rpartition(":")
         sentence = (
@@ -169,6 +176,7 @@ def _race(clues: Clues) -> FaultCause | None:
 
 
 def _invalid_access(clues: Clues) -> FaultCause | None:
+    """Blame the kernel that compute-sanitizer caught at an invalid access, where that tells whose fault it is."""
     access = clues.invalid_access
     if access is None:
         return None
@@ -197,7 +205,7 @@ def _not_finite(clues: Clues, call: TorchCall, library: str, curing: Sequence[st
     if "autocast-bfloat16" in curing:
         return _at(call, FaultKind.OVERFLOW, f"float16's range is too small for {name} at {wording.place(call)}.")
     if clues.input_was_overwritten or call.bad_gradient_given:
-        return None
+        return None  # The call was handed a bad value, so the fault lies earlier.
     if any(tensor.not_finite == "NaN" for tensor in call.inputs):
         return _at(call, FaultKind.SCRIPT, f"A NaN that no call of torch's made reaches {name}: look at the data.")
     if _is_not_finite_in_float64(clues, call):
@@ -211,6 +219,7 @@ def _not_finite(clues: Clues, call: TorchCall, library: str, curing: Sequence[st
 
 
 def _is_not_finite_in_float64(clues: Clues, call: TorchCall) -> bool:
+    """Whether the call makes a NaN or an infinity in float64 on the CPU too, which puts the fault in its inputs."""
     # A call that ran on the CPU anyway has been repeated with the same kernel, whose bug this may be.
     ran_on_the_gpu = any(tensor.device == "cuda" for tensor in call.inputs)
     if not ran_on_the_gpu and not _HAS_POLES.search(call.function):
@@ -235,7 +244,7 @@ def _failed_call(clues: Clues, failure: FailedCall, library: str) -> FaultCause 
     if library:
         return _at(call, FaultKind.LIBRARY, f"{name} fails in {library}.")
     if clues.input_was_overwritten:
-        return None
+        return None  # The call is only the victim of whatever wrote to its input.
     return _bad_arguments(clues, failure) or _broken_kernel(clues, failure)
 
 
@@ -254,25 +263,15 @@ def _refusal_on_the_cpu(clues: Clues, failure: FailedCall) -> str:
 
 
 def _bad_arguments(clues: Clues, failure: FailedCall) -> FaultCause | None:
-    """Blame the script, if torch refuses what it passed on purpose."""
+    """Blame the script, if one of torch's own checks refuses what the script passed."""
     call = failure.call
     refusal = _refusal_on_the_cpu(clues, failure)
     on_the_cpu = f' The CPU says "{refusal}".' if refusal else ""
     is_asserted = nature_of(failure.error)[0] is Nature.DEVICE_ASSERT
-    is_checked = is_asserted or not (failure.error == CRASHED or _LIBRARYS_OWN_ERROR.search(failure.error))
-    values = clues.cure("values")
-    if values and values.input is not None and clues.shrunk and clues.shrunk.call and (refusal or is_checked):
-        given = call.inputs[values.input]
-        pinned = clues.shrunk.call.inputs[values.input]
-        if pinned.low == pinned.high and pinned.high is not None:
-            maker = given.high_from if pinned.high == given.high else given.low_from
-            sentence = (
-                f"The script gives {call_name(call)} the value {number(pinned.high)} in its {input_name(values.input)}"
-            )
-            if maker is not None:
-                sentence += (
-                    f", made by {wording.function_name(maker.function)} at {file_and_line(maker.file, maker.line)}"
-                )
+    is_checked = is_asserted or not _is_crash_or_internal_error(failure)
+    if refusal or is_checked:
+        sentence = _sentence_on_bad_value(clues, call)
+        if sentence:
             return _at(call, FaultKind.SCRIPT, f"{sentence}.{on_the_cpu}")
     # Random values may be refused where the real ones are not, as by a Cholesky factorisation.
     is_about_the_real_inputs = call.on_cpu is not None or (bool(clues.snippet) and is_asserted)
@@ -281,11 +280,35 @@ def _bad_arguments(clues: Clues, failure: FailedCall) -> FaultCause | None:
     return None
 
 
+def _is_crash_or_internal_error(failure: FailedCall) -> bool:
+    """Whether a call broke inside a library, instead of being refused by a check of its arguments."""
+    return failure.error == CRASHED or bool(_LIBRARYS_OWN_ERROR.search(failure.error))
+
+
+def _sentence_on_bad_value(clues: Clues, call: TorchCall) -> str:
+    """Name the one value of an input that makes the call fail, and where it was made. "" if none was found."""
+    cure = clues.cure("values")
+    if not cure or cure.input is None or not clues.shrunk or not clues.shrunk.call:
+        return ""
+    # Shrinking fills that input with its highest or its lowest value, if that value alone is enough to fail.
+    shrunk_input = clues.shrunk.call.inputs[cure.input]
+    value = shrunk_input.high
+    if value is None or shrunk_input.low != value:
+        return ""
+    real_input = call.inputs[cure.input]
+    maker = real_input.high_from if value == real_input.high else real_input.low_from
+    sentence = f"The script gives {call_name(call)} the value {number(value)} in its {input_name(cure.input)}"
+    if maker is not None:
+        sentence += f", made by {wording.function_name(maker.function)} at {file_and_line(maker.file, maker.line)}"
+    return sentence
+
+
 def _broken_kernel(clues: Clues, failure: FailedCall) -> FaultCause | None:
     """Blame the library, if a call with valid arguments breaks by itself."""
     call = failure.call
-    is_unchecked = failure.error == CRASHED or bool(_LIBRARYS_OWN_ERROR.search(failure.error))
-    if not clues.snippet or not is_unchecked or nature_of(failure.error)[0] is Nature.DEVICE_ASSERT:
+    # A kernel's assertion is a deliberate check, which says that the arguments are wrong.
+    is_asserted = nature_of(failure.error)[0] is Nature.DEVICE_ASSERT
+    if not clues.snippet or not _is_crash_or_internal_error(failure) or is_asserted:
         return None
     for change in ("offset", "strides"):
         cure = clues.cure(change)

@@ -86,6 +86,7 @@ class Fault(Stage):
         return Part(json, cause=self._machine_cause() or late, details=details, files=files)
 
     def _hidden_fault(self) -> late_errors.HiddenFault | None:
+        """Return the earlier fault that some switch has shown behind a library's error code, if there is one."""
         bug = self.findings.evidence.bug.signature
         if bug is None:
             return None
@@ -115,10 +116,12 @@ class Fault(Stage):
         ).strip()
 
     def _machine_cause(self) -> str | None:
+        """Return the cause, if the error says that the build does not suit this machine's driver or GPU."""
         bug = self.findings.evidence.bug.signature
         return _MACHINE_CAUSES.get(bug.nature) if bug and self.findings[Boundary].main.bad_end else None
 
     def _details(self) -> list[Detail]:
+        """Return the answer's paragraphs on where the fault is, and on its victim: a call that only notices it."""
         clues = self._clues
         details = []
         suspect = clues.suspect

@@ -43,13 +43,16 @@ _CHANCE_TO_SEE_THE_BUG = 0.99
 def can_be_inspected(findings: Findings, failing: Combination) -> bool:
     """Tell whether a failure can lie in a call into torch, and its cause was asked for."""
     question = findings.question
-    if not question.explains or question.criterion.compare or question.criterion.metric:
+    # A changed output or metric raises no error, so there is no failing call to find.
+    is_about_a_result = question.criterion.compare or question.criterion.metric
+    if not question.explains or is_about_a_result:
         return False
     bug = findings.evidence.bug
     if bug.in_import or not failing.torch:
         return False
     if bug.signature and (bug.signature.kind in {HANG, OUT_OF_MEMORY} or bug.signature.nature in _NOT_A_CALLS_FAULT):
         return False
+    # A trial's attestation names torch only if the scenario imported it.
     return any(observation.attestation.torch for observation, _ in findings.samples.seen(failing))
 
 
@@ -94,6 +97,7 @@ class Inspection:
             if clues.race or clues.racing_copy:
                 return
         if not watching_shows_it:
+            # The usual watching turns off torch's fast paths, and wrapping torch's functions leaves them on.
             clues.needs_fast_path = self.watch(wrapping=True) and self._passes_when_watched()
 
         # An overwritten input makes its call a victim, whose snippet would only mislead.
@@ -122,6 +126,7 @@ class Inspection:
         return False
 
     def _watched(self, *, wrapping: bool) -> Variant:
+        """Return the variant of a watched run. `wrapping` replaces torch's functions instead of using a mode."""
         payload = self._payloads.watching(
             may_crash=self._bug is not None and self._bug.kind == CRASH,
             wrapping=wrapping,
@@ -151,6 +156,7 @@ class Inspection:
         return is_echo and summary.signature is not None and summary.signature.nature in CUDA_FAULTS
 
     def _runs_to_see_the_bug(self) -> int:
+        """Return how many watched runs to try before giving up, going by how often the scenario fails."""
         counts = self._evidence.tally(Variant(self._failing)).every
         return min(passes_to_rule_out(counts.bad / counts.judged, _CHANCE_TO_SEE_THE_BUG), _MOST_WATCHED_RUNS)
 
@@ -181,7 +187,10 @@ class Inspection:
         call = clues.suspect
         if call is None or not snippets.can_be_written(msgspec.to_builtins(call)):
             return
-        error = clues.failure.error if clues.failure and not call.makes else _NOT_FINITE_ERROR
+        # `makes` is set if the call's fault is to make a NaN or an infinity. Its snippet asserts that it does not.
+        error = _NOT_FINITE_ERROR
+        if clues.failure and not call.makes:
+            error = clues.failure.error
         shrinking = Variant(self._failing, (), self._payloads.shrinking(call, error))
         shrunk = self.readings.of_variant(shrinking).shrunk
         if shrunk is None or shrunk.call is None or len(shrunk.call.inputs) != len(call.inputs):
@@ -192,6 +201,7 @@ class Inspection:
         clues.shrunk = shrunk
         source = snippets.write(smallest)
         variant = Variant(self._failing, (), self._payloads.snippet(source))
+        # A run with a parent was forked from a process that had started torch, so it is not how the user will run it.
         fresh_runs = [observation for observation, _ in self.readings.runs_of(variant) if not observation.parent]
         if not fresh_runs:
             raise UnsettledError(Claim([self._evidence.fresh(variant)]))
@@ -200,8 +210,10 @@ class Inspection:
             clues.snippet_payload = variant.payload
 
     def _may_be_a_stray_access(self) -> bool:
+        """Whether a kernel may have touched memory that is not its own, so that compute-sanitizer is worth its time."""
         clues = self.clues
-        if clues.memory_is_full or (clues.snippet and not clues.input_was_overwritten):
+        call_fails_by_itself = bool(clues.snippet) and not clues.input_was_overwritten
+        if clues.memory_is_full or call_fails_by_itself:
             return False
         if self._bug is not None and self._bug.nature in CUDA_FAULTS:
             return True
@@ -232,7 +244,7 @@ def _fails_with(outcome: Outcome, error: str) -> bool:
         return False
     if error == attempts.CRASHED:
         return signature.kind == CRASH
-    if {signature.nature, nature_of(error)[0]} <= CUDA_FAULTS:
-        return True
+    if signature.nature in CUDA_FAULTS and nature_of(error)[0] in CUDA_FAULTS:
+        return True  # CUDA words one fault differently from run to run.
     message = attempts.without_numbers(error.partition(": ")[2])
     return message in attempts.without_numbers(f"{outcome.traceback}\n{outcome.message}")

@@ -45,9 +45,11 @@ class Scouting(Stage):
             self._claim = error.claim
 
     def _is_worth_it(self, anchor: int) -> bool:
+        """Whether a snippet would save time: a slow scenario, and enough releases left to search for a boundary."""
         line = self._main.line
         samples = self.findings.samples
-        if not line.ordered or line.seeks_fix or self._main.finished or anchor - self._oldest < _FEWEST_CANDIDATES:
+        is_bisecting = line.ordered and not line.seeks_fix and not self._main.finished
+        if not is_bisecting or anchor - self._oldest < _FEWEST_CANDIDATES:
             return False
         is_slow = samples.fresh_seconds > _SLOW_SECONDS
         failing = self._main.candidates.at(anchor)
@@ -55,6 +57,7 @@ class Scouting(Stage):
 
     @property
     def _oldest(self) -> int:
+        """The position at which the search begins: that of the good end, or else the first."""
         return self._main.line.good or 0
 
     def _scout(self, snippet: Payload, anchor: int) -> None:

@@ -41,7 +41,8 @@ class Instruments(Stage):
         self._main = findings[Boundary].main
         always_fails = self._main.status is Status.ALWAYS_FAILS
         failing = self._main.bad_end
-        if failing is None or not (always_fails or len(self._main.line.candidates) == 1):
+        is_only_environment = len(self._main.line.candidates) == 1
+        if failing is None or not (always_fails or is_only_environment):
             return
         if can_be_inspected(findings, failing):
             self.failing = failing

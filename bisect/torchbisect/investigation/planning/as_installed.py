@@ -40,7 +40,7 @@ def from_open_places(end: Spec, catalog: Catalog) -> Spec:
 
 
 def _with_libraries_of_the_channels(end: Spec, catalog: Catalog) -> Spec:
-    """Let go of the cuDNN, and then of the CUDA, of another channel's torch, if the open channels lack them."""
+    """Drop the file's cuDNN version, and then its CUDA version, if no open channel has its torch built with them."""
     values = {axis: value for axis, value in end.values if axis in ("torch", "source", *NVIDIA_AXES)}
     if "torch" not in values:
         return end
@@ -58,6 +58,7 @@ def _with_libraries_of_the_channels(end: Spec, catalog: Catalog) -> Spec:
 
 
 def _exists(values: Mapping[str, str], catalog: Catalog) -> bool:
+    """Whether the open indexes or channels have a build with all of these values."""
     try:
         exact(catalog, values, nvidia=False)
     except InputError:
@@ -66,7 +67,10 @@ def _exists(values: Mapping[str, str], catalog: Catalog) -> bool:
 
 
 def _without_lacking_pins(end: Spec, catalog: Catalog) -> Spec:
-    """Let go of the pins that the channels lack, in a file of conda's alone. A mixed file takes their wheels."""
+    """Unpin the packages whose pinned version no open channel has.
+
+    A file that mixes conda packages and wheels is left as it is, since wheels take the place of what conda lacks.
+    """
     values = dict(end.values)
     if "from-conda" in values:
         return end
@@ -78,7 +82,9 @@ def _without_lacking_pins(end: Spec, catalog: Catalog) -> Spec:
             continue
         name = catalog.channels.name_of(project)
         records = catalog.channels.records(name) if name else ()
-        if not any(fits(record.version, pin) and (not python or runs_on(record, python)) for record in records):
+        of_this_version = [record for record in records if fits(record.version, pin)]
+        is_available = any(not python or runs_on(record, python) for record in of_this_version)
+        if not is_available:
             lacking[project] = pin
             if name:
                 unpinned.append(project)
@@ -113,7 +119,8 @@ def _with_open_build(end: Spec, catalog: Catalog) -> Spec:
 def _with_listed_python(end: Spec, catalog: Catalog) -> Spec:
     """If conda lacks the file's patch release of Python, such as 3.11.2, ask for its minor, 3.11, instead."""
     python = dict(end.values).get("python", "")
-    if len(numbers(python)) < 3 or python in catalog.channels.python_patches(minor(python)):
+    names_a_patch = len(numbers(python)) >= 3
+    if not names_a_patch or python in catalog.channels.python_patches(minor(python)):
         return end
     note = f"No conda channel has Python {python}, so another release of {minor(python)} is taken."
     return replace(with_values(end, python=minor(python)), notes=(*end.notes, note))
@@ -158,6 +165,7 @@ def within_its_constraints(end: Spec, catalog: Catalog) -> Spec:
         except UnbuildableError as error:
             refusals.append(error)
             continue
+        # An exact version cannot carry extras, so `name[extra]` stays as a requirement beside it.
         with_extras = [Requirement(text) for text in end.unpinned if "[" in text]
         unpinned = tuple(f"{line.name}[{','.join(sorted(line.extras))}]" for line in with_extras)
         return replace(with_values(end, **versions, python=python), unpinned=unpinned, constraints=())

@@ -49,19 +49,23 @@ class Days:
         in_files = {axis: value for end in ends if end and end.from_file for axis, value in end.values}
         imported = [project_of(module) for module in self.scenario.imports] if self.scenario else []
         used = [name for name in imported if name in in_files and name not in AXES]
+        # An option's Python overrules a file's, which overrules the dated end's own.
         python_range = {**dict(dated[0].values), **in_files, **self.option_axes}.get("python")
 
         resolved = self._on_one_python(ends, used, python_range)
         installed = {name for end in resolved if end for name, value in end.values if value != ABSENT}
         unlisted = unlisted_projects(self.modules, installed, self.catalog)
+        has_packages = bool(installed - {"python", "source"})
         if unlisted:
             resolved = self._on_one_python(ends, [*used, *unlisted], python_range)
-            resolved = [end and replace(end, notes=(*end.notes, unlisted_note(unlisted))) for end in resolved]
-        elif installed <= {"python", "source"}:
+            note = unlisted_note(unlisted)
+            resolved = [replace(end, notes=(*end.notes, note)) if end else None for end in resolved]
+        elif not has_packages:
             raise InputError("A date needs packages to resolve. Name them with --with or -r.")
         return resolved
 
     def _has_torch(self, end: Spec) -> bool:
+        """Whether a dated end is to have torch: the user named it, or the scenario may import it."""
         is_named = "torch" in self.option_axes or "torch" in dict(end.values)
         return is_named or self.scenario is None or self.scenario.imports_torch
 
@@ -99,7 +103,8 @@ class Days:
         undated = {}  # What has no releases to choose from: an absent package, or the user's own environment.
         pins = {}  # An empty pin leaves the version to the day.
         for axis, text in values.items():
-            if axis != "torch" and axis in (*AXES, *MODIFIERS):
+            is_package = axis == "torch" or axis not in (*AXES, *MODIFIERS)
+            if not is_package:
                 continue
             if text == ABSENT or text.startswith(ENV_PREFIX):
                 undated[axis] = text
@@ -111,7 +116,8 @@ class Days:
         if "torch" in undated:
             versions.pop("torch", None)
         resolved = {"torch": ABSENT}
-        if not undated.get("torch", "").startswith(ENV_PREFIX):
+        brings_own_python = undated.get("torch", "").startswith(ENV_PREFIX)
+        if not brings_own_python:
             resolved["python"] = python
         return Spec(tuple({**resolved, **versions, **undated, **own}.items()), from_file=True, notes=end.notes)
 

@@ -33,6 +33,7 @@ def selection_of(options: PackageOptions, python: str | None = None, modules: Se
 
 
 def _names(values: Sequence[str]) -> list[str]:
+    """Split the values of a repeatable option, each of which may be a list with commas."""
     return [canonicalize_name(name.strip()) for value in values for name in value.split(",")]
 
 
@@ -58,7 +59,8 @@ def read_ends(good: str | None, bad: str | None, selection: Selection) -> Ends:
     files += PROJECT_FILES
     good_end = None if good is None else read_spec(good, selection, files)
     notes: tuple[str, ...] = ()
-    if bad is None and good and good_end and (good_end.from_file or is_dated(good_end)):
+    good_is_whole_environment = good_end is not None and (good_end.from_file or is_dated(good_end))
+    if bad is None and good and good_is_whole_environment:
         bad = _lock_file_of_today(good)
         if bad is None and is_dated(good_end):
             bad = str(date.today())
@@ -99,7 +101,7 @@ def with_values(end: Spec, **values: str) -> Spec:
 def _lock_file_of_today(good: str) -> str | None:
     """Return the file in this folder that holds the project's packages now. One named as the good end comes first."""
     if good.startswith(GIT_PREFIX):
-        path_in_revision = good.split(":")[2:]
+        path_in_revision = good.split(":")[2:]  # `uv.lock` in `git:HEAD~3:uv.lock`, if a file is named.
         names = [*path_in_revision, *PROJECT_FILES]
     else:
         names = list(LOCK_FILES)

@@ -73,6 +73,7 @@ class Planner:
         bad_values = bad.values()
         differing = [axis for axis in good_values | bad_values if good_values.get(axis) != bad_values.get(axis)]
         if not differing and self._good and self._good.spec.revision:
+            # The good end was read from a git commit.
             raise InputError(
                 f"The packages are the same as at {self._good.spec.revision}, so no update is at fault. Name a commit "
                 "from before the update, or look among the project's own changes with `git bisect`."
@@ -80,15 +81,17 @@ class Planner:
         if not differing:
             raise InputError(f"--good and --bad are the same combination, {bad.spec()}.")
         axis = differing[0]
+        # The torch of an environment that the user installed has no place among the releases.
         has_no_releases = axis == "torch" and (good.existing or bad.existing)
-        if len(differing) == 1 and axis in good_values and axis in bad_values and not has_no_releases:
+        both_have_a_value = axis in good_values and axis in bad_values
+        if len(differing) == 1 and both_have_a_value and not has_no_releases:
             return self.along(axis, bad, good, bad)
 
         python = good.python or bad.python
         if not python:
             python = self._python_for([bad, good], pythons.widest([self._pythons(good), self._pythons(bad)]))
         ends = (self._with_python(good, python), self._with_python(bad, python))
-        return Line(Purpose.BOUNDARY, "", ends, good=0, bad=1)
+        return Line(Purpose.BOUNDARY, axis="", candidates=ends, good=0, bad=1)
 
     def held(self, line: Line) -> Needs:
         """Return the needs, with the user's packages fixed at the versions that they resolve to at the bad end.
@@ -105,6 +108,7 @@ class Planner:
                 refusals.append(error)
             else:
                 return self._needs
+        # These refusals are not about the user's packages, so the search goes on without fixing their versions.
         if all(refusal.rule == "metadata" or refusal.rule in OBSTACLES for refusal in refusals):
             return self._needs
         raise InputError(f"{line.candidates[line.bad_end].spec()} cannot be built with these packages: {refusals[0]}")
@@ -119,7 +123,8 @@ class Planner:
             origin, hint = self._origin(), None
         axis = self._axis_to_search(origin, hint)
         if axis is None:
-            return Line(Purpose.BOUNDARY, "torch", (self._with_python(origin, None),), good=0 if good else None, bad=0)
+            only_candidate = self._with_python(origin, None)
+            return Line(Purpose.BOUNDARY, "torch", (only_candidate,), good=0 if good else None, bad=0)
         return self.along(axis, origin, good, bad)
 
     def along(
@@ -129,10 +134,10 @@ class Planner:
         good = self._placed(axis, good)
         bad = self._placed(axis, bad)
         hints_by_value = {hint.value(axis) or "": hint for hint in (good, bad) if hint}
-        hints_by_weight = [hint for hint in (bad, good) if hint]
+        bad_hint_first = [hint for hint in (bad, good) if hint]
         if axis not in AXES and not origin.python:
             # Which releases a package has depends on the Python.
-            origin = origin.at("python", self._python_for(hints_by_weight, pythons.widest([self._pythons(origin)])))
+            origin = origin.at("python", self._python_for(bad_hint_first, pythons.widest([self._pythons(origin)])))
 
         values = self._values(axis, origin, list(hints_by_value))
         template = self._loosened(origin) if axis == "torch" else origin
@@ -143,7 +148,7 @@ class Planner:
         python = origin.python
         if axis != "python":
             widest = pythons.widest([self._pythons(near) for near in _near_the_boundary(candidates, good_at, bad_at)])
-            python = python or self._python_for(hints_by_weight, widest)
+            python = python or self._python_for(bad_hint_first, widest)
             candidates = [self._with_python(candidate, python) for candidate in candidates]
 
         omitted = omitted_releases(
@@ -171,7 +176,10 @@ class Planner:
         """
         scope = self.scope
         axes = [axis for axis in scope.open_axes() if axis not in {searched.axis, "torch"}]
-        if fails and searched.axis in scope.package_axes() and "torch" not in scope.ranges and not origin.existing:
+        # If every release of a package fails, torch may be the cause, unless the user has chosen the torch.
+        every_release_failed = fails and searched.axis in scope.package_axes()
+        torch_is_free = "torch" not in scope.ranges and not origin.existing
+        if every_release_failed and torch_is_free:
             axes.append("torch")
         # If the line always failed, make its bad end the bad hint of each new line. Otherwise a different failure of a
         # newer value could be taken for the bug.
@@ -246,6 +254,7 @@ class Planner:
         torch_can_move = scope.is_open("torch") and not origin.existing
         if torch_can_move and (not named or "torch" in named):
             return "torch"
+        # A file names every package, so only a typed hint says which axis the user has in mind.
         if hint and not hint.spec.from_file:
             for axis in named:
                 if axis not in {"torch", *UNORDERED}:
@@ -255,6 +264,7 @@ class Planner:
         return "torch" if torch_can_move else None
 
     def _select(self, axis: str, text: str, base: Combination) -> tuple[str, ...]:
+        """Return the values of an axis that the range `text` names, oldest first."""
         return self.catalog.select(axis, text, base, base.source, self._needs.nvidia)
 
     def _placed(self, axis: str, end: Combination | None) -> Combination | None:
@@ -279,12 +289,7 @@ class Planner:
         if axis in UNORDERED:
             return list(dict.fromkeys([*self.scope.choices(axis), *hinted]))
         text = self._range(axis, hinted)
-        is_variant_or_nightly = any("+" in value or ".dev" in value for value in hinted)
-        if axis == "torch" and len(hinted) == 2 and text == ALL and is_variant_or_nightly:
-            return list(self.catalog.between(axis, hinted[0], hinted[1], origin))
-
-        names_patches = len(hinted) == 2 and all(len(numbers(value)) > 2 for value in hinted)
-        if axis == "python" and names_patches and text == ALL and minor(hinted[0]) == minor(hinted[1]):
+        if len(hinted) == 2 and text == ALL and _are_finer_than_all(axis, hinted[0], hinted[1]):
             return list(self.catalog.between(axis, hinted[0], hinted[1], origin))
 
         selected = self._select(axis, text, origin)
@@ -341,6 +346,7 @@ class Planner:
         others = pythons.by_distance(preferred, self._pythons(hints[0]))
         for python in dict.fromkeys([preferred, *others[:_PYTHONS_TO_TRY]]):
             resolving = [self._resolves(self._with_python(hint, python)) for hint in hints]
+            # Lists compare item by item, which is what makes the first hint count most.
             if resolving > best_resolving:
                 best = python
                 best_resolving = resolving
@@ -386,6 +392,19 @@ def _default_values(scope: Scope) -> dict[str, str]:
     if scope.is_open("python"):
         defaults.pop("python", None)
     return defaults
+
+
+def _are_finer_than_all(axis: str, first: str, second: str) -> bool:
+    """Whether the values between two hints are ones that the range `all` does not list.
+
+    Those are torch's nightlies and builds such as `2.5.0+cu118`, and the patch releases of one minor of Python.
+    """
+    if axis == "torch":
+        return any("+" in value or ".dev" in value for value in (first, second))
+    if axis == "python":
+        name_patches = all(len(numbers(value)) > 2 for value in (first, second))
+        return name_patches and minor(first) == minor(second)
+    return False
 
 
 def _near_the_boundary(candidates: Sequence[Combination], good: int | None, bad: int | None) -> Sequence[Combination]:

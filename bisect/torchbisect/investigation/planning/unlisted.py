@@ -34,8 +34,9 @@ def unlisted_projects(modules: Sequence[str], installed: Container[str], catalog
     projects = []
     for module in _well_known_modules(modules):
         names = [*projects_of(module), CONDA_NAMES.get(project_of(module), "")]
-        has_torch = "torch" in installed and project_of(module) in _COME_WITH_TORCH
-        if not has_torch and not any(name in installed for name in names) and _is_listed(project_of(module), catalog):
+        comes_with_torch = "torch" in installed and project_of(module) in _COME_WITH_TORCH
+        is_installed = comes_with_torch or any(name in installed for name in names)
+        if not is_installed and _is_on_an_index(project_of(module), catalog):
             projects.append(project_of(module))
     return list(dict.fromkeys(projects))
 
@@ -48,7 +49,9 @@ def unlisted_on_line(
     A package that only one end has may be the very change that is sought, and a whole environment is left as it is.
     """
     ends = [line.candidates[position] for position in (line.good, line.bad_end) if position is not None]
-    if any(hint.from_file and not hint.partial for hint in scope.hints) or any(end.existing for end in ends):
+    file_lists_whole_environment = any(hint.from_file and not hint.partial for hint in scope.hints)
+    is_users_own_installation = any(end.existing for end in ends)
+    if file_lists_whole_environment or is_users_own_installation:
         return []
     installed = {name for end in ends for name, _ in end.packages} | (scope.ranges.keys() - {"torch"})
     installed |= {canonicalize_name(Requirement(text).name) for text in needs.requirements}
@@ -56,6 +59,7 @@ def unlisted_on_line(
         installed.add("torch")
     if not unlisted_projects(modules, installed, catalog):
         return []
+    # Something seems to be missing. Only now is it worth resolving the ends, to see what their dependencies bring.
     for end in ends:
         with suppress(UnbuildableError):
             lock = resolver.lock(end.installed, needs)
@@ -86,7 +90,7 @@ def imported_project(ends: Sequence[Spec | None], own_modules: Sequence[str], mo
     return None
 
 
-def _is_listed(project: str, catalog: Catalog) -> bool:
+def _is_on_an_index(project: str, catalog: Catalog) -> bool:
     try:
         return bool(catalog.index.wheels(project))
     except MachineryError:  # Offline, there may be no telling.

@@ -22,7 +22,8 @@ def less_torch(scope: Scope, scenario: Scenario, catalog: Catalog, resolver: Res
     """Return the scope with `torch=none`, if nothing that was named or will be installed has a use for torch."""
     named = {axis: text for hint in scope.hints for axis, text in hint.values} | dict(scope.ranges)
     packages = named.keys() - {*AXES, *MODIFIERS}
-    if scenario.imports_torch or named.keys() & {"torch", *NVIDIA_AXES} or not packages:
+    names_torch_or_its_libraries = bool(named.keys() & {"torch", *NVIDIA_AXES})
+    if scenario.imports_torch or names_torch_or_its_libraries or not packages:
         return scope
 
     # Two files that list whole environments, and no torch, settle it.

@@ -33,9 +33,9 @@ def is_worth_trying(workaround: Workaround, clues: Clues, error: str) -> bool:
     if clues.race is not None:
         return workaround.name == "stream-waits"
     if effect is Effect.STREAMS:
-        return False
+        return False  # These switches mend races, and none was seen.
     if clues.invalid_access is not None and clues.invalid_access.writes:
-        return False
+        return False  # A switch could only change where the stray write lands.
     if clues.compiler is not None or effect is Effect.COMPILER:
         stage = clues.compiler.stage if clues.compiler else ""
         return workaround.name in _CURES_OF_A_COMPILER.get(stage, _USUAL_CURES_OF_A_COMPILER)
@@ -54,6 +54,7 @@ def likeliest_first(workarounds: Sequence[Workaround], clues: Clues, error: str)
 
 
 def _likelihood(workaround: Workaround, clues: Clues, error: str) -> int:
+    """Score how well a workaround's switch fits the failing call and the error. 0 means that nothing points to it."""
     if not workaround.switches:
         return 0
     call = clues.suspect

@@ -41,7 +41,7 @@ class Workarounds(Stage):
         self._plan = self._logged_plan()
         self._raised: list[Workaround] = []
         self._claims: dict[Workaround, Claim] = {}
-        """In the order in which they are tried."""
+        """The evidence on each workaround, in the order in which they are tried."""
         if self._plan is not None:
             self._raised = climb(self._plan.raises, self._verdict)
             self._weigh_all([*self._plan.workarounds, *self._raised])
@@ -61,9 +61,10 @@ class Workarounds(Stage):
         return self.findings.evidence.tally(workaround.variant).verdict
 
     def _weigh_all(self, planned: Sequence[Workaround]) -> None:
-        error = (
-            f"{self.findings.evidence.bug.signature or ''} {self._clues.failure.error if self._clues.failure else ''}"
-        )
+        """Fill `_claims` for the workarounds that are worth a trial, the likeliest first."""
+        error_of_scenario = self.findings.evidence.bug.signature or ""
+        error_of_call = self._clues.failure.error if self._clues.failure else ""
+        error = f"{error_of_scenario} {error_of_call}"
         chosen = [workaround for workaround in planned if is_worth_trying(workaround, self._clues, error)]
         last_resorts = [workaround for workaround in chosen if effect_of(workaround) is Effect.DEVICE]
         for workaround in likeliest_first(chosen, self._clues, error):
@@ -76,6 +77,7 @@ class Workarounds(Stage):
                 self._claims[workaround] = self._weigh(workaround)
 
     def _weigh(self, workaround: Workaround) -> Claim:
+        """Return what the trials show of a workaround, and which it still needs. A snippet goes first where it can."""
         evidence = self.findings.evidence
         if not self._nothing_passes:
             return evidence.weigh(workaround.variant, Proof.REPEAT)
@@ -122,6 +124,7 @@ class Workarounds(Stage):
     def helping(self) -> list[Workaround] | None:
         """The workarounds that avoid the bug, narrowest first. None while none is known to, and some are untried."""
         if self._main.nearest is not None:
+            # The search itself has found a passing environment near the failing one.
             nearest = self._main.candidates.at(self._main.nearest)
             axis = self._main.line.axis
             name = f"{axis}={nearest.value(axis)}" if axis else nearest.spec()
@@ -221,9 +224,11 @@ class Workarounds(Stage):
     def _interaction(self, helping: Sequence[Workaround]) -> str | None:
         """Return the cause, if a newer release of a package that the failure names beside the culprit cures it."""
         blame = self.findings[Culprit].blame
-        if not (self._plan and self._failing and self._raised and blame.culprits) or self._raised[-1] not in helping:
+        if not (self._plan and self._failing and self._raised and blame.culprits):
             return None
         cure = self._raised[-1]
+        if cure not in helping:
+            return None
         name, _, version = cure.name.partition("=")
         guilty = self.findings.named(self._failing, *blame.culprits)
         is_the_next_release = cure == self._plan.raises[0]

@@ -63,7 +63,7 @@ class Shrinker:
         # Before any size changes: a smaller table would put a valid index out of range.
         self._ask_the_cpu()
         self._find_limit(self._drop_sizes())
-        self._accepts(self._changed(self._positions, _tidy))
+        self._keep_if_failing(self._changed(self._positions, _tidy))
 
     @property
     def _positions(self) -> List[int]:
@@ -75,21 +75,23 @@ class Shrinker:
     def _fails(self, call: Json) -> bool:
         return is_same_error(self._result(call), self._error)
 
-    def _accepts(self, call: Json) -> bool:
-        """Keep a call if it fails the same way."""
+    def _keep_if_failing(self, call: Json) -> bool:
+        """Make a call the smallest so far if it fails the same way. Return whether it did."""
         if not self._fails(call):
             return False
         self.call = self.report["call"] = call
         return True
 
     def _changed(self, positions: Sequence[int], change: Change) -> Json:
+        """Return a copy of the smallest call so far, with a change made to the inputs at these positions."""
         call = copy.deepcopy(self.call)
         for position in positions:
             change(call["inputs"][position])
         return call
 
     def _reproduce(self) -> bool:
-        return any(self._accepts(call) for call in self._first_guesses())
+        """Find a first call with made-up values that fails as the real one did. Return whether there is one."""
+        return any(self._keep_if_failing(call) for call in self._first_guesses())
 
     def _first_guesses(self) -> Iterator[Json]:
         yield self.call
@@ -101,22 +103,23 @@ class Shrinker:
             yield self._changed(self._positions, lambda tensor: tensor.update(requires_grad=False))
 
     def _drop_options(self) -> None:
+        """Turn off each setting, such as autocast, that the failure does not need. One that it needs is a cure."""
         for option, off in _OPTIONS_TURNED_OFF.items():
             plainer = dict(self.call, **{option: off})
-            if self.call.get(option) and not self._accepts(plainer) and self._result(plainer) == PASSED:
+            if self.call.get(option) and not self._keep_if_failing(plainer) and self._result(plainer) == PASSED:
                 self.report["cures"].append({"change": option})
         if not self.call.get("backward"):
-            self._accepts(self._changed(self._positions, lambda tensor: tensor.update(requires_grad=False)))
+            self._keep_if_failing(self._changed(self._positions, lambda tensor: tensor.update(requires_grad=False)))
 
     def _simplify(self, name: str) -> None:
         """Make one change to every input that allows it. An input for which it ends the failure is a cure."""
         change = _SIMPLIFICATIONS[name]
-        if self._accepts(self._changed(self._positions, change)):
+        if self._keep_if_failing(self._changed(self._positions, change)):
             return
         # Backwards, so that of two inputs that are each enough to fail, the first stays.
         for position in reversed(self._positions):
             simpler = self._changed([position], change)
-            if not self._accepts(simpler) and self._result(simpler) == PASSED:
+            if not self._keep_if_failing(simpler) and self._result(simpler) == PASSED:
                 self.report["cures"].append({"change": name, "input": position})
 
     def _pin_values(self) -> None:
@@ -124,17 +127,17 @@ class Shrinker:
         for cure in self.report["cures"]:
             if cure["change"] == "values":
                 for bound in ("high", "low"):
-                    if self._accepts(self._changed([cure["input"]], functools.partial(_pin, bound))):
+                    if self._keep_if_failing(self._changed([cure["input"]], functools.partial(_pin, bound))):
                         break
 
     def _drop_sizes(self) -> List[int]:
         """Set to 1 each size that does not matter. Return those that do, largest first."""
         sizes = sorted({size for tensor in self.call["inputs"] for size in tensor["shape"] if size > 1}, reverse=True)
         needed: List[int] = []
-        if self._cures_of_inputs and self._accepts_valid(_resized(self.call, dict.fromkeys(sizes, 1)), needed):
+        if self._cures_of_inputs and self._keep_if_valid(_resized(self.call, dict.fromkeys(sizes, 1)), needed):
             return needed
         for size in sizes:
-            if not self._accepts_valid(_resized(self.call, {size: 1}), needed) and self._passes_small(self.call, size):
+            if not self._keep_if_valid(_resized(self.call, {size: 1}), needed) and self._passes_small(self.call, size):
                 needed.append(size)
         return needed
 
@@ -142,7 +145,7 @@ class Shrinker:
     def _cures_of_inputs(self) -> List[Json]:
         return [cure for cure in self.report["cures"] if "input" in cure]
 
-    def _accepts_valid(self, call: Json, needed_sizes: List[int]) -> bool:
+    def _keep_if_valid(self, call: Json, needed_sizes: List[int]) -> bool:
         """Keep a smaller call if it fails the same way, and what cured the larger one still cures it.
 
         Without that check, sizes that no longer fit together could go unnoticed, behind an error that is raised
@@ -157,7 +160,7 @@ class Shrinker:
             _SIMPLIFICATIONS[cure["change"]](cured["inputs"][cure["input"]])
         if self._cures_of_inputs and self._result(cured) != PASSED:
             return False
-        return self._accepts(call)
+        return self._keep_if_failing(call)
 
     def _passes_small(self, call: Json, size: int) -> bool:
         """Whether a call passes once this size is small. Some refuse a size of 1, such as a padded convolution."""
@@ -175,18 +178,18 @@ class Shrinker:
         moved = dict(self._changed(self._positions, move), autocast="", capturing=False)
         on_gpu = any(tensor["device"] == "cuda" for tensor in self.call["inputs"])
         is_unknown = not self.call.get("on_cpu")
-        if is_unknown and (on_gpu or self.call.get("makes")) and _elements(self.call) <= _MOST_ELEMENTS_FOR_THE_CPU:
+        would_run_differently = on_gpu or self.call.get("makes")
+        is_small_enough = _elements(self.call) <= _MOST_ELEMENTS_FOR_THE_CPU
+        if is_unknown and would_run_differently and is_small_enough:
             result = self._run(snippets.write(moved), _SECONDS_FOR_THE_CPU)
             if result != TOO_SLOW:
                 self.report["on_cpu"] = result
 
     def _find_limit(self, needed_sizes: List[int]) -> None:
         """Find where the largest size that matters begins to fail."""
-        if (
-            not needed_sizes
-            or self.call.get("makes")
-            or any(cure["change"] == "values" for cure in self.report["cures"])
-        ):
+        # Where the values matter, a smaller size may pass only because it draws fewer of them.
+        depends_on_values = self.call.get("makes") or any(cure["change"] == "values" for cure in self.report["cures"])
+        if not needed_sizes or depends_on_values:
             return
         original = self.call
         size = needed_sizes[0]
@@ -194,14 +197,15 @@ class Shrinker:
         def at(trial_size: int) -> Json:
             return _resized(original, {size: trial_size})
 
-        failing = _first_failing(size, lambda trial_size: self._accepts(at(trial_size)))
+        failing = _first_failing(size, lambda trial_size: self._keep_if_failing(at(trial_size)))
         passing = failing - 1
         if passing < _SMALLEST_LIMIT or self._result(at(passing)) != PASSED:
             return
         # A call that fails only at odd or unaligned sizes has no limit.
-        if not all(self._fails(at(larger)) for larger in (failing + 1, (failing // _ALIGNMENT + 1) * _ALIGNMENT)):
+        next_aligned = (failing // _ALIGNMENT + 1) * _ALIGNMENT
+        if not all(self._fails(at(larger)) for larger in (failing + 1, next_aligned)):
             return
-        position = max(self._positions, key=lambda position: _input_weight(original["inputs"][position], size))
+        position = max(self._positions, key=lambda position: _elements_if_sized(original["inputs"][position], size))
         limit = {"input": position, "passes": passing, "fails": failing}
         # It is the product that counts if half of another size makes room. A size of 1 may only choose another kernel.
         halved = [_resized(at(failing), {other: other // 2}) for other in needed_sizes[1:]]
@@ -228,13 +232,14 @@ def _first_failing(failing: int, fails: Callable[[int], bool]) -> int:
 
 
 def _tidy(tensor: Json) -> None:
-    """Keep of an offset only whether it is odd, and of a range of floats two digits."""
+    """Round a tensor's facts for the reader: its offset to 0 or 1, and a range of floats to two digits."""
     tensor["offset"] = tensor.get("offset", 0) % 2
     if isinstance(tensor.get("low"), float) and tensor["low"] != tensor["high"]:
         tensor.update(low=float(f"{tensor['low']:.2g}"), high=float(f"{tensor['high']:.2g}"))
 
 
 def _pin(bound: str, tensor: Json) -> None:
+    """Give a tensor one value throughout: the end of its range that `bound` names, `low` or `high`."""
     tensor["low"] = tensor["high"] = tensor.get(bound)
 
 
@@ -247,7 +252,8 @@ def _elements(call: Json) -> int:
     return max((_count(tensor["shape"]) for tensor in call["inputs"]), default=0)
 
 
-def _input_weight(tensor: Json, size: int) -> int:
+def _elements_if_sized(tensor: Json, size: int) -> int:
+    """Return a tensor's number of elements if one of its axes has this size, and else 0."""
     return _count(tensor["shape"]) if size in tensor["shape"] else 0
 
 

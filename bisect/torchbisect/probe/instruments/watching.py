@@ -127,6 +127,7 @@ class Watcher:
         return result
 
     def _recall(self, tensor: Any) -> History:
+        """Return what is known of an input: its range, and the calls that made its values. Note any NaN or infinity."""
         history = self._origins.recall(tensor, self._measure(tensor))
         if history.bounds is not None and history.bounds.not_finite and history.low_maker is None:
             # No call returned it, so it is a parameter's gradient if backward has made a bad one.
@@ -137,6 +138,7 @@ class Watcher:
         return history
 
     def _measure(self, tensor: Any) -> Optional[Range]:
+        """Return a tensor's range of values. None if it has none, or while a CUDA graph is being captured."""
         if tensors.is_capturing(self._torch):
             return None
         try:
@@ -153,6 +155,7 @@ class Watcher:
     def _describe(
         self, name: str, function: Any, args: Any, kwargs: Any, inputs: List[Any], histories: List[History]
     ) -> WatchedCall:
+        """Count a call, and record all that a snippet needs in order to repeat it."""
         torch = self._torch
         place = Place(torch.nn.Module)
         on_gpu = any(tensor.is_cuda for tensor in inputs)
@@ -215,7 +218,9 @@ class Watcher:
 
     def _watch_backward(self, call: WatchedCall, histories: List[History], result: Any, older_nodes: List[Any]) -> None:
         """Put hooks on the autograd nodes that the call has added to the graph."""
-        inherited = self._not_finite_maker(histories) or (call if "makes" in call.facts else None)
+        inherited = self._not_finite_maker(histories)
+        if inherited is None and "makes" in call.facts:
+            inherited = call
         outputs = [tensor for tensor in operators.tensors_in(self._torch, result) if tensor.grad_fn is not None]
         visited = list(older_nodes)
         waiting = [tensor.grad_fn for tensor in outputs]
@@ -232,6 +237,11 @@ class Watcher:
             self._hook(node, call, inherited, outputs[0])
 
     def _hook(self, node: Any, call: WatchedCall, inherited: Optional[WatchedCall], output: Any) -> None:
+        """Watch one autograd node of `call` as it runs in backward.
+
+        `inherited` is the forward call, if any, that had already made a value that is not finite. That call is then
+        blamed for a bad gradient, and not the node.
+        """
         node_name = type(node).__name__
 
         def before(gradients: Any) -> None:
@@ -259,6 +269,7 @@ class Watcher:
         return [bounds for bounds in ranges if bounds is not None]
 
     def _run_backward(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """Run a backward pass. If it raises, blame the autograd node that was running."""
         try:
             result = function(*args, **kwargs)
         except Exception as error:
@@ -292,6 +303,7 @@ class Watcher:
         self.write_report()
 
     def _ask_the_cpu(self, call: WatchedCall, invocation: Invocation, widen: bool) -> None:
+        """Repeat a call on the CPU, in float64 if `widen`, and record the result. Only the first few are repeated."""
         if self._second_opinions < _MOST_SECOND_OPINIONS:
             self._second_opinions += 1
             call.facts["on_cpu"] = cpu.second_opinion(self._torch, *invocation, widen=widen)
@@ -321,7 +333,10 @@ def _is_meant(bounds: Range, call: WatchedCall, histories: Sequence[History]) ->
     """Whether an infinity is on purpose, as in a mask: the scenario wrote it out itself, or an input had one."""
     if bounds.not_finite != "inf":
         return False
-    if "inf')" in json.dumps(call.facts["arguments"]) or not histories:
+    # The arguments are recorded as source text, in which an infinity is `float('inf')` or `float('-inf')`.
+    is_given_infinity = "inf')" in json.dumps(call.facts["arguments"])
+    has_no_input_tensor = not histories
+    if is_given_infinity or has_no_input_tensor:
         return True
     return any(history.bounds is not None and history.bounds.not_finite == "inf" for history in histories)
 

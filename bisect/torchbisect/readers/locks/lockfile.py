@@ -101,13 +101,18 @@ class ProjectFiles:
     def direct_dependencies(self) -> set[str]:
         """Return the names that the project itself asks for on every system and Python."""
         listed = self.table("project").get("dependencies")
-        lines = [str(line) for line in listed if ";" not in str(line)] if isinstance(listed, list) else []
+        lines = []
+        if isinstance(listed, list):
+            # After a semicolon comes a marker, which limits a requirement to some systems.
+            lines = [str(line) for line in listed if ";" not in str(line)]
         tables = [self.table("tool", "poetry", "dependencies"), self.table("tool", "poetry", "dev-dependencies")]
         for group in self.table("tool", "poetry", "group"):
             tables.append(self.table("tool", "poetry", "group", group, "dependencies"))
         for table in tables:
             for name, entry in table.items():
-                if isinstance(entry, str) or (isinstance(entry, dict) and entry.keys().isdisjoint(_POETRY_CONDITIONS)):
+                is_bare_range = isinstance(entry, str)
+                is_table_without_condition = isinstance(entry, dict) and entry.keys().isdisjoint(_POETRY_CONDITIONS)
+                if is_bare_range or is_table_without_condition:
                     lines.append(name)
         return {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in lines}
 
@@ -119,6 +124,7 @@ class ProjectFiles:
         return None
 
     def _text(self, name: str) -> str:
+        """Return the text of a file beside the lock, or else in the working folder. "" if neither has it."""
         for folder in self._folders:
             try:
                 text = self._read(folder / name)
@@ -142,7 +148,8 @@ def marker_holds(marker: str, python: str, extras: Iterable[str] = ()) -> bool:
 
     def answer(test: re.Match[str]) -> str:
         is_chosen = canonicalize_name(test[2]) in chosen
-        return _TRUE if is_chosen == (test[1] == "==") else _FALSE
+        holds = is_chosen if test[1] == "==" else not is_chosen
+        return _TRUE if holds else _FALSE
 
     return Marker(_EXTRA_TEST.sub(answer, marker)).evaluate(markers(python))
 
@@ -184,11 +191,12 @@ def needed_here(dependencies: Mapping[str, Mapping[str, bool]], direct: set[str]
 
     `dependencies` is {package: {name of a dependency: whether it is needed on Linux with this Python}}.
     """
-    named = {name for needs in dependencies.values() for name in needs} - direct
+    # A package can go only if it is there as a dependency. Dropping one may leave its own dependencies unneeded.
+    indirect = {name for needs in dependencies.values() for name in needs} - direct
     kept = set(dependencies)
     while True:
         needed = {name for package in kept for name, is_needed in dependencies[package].items() if is_needed}
-        unneeded = (kept & named) - needed
+        unneeded = (kept & indirect) - needed
         if not unneeded:
             return kept
         kept -= unneeded

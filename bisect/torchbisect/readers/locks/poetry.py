@@ -156,6 +156,7 @@ def _python_specifier(text: str) -> str:
     first = text.partition("|")[0].strip()
     if "|" not in text and (single := _ONE_MINOR.fullmatch(first)):
         return f"=={single[1] or single[2]}.*"
+    # Of several ranges joined by `||`, take the lower bound of the first and the upper bound of the last.
     bounds = [f">={lower}" for lower in _LOWER_BOUND.findall(first)[:1]]
     bounds += _UPPER_BOUND.findall(text.rpartition("|")[2])
     return ",".join(bounds)
@@ -191,7 +192,8 @@ def _for_this_system(packages: Sequence[_PoetryPackage], python: str, direct: se
 
     Only the dependency on a package says that it is for Windows. Of two releases, Poetry takes the newest that fits.
     """
-    if any(package.groups is not None for package in packages):
+    is_poetry_2 = any(package.groups is not None for package in packages)
+    if is_poetry_2:
         return packages
     by_name: dict[str, _PoetryPackage] = {}
     for package in sorted(packages, key=lambda package: order(package.version)):
@@ -202,6 +204,7 @@ def _for_this_system(packages: Sequence[_PoetryPackage], python: str, direct: se
 
 
 def _line_of(package: _PoetryPackage) -> str:
+    """Write a locked package as a requirement line, such as `numpy==1.26.4`."""
     source = package.source
     if source.type == "git":
         return git_line(package.name, source.url, source.resolved_reference, source.subdirectory)

@@ -49,7 +49,8 @@ def choose_python(lock: Lockfile, selection: Selection, pinned: str | None) -> t
     if pinned and allows_python(lock.requires_python, minor(pinned)):
         return pinned, False
     allowed = [python for python in PYTHONS if allows_python(lock.requires_python, python)]
-    return guess_python(selection, lambda python: allows_python(lock.requires_python, python)), len(allowed) > 1
+    is_a_guess = len(allowed) > 1
+    return guess_python(selection, lambda python: allows_python(lock.requires_python, python)), is_a_guess
 
 
 def typed_parts(lock: Lockfile, selection: Selection, file: str) -> list[LockPart]:
@@ -82,7 +83,8 @@ def needed_parts(
     supplies = {part: _modules_in(names, missing) for part, names in names_with.items()}
 
     chosen: dict[LockPart, list[str]] = {}
-    for module in sorted(missing, key=lambda module: sum(module in supplied for supplied in supplies.values())):
+    offer_counts = {module: sum(module in supplied for supplied in supplies.values()) for module in missing}
+    for module in sorted(missing, key=lambda module: offer_counts[module]):
         if any(module in supplies[part] for part in chosen):
             continue
         offering = [part for part in supplies if module in supplies[part]]

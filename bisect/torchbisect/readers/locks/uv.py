@@ -72,6 +72,7 @@ class UvLock(Lockfile):
         self._text = text
         self._lock = msgspec.convert(document, _UvDocument)
         self._root = next((package for package in self._lock.package if "." in package.source.values()), None)
+        """The project that the lock was made for, whose source is the lock's own folder. None if it has none."""
         self.requires_python = self._lock.requires_python
         if self._root and "editable" in self._root.source:
             self.project = self._root.name
@@ -105,7 +106,8 @@ class UvLock(Lockfile):
         """List the extras and groups of the root project, or of every member if the root is none."""
         members = [package for package in self._lock.package if package.name in self._lock.manifest.members]
         parts = [LockPart("group", name) for name in self._lock.manifest.dependency_groups]
-        for project in [self._root] if self._root else members:
+        projects = [self._root] if self._root else members
+        for project in projects:
             parts += [LockPart("extra", name) for name in project.optional_dependencies]
             parts += [LockPart("group", name) for name in project.dev_dependencies]
         return sorted(set(parts))

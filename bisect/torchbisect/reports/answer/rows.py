@@ -22,7 +22,7 @@ def searched(statement: Statement) -> tuple[list[str], list[list[str]]]:
         return [], []
     table = table[table["change"] == ""]
     axes = [axis for axis in (*AXES, *statement.packages) if axis in table and table[axis].notna().any()]
-    records = table.to_dict("records")
+    records: Sequence[_Row] = table.to_dict("records")
     if (table["role"] == "good end").any() or (table["role"] == "bad end").any() or statement.packages:
         # Of two whole environments, only what differs between the rows is of interest.
         axes = [axis for axis in axes if table[axis].nunique(dropna=False) > 1] or axes
