@@ -79,9 +79,11 @@ class Clues:
             return False
         values = self.cure("values")
         if values is not None and values.input is not None:
+            # Shrinking has shown which input's values matter, so only that input counts.
             return self.suspect.inputs[values.input].is_overwritten
         if self.not_finite is not None:
             return any(tensor.is_overwritten and tensor.not_finite for tensor in self.suspect.inputs)
+        # If a snippet fails too, with values of its own, then an overwritten input is not the reason.
         return not self.snippet and any(tensor.is_overwritten for tensor in self.suspect.inputs)
 
     @property
@@ -108,6 +110,7 @@ class Clues:
     @property
     def clears_the_libraries(self) -> bool:
         """Whether the fault has been seen to lie where no other CUDA, cuDNN or build of torch could mend it."""
+        # Certain values fail, and on the CPU too, so the script passes what torch refuses.
         is_refused = self.cure("values") is not None and bool(self.shrunk and self.shrunk.on_cpu)
         faults = (self.race, self.invalid_access, self.cure("capturing"), self.overflow)
         return is_refused or self.memory_is_full or bool(self.racing_copy) or any(fault is not None for fault in faults)

@@ -144,12 +144,15 @@ def _fatal_call(report: _WatchReport, outcome: Outcome) -> FailedCall | None:
     for failure in report.failures:
         message = failure.error.partition(": ")[2]
         is_in_the_chain = bool(message) and (message in outcome.traceback or message in outcome.message)
-        if is_in_the_chain or {nature_of(failure.error)[0], signature.nature} <= CUDA_FAULTS:
+        # After a kernel's fault, each later call reports it again, in other words.
+        is_same_cuda_fault = nature_of(failure.error)[0] in CUDA_FAULTS and signature.nature in CUDA_FAULTS
+        if is_in_the_chain or is_same_cuda_fault:
             return failure
     return None
 
 
 def _is_about_not_finite(report: _WatchReport, outcome: Outcome) -> bool:
+    """Whether the trial ended because of the NaN or the infinity in the report, as when it asserts a finite loss."""
     own_lines = [frame.source for frame in outcome.frames if frame.own]
     if _SPEAKS_OF_NOT_FINITE.search(" ".join([outcome.message, *own_lines[-1:]])):
         return True
@@ -169,7 +172,9 @@ def read_cudnn_log(log: str, message: str) -> str:
     wanted = status[0] if status else "CUDNN_STATUS_"
     for entry in reversed(_CUDNN_ENTRY.split(log)):
         for logged, reason in _CUDNN_REASON.findall(entry):
-            if logged != "CUDNN_STATUS_SUCCESS" and (logged.startswith(wanted) or wanted.startswith(logged)):
+            # Either may be the more exact one, such as CUDNN_STATUS_BAD_PARAM_NULL_POINTER for CUDNN_STATUS_BAD_PARAM.
+            is_same_status = logged.startswith(wanted) or wanted.startswith(logged)
+            if is_same_status and logged != "CUDNN_STATUS_SUCCESS":
                 return str(reason).strip()[:_LONGEST_QUOTE]
     return ""
 
@@ -213,6 +218,7 @@ def _kernel_place(place: str) -> tuple[str, str, int]:
     for pattern in _KERNEL_PLACES:
         match = pattern.fullmatch(place)
         if match:
+            # Cut at the first bracket, unless it opens `<unnamed>` or `(anonymous namespace)`, which are in the name.
             name = re.split(r"[<(](?!unnamed|anonymous)", match["kernel"].removeprefix("void "), maxsplit=1)[0]
             return name, match["file"] or "", int(match["line"] or 0)
     return place, "", 0
@@ -232,5 +238,6 @@ def read_compiler_steps(text: str) -> tuple[str, ...]:
 
 
 def _distinct_lines(text: str, form: re.Pattern[str]) -> tuple[str, ...]:
+    """Return the lines of a text that match `form`, each once and in order."""
     lines = [line for line in dict.fromkeys(text.splitlines()) if form.fullmatch(line)]
     return tuple(lines[:_MOST_LINES])

@@ -100,6 +100,7 @@ def operator_name(function: str) -> str:
 
 @functools.lru_cache(maxsize=None)
 def _defaults(function: Any) -> Dict[str, Any]:
+    """Return the default of each parameter of a Python function. A compiled function gives none."""
     if not inspect.isfunction(function):
         return {}
     return {name: parameter.default for name, parameter in inspect.signature(function).parameters.items()}
@@ -132,6 +133,7 @@ def _describe_value(torch: Any, value: Any, positions: Dict[int, int]) -> Json:
 
 
 def _literal(torch: Any, value: Any) -> str:
+    """Return the source text of a plain value, or "" for any other, such as a long string that may be user data."""
     if isinstance(value, float):
         return repr(float(value)) if math.isfinite(value) else f"float('{float(value)}')"
     if value is None or type(value) in (bool, int):

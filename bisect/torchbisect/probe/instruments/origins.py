@@ -40,6 +40,7 @@ class Origins:
         if entry.history.bounds == bounds:
             return entry.history
         if entry.version == _version(tensor):
+            # The values changed, yet torch has counted no write.
             return History(bounds, OUTSIDE, OUTSIDE)
         # It was written through a view of it.
         return History(bounds)
@@ -59,13 +60,13 @@ def derive(bounds: Optional[Range], call: Any, inputs: Sequence[History]) -> His
     if bounds is None:
         return History(None)
     low_maker = high_maker = call
-    for given in inputs:
-        if given.bounds is None:
+    for of_input in inputs:
+        if of_input.bounds is None:
             continue
-        if given.low_maker is not None and given.bounds.low == bounds.low:
-            low_maker = given.low_maker
-        if given.high_maker is not None and given.bounds.high == bounds.high:
-            high_maker = given.high_maker
+        if of_input.low_maker is not None and of_input.bounds.low == bounds.low:
+            low_maker = of_input.low_maker
+        if of_input.high_maker is not None and of_input.bounds.high == bounds.high:
+            high_maker = of_input.high_maker
     return History(bounds, low_maker, high_maker)
 
 

@@ -60,7 +60,10 @@ def write(call: Json) -> str:
         contexts.append("torch.cuda.graph(torch.cuda.CUDAGraph())")
 
     lines = [*call.get("settings", ()), *definitions]
-    lines += [f"with {', '.join(contexts)}:", f"    {statement}"] if contexts else [statement]
+    if contexts:
+        lines += [f"with {', '.join(contexts)}:", f"    {statement}"]
+    else:
+        lines.append(statement)
     lines += _checks(call)
     if device == "cuda" and not call.get("makes"):
         lines.append("torch.cuda.synchronize()")
@@ -70,6 +73,7 @@ def write(call: Json) -> str:
 
 
 def _expression(function: str, arguments: List[str]) -> str:
+    """Return the source of the call as a user would write it: `x0[1]`, `x0.sum()` or `torch.add(x0, x1)`."""
     if function in _OPERATORS and len(arguments) == 2:
         return _OPERATORS[function].format(*arguments)
     if function.startswith("torch.Tensor.") and arguments:
@@ -101,6 +105,7 @@ def _argument(argument: Json, call: Json, definitions: List[str]) -> str:
 
 
 def _value(argument: Json, call: Json, definitions: List[str]) -> str:
+    """Return the source of an argument's value, and add the lines that make its tensors to `definitions`."""
     if "text" in argument:
         return str(argument["text"])
     if "tensor" in argument:
@@ -110,6 +115,7 @@ def _value(argument: Json, call: Json, definitions: List[str]) -> str:
             definitions.append(definition)
         return name
     members = argument["members"]
+    # The check of the gradients needs a name for each tensor, which a loop does not give.
     names_each_gradient = call.get("backward") and call.get("makes")
     loop = "" if names_each_gradient else _loop(members, call["inputs"])
     if loop:
@@ -142,6 +148,7 @@ def _is_floating(tensor: Json) -> bool:
 
 
 def _tensor(tensor: Json) -> str:
+    """Return the source of a tensor with the recorded shape, strides, offset and range."""
     shape = tuple(tensor["shape"])
     if _has_plain_layout(tensor):
         return _filled(tensor, str(shape)) + _gradient_suffix(tensor)

@@ -81,8 +81,9 @@ class EnvironmentFile(Lockfile):
             if channel:
                 providers.append(Provider(ProviderKind.CHANNEL, file, channel))
         remarks = []
-        stood_in_for = {provider.address for provider in providers if is_usual_channel(provider.address)}
-        if stood_in_for - {"conda-forge", "nodefaults"}:
+        # bisect's own channel takes the place of a well-known one. That is news unless the file names the same.
+        replaced_channels = {provider.address for provider in providers if is_usual_channel(provider.address)}
+        if replaced_channels - {"conda-forge", "nodefaults"}:
             remarks.append("only --channel chooses a channel, so the file's are not used")
         variables = self._document.variables
         if isinstance(variables, dict) and variables:
@@ -96,7 +97,7 @@ def _listed(value: list[Any] | _Nothing) -> list[Any]:
 
 def _line_of_spec(spec: str) -> str:
     """Rewrite a conda spec as a line of a list. conda's `=1.2` and `1.2.*` are what a pin of `1.2` means here."""
-    spec = re.sub(r"(?<=\d)\.?\*(?=$|[ =])", "", spec)
+    spec = re.sub(r"(?<=\d)\.?\*(?=$|[ =])", "", spec)  # `numpy=1.26.*` becomes `numpy=1.26`.
     pin = _CONDA_PIN.fullmatch(spec)
     if not pin:
         return re.sub(r"=\*(=.*)?$", "", spec)  # `blas=*=mkl` names no version.
@@ -224,7 +225,8 @@ class PixiLock(Lockfile):
 
         addresses = []
         wheels = []
-        for package in self._environments.get(parts[0].name if parts else "default", []):
+        environment = parts[0].name if parts else "default"
+        for package in self._environments.get(environment, []):
             if package.name == self.project:
                 continue
             if isinstance(package, PypiLockedPackage):
@@ -273,7 +275,8 @@ def _git_address(address: str) -> str:
     commit = re.search(r"#([0-9a-f]{40})$", address)
     if not commit:
         return address
-    repository = re.sub(r"@[^/]*$", "", re.split(r"[?#]", address)[0])
+    without_query = re.split(r"[?#]", address)[0]
+    repository = re.sub(r"@[^/]*$", "", without_query)  # Drops a branch, as in `repo.git@main`.
     subdirectory = re.search(r"subdirectory=[^&#]+", address)
     if subdirectory:
         return f"{repository}@{commit[1]}#{unquote(subdirectory[0])}"

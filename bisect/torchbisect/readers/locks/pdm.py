@@ -90,12 +90,14 @@ class PdmLock(Lockfile):
     def contents(self, python: str, parts: Sequence[LockPart]) -> LockContents:
         """Return every locked package that Linux and this Python need. `parts` changes nothing."""
         packages = [package for package in self._lock.package if marker_holds(package.marker, python)]
-        if all(package.groups is None for package in packages):
+        lock_has_no_markers = all(package.groups is None for package in packages)
+        if lock_has_no_markers:
             packages = _for_this_system(packages, python, self._direct)
         providers = []
         for package in packages:
             files = package.files or self._lock.metadata.files.get(f"{package.name} {package.version}", [])
-            if files and not (package.url or package.path):
+            is_from_an_index = not package.url and not package.path
+            if files and is_from_an_index:
                 providers.append(file_provider(self._path, files[0].url, package.name, [file.hash for file in files]))
         return LockContents([_line_of(package) for package in packages], providers=providers)
 
@@ -116,6 +118,7 @@ def _for_this_system(packages: Sequence[_PdmPackage], python: str, direct: set[s
 
 
 def _line_of(package: _PdmPackage) -> str:
+    """Write a locked package as a requirement line, such as `numpy==1.26.4`."""
     if package.git:
         return git_line(package.name, package.git, package.revision, package.subdirectory)
     if package.url:

@@ -110,6 +110,7 @@ def _parse(path: Path, text: str, files: ProjectFiles) -> Lockfile | None:
 
 
 def _parse_toml(path: Path, text: str, files: ProjectFiles) -> Lockfile | None:
+    """Tell the TOML locks apart by the keys that each tool writes. None for Rust's Cargo.lock, which looks alike."""
     limits.refuse_above(len(re.findall(r"\[\[packages?]]", text)), limits.MOST_PACKAGES, path.name, "packages")
     document = load_toml(text, path.name)
     metadata = document.get("metadata")
