@@ -207,7 +207,7 @@ def test_without_compute_sanitizer_the_victim_is_still_not_blamed(search):
     answer = search(failing(ASSERT), written_for("overrun") | {"compute-sanitizer": {sanitizers.NOT_INSTALLED: ""}})
     assert answer.json["fault"] is None
     assert "written by something that torch does not see" in answer.text
-    assert any("compute-sanitizer on PATH" in note for note in answer.json["notes"])
+    assert any("no compute-sanitizer ran" in note for note in answer.json["notes"])
 
 
 def test_a_race_has_both_lines_and_no_switch_that_hides_it_is_advice(search):

@@ -10,7 +10,7 @@ from torchbisect.evidence.failures.signature import signature_of
 from torchbisect.investigation.instruments import readers
 from torchbisect.model.outcome import Ending, Frame, Outcome
 from torchbisect.model.readings import InvalidAccess, Race, StreamAccess
-from torchbisect.probe.instruments import copies
+from torchbisect.probe.instruments import copies, sanitizers
 
 RECORDED = Path(__file__).parent / "recorded"
 NOT_SUPPORTED = (
@@ -68,6 +68,14 @@ def test_a_kernel_in_cuda_c_is_read_in_each_form_of_its_place(place, file):
     log = recorded("compute_sanitizer.txt").replace("add_noise+0x55c0 in triton_overrun.py:15", place)
     access = readers.read_invalid_access(log, ("triton_overrun.py",))
     assert (access.kernel, access.file, access.launch_line, access.is_users_kernel) == ("fill", file, 19, False)
+
+
+def test_a_sanitizer_that_never_attached_counts_as_missing_and_not_as_a_clean_run():
+    trial = SimpleNamespace(id="1", outcome=Outcome(Ending.RAISED))
+    log = "========= COMPUTE-SANITIZER\n"
+    log += "========= Error: Target application terminated before first instrumented API call\n"
+    assert readers.read(trial, {sanitizers.MEMORY_ERRORS: log}, ()).tool_is_missing
+    assert not readers.read(trial, {sanitizers.MEMORY_ERRORS: recorded("compute_sanitizer.txt")}, ()).tool_is_missing
 
 
 def test_the_lines_of_non_blocking_copies_are_listed():

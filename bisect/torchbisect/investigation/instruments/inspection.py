@@ -233,7 +233,10 @@ class Inspection:
             if with_package is not None and with_package not in self._findings.samples.unbuildable:
                 reading = self.readings.of_variant(Variant(with_package, (), payload))
         if reading.tool_is_missing:
-            self.clues.notes.append("No stray write was looked for: put the CUDA toolkit's compute-sanitizer on PATH.")
+            self.clues.notes.append(
+                "No stray write was looked for, since no compute-sanitizer ran. Put the CUDA toolkit's on PATH, "
+                "or add --mount /usr/local/cuda."
+            )
         self.clues.invalid_access = reading.invalid_access
 
 

@@ -21,8 +21,8 @@ from torchbisect.model.readings import Reading, SanitizerPackage
 from torchbisect.model.versions import minor, numbers
 
 _SANITIZER_PACKAGE = "nvidia-cuda-sanitizer-api"
-_OLDEST_SANITIZER = "13.0"
-"""The wheels for CUDA 12 hold no program that can be run."""
+_OLDEST_SANITIZER = "13.4"
+"""The wheels before it lack TreeLauncherSubreaper, without which the sanitizer cannot start a program."""
 
 
 class Instruments(Stage):
@@ -81,7 +81,7 @@ class Instruments(Stage):
         return Part(notes=self.clues.notes)
 
     def _with_sanitizer_package(self, failing: Combination, tools: Tools) -> Combination | None:
-        """Add the sanitizer of the environment's own CUDA release, since a newer one may need a newer driver."""
+        """Add the sanitizer of the environment's CUDA, or else the oldest that works, as drivers lag behind."""
         cuda = self.findings.samples.locks[failing].cuda or _OLDEST_SANITIZER
         wanted = max(cuda, _OLDEST_SANITIZER, key=numbers)
         releases: tuple[str, ...] = ()
