@@ -31,7 +31,7 @@ test-newest-python: $(NEWEST)/.ready ## Run the quick tests on the newest Python
 	$(NEWEST)/bin/pytest $(PARALLEL) $(QUICK) $(ARGS)
 
 test-real: $(READY) ## Run the tests that download real torch builds
-	$(BIN)/pytest -m 'real and not slow' $(ARGS)
+	$(BIN)/pytest $(PARALLEL) -m 'real and not slow' $(ARGS)
 
 test-slow: $(READY) ## Run the tests that are too long for CI
 	$(BIN)/pytest -m slow $(ARGS)

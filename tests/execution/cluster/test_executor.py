@@ -24,9 +24,9 @@ ONLY_ON_SMALL = "import os\nif os.environ['CUDA_VISIBLE_DEVICES'].startswith('GP
 
 
 @pytest.fixture(scope="module")
-def cluster(standin_variables, tmp_path_factory, store):
+def cluster(standin_variables, tmp_path_factory):
     simulated = {"LD_LIBRARY_PATH": Driver(tmp_path_factory.mktemp("driver")).libraries}
-    stores = store.parent / f"nodes-{os.getpid()}"
+    stores = tmp_path_factory.mktemp("nodes")
     with Cluster(stores, standin_variables) as nodes:
         nodes.add("plain")
         nodes.add("big", cpus=2, gpus=2, CUDA_VISIBLE_DEVICES="0,1", **simulated)
