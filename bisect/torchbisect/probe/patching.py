@@ -7,6 +7,7 @@ import functools
 import importlib
 import inspect
 import sys
+import types
 from typing import Any, Dict, Iterator, Tuple
 
 _DEEPEST_WRAPPING = 4
@@ -18,6 +19,14 @@ def require(package: str, module: str, release: str) -> None:
     installed = str(installed or importlib.import_module("importlib.metadata").version(package))
     if not (installed.partition("+")[0] + ".").startswith(release + "."):
         raise ImportError(f"This patch is for {package} {release}, and {installed} is installed.")
+
+
+def create(module: str, package: str) -> None:
+    """Make an empty module, for helpers whose own file this release lacks. Relative imports start from `package`."""
+    created = types.ModuleType(module)
+    created.__file__ = f"<{module}>"
+    created.__package__ = package
+    sys.modules.setdefault(module, created)
 
 
 def provide(module: str, text: str) -> None:
