@@ -1,9 +1,11 @@
 """Copy on write: just before a trial changes something behind a link to the user's files, the link becomes a copy.
 
-A container without privileges cannot mount an overlay. So a seccomp filter holds (pauses) each system call that writes
-to a path, and notifies a listener. A thread here reads the listener, replaces the links on that path with copies, and
-lets the call go on. Where the kernel cannot do that, `copies.py` is used instead. `scratch` is the folder under which
-the trial's links lie.
+A trial (one run of the script) works in a tree of symbolic links to the user's files, under the folder `scratch`.
+A container without privileges cannot mount an overlay. So a seccomp filter holds (pauses) the system calls of
+`_SYSCALLS`, which write to a path, and notifies a listener. A thread here reads the listener, replaces the links on
+that path with copies, and lets the call go on. Where the kernel cannot do that, `copies.py` is used instead.
+
+`openat2` is not held: its flags lie in memory, where a filter cannot read them to tell a write from a read.
 """
 
 import contextlib
@@ -15,7 +17,10 @@ import select
 import shutil
 import struct
 import threading
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import TYPE_CHECKING, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple
+
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 
 class PathArgument(NamedTuple):
@@ -51,6 +56,14 @@ _SYSCALLS = (
     Syscall("truncate", 76, 45, (_FIRST,), changes_file=True),
     Syscall("chmod", 90, None, (_FIRST,), changes_file=True),
     Syscall("fchmodat", 268, 53, (_FIRST_AT,), changes_file=True),
+    Syscall("fchmodat2", 452, 452, (_FIRST_AT,), changes_file=True),
+    Syscall("chown", 92, None, (_FIRST,), changes_file=True),
+    Syscall("fchownat", 260, 54, (_FIRST_AT,), changes_file=True),
+    Syscall("setxattr", 188, 5, (_FIRST,), changes_file=True),
+    Syscall("removexattr", 197, 14, (_FIRST,), changes_file=True),
+    Syscall("utime", 132, None, (_FIRST,), changes_file=True),
+    Syscall("utimes", 235, None, (_FIRST,), changes_file=True),
+    Syscall("futimesat", 261, None, (_FIRST_AT,), changes_file=True),
     Syscall("utimensat", 280, 88, (_FIRST_AT,), changes_file=True),
     Syscall("mkdir", 83, None, (_FIRST,)),
     Syscall("mkdirat", 258, 34, (_FIRST_AT,)),
@@ -60,6 +73,10 @@ _SYSCALLS = (
     Syscall("rename", 82, None, (_FIRST, _SECOND)),
     Syscall("renameat", 264, 38, (_FIRST_AT, _SECOND_AT)),
     Syscall("renameat2", 316, 276, (_FIRST_AT, _SECOND_AT)),
+    Syscall("mknod", 133, None, (_FIRST,)),
+    Syscall("mknodat", 259, 33, (_FIRST_AT,)),
+    Syscall("link", 86, None, (_SECOND,)),
+    Syscall("linkat", 265, 37, (_SECOND_AT,)),
     Syscall("symlink", 88, None, (_SECOND,)),
     Syscall("symlinkat", 266, 36, (PathArgument(2, folder=1),)),
 )
@@ -94,6 +111,10 @@ _SECCOMP_IOCTL_NOTIF_RECV = 0xC0502100
 _SECCOMP_IOCTL_NOTIF_SEND = 0xC0182101
 _SECCOMP_USER_NOTIF_FLAG_CONTINUE = 1
 _PR_SET_NO_NEW_PRIVS = 38
+_SOCK_FILTER = struct.Struct("HBBI")
+"""One `_Step`."""
+_SOCK_FPROG = struct.Struct("HP")
+"""A whole filter: the number of its steps, and their address."""
 _NOTIFICATION = struct.Struct("QIIiIQ6Q")
 """id, pid, flags, the call's number, architecture, instruction pointer, and six arguments."""
 _RESPONSE = struct.Struct("QqiI")
@@ -101,6 +122,7 @@ _RESPONSE = struct.Struct("QqiI")
 
 _libc = ctypes.CDLL(None)
 _replacing_links = threading.Lock()
+"""Each forked process has a serving thread of its own, and two of them must not replace the same link at once."""
 
 
 @functools.lru_cache(maxsize=None)
@@ -114,8 +136,11 @@ def is_available() -> bool:
     return True
 
 
-def fork(scratch: str, child: Any) -> int:
-    """Run `child` in a new process whose writes under `scratch` are held, and return its pid."""
+def fork(scratch: str, child: "Callable[[], NoReturn]") -> int:
+    """Run `child` in a new process whose writes under `scratch` are held, and return its pid.
+
+    `child` must never return: it ends with an `exec` or an exit.
+    """
     started: List[Tuple[int, int]] = []
 
     def fork_under_filter() -> None:
@@ -145,8 +170,8 @@ def _install_filter() -> int:
     if not _HELD or release < _OLDEST_KERNEL:
         return -1
     steps = _filter_steps()
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    code = ctypes.create_string_buffer(b"".join(_SOCK_FILTER.pack(*step) for step in steps))
+    program = _SOCK_FPROG.pack(len(steps), ctypes.addressof(code))
     _libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     seccomp = _SECCOMP_SYSCALL[_MACHINE]
     return int(_libc.syscall(seccomp, _SECCOMP_SET_MODE_FILTER, _SECCOMP_FILTER_FLAG_NEW_LISTENER, program))
@@ -177,12 +202,14 @@ def _serve(listener: int, scratch: str) -> None:
     waiting.register(listener, select.POLLIN)
     while True:
         [(_, events)] = waiting.poll()
+        # POLLHUP alone says that the last process has ended. POLLERR only says that a signal interrupted the poll.
         if not events & (select.POLLIN | select.POLLERR):
             break
         with contextlib.suppress(OSError):  # The process was killed meanwhile.
             notification = bytearray(_NOTIFICATION.size)
             fcntl.ioctl(listener, _SECCOMP_IOCTL_NOTIF_RECV, notification)
             call_id, pid, _, number, _, _, *arguments = _NOTIFICATION.unpack(notification)
+            # The call must be answered even if its path cannot be read or copied, or the process would wait for ever.
             with _replacing_links, contextlib.suppress(OSError, OverflowError, ValueError):
                 _replace_links(pid, _HELD[number], arguments, scratch)
             response = _RESPONSE.pack(call_id, 0, 0, _SECCOMP_USER_NOTIF_FLAG_CONTINUE)
@@ -192,7 +219,9 @@ def _serve(listener: int, scratch: str) -> None:
 
 def _replace_links(pid: int, call: Syscall, arguments: Sequence[int], scratch: str) -> None:
     """Replace the links that this call would write through."""
-    truncates = call.flags is not None and bool(arguments[call.flags] & os.O_TRUNC)
+    flags = 0 if call.flags is None else arguments[call.flags]
+    # With O_EXCL the call fails on a file that exists, and so truncates nothing.
+    truncates = bool(flags & os.O_TRUNC) and not flags & os.O_EXCL
     for argument in call.paths:
         path = _read_path(pid, argument, arguments)
         if path.startswith(scratch + "/"):
