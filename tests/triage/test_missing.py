@@ -5,6 +5,7 @@ from standins.packages import wheel
 from torchbisect.api.triage import triage
 
 OLD = {"torch/__init__.py": "from .functional import *\n", "torch/functional.py": "def rank(): late = 1\n"}
+OLD["torch/functional.py"] += "async def wait(): late = 2\n"
 NEW = {
     "torch/__init__.py": "if True:\n    from torch.x import y as late\n",
     "torch/_C/_VariableFunctions.pyi": "def op(x): ...",
@@ -32,6 +33,7 @@ def findings(standins, monkeypatch, tmp_path):
         ("1.9.0", "module 'torch' has no attribute 'late'", "name-is-newer", "2.4.1 to 2.5.0 have `torch.late`"),
         ("1.9.0", "cannot import name 'op' from 'torch' (/x.py)", "name-is-newer", "that of 1.9.0 does not"),
         ("2.5.0", "module 'torch' has no attribute 'rank'", "name-was-removed", "1.8.1 to 1.9.0 have `torch.rank`"),
+        ("2.5.0", "module 'torch' has no attribute 'wait'", "name-was-removed", "1.8.1 to 1.9.0 have `torch.wait`"),
         ("2.5.0", "No module named 'torch._old'", "name-was-removed", "torch 1.8.1 have `torch._old`"),
     ],
 )

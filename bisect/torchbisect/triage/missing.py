@@ -1,4 +1,7 @@
-"""Finds the releases of torch that have the C++ symbol, module or attribute which an error says is missing."""
+"""Finds the releases of torch that have the C++ symbol, module or attribute which an error says is missing.
+
+Python names are looked up in each release's wheel, whose files are parsed and never run. A stub is a `.pyi` file.
+"""
 
 import ast
 import functools
@@ -22,13 +25,14 @@ _SYMBOL = re.compile(r"undefined symbol: (_Z\w+)")
 _MISSING_NAME_ERRORS = tuple(
     re.compile(pattern, re.ASCII)
     for pattern in (
+        # Not "partially initialized module", which is a circular import and no missing name.
         rf"(?<!initialized )module {_MODULE} has no attribute {_NAME}",
         rf"cannot import name {_NAME} from {_MODULE}",
         rf"No module named ['\"]?(?P<module>torch(?:\.\w{{1,60}}){{0,8}})\.{_NAME}",
     )
 )
 # A name at the start of a line: `def add(`, `class Size:`, `pi: float` or `e = `.
-_STUB_NAME = re.compile(r"^(?:def |class )?(\w+)(?= ?[(:=])", re.MULTILINE)
+_STUB_NAME = re.compile(r"^(?:def |async def |class )?(\w+)(?= ?[(:=])", re.MULTILINE)
 _IS_MODULE = "."
 """A marker that begins the list of names of any module that exists, so that an empty module's list is not empty."""
 _OPERATORS = "torch._C._VariableFunctions"
@@ -61,6 +65,7 @@ def find_missing(report: BugReport, catalog: Catalog) -> Missing | None:
         releases = exporters(symbol[1])
         return Missing(symbol[1], is_symbol=True, line=error.line, releases=releases) if releases else None
 
+    # Python 3.6 says only "cannot import name 'x'", so the module is taken from the import statement above it.
     match = _match_missing_name(with_module(report.lines, error.line))
     # What torch._C has depends on how it was built, and its stubs do not tell.
     if not match or f"{match['module']}.".startswith("torch._C."):
@@ -68,6 +73,7 @@ def find_missing(report: BugReport, catalog: Catalog) -> Missing | None:
     module = match["module"]
     name = match["name"]
     answers, _ = ask_wheels(catalog, f"looking for {module}.{name} in", lambda wheel: _has_name(wheel, module, name))
+    # A post-release such as 1.0.1.post2 is not listed: in triage it counts as its base release.
     releases = {version: has for version, has in answers.items() if has is not None and "post" not in version}
     if not any(releases.values()):
         return None
@@ -84,14 +90,14 @@ def _match_missing_name(error: str) -> re.Match[str] | None:
 
 def _has_name(wheel: RemoteWheel, module: str, name: str) -> bool:
     """Tell whether `module.name` exists in a release: as a submodule, as an attribute, or as one of the operators."""
-    if _names_in(wheel, f"{module}.{name}") or _binds(wheel, module, name, _STAR_IMPORTS_FOLLOWED):
+    if _names_in_module(wheel, f"{module}.{name}") or _binds(wheel, module, name, _STAR_IMPORTS_FOLLOWED):
         return True
     return module == "torch" and _binds(wheel, _OPERATORS, name, depth=0)
 
 
 def _binds(wheel: RemoteWheel, module: str, name: str, depth: int) -> bool:
     """Tell whether a module binds a name, itself or through a chain of at most `depth` imports of `*`."""
-    names = _names_in(wheel, module)
+    names = _names_in_module(wheel, module)
     if name in names:
         return True
     if depth == 0 or name.startswith("_"):
@@ -100,45 +106,48 @@ def _binds(wheel: RemoteWheel, module: str, name: str, depth: int) -> bool:
     return any(_binds(wheel, imported, name, depth - 1) for imported in star_imports)
 
 
-def _names_in(wheel: RemoteWheel, module: str) -> list[str]:
+def _names_in_module(wheel: RemoteWheel, module: str) -> list[str]:
     """List what a module binds, with `*torch.x` for `from torch.x import *`. Empty if there is no such module."""
     path = module.replace(".", "/")
     names = []
+    # `derived` reads a file, calls the function with its text, and caches the result under the label "names".
     # Older releases describe their compiled names in a stub beside the module.
     for stub in (f"{path}/__init__.pyi", f"{path}.pyi"):
-        names += wheel.derived("names", stub, _declared)
-    packages = {f"{path}/__init__.py": module, f"{path}.py": module.rpartition(".")[0]}
-    for file, package in packages.items():
-        names += wheel.derived("names", file, functools.partial(_defined, package))
+        names += wheel.derived("names", stub, _names_in_stub)
+    package_by_file = {f"{path}/__init__.py": module, f"{path}.py": module.rpartition(".")[0]}
+    for file, package in package_by_file.items():
+        names += wheel.derived("names", file, functools.partial(_names_in_source, package))
     return names
 
 
-def _declared(stub: str | None) -> list[str]:
+def _names_in_stub(stub: str | None) -> list[str]:
     """List the names in a stub. It can hold megabytes, so it is searched and not parsed."""
     return [] if stub is None else [_IS_MODULE, *dict.fromkeys(_STUB_NAME.findall(stub))]
 
 
-def _defined(package: str, source: str | None) -> list[str]:
+def _names_in_source(package: str, source: str | None) -> list[str]:
     """List the names that a source binds. Its relative imports start from `package`."""
     if source is None:
         return []
     try:
         with _PARSING, warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
-        return [_IS_MODULE, *dict.fromkeys(_bound(tree, package))]
+        return [_IS_MODULE, *dict.fromkeys(_names_in_node(tree, package))]
     except (SyntaxError, ValueError, ImportError):
-        return _declared(source)
+        return _names_in_stub(source)
 
 
-def _bound(node: ast.AST, package: str) -> Iterator[str]:
+def _names_in_node(node: ast.AST, package: str) -> Iterator[str]:
     """Yield the names that are bound below a node, without looking into functions and classes."""
     for child in ast.iter_child_nodes(node):
         match child:
-            case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                yield child.name
+            case ast.Name(id=name, ctx=ast.Store()):
                 yield name
             case ast.ImportFrom(names=[ast.alias(name="*")]):
                 yield "*" + resolve_name("." * child.level + (child.module or ""), package)
             case ast.alias():
                 yield child.asname or child.name.partition(".")[0]
             case _:
-                yield from _bound(child, package)
+                yield from _names_in_node(child, package)
