@@ -41,7 +41,7 @@ def test_constraints_reach_the_lock_and_the_command_that_repeats_it(write):
     write("requirements.txt", "-c pins.txt\nsix\n")
     with Workbench(SearchOptions(requirements=("requirements.txt",))) as bench:
         assert bench.lock("2.5.1")[1].version("numpy") == "1.26.4"
-        assert "requirements.txt" in bench.shell_words(bench.needs())
+        assert "requirements.txt" in bench.shell_options(bench.needs())
 
 
 @pytest.mark.parametrize(

@@ -42,5 +42,5 @@ def test_the_command_line_wins_over_a_scripts_block_and_packages_add_up():
 
 
 def test_a_sandbox_has_the_identity_that_stored_logs_know_it_by():
-    identity = Sandbox(variables=["A=b=c"], mount=["/"], bake=True).settled().identity
+    identity = Sandbox(variables=["A=b=c"], mount=["/"], bake=True).portable_sandbox().identity
     assert digest(msgspec.Raw(msgspec.json.encode(identity))) == "819e4895ca168722"

@@ -8,7 +8,7 @@ from torchbisect.runtimes import mounts
 @pytest.mark.parametrize("spelling", ["/tmp/", "//tmp", "/tmp/../tmp", "//"])
 def test_no_spelling_of_a_mount_hides_a_folder_of_the_sandbox(spelling):
     with pytest.raises(InputError, match="would hide"):
-        mounts.check_mounts(Sandbox(mount=[spelling]).settled().mount)
+        mounts.check_mounts(Sandbox(mount=[spelling]).portable_sandbox().mount)
 
 
 def test_folders_go_back_to_root_if_lending_them_fails_midway(tmp_path, monkeypatch):

@@ -83,13 +83,14 @@ class _MatrixJob:
         self._bench = bench
 
         default_timeout = described.timeout if options.timeout is None else options.timeout
-        settled = tuple(
-            bench.settle(scenario, timeout or default_timeout, timed=described.timed) for scenario, timeout in scenarios
+        identified = tuple(
+            bench.with_timeout_and_id(scenario, timeout or default_timeout, timed=described.timed)
+            for scenario, timeout in scenarios
         )
-        self.folder = _results_folder(options, settled[0])
+        self.folder = _results_folder(options, identified[0])
         resumes = log_path(self.folder).exists() and not options.fresh
         self._earlier = list(read_log(self.folder)) if resumes else []
-        self._scenarios = bench.resume(settled, self._earlier)
+        self._scenarios = bench.resume(identified, self._earlier)
         self._assignment = Assignment(self._scenarios, exclusive=described.timed, lean_only=options.lean)
 
         combinations = self._list_combinations()
@@ -133,7 +134,7 @@ class _MatrixJob:
         for axis in self._described.axes:
             if axis.name == "torch" or (axis.name == "source" and is_single(axis.range)):
                 fixed[axis.name] = axis.range
-        bench.settle_ends((None, None), fixed)
+        bench.prepare_ends((None, None), fixed)
 
         with bench.progress.doing("Listing the combinations"):
             combinations = combinations_of(self._described, bench.catalog, bool(bench.gpus), bench.progress)
@@ -153,7 +154,7 @@ class _MatrixJob:
             title = f"{library} on PyTorch" if library else ""
         return Question(
             tuple(replace(scenario, folder="") for scenario in self._scenarios),
-            options=bench.shell_words(self._locker.needs, "switch"),
+            options=bench.shell_options(self._locker.needs, "switch"),
             trust_lean=self._options.lean,
             title=title,
             hardware=bench.hardware,

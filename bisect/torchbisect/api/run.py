@@ -3,6 +3,12 @@
 The scenario is the user's script or command; a script may have a block of inline metadata with packages and options.
 The ends, or hints, are `--good` and `--bad`. A line is an ordered list of combinations of versions to bisect. The
 question is the log's record of what was asked.
+
+`bench` is the `Workbench`, which holds what all commands share: the package indexes, the installed environments and the
+sandbox. The scope is the ranges and ends to search within. The needs are what every environment must have besides
+torch. A locker turns a combination of versions into a lock, its exact packages. A lean environment lacks torch's GPU
+code, so it is a much smaller download; `scout_lean` lets such trials guide a search, and `trust_lean` lets them confirm
+its answer.
 """
 
 import dataclasses
@@ -118,6 +124,7 @@ def run(options: RunOptions) -> Answer:
         progress.say(f"It cannot be used: {error}")
         return _search(request)
     is_out_of_time = request.deadline is not None and time.monotonic() >= request.deadline
+    # "fault" is a cause that was found inside the one environment, and "found" is a boundary between two.
     if answer.json["fault"] or answer.json["status"] == "found" or answer.json["error"] or is_out_of_time:
         return answer
     progress.say("No cause was found there. Going on to other releases of torch.")
@@ -195,7 +202,8 @@ def _command_that_repeats(typed: RunOptions, scenario: Scenario) -> tuple[str, .
 def _plan(request: _Request, bench: Workbench) -> _PlannedSearch:
     """Turn the hints and ranges into the first line of candidates, and complete the question with what that showed."""
     options = request.options
-    scope = _settled_scope(request, bench)
+    scope = _prepared_scope(request, bench)
+    # These are the values, such as tokens passed with -e, that must be masked in the log and the report.
     secrets = Secrets(bench.sandbox, [request.scenario], bench.wanted.checkout, options.match)
     notes = list(request.notes)
     for hint in (scope.good, scope.bad):
@@ -204,6 +212,7 @@ def _plan(request: _Request, bench: Workbench) -> _PlannedSearch:
     notes += secrets.notes
     notes = list(dict.fromkeys(notes))
     for note in (*request.inline.notes, *notes):
+        # With a dated end the pins of torch are kept, so the note that they are ignored would be false.
         if not (note.startswith(IGNORED_PINS) and _has_dated_end(request)):
             bench.progress.say(note)
 
@@ -211,15 +220,17 @@ def _plan(request: _Request, bench: Workbench) -> _PlannedSearch:
     needs = scope.completed(bench.needs(nvidia=names_nvidia_axis))
     planner = _planner(request, scope, needs, bench)
     first_line = planner.first()
+    # If the script imports well-known packages that neither end installs, add them and plan again.
     if unlisted := unlisted_on_line(request.inline.modules, first_line, scope, needs, bench.catalog, bench.resolver):
         notes.append(unlisted_note(unlisted))
         bench.progress.say(notes[-1])
         needs = replace(needs, requirements=(*needs.requirements, *unlisted))
         planner = _planner(request, scope, needs, bench)
         first_line = planner.first()
+    # The user's packages are held at the bad end's versions, so that they do not change along the line.
     locker = bench.locker(planner.held(first_line))
 
-    shell_options = bench.shell_words(locker.needs, ends=(None, scope.bad))
+    shell_options = bench.shell_options(locker.needs, ends=(None, scope.bad))
     question = replace(
         request.question,
         options=(*shell_options, *_setup_options(options, scope, first_line)),
@@ -237,16 +248,17 @@ def _planner(request: _Request, scope: Scope, needs: Needs, bench: Workbench) ->
     return Planner(scope, bench.catalog, bench.resolver, needs, fix=request.options.explain)
 
 
-def _settled_scope(request: _Request, bench: Workbench) -> Scope:
+def _prepared_scope(request: _Request, bench: Workbench) -> Scope:
     """Read the ranges and the two hints. A hint that is a day becomes its packages, and sources are built to wheels."""
     specs = request.specs
     if specs.torch:
+        # `--torch` may name a file. Check the indexes that it names, and drop what it has from an address alone.
         specs = specs._replace(torch=from_open_places(specs.torch, bench.catalog))
     scope = scope_of(request.options, specs, bench.wanted, bench.gpu_axis, request.inline.python)
     named_axes = dict(scope.ranges)
     if len(scope.sources) == 1:
         named_axes["source"] = scope.sources[0]
-    good, bad = bench.settle_ends((scope.good, scope.bad), named_axes, request.scenario, request.inline)
+    good, bad = bench.prepare_ends((scope.good, scope.bad), named_axes, request.scenario, request.inline)
     return dataclasses.replace(scope, good=good, bad=bad)
 
 
@@ -263,13 +275,14 @@ def _setup_options(options: RunOptions, scope: Scope, first_line: Line) -> tuple
 def _start(request: _Request, planned: _PlannedSearch, bench: Workbench, log: Log) -> _StartedSearch:
     """Run the setup, find which of the log's trials still count, and log the question."""
     options = request.options
+    # This comes before the setup, which starts the sandbox.
     bench.keep_sandbox(log.earlier)
     with planned.secrets.masking_errors():
         setup_folder, setup_digest = _run_setup(request, planned, bench)
     timed = bool(options.metric)
-    settled = bench.settle(request.scenario, options.timeout, setup_digest, timed=timed)
-    settled = replace(settled, match=options.match or "", compare=options.compare)
-    (scenario,) = bench.resume([settled], log.earlier)
+    identified = bench.with_timeout_and_id(request.scenario, options.timeout, setup_digest, timed=timed)
+    identified = replace(identified, match=options.match or "", compare=options.compare)
+    (scenario,) = bench.resume([identified], log.earlier)
 
     trial_files = bench.enter_context(open_files(request.folder, bench.store.root))
     assignment = Assignment(
@@ -277,8 +290,10 @@ def _start(request: _Request, planned: _PlannedSearch, bench: Workbench, log: Lo
     )
     executor = bench.executor(planned.tools.locker, assignment, options.jobs)
 
+    # The logged question does not say in which folder of this machine the scenario lies.
     question = replace(planned.question, scenarios=(replace(scenario, folder=""),))
     question = planned.secrets.masked_question(question)
+    # The journal appends to the log. It notes which files each trial read, so that a later run sees if they changed.
     fingerprinting = Fingerprinting([scenario], bench.surveyor, bench.progress)
     journal = Journal(log, fingerprinting, planned.secrets)
     journal.refresh(planned.tools.locker)

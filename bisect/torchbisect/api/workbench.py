@@ -2,7 +2,9 @@
 
 The catalog knows what the package indexes offer. The resolver turns a combination of versions into a lock, the exact
 list of its packages. The store installs locks in bisect's cache folder. The runtime runs trials in a sandbox, and the
-executor schedules them. An end is `--good` or `--bad`.
+executor schedules them. An end is `--good` or `--bad`. A scenario is the user's script or command, and a trial is one
+run of it. An axis is something whose version a search varies, such as torch or Python. The checkout is the folder of
+the user's own project.
 """
 
 import dataclasses
@@ -85,7 +87,7 @@ class Workbench(ExitStack):
         if isinstance(options, MatrixOptions) and options.file:
             self._own_inputs.append(Path(options.file))
         self.progress = self.options.progress or Progress()
-        self.sandbox = self.options.settled()
+        self.sandbox = self.options.portable_sandbox()
         self.wanted = read_packages(self.options.packages, self.options.requirements)
         self._built: list[str] = []
         """The requirements of the packages that were given by address, and have been built, or that the ends pin."""
@@ -185,7 +187,7 @@ class Workbench(ExitStack):
             ends_are_its_locks=self._ends_lock_the_project,
         )
 
-    def settle_ends(
+    def prepare_ends(
         self, ends: Ends, option_axes: Mapping[str, str], scenario: Scenario | None = None, inline: Inline | None = None
     ) -> Ends:
         """Make the good and the bad end ready to lock: build what has no wheel, and turn each date into its packages.
@@ -199,6 +201,7 @@ class Workbench(ExitStack):
         if self._ends_lock_the_project:  # They say where each package comes from, more exactly than its indexes do.
             providers = tuple(provider for provider in providers if not provider.where.endswith("pyproject.toml"))
         check_providers(providers, self.catalog.index)
+        # Refuse an end that names a private index, and leave out what it has from an address alone.
         open_ends = [end and from_open_places(end, self.catalog) for end in ends]
         axes = dict(option_axes)
         for end in open_ends:
@@ -238,7 +241,7 @@ class Workbench(ExitStack):
         selection = selection_of(self.options)
         as_read = read_spec(spec, selection)
         check_parts(selection, [as_read])
-        end, _ = self.settle_ends((as_read, None), dict(self.wanted.axes))
+        end, _ = self.prepare_ends((as_read, None), dict(self.wanted.axes))
         assert end is not None
         for note in end.notes:
             self.progress.say(note)
@@ -275,7 +278,7 @@ class Workbench(ExitStack):
             shlex.split(line)
         except ValueError as error:
             raise InputError(f"--setup is not a command: {error}.") from None
-        command = self.settle(read_scenario(None, ["sh", "-c", line])[0], self.options.timeout)
+        command = self.with_timeout_and_id(read_scenario(None, ["sh", "-c", line])[0], self.options.timeout)
         switches = tuple(sorted({read_switch(name).name for name in self.options.switch}))
         setup = replace(command, name="the setup")
         return run_setup(setup, switches, good, folder, self.worker, self.store, self.surveyor, lean=lean)
@@ -286,7 +289,9 @@ class Workbench(ExitStack):
         project = split_checkout(self.wanted.checkout)[0].resolve() if self.wanted.checkout else None
         return Surveyor(self.sandbox.mount, project, [self.store.root, *self._own_inputs])
 
-    def settle(self, scenario: Scenario, timeout: float | None, *more: object, timed: bool = False) -> Scenario:
+    def with_timeout_and_id(
+        self, scenario: Scenario, timeout: float | None, *more: object, timed: bool = False
+    ) -> Scenario:
         """Give a scenario its time limit, and an id that also covers the options that could change an outcome.
 
         `more` is anything else that the id must cover. Logs hold such ids, so what goes into one must not change.
@@ -311,11 +316,14 @@ class Workbench(ExitStack):
         self._backends.sort(key=lambda name: -trials[name] if is_sandbox(name) else 0)
 
     def resume(self, scenarios: Sequence[Scenario], earlier: Sequence[Record]) -> tuple[Scenario, ...]:
-        """Give each settled scenario the id of the log's trials that still count for it, or else a new one."""
+        """Give each scenario the id of the log's trials that still count for it, or else a new one.
+
+        The scenarios must come from `with_timeout_and_id`.
+        """
         self.keep_sandbox(earlier)
         return Reuse(earlier, self.backend, self.surveyor).resume(scenarios, self.progress)
 
-    def shell_words(self, needs: Needs, *left_out: str, ends: Ends = (None, None)) -> tuple[str, ...]:
+    def shell_options(self, needs: Needs, *left_out: str, ends: Ends = (None, None)) -> tuple[str, ...]:
         """Write the options with which `bisect shell` gives a trial's environment, without those in `left_out`.
 
         The user's packages are pinned to the versions that the search held them at.

@@ -25,13 +25,14 @@ def read_scenarios(entries: Sequence[Listed]) -> tuple[list[TimedScenario], list
     by_id: dict[str, TimedScenario] = {}
     dependencies: list[str] = []
     for entry in entries:
-        scenario, inline = read_scenario(entry.target, entry.arguments)
+        scenario, inline_metadata = read_scenario(entry.target, entry.arguments)
         timeout = entry.timeout
-        inline_timeout = inline.options.get("timeout")
+        inline_timeout = inline_metadata.options.get("timeout")
+        # The script's reader has turned any number into a float, so this only tests that a timeout was given.
         if not timeout and isinstance(inline_timeout, float):
             timeout = inline_timeout
         by_id[scenario.id] = TimedScenario(replace(scenario, name=entry.name or scenario.name), timeout)
-        dependencies += inline.dependencies
+        dependencies += inline_metadata.dependencies
 
     names = set()
     for scenario, _ in by_id.values():

@@ -194,7 +194,7 @@ class Sandbox(ImageOptions):
         section=Section.SANDBOX,
     )
 
-    def settled(self) -> "Sandbox":
+    def portable_sandbox(self) -> "Sandbox":
         """Return a checked copy that means the same on another machine: the shell's values, and absolute paths."""
         variables = tuple(_with_shell_value(variable) for variable in self.variables)
         mounts = tuple(_existing_absolute_path(mount) for mount in self.mount)

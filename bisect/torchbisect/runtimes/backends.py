@@ -28,9 +28,10 @@ class Backend:
     isolates: tuple[str, ...] = ()
     """The parts of the host that a trial cannot reach. It is empty for a backend that is no sandbox."""
     has_images: bool = False
-    """Whether `--bake` and `--base-image` work."""
+    """Whether it runs container images, which `--bake` and `--base-image` need."""
     large_download: str = ""
-    """The program that the backend downloads if it is not installed, if that is too large for `bisect doctor`."""
+    """The name of a program that the backend downloads when it is not installed, and that is too large for
+    `bisect doctor` to download for a mere check. It is empty if there is none."""
 
 
 def _docker(equipment: "Equipment") -> "Runtime":

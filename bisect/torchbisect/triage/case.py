@@ -2,6 +2,9 @@
 
 A setup holds the facts that the report gives about one environment, each with its line. A fact is certain if the report
 states it plainly, and probable if it was read from looser wording.
+
+The fingerprint compares the traceback's lines of torch with each release's source. Its `releases` are those that match,
+`checked` are all that were compared, and `unchecked` are those that could not be read.
 """
 
 import re
@@ -68,14 +71,19 @@ class Case:
             return False
         if any(agree(stated, release) for release in fingerprint.releases + fingerprint.unchecked):
             return False
-        # A nightly or a source build lies between releases, so it may share a neighbour's files.
+        # A nightly or a source build lies between releases, so it may share a neighbour's files. So may a release
+        # candidate, which is why this test is wider than `is_development_build`.
         if any(mark in stated for mark in _PRERELEASE_MARKS):
             return False
         return any(agree(stated, release) for release in fingerprint.checked)
 
     @property
     def believes_traceback(self) -> bool:
-        """Whether the traceback is better evidence of the release than what the report says."""
+        """Whether the traceback is better evidence of the release than what the report says.
+
+        It is if the report names no torch, or one that the traceback rules out. The exception is a version that the
+        running program printed (`Form.LOADED`): a typed or listed version may not be what ran, but that one did run.
+        """
         if not self.fingerprint.releases:
             return False
         stated = self.setup.fact(Field.TORCH)
@@ -119,12 +127,14 @@ class Case:
             return False
         if any(is_development_build(torch) for torch in self.torches):
             return False
+        # This fact is set only for other builds than the usual CUDA ones: rocm, mps, xpu, jetson or cpu.
         return not self.setup.fact(Field.ACCELERATOR)
 
     @property
     def capabilities(self) -> dict[str, ReportStatement]:
         """Each compute capability in the machine, with the first card that has it."""
         cards = {}
+        # Backwards, so that an earlier card overwrites a later one of the same capability.
         for gpu in reversed(self.setup.all(Field.GPU)):
             capability = capability_of(gpu.value)
             if capability:
@@ -143,4 +153,5 @@ class Case:
         error = self.setup.error
         if not error or not _NVIDIA_ERROR.search(error.line.text):
             return False
+        # A report that names no other accelerator is taken to be about NVIDIA's, and a Jetson is NVIDIA's too.
         return self.setup.value(Field.ACCELERATOR) in (None, "jetson")

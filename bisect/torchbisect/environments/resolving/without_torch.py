@@ -1,7 +1,7 @@
 """Resolves an environment that has no torch: Python, the user's packages, and the versions that a combination pins.
 
-The result is a lock, the exact packages. No cutoff date applies, since that date comes from a torch release. A held
-version is one that a search keeps the same in all of its environments.
+The result is a lock, the exact packages. They are not limited by release date, as they are beside a release of torch.
+A held version is one that a search keeps the same in all of its environments.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -36,23 +36,28 @@ _Solution = tuple[tuple[Package, ...], Versions]
 def lock_without_torch(
     catalog: Catalog, combination: Combination, wanted: UserRequirements, *, nvidia: bool
 ) -> Resolution:
-    """Lock on the combination's Python, else on the first in order of preference where the packages resolve."""
+    """Lock on the combination's Python, else on the first in order of preference where the packages resolve.
+
+    `nvidia` makes conda solve as for a machine with NVIDIA's driver, so that it may choose builds for CUDA.
+    """
     if combination.cuda or combination.cudnn:
         raise UnbuildableError("cuda and cudnn are torch's axes: without torch, pin NVIDIA's packages", "conflict")
     failures = []
     for python in wanted.pythons(combination, catalog.channels.pythons):
         try:
             if combination.source is Source.CONDA:
-                packages, users = _solve_conda(catalog, combination, wanted, python, nvidia=nvidia)
+                packages, versions_to_hold = _solve_conda(catalog, combination, wanted, python, nvidia=nvidia)
             else:
                 pins = dict(combination.packages)
-                wheels, users = resolve_wheels(catalog, pins, wanted.under(python), wanted, python)
+                wheels, versions_to_hold = resolve_wheels(catalog, pins, wanted.under(python), wanted, python)
                 packages = (*interpreter(catalog, wanted.python_patch or python), *wheels)
         except UnbuildableError as error:
             failures.append(UnbuildableError(f"The packages do not resolve on Python {python}: {error}", error.rule))
         else:
-            notes = (*wanted.notes(), *notes_on_moved(wanted.held, users))
-            return Resolution(Lock("", combination.source, python, in_lock_order(packages), notes=notes), users)
+            notes = (*wanted.notes(), *notes_on_moved(wanted.held, versions_to_hold))
+            no_torch = ""
+            lock = Lock(no_torch, combination.source, python, in_lock_order(packages), notes=notes)
+            return Resolution(lock, versions_to_hold)
     raise failures[0]
 
 
@@ -82,9 +87,12 @@ def resolve_wheels(
 def _solve_conda(
     catalog: Catalog, combination: Combination, wanted: UserRequirements, python: str, *, nvidia: bool
 ) -> _Solution:
-    """Solve with conda packages, as strictly as possible.
+    """Solve with conda packages, as strictly as possible. The first of these attempts that succeeds is taken:
 
-    If the strict solve fails, the pins may overrule other packages' requirements. Only then are held versions dropped.
+    1. The held versions are kept, and every package's requirements are met.
+    2. The held versions are kept, and the combination's pins overrule what other packages require.
+    3. The held versions are dropped, and every package's requirements are met.
+    4. The held versions are dropped, and the pins overrule.
     """
     names = CondaNames(catalog.channels)
     asked = wanted.under(python)
@@ -96,12 +104,15 @@ def _solve_conda(
     pinned = [f"{name} =={pin}" for name, pin in present.items()]
     specs = (wanted.python_spec(python), *names.specs(asked, pins), *pinned)
     constraints = names.constraints(wanted.constraints_under(python), pins)
+    # A `detached` package is not installed for being another's dependency, so what is pinned as absent stays out.
+    # `dict.fromkeys` drops the attempts that are the same because nothing is held, or nothing is pinned.
     problems = [
         CondaProblem(specs, (*holding, *constraints), overruled=overruled, detached=absent_names(pins), nvidia=nvidia)
         for holding in dict.fromkeys((held, ()))
         for overruled in dict.fromkeys(((), tuple(present)))
     ]
     _, records = catalog.channels.solve_first(problems)
+    # `labelled` notes on each package which axis it belongs to, and whether it is one of NVIDIA's.
     packages = tuple(labelled(record.package()) for record in records)
     versions = {package.name: package.version for package in packages}
     return packages, tuple((project, versions[name]) for project, name in sorted(direct.items()))

@@ -1,13 +1,13 @@
 """How often a release that has the bug fails, and so how much a run of passes proves.
 
-A release that has the bug fails each trial at some rate r, so `bad` failures and `good` passes have the likelihood
+A release that has the bug fails each trial at some rate r, so its failures and passes have the likelihood
 
-    L(r) = r ** bad * (1 - r) ** good
+    L(r) = r ** failures * (1 - r) ** passes
 
-The rate is unknown, and is taken from the grid `_RATES`. Most bad releases share one rate s, but with the chance
-own(s) a release has a rate of its own, which may be any:
+The rate is unknown, and is taken from the grid `_RATES`. A bad release is one that has the bug. Most share one rate s,
+but with the chance own(s) a release has a rate of its own, which may be any:
 
-    P(bad, good | s) = (1 - own(s)) * L(s) + own(s) * mean over r of L(r)
+    P(failures, passes | s) = (1 - own(s)) * L(s) + own(s) * mean over r of L(r)
 
 The prior over s is flat, so its posterior is proportional to the product of that over the known bad releases. The
 chance that another release with the bug passes n times in a row is then
@@ -31,19 +31,23 @@ LOWEST_RATE = 0.1
 
 _RATES = np.array([0.02, *np.linspace(0.05, 0.95, 19), 0.9999])
 # One real crash failed 5 of 6 runs on one release and 0 of 6 on the next, so each may have a rate of its own.
+# The model takes that to be rarer (2%) for a bug that nearly always fails than for an intermittent one (15%).
 _CHANCE_OF_OWN_RATE = np.where(_RATES > 0.9, 0.02, 0.15)
 _ODDS_OF_A_CERTAIN_BUG = 10
+"""The hopeful prior's odds that a bug is certain, which in this file means that it fails every time."""
 # A search tries several releases as the last good one, more of them if the bug is intermittent, and stops when the
-# numbers look best. These margins make up for that; `make bench ARGS=calibration` checks them.
+# numbers look best. Both (multiple comparisons and optional stopping) make a wrong answer likelier than one test's
+# figure says. The doubt is multiplied by these margins to make up for that;
+# `make bench ARGS=calibration` checks them.
 _MARGIN_IF_CERTAIN = 2.0
 _MARGIN_IF_INTERMITTENT = 20.0
 _CHANCE_THAT_CONTRADICTS = 0.001
 
 
 @functools.lru_cache(maxsize=8192)
-def log_likelihood(bad: int, good: int) -> Floats:
-    """Return log P(bad, good | s) for a release that has the bug, for each shared rate s on the grid."""
-    at_each_rate = bad * np.log(_RATES) + good * np.log1p(-_RATES)
+def log_likelihood(failures: int, passes: int) -> Floats:
+    """Return log P(failures, passes | s) for a release that has the bug, for each shared rate s on the grid."""
+    at_each_rate = failures * np.log(_RATES) + passes * np.log1p(-_RATES)
     # The mean leaves out the grid's first rate, which no affordable number of trials could tell from none.
     at_own_rate = np.logaddexp.reduce(at_each_rate[1:]) - math.log(len(at_each_rate) - 1)
     shared = np.log1p(-_CHANCE_OF_OWN_RATE) + at_each_rate
@@ -57,14 +61,15 @@ class Rates:
     def __init__(self, failing: Sequence[Counts], *, hopeful: bool = False) -> None:
         """`failing` has the passes and failures of each release that is known to be bad.
 
-        With `hopeful`, the prior favours a bug that fails every time. That may choose a trial, but never supports an
-        answer.
+        With `hopeful`, the prior favours a bug that fails every time. Use that only to pick the next trial, never to
+        compute the reported confidence.
         """
         log_posterior = np.zeros(len(_RATES))
         for counts in failing:
             log_posterior += log_likelihood(counts.bad, counts.good)
         weights = np.exp(log_posterior - log_posterior.max())
         if hopeful:
+            # The odds are against all other rates together, so they are scaled by the number of rates.
             weights[-1] *= _ODDS_OF_A_CERTAIN_BUG * len(_RATES)
         self.weights: Floats = weights / weights.sum()
         intermittent = any(counts.good for counts in failing)

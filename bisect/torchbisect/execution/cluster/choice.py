@@ -1,7 +1,8 @@
 """Which of a cluster's nodes a command uses.
 
-A node's kind is the model name of its GPUs. Nodes that differ in kind or in backend are not mixed unless the user asks
-for it, since a difference between them would be blamed on the versions under test.
+A node's kind is the model name of its GPUs. Its backend is the way in which it runs trials, such as Docker or
+bubblewrap. Nodes that differ in kind or in backend are not mixed unless the user asks for it, since a difference
+between them would be blamed on the versions under test.
 """
 
 from collections import Counter
@@ -23,6 +24,7 @@ def choose_nodes(nodes: Sequence[Node], device: str, names: str | None) -> list[
     if device == "cpu" and names is not None:
         raise InputError("--gpu cannot go with --device cpu.")
     workers_by_kind: Counter[str] = Counter()
+    # Sorted, so that of two kinds with equal room the first by name is chosen.
     for node in sorted(nodes, key=lambda node: node.kind or ""):
         if node.kind:
             workers_by_kind[node.kind] += node.room
@@ -43,7 +45,10 @@ def choose_nodes(nodes: Sequence[Node], device: str, names: str | None) -> list[
 
 
 def of_one_backend(nodes: Sequence[Node], backends: Sequence[str]) -> list[Node]:
-    """Keep only the nodes with the most preferred backend that any node has. `backends` are in order of preference."""
+    """Keep only the nodes with the most preferred backend that any node has. `backends` are in order of preference.
+
+    Raise InputError if that would drop every node of some kind of GPU.
+    """
     best = min((node.backend for node in nodes), key=backends.index)
     kept = [node for node in nodes if node.backend == best]
     kept_kinds = {node.kind for node in kept}

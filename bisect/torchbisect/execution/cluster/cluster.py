@@ -28,7 +28,9 @@ class Cluster:
         # Make paths absolute and look up variables here: a node has neither the user's working folder nor their
         # variables.
         links = tuple(os.path.abspath(link) if os.path.exists(link) else link for link in options.find_links)
-        self._options = replace(options.only(TrialOptions), find_links=links, progress=None, **vars(options.settled()))
+        self._options = replace(
+            options.only(TrialOptions), find_links=links, progress=None, **vars(options.portable_sandbox())
+        )
         self._checkout = checkout
         self._progress = progress
         self._say_once = functools.cache(progress.say)

@@ -1,6 +1,10 @@
 """Finds the versions, GPU models (cards) and operating systems that a sentence of a bug report names.
 
 It does not judge what the sentence says about them: `prose.py` and `loose.py` do.
+
+Each pattern comes with a `Reader`, a function that turns the text of its group `value` into pairs of a field and a
+value. Of CUDA's readers, `cuda` is for torch's own, `system_cuda` for the machine's, and `some_cuda` for a version that
+may be either.
 """
 
 import re
@@ -114,8 +118,8 @@ def find_mentions(text: str) -> list[Mention]:
         matched = _find(pattern, reader, text)
         text = blank_out(text, matched)
         for mention in matched:
-            names_wsls_host = under_wsl and mention.stated == ((Field.OS, "windows"),)
-            if not names_wsls_host:
+            is_windows_under_wsl = under_wsl and mention.stated == ((Field.OS, "windows"),)
+            if not is_windows_under_wsl:
                 mentions.append(mention)
     return sorted(mentions, key=lambda mention: mention.start)
 
