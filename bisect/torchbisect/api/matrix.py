@@ -2,6 +2,10 @@
 
 An axis is one thing that varies, such as torch or Python. A cell is one scenario in one combination. A lock is the
 exact list of a combination's packages; a lean lock leaves out the GPU's code, to save downloads.
+
+`described` is the matrix as its file describes it. `bench` is the `Workbench`, which holds what all commands share: the
+package indexes, the store of installed environments, and the sandbox. A switch is a run-time setting, such as turning
+cuDNN off. The grid is the log's record of the combinations and switches to run.
 """
 
 import dataclasses
@@ -51,6 +55,7 @@ def matrix(options: MatrixOptions) -> MatrixResult:
     An axis that is given here replaces the file's. Cells that the log in `results` already holds are not run again.
     """
     check_parts(selection_of(options), [])  # A matrix reads no lock, so this refuses --extra and --group.
+    # The gate decides from `--fail-on` and `--baseline` which results make the command fail: its objections.
     gate = Gate(options.fail_on, options.baseline)
     described = read_matrix(options.file) if options.file else Matrix()
     entries = list(described.scenarios)
@@ -114,6 +119,7 @@ class _MatrixJob:
         """Run the trials that the log lacks, and return all its records."""
         bench = self._bench
         with Log(self.folder, fresh=self._options.fresh) as log:
+            # The journal appends to the log. It notes which files each trial read, so that a later run sees changes.
             fingerprinting = Fingerprinting(self._scenarios, bench.surveyor, bench.progress)
             journal = Journal(log, fingerprinting, self._secrets)
             for record in (self.question, self.grid, *self._resolved):
@@ -171,6 +177,7 @@ class _MatrixJob:
         return GridSearch(self.grid, self.question, records, repeats=self._described.repeats, fork=self._described.fork)
 
     def _steps(self, search: GridSearch) -> list[BuildStep]:
+        """List the environments in the order in which they are installed, each with its cells that are left to run."""
         return build_steps(self._resolved, search, self._bench.store, self._lock_to_build)
 
 

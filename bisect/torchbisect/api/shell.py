@@ -1,6 +1,8 @@
 """Implements `bisect shell`, which runs a command in the sandbox and the environment that a trial would have.
 
 A lock is the exact list of an environment's packages. A lean environment leaves out the GPU's code, to save downloads.
+A switch is a run-time setting, such as turning cuDNN off. `bench` is the `Workbench`, which holds what all commands
+share: its store installs environments, and its runtime is the sandbox.
 """
 
 import dataclasses
@@ -49,6 +51,7 @@ def shell(options: ShellOptions) -> int:
         bench.progress.pause()
         gpu = bench.gpus[0] if bench.gpus else None
         status = bench.runtime.shell(environment, folder, options.command, gpu, switches, setup_files)
+        # The stubs that replace the GPU's code in a lean environment exit with this status when they are called.
         if environment.lock.lean and status == EXIT_STATUS:
             bench.progress.say("That is the status of a call into the GPU's code. Run it again without --lean.")
         return status

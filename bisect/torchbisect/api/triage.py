@@ -1,4 +1,9 @@
-"""Implements `bisect triage`, which reads a bug report, checks it, and drafts a reply."""
+"""Implements `bisect triage`, which reads a bug report, checks it, and drafts a reply.
+
+The catalog knows what the package indexes offer. A `Case` is the report with what torch's published wheels prove about
+it, such as the fingerprint: the releases whose source matches the traceback. A reproduction is the `bisect run` command
+that comes nearest to the reported environments.
+"""
 
 import os
 import re
@@ -26,6 +31,7 @@ from torchbisect.triage.reproduction import Reproduction, nearest_reproduction
 
 _LIMIT_MB = 50
 _LIMIT = _LIMIT_MB * 10**6
+"""The largest bug report that is read, in bytes."""
 
 
 @taking(TriageOptions)
@@ -43,10 +49,12 @@ def triage(options: TriageOptions) -> Triage:
     catalog = Catalog(options.indexes, store_root() / "catalog", progress)
     case = Case(report, fingerprint(report.frames, catalog), find_missing(report, catalog))
 
+    # For the suggested command, values that were read from loose wording are good enough.
     probable = case.probable
     names_a_release = probable.torches or probable.report.working.fact(Field.TORCH)
     releases = _releases(catalog) if names_a_release else ()
     # A report's words may suggest PyTorch's own indexes, but only the user opens them.
+    # `variants` allows the builds that only those indexes have, such as `2.5.1+cu118`.
     variants = not options.run or "pytorch" in options.index
     reproduction = nearest_reproduction(probable, releases, variants=variants)
     if not options.run or not report.code:

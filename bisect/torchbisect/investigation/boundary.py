@@ -24,6 +24,7 @@ from torchbisect.model.question import Criterion
 from torchbisect.model.trial import Variant
 
 _MOST_NAMED = 8
+"""How many of the candidates that were not run are named in the answer's note."""
 _VERBS = {Verdict.GOOD: "passes", Verdict.BAD: "fails the same way", Verdict.UNTESTABLE: "is untestable"}
 _WITHOUT_A_BOUNDARY = {Status.NEVER_FAILS, Status.ALWAYS_FAILS}
 

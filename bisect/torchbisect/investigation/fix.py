@@ -1,7 +1,9 @@
 """The stage that finds the later release in which the bug is gone.
 
 The main line is the series of candidate releases that was searched for the bug's start. Its bad run is the unbroken
-stretch of failing candidates, and the fix is at the upper edge of that run.
+stretch of failing candidates, and the fix is at the upper edge of that run. The anchor is the position of a
+failing `--bad` end. A step is a failing candidate and its passing neighbour, and its gap is the untestable
+releases between them. The culprit is the package whose change causes the bug.
 """
 
 from functools import cached_property

@@ -19,7 +19,9 @@ from torchbisect.model.records import Unbuildable
 from torchbisect.model.trial import Observation
 
 _MOST_AXES = 5
+"""A combination with more values than this is described briefly, and not value by value."""
 _MOST_CHANGES = 3
+"""How many changed packages that brief description names."""
 
 
 def narration(result: Unbuildable | Observation, findings: Findings) -> str:

@@ -1,4 +1,8 @@
-"""Puts together the result of `bisect triage`: the checks of a bug report, its likely causes, questions and a reply."""
+"""Puts together the result of `bisect triage`: the checks of a bug report, its likely causes, questions and a reply.
+
+A `Case` is the report with what torch's published wheels prove about it. A `Reproduction` is the `bisect run` command
+that comes nearest to the reported environments.
+"""
 
 import re
 from typing import Any
@@ -16,7 +20,9 @@ from torchbisect.triage.reply import draft_reply
 from torchbisect.triage.reproduction import Reproduction
 
 FORMAT = 1
+"""The version of the JSON's layout, which `--json` prints as `format`."""
 _WORDS_COMPARED = 4
+"""How many of a reported error's first words a trial's error must have, to count as the same error."""
 
 
 class Triage(Struct, frozen=True):
@@ -25,6 +31,7 @@ class Triage(Struct, frozen=True):
     environment: dict[str, object]
     """The values, such as versions, that the report states plainly."""
     traceback_releases: tuple[str, ...]
+    """The releases of torch whose source matches the traceback."""
     findings: tuple[TriageFinding, ...]
     """Problems, then causes from the likeliest down, then notes."""
     questions: tuple[str, ...]
@@ -59,6 +66,7 @@ def diagnose(case: Case, reproduction: Reproduction, run: Run | None = None) -> 
     """Check a report, rank its causes, and draft the reply."""
     checked = [*check(case), *_other_failure(case, run)]
     causes = rank_causes(case, checked)
+    # The note that torch does not use the system's CUDA would contradict a cause that blames it.
     if suspects_system(causes):
         checked = [finding for finding in checked if finding.id != "system-cuda-unused"]
     findings = sorted([*checked, *causes], key=lambda finding: list(FindingKind).index(finding.kind))

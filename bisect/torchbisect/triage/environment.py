@@ -8,6 +8,7 @@ from torchbisect.pytorch.gpus import capability_of
 from torchbisect.readers.report.statements import BugReport, Field, Setup
 
 _BUILD_FIELDS = (Field.TORCH, Field.SOURCE, Field.CUDA)
+"""The fields that identify a build of torch. `works_on` has them even where they equal the failing setup's."""
 _OTHER_FIELDS = (Field.CUDNN, Field.SYSTEM_CUDA, Field.PYTHON, Field.OS, Field.DRIVER)
 
 

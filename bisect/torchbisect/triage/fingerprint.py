@@ -1,4 +1,8 @@
-"""Finds the releases of torch whose files have a traceback's lines at its line numbers."""
+"""Finds the releases of torch whose files have a traceback's lines at its line numbers.
+
+A frame is one entry of a traceback that lies in torch: its file, line number, function and quoted source. Its install
+is the copy of torch that its path leads to.
+"""
 
 import re
 from collections.abc import Sequence
@@ -11,6 +15,7 @@ from torchbisect.readers.report.statements import TorchFrame
 from torchbisect.triage.wheels import RemoteWheel, ask_wheels, base_versions
 
 _MOST_FRAMES = 24
+"""How many distinct lines of torch are compared. Each one's file must be read from every release's wheel."""
 _SHORTEST_PART = 12
 """A quoted source line that was cut short still matches if at least this many of its letters are left."""
 _DEFINITION = re.compile(r"(?P<indent> *)(?:async )?def (?P<name>\w+)")
@@ -23,7 +28,9 @@ class Fingerprint(Struct, frozen=True):
     frames: tuple[TorchFrame, ...] = ()
     """The traceback's frames that were compared with the releases."""
     checked: tuple[str, ...] = ()
+    """The releases that were compared, whether they fit or not."""
     unchecked: tuple[str, ...] = ()
+    """The releases whose wheels could not be read."""
     obstacle: str = ""
     """Why some releases, or all, could not be checked."""
 

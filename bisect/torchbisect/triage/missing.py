@@ -38,6 +38,7 @@ _IS_MODULE = "."
 _OPERATORS = "torch._C._VariableFunctions"
 """The module of torch's operators. torch copies its names into `torch` in a loop, which parsing cannot see."""
 _STAR_IMPORTS_FOLLOWED = 2
+"""The longest chain of `from torch.x import *` through which a name is looked for."""
 _PARSING = threading.Lock()
 """Python 3.11 fails with a SystemError if two threads parse at once."""
 

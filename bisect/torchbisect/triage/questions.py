@@ -1,4 +1,8 @@
-"""Lists the questions that a maintainer still has to ask the author of a bug report."""
+"""Lists the questions that a maintainer still has to ask the author of a bug report.
+
+A `Case` is the report with what torch's published wheels prove about it, and its `setup` is the failing environment.
+`cues` has the patterns of phrases such as "it used to work".
+"""
 
 from collections.abc import Iterator
 

@@ -18,6 +18,7 @@ _OPENING = "Thanks for the report. Please correct me if I misread it; line numbe
 _ASIDES = ("platform-", "system-cuda-unused", "no-such-build", "traceback-not-checked")
 """The ids, or their beginnings, of findings that are left out when the cause is certain, as they would distract."""
 _OTHER_ACCELERATORS = ("platform-rocm", "platform-xpu", "platform-mps", "platform-jetson")
+"""The ids of the findings which say that the report is about another platform than a PC with NVIDIA's GPU."""
 _AMBIGUOUS_FIELDS = (Field.SOME_CUDA, Field.SOME_CUDNN, Field.SOME_ERROR)
 """Fields whose value may also be shown as a probable value in another row. Their own cell is then empty."""
 

@@ -24,6 +24,7 @@ _IMPORTED_MODULE = re.compile(r"^[ \t]*(?:import|from) +([A-Za-z]\w*)", re.MULTI
 _PRERELEASE = re.compile("a|b|rc|dev")
 _WARNING = re.compile("Warning: |Plan failed with")
 _PARTS_OF_A_RELEASE = 3
+"""`2.5.1` has three numbers and names one release, whereas `2.5` names a series."""
 _BROUGHT_BY_BISECT = ("numpy", "triton")
 
 

@@ -16,7 +16,9 @@ from torchbisect.model.combination import Source
 from torchbisect.model.errors import BisectError
 
 _THREADS = 8
+"""How many releases' wheels are read at once."""
 _MOST_OBSTACLES = 4
+"""After this many wheels could not be read, no further one is opened."""
 _Value = TypeVar("_Value")
 
 

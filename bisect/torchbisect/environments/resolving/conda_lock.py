@@ -1,4 +1,9 @@
-"""Resolves a combination (one value on each axis) to a lock (its exact packages), with conda packages only."""
+"""Resolves a combination (one value on each axis) to a lock (its exact packages), with conda packages only.
+
+To swap is to put another CUDA runtime or cuDNN in place of the one that torch ships with. A record is conda's entry for
+one package file. `own` is torch's build with its own dependencies, and `users` has the versions of the user's packages,
+which a search holds the same in its other environments.
+"""
 
 from collections.abc import Sequence
 
@@ -60,6 +65,7 @@ def _choose_build(catalog: Catalog, builds: Sequence[CondaRecord], cuda: str | N
         made_for = ", ".join(sorted(set(map(_cuda_of, builds)), key=numbers))
         raise UnbuildableError(f"conda has torch {builds[0].version} for CUDA {made_for}, not for CUDA {cuda}", "major")
     names_only_major = len(numbers(cuda)) == 1
+    # The preferred build is of the right major. Keep it if it already comes with the CUDA that was asked for.
     if same_major[0] == builds[0]:
         usual = conda_builds.resolve_torch(catalog.channels, builds)
         usual_cuda, _ = conda_builds.libraries_of(usual.build, usual.packages)

@@ -1,4 +1,8 @@
-"""Finds the versions that the user's packages would have resolved to on a given day, for a search over dates."""
+"""Finds the versions that the user's packages would have resolved to on a given day, for a search over dates.
+
+The cutoff is the moment after which the resolver sees no release. A project is a package by its PyPI name. Followers,
+such as torchvision, must match torch, so their ceilings keep them from being newer than a pinned torch allows.
+"""
 
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time
@@ -70,6 +74,7 @@ def _conda_versions(
         is_too_young = cutoff is not None and record.built is not None and record.built > cutoff
         if is_too_young and record.name in pinned_names and not pins.get(_project_of(record.name)):
             raise UnbuildableError(f"conda had no {record.name} for Python {python} yet", "missing")
+        # Only Python packages are reported, and not the native libraries that conda installs for them.
         if record.needs("python") is not None and record.name not in ("python_abi", "pip"):
             versions[_project_of(record.name)] = record.version
     return versions

@@ -1,6 +1,7 @@
 """Resolves conda packages with wheels on top, as an `environment.yml` with a `pip:` section has them.
 
-The result is a lock, the exact packages. A pin is the version that a combination sets for one package.
+The result is a lock, the exact packages. A pin is the version that a combination sets for one package, or ABSENT
+to leave it out. A project is a package by its PyPI name. Followers, such as torchvision, must match torch.
 """
 
 from collections.abc import Callable
@@ -41,6 +42,7 @@ def lock_mixed(
 
     listed = set(combination.from_conda)
     base = lock_conda_part(listed)
+    # If conda brought in a pinned package as a dependency, solve again so that conda installs the pinned version.
     pinned_dependencies = (_project_names(base.lock) - listed) & dict(combination.packages).keys()
     if pinned_dependencies:
         base = lock_conda_part(listed | pinned_dependencies)

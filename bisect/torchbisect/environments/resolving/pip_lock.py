@@ -1,4 +1,9 @@
-"""Resolves a combination (one value on each axis) to a lock (its exact packages): wheels, on conda-forge's Python."""
+"""Resolves a combination (one value on each axis) to a lock (its exact packages): wheels, on conda-forge's Python.
+
+To swap is to put another CUDA runtime or cuDNN in place of the one that torch ships with. A pin is the version that the
+combination sets for one package. `own` is torch's wheel with its own dependencies, and `users` has the versions of the
+user's packages, which a search holds the same in its other environments.
+"""
 
 import re
 

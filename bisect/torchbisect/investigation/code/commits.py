@@ -16,6 +16,7 @@ from torchbisect.model.plans import Commit, Revision
 from torchbisect.model.trial import Payload
 
 MOST_CANDIDATES = 5
+"""How many commits are named when the trials cannot narrow the change to one."""
 
 
 class CommitSearch:

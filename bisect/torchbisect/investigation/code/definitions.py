@@ -9,6 +9,7 @@ from functools import cache, cached_property
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _BLOCKS = ("body", "orelse", "finalbody", "handlers")
+"""The fields in which the syntax tree of an `if`, a `try` or a loop keeps its inner statements."""
 
 
 @dataclass(frozen=True)

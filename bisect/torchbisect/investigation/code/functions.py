@@ -27,9 +27,13 @@ from torchbisect.probe import tracing
 
 _MOST_LEFT_OUT = 12
 _LIKELIEST = 3
+"""How many of the first changes are each tried alone, before the changes are tried file by file."""
 _MOST_PARTS_TRIED_APART = 40
+"""How many such single changes and files are tried in all."""
 _MOST_DEFINITIONS = 8
+"""If more definitions than this must be put back, none is reported as the cause."""
 _MOST_DIFF_LINES = 120
+"""How many lines of one definition's diff are shown."""
 _TRACED = re.compile(r"^((\w+)[\w/]*\.py) (\d{1,9})$", re.MULTILINE)
 """A line of a trace, such as `torch/nn/init.py 12`: the file, its top-level module, and a function's first line."""
 

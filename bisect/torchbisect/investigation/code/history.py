@@ -27,6 +27,7 @@ from torchbisect.model.plans import CodeFinding, Commit, Revision
 from torchbisect.programs.git import git
 
 _LONGEST_SUBJECT = 200
+"""How many characters of a commit message's first line are kept."""
 _PULL_REQUEST = re.compile(r"Pull Request resolved: \S+/pull/(\d+)|\A.*(?:\(#|pull request #)(\d+)")
 """PyTorch's trailer; or in the subject, GitHub's `Fix it (#12)` and `Merge pull request #12`."""
 _ADDRESS = re.compile(r"(?:https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")

@@ -28,9 +28,13 @@ from torchbisect.probe import calls, recording, replaying
 from torchbisect.probe.calls import Json
 
 _MOST_FUNCTIONS = 3
+"""How many different flagged operators the search tries to confirm."""
 _MOST_ROUNDS = 6
+"""How often the good side is asked for the results of further calls, while one operator is being confirmed."""
 _MOST_SHRINKS = 8
+"""How many times in a row the guilty call is replaced by a simpler one."""
 _ENDS_IN_A_CALL = (Ending.CRASHED, Ending.TIMED_OUT)
+"""The endings that can strike in the middle of a call. Only after these is a call that never returned a suspect."""
 _PRELUDES = {
     "recording its operators": "",
     # Dynamo, which an optimizer imports late, may refuse to load among wrapped functions.

@@ -23,6 +23,7 @@ from torchbisect.investigation.code.sources import InstalledPackage
 from torchbisect.probe import patching
 
 _MOST_HELPERS_PER_EDITED_FILE = 120
+"""A helper from another module counts twice: once for its definition, and once for its import."""
 
 
 class Edit(NamedTuple):

@@ -21,6 +21,7 @@ from torchbisect.probe.calls import Json
 
 _NUMPY_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)")
 _DEEPEST_LIST = 8
+"""How deeply the lists in a recorded argument may nest."""
 
 _Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 _Dimensions = Annotated[list[_Count], Meta(max_length=32)]

@@ -17,9 +17,13 @@ SCRIPT = "minimal.py"
 DATA = "minimal.data"
 
 _MOST_VALUES_OF_A_TENSOR = 16
+"""The largest tensor whose values are written out in the script."""
 _MOST_VALUES = 64
+"""How many of the user's values the whole script may show, in tensors and lists together."""
 _LONGEST_SCRIPT = 10_000
+"""The longest script that is offered, in characters."""
 _SECONDS_TO_HANG = 5
+"""The script for a call that hangs exits with a failure after this long."""
 _READ_DATA = """\
 DATA = zlib.decompress(pathlib.Path(__file__).with_suffix(".data").read_bytes())
 

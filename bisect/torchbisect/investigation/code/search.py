@@ -25,6 +25,7 @@ from torchbisect.model.trial import Trial
 _Found = TypeVar("_Found")
 
 _MOST_RUNS_FOR_A_PASS = 12
+"""If a failure is so rare that proving one patch's pass takes more runs than this, no patch is tried."""
 _FUNCTION = "looking for the function"
 _OPERATOR = "looking for the operator"
 _REPRODUCER = "shrinking its call"
