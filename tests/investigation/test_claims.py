@@ -150,6 +150,7 @@ def test_no_claim_is_false_more_often_than_the_confidence_allows(batch):
     ],
     ids=["between two ends", "along torch", "an interaction", "a follower"],
 )
+@pytest.mark.integration
 def test_a_log_cut_after_any_record_claims_only_what_it_proved(world):
     log = world.log()
     for cut in range(first_plan(log) + 1, len(log) + 1):
@@ -160,6 +161,7 @@ def answer_of(world):
     return stated(world.log()).json
 
 
+@pytest.mark.integration
 def test_an_unfinished_search_lists_what_it_has_not_cleared():
     log = World({"six": 3}, two_ends=True).log()
     answers = [stated(log[:cut]).json for cut in range(first_plan(log) + 1, len(log))]
