@@ -1,5 +1,6 @@
 """Reads a release's dependencies and links from the METADATA of one of its wheels, without fetching the rest."""
 
+import io
 import re
 import zipfile
 import zlib
@@ -12,11 +13,12 @@ from packaging.utils import canonicalize_name
 from torchbisect.catalog.http.memo import FOREVER
 from torchbisect.catalog.wheels.archive import open_wheel
 from torchbisect.catalog.wheels.index import WheelIndex
-from torchbisect.model.errors import MachineryError
+from torchbisect.model.errors import MachineryError, NoRangesError
 from torchbisect.model.target import markers
 
 METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 """The path of the metadata in a wheel: `six-1.16.0.dist-info/METADATA`."""
+_LARGEST_WHOLE_WHEEL = 32 * 1024 * 1024
 # A link with no character that means something in Markdown or a terminal.
 _PLAIN_LINK = re.compile(r"https://[\w.-]+/[\w./#%~+=-]*", re.ASCII)
 # The `https://github.com/OWNER/NAME` that a link starts with, without a `.git`.
@@ -85,8 +87,21 @@ def metadata_of(index: WheelIndex, name: str, version: str) -> WheelMetadata | N
         return None
 
 
+def _open_or_download(index: WheelIndex, url: str) -> zipfile.ZipFile:
+    """Open a wheel. From a server that does not serve parts of files, a small one is fetched whole."""
+    try:
+        return open_wheel(index.http, url)
+    except NoRangesError:
+        content = io.BytesIO()
+        for chunk in index.http.stream(url):
+            content.write(chunk)
+            if content.tell() > _LARGEST_WHOLE_WHEEL:
+                raise
+        return zipfile.ZipFile(content)
+
+
 def _read_metadata(index: WheelIndex, url: str) -> WheelMetadata:
-    with open_wheel(index.http, url) as archive:
+    with _open_or_download(index, url) as archive:
         paths = [path for path in archive.namelist() if METADATA.fullmatch(path)]
         if not paths:
             raise zipfile.BadZipFile("The wheel has no METADATA.")
