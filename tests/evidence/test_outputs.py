@@ -132,3 +132,25 @@ def test_a_change_that_the_forms_cannot_measure_is_never_called_the_same(only_fo
 
 def test_a_printed_hash_sign_does_not_hide_the_numbers_of_later_lines():
     assert long_outputs.forms_of("step #\nstep 1\n") != long_outputs.forms_of("step #\nstep 2\n")
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        ("2025-12-31 23:59:57,101", "2025-12-31 23:59:57,902", "2026-01-01 00:00:03,004"),
+        ("2025-12-31T23:59:57.1Z", "2025-12-31T23:59:58.2Z", "2026-01-01T00:00:03.3Z"),
+        ("[12/31/2025 23:59:57]", "[12/31/2025 23:59:58]", "[01/01/2026 00:00:03]"),
+        ("9:59:57", "9:59:58", "10:00:03"),
+    ],
+)
+def test_a_clock_that_ticks_on_is_no_difference(stamps):
+    first, second, later = (f"{stamp} INFO loss 1\n" for stamp in stamps)
+    reference = Reference([first, second], 1e-6)
+    assert reference.difference(later) is None
+    assert reference.difference(later.replace("loss 1", "loss 2")).line == 1
+    assert long_outputs.form_of(first) == long_outputs.form_of(later)
+
+
+def test_a_time_that_the_script_computes_is_compared():
+    reference = Reference(["2024-03-10 02:30:00\n"] * 3, 1e-6)
+    assert reference.difference("2024-03-10 03:30:00\n").line == 1

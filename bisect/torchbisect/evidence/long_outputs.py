@@ -23,9 +23,15 @@ MOST_TEXT_BYTES = 8 << 20
 MOST_PACKED_BYTES = 512 << 10
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 """Such as `3`, `-0.5` or `1e-6`."""
+TIMESTAMP = r"(?:\d{1,4}[-/]\d\d[-/]\d{1,4}[ T])?\d{1,2}:\d\d:\d\d(?:[.,]\d+)?"
+"""Such as `12:00:59` or `2025-01-15 12:00:59,123`.
+
+It is one value. Taken apart, its minutes would look steady in a few quick runs, and their next tick like a bug.
+"""
 
 _NUMBER = re.compile(rf"(?<!\w)({NUMBER})")
 _ADDRESS = re.compile(r"at 0x[0-9a-fA-F]+")
+_TIMESTAMP = re.compile(TIMESTAMP)
 _MOST_FORMS = 256
 _MOST_COLUMNS = 16
 """The numbers further along a line all join its last column."""
@@ -50,9 +56,11 @@ def unpack(packed: bytes) -> str:
 
 
 def form_of(line: str) -> tuple[str, list[str]]:
-    """Split a line into its form and its numbers. Spacing and objects' addresses are no part of either."""
+    """Split a line into its form and its numbers. Spacing, addresses and timestamps are no part of either."""
     # A `#` of the line's own must not pass for a number: all lines of one form need the same count of numbers.
     text = _ADDRESS.sub("at", line).replace("#", "\0")
+    if ":" in text:
+        text = _TIMESTAMP.sub("time", text)
     parts = _NUMBER.split(text)
     return "".join("#".join(parts[::2]).split()), parts[1::2]
 

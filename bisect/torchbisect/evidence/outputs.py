@@ -16,15 +16,15 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import NamedTuple
 
-from torchbisect.evidence.long_outputs import NUMBER, form_of, forms_of, unpack
+from torchbisect.evidence.long_outputs import NUMBER, TIMESTAMP, form_of, forms_of, unpack
 from torchbisect.model.outcome import Column, LineForm, Outcome, WholeOutput
 
 GAP = re.compile(r"^\[\d+ bytes left out\]$", re.MULTILINE)
 """The line that stands for the middle of a long output."""
 
 _ADDRESS = "at 0x"
-# A hexadecimal number or an object's address, a decimal number, a word, or any other character but a space.
-_TOKEN = re.compile(rf"(?:at )?0x[0-9a-fA-F]+|{NUMBER}|\w+|\S")
+# A hexadecimal number or an object's address, a timestamp, a decimal number, a word, or another visible character.
+_TOKEN = re.compile(rf"(?:at )?0x[0-9a-fA-F]+|{TIMESTAMP}|{NUMBER}|\w+|\S")
 _SHOWN_LINE = 200
 _SHOWN_LABEL = 40
 _LONG_RUNS = 3
