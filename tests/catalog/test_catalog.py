@@ -48,7 +48,7 @@ def test_a_source_that_lacks_a_release_says_so(catalog):
         ("torch", "nightly+cu126", "2.8.0.dev20250408+cu126"),
         ("torch", "2.8.0.dev20250405..nightly", "2.8.0.dev20250405+cpu 2.8.0.dev20250407+cpu 2.8.0.dev20250408+cpu"),
         ("python", "all", "3.11 3.12"),
-        ("python", "3.9.7", "3.9"),
+        ("python", "3.9.4", "3.9.4"),
         ("cuda", "all", "12.1 12.2 12.3 12.4 12.6 12.8"),
         ("cuda", "12.4.127", "12.4.127"),
         ("cuda", "11.8", "11.8"),
