@@ -110,7 +110,9 @@ def test_the_answer_the_table_and_the_site_of_one_log_agree(seed, tmp_path):
     embedded = re.search(r'<script id="data" type="application/json">(.*?)</script>', page.read_text())
     assert json.loads(embedded[1])["table"] == json.loads((page.parent / "data.json").read_text()) == document
     passing = sum(status == "pass" for status, _, _ in expected.values())
-    assert f"torch: {passing} of {len(VERSIONS)} releases pass" in (page.parent / "badge.svg").read_text()
+    not_run = len(VERSIONS) - len(expected)
+    words = f"torch: {passing} of {len(expected)} releases pass" + (f", {not_run} not run" if not_run else "")
+    assert f"<title>{words}</title>" in (page.parent / "badge.svg").read_text()
 
     if answer.json["last_good"]:
         (finding,) = document["findings"]

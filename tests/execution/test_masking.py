@@ -17,6 +17,7 @@ from torchbisect.model.outcome import Attestation, Check, Ending, Frame, Outcome
 from torchbisect.model.question import Criterion, Question
 from torchbisect.model.scenario import Scenario
 from torchbisect.model.trial import Observation, Trial
+from torchbisect.reports.scrub import scrubber
 
 KEY = "0a1b2c3d4e5f60718293a4b5c6d7e8f9"
 
@@ -112,6 +113,7 @@ def test_the_secrets_of_a_credential_file_are_masked_and_its_settings_are_not(tm
     masked = secrets.in_output.text(f"{KEY} DbPass99 bert-base test")
     assert [word for word in masked.split() if not word.startswith("<hidden:")] == ["bert-base", "test"]
     assert any("--mount" in note and ".env" in note for note in secrets.notes) != mounted
+    assert [scrubber()(note) for note in secrets.notes] == list(secrets.notes)
 
 
 def test_a_failed_setup_does_not_print_a_secret():

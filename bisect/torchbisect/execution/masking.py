@@ -150,7 +150,7 @@ class Secrets:
         listed = ", ".join(names[:_MOST_NAMED])
         if len(names) > _MOST_NAMED:
             listed += f" and {len(names) - _MOST_NAMED} more"
-        return (f"Hidden from trials, as credentials: {listed}. If one is needed, add --mount {names[0]}.",)
+        return (f"Trials cannot see {listed}, which may hold credentials. If it is needed, add --mount {names[0]}.",)
 
     def masked(self, record: Record) -> Record:
         """Return a result with its free text masked. Ids, versions and locks stay as they are."""

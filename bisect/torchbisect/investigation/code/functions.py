@@ -119,7 +119,7 @@ class FunctionSearch:
         if self.tangled:
             return f"{changed}, and no set that was tried makes it pass: some cannot be put back without others."
         if self._fails_as_before:
-            return f"{changed}, and with all of them put back it fails as before."
+            return f"{changed}, and with all of them put back it still fails."
         return ""
 
     def _find_changes(self) -> list[Change]:

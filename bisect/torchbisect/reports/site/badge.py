@@ -3,7 +3,7 @@
 from collections import defaultdict
 from html import escape
 
-from torchbisect.matrices.cells.cell import FAILING, CellStatus
+from torchbisect.matrices.cells.cell import FAILING, INFERRED, CellStatus
 from torchbisect.matrices.cells.places import is_ordered, value_key, values_at
 from torchbisect.matrices.rules.summary import MatrixSummary
 from torchbisect.model.combination import AXES
@@ -18,6 +18,7 @@ _LETTER_WIDTH = 6.2
 _PADDING = 12
 
 _CANNOT_EXIST = (CellStatus.UNBUILDABLE, CellStatus.EXCLUDED)
+_NOT_RUN = {CellStatus.NOT_RUN, *INFERRED}
 
 
 def render_badge(summary: MatrixSummary) -> str:
@@ -75,7 +76,12 @@ def _message_and_colour(summary: MatrixSummary, axis: str) -> tuple[str, str]:
     if not passing and not summary.findings:
         return "not measured", _GREY
     if len(passing) < len(statuses):
-        return f"{len(passing)} of {len(statuses)} releases pass", _AMBER if passing else _RED
+        # A search runs few of the releases, and the others must not read as failures.
+        not_run = [release for release in statuses if statuses[release] <= _NOT_RUN]
+        message = f"{len(passing)} of {len(statuses) - len(not_run)} releases pass"
+        if not_run:
+            message += f", {len(not_run)} not run"
+        return message, _AMBER if passing else _RED
     if len(passing) == 1:
         return f"{passing[0]} passes", _GREEN
     return f"{len(passing)} releases pass, {passing[0]} to {passing[-1]}", _GREEN
