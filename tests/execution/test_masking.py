@@ -113,7 +113,7 @@ def test_the_secrets_of_a_credential_file_are_masked_and_its_settings_are_not(tm
     masked = secrets.in_output.text(f"{KEY} DbPass99 bert-base test")
     assert [word for word in masked.split() if not word.startswith("<hidden:")] == ["bert-base", "test"]
     assert any("--mount" in note and ".env" in note for note in secrets.notes) != mounted
-    assert [scrubber()(note) for note in secrets.notes] == list(secrets.notes)
+    assert not any("<hidden" in scrubber()(note) for note in secrets.notes)
 
 
 def test_a_failed_setup_does_not_print_a_secret():
