@@ -53,6 +53,7 @@ import array, ctypes, json, os, resource, select, signal, socket, threading, tra
 getattr(gc, "freeze", int)()
 """
 _EXIT_AT_ONCE = "os._exit(0)"
+"""Skips the exit handlers. After a backward pass, torch 1.7.1 now and then hangs in its engine's destructor."""
 _INTERACTIVE_SHELL = ("sh", "-c", "exec $(command -v bash || echo sh)")
 
 SANDBOX_VARIABLES = {"GLOO_SOCKET_IFNAME": "lo"}
@@ -250,8 +251,7 @@ class Runtime(ABC):
         In a full environment, an import that fails is left for the first trial to record.
         """
         lock = environment.lock
-        code = _FIRST_IMPORT.format(torch=", torch" if lock.torch else "")
-        code += TRAINING_STEP if lock.lean else _EXIT_AT_ONCE
+        code = first_import_code(lock)
         attempts = PROOF_ATTEMPTS if lock.lean else 1
         with closing(
             self._open(environment, SessionAccess(finishing=True, writable=(environment.bytecode,)))
@@ -397,3 +397,11 @@ def _python_in(command: Sequence[str], named_files: Mapping[str, Path]) -> Itera
                 yield ast.parse(named_files[word].read_bytes())
             else:
                 yield ast.parse(word)
+
+
+def first_import_code(lock: Lock) -> str:
+    """Return the Python that finishes an environment: the first import, and for a lean one a training step."""
+    code = _FIRST_IMPORT.format(torch=", torch" if lock.torch else "")
+    if lock.lean:
+        code += TRAINING_STEP
+    return code + _EXIT_AT_ONCE
