@@ -69,7 +69,7 @@ def _as_one_line(note: str) -> str:
     if len(note) <= _LONGEST_NOTE:
         return note
     end = note.rfind(". ", 0, _LONGEST_NOTE)
-    if end < 0:
+    if end < _LONGEST_NOTE // 2:  # A short first sentence would say too little by itself.
         return textwrap.shorten(note, _LONGEST_NOTE, placeholder=" …")
     return f"{note[: end + 1]} …"
 
