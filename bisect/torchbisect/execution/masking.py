@@ -190,11 +190,6 @@ class Secrets:
     def _masked_outcome(self, outcome: Outcome) -> Outcome:
         """Mask an outcome's texts and its compressed output, and record whether `--match` fitted the unmasked text."""
         masked = self.in_output.value(outcome)
-        if outcome.whole_stdout and outcome.whole_stdout.packed:
-            printed = unpack(outcome.whole_stdout.packed)
-            stdout = self.in_output.text(printed)
-            if stdout != printed:
-                masked = replace(masked, whole_stdout=replace(outcome.whole_stdout, packed=pack(stdout)))
         was_all_searched = not is_cut(outcome) or outcome.searched_for == self._match
         if self._match and was_all_searched and masked != outcome:
             # The pattern may describe a part of a secret, or happen to fit the mark in its place.
