@@ -42,7 +42,7 @@ _AXIS = re.compile(
 )
 """A package with several releases to try: `numpy==1.24..2.1`, `numpy==1.26,2.0`, `numpy==all`."""
 _FOLDER = re.compile(r"(?P<path>[.~].*?|[^@<>=;]*/.*?)(?P<extras>\[[\w.,\s-]*\])?")
-"""A project's folder and its extras: `.`, `~/work[test]`, `libs/core`."""
+"""A project's folder and its extras: `.`, `~/app[test]`, `libs/core`."""
 _NAMED_ADDRESS = re.compile(r"(?:(?P<name>\w[\w.-]*(?:\[[\w,. -]*])?)\s*@\s*)?(?P<address>\S+)")
 """An address, with or without `name[extras] @` before it."""
 _BUILDABLE = re.compile(r"git\+(?:https?|ssh|file|git)://|(?:https?|file)://[^#]*\.(?:tar\.gz|zip)(?:#|$)")
@@ -101,7 +101,7 @@ def is_buildable(address: str) -> bool:
 
 
 def split_checkout(checkout: str) -> tuple[Path, str]:
-    """Split `/work/app[test]` into the folder and the extras in their brackets."""
+    """Split `libs/core[test]` into the folder and the extras in their brackets."""
     extras = re.search(r"\[[^][/]*]$", checkout)
     if not extras or os.path.isdir(checkout):
         return Path(checkout), ""
