@@ -81,9 +81,9 @@ def _is_assigned_alone(binding: ast.AST, names: Names) -> bool:
 
 
 def _is_import_or_definition(binding: ast.AST, names: Names) -> bool:
-    """Whether a binding is a definition or an import, other than `*` and `__future__`, which act without being read."""
+    """Whether a binding is a definition or an import, other than `__future__`, which acts without being read."""
     if isinstance(binding, ast.alias):
-        return binding.name != "*" and getattr(names.parent[binding], "module", "") != "__future__"
+        return getattr(names.parent[binding], "module", "") != "__future__"
     return isinstance(binding, Definition)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from torchbisect.investigation.shrinking.bundling import syntax
-from torchbisect.investigation.shrinking.bundling.scopes import ModuleNames
+from torchbisect.investigation.shrinking.names import Names
 from torchbisect.investigation.shrinking.syntax import expression
 from torchbisect.readers.credentials import HIDDEN, credentials_in
 
@@ -141,7 +141,7 @@ def _inline_constants(tree: ast.Module, namespace: ast.Call) -> None:
     """
     nodes = list(ast.walk(tree))
     targets = next((node.targets for node in nodes if isinstance(node, ast.Assign) and node.value is namespace), [])
-    variable = ModuleNames(tree).variable_of.get(targets[0]) if len(targets) == 1 else None
+    variable = Names(tree).variable.get(targets[0]) if len(targets) == 1 else None
     if variable is None or len(variable.bindings) > 1:
         return
     reads = set(variable.reads)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from torchbisect.investigation.shrinking.bundling import syntax
 from torchbisect.investigation.shrinking.bundling.modules import Import, Meaning, OwnModule, OwnModules
 from torchbisect.investigation.shrinking.bundling.project import PACKAGE_FILE, Project
-from torchbisect.investigation.shrinking.bundling.scopes import ModuleVariable
+from torchbisect.investigation.shrinking.names import ScriptVariable
 from torchbisect.investigation.shrinking.syntax import Function, expression
 
 _THIS_MODULE = "sys.modules[__name__]"
@@ -89,8 +89,8 @@ class _OwnGlobal(NamedTuple):
     """A global variable that needs a name in the flat script."""
 
     module: OwnModule
-    variable: ModuleVariable
-    value: ModuleVariable | str
+    variable: ScriptVariable
+    value: ScriptVariable | str
     """The dotted name of what it imports from a library, which modules can share, or else the variable itself."""
 
 
@@ -162,7 +162,7 @@ class _Flattener:
     def _meaning_of(self, module: OwnModule, node: ast.expr) -> Meaning | None:
         """Return what `a` or `a.b.c` stands for, if that is one of the user's modules or a global of another."""
         if isinstance(node, ast.Name):
-            variable = module.names.variable_of[node]
+            variable = module.names.variable[node]
             meaning = self._modules.meaning(module, variable)
             return None if meaning is variable else meaning
         if not isinstance(node, ast.Attribute):
@@ -180,7 +180,7 @@ class _Flattener:
         """
         if not isinstance(node.value, ast.Name):
             return None
-        for binding in module.names.variable_of[node.value].bindings:
+        for binding in module.names.variable[node.value].bindings:
             if isinstance(binding, ast.alias) and binding in module.imported:
                 owner = self._modules.member(*module.imported[binding])
                 if isinstance(owner, OwnModule) and node.attr in owner.names.bound_globals():
@@ -191,19 +191,15 @@ class _Flattener:
         """Return the local variables that an expression sees, less those that vanish with their import."""
         while isinstance(node, ast.Attribute):
             node = node.value
-        names = set()
-        for scope in module.names.scope_of[node].visible():
-            for variable in scope.variables.values():
-                if not variable.is_global and self._modules.meaning(module, variable) is variable:
-                    names.add(variable.name)
-        return names
+        variables = module.names.locals_at(node)
+        return {variable.name for variable in variables if self._modules.meaning(module, variable) is variable}
 
     def _name_globals(self, references: Sequence[_Reference]) -> None:
         """Rename each global whose name means something else in another module, or is hidden where it is used."""
         hidden_by: defaultdict[Meaning, set[str]] = defaultdict(set)
         for reference in references:
             hidden_by[reference.meaning] |= reference.local_names
-        every_name = {variable.name for module in self._modules for variable in module.names.variable_of.values()}
+        every_name = {variable.name for module in self._modules for variable in module.names.variables}
         builtins_read = {module: module.names.builtins_read() for module in self._modules}
 
         # The first to ask for a name keeps it. `import os.path` asks first, since it cannot bind `os` by another name.
@@ -211,7 +207,7 @@ class _Flattener:
         own_globals.sort(key=lambda found: not any(map(_is_dotted_import, found.variable.bindings)))
         # What each name means so far. Two modules may share a name if both import the same thing from a library under
         # it.
-        holders: dict[str, ModuleVariable | str] = {}
+        holders: dict[str, ScriptVariable | str] = {}
         for module, variable, value in own_globals:
             name = variable.name
             hides_builtin = any(name in names for other, names in builtins_read.items() if other is not module)
@@ -224,7 +220,7 @@ class _Flattener:
     def _own_globals(self, module: OwnModule) -> Iterator[_OwnGlobal]:
         """Yield a module's globals, less those that are only another name for something of another module."""
         libraries = _library_imports(module)
-        for variable in list(module.names.top.variables.values()):
+        for variable in list(module.names.globals.values()):
             if variable.bindings and self._modules.meaning(module, variable) is variable:
                 values = {libraries.get(binding, variable) for binding in variable.bindings}
                 yield _OwnGlobal(module, variable, values.pop() if len(values) == 1 else variable)
@@ -239,7 +235,7 @@ class _Flattener:
 
     def _text_for(self, meaning: Meaning) -> str:
         """Return the flat script's name for a variable. For a module, that is the script itself."""
-        if isinstance(meaning, ModuleVariable):
+        if isinstance(meaning, ScriptVariable):
             return meaning.name
         self.needed_imports.add("sys")
         return _THIS_MODULE
@@ -251,7 +247,7 @@ class _Flattener:
             if alias not in module.imported:
                 remains.append(ast.Import([alias]))
                 continue
-            variable = module.names.variable_of[alias]
+            variable = module.names.variable[alias]
             if self._modules.meaning(module, variable) is not variable:
                 continue
             value = self._text_for(self._modules.member(*module.imported[alias]))
@@ -274,13 +270,13 @@ class _Flattener:
             meaning: Meaning | None = next((own for own in self._modules if own.path in found), None)
             while rest and isinstance(meaning, OwnModule):
                 meaning = self._modules.member(meaning, rest.pop(0))
-            if isinstance(meaning, ModuleVariable):
+            if isinstance(meaning, ScriptVariable):
                 inside = ".".join(["", meaning.name, *rest])
                 self.replacements[node.args[0]] = expression(f"__name__ + {inside!r}")
 
     def _replace_own_file(self, module: OwnModule) -> None:
         """Make `__file__` in a subfolder's module name that place, since paths are built from it."""
-        own_file = module.names.top.variables.get("__file__")
+        own_file = module.names.globals.get("__file__")
         if own_file is None or len(module.path.parts) == 1:
             return
         self.needed_imports.add("os")

@@ -3,7 +3,7 @@
 import ast
 import re
 
-from torchbisect.investigation.shrinking.bundling.scopes import ModuleNames
+from torchbisect.investigation.shrinking.names import Names
 
 _PREPARES_IMPORTS = re.compile(r"\b(environ|putenv|sys\.path|sys\.modules\[['\"]|matplotlib\.use|simplefilter)")
 """A statement with one of these may change what a later import does."""
@@ -11,7 +11,7 @@ _PREPARES_IMPORTS = re.compile(r"\b(environ|putenv|sys\.path|sys\.modules\[['\"]
 
 def with_imports_first(tree: ast.Module) -> ast.Module:
     """Return a script with its imports first, as far as their place does not matter. It shares the nodes of `tree`."""
-    names = ModuleNames(tree)
+    names = Names(tree)
     imports: list[ast.stmt] = []
     others: list[ast.stmt] = []
     is_blocked = False
@@ -27,9 +27,9 @@ def with_imports_first(tree: ast.Module) -> ast.Module:
     return ast.Module([*imports, *others], [])
 
 
-def _can_move(statement: ast.stmt, names: ModuleNames) -> bool:
+def _can_move(statement: ast.stmt, names: Names) -> bool:
     """Tell whether a statement is an import of names to which only imports give a value."""
     if not isinstance(statement, ast.Import | ast.ImportFrom):
         return False
-    variables = [names.variable_of[alias] for alias in statement.names if alias.name != "*"]
+    variables = [names.variable[alias] for alias in statement.names if alias.name != "*"]
     return all(isinstance(binding, ast.alias) for variable in variables for binding in variable.bindings)

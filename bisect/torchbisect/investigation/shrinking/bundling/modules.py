@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from torchbisect.investigation.shrinking.bundling import syntax
 from torchbisect.investigation.shrinking.bundling.project import Project
-from torchbisect.investigation.shrinking.bundling.scopes import ModuleNames, ModuleVariable
+from torchbisect.investigation.shrinking.names import Names, ScriptVariable
 
 Import = ast.Import | ast.ImportFrom
 
@@ -17,14 +17,14 @@ class OwnModule:
     def __init__(self, path: PurePosixPath, tree: ast.Module) -> None:
         self.path = path
         self.tree = tree
-        self.names = ModuleNames(tree)
+        self.names = Names(tree)
         self.runs: dict[Import, list[OwnModule]] = {}
         """The user's modules that each import statement runs, in order."""
         self.imported: dict[ast.alias, tuple[OwnModule, str]] = {}
         """What each name of those statements gets: a module, and the name in it, or "" for the module itself."""
 
 
-Meaning = OwnModule | ModuleVariable
+Meaning = OwnModule | ScriptVariable
 """What a name can stand for."""
 
 
@@ -49,15 +49,17 @@ class OwnModules:
             self._follow_imports(self._by_path[path])
         return self._by_path[path]
 
-    def meaning(self, module: OwnModule, variable: ModuleVariable, seen: tuple[ModuleVariable, ...] = ()) -> Meaning:
+    def meaning(self, module: OwnModule, variable: ScriptVariable, seen: tuple[ScriptVariable, ...] = ()) -> Meaning:
         """Return what a variable is only another name for, as after `from net import Net`, or else the variable.
 
         A variable's `bindings` are the nodes that give it a value, and its `declarations` the `global` statements that
         name it. It is another name only if every binding imports the same thing from the user's modules.
         """
-        if not variable.bindings and variable is module.names.top.variables.get(variable.name):
+        if not variable.bindings and variable is module.names.globals.get(variable.name):
             # In a package's `__init__.py`, the import of a submodule has also bound that module's name.
             return self.member(module, variable.name)
+        if variable.is_updated:
+            return variable
         meanings = set()
         for binding in variable.bindings:
             if binding not in module.imported:
@@ -68,15 +70,15 @@ class OwnModules:
             return variable
         meaning = meanings.pop()
         # A function may give the original another value later, which an imported name does not follow.
-        if isinstance(meaning, ModuleVariable) and meaning.declarations:
+        if isinstance(meaning, ScriptVariable) and meaning.declarations:
             return variable
         return meaning
 
-    def member(self, module: OwnModule, name: str, seen: tuple[ModuleVariable, ...] = ()) -> Meaning:
+    def member(self, module: OwnModule, name: str, seen: tuple[ScriptVariable, ...] = ()) -> Meaning:
         """Return what `module.name` stands for. `seen` are the variables that led here, which ends a circle."""
         if not name:
             return module
-        variable = module.names.top.variable(name)
+        variable = module.names.global_variable(name)
         if variable.bindings and variable not in seen:
             return self.meaning(module, variable, seen)
         submodule = self.project.submodule(module.path, name)
@@ -110,7 +112,7 @@ class OwnModules:
         source = chain[-1]
         if node.names[0].name == "*":
             node.names = [ast.alias(name) for name in _exported_names(source)]
-            module.names = ModuleNames(module.tree)
+            module.names = Names(module.tree)
         for alias in node.names:
             module.imported[alias] = (source, alias.name)
             submodule = self.project.submodule(source.path, alias.name)
@@ -132,7 +134,7 @@ def _drop_unwanted(tree: ast.Module) -> None:
 
 def _exported_names(module: OwnModule) -> list[str]:
     """Return the names that `from module import *` gives: those of a literal `__all__`, or else the public ones."""
-    everything = module.names.top.variables.get("__all__")
+    everything = module.names.globals.get("__all__")
     # A second assignment, or a read such as `__all__.append(name)`, may add to the list.
     if everything and len(everything.bindings) == 1 and not everything.reads:
         for statement in module.tree.body:

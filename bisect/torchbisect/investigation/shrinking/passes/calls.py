@@ -146,4 +146,4 @@ def _is_plain(value: ast.expr) -> bool:
 
 def _never_changes(parameter: ScriptVariable) -> bool:
     """Whether its function neither assigns to a parameter nor deletes it."""
-    return len(parameter.bindings) == 1 and all(isinstance(read.ctx, ast.Load) for read in parameter.reads)
+    return len(parameter.bindings) == 1 and not parameter.is_updated
