@@ -110,6 +110,8 @@ class ValueWriter:
             return self._array(value)
         if package == "pandas" and kind.__name__ == "DataFrame":
             return [f"pandas.DataFrame({text})" for text in self._container(value.head(2).to_dict("list"))]
+        if package == "pandas" and kind.__name__ == "Series":
+            return [f"pandas.Series({text})" for text in self._container(value.head(2).tolist())]
         if "torch" in sys.modules:
             return self._of_torch(value, sys.modules["torch"])
         return []
@@ -130,9 +132,15 @@ class ValueWriter:
         """Write a NumPy array as a made-up one of the same shape and type; and a small one as it is, too."""
         if array.shape == ():
             return self._texts(array.item())
-        texts = [f"numpy.ones({array.shape}, '{array.dtype}')"]
+        fractions = f"numpy.random.rand({', '.join(map(str, array.shape))})"
         if array.dtype == "float64":
-            texts = [f"numpy.random.rand({', '.join(map(str, array.shape))})"]
+            texts = [fractions]
+        elif array.dtype == "float32":
+            texts = [f"numpy.float32({fractions})"]
+        elif array.dtype == "int64" and array.size:  # Labels, often, of which there must be several.
+            texts = [f"numpy.random.randint({array.min()}, {int(array.max()) + 1}, {array.shape})"]
+        else:
+            texts = [f"numpy.ones({array.shape}, '{array.dtype}')"]
         if array.size <= _MOST_ITEMS:
             texts.append(f"numpy.array({self._texts(array.tolist())[0]}, '{array.dtype}')")
         return texts

@@ -5,7 +5,7 @@ import ast
 import pytest
 
 from torchbisect.investigation.shrinking import finishing
-from torchbisect.investigation.shrinking.passes import classes, deleting, inlining, simplifying, unwrapping
+from torchbisect.investigation.shrinking.passes import classes, deleting, inlining, processes, simplifying, unwrapping
 from torchbisect.investigation.shrinking.reduction import Reduction, edited
 from torchbisect.investigation.shrinking.script import Script
 from torchbisect.investigation.shrinking.watching import WatchedCopy
@@ -39,6 +39,14 @@ def proposals(edits, text):
             "def f(x, k=2):\n    y = g(x)\n    return y * k\ny = h()\nfail(f(y + 1), y)",
             "y = h()\nx = y + 1\ny2 = g(x)\nfail(y2 * 2, y)",
         ),
+        (
+            processes.run_in_one_process,
+            "n = 2\ndef work(rank, path):\n    join(path, rank, n)\nmp.spawn(work, args=('store',), nprocs=n)",
+            "def work(rank, path):\n    join(path, rank, 1)\nwork(0, 'store')",
+        ),
+        (processes.run_in_one_process, "f(2, world_size=2)\nspawn(work, (2,), 2)", "f(2, world_size=1)\nwork(0, 1)"),
+        (processes.run_in_one_process, "Loader(rows, num_workers=2, persistent_workers=True)", "Loader(rows)"),
+        (inlining.split_assignments, "x, y = [1, 2]\nfail(x)", "x = 1\nfail(x)"),
         (inlining.inline_variables, "x = f()\nx = g(x)\nfail(x, x)", "x = g(f())\nfail(x, x)"),
         (
             inlining.share_imports,

@@ -8,6 +8,7 @@ side is an environment in which the script must pass.
 import ast
 import warnings
 from collections.abc import Callable, Hashable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from torchbisect.investigation.shrinking.passes.order import CLOSING_PASSES, PASSES, Pass
@@ -48,6 +49,8 @@ class Reduction:
         self._failed: dict[Hashable, float] = {}
         """For each edit that failed, the lines that the script had then."""
         self._rejected_texts: set[str] = set()
+        self._made: dict[Hashable, Script | None] = {}
+        """What each edit makes of the best script. A candidate is offered again and again until its turn comes."""
         self._best_at_start_of_turn = start
         self.is_closing = False
         """Whether only the last few passes are left, because the time is nearly spent."""
@@ -82,10 +85,12 @@ class Reduction:
     def accept(self, candidate: Candidate) -> None:
         """Go on from a candidate that shows the bug."""
         self.history.append(candidate.script)
+        self._made.clear()
 
     def go_back(self, steps: int) -> None:
         """Take back the last acceptances. The edits that failed after them may work without them."""
         del self.history[-steps:]
+        self._made.clear()
         self._failed.clear()
 
     def reject(self, candidate: Candidate) -> None:
@@ -101,7 +106,7 @@ class Reduction:
         best = self.best
         # The first candidate is the script merely tidied. The function `tidied` serves as that edit's key.
         if not self._has_failed(tidied):
-            yield from self._if_new(tidied, _smaller(best, tidied(best.tree, spared=())))
+            yield from self._if_new(tidied, lambda: _smaller(best, tidied(best.tree, spared=())))
         for each in self._passes:
             if self._must_close():
                 return
@@ -112,7 +117,7 @@ class Reduction:
             if each.needs_watching and best.watched is None:
                 raise WatchingNeededError
             if each.at_once:
-                yield from self._if_new(each, _after_all_edits(best, each))
+                yield from self._if_new(each, partial(_after_all_edits, best, each))
                 continue
             keys = []
             for edit in each.edits(best):
@@ -120,7 +125,7 @@ class Reduction:
                     return
                 keys.append((each, edit.key))
                 if not self._has_failed(keys[-1]):
-                    yield from self._if_new(keys[-1], edited(best, edit, sweeps=each.sweeps))
+                    yield from self._if_new(keys[-1], partial(edited, best, edit, sweeps=each.sweeps, saves=each.saves))
             if all(map(self._has_failed, keys)):
                 self._failed[each] = best.size.lines
 
@@ -128,8 +133,11 @@ class Reduction:
         """Whether the time is nearly spent, and the closing passes have yet to take over."""
         return not self.is_closing and self._is_late()
 
-    def _if_new(self, key: Hashable, script: Script | None) -> Iterator[Candidate]:
-        """Yield a script as a candidate, or else note that its edit came to nothing."""
+    def _if_new(self, key: Hashable, make: Callable[[], Script | None]) -> Iterator[Candidate]:
+        """Yield the script that an edit makes as a candidate, or else note that the edit came to nothing."""
+        if key not in self._made:
+            self._made[key] = make()
+        script = self._made[key]
         if script is None or script.text in self._rejected_texts:
             self._failed[key] = self.best.size.lines
         else:
@@ -140,17 +148,19 @@ class Reduction:
         return key in self._failed and self.best.size.lines > self._failed[key] * _SHARE_FOR_A_RETRY
 
 
-def edited(script: Script, edit: Rewrite, *, sweeps: bool = False) -> Script | None:
+def edited(script: Script, edit: Rewrite, *, sweeps: bool = False, saves: float = 0) -> Script | None:
     """Apply an edit and tidy up after it. Return None if the result is not worth a trial.
 
     Tidying removes what the edit has left unread. With `sweeps` it does so even where that removes a call, and the
-    edit must then save a line.
+    edit must then save a line. It must also save as many as `saves` says.
     """
     if not edit.changes:
         return None
     in_use = used_names(script.names) if sweeps else set()
     smaller = _smaller(script, tidied(rewritten(script.tree, edit.changes), unread_names(script.names), in_use))
     if smaller and sweeps and smaller.size.lines == script.size.lines:
+        return None
+    if smaller and script.size.lines - smaller.size.lines < saves:
         return None
     return smaller
 

@@ -16,7 +16,7 @@ _READS_CODE = {"compile", "_dynamo", "jit", "export", "fx", "onnx", "symbolic_tr
 """Tools that read or trace a function's code, and so would stumble over the notes in it."""
 _VALUE_NAMES = re.compile(
     r"float|torch\.(randn?|randint|tensor|device|b?float\d+|u?int\d+|bool|complex\d+|nn\.[A-Z]\w+)"
-    r"|numpy\.(array|ones|random\.rand)|pandas\.(DataFrame|Series)"
+    r"|numpy\.(array|ones|float32|random\.rand(int)?)|pandas\.(DataFrame|Series)"
 )
 """All that a value's text may name. It comes from inside a trial, and so is not trusted to be harmless."""
 _LONGEST_VALUE = 200

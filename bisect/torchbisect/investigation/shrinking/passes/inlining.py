@@ -116,10 +116,9 @@ def split_assignments(script: Script) -> Iterator[Rewrite]:
     """Split `a, b = 1, 2` in two, which is smaller if one half has no use."""
     for statement in script.statements:
         match statement:
-            case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)) if len(targets) == len(
-                values
-            ):
-                yield Rewrite(script.place(statement), {statement: list(map(assignment, targets, values))})
+            case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values) | ast.List(elts=values)):
+                if len(targets) == len(values):
+                    yield Rewrite(script.place(statement), {statement: list(map(assignment, targets, values))})
 
 
 def drop_unread_targets(script: Script) -> Iterator[Rewrite]:

@@ -3,7 +3,15 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from torchbisect.investigation.shrinking.passes import classes, deleting, inlining, simplifying, unwrapping, values
+from torchbisect.investigation.shrinking.passes import (
+    classes,
+    deleting,
+    inlining,
+    processes,
+    simplifying,
+    unwrapping,
+    values,
+)
 from torchbisect.investigation.shrinking.script import Rewrite, Script
 
 
@@ -17,12 +25,15 @@ class Pass(NamedTuple):
     """Whether it could make a sound script fail with the same message. Only a side that must pass rules that out."""
     sweeps: bool = False
     """Whether what an edit leaves without a use goes too, calls included. Such an edit must save a line."""
+    saves: float = 0
+    """The fewest lines that an edit must save, to be worth a trial at this place in the order."""
     at_once: bool = False
     """Whether all of its edits are made one after another, and tried as one. It suits edits that seldom fail."""
 
 
 PASSES = (
     # Each of these can remove most of a script in one trial, or make the later trials quick.
+    Pass(processes.run_in_one_process, needs_a_good_side=True),
     Pass(values.failing_call_alone, needs_watching=True),
     Pass(deleting.cut_unrun, needs_watching=True),
     Pass(unwrapping.take_the_branches_taken, needs_watching=True),
@@ -32,6 +43,7 @@ PASSES = (
     Pass(values.values_for_failing_inputs, needs_watching=True, sweeps=True),
     Pass(deleting.delete_reports, sweeps=True),
     Pass(values.values_for_settings, needs_watching=True, sweeps=True),
+    Pass(values.values_for_assignments, needs_watching=True, sweeps=True, saves=4),
     Pass(simplifying.drop_annotations, sweeps=True),
     Pass(inlining.inline_functions, at_once=True),
     Pass(classes.use_base_classes, needs_a_good_side=True, sweeps=True),

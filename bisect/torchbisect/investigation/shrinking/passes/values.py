@@ -77,6 +77,15 @@ def values_for_settings(script: Script) -> Iterator[Rewrite]:
     yield _edit("all", changes, script)
 
 
+def values_for_assignments(script: Script) -> Iterator[Rewrite]:
+    """Put in the value that one statement assigns, such as a batch or a model. The last ones come first."""
+    for statement in reversed(script.statements):
+        if isinstance(statement, ast.Assign) and statement not in script.failing:
+            assigned = statement.value
+            if assigned in _values(script) and _reads_a_variable(assigned, script):
+                yield _edit(script.place(statement), {assigned: _value(_values(script)[assigned][0], script)}, script)
+
+
 def values_for_variables(script: Script) -> Iterator[Rewrite]:
     """Put values in for all uses of one variable, function or class. The last ones come first, as they free most."""
     for variable in reversed(script.names.variables):
