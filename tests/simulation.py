@@ -81,6 +81,9 @@ class Machine:
     touches: object = None
     """`touches(trial)` is what a lean trial asks about the GPU's code. Without it, trials are not watched."""
 
+    def slots_for(self, example):
+        return self.slots
+
     def seconds_to_start(self, trial):
         place = (trial.combination, trial.lean)
         seconds = 0.0 if place in self.built else self.environment
@@ -120,7 +123,7 @@ class Machine:
         )
         return [*results, observation]
 
-    def submit(self, trials):
+    def submit(self, trials, side_by_side=False):
         assert len(self.log) < 60_000, "the search does not end"
         self.submitted = trials[: self.slots]
 

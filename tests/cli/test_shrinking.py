@@ -3,8 +3,11 @@
 import pytest
 
 from standins.packages import wheel
+from torchbisect.readers.script.inline import read_inline
 
 GOOD = """\
+import beads, frame
+
 def total(values, limit=3):
     if len(values) > limit:
         raise ValueError("planted: too many values")
@@ -52,13 +55,17 @@ def code_of(path):
 
 
 def test_two_files_and_their_arguments_become_one_call_that_the_log_alone_bears_out(bisect, own_index, tmp_path):
-    own_index.add(*(wheel("sums", v, {"sums/__init__.py": text}) for v, text in (("1.0", GOOD), ("2.0", BAD))))
+    for version, text in (("1.0", GOOD), ("2.0", BAD)):
+        own_index.add(wheel("sums", version, {"sums/__init__.py": text}, requires=["frame"]))
+    # `sums` imports `beads` without requiring it. Only a package that the script never loads brings that.
+    own_index.add(wheel("frame", "1.0"), wheel("beads", "1.0"), wheel("abacus", "1.0", requires=["beads"]))
     (tmp_path / "main.py").write_text(MAIN)
     (tmp_path / "shop.py").write_text(SHOP)
 
     def run(time):
         ends = ("--good", "sums=1.0", "--bad", "sums=2.0", "--backend", "local", "--results", "out", "--json")
-        return bisect("run", *ends, "--shrink", time, "main.py", "--", "--days", "5", env=own_index.variables()).json
+        options = (*ends, "--with", "abacus", "--shrink", time)
+        return bisect("run", *options, "main.py", "--", "--days", "5", env=own_index.variables()).json
 
     stopped = run("0.000001")
     assert (stopped["code"]["definitions"], stopped["code"]["reproducer"]) == (["sums.total"], None)
@@ -67,7 +74,7 @@ def test_two_files_and_their_arguments_become_one_call_that_the_log_alone_bears_
     answer = run("10m")
     snippet = tmp_path / answer["code"]["reproducer"]
     assert code_of(snippet) == ["import sums", "sums.total([0, 1, 1])"]
-    assert '"sums==2.0"' in snippet.read_text()
+    assert read_inline(snippet.read_text(), "minimal.py").dependencies == ("beads==1.0", "sums==2.0")
     assert "and passes on the good side and with the patch." in (tmp_path / "out/report.md").read_text()
     assert run("10m")["cost"]["trials"] == answer["cost"]["trials"]
 
@@ -93,7 +100,7 @@ def test_a_wrong_value_keeps_the_call_that_returns_it_with_trials_side_by_side(b
     script = scenario(
         "def score():\n    base = 1\n    return base - torch.drifts()\n\nprint('x')\nassert score() > 0.5"
     )
-    answer = bisect("run", script, "--torch", "2.4.1,2.5.0", "--shrink", "10m", "--jobs", "2", "--json").json
+    answer = bisect("run", script, "--torch", "2.4.1,2.5.0", "--shrink", "10m", "--json").json
     assert code_of(bisect.cwd / answer["code"]["reproducer"]) == ["import torch", "assert 1 - torch.drifts() > 0.5"]
 
 

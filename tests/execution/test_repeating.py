@@ -33,9 +33,9 @@ def executor(monkeypatch):
     made.cancel()
 
 
-def started(executor, trials):
+def started(executor, trials, side_by_side=False):
     """Submit once, and return the trials that this started."""
-    executor.submit(trials)
+    executor.submit(trials, side_by_side=side_by_side)
     running = executor._running_trials()
     for _ in running:
         executor.completed(None)
@@ -58,6 +58,12 @@ def test_fresh_repeats_run_beside_the_forks_that_are_listed_before_them(executor
     fork = replace(GOOD, forked=True)
     started(executor, [GOOD])
     assert started(executor, [fork, fork, fork, GOOD, OTHER, GOOD]) == [fork, GOOD]
+
+
+def test_different_trials_take_the_spare_workers_if_their_work_says_so_and_memory_allows(executor):
+    assert started(executor, [GOOD, OTHER, GOOD, OTHER], side_by_side=True) == [GOOD, OTHER, GOOD]
+    assert executor.slots_for(observation(GOOD, Ending.RAISED)) == 3
+    assert executor.slots_for(observation(GOOD, Ending.RAISED, memory=1001.0)) == 1
 
 
 @pytest.mark.parametrize(

@@ -31,8 +31,11 @@ class Assignment:
 class Executor(Costs, Protocol):
     """Runs the trials that a search asks for, on this machine or on a cluster."""
 
-    def submit(self, trials: Sequence[Trial]) -> None:
-        """Take all the trials that a search wants now, and start those not yet running as far as there is room."""
+    def submit(self, trials: Sequence[Trial], *, side_by_side: bool = False) -> None:
+        """Take all the trials that a search wants now, and start those not yet running as far as there is room.
+
+        With `side_by_side`, there is room for as many as `slots_for` has said.
+        """
 
     def completed(self, timeout: float | None) -> list[Result]:
         """Wait up to `timeout` seconds for a trial to end, and return the results of those that have ended.

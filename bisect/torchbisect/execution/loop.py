@@ -96,7 +96,7 @@ def run_search(
             if seconds_left <= 0:
                 raise OutOfTimeError
         progress.outlook(work.outlook)
-        executor.submit(work.trials)
+        executor.submit(work.trials, side_by_side=work.side_by_side)
         for result in executor.completed(seconds_left):
             if journal.append(result):
                 search.tell(cast(Result, journal.records[-1]))  # As it was logged, without its secrets.

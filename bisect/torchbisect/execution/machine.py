@@ -94,7 +94,7 @@ class MachineExecutor:
         self._spare_workers = [
             Worker(store, runtime, assignment, None, progress, unreported_builds) for _ in range(room.at_once - 1)
         ]
-        """Extra workers that only run repeats side by side. They do not count as `slots`."""
+        """Extra workers that only run repeats, and work that is `side_by_side`. They do not count as `slots`."""
         self._repeatable: set[Trial] = set()
         """The trials whose latest run left enough time and memory for repeats to run side by side."""
         thread_count = len(self._workers) + len(self._spare_workers) + _MOST_PREFETCHES
@@ -113,6 +113,12 @@ class MachineExecutor:
         """The number of different trials that run at once."""
         return len(self._workers)
 
+    def slots_for(self, example: Observation) -> int:
+        """Count the spare workers too, if there is memory for each to run a trial like this one."""
+        if self._room.has_memory_for(example):
+            return self.slots + len(self._spare_workers)
+        return self.slots
+
     def seconds_to_start(self, trial: Trial) -> float:
         """Estimate the seconds until a trial could start: 0 if a worker has a session open in its environment."""
         lock = self._known_lock(trial)
@@ -124,11 +130,11 @@ class MachineExecutor:
             return seconds_to_open(trial)
         return seconds_to_open(trial) + seconds_to_build(self._store.missing_bytes(lock), bandwidth(self._builds))
 
-    def submit(self, trials: Sequence[Trial]) -> None:
+    def submit(self, trials: Sequence[Trial], *, side_by_side: bool = False) -> None:
         """Start the waiting trials in order while a worker is free, and prefetch the environments of the next."""
         waiting = not_running(trials, self._running_trials())
         for trial in list(waiting):
-            worker = self._free_worker(trial)
+            worker = self._any_idle_worker(trial) if side_by_side else self._free_worker(trial)
             if worker is None and trial.forked and _as_fresh(trial) in self._repeatable:
                 continue  # Quick forks take turns in one sandbox. Fresh repeats behind them need not wait.
             if worker is None:
@@ -176,6 +182,12 @@ class MachineExecutor:
             self._repeatable.add(trial)
         else:
             self._repeatable.discard(trial)
+
+    def _any_idle_worker(self, trial: Trial) -> Worker | None:
+        """Return the idle worker, spare or not, that suits a trial best. None if all are busy."""
+        busy = [running.worker for running in self._running.values()]
+        idle = [worker for worker in (*self._workers, *self._spare_workers) if worker not in busy]
+        return self._best_worker(trial, idle) if idle else None
 
     def _free_worker(self, trial: Trial) -> Worker | None:
         """Return the worker that should start this trial now, or None if it has to wait.

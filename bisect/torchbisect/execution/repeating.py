@@ -34,14 +34,16 @@ class RoomForRepeats:
 
     def fits(self, observation: Observation, timeout: float) -> bool:
         """Tell whether a finished trial shows that its repeats can safely, and usefully, run side by side."""
-        peak_memory = dict(observation.metrics).get("memory")
-        if observation.outcome.ending is not Ending.PASSED or peak_memory is None:
+        if observation.outcome.ending is not Ending.PASSED:
             return False
-        crowding = self.at_once * _MARGIN
         is_worth_a_sandbox = observation.seconds >= _SHORTEST_SECONDS
-        has_time = observation.seconds <= timeout / crowding
-        has_memory = peak_memory <= self.memory / crowding
-        return is_worth_a_sandbox and has_time and has_memory
+        has_time = observation.seconds <= timeout / (self.at_once * _MARGIN)
+        return is_worth_a_sandbox and has_time and self.has_memory_for(observation)
+
+    def has_memory_for(self, observation: Observation) -> bool:
+        """Tell whether `at_once` trials fit into memory, if each needs what this one did."""
+        peak_memory = dict(observation.metrics).get("memory")
+        return peak_memory is not None and peak_memory <= self.memory / (self.at_once * _MARGIN)
 
 
 NO_ROOM = RoomForRepeats(at_once=1, memory=0)

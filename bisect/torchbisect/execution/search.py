@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from torchbisect.model.records import Result
-from torchbisect.model.trial import Trial
+from torchbisect.model.trial import Observation, Trial
 
 
 class Costs(Protocol):
@@ -13,6 +13,9 @@ class Costs(Protocol):
     @property
     def slots(self) -> int:
         """How many trials run at once."""
+
+    def slots_for(self, example: Observation) -> int:
+        """Return how many trials that need no more than this one did can run at once, if `side_by_side`."""
 
     def seconds_to_start(self, trial: Trial) -> float:
         """Estimate the seconds until a trial could start: to build its environment, and open a session in it."""
@@ -26,6 +29,8 @@ class Work:
     """The trials, the most useful first."""
     outlook: str
     """A line for the progress display that says what the trials are for, and how much is left."""
+    side_by_side: bool = False
+    """Whether the trials may take spare cores too. Only for trials to which `Costs.slots_for` gives several slots."""
 
     def __bool__(self) -> bool:
         return bool(self.trials)

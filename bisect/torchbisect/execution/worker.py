@@ -196,8 +196,9 @@ class Worker:
         if execution.parent:
             opened.has_forked = True
         attested = execution.attestation  # What the trial really loaded.
-        if lock.torch and not trial.combination.packages:
-            # The installed versions are logged only to check pinned packages against, and here nothing was pinned.
+        is_script_alone = trial.payload is not None and trial.payload.script and not trial.forked
+        if lock.torch and not trial.combination.packages and not is_script_alone:
+            # The imported packages are logged only to check pinned ones against, and to say what a snippet needs.
             attested = replace(attested, packages=())
         build = self._unreported.pop(lock.id, None)
         return Observation(

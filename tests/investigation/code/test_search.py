@@ -137,7 +137,7 @@ def test_a_search_that_is_stopped_anywhere_goes_on_to_the_same_answer_without_it
     for trials in range(first + 1, len(whole.observations), 4):
         stopped = machine(library)
 
-        def submit(wanted, stopped=stopped, trials=trials):
+        def submit(wanted, side_by_side, stopped=stopped, trials=trials):
             if len(stopped.observations) >= trials:
                 raise OutOfTimeError
             LibraryMachine.submit(stopped, wanted)

@@ -45,7 +45,9 @@ def test_fresh_repeats_that_run_beside_the_forks_do_not_take_their_place():
     answered(alone)
     beside = Machine(certain)
     # The last of the listed trials goes first, so the fresh repeats end before the forks do.
-    beside.submit = lambda trials: setattr(beside, "submitted", trials[-1:] if len(beside.built) > 2 else trials[:1])
+    beside.submit = lambda trials, side_by_side: setattr(
+        beside, "submitted", trials[-1:] if len(beside.built) > 2 else trials[:1]
+    )
     answered(beside)
     assert not at_the_last_good(beside)[1].parent
     forks_alone, forks_beside = (sum(bool(seen.parent) for seen in at_the_last_good(run)) for run in (alone, beside))

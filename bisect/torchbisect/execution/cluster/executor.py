@@ -97,6 +97,10 @@ class ClusterExecutor:
             workers = min(workers, self._jobs)
         return max(1, workers)
 
+    def slots_for(self, example: Observation) -> int:
+        """Return `slots`, since a cluster has no spare workers."""
+        return self.slots
+
     def seconds_to_start(self, trial: Trial) -> float:
         """Estimate the seconds until a trial could start: 0 if a worker's last trial had the same demand."""
         demand = self._demand(trial)
@@ -106,7 +110,7 @@ class ClusterExecutor:
             return seconds_to_open(trial)
         return seconds_to_open(trial) + demand.seconds_to_build
 
-    def submit(self, trials: Sequence[Trial]) -> None:
+    def submit(self, trials: Sequence[Trial], *, side_by_side: bool = False) -> None:
         """Start waiting trials on the idle workers. Raise MachineryError if no node is left that could run any."""
         running = [slot.trial for slot in self._worker_slots if slot.trial]
         waiting = [(trial, self._demand(trial)) for trial in not_running(trials, running)]

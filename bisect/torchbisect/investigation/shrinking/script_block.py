@@ -7,29 +7,49 @@ import ast
 import json
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 
+import msgspec
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from torchbisect.facts.packaging import CONDA_NAMES, projects_of
 from torchbisect.model.lock import Lock
-from torchbisect.model.outcome import Attestation
 from torchbisect.pytorch.packages import FOLLOWERS
 
 _NAMES_ON_PYPI = {conda_name: name for name, conda_name in reversed(CONDA_NAMES.items())}
 """Built in reverse, so that where several of PyPI's projects share a conda name, the first one listed wins."""
 
 
-def with_script_block(text: str, bad: Lock, good: Lock | None, loaded: Attestation, wanted: Iterable[str] = ()) -> str:
+_LAST_LINE = "# ///\n"
+
+Requirements = dict[str, list[str]]
+"""The `Requires-Dist` lines of each installed package, by its canonical name."""
+
+
+def read_requirements(written: bytes) -> Requirements:
+    """Read what `probe.requirements` wrote. A trial is untrusted, so anything else reads as empty."""
+    try:
+        requirements = msgspec.json.decode(written, type=Requirements)
+    except msgspec.DecodeError:
+        return {}
+    return {canonicalize_name(name): lines for name, lines in requirements.items()}
+
+
+def with_script_block(
+    text: str, bad: Lock, good: Lock | None, loaded: set[str], requirements: Requirements, wanted: Iterable[str] = ()
+) -> str:
     """Put a block above a script that names the packages which it needs, at the versions with which it fails.
 
-    They are those that it imports, and those of `wanted` that a failing trial of it `loaded`. `wanted` are the guilty
-    packages and the user's requirements: a library may use one of them, as pandas does pyarrow, without requiring it.
+    They are those that it imports, and of those that its trial `loaded`: the guilty ones and the user's, which are
+    `wanted`; and any that a library uses without requiring it, as torch does numpy.
     """
     bad_versions = _versions(bad)
     good_versions = _versions(good) if good else {}
-    loaded_names = {name for name, _ in loaded.packages}
-    names = _imported_packages(text, bad_versions, loaded_names)
-    names |= {canonicalize_name(name) for name in wanted} & loaded_names & bad_versions.keys()
+    loaded = loaded & bad_versions.keys()
+    names = _imported_packages(text, bad_versions, loaded)
+    names |= {canonicalize_name(name) for name in wanted} & loaded
+    names |= _unrequired(loaded, names, requirements, bad.python)
 
     lines = [f'requires-python = "=={bad.python}.*"', "dependencies = ["]
     changed = {}
@@ -43,7 +63,40 @@ def with_script_block(text: str, bad: Lock, good: Lock | None, loaded: Attestati
     if good and good.python != bad.python:
         lines[0] += f"  # passes with {good.python}"
     lines += _ends_of_search(changed, {name: bad_versions[name] for name in names})
-    return "".join(f"# {line}\n" for line in ["/// script", *lines, "///"]) + text
+    return "".join(f"# {line}\n" for line in ["/// script", *lines]) + _LAST_LINE + text
+
+
+def without_script_block(text: str) -> str:
+    """Return the script that `with_script_block` was given."""
+    block, _, script = text.partition(f"\n{_LAST_LINE}")
+    return script if all(line.startswith("#") for line in block.splitlines()) else text
+
+
+def _unrequired(loaded: set[str], named: set[str], requirements: Requirements, python: str) -> set[str]:
+    """Return the fewest of the loaded packages that must be named besides, so that all of them are installed."""
+    missing = loaded - _installed_with(named, requirements, python)
+    for name in sorted(missing):
+        if name in _installed_with(missing - {name}, requirements, python):
+            missing.remove(name)
+    return missing
+
+
+def _installed_with(names: set[str], requirements: Requirements, python: str) -> set[str]:
+    """Return some packages, and all that they require on this release of Python, directly or not."""
+    waiting = [(name, "") for name in names]
+    reached = set()
+    while waiting:
+        name, extra = wanted = waiting.pop()
+        if wanted in reached:
+            continue
+        reached.add(wanted)
+        conditions = {"extra": extra, "python_version": python, "python_full_version": f"{python}.0"}
+        for line in requirements.get(name, ()):
+            with suppress(ValueError, KeyError):  # A line that cannot be read installs nothing.
+                required = Requirement(line)
+                if required.marker is None or required.marker.evaluate(conditions):
+                    waiting += [(canonicalize_name(required.name), each) for each in ("", *required.extras)]
+    return {name for name, _ in reached}
 
 
 def _ends_of_search(changed: dict[str, str], bad_versions: dict[str, str]) -> list[str]:
@@ -92,6 +145,6 @@ def _imported_packages(text: str, installed: dict[str, str], loaded: set[str]) -
     for module in modules - sys.stdlib_module_names:
         known = [name for name in projects_of(module) if name in installed]
         # Most other packages have their module's name inside their own, as `python-box` and `pyjwt` do.
-        alike = sorted((name for name in loaded & installed.keys() if canonicalize_name(module) in name), key=len)
+        alike = sorted((name for name in loaded if canonicalize_name(module) in name), key=len)
         packages.update((known or alike)[:1])
     return packages

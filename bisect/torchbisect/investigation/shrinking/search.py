@@ -28,7 +28,7 @@ from torchbisect.investigation.shrinking.passes.unwrapping import run_loops_once
 from torchbisect.investigation.shrinking.preamble import preloaded_imports
 from torchbisect.investigation.shrinking.reduction import Candidate, Reduction, WatchingNeededError, edited
 from torchbisect.investigation.shrinking.script import Script
-from torchbisect.investigation.shrinking.script_block import with_script_block
+from torchbisect.investigation.shrinking.script_block import Requirements, with_script_block
 from torchbisect.investigation.shrinking.syntax import parse
 from torchbisect.investigation.shrinking.trials import ScriptTrials
 from torchbisect.investigation.shrinking.watching import WatchedCopy
@@ -42,6 +42,8 @@ Waiting = Generator[Work, None, _Value]
 
 _MOST_UNCHECKED = 4
 """How many scripts may be accepted in a row before the last of them is run on the good side."""
+_CANDIDATES_FOR_A_SPARE_SLOT = 2
+"""So that a slot has another to go on with while the first candidate, on which all wait, is slow."""
 _SHARE_FOR_CLOSING = 0.05
 """The last share of the time is for the few edits that nearly always work, and that the passes may not have reached."""
 _SHARE_FOR_OVERTIME = 0.1
@@ -117,7 +119,7 @@ class ShrinkSearch:
         locks = [findings.samples.locks[side.combination] for side in goal.sides]
         if not _fails_in_an_import(goal):
             self._trials.imports = preloaded_imports(_script_of(wholes[0].text), locks)
-        yield from self._ask(self._trials.warm_up, "loading the libraries on each side")
+        yield from self._ask(partial(self._trials.warm_up, self.slots), "loading the libraries on each side")
         self._deadline = time.monotonic() + findings.question.shrink_seconds
         starts = [(whole, script) for whole in wholes for script in self._forms_of(whole)]
         if self.result.script:
@@ -149,49 +151,50 @@ class ShrinkSearch:
         """Try candidates until there are none left, and return True; or until the time is spent, and return False."""
         while True:
             best = reduction.best
+            count = 1 + _CANDIDATES_FOR_A_SPARE_SLOT * (self.slots - 1)
             activity = f"shrinking: {finishing.code_lines(best.text)} lines, {max(self._seconds_left, 0):.0f} s left"
             is_overdue = self._seconds_left < -_SHARE_FOR_OVERTIME * self._findings.question.shrink_seconds
             try:
-                candidates = [] if is_overdue else reduction.upcoming(self.slots)
+                candidates = [] if is_overdue else reduction.upcoming(count)
             except WatchingNeededError:
                 # The next edits need to know which statements run, and with what values. One noted run tells that.
                 best.watched = yield from self._ask(partial(self._trials.watch, best, WatchedCopy(best)), activity)
                 continue
             if self._unchecked and (not candidates or self._unchecked == _MOST_UNCHECKED):
-                yield from self._check_good_side(reduction, activity)
+                yield from self._check_good_side(reduction, candidates, activity)
             elif not candidates:
                 # `is_closing` says that most edits were skipped for lack of time.
                 return not (is_overdue or reduction.is_closing)
-            elif (yield from self._ask(partial(self._judge_first, candidates, best), activity)):
-                reduction.accept(candidates[0])
-                if self._defers_good_side:
-                    self._unchecked += 1
             else:
-                reduction.reject(candidates[0])
+                yield from self._try_first(reduction, candidates, activity)
 
-    def _check_good_side(self, reduction: Reduction, activity: str) -> Waiting[None]:
-        """Run the best script on the good side, where it must pass.
+    def _try_first(self, reduction: Reduction, candidates: Sequence[Candidate], activity: str) -> Waiting[None]:
+        """Accept or reject the first candidate. The trials of the others run beside its own."""
+        first, *others = self._judgements(candidates, reduction.best)
+        if (yield from self._ask(partial(_beside, first, others), activity)):
+            reduction.accept(candidates[0])
+            if self._defers_good_side:
+                self._unchecked += 1
+        else:
+            reduction.reject(candidates[0])
+
+    def _check_good_side(self, reduction: Reduction, candidates: Sequence[Candidate], activity: str) -> Waiting[None]:
+        """Run the best script on the good side, where it must pass. The trials of the next `candidates` run beside it.
 
         If it does not, take back the scripts that were accepted without that check, and check each one from now on.
         """
         forerunner, best = reduction.history[-2:]
-        if not (yield from self._ask(partial(self._trials.is_the_bug, best, forerunner), activity)):
+        check = partial(self._trials.is_the_bug, best, forerunner)
+        others = self._judgements(candidates[: self.slots - 1], best)
+        if not (yield from self._ask(partial(_beside, check, others), activity)):
             reduction.go_back(self._unchecked)
             self._defers_good_side = False
         self._unchecked = 0
 
-    def _judge_first(self, candidates: Sequence[Candidate], best: Script) -> bool:
-        """Judge the first candidate. While it lacks a trial, ask for those of the others too, to run beside it."""
+    def _judgements(self, candidates: Sequence[Candidate], best: Script) -> list[Callable[[], bool]]:
+        """Return for each candidate the question whether it can take the best script's place."""
         judge = self._trials.may_be_the_bug if self._defers_good_side else self._trials.is_the_bug
-        try:
-            return judge(candidates[0].script, best)
-        except UnsettledError as first:
-            for candidate in candidates[1:] if first.claim.lacking else ():
-                try:
-                    judge(candidate.script, best)
-                except UnsettledError as other:
-                    first.claim.lacking.extend(other.claim.lacking)
-            raise
+        return [partial(judge, candidate.script, best) for candidate in candidates]
 
     def _confirm(self, history: Sequence[Script], whole: OneFile) -> Waiting[None]:
         """Put into `result` a script that also shows the bug by itself, in fresh processes.
@@ -204,25 +207,26 @@ class ShrinkSearch:
         for script in [history[position] for position in positions]:
             # The later forms put back what the quick trials had supplied: a random seed, and imports.
             for form in dict.fromkeys(finishing.forms(script, start, needs_seed=self._goal.failure.is_own_check)):
-                text = self._finished(form, script)
+                # `guarded` keeps the script from overwriting the user's data files, wherever it is run.
+                text = finishing.formatted(guarded(form, self._opened))
                 confirmation = yield from self._ask(partial(self._trials.confirm, text), "confirming the snippet")
                 if confirmation:
+                    requirements = yield from self._ask(self._trials.requirements, "listing the snippet's packages")
+                    text = self._with_block(text, self._trials.loaded_by(confirmation), requirements)
                     # `whole.quoted` names the user's data files whose content was written into the script.
                     quotes_data = any(name in text for name in whole.quoted) or finishing.has_new_values(script, start)
                     self.result = replace(self.result, script=text, carries_data=quotes_data, **confirmation._asdict())
                     return
         raise _GivenUpError("by itself in fresh processes, it does not behave as the scenario does")
 
-    def _finished(self, text: str, script: Script) -> str:
-        """Return a text as the user gets it: formatted, and with a block of inline metadata that lists its packages."""
+    def _with_block(self, text: str, loaded: set[str], requirements: Requirements) -> str:
+        """Return a confirmed text with a block of inline metadata that lists its packages. Its trials `loaded` some."""
         goal = self._goal
         locks = self._findings.samples.locks
         good = locks[goal.good.combination] if goal.good else None
         culprits = self._findings[Culprit].blame.culprits or ()
         wanted = (*culprits, *self.result.user_packages)
-        # `guarded` keeps the script from overwriting the user's data files, wherever it is run.
-        text = finishing.formatted(guarded(text, self._opened))
-        return with_script_block(text, locks[goal.bad.combination], good, self._trials.loaded_by(script), wanted)
+        return with_script_block(text, locks[goal.bad.combination], good, loaded, requirements, wanted)
 
     def _ask(self, question: Callable[[], _Value], activity: str) -> Waiting[_Value]:
         """Return the answer to a question about trials, once the log has those.
@@ -237,7 +241,20 @@ class ShrinkSearch:
                 claim = error.claim
             if not claim.lacking:
                 raise _GivenUpError(f"a side can no longer be built: {claim.objection}")
-            yield Work(claim.lacking, activity)
+            yield Work(claim.lacking, activity, side_by_side=self.slots > 1)
+
+
+def _beside(question: Callable[[], bool], others: Sequence[Callable[[], bool]]) -> bool:
+    """Answer a question. While it lacks a trial, ask for those of other questions too, to run beside it."""
+    try:
+        return question()
+    except UnsettledError as first:
+        for other in others if first.claim.lacking else ():
+            try:
+                other()
+            except UnsettledError as error:
+                first.claim.lacking.extend(error.claim.lacking)
+        raise
 
 
 def _script_of(text: str) -> Script:

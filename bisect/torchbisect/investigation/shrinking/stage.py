@@ -14,6 +14,7 @@ from torchbisect.investigation.code.reproducer import SCRIPT
 from torchbisect.investigation.code.stage import EMPTY_CODE, Code
 from torchbisect.investigation.shrinking.finishing import code_lines
 from torchbisect.investigation.shrinking.goal import Goal, goal_of
+from torchbisect.investigation.shrinking.script_block import without_script_block
 from torchbisect.investigation.shrinking.search import ShrinkSearch
 from torchbisect.investigation.stage import AnswerFile, Findings, Part, Stage, Tools
 from torchbisect.model.counting import counted
@@ -46,9 +47,9 @@ class Shrink(Stage):
     def lacking(self, costs: Costs) -> Work:
         """Let the search go on until it lacks a trial."""
         search = self._search()
-        if search is None:
+        if self.goal is None or search is None:
             return NO_WORK
-        search.slots = costs.slots
+        search.slots = costs.slots_for(self.goal.example)
         return next(search.steps, NO_WORK)
 
     def plan(self, tools: Tools) -> Snippet | None:
@@ -98,13 +99,15 @@ class Shrink(Stage):
         assert self.goal is not None
         assert self._record is not None
         samples = self.findings.samples
-        script = (SCRIPT, FileStore().add(self._record.script))  # Its name and hash, as a payload lists a file.
+        # The block of metadata is only comments, so a trial may have run the snippet with it or without.
+        texts = (self._record.script, without_script_block(self._record.script))
+        scripts = {(SCRIPT, FileStore().add(text)) for text in texts}  # A payload lists a file by its name and hash.
         is_right = self.goal.failure.is_passed_by if passed else self.goal.failure.shown_by
         # The same side with a trial's payload (the files that it was given) is the variant under which it was logged.
         right = set()
         for trial_id in ids:
             payload = samples.observations[trial_id].trial.payload if trial_id in samples.observations else None
-            sample = samples.of(replace(side, payload=payload)) if payload and script in payload.files else None
+            sample = samples.of(replace(side, payload=payload)) if payload and scripts & set(payload.files) else None
             right |= {trial.id for trial, summary in (sample.observations if sample else ()) if is_right(summary)}
         return bool(ids) and right >= set(ids)
 

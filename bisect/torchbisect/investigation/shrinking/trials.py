@@ -19,25 +19,30 @@ from msgspec.structs import replace
 from torchbisect.evidence.evidence import Claim
 from torchbisect.evidence.summary import Summary
 from torchbisect.investigation.code.reproducer import SCRIPT
+from torchbisect.investigation.code.trials import probe_call
 from torchbisect.investigation.reducing import UnsettledError
 from torchbisect.investigation.shrinking.goal import Goal
 from torchbisect.investigation.shrinking.preamble import with_preamble
 from torchbisect.investigation.shrinking.script import RunNotes, Script
+from torchbisect.investigation.shrinking.script_block import Requirements, read_requirements
 from torchbisect.investigation.shrinking.watching import WatchedCopy
 from torchbisect.investigation.stage import Findings
-from torchbisect.model.outcome import Attestation
 from torchbisect.model.records import Result
 from torchbisect.model.trial import Observation, Payload, Trial, Variant
 from torchbisect.probe.expressions import NOTES
 from torchbisect.probe.hook import PATCH
+from torchbisect.probe.requirements import REQUIREMENTS
 
 _CANDIDATE = "a smaller script"
 """The label of the quick trials."""
+_THREADS_SLEEP = (("OMP_WAIT_POLICY", "PASSIVE"),)
+"""OpenMP's idle threads would spin, and take the cores from the trials beside theirs. It changes no result."""
 _FRESH_RUNS_OF_A_CHECK = 2
 """A check of values could fail on one side and pass on the other by chance, so its confirmation is repeated."""
 _SHORTEST_LIMIT = 4
 _SLOWDOWN_ALLOWED = 3
 """A candidate may take this many times as long as the best script. Beyond that, the edit has likely made it hang."""
+_SLOWDOWN_OF_WATCHING = 2
 
 
 class Ran(NamedTuple):
@@ -71,10 +76,8 @@ class ScriptTrials:
         self.imports: list[str] = []
         """What the parents of the forks import."""
         self._forks = self._evidence.can_fork
-        self._seconds: dict[str, float] = {}
-        """How long each script that was still the bug took on its slower side, by its text."""
-        self._loaded: dict[str, Attestation] = {}
-        """What the failing trial of each script imported, by its text."""
+        self._seconds: dict[tuple[str, Variant], float] = {}
+        """How long a script took, by its text and the side. The good side runs on past the failure, often for long."""
 
     def stop_forking(self) -> bool:
         """Use fresh processes from now on, for a bug that forks do not show. Return whether that is a change."""
@@ -82,16 +85,17 @@ class ScriptTrials:
         self._forks = False
         return was_forking
 
-    def warm_up(self) -> None:
-        """Have each side start the parent of its forks, with a script that does nothing."""
+    def warm_up(self, slots: int) -> None:
+        """Have each side start the parent of its forks in each slot, with a script that does nothing."""
         if not self._forks:
             return
-        payload = self._payload(Script(""), None)
-        variants = [replace(side, payload=payload) for side in self._goal.sides]
-        can_run = [variant for variant in variants if variant.combination not in self._samples.unbuildable]
-        # A side has no parent yet if all of its trials of the empty script are from an earlier command.
-        cold = [variant for variant in can_run if self._earlier_ids.issuperset(self._ids(variant))]
-        if lacking := [self._trial(variant, forked=True) for variant in cold]:
+        variants = [replace(side, payload=self._payload(Script(""), None, side)) for side in self._goal.sides]
+        lacking = []
+        for variant in variants:
+            if variant.combination not in self._samples.unbuildable:
+                warm = len(set(self._ids(variant)) - self._earlier_ids)
+                lacking += [self._trial(variant, forked=True)] * (slots - warm)
+        if lacking:
             raise UnsettledError(Claim(lacking))
 
     def fails(self, script: Script, best: Script | None = None) -> bool:
@@ -99,11 +103,10 @@ class ScriptTrials:
 
         With `best`, the script that it was made from, the failure must also not have moved to another line.
         """
-        _, summary = ran = self._quick(self._goal.bad, self._payload(script, best))
+        summary = self._timed(script, best, self._goal.bad)
         if not self._goal.failure.shown_by(summary):
             return False
         script.fails_at(_failing_lines(summary))
-        self._loaded[script.text] = ran.observation.attestation
         return best is None or not _fails_elsewhere(script, best)
 
     def is_the_bug(self, script: Script, best: Script) -> bool:
@@ -111,34 +114,42 @@ class ScriptTrials:
         goal = self._goal
         if _lost_operator(script, best, goal.operator):
             return False
-        payload = self._payload(script, best)
         # Most edits that spoil a check of values make it fail everywhere, which only the good side shows.
-        if goal.failure.is_own_check and goal.good and not self._passes(goal.good, payload):
+        if goal.failure.is_own_check and not self._passes_on_the_good_side(script, best):
             return False
-        if not self.fails(script, best) or (goal.good and not self._passes(goal.good, payload)):
+        if not self.fails(script, best) or not self._passes_on_the_good_side(script, best):
             return False
         # A library's error seldom has two causes, so for one the patch is only tried in the confirmation.
-        if goal.failure.is_own_check and goal.patch and not self._passes(goal.bad, self._with_patch(payload)):
-            return False
-        self._seconds[script.text] = max(self._quick(side, payload).observation.seconds for side in goal.sides)
+        if goal.failure.is_own_check and goal.patch:
+            patched = self._with_patch(self._payload(script, best, goal.good or goal.bad))
+            return goal.failure.is_passed_by(self._quick(goal.bad, patched).summary)
         return True
 
     def may_be_the_bug(self, script: Script, best: Script) -> bool:
         """Whether a script fails as the scenario does. The good side is left for a later `is_the_bug`."""
         if _lost_operator(script, best, self._goal.operator) or not self.fails(script, best):
             return False
-        if best.text in self._seconds:
-            # It has not been timed on both sides, so it takes over the best script's time, and with that its limit.
-            self._seconds.setdefault(script.text, self._seconds[best.text])
+        good = self._goal.good
+        if good and (best.text, good) in self._seconds:
+            # It has not been timed there, so it takes over the best script's time, and with that its limit.
+            self._seconds.setdefault((script.text, good), self._seconds[best.text, good])
         return True
 
-    def _passes(self, side: Variant, payload: Payload) -> bool:
-        return self._goal.failure.is_passed_by(self._quick(side, payload).summary)
+    def _passes_on_the_good_side(self, script: Script, best: Script) -> bool:
+        good = self._goal.good
+        return good is None or self._goal.failure.is_passed_by(self._timed(script, best, good))
+
+    def _timed(self, script: Script, best: Script | None, side: Variant) -> Summary:
+        """Return how a candidate ended on one side, and note how long it took."""
+        observation, summary = self._quick(side, self._payload(script, best, side))
+        self._seconds[script.text, side] = observation.seconds
+        return summary
 
     def watch(self, script: Script, copy: WatchedCopy) -> RunNotes:
         """Run a script's watched copy on the bad side, and return which statements ran, with what values."""
-        text = with_preamble(copy.text, self.imports, self._limit(script), watched=True)
-        payload = Payload(_CANDIDATE, self._script_file(text), script=SCRIPT, private=True)
+        limit = _SLOWDOWN_OF_WATCHING * self._limit(script, self._goal.bad)
+        text = with_preamble(copy.text, self.imports, limit, watched=True)
+        payload = self._quick_payload(text)
         variant = replace(self._goal.bad, payload=payload)
         # It raises until such a trial is in the log.
         self._quick(self._goal.bad, payload)
@@ -150,9 +161,24 @@ class ScriptTrials:
         # An earlier command ran it, and the notes went with that command's private files.
         raise UnsettledError(Claim([self._trial(variant, forked=self._forks)]))
 
-    def loaded_by(self, script: Script) -> Attestation:
-        """Return what the failing trial of a script imported."""
-        return self._loaded.get(script.text, self._goal.example.attestation)
+    def loaded_by(self, confirmation: Confirmation) -> set[str]:
+        """Name the packages that a confirmed script imported. One that crashes may say so only on the good side."""
+        for trial_id in (*confirmation.failing, *confirmation.passing):
+            if packages := self._samples.observations[trial_id].attestation.packages:
+                return {name for name, _ in packages}
+        return set()
+
+    def requirements(self) -> Requirements:
+        """Return what each package of the bad side requires, as a trial reads it there. Empty if that failed."""
+        script = self._script_file(probe_call("requirements", "write"))
+        # Private, since an `env:PATH` may hold packages that are the user's own.
+        variant = replace(self._goal.bad, payload=Payload("its requirements", script, script=SCRIPT, private=True))
+        for observation, _ in self._runs(variant):
+            if observation.id not in self._earlier_ids:  # An earlier command's private files are gone.
+                return read_requirements(self._files.read(dict(observation.written).get(REQUIREMENTS, "")) or b"")
+        if variant.combination in self._samples.unbuildable:
+            return {}
+        raise UnsettledError(Claim([self._trial(variant, forked=False)]))
 
     def confirm(self, text: str) -> Confirmation | None:
         """Run a finished text by itself in fresh processes. Return the trials, or None if one comes out wrong."""
@@ -179,18 +205,20 @@ class ScriptTrials:
             raise UnsettledError(Claim(lacking))
         return Confirmation(self._ids(bad), self._ids(good), self._ids(patched))
 
-    def _payload(self, script: Script, best: Script | None) -> Payload:
+    def _payload(self, script: Script, best: Script | None, side: Variant) -> Payload:
         """Return what makes a trial run a candidate, with a time limit that follows from the best script so far."""
-        text = with_preamble(script.text, self.imports, self._limit(best))
-        return Payload(_CANDIDATE, self._script_file(text), script=SCRIPT, private=True)
+        return self._quick_payload(with_preamble(script.text, self.imports, self._limit(best, side)))
 
-    def _limit(self, best: Script | None) -> int:
-        """Return the seconds that a candidate may take, from the best script's time, or else the scenario's.
+    def _quick_payload(self, text: str) -> Payload:
+        return Payload(_CANDIDATE, self._script_file(text), script=SCRIPT, variables=_THREADS_SLEEP, private=True)
+
+    def _limit(self, best: Script | None, side: Variant) -> int:
+        """Return the seconds that a candidate may take on a side, from the best script's time, or else the scenario's.
 
         It is rounded up to a power of two. The limit is part of the trial's text, and a later command must arrive at
         the same text in order to find that trial in the log.
         """
-        seconds = self._seconds.get(best.text) if best else None
+        seconds = self._seconds.get((best.text, side)) if best else None
         if seconds is None:
             seconds = max(runs[0].observation.seconds for runs in map(self._runs, self._goal.sides) if runs)
         return max(_SHORTEST_LIMIT, 1 << math.ceil(_SLOWDOWN_ALLOWED * seconds).bit_length())
