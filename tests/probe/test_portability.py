@@ -7,7 +7,7 @@ import pytest
 
 from torchbisect.runtimes.wire import probe_sources
 
-IN_A_SCENARIOS_PROCESS = ("customize.py", "hook.py", "attest.py", "records.py", "opened.py", "touching.py")
+IN_A_SCENARIOS_PROCESS = ("customize.py", "hook.py", "attest.py", "records.py", "opened.py", "touching.py", "late.py")
 
 
 def imports(nodes):

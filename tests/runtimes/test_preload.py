@@ -81,6 +81,53 @@ def test_a_package_is_compiled_once_in_a_session(twice):
     assert done.outcome.stdout.startswith("imported\n")
 
 
+@pytest.fixture
+def later(workshop, session, folder, site):
+    """Installs a package whose `use()` imports its parts in turn. Runs a script in a fresh process, then in a fork."""
+
+    def later(*parts, before="", switches=(), **fields):
+        name = f"package{next(_numbers)}"
+        (site / name).mkdir()
+        package = "import os\ndef use():\n"
+        for number, part in enumerate(parts):
+            (site / name / f"part{number}.py").write_text(f"import os; pid = os.getpid()\n{part}")
+            package += f"    from . import part{number}; {WHERE.format(f'part{number}')}\n"
+        (site / name / "__init__.py").write_text(package)
+        scenario = workshop.script(folder, f"import os, warnings, torch, {name}\n{before}\n{name}.use()", **fields)
+        fresh = session.run(scenario, preload=True)
+        fork = session.run(scenario, switches, forked=True, preload=True)
+        assert fork.parent
+        assert (fork.outcome.ending, fork.outcome.frames) == (fresh.outcome.ending, fresh.outcome.frames)
+        return fork.outcome.stdout.split()
+
+    return later
+
+
+def test_what_a_library_was_seen_to_import_late_is_imported_in_the_parent(later):
+    assert later("os.environ['ITS_OWN'] = 'on'", "") == ["parent", "parent"]
+
+
+@pytest.mark.parametrize(
+    "unfit", ["import subprocess; child = subprocess.Popen(['sleep', '60'])", "raise RuntimeError('the bug')"]
+)
+def test_late_imports_are_run_ahead_up_to_the_first_that_rules_out_a_fork(later, unfit):
+    first, *others = later("", unfit, "")
+    assert (first, "parent" in others) == ("parent", False)
+
+
+@pytest.mark.parametrize("before", ["os.environ['SETTING'] = 'on'", "warnings.simplefilter('error')"])
+def test_a_late_import_that_the_script_may_have_steered_is_left_to_the_fork(later, before):
+    assert later("", before=before) == ["here"]
+
+
+def test_a_switch_comes_before_the_late_imports(later):
+    assert later("", switches=[Switch("cudnn-off", "torch.backends.cudnn.enabled = False")]) == ["here"]
+
+
+def test_what_a_late_import_prints_keeps_its_place_in_output_that_is_compared(later):
+    assert later("print('loaded')", before="print('begun')", compare=True) == ["begun", "loaded", "here"]
+
+
 def test_a_script_that_needs_little_besides_torch_shares_torchs_parent():
     assert leading_imports(b"import os, numpy, torch.nn as nn\nfrom torch import optim") == ()
     assert leading_imports(b"import os\nfrom a.b import c as d\nfrom . import e\nimport f") == (

@@ -14,14 +14,11 @@ import os
 import sys
 from typing import Any, Dict, Iterable, Optional, Set
 
-from . import hook, records
+from . import hook, late, records
 
 PACKAGES = ("torch", "numpy")
 UNFAITHFUL = "unfaithful"
 """The name of the file that a fork creates when it ends because it would not behave as a fresh process does."""
-
-# Variables that may differ from the parent's: pytest's, bisect's own, and the terminal's size, which readline sets.
-_HARMLESS_VARIABLES = (b"PYTEST_", b"BISECT_PROBE_", b"LINES=", b"COLUMNS=")
 
 
 class DeferredImports:
@@ -82,7 +79,7 @@ def variables() -> Set[bytes]:
     found = set()
     index = 0
     while environ[index]:  # The array ends with a null pointer.
-        if not environ[index].startswith(_HARMLESS_VARIABLES):
+        if not environ[index].startswith(late.HARMLESS_VARIABLES):
             found.add(environ[index])
         index += 1
     return found

@@ -1,17 +1,18 @@
 """Starts and keeps the parent processes from which trials are forked, so that they need not import torch again.
 
 This runs in the supervisor, the process that starts all the trials in one sandbox. `parent.py` is the other side. A
-request is the supervisor's `run` message, with the trial's `command`, `folder`, `variables` and `timeout`, and the
-`imports` that its script begins with.
+request is the supervisor's `run` message, with the trial's `command`, `folder`, `variables` and `timeout`, the
+`imports` that its script begins with, and the `late_imports` of an earlier trial (see `late.py`).
 """
 
 import array
 import contextlib
+import functools
 import json
 import os
 import signal
 import socket
-from typing import Any, Dict, List, Optional, Set
+from typing import Any, Callable, Dict, List, Optional, Set
 
 from . import processes
 from .commands import PythonCommand, find_python_command
@@ -25,57 +26,91 @@ _MODULE_LIST_BYTES = 1 << 20
 _PID_BYTES = 20
 """The most that is read of its answer to a request, the new trial's pid."""
 
+_Start = Callable[[socket.socket, List[int]], int]
+"""Starts a parent's process with its end of the socket and its two output streams. It returns the pid, or else 0."""
+
 
 class Parent:
     """A running `parent.serve`, and the socket over which it is asked for forks."""
 
-    def __init__(self, request: Dict[str, Any], command: PythonCommand, imports: List[Any], wakeup: int) -> None:
+    def __init__(self, start: _Start, timeout: float, wakeup: int, origin: "Optional[Parent]" = None) -> None:
         """Start the process, and wait until it has imported. `modules` stays empty if it failed.
 
-        `wakeup` is a descriptor that becomes readable whenever a child process ends.
+        `wakeup` is a descriptor that becomes readable whenever a child process ends. `origin` is the parent that this
+        one is forked from, in order to run late imports.
         """
         self.name = os.urandom(8).hex()
+        self.extended: Optional[Parent] = None
+        """The child of this parent that has also run a trial's late imports."""
+        self.late_imports: List[Any] = []
+        """The late imports that were last asked of this parent."""
         self._socket, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        theirs.set_inheritable(True)
-        # The tuple's text is the argument list of the call below.
-        arguments = ascii((theirs.fileno(), imports, vars(command)))
-        code = f"__import__('_bisect_probe.parent').parent.serve{arguments}"
         # It collects what the parent prints while it imports, and waits for that to end.
-        self._import = Watch(wakeup)
-        self.pid = processes.start(
-            [*command.interpreter, "-c", code], request["folder"], _variables_at_import(request), self._import.streams
-        )
-        theirs.close()
+        watch = Watch(wakeup)
+        with theirs:
+            self.pid = start(theirs, watch.streams)
         self._socket.settimeout(_SECONDS_TO_FORK)
-        self.modules: List[str] = []
-        if self._import.wait(self.pid, request["timeout"], self._socket.fileno()):
+        greeting: Dict[str, Any] = {}
+        if self.pid and watch.wait(self.pid, timeout, self._socket.fileno()):
             with contextlib.suppress(OSError, ValueError):
-                self.modules = json.loads(self._socket.recv(_MODULE_LIST_BYTES).decode())
-        self._import.close()
-        if self._import.stdout.truncated or self._import.stderr.truncated:
+                greeting = json.loads(self._socket.recv(_MODULE_LIST_BYTES).decode())
+        watch.close()
+        self.modules: List[str] = greeting.get("modules", [])
+        self.harmless: int = greeting.get("harmless", 0)
+        """If it failed at a late import, how many came before that."""
+        if watch.stdout.truncated or watch.stderr.truncated:
             self.modules = []  # Its forks could not repeat all that the import printed.
+        self.stdout: str = (origin.stdout if origin else "") + watch.stdout.text()
+        self.stderr: str = (origin.stderr if origin else "") + watch.stderr.text()
 
     def fork(self, request: Dict[str, Any], watch: Watch) -> Optional[int]:
         """Start a trial on the streams of `watch`. Return its pid, or None if the parent does not answer."""
         command = _python_command(request)
         message = {"command": vars(command), "folder": request["folder"], "variables": _variables_of_the_fork(request)}
-        # SCM_RIGHTS passes the descriptors of the trial's stdout and stderr along with the message.
-        rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", watch.streams))]
-        try:
-            self._socket.sendmsg([json.dumps(message).encode()], rights)
-            pid = int(self._socket.recv(_PID_BYTES))
-        except (OSError, ValueError):
+        pid = self._ask_for_child(message, watch.streams)
+        if not pid:
             return None
         # A fresh trial would show the import's warnings too.
-        watch.stdout.add(self._import.stdout.text().encode())
-        watch.stderr.add(self._import.stderr.text().encode())
+        watch.stdout.add(self.stdout.encode())
+        watch.stderr.add(self.stderr.encode())
         return pid
 
+    def extend(self, request: Dict[str, Any], wakeup: int) -> None:
+        """Set `extended` to a child that has run the request's late imports, up to the first that rules out forks."""
+        if self.extended:
+            self.extended.close()
+            self.extended = None
+        imports = self.late_imports = request["late_imports"]
+
+        def start(theirs: socket.socket, streams: List[int]) -> int:
+            message = {"late_imports": imports, "folder": request["folder"]}
+            return self._ask_for_child(message, [*streams, theirs.fileno()])
+
+        while imports and not self.extended:
+            child = Parent(start, request["timeout"], wakeup, self)
+            if child.modules:
+                self.extended = child
+            else:
+                child.close()
+                imports = imports[: min(child.harmless, len(imports) - 1)]
+
+    def _ask_for_child(self, message: Dict[str, Any], descriptors: List[int]) -> int:
+        """Have the process fork. Return the child's pid, or 0 if there is no answer."""
+        # SCM_RIGHTS passes the descriptors along with the message.
+        rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))]
+        try:
+            self._socket.sendmsg([json.dumps(message).encode()], rights)
+            return int(self._socket.recv(_PID_BYTES))
+        except (OSError, ValueError):
+            return 0
+
     def close(self) -> None:
-        """Kill the process and close the socket.
+        """Kill the process, and its child with late imports, and close the socket.
 
         If the process has ended, its pid may be another's, and is left alone.
         """
+        if self.extended:
+            self.extended.close()
         # `family` maps each pid to its parent's.
         if processes.family().get(self.pid) == os.getpid():
             processes.send(self.pid, signal.SIGKILL)
@@ -92,21 +127,38 @@ class Parents:
 
     def pids(self) -> List[int]:
         """Return the pids of the parents that are ready, which must outlive a trial."""
-        return [parent.pid for parent in self._parents.values() if parent.modules]
+        parents = [*self._parents.values(), *(parent.extended for parent in self._parents.values())]
+        return [parent.pid for parent in parents if parent and parent.modules]
 
     def find(self, request: Dict[str, Any]) -> Optional[Parent]:
         """Find or start a parent for a trial. Return None where a fork would not behave as a fresh process does.
 
-        A parent that has also run the script's leading imports is preferred to one with only torch.
+        A parent that has also run the script's leading imports is preferred to one with only torch, and its child with
+        the late imports to either.
         """
         command = _python_command(request)
         if command is None:
             return None
+        parent = None
         if request["imports"]:
-            preloaded = self._find_with_imports(request, command, request["imports"])
-            if preloaded:
-                return preloaded
-        return self._find_with_imports(request, command, [])
+            parent = self._find_with_imports(request, command, request["imports"])
+        parent = parent or self._find_with_imports(request, command, [])
+        if parent and request["late_imports"]:
+            return self._with_late_imports(parent, request, command)
+        return parent
+
+    def _with_late_imports(self, parent: Parent, request: Dict[str, Any], command: PythonCommand) -> Parent:
+        """Return the parent's child that has run the late imports, or the parent itself if that would change a fork."""
+        if parent.late_imports != request["late_imports"]:
+            parent.extend(request, self._wakeup)
+            processes.kill_all(spared=self.pids())  # Whatever the imports have left running.
+        extended = parent.extended
+        if extended is None or _shadows(command.module_folder(request["folder"]), extended.modules):
+            return parent
+        # Output is streamed in order to be examined, so what an import prints must come in its place.
+        if request["stream"] and (extended.stdout, extended.stderr) != (parent.stdout, parent.stderr):
+            return parent
+        return extended
 
     def _find_with_imports(
         self, request: Dict[str, Any], command: PythonCommand, imports: List[Any]
@@ -121,7 +173,8 @@ class Parents:
             if len(self._parents) == _MOST_PARENTS:
                 oldest, *_ = self._parents.values()
                 self.drop(oldest)
-            self._parents[key] = Parent(request, command, imports, self._wakeup)
+            start = functools.partial(_start_anew, request, command, imports)
+            self._parents[key] = Parent(start, request["timeout"], self._wakeup)
             processes.kill_all(spared=self.pids())  # Whatever its imports have left running.
         parent = self._parents[key]
         if not parent.modules:
@@ -133,9 +186,23 @@ class Parents:
         return parent
 
     def drop(self, parent: Parent) -> None:
-        """End a parent and forget it."""
-        parent.close()
-        self._parents = {key: other for key, other in self._parents.items() if other is not parent}
+        """End a parent and forget it, together with the one that it was forked from."""
+        for key, other in list(self._parents.items()):
+            if parent in (other, other.extended):
+                self._parents.pop(key).close()
+
+
+def _start_anew(
+    request: Dict[str, Any], command: PythonCommand, imports: List[Any], theirs: socket.socket, streams: List[int]
+) -> int:
+    """Start a parent in a fresh process, and return its pid."""
+    theirs.set_inheritable(True)
+    # The tuple's text is the argument list of the call below.
+    arguments = ascii((theirs.fileno(), imports, vars(command)))
+    code = f"__import__('_bisect_probe.parent').parent.serve{arguments}"
+    return processes.start(
+        [*command.interpreter, "-c", code], request["folder"], _variables_at_import(request), streams
+    )
 
 
 def _python_command(request: Dict[str, Any]) -> Optional[PythonCommand]:

@@ -12,7 +12,7 @@ import faulthandler
 import os
 import sys
 
-from . import attest, packages, records, touching
+from . import attest, late, packages, records, touching
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -68,6 +68,7 @@ def install() -> None:
         os.register_at_fork(after_in_child=watch_faults)
     # These note which packages are imported, and what is asked about GPU code in an environment that lacks it.
     packages.install()
+    late.install()
     touching.install()
     watch_faults()
     _watch_endings()

@@ -1,7 +1,8 @@
 """The parent of forked trials: a process that imports torch once, and then forks a child for each trial.
 
-It may also run the import statements that the scenario begins with. Its requests come from the supervisor, the process
-that starts all the trials in one sandbox.
+It may also run the import statements that the scenario begins with. A child of it may run a trial's late imports (see
+`late.py`), and be a parent in its turn. Requests come from the supervisor, the process that starts all the trials in
+one sandbox.
 """
 
 import array
@@ -20,38 +21,49 @@ from . import commands, deferred, hook, opened, packages, preload, suite_preload
 from .commands import PythonCommand
 
 _REQUEST_BYTES = 1 << 20
-_TWO_DESCRIPTORS = socket.CMSG_SPACE(2 * array.array("i").itemsize)
-"""The room that a message needs in order to carry a trial's stdout and stderr."""
+_THREE_DESCRIPTORS = socket.CMSG_SPACE(3 * array.array("i").itemsize)
+"""The room that a message needs in order to carry a child's stdout and stderr, and a socket if it is to be a parent."""
 
 
 def serve(descriptor: int, imports: List[Any], fields: Dict[str, Any]) -> None:
     """Import, then fork for each request on the socket `descriptor`. `fields` are those of a `PythonCommand`."""
-    os.set_inheritable(descriptor, False)
     hook.is_parent = True
-    supervisor = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, fileno=descriptor)
-    parent = _Imported(imports, PythonCommand(**fields))
+    supervisor = _socket(descriptor)
+    _fork_on_request(supervisor, _Imported(imports, PythonCommand(**fields)))
+
+
+def _socket(descriptor: int) -> socket.socket:
+    os.set_inheritable(descriptor, False)
+    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, fileno=descriptor)
+
+
+def _fork_on_request(supervisor: socket.socket, parent: "_Imported") -> None:
+    """Report the imported packages, and then make a child for each request: a trial, or a parent that imports more."""
     if hasattr(gc, "freeze"):
         # Without this, each child's first garbage collection would copy every page of memory.
         gc.freeze()
-    supervisor.send(json.dumps(sorted({name.partition(".")[0] for name in sys.modules})).encode())
+    supervisor.send(json.dumps({"modules": sorted({name.partition(".")[0] for name in sys.modules})}).encode())
     while True:
-        message, rights, _, _ = supervisor.recvmsg(_REQUEST_BYTES, _TWO_DESCRIPTORS)
+        message, rights, _, _ = supervisor.recvmsg(_REQUEST_BYTES, _THREE_DESCRIPTORS)
         if not message:
             hook.exit_now(0)
         _level, _type, packed_descriptors = rights[0]
-        streams = list(array.array("i", packed_descriptors))
+        descriptors = list(array.array("i", packed_descriptors))
         middle = os.fork()
         if middle == 0:
-            # The middle process exits at once, so the supervisor adopts the trial, and can wait for it as for a fresh
-            # one.
+            # The middle process exits at once, so the supervisor adopts the child, and can wait for it as for a fresh
+            # process.
             child = os.fork()
             if child:
                 supervisor.send(str(child).encode())
                 hook.exit_now(0)
             supervisor.close()
-            parent.become_trial(json.loads(message.decode()), streams)
-        for stream in streams:
-            os.close(stream)
+            request = json.loads(message.decode())
+            if "late_imports" in request:
+                parent.become_parent(request, descriptors[:2], _socket(descriptors[2]))
+            parent.become_trial(request, descriptors)
+        for descriptor in descriptors:
+            os.close(descriptor)
         os.waitpid(middle, 0)
 
 
@@ -84,17 +96,27 @@ class _Imported:
                 hook.exit_now(1)
             self._made_folders = preload.made_folders()
 
+    def become_parent(self, request: Dict[str, Any], streams: List[int], supervisor: socket.socket) -> None:
+        """In a new child: run the requested late imports, and then serve forks.
+
+        If one of them leaves this process unfit for that, report how many came before it, and exit.
+        """
+        try:
+            self._begin_child(request["folder"], streams)
+            harmless = preload.run_late(request["late_imports"], self._torch)
+            if harmless < len(request["late_imports"]):
+                supervisor.send(json.dumps({"harmless": harmless}).encode())
+                return
+            self._made_folders = preload.made_folders()
+            _fork_on_request(supervisor, self)
+        finally:
+            hook.exit_now(1)
+
     def become_trial(self, request: Dict[str, Any], streams: List[int]) -> None:
         """In a new child: run the requested command on these two output streams, and exit."""
         status = 1
         try:
-            os.setsid()
-            for number, stream in enumerate(streams, 1):
-                os.dup2(stream, number)
-                os.close(stream)
-            for folder in self._made_folders:
-                os.makedirs(folder, exist_ok=True)
-            os.chdir(request["folder"])
+            self._begin_child(request["folder"], streams)
             os.environ.update(request["variables"])
             hook.watch_faults()
             # Record for this trial the files that the parent opened, and the packages that it imported.
@@ -105,6 +127,16 @@ class _Imported:
             _shut_down()
         finally:
             hook.exit_now(status & 0xFF)
+
+    def _begin_child(self, working_folder: str, streams: List[int]) -> None:
+        """Give a new child a session of its own, its two output streams, and its folders."""
+        os.setsid()
+        for number, stream in enumerate(streams, 1):
+            os.dup2(stream, number)
+            os.close(stream)
+        for folder in self._made_folders:
+            os.makedirs(folder, exist_ok=True)
+        os.chdir(working_folder)
 
     def _run(self, command: PythonCommand) -> int:
         """Do what Python does with this command line, and return its exit status."""

@@ -10,7 +10,7 @@ import sys
 import time
 from typing import Any, List
 
-from . import hook
+from . import hook, late
 
 _SECONDS_FOR_THREADS_TO_END = 0.05
 
@@ -25,6 +25,28 @@ def run(imports: List[Any]) -> None:
         if package not in sys.modules and not _is_installed(importlib.util.find_spec(package)):
             return
         __import__(module, fromlist=names)
+
+
+def run_late(imports: List[Any], torch: Any) -> int:
+    """Run a trial's late imports, each a module and its conditions, as far as the conditions are the same here.
+
+    Return their number, or else the position of the first after which this process is unfit to be forked. A package
+    that this process lacks is left to the fork, where the scenario imports it in its turn.
+    """
+    for position, (module, conditions) in enumerate(imports):
+        if module in sys.modules or module.partition(".")[0] not in sys.modules:
+            continue
+        if conditions != late.conditions():
+            break
+        try:
+            __import__(module)
+        except BaseException as error:
+            # A package may try a module that is not there. Any other failure may be the bug, and must be the fork's.
+            if not isinstance(error, ModuleNotFoundError) or error.name != module:
+                return position
+        if not can_be_forked(torch):
+            return position
+    return len(imports)
 
 
 def _is_installed(spec: Any) -> bool:

@@ -14,7 +14,7 @@ import sys
 import time
 from typing import Any, Dict, List, Optional, Tuple
 
-from . import copies, deferred, evidence, folders, opened, processes
+from . import copies, deferred, evidence, folders, late, opened, processes
 from .forks import Parents
 from .watch import SessionClosedError, Watch, wake_on_child
 
@@ -193,6 +193,7 @@ class _Supervisor:
         # A fork gives up if it finds that it would not behave as a fresh process does.
         report["unfaithful"] = bool(parent) and os.path.exists(os.path.join(request["records"], deferred.UNFAITHFUL))
         report["opened"] = _read_opened(request["records"])
+        report["late_imports"] = late.gather(request["records"], pid)
         _reply(report)
 
     def _collect(self, request: Dict[str, Any]) -> None:

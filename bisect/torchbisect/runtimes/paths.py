@@ -6,12 +6,12 @@ The scenario is the user's script or command. The probe is bisect's own code ins
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchbisect.model.environment import Environment
 from torchbisect.model.outcome import Frame
-from torchbisect.runtimes.replies import plain
+from torchbisect.runtimes.replies import LateImport, plain
 from torchbisect.runtimes.visible_files import shared_names
 
 CONTAINER_ROOT = Path("/run/bisect")
@@ -91,6 +91,8 @@ class Setting:
     """Whether trials can read any file of this machine."""
     hidden: tuple[Path, ...] = ()
     """The credential files and folders among the user's. A sandbox covers them."""
+    late_imports: dict[str, tuple[LateImport, ...]] = field(default_factory=dict)
+    """What each scenario was seen to import late, by its id. All the sessions of one environment share and fill it."""
 
 
 class Naming:

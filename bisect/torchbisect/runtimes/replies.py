@@ -29,6 +29,9 @@ _BUILD_ERROR_LENGTH = 400
 _SURROGATES = re.compile(r"[\ud800-\udfff]")
 """Halves of a UTF-16 pair, which a Python string can hold and UTF-8 cannot."""
 
+LateImport = tuple[str, str]
+"""A module that a trial imported after its package, and the conditions under which it did: see `probe/late.py`."""
+
 
 def plain(text: str) -> str:
     """Clean a text so that it cannot steer a terminal, and UTF-8 can hold it."""
@@ -166,6 +169,7 @@ class Report(Struct, frozen=True):
     """How long the trial waited for the process that it was forked from to finish its imports."""
     unfaithful: bool = False
     """Whether a fork gave up, because a fresh process would have imported torch differently."""
+    late_imports: tuple[LateImport, ...] = ()
 
     @property
     def build_error(self) -> str:

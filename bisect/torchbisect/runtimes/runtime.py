@@ -38,7 +38,7 @@ from torchbisect.readers.requirements import split_checkout
 from torchbisect.readers.script.traits import builds_native_code, compiles
 from torchbisect.runtimes.limits import Limits
 from torchbisect.runtimes.paths import Layout, Setting
-from torchbisect.runtimes.replies import Report, plain
+from torchbisect.runtimes.replies import LateImport, Report, plain
 from torchbisect.runtimes.session import RUN_NOTEBOOK, Session
 from torchbisect.runtimes.temporary import temporary_folder
 from torchbisect.runtimes.visible_files import hidden_paths
@@ -129,6 +129,8 @@ class Runtime(ABC):
         """Keeps the store from evicting the tools that sessions use, such as the compiler."""
         self._compiler: Path | None = None
         self._hidden_by_folders: dict[tuple[Path, ...], tuple[Path, ...]] = {}
+        self._late_imports: dict[str, dict[str, tuple[LateImport, ...]]] = {}
+        """By the lock's id, and then the scenario's."""
         self._guard = threading.Lock()
         self._fetching = threading.Lock()
 
@@ -317,6 +319,7 @@ class Runtime(ABC):
             models=access.models,
             mounts=tuple(map(Path, self._sandbox.mount)),
             hidden=self._hidden_paths(access),
+            late_imports=self._late_imports.setdefault(environment.lock.id, {}),
         )
 
     def _variables(self, access: SessionAccess) -> dict[str, str]:

@@ -32,7 +32,7 @@ from torchbisect.runtimes.opened import users_files
 from torchbisect.runtimes.outcomes import read_outcome
 from torchbisect.runtimes.paths import Naming, Setting
 from torchbisect.runtimes.project_version import version_variables
-from torchbisect.runtimes.replies import Done, Ready, Report, Written, plain
+from torchbisect.runtimes.replies import Done, LateImport, Ready, Report, Written, plain
 from torchbisect.runtimes.streaming import OutputExaminer
 from torchbisect.runtimes.visible_files import is_withheld, is_world_readable, shared_names
 from torchbisect.runtimes.wire import PATIENCE, Wire, WireError, probe_sources
@@ -115,7 +115,7 @@ class Session:
         The files that the trial wrote are copied to the folder `keep`. With `forked`, the trial is forked from a parent
         process that has imported torch already, unless a fork would behave differently from a new process. With
         `preload` too, the parent serves this scenario alone, and has also run the imports that the scenario begins
-        with.
+        with, and those that its first trial in this environment made later on.
         """
         environment = self.setting.environment
         folder = Path(scenario.folder)
@@ -142,6 +142,8 @@ class Session:
                 transfer.collect(self._wire, self._layout.work, keep)
             if exchange:
                 transfer.collect_what_fits(self._wire, self._layout.exchange, exchange.written)
+        if not switches and not exchange:
+            self.setting.late_imports.setdefault(scenario.id, report.late_imports)
         processes = report.sound_processes()
         outcome, worker = read_outcome(report, processes, naming)
         return Execution(
@@ -185,13 +187,24 @@ class Session:
         # A wrapper, such as a sanitizer, must start the scenario's process itself.
         fork = fork and not wrapper
         imports: Sequence[Import] = ()
+        late_imports: Sequence[LateImport] = ()
         # A switch's code has to run before whatever is imported after torch.
         if fork and preload and SWITCHES not in variables:
             imports = self._parents_imports(scenario)
+            if not (exchange and exchange.payload.script):  # Another script may import none of them.
+                late_imports = self.setting.late_imports.get(scenario.id, ())
         command = [*wrapper, *self._command(scenario)]
         # `--match` and `--compare` need all of the output, and a report keeps only its two ends.
         listener = examiner.add if scenario.match or scenario.compare else None
-        return self.execute(command, variables, scenario.timeout, fork=fork, imports=imports, listener=listener)
+        return self.execute(
+            command,
+            variables,
+            scenario.timeout,
+            fork=fork,
+            imports=imports,
+            late_imports=late_imports,
+            listener=listener,
+        )
 
     def _parents_imports(self, scenario: Scenario) -> Sequence[Import]:
         """Return what the parent of a scenario's forks is to import, less what has proved to change them."""
@@ -335,6 +348,7 @@ class Session:
         *,
         fork: bool = False,
         imports: Sequence[Import] = (),
+        late_imports: Sequence[LateImport] = (),
         listener: Callable[[str, bytes], None] | None = None,
     ) -> Report:
         """Run a command in the working folder as it stands. `listener` gets each piece of `stdout` and `stderr`."""
@@ -348,10 +362,12 @@ class Session:
                 timeout=timeout,
                 fork=fork,
                 imports=imports,
+                late_imports=late_imports,
                 stream=listener is not None,
             )
-            # A fork may wait for two parents, with the scenario's imports and without.
-            deadline = time.monotonic() + timeout * (3 if fork else 1) + PATIENCE
+            # A fork may wait for four parents: with the scenario's leading imports and without, and then with all of
+            # its late imports and with some.
+            deadline = time.monotonic() + timeout * (5 if fork else 1) + PATIENCE
             while listener:
                 output = self._wire.receive(Written, deadline - time.monotonic())
                 if not output.name:
