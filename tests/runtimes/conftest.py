@@ -99,6 +99,12 @@ def workshop(store, standin_variables):
         yield made
 
 
+@pytest.fixture
+def own_workshop(store, standin_variables, own_index):
+    with _workshop(store, standin_variables | own_index.variables()) as made:
+        yield made
+
+
 @pytest.fixture(scope="module")
 def real_workshop(store):
     with _workshop(store, {}) as made:

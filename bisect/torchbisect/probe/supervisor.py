@@ -8,6 +8,7 @@ A trial is one run of the user's script. It may be forked from a parent: a proce
 """
 
 import functools
+import itertools
 import json
 import os
 import sys
@@ -19,6 +20,7 @@ from .forks import Parents
 from .watch import SessionClosedError, Watch, wake_on_child
 
 _BLOCK = 1 << 20
+_MOST_LISTED = 20000
 _OPENED_BYTES = 1 << 23
 """The most that is read of the list of files that a trial opened: 8 MiB."""
 
@@ -195,6 +197,10 @@ class _Supervisor:
         report["opened"] = _read_opened(request["records"])
         report["late_imports"] = late.gather(request["records"], pid)
         _reply(report)
+
+    def _list(self, request: Dict[str, Any]) -> None:
+        """Name the plain files in a folder."""
+        _reply({"names": list(itertools.islice(folders.plain_files(request["folder"]), _MOST_LISTED))})
 
     def _collect(self, request: Dict[str, Any]) -> None:
         """Send the plain files in a folder, except those that were put there for the trial and are unchanged."""

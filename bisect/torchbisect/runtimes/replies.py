@@ -57,6 +57,12 @@ class Done(Struct, frozen=True):
     """
 
 
+class Listed(Struct, frozen=True):
+    """The plain files at any depth of a folder, relative to it."""
+
+    names: tuple[str, ...]
+
+
 class Written(Struct, frozen=True):
     """Announces that `size` bytes follow: a file that a trial wrote, or a piece of its `stdout` or `stderr`.
 

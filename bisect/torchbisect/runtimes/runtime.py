@@ -24,6 +24,7 @@ from pathlib import Path
 
 from torchbisect.environments.resolving.checkout import folders_to_install
 from torchbisect.environments.resolving.resolver import Resolver
+from torchbisect.environments.store.shared_bytecode import SharedBytecode
 from torchbisect.environments.store.store import Store
 from torchbisect.model.environment import Environment
 from torchbisect.model.errors import InputError, MachineryError, UnbuildableError
@@ -36,6 +37,7 @@ from torchbisect.model.target import GLIBC, sysroot
 from torchbisect.pytorch.lean.proof import FAILED_PROOF, PROOF_ATTEMPTS, TRAINING_STEP
 from torchbisect.readers.requirements import split_checkout
 from torchbisect.readers.script.traits import builds_native_code, compiles
+from torchbisect.runtimes.compiling import share_bytecode
 from torchbisect.runtimes.limits import Limits
 from torchbisect.runtimes.paths import Layout, Setting
 from torchbisect.runtimes.replies import LateImport, Report, plain
@@ -181,13 +183,18 @@ class Runtime(ABC):
             self._run_link_scripts(environment, link_scripts)
         # For a lean environment the import also proves that it works, so it is never skipped.
         if environment.lock.lean or _lacks_bytecode(environment):
+            self._share_bytecode(environment, sealed=False)
             self._import_first(environment)
+            SharedBytecode(self._store.root, environment).want_the_environments_own()
 
     def open(self, environment: Environment, scenarios: Sequence[Scenario], gpu: Gpu | None) -> Session:
         """Start a session that can run these scenarios. It ends with this runtime, unless it is closed before."""
         folders = tuple(dict.fromkeys(Path(scenario.folder) for scenario in scenarios))
         compiler = self._compiler_for(environment.lock, needed=any(scenario.compiles for scenario in scenarios))
-        return self._open(environment, SessionAccess(folders, gpu, compiler))
+        self._share_bytecode(environment, sealed=True)
+        session = self._open(environment, SessionAccess(folders, gpu, compiler))
+        session.on_compiled = SharedBytecode(self._store.root, environment).want
+        return session
 
     def shell(
         self,
@@ -287,6 +294,16 @@ class Runtime(ABC):
                     break
         if lock.lean:
             _require_success(report, f"The lean form of torch {lock.torch} failed its proof", FAILED_PROOF)
+
+    def _share_bytecode(self, environment: Environment, *, sealed: bool) -> None:
+        """Give an environment the bytecode of the modules that other sandboxes have had to compile."""
+        share_bytecode(self._store, environment, self.finish, self._succeeds, sealed=sealed)
+
+    def _succeeds(self, environment: Environment, command: Sequence[str], writable: Path) -> bool:
+        """Run a command in a sandbox that has nothing of the user's, and tell whether it succeeded."""
+        with closing(self._open(environment, SessionAccess(finishing=True, writable=(writable,)))) as session:
+            session.lay_out(None)
+            return session.execute(command, session.variables(), _SECONDS_TO_FINISH).exit_code == 0
 
     def _compiler_for(self, lock: Lock, *, needed: bool) -> Path | None:
         """Return the prefix of conda-forge's compiler, unless none is needed or the host's will do.

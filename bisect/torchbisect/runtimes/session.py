@@ -17,6 +17,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from torchbisect.environments.files.linking import site_packages
 from torchbisect.model.errors import InputError, MachineryError
 from torchbisect.model.outcome import Attestation, Ending, Execution, Outcome
 from torchbisect.model.scenario import Scenario, Switch
@@ -32,7 +33,7 @@ from torchbisect.runtimes.opened import users_files
 from torchbisect.runtimes.outcomes import read_outcome
 from torchbisect.runtimes.paths import Naming, Setting
 from torchbisect.runtimes.project_version import version_variables
-from torchbisect.runtimes.replies import Done, LateImport, Ready, Report, Written, plain
+from torchbisect.runtimes.replies import Done, LateImport, Listed, Ready, Report, Written, plain
 from torchbisect.runtimes.streaming import OutputExaminer
 from torchbisect.runtimes.visible_files import is_withheld, is_world_readable, shared_names
 from torchbisect.runtimes.wire import PATIENCE, Wire, WireError, probe_sources
@@ -80,6 +81,8 @@ class Session:
         self.closed = False
         self.resources = ExitStack()
         """Released when it closes."""
+        self.on_compiled: Callable[[Sequence[str]], None] | None = None
+        """Is told, after the first trial, what bytecode that wrote for installed packages. The paths are untrusted."""
         self._last_words = ""
         self._ready = Ready("", {})
         self._install: Report | None = None
@@ -138,6 +141,7 @@ class Session:
                 preparation_seconds = time.monotonic() - began
                 examiner = OutputExaminer(scenario, naming)
                 report = self._attempt(scenario, switches, given, exchange, examiner, fork=fork, preload=preload)
+            self._report_compiled()
             if keep:
                 transfer.collect(self._wire, self._layout.work, keep)
             if exchange:
@@ -205,6 +209,14 @@ class Session:
             late_imports=late_imports,
             listener=listener,
         )
+
+    def _report_compiled(self) -> None:
+        """Call `on_compiled`, unless that has been done."""
+        if self.on_compiled:
+            site = site_packages(self.setting.environment.prefix, self._ready.python)
+            self._wire.send(do="list", folder=f"{self._layout.bytecode}{site}")
+            self.on_compiled(self._wire.receive(Listed).names)
+            self.on_compiled = None
 
     def _parents_imports(self, scenario: Scenario) -> Sequence[Import]:
         """Return what the parent of a scenario's forks is to import, less what has proved to change them."""

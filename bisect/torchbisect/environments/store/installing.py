@@ -54,15 +54,22 @@ def install(slot: Slot, lock: Lock, downloads: Downloads, use: _UseEnvironment) 
     )
 
 
+def interpreter_of(lock: Lock) -> Lock | None:
+    """Return the lock of the bare Python that a pip lock's wheels are installed into, or None for any other lock."""
+    packages = tuple(package for package in lock.packages if package.kind is Kind.CONDA)
+    has_wheels = any(package.kind is Kind.WHEEL for package in lock.packages)
+    if packages and has_wheels and lock.source is Source.PIP:
+        return Lock(torch="", source=Source.CONDA, python=lock.python, packages=packages)
+    return None
+
+
 def _install_conda_packages(slot: Slot, lock: Lock, downloads: Downloads, use: _UseEnvironment) -> Installation:
     """Install the lock's conda packages. In a pip lock they are only Python, which is copied rather than installed."""
     packages = tuple(package for package in lock.packages if package.kind is Kind.CONDA)
     if not packages:
         return Installation(linked=(), downloaded_bytes=0)
 
-    has_wheels = any(package.kind is Kind.WHEEL for package in lock.packages)
-    if has_wheels and lock.source is Source.PIP:
-        interpreter_lock = Lock(torch="", source=Source.CONDA, python=lock.python, packages=packages)
+    if interpreter_lock := interpreter_of(lock):
         with use(interpreter_lock) as interpreter:
             clone_prefix(interpreter.prefix, slot.prefix)
             # The copy links to the same downloads as the interpreter, whose seal (its record in the store) lists them.

@@ -12,11 +12,12 @@ import stat
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import platformdirs
+from msgspec import structs
 
 from torchbisect.catalog.sources import PackageSources
 from torchbisect.environments.fetching.downloads import Downloads
@@ -113,6 +114,23 @@ class Store:
             finally:
                 self._stops.discard(stop)
             yield environment
+
+    @contextmanager
+    def adding_to(self, lock: Lock) -> Iterator[None]:
+        """Let the block add files to an environment that is in use, and then seal it again if it was intact."""
+        slot = Slot.of_lock(self.root, lock)
+        with held(slot.work_lock, threading.Event()):
+            seal = slot.read_seal()
+            was_intact = seal and slot.intact(seal.own)
+            try:
+                yield
+            finally:
+                if seal and was_intact:
+                    slot.write_seal(structs.replace(seal, own=slot.measure()[1]))
+
+    def compiling(self) -> AbstractContextManager[bool]:
+        """Wait until nobody else compiles bytecode for the store's wheels, and keep them from it during the block."""
+        return held(self.root / "locks" / "compiling", threading.Event())
 
     @contextmanager
     def _use(self, lock: Lock, finish: Finish | None, stop: threading.Event) -> Iterator[Environment]:
