@@ -78,3 +78,9 @@ def test_different_trials_take_the_spare_workers_if_their_work_says_so_and_memor
 )
 def test_only_a_pass_with_time_and_memory_to_spare_is_repeated_side_by_side(facts, fits):
     assert ROOM.fits(observation(GOOD, **facts), timeout=300.0) is fits
+
+
+@pytest.mark.parametrize(("processor_seconds", "fits"), [(5.1, True), (8.0, False)])
+def test_a_trial_that_computes_in_threads_is_repeated_alone(processor_seconds, fits):
+    passed = replace(observation(GOOD, seconds=5.0), processor_seconds=processor_seconds)
+    assert ROOM.fits(passed, timeout=600) is fits

@@ -211,6 +211,16 @@ class TestOutput:
         assert (metrics["loss"], metrics["seconds"]) == (0.0015, 2)
         assert 200e6 < metrics["memory"] < 300e6
 
+    def test_counts_the_time_on_the_processor_and_not_that_asleep(self, run, forked):
+        code = """
+            import time
+            while time.process_time() < 0.2:
+                pass
+            time.sleep(0.3)
+        """
+        done = run(code, forked=forked)
+        assert 0.19 <= done.processor_seconds < dict(done.metrics)["wall"]
+
     def test_garbled_records_cost_no_more_than_themselves(self, run):
         code = """
             import os

@@ -14,6 +14,9 @@ from torchbisect.runtimes.limits import Limits
 _MOST_AT_ONCE = 4
 _SHORTEST_SECONDS = 1.0
 """A quicker trial is over before a second sandbox has started."""
+_MOST_BUSY_CORES = 1.15
+"""A trial that keeps more busy computes in threads. OpenMP's spin while they wait for each other, so two such trials
+that share the cores take several times as long as one after the other."""
 _MARGIN = 4
 """Time and memory must fit this many times over, since a trial's peak is only that of its largest process."""
 
@@ -38,7 +41,8 @@ class RoomForRepeats:
             return False
         is_worth_a_sandbox = observation.seconds >= _SHORTEST_SECONDS
         has_time = observation.seconds <= timeout / (self.at_once * _MARGIN)
-        return is_worth_a_sandbox and has_time and self.has_memory_for(observation)
+        uses_one_core = observation.processor_seconds <= _MOST_BUSY_CORES * observation.seconds
+        return is_worth_a_sandbox and has_time and uses_one_core and self.has_memory_for(observation)
 
     def has_memory_for(self, observation: Observation) -> bool:
         """Tell whether `at_once` trials fit into memory, if each needs what this one did."""

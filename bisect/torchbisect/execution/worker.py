@@ -214,6 +214,7 @@ class Worker:
             backend=self._runtime.name,
             image=opened.session.image,
             seconds=round(max(time.monotonic() - started - execution.preparation_seconds, 0.001), 3),
+            processor_seconds=round(execution.processor_seconds, 3),
             built=build is not None,
             build_seconds=round(build.build_seconds, 3) if build else 0.0,
             downloaded_bytes=build.downloaded_bytes if build else 0,

@@ -158,3 +158,4 @@ class Execution(Struct, frozen=True, omit_defaults=True):
     """The user's files that it read: relative to the scenario's folder where they are in it, else absolute."""
     preparation_seconds: float = 0.0
     """The time of work that a repeat does not need, such as a parent's import."""
+    processor_seconds: float = 0.0

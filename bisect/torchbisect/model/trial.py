@@ -99,6 +99,8 @@ class Observation(Struct, frozen=True, omit_defaults=True, tag="observation", ta
     backend: str = ""
     image: str = ""
     seconds: float = 0.0
+    processor_seconds: float = 0.0
+    """The time that its processes and threads spent on all cores together."""
     built: bool = False
     """Whether the environment was built for this trial."""
     build_seconds: float = 0.0

@@ -45,7 +45,7 @@ def _wait(pid: int, lifeline: int, wakeup: int) -> int:
         if lifeline in readable:
             return _KILLED_BY + signal.SIGKILL
         os.read(wakeup, 1 << 16)  # Some child has ended. Empty the pipe that says so.
-        for ended, status, _peak_memory in processes.reap():
+        for ended, status, _usage in processes.reap():
             if ended != pid:
                 continue
             if os.WIFSIGNALED(status):

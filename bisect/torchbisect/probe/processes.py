@@ -95,8 +95,8 @@ def become(command: Sequence[str], variables: Dict[str, str]) -> "NoReturn":
         os._exit(status)
 
 
-def reap() -> Iterator[Tuple[int, int, int]]:
-    """Yield the pid, wait status and peak memory in bytes of each child that has ended."""
+def reap() -> Iterator[Tuple[int, int, resource.struct_rusage]]:
+    """Yield the pid, wait status and use of resources of each child that has ended."""
     while True:
         try:
             pid, status, usage = os.wait4(-1, os.WNOHANG)
@@ -104,7 +104,7 @@ def reap() -> Iterator[Tuple[int, int, int]]:
             return
         if not pid:
             return
-        yield pid, status, usage.ru_maxrss * 1024
+        yield pid, status, usage
 
 
 def kill_all(spared: Container[int] = ()) -> None:

@@ -50,6 +50,7 @@ class Watch:
         self._wakeup = wakeup
         self._status: Optional[int] = None
         self._peak = 0
+        self._processor_seconds = 0.0
         self._kills = processes.MemoryKills()
         self._began = time.monotonic()
 
@@ -60,8 +61,9 @@ class Watch:
         """
         deadline = time.monotonic() + seconds
         while True:
-            for ended, status, peak in processes.reap():
-                self._peak = max(self._peak, peak)
+            for ended, status, usage in processes.reap():
+                self._peak = max(self._peak, usage.ru_maxrss * 1024)
+                self._processor_seconds += usage.ru_utime + usage.ru_stime
                 if ended == pid:
                     self._status = status
             left = deadline - time.monotonic()
@@ -105,6 +107,7 @@ class Watch:
             "out_of_memory": self._kills.happened(trial_was_killed=fatal_signal == signal.SIGKILL and not timed_out),
             "wall": wall,
             "memory": self._peak,
+            "processor_seconds": self._processor_seconds,
             "stdout": self.stdout.report(),
             "stderr": self.stderr.report(),
         }

@@ -173,6 +173,7 @@ class Report(Struct, frozen=True):
     opened: tuple[str, ...] = ()
     parent_seconds: float = 0.0
     """How long the trial waited for the process that it was forked from to finish its imports."""
+    processor_seconds: float = 0.0
     unfaithful: bool = False
     """Whether a fork gave up, because a fresh process would have imported torch differently."""
     late_imports: tuple[LateImport, ...] = ()

@@ -157,6 +157,7 @@ class Session:
             parent=naming.text(report.parent, _PARENT_NAME_LENGTH),
             opened=users_files(report.opened, self.setting, folder),
             preparation_seconds=preparation_seconds + report.parent_seconds,
+            processor_seconds=report.processor_seconds,
         )
 
     def _attempt(
