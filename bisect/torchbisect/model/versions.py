@@ -64,6 +64,12 @@ def parsed(version: str) -> Version | None:
         return None
 
 
+def is_prerelease(version: str) -> bool:
+    """Whether a version is a release candidate, an alpha, a beta or a development build."""
+    release = parsed(version)
+    return release is not None and release.is_prerelease
+
+
 def order(version: str) -> tuple[Version, str]:
     """Return a key that sorts any versions, oldest first. One that breaks PEP 440 sorts by its leading numbers."""
     key = parsed(version)

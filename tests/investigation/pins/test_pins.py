@@ -244,3 +244,46 @@ def test_a_conda_package_that_refuses_the_held_release_is_held_too():
 
     held = hold_back(world, end("1.0.0"), end("6.0.0"), {"lib": "4.0.0"}, "lib")
     assert dict(held.packages) == {"app": "4.0.0", "lib": "4.0.0"}
+
+
+def world_with_release_candidates(first_bad):
+    """hub 2 goes only with the release candidates of app 3, and hub 3 only with those or with app 3 itself."""
+    offered = {
+        "app": ["1.0.0", "2.0.0", "3.0.0rc0", "3.0.0rc1", "3.0.0rc2", "3.0.0"],
+        "hub": ["1.0.0", "1.1.0", "2.0.0", "3.0.0"],
+    }
+    requires = {("app", version): ["hub>=2" if "rc" in version else "hub<2"] for version in offered["app"]}
+    world = World({"app": first_bad}, requires | {("app", "3.0.0"): ["hub>=3"]})
+
+    def between(name, first, second, _):
+        low, high = sorted(map(offered[name].index, (first, second)))
+        return [version for version in offered[name][low : high + 1] if "rc" not in version or "rc" in first + second]
+
+    world.between = between
+    world.published = lambda name, base, nvidia: [
+        PublishedRelease(version, installable=True) for version in offered[name]
+    ]
+    planted = world.outcome
+    world.outcome = lambda versions, _: PASS if planted(versions) is PASS else raised("ValueError", "no", "hub.get()")
+    return world
+
+
+def test_a_release_candidate_that_only_a_mix_needed_is_neither_pinned_nor_the_last_good_release():
+    world = world_with_release_candidates("3.0.0")
+    statement, environments = search(world, {"hub": "1.0.0", "app": "1.0.0"}, {"hub": "3.0.0", "app": "3.0.0"})
+    assert any("rc" in versions["app"] for versions in environments)
+    answer = statement.json
+    assert (answer["culprits"], answer["inseparable"]) == (["app"], [])
+    assert (answer["last_good"]["app"], answer["first_bad"]["app"]) == ("2.0.0", "3.0.0")
+    assert answer["pins"] == ["app==2.0.0", "hub==1.1.0"]
+
+
+@pytest.mark.parametrize(("good", "pin"), [("1.0.0", "2.0.0"), ("3.0.0rc0", "3.0.0rc2")])
+def test_a_release_candidate_is_held_only_for_a_user_who_had_one(good, pin):
+    ends = [
+        combination_of({"app": good, "hub": "2.0.0" if "rc" in good else "1.0.0"}),
+        combination_of({"app": "3.0.0", "hub": "3.0.0"}),
+    ]
+    locked = [Locked(end, lock_of(end)) for end in ends]
+    held = hold_back(world_with_release_candidates("3.0.0"), *locked, {"app": "3.0.0rc2"}, "app")
+    assert held.value("app") == pin

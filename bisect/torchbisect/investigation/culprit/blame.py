@@ -124,7 +124,9 @@ def _after_separation(blame: Blame, separation: Separation, evidence: Evidence, 
     if step is None or step.good is None:
         return Blame(blame.boundary, suspects=(*sorted(culprits), *still_changed))
     culprits.add(step.axis)
-    changed_at_step = _changed(evidence, attribution, step.good, step.bad)
+    # What the passing mix shares with the step's bad side is cleared, even if it moves at the step.
+    not_cleared = _changed(evidence, attribution, separation.passing, step.bad)
+    changed_at_step = [name for name in _changed(evidence, attribution, step.good, step.bad) if name in not_cleared]
     return replace(
         blame,
         boundary=replace(step, confidence=min(step.confidence, blame.boundary.confidence)),

@@ -17,7 +17,7 @@ from torchbisect.catalog.catalog import Catalog
 from torchbisect.model.combination import ABSENT, Combination
 from torchbisect.model.lock import Kind, Lock
 from torchbisect.model.records import Locked
-from torchbisect.model.versions import order, parsed
+from torchbisect.model.versions import is_prerelease, order, parsed
 from torchbisect.pytorch.packages import FOLLOWERS
 
 LOOKUPS_AT_ONCE = 8
@@ -136,7 +136,7 @@ class Bounds:
     def middle_first(self, name: str) -> list[str]:
         """List a package's final releases strictly between the two sides, from the middle outward."""
         ends = {self._good.get(name), self._bad.get(name), ABSENT}
-        inside = [version for version in self._choices_of(name) if version not in ends and not _is_prerelease(version)]
+        inside = [version for version in self._choices_of(name) if version not in ends and not is_prerelease(version)]
         positions = sorted(range(len(inside)), key=lambda position: abs(position - len(inside) // 2))
         return [inside[position] for position in positions]
 
@@ -207,7 +207,7 @@ class Bounds:
         """Work out what `_choices_of` returns. `Preference` says which releases qualify."""
         ends = [side[name] for side in (self._bad, self._good) if name in side]
         nearest_first = self._releases_nearest_first(name, ends)
-        finals = [version for version in nearest_first if version in ends or not _is_prerelease(version)]
+        finals = [version for version in nearest_first if version in ends or not is_prerelease(version)]
         choices = [version for version in finals if self._lies_between(name, version)]
         if self._preference is not Preference.ADVICE:
             # A pre-release will do for a trial, but is never advised.
@@ -291,8 +291,3 @@ class Bounds:
         records = [record for record in self._catalog.channels.records(name) if record.version == version]
         requirements = [_as_requirement(match_spec) for match_spec in records[-1].depends] if records else []
         return [requirement for requirement in requirements if requirement]
-
-
-def _is_prerelease(version: str) -> bool:
-    release = parsed(version)
-    return release is not None and release.is_prerelease

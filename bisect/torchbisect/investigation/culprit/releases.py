@@ -14,13 +14,13 @@ from msgspec.structs import replace
 
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.investigation.culprit.attribution import Attribution, hybrid, with_tied_suspects
-from torchbisect.investigation.culprit.bounds import Bounds, Versions, wheel_versions
+from torchbisect.investigation.culprit.bounds import Bounds, Preference, Versions, wheel_versions
 from torchbisect.investigation.planning.omissions import omitted_releases
 from torchbisect.investigation.planning.scope import without_pins
 from torchbisect.model.combination import ABSENT, AXES, Combination
 from torchbisect.model.plans import Line, Omission, OmittedRelease, Pair, Purpose, patch_weight
 from torchbisect.model.records import Locked
-from torchbisect.model.versions import numbers
+from torchbisect.model.versions import is_prerelease, numbers
 from torchbisect.pytorch.builds import COMPANIONS
 
 
@@ -129,16 +129,32 @@ def _versions_in(combination: Combination, neighbour: Locked) -> Versions:
     return versions
 
 
-def line_between(catalog: Catalog, bounds: Bounds, passing: Locked, failing: Locked, name: str) -> Line:
-    """Return the line of one package from a passing side to a failing one, with all else as in the failing one."""
+def line_between(catalog: Catalog, passing: Locked, failing: Locked, name: str, sides: tuple[Locked, Locked]) -> Line:
+    """Return the line of one package from a passing mix to a failing one.
+
+    All else is as in the failing one, unless a declared bound makes it move. `sides` are the good and the bad side
+    between which the two were mixed. A mix may have a pre-release that only a bound called for, and that is no release
+    to report as the last good one. So unless the user has one too, the line leaves pre-releases out, and starts at the
+    good side if the passing mix has one.
+    """
+    wants_final = not any(is_prerelease(wheel_versions(side.lock).get(name, ABSENT)) for side in sides)
+    if wants_final and is_prerelease(wheel_versions(passing.lock).get(name, ABSENT)):
+        passing, _ = sides
     versions = wheel_versions(failing.lock)
     before = wheel_versions(passing.lock).get(name, ABSENT)
     inside = _strictly_between(catalog, name, before, versions[name], failing.combination)
+    if wants_final:
+        inside = [version for version in inside if not is_prerelease(version)]
+    bounds = Bounds(catalog, passing, failing, Preference.LEAST_CHANGE)
     bounds.prefetch((name, version) for version in inside)
-    fitting = [version for version in inside if bounds.allows(versions | {name: version})]
+    moves = {version: bounds.moves(versions | {name: version}, fixed={name}) for version in inside}
+    fitting = [version for version in inside if moves[version] is not None]
 
     def place(value: str) -> Combination:
-        return failing.combination.at(name, value)
+        combination = failing.combination.at(name, value)
+        for moved, version in (moves.get(value) or {}).items():
+            combination = combination.at(moved, version)
+        return combination
 
     values = [before, *fitting, versions[name]]
     omitted = omitted_releases(values, catalog.published(name, failing.combination, nvidia=False), place)

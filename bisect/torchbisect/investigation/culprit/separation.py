@@ -77,11 +77,17 @@ def changed_packages(passing: Locked, failing: Locked) -> list[str]:
 
 
 def plan_between(
-    catalog: Catalog, passing: Locked, failing: Locked, likeliest: Sequence[str], tried: Sequence[Combination]
+    catalog: Catalog,
+    passing: Locked,
+    failing: Locked,
+    likeliest: Sequence[str],
+    tried: Sequence[Combination],
+    sides: tuple[Locked, Locked],
 ) -> Between:
     """Choose what to run next between two sides, or else end the separation.
 
-    `likeliest` are packages in the order in which to suspect them. The first is the culprit so far.
+    `likeliest` are packages in the order in which to suspect them. The first is the culprit so far. `sides` are the
+    good and the bad environment that the search for the culprit began with.
     """
     culprit = likeliest[0]
     changed = changed_packages(passing, failing)
@@ -95,7 +101,7 @@ def plan_between(
     if not changed or culprit in changed:
         return Between(passing.combination, failing.combination)
     # The culprit so far is the same on both sides, so the bug is another package's. Search that one's releases.
-    line = line_between(catalog, bounds, passing, failing, changed[0])
+    line = line_between(catalog, passing, failing, changed[0], sides)
     return Between(passing.combination, failing.combination, line=line)
 
 

@@ -178,7 +178,9 @@ class Culprit(Stage):
         if error_names_only_culprit or not has_known_bounds:
             # A `Between` with nothing to try ends the separation.
             return Between(separation.passing, separation.failing)
-        return plan_between(tools.planner.catalog, passing, failing, (culprit, *named), separation.tried)
+        assert self._sides is not None
+        good, bad = map(self._locked, self._sides)
+        return plan_between(tools.planner.catalog, passing, failing, (culprit, *named), separation.tried, (good, bad))
 
     def _plan_pair(self, good: Combination, bad: Combination, tools: Tools) -> Pair:
         """List the suspects between the two sides, with what is known of which to try first."""

@@ -10,7 +10,7 @@ from torchbisect.investigation.planning.scope import without_pins
 from torchbisect.model.combination import ABSENT, AXES, NVIDIA_AXES, Combination
 from torchbisect.model.lock import Lock
 from torchbisect.model.records import Locked
-from torchbisect.model.versions import order, parsed
+from torchbisect.model.versions import is_prerelease, order, parsed
 from torchbisect.pytorch.packages import FOLLOWERS, is_nvidia
 
 
@@ -60,7 +60,9 @@ def hold_back(catalog: Catalog, good: Locked, bad: Locked, held: Versions, culpr
 
 
 def _releases_to_hold_at(catalog: Catalog, good: Locked, bad: Locked, culprit: str, last_good: str) -> list[str]:
-    """List a culprit's releases from its last good one to that of the good end, but with the yanked ones last.
+    """List a culprit's releases from its last good one to that of the good end, but with those unfit to advise last.
+
+    Those are the pre-releases, unless one of the user's own ends has one, and after them the yanked releases.
 
     For Python, and where no such range can be told, the list has only the last good one.
     """
@@ -75,7 +77,8 @@ def _releases_to_hold_at(catalog: Catalog, good: Locked, bad: Locked, culprit: s
         releases.reverse()
     published = catalog.published(culprit, bad.combination, nvidia=False)
     yanked = {release.version for release in published if release.yanked}
-    return sorted(releases, key=lambda release: release in yanked)
+    wants_final = not any(map(is_prerelease, (at_good_end, pin_in(bad, culprit))))
+    return sorted(releases, key=lambda release: (release in yanked, wants_final and is_prerelease(release)))
 
 
 def _moved(combination: Combination, moves: Versions) -> Combination:
