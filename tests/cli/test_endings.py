@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -45,6 +47,28 @@ def test_wrong_usage_keeps_its_code_without_standard_error(redirection):
 def test_a_search_goes_on_without_its_progress(standins, scenario, tmp_path, redirection):
     done = redirected(redirection, "run", scenario("torch.regressed()"), *SEARCH, "--json", cwd=tmp_path)
     assert (done.returncode, json.loads(done.stdout)["first_bad"]["torch"]) == (0, "2.5.0")
+
+
+@pytest.mark.parametrize("form", [("--json",), slow(())])
+def test_ctrl_c_prints_what_the_log_proves_so_far(bisect, scenario, tmp_path, form):
+    script = scenario("import time\ntorch.regressed()\ntime.sleep(600)")
+    # A test run in the background inherits an ignored SIGINT.
+    options = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with bisect.start("run", script, *SEARCH, "--jobs", "1", "--results", "out", *form, **options) as process:
+        log = tmp_path / "out/log.jsonl"
+        while not (log.exists() and '"record":"observation"' in log.read_text()):
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        printed, errors = process.communicate(timeout=60)
+    assert process.returncode == 130, errors
+    assert "Interrupted. The same command resumes." in errors
+    logged = torchbisect.analyze(log).json
+    assert logged["signature"]
+    if form:
+        assert json.loads(printed) == logged | {"error": "Interrupted. The same command resumes."}
+    else:
+        assert logged["signature"] in " ".join(printed.split())
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,12 @@ def test_the_secrets_of_a_credential_file_are_masked_and_its_settings_are_not(tm
     assert not any("<hidden" in scrubber()(note) for note in secrets.notes)
 
 
+def test_a_secret_in_a_credential_file_that_the_setup_wrote_is_masked(tmp_path):
+    (tmp_path / ".env").write_text(f"API_KEY={KEY}")
+    secrets = Secrets(Sandbox(), [], setup_folder=tmp_path)
+    assert secrets.in_output.text(f"rejected {KEY}") == "rejected <hidden:secret1>"
+
+
 def test_a_failed_setup_does_not_print_a_secret():
     with pytest.raises(InputError, match="failed: <hidden:TOKEN>"), secrets_of(f"TOKEN={KEY}").masking_errors():
         raise InputError(f"failed: {KEY}")

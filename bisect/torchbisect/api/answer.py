@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from torchbisect.investigation.answer.statement import Statement
+from torchbisect.model.errors import EXIT_INTERRUPTED, INTERRUPTED
 from torchbisect.reports.answer.terminal import render_terminal
 
 _EXIT_CODES = {"found": 0, "never-fails": 1, "always-fails": 1, "inconclusive": 3}
@@ -33,6 +34,14 @@ class Answer:
 
     def __str__(self) -> str:
         return self._render()
+
+
+class SearchInterrupt(KeyboardInterrupt):
+    """Ctrl-C in mid-search. It stops the caller as any interrupt does, and carries what the finished trials prove."""
+
+    def __init__(self, answer: Answer) -> None:
+        super().__init__(INTERRUPTED)
+        self.answer = replace(answer, json=answer.json | {"error": INTERRUPTED}, exit_code=EXIT_INTERRUPTED)
 
 
 def answer_of(statement: Statement, report: Path | None = None) -> Answer:

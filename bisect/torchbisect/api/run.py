@@ -18,12 +18,13 @@ import dataclasses
 import os
 import re
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from torchbisect.api.answer import Answer, answer_of
+from torchbisect.api.answer import Answer, SearchInterrupt, answer_of
 from torchbisect.api.signatures import taking
 from torchbisect.api.workbench import Workbench
 from torchbisect.environments.resolving.wanted import gather
@@ -120,7 +121,7 @@ def run(options: RunOptions) -> Answer:
     """Find the first failing combination, then explain it. With no `scenario`, `arguments` is a command.
 
     The keywords are the options of `bisect run`. If the machinery fails in mid-search, `progress` is told why, and
-    the answer is what the finished trials prove.
+    the answer is what the finished trials prove. After Ctrl-C that is the `answer` of the KeyboardInterrupt.
     """
     request = _read_request(options)
     activated = _environment_to_try_first(request)
@@ -135,8 +136,15 @@ def _search(request: _Request) -> Answer:
         planned = _plan(request, bench)
         with Log(request.folder, fresh=request.options.fresh) as log:
             scenario, setup_folder = _prepare_scenario(request, planned, bench, log)
+            if setup_folder:  # The setup may have written credential files, whose secrets a trial could print.
+                planned = planned._replace(secrets=_secrets_of(request, bench, setup_folder))
             started = _start(request, planned, bench, log, scenario, setup_folder)
-            error = _run_trials(request, planned, started, bench)
+            try:
+                error = _run_trials(request, planned, started, bench)
+            except KeyboardInterrupt as interrupt:
+                with suppress(InputError):  # The log has no plan yet, and so proves nothing.
+                    raise SearchInterrupt(_write_answer(request, planned, started, bench, None)) from interrupt
+                raise
             return _write_answer(request, planned, started, bench, error)
 
 
@@ -248,7 +256,7 @@ def _plan(request: _Request, bench: Workbench) -> _PlannedSearch:
     """Choose the first line to bisect, and complete the question with what that showed."""
     options = request.options
     scope = _prepared_scope(request, bench)
-    secrets = Secrets(bench.sandbox, [request.scenario], bench.wanted.checkout, options.match)
+    secrets = _secrets_of(request, bench)
     notes = _announce_notes(request, scope, secrets, bench.progress)
     tools, packages_note = _plan_first_line(request, scope, bench)
     if packages_note:
@@ -270,6 +278,10 @@ def _plan(request: _Request, bench: Workbench) -> _PlannedSearch:
         hardware=bench.hardware,
     )
     return _PlannedSearch(question, tools, secrets)
+
+
+def _secrets_of(request: _Request, bench: Workbench, setup_folder: Path | None = None) -> Secrets:
+    return Secrets(bench.sandbox, [request.scenario], bench.wanted.checkout, request.options.match, setup_folder)
 
 
 def _announce_notes(request: _Request, scope: Scope, secrets: Secrets, progress: Progress) -> list[str]:

@@ -13,14 +13,12 @@ import click
 
 from torchbisect.cli.answers import error_document
 from torchbisect.cli.streams import tolerant_streams
-from torchbisect.model.errors import BisectError, InputError
+from torchbisect.model.errors import EXIT_INTERRUPTED, INTERRUPTED, BisectError, InputError
 from torchbisect.readers.credentials import without_credentials
 from torchbisect.reports.text import printable
 from torchbisect.runtimes.backends import check_platform
 
 _COMMANDS = ("run", "triage", "matrix", "analyze", "table", "publish", "build", "shell", "list", "doctor", "cache")
-_EXIT_INTERRUPTED = 130
-"""What a shell reports after Ctrl-C: 128 plus the number of SIGINT."""
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 """How many objects are made before the garbage collector runs. Python's default is some hundreds."""
 
@@ -93,9 +91,8 @@ def _report(error: BaseException) -> _EarlyEnd:
         error.show()
         return _EarlyEnd(error.format_message(), InputError.exit_code)
     if isinstance(error, KeyboardInterrupt):
-        sentence = "Interrupted. The same command resumes."
-        click.echo(sentence, err=True)
-        return _EarlyEnd(sentence, _EXIT_INTERRUPTED)
+        click.echo(INTERRUPTED, err=True)
+        return _EarlyEnd(INTERRUPTED, EXIT_INTERRUPTED)
     if isinstance(error, BisectError):
         end = _EarlyEnd(str(error), error.exit_code)
     elif isinstance(error, OSError):

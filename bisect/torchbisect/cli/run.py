@@ -33,6 +33,12 @@ def command(as_json: bool, **arguments: Any) -> None:
       bisect run repro.ipynb --with transformers --good 2025-01-15
       bisect run --with pytest --bad 2.6.0 -- pytest tests/test_model.py
     """
+    from torchbisect.api.answer import SearchInterrupt
     from torchbisect.api.run import run
 
-    exit_with_answer(call_with_progress(run, **arguments), as_json)
+    try:
+        answer = call_with_progress(run, **arguments)
+    except SearchInterrupt as interrupt:
+        click.echo(str(interrupt), err=True)
+        answer = interrupt.answer
+    exit_with_answer(answer, as_json)

@@ -22,7 +22,7 @@ from torchbisect.evidence.failures.signature import signature_of
 from torchbisect.evidence.long_outputs import pack, unpack
 from torchbisect.evidence.matching import is_cut
 from torchbisect.evidence.summary import matches
-from torchbisect.facts.credentials import holds_credentials, is_setting_word
+from torchbisect.facts.credentials import holds_credentials, is_among_credentials, is_setting_word
 from torchbisect.model.errors import BisectError
 from torchbisect.model.logins import LOGIN
 from torchbisect.model.options import Sandbox, nearby
@@ -115,12 +115,18 @@ class Secrets:
     """
 
     def __init__(
-        self, sandbox: Sandbox, scenarios: Sequence[Scenario], checkout: str | None = None, match: str | None = None
+        self,
+        sandbox: Sandbox,
+        scenarios: Sequence[Scenario],
+        checkout: str | None = None,
+        match: str | None = None,
+        setup_folder: Path | None = None,
     ) -> None:
         """Collect the secrets, and make one mask for what trials print and one for the logged command.
 
         `checkout` is the user's own project as given to `--with`, such as `.[test]`, whose credential files count too.
-        `match` is the pattern of `--match`, which is logged and must go on matching.
+        `match` is the pattern of `--match`, which is logged and must go on matching. `setup_folder` has the files that
+        `--setup` wrote.
         """
         folders = [Path(scenario.folder) for scenario in scenarios]
         if checkout:
@@ -130,7 +136,7 @@ class Secrets:
 
         # Each dict here maps a secret's value to the name in its mark. A value of `-e` goes by its variable's name.
         variables = {value: name for name, value in sandbox.environment if _is_secret(name, value)}
-        credentials = self._credentials(sandbox, scenarios)
+        credentials = self._credentials(sandbox, scenarios, setup_folder)
         # A credential has no name, so it gets a number. With one mark for all, outputs that differ would look equal.
         numbered = {value: f"secret{number}" for number, value in enumerate(credentials, start=1)}
         names = {value: name for value, name in (numbered | variables).items() if len(value) >= _SHORTEST_SECRET}
@@ -218,7 +224,7 @@ class Secrets:
         digits = f"{value:.0f}"
         return names_a_secret(name) and self.in_output.text(digits) != digits
 
-    def _credentials(self, sandbox: Sandbox, scenarios: Sequence[Scenario]) -> list[str]:
+    def _credentials(self, sandbox: Sandbox, scenarios: Sequence[Scenario], setup_folder: Path | None) -> list[str]:
         """Collect the credentials in the scenarios, inside the values of `-e`, and in credential files."""
         credentials: list[str] = []
         for scenario in scenarios:
@@ -231,6 +237,8 @@ class Secrets:
         for mount in map(Path, sandbox.mount):
             if holds_credentials(mount):
                 files += files_under(mount) if mount.is_dir() else [mount]
+        if setup_folder:
+            files += filter(is_among_credentials, files_under(setup_folder))
         for file in files:
             credentials += (value for value in _secrets_of_settings(_read(file)) if not _is_placeholder(value))
         return list(dict.fromkeys(credentials))

@@ -19,7 +19,7 @@ from torchbisect.evidence.failures.signature import signature_of
 from torchbisect.execution.executor import Assignment
 from torchbisect.execution.forms import LeanChooser, note_what_lean_lacked
 from torchbisect.execution.own_files import OwnFiles, write_atomically
-from torchbisect.execution.reuse.fingerprints import Fingerprints
+from torchbisect.execution.reuse.fingerprints import Fingerprints, is_private
 from torchbisect.execution.reuse.survey import Survey, Surveyor
 from torchbisect.model.digest import digest, sha256_of
 from torchbisect.model.errors import InputError, UnbuildableError
@@ -107,7 +107,20 @@ def run_setup(
         finally:
             worker.close()
             shutil.rmtree(partial, ignore_errors=True)
-    return folder, digest(list(_hashes(folder).items()))
+    return folder, digest_of_files(folder)
+
+
+def digest_of_files(folder: Path) -> str:
+    """Return the digest of a setup's files, which goes into the log. A private file counts by its size and time."""
+    fingerprints = []
+    for path in files_under(folder):
+        if is_private(str(path), str(folder)):
+            status = path.stat()
+            fingerprint = digest(status.st_size, status.st_mtime_ns)
+        else:
+            fingerprint = sha256_of(path)
+        fingerprints.append((str(path.relative_to(folder)), fingerprint))
+    return digest(fingerprints)
 
 
 def _hashes(folder: Path) -> dict[str, str]:

@@ -4,6 +4,10 @@ import difflib
 from collections.abc import Collection
 from pathlib import Path
 
+INTERRUPTED = "Interrupted. The same command resumes."
+EXIT_INTERRUPTED = 130
+"""What a shell reports after Ctrl-C: 128 plus the number of SIGINT."""
+
 
 class BisectError(Exception):
     """Anything that bisect refuses or cannot finish."""

@@ -6,6 +6,7 @@ import pytest
 
 from torchbisect.execution.reuse import survey
 from torchbisect.execution.reuse.fingerprints import Fingerprints
+from torchbisect.execution.setup import digest_of_files
 from torchbisect.readers.script.footprint import Footprint
 
 
@@ -29,7 +30,7 @@ def test_only_a_file_without_credentials_is_hashed(tmp_path, monkeypatch, name, 
         footprint = Footprint(tmp_path)
         footprint.add_arguments([name])
         assert footprint.files() == (name,)
-        return Fingerprints(str(tmp_path)).of(name), footprint.fingerprints()[name]
+        return Fingerprints(str(tmp_path)).of(name), footprint.fingerprints()[name], digest_of_files(tmp_path)
 
     for before, after in zip(fingerprints("1234"), fingerprints("4321"), strict=True):
         assert (before == after) == is_secret

@@ -92,8 +92,8 @@ class Fingerprints:
             status = os.stat(path)
             if not stat.S_ISREG(status.st_mode):
                 return "no file"
-            is_private = "/." in path.removeprefix(self._folder) or is_among_credentials(Path(path))
-            if status.st_size > SMALL_FILE or is_private or os.path.realpath(path) != os.path.normpath(path):
+            is_behind_link = os.path.realpath(path) != os.path.normpath(path)
+            if status.st_size > SMALL_FILE or is_private(path, self._folder) or is_behind_link:
                 return digest(status.st_size, status.st_mtime_ns)
             key = (path, status.st_size, status.st_ctime_ns)
             if key not in self._hashes:
@@ -103,6 +103,11 @@ class Fingerprints:
         except (OSError, ValueError):
             return ABSENT
         return self._hashes[key]
+
+
+def is_private(path: str, folder: str) -> bool:
+    """Tell whether no hash of a file's content may reach a log: it is hidden below `folder`, or holds credentials."""
+    return "/." in path.removeprefix(folder) or is_among_credentials(Path(path))
 
 
 def _of_listing(folder: str) -> str:
