@@ -98,7 +98,7 @@ class Machine:
         seconds = self.fork if trial.forked else self.fresh
         outcome = self.behave(trial)
         if self.duration:
-            limit = trial.payload.timeout if trial.payload else SCENARIO.timeout
+            limit = (trial.payload and trial.payload.timeout) or SCENARIO.timeout
             seconds = min(self.duration(trial), limit)
             outcome = Outcome(Ending.TIMED_OUT) if seconds == limit else outcome
         self.clock += self.seconds_to_start(trial) + seconds

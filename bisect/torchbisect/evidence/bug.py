@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from torchbisect.evidence.failures.signature import Likeness, Signature, likeness, likest
+from torchbisect.evidence.flaky_tests import steadiest
 from torchbisect.evidence.outputs import Reference, Stdout
 from torchbisect.evidence.samples import Samples
 from torchbisect.evidence.statistics.tally import Verdict
@@ -151,7 +152,7 @@ def find_bug(line: Line, samples: Samples, admitted: Callable[[Summary], bool]) 
     if not failures:
         # The bug has not shown yet. If any trial used the GPU, one that fell back to the CPU must not count as a pass.
         return Bug(on_gpu=any(summary.used_gpu for summaries in by_position.values() for summary in summaries))
-    example, tests = _defining_failure(line, by_position, failures)
+    example, tests = _defining_failure(line, samples, by_position, failures)
     if criterion.match:
         signature = None  # The pattern alone says what the bug is.
     elif tests:
@@ -300,7 +301,7 @@ def _may_be_the_bug(summary: Summary, *, is_hint: bool, before_every_pass: bool)
 
 
 def _defining_failure(
-    line: Line, by_position: _SummariesByPosition, failures: dict[int, Summary]
+    line: Line, samples: Samples, by_position: _SummariesByPosition, failures: dict[int, Summary]
 ) -> tuple[Summary, _FailedTests]:
     """Choose the failure that is the bug, and return it with its failing tests.
 
@@ -311,22 +312,40 @@ def _defining_failure(
     if positions[0] == line.bad:
         positions = positions[:1]
     for position in positions:
-        tests = _regressed_tests(line, by_position, position, failures[position])
+        if samples.question.allows_for_flakiness:
+            failed = _failed_in_any_run(failures[position], by_position[position])
+            regressed = _regressed_tests(line, by_position, position, failed)
+            chosen = steadiest(dict(regressed), line, samples, line.candidates[position])
+            tests = tuple((name, signature) for name, signature in regressed if name in chosen)
+        else:
+            tests = _regressed_tests(line, by_position, position, failures[position].failed_tests)
         if tests:
             return failures[position], tests
     first = failures[positions[0]]
     return first, first.failed_tests
 
 
-def _regressed_tests(line: Line, by_position: _SummariesByPosition, position: int, failure: Summary) -> _FailedTests:
-    """Return those of a trial's failing tests that pass at the good hint, or else in an earlier candidate."""
+def _failed_in_any_run(example: Summary, summaries: Iterable[Summary]) -> _FailedTests:
+    """Return the failing tests of a candidate's commonest failure, then those that fail only in other fresh runs."""
+    failed = dict(example.failed_tests)
+    for summary in summaries:
+        if not summary.parent and summary.matched == example.matched:
+            for name, signature in summary.failed_tests:
+                failed.setdefault(name, signature)
+    return tuple(failed.items())
+
+
+def _regressed_tests(
+    line: Line, by_position: _SummariesByPosition, position: int, failed_tests: _FailedTests
+) -> _FailedTests:
+    """Return those of a candidate's failing tests that pass at the good hint, or else in an earlier candidate."""
     others = [other for other in by_position if other != position]
     at_the_good_hint = [other for other in others if other == line.good]
     earlier = [other for other in others if other < position or not line.ordered]
     for positions in (at_the_good_hint, earlier):
         summaries = [summary for other in positions for summary in by_position[other]]
         regressed = []
-        for name, signature in failure.failed_tests:
+        for name, signature in failed_tests:
             if any(summary.passed(name) for summary in summaries):
                 regressed.append((name, signature))
         if regressed:

@@ -57,6 +57,8 @@ _FAILURES_FOR_AN_INTERMITTENT_RATE = 7
 """The same, for a bug that comes and goes."""
 _FAILURES_ABOVE_A_BACKGROUND = 8
 """How often a variant must fail before an answer rests on that, once the test is known to fail without the bug too."""
+_CONFIDENCE_IN_A_MIX = 0.99
+"""How surely the passes of one of the many mixes of two environments must rule out the bug's measured rate."""
 _MOST_TRIALS = 1000
 """No variant runs more often than this."""
 _PASSES_WHILE_WAITING = 4
@@ -151,7 +153,7 @@ class Evidence:
         elif verdict is Verdict.UNTESTABLE or (proof is Proof.STEER and not self.intermittent):
             claim = Claim()
         elif proof is Proof.STEER:
-            claim = self._weigh_passes(variant, proof)
+            claim = self._with_the_bad_end_keeping_pace(self._weigh_passes(variant, proof), variant)
         else:
             claim = replace(self._weigh_passes(variant, proof), repeats=self._brief_forks(variant))
         return replace(claim, verdict=verdict)
@@ -168,6 +170,19 @@ class Evidence:
         if self.background:
             return claim  # It is known to fail rarely before the step, which is where it begins to fail every time.
         return self._against_a_rare_start(claim, good, bad)
+
+    def has_probably_passed(self, variant: Variant) -> bool:
+        """Whether a mix of two environments has passed too often to fail at an intermittent bug's measured rate.
+
+        That takes far fewer runs than `Proof.STEER`, which allows for a rate of the mix's own. It is enough only for a
+        search whose result is confirmed afterwards.
+        """
+        tally = self.tally(variant)
+        if not (self.may_be_flaky and self.intermittent) or tally.verdict is not Verdict.GOOD:
+            return False
+        if self.pooled.bad < _FAILURES_FOR_AN_INTERMITTENT_RATE:
+            return False
+        return tally.independent.good >= passes_to_rule_out(self.pooled.bad / self.pooled.judged, _CONFIDENCE_IN_A_MIX)
 
     def weigh_recurrence(self, variant: Variant) -> Claim:
         """Weigh the claim that a bad variant fails again and again, so that its failure was not the background's."""
@@ -489,6 +504,19 @@ class Evidence:
             if missing > 0:
                 return _lacking_unless_too_rare(tally, [self.fresh(variant)] * missing)
         return Claim(confidence=1 - doubt)
+
+    def _with_the_bad_end_keeping_pace(self, claim: Claim, passing: Variant) -> Claim:
+        """Between two environments, repeat the bad one first while the bug's rate is barely known.
+
+        Until it is known, several times as many passes are needed to rule it out.
+        """
+        bad_end = Variant(self.line.candidates[self.line.bad_end])
+        if not (claim.lacking and self.may_be_flaky) or self.tally(bad_end).verdict is not Verdict.BAD:
+            return claim
+        is_behind = self.pooled.judged <= self.tally(passing).independent.good + 1
+        if is_behind and self._needs_more_failures(bad_end, one_is_due=False):
+            return Claim([self._repeat(bad_end), *claim.lacking])
+        return claim
 
     def _repeats_at_once(self, tally: Tally) -> int:
         """Return how many repeats of a passing variant to ask for together, so that they may run side by side."""

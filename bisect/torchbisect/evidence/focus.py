@@ -23,6 +23,8 @@ _QUICK_SUITE_SECONDS = 2.0
 """A suite that is quicker than this is always run whole."""
 _LONGEST_LIST = 100_000
 """The tests' names reach a trial as JSON in one environment variable, which Linux limits to 128 KiB."""
+_RUNS_ALONE_IF_INTERMITTENT = 20
+"""How often tests that fail only now and then are run alone at an end, before it is concluded that they cannot be."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ def assess_focus(line: Line, samples: Samples, bug: Bug) -> Focus:
     """Work out from the trials so far whether the search along a line may be focused on the bug's tests.
 
     It needs both `--good` and `--bad`, whose positions are `line.good` and `line.bad`. The whole suite must pass at the
-    one and fail at the other, and be slow enough for focusing to pay.
+    one and fail at the other, and be slow enough for focusing to pay. Between two environments, it need not fail in
+    every run.
     """
     if not samples.question.focuses_suites or line.good is None or line.bad is None or not _can_be_selected(bug):
         return Focus()
@@ -58,7 +61,10 @@ def assess_focus(line: Line, samples: Samples, bug: Bug) -> Focus:
     good_end = Variant(line.candidates[line.good])
     bad_end = Variant(line.candidates[line.bad])
     at_good_end = samples.of(good_end)
-    if _verdicts(at_good_end, bug, ()) != {Verdict.GOOD} or _verdicts(samples.of(bad_end), bug, ()) != {Verdict.BAD}:
+    whole_at_bad_end = _verdicts(samples.of(bad_end), bug, ())
+    may_be_flaky = line.two_ends and samples.question.allows_for_flakiness
+    is_intermittent = may_be_flaky and {Verdict.GOOD, Verdict.BAD} <= whole_at_bad_end
+    if _verdicts(at_good_end, bug, ()) != {Verdict.GOOD} or not (is_intermittent or whole_at_bad_end == {Verdict.BAD}):
         return Focus()
 
     observation, summary = samples.whole_runs(good_end.combination)[0]
@@ -66,12 +72,30 @@ def assess_focus(line: Line, samples: Samples, bug: Bug) -> Focus:
     has_other_tests = any(name not in tests and name.partition("::")[0] not in tests for name in summary.passed_tests)
     if observation.seconds < _QUICK_SUITE_SECONDS or not has_other_tests:
         return Focus()
-    may_be_flaky = line.two_ends and samples.question.allows_for_flakiness
+    if is_intermittent:
+        return _focus_on_intermittent_tests(samples, bug, tests, {bad_end: Verdict.BAD, good_end: Verdict.GOOD})
     plain_samples = (sample for sample in samples if sample.plain)
     if any(_disagrees_with_whole_suite(sample, bug, tests, may_be_flaky=may_be_flaky) for sample in plain_samples):
         return Focus()
     unchecked_ends = tuple(end for end in (bad_end, good_end) if not _verdicts(samples.of(end), bug, tests))
     return Focus(tests, unchecked_ends)
+
+
+def _focus_on_intermittent_tests(
+    samples: Samples, bug: Bug, tests: tuple[str, ...], expected: dict[Variant, Verdict]
+) -> Focus:
+    """Return the focus on tests that fail only in some runs. Alone, they must give each end's `expected` verdict once.
+
+    No single run can disagree with the whole suite's, since two runs of the whole suite disagree too.
+    """
+    unchecked_ends = []
+    for end, verdict in expected.items():
+        if verdict not in _verdicts(samples.of(end), bug, tests):
+            runs_alone = sum(summary.only_tests == tests for _, summary in samples.seen(end.combination))
+            if runs_alone >= _RUNS_ALONE_IF_INTERMITTENT:
+                return Focus()
+            unchecked_ends.append(end)
+    return Focus(tests, tuple(unchecked_ends))
 
 
 def _can_be_selected(bug: Bug) -> bool:

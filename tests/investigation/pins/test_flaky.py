@@ -20,11 +20,11 @@ from torchbisect.reports.answer.terminal import render_terminal
 NAMES = [f"p{number}" for number in range(7)]
 
 
-def search(world, behave, can_fork=False, **options):
+def search(world, behave, can_fork=False, duration=None, **options):
     """Return the log of a search from the oldest release of every package to the newest."""
     ends = tuple(combination_of(dict.fromkeys(NAMES, version)) for version in (RELEASES[0], RELEASES[-1]))
     line = Line(Purpose.BOUNDARY, "", ends, good=0, bad=1)
-    machine = Machine(behave, resolve=lock_of, can_fork=can_fork)
+    machine = Machine(behave, resolve=lock_of, can_fork=can_fork, duration=duration)
     planner = SimpleNamespace(
         scope=Scope(bad=Spec((), from_file=True, tool="pip")),
         catalog=world,
@@ -113,14 +113,79 @@ def search_with_another_test(failures):
     return stated(search(world, behave))
 
 
-@pytest.mark.parametrize("failures", [1, 3])
-def test_another_test_that_is_flaky_with_the_pins_is_named_and_not_searched_for(failures):
-    statement = search_with_another_test(failures)
-    assert f"at best, but flaky tests still failed {failures} of {failures + 1} runs" in repr(statement)
+def test_another_test_whose_failure_with_the_pins_never_recurs_is_named_and_set_aside():
+    statement = search_with_another_test(failures=1)
+    assert "at best, but flaky tests still failed 1 of 20 runs" in repr(statement)
     answer = statement.json
     assert (answer["culprits"], answer["others"], answer["pins"]) == (["p3"], [], ["p3==3.0.0"])
-    counts = f"with the pins it failed in {failures} of {failures + 1} runs."
-    assert f"t.py::test_random is flaky, and was set aside: {counts}" in answer["notes"]
+    [note] = [note for note in answer["notes"] if "set aside" in note]
+    assert note.startswith("t.py::test_random is flaky, and was set aside: with the pins it failed in 1 of 20 runs.")
+
+
+def suite_search(seed, rates, slow_in=()):
+    """Return the log of a suite in which `rates(versions)` gives the failure rate of each test but the usual two.
+
+    Tests that run alone take a second, or a minute in the releases of p5 that are `slow_in`.
+    """
+    rng = random.Random(seed)
+
+    def behave(trial):
+        by_test = rates(versions_of(trial.combination))
+        failing = {name: "1.0.0" for name, rate in by_test.items() if rng.random() < rate}
+        return World(dict.fromkeys(by_test, "1.0.0"), as_suite=True).outcome(failing, trial.only_tests)
+
+    def duration(trial):
+        if not trial.only_tests:
+            return 10.0
+        return 60.0 if "t.py::test_random" in trial.only_tests and trial.combination.value("p5") in slow_in else 1.0
+
+    return search(World({}), behave, duration=duration)
+
+
+def steady_and_flaky(before, after):
+    """p3 4.0.0 breaks one test. Another fails at the rate `after` from p5 3.0.0 on, and else at the rate `before`."""
+    return lambda versions: {"steady": versions["p3"] >= "4", "random": after if versions["p5"] >= "3" else before}
+
+
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))]
+
+
+@pytest.mark.parametrize("rate", [0.5, 0.8])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_test_that_the_update_made_flaky_is_a_further_bug_and_is_repeated_alone(seed, rate):
+    log = suite_search(seed, steady_and_flaky(0.0, rate))
+    statement = stated(log)
+    answer = statement.json
+    assert (answer["culprits"], answer["pins"]) == (["p3", "p5"], ["p3==3.0.0", "p5==2.0.0"])
+    assert "flaky" not in repr(statement.details)
+    trials = [record.trial for record in log if isinstance(record, Observation)]
+    assert sum(not trial.only_tests for trial in trials) < len(trials) / 4
+
+
+@pytest.mark.parametrize("rate", [0.2, 0.5, 0.8])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_test_that_is_flaky_at_the_good_end_too_hides_no_steady_bug_and_gets_no_pin(seed, rate):
+    answer = stated(suite_search(seed, steady_and_flaky(rate, rate))).json
+    assert (answer["status"], answer["culprits"], answer["pins"]) == ("found", ["p3"], ["p3==3.0.0"])
+
+
+@pytest.mark.parametrize(("slow_in", "pins"), [(RELEASES[1:5], ["p3==3.0.0", "p5==1.0.0"]), (RELEASES, ["p3==3.0.0"])])
+def test_the_search_for_what_made_a_test_flaky_ends_in_time_with_the_pins_that_it_has(slow_in, pins):
+    log = suite_search(0, steady_and_flaky(0.0, 0.5), slow_in)
+    answer = stated(log).json
+    assert answer["pins"] == pins
+    assert any("no pin was found that mends it" in note for note in answer["notes"]) == (len(pins) == 1)
+    assert sum(record.seconds for record in log if isinstance(record, Observation)) < 1200
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_an_intermittent_bug_is_found_beside_a_test_that_fails_at_both_ends(seed):
+    answer = stated(suite_search(seed, lambda versions: {"random": 0.3 * (versions["p3"] >= "4")})).json
+    assert (answer["status"], answer["culprits"], answer["pins"]) == ("found", ["p3"], ["p3==3.0.0"])
+
+
+def test_a_suite_in_which_nothing_changed_still_always_fails():
+    assert stated(suite_search(0, lambda versions: {})).json["status"] == "always-fails"
 
 
 def test_a_log_from_before_the_rule_takes_one_failure_as_proof():

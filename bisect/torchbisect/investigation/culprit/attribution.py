@@ -229,6 +229,8 @@ class _CulpritSearch:
 
     def _quick_verdict(self, combination: Combination) -> Verdict:
         """Return a verdict that is good enough to choose the next set by. Raise UnsettledError until there is one."""
+        if self._evidence.has_probably_passed(Variant(combination)):
+            return Verdict.GOOD  # A pass that convicts a package is repeated again, by `_confirm` or on its line.
         verdict = require_proven(self._evidence.weigh(Variant(combination), Proof.STEER)).verdict
         assert verdict is not None
         return verdict

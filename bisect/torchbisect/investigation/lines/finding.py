@@ -11,7 +11,10 @@ failing candidate there. A tally counts a candidate's verdicts.
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from msgspec.structs import replace
+
 from torchbisect.evidence.evidence import OBSTACLES, Claim, Evidence, Proof
+from torchbisect.evidence.statistics.rates import LOWEST_RATE, passes_to_rule_out
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.lines.bad_end import scan, try_forks
 from torchbisect.investigation.lines.candidates import Candidates
@@ -21,6 +24,7 @@ from torchbisect.investigation.lines.good_hint import good_hint_is_needless
 from torchbisect.investigation.planning.omissions import with_yanked
 from torchbisect.model.combination import Combination
 from torchbisect.model.plans import Line, Purpose
+from torchbisect.model.trial import Trial
 
 _RUNS_TO_ALWAYS_FAIL = 3
 """`always-fails` rests on at least this many trials of failing candidates, even if there is only one candidate."""
@@ -163,8 +167,29 @@ def read_edges(candidates: Candidates, anchor: int) -> LineFinding:
 
     # `pooled.judged` counts the independent trials of all failing candidates together.
     lacking = [evidence.fresh(candidates[anchor])] * (_RUNS_TO_ALWAYS_FAIL - evidence.pooled.judged)
+    lacking = lacking or _runs_to_see_an_intermittent_test(candidates, anchor)
     status = Status.INCONCLUSIVE if lacking else Status.ALWAYS_FAILS
     return LineFinding(candidates, status, Claim(lacking), anchor, lower, upper)
+
+
+def _runs_to_see_an_intermittent_test(candidates: Candidates, anchor: int) -> list[Trial]:
+    """Return more runs of a bad end whose failing tests fail everywhere, if its suite has others that pass.
+
+    Tests that never passed are no regression, so for the rest this is a bad end that passes. Like one, it is repeated
+    until a failure as rare as LOWEST_RATE would have shown, or its trials have taken `patience` seconds.
+    """
+    evidence = candidates.evidence
+    question = evidence.question
+    line = candidates.line
+    if not question.allows_for_flakiness or line.purpose is not Purpose.BOUNDARY or len(line.candidates) == 1:
+        return []
+    runs = evidence.samples.whole_runs(candidates.at(anchor))
+    has_passing_tests = bool(evidence.bug.tests) and any(summary.passed_tests for _, summary in runs)
+    if not has_passing_tests or sum(observation.seconds for observation, _ in runs) >= question.patience:
+        return []
+    fresh_runs = sum(not summary.parent for _, summary in runs)
+    whole_run = replace(evidence.fresh(candidates[anchor]), only_tests=())
+    return [whole_run] * (passes_to_rule_out(LOWEST_RATE, question.confidence) - fresh_runs)
 
 
 def _status_of(deciding_edge: Edge) -> Status:

@@ -17,13 +17,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from torchbisect.evidence.evidence import Claim, Proof
+from torchbisect.evidence.flaky_tests import flaky_anywhere, unreliable_at
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.evidence.summary import Summary
 from torchbisect.execution.search import NO_WORK, Costs, Work
 from torchbisect.investigation.culprit.stage import Culprit
 from torchbisect.investigation.lines.choice import along_line
-from torchbisect.investigation.lines.finding import read_line
+from torchbisect.investigation.lines.finding import LineFinding, read_line
 from torchbisect.investigation.pins.commands import pin_commands
+from torchbisect.investigation.pins.flaky_round import RUNS_TO_SEE_FLAKINESS, WHOLE_RUNS_OF_A_HELD_END, FlakyRound
 from torchbisect.investigation.pins.holding import can_be_pinned, hold_back, pin_in
 from torchbisect.investigation.pins.project import declared_requirements, python_floors
 from torchbisect.investigation.stage import Detail, Findings, Part, Stage, Tools
@@ -33,21 +35,24 @@ from torchbisect.model.counting import counted
 from torchbisect.model.plans import Hold, Line, Plan, Purpose
 from torchbisect.model.question import Criterion
 from torchbisect.model.records import Locked
-from torchbisect.model.trial import Trial, Variant
+from torchbisect.model.trial import Observation, Trial, Variant
 from torchbisect.pytorch.packages import FOLLOWERS
 
 _MOST_BUGS = 8
 """How many rounds there may be, each with a bug of its own."""
 _MOST_TESTS_NAMED = 1
-_RUNS_TO_SHOW_A_FURTHER_BUG = 4
-"""How many whole runs of a held end must fail in a new way before that is searched for. It may be a flaky test."""
+_SECONDS_OF_WHOLE_RUNS = 60.0
+"""A held end that passes is run whole again only while its whole runs have taken less than this together."""
+
+_Runs = Sequence[tuple[Observation, Summary]]
 
 
 class Pins(Stage):
     """Holds the culprit back on the bad end, and runs that. While something still fails, it bisects that too.
 
     Each round is a `Culprit` search between the good end and the bad end as it is held so far, with a bug of its own.
-    Every hold moves a package toward the good end, so the rounds come to an end.
+    Every hold moves a package toward the good end, so the rounds come to an end. Tests that are flaky on the held end,
+    and not on the good one, are such a bug too. They are set aside if their `FlakyRound` finds nothing to hold.
     """
 
     keys = ("others", "pins")
@@ -89,16 +94,11 @@ class Pins(Stage):
 
     def _read_next_round(self, good_end: Combination) -> bool:
         """Read how the latest round's culprit was held back. If that still fails, begin a round and return True."""
-        step = self._rounds[-1].blame.boundary
-        if step is None or not self._rounds[-1].blame.finished:
+        hold = self._hold_of(self._rounds[-1])
+        if hold is None:
             return False
-        holds = [
-            hold for hold in self.findings.plans(Hold) if (hold.failing, hold.last_good) == (self._failing, step.good)
-        ]
-        if not holds:
-            return False
-        self._holds.append(holds[-1])
-        held = holds[-1].held
+        self._holds.append(hold)
+        held = hold.held
         if held is None:
             return False  # No set of releases holds the culprit back within the declared version ranges.
 
@@ -106,18 +106,84 @@ class Pins(Stage):
         if not self._claim.holds:
             return False
         if self._claim.verdict is Verdict.GOOD and not self._broken_tests(good_end, held):
-            self._claim = self._weigh_repeats(held)
-            self._passing = held if self._claim.holds else None
-            return False
+            return self._read_cured_end(good_end, held)
         if lacking := self._runs_to_show_a_further_bug(held):
             self._claim = Claim(lacking)
             return False
-        hold_changed_nothing = held == self._failing
-        if len(self._rounds) == _MOST_BUGS or hold_changed_nothing:
+        if not self._may_begin_round(held):
             return False
-        line = Line(Purpose.BOUNDARY, axis="", candidates=(good_end, held), good=0, bad=1)
-        self._rounds.append(Culprit(self.findings, read_line(line, self.findings.evidence_on(line))))
+        self._rounds.append(Culprit(self.findings, self._line_between(good_end, held)))
         return True
+
+    def _hold_of(self, search: Culprit) -> Hold | None:
+        """Return the logged hold of a round's culprit. None if the round is unfinished, or none is planned."""
+        step = search.blame.boundary
+        if step is None or not search.blame.finished:
+            return None
+        for hold in reversed(self.findings.plans(Hold)):
+            if (hold.failing, hold.last_good) == (search.main.bad_end, step.good):
+                return hold
+        return None
+
+    def _may_begin_round(self, held: Combination) -> bool:
+        hold_changed_nothing = held == self._failing
+        return len(self._rounds) < _MOST_BUGS and not hold_changed_nothing
+
+    def _line_between(self, good_end: Combination, held: Combination) -> LineFinding:
+        line = Line(Purpose.BOUNDARY, axis="", candidates=(good_end, held), good=0, bad=1)
+        return read_line(line, self.findings.evidence_on(line))
+
+    def _read_cured_end(self, good_end: Combination, held: Combination) -> bool:
+        """Read a held end on which no test stays broken. If some are newly flaky, begin a round and return True."""
+        self._claim = self._weigh_repeats(held)
+        if self._claim.holds and (lacking := self._runs_to_see_flakiness(good_end, held)):
+            self._claim = Claim(lacking)
+        if not self._claim.holds:
+            return False
+        if self._flaky_tests(held) & self._sound_tests(good_end) and self._may_begin_round(held):
+            search = FlakyRound(self.findings, self._line_between(good_end, held))
+            if self._may_lead_to_pins(search):
+                self._rounds.append(search)
+                return True
+        self._passing = held
+        return False
+
+    def _may_lead_to_pins(self, search: FlakyRound) -> bool:
+        """Whether a round is still going on, or has found a culprit that can be held back."""
+        if not search.blame.finished:
+            return not search.is_cut_short
+        hold = self._hold_of(search)
+        return self._what_to_hold(search) is not None and (hold is None or hold.held is not None)
+
+    def _runs_to_see_flakiness(self, good_end: Combination, held: Combination) -> list[Trial]:
+        """Return another run of a suite that has passed on a held end, since one pass says little of a flaky test.
+
+        The whole suite runs a few times if it is quick. Tests that were flaky elsewhere in the search run more often.
+        """
+        evidence = self.findings.evidence
+        samples = self.findings.samples
+        whole_runs = samples.whole_runs(held)
+        is_suite = any(summary.passed_tests for _, summary in whole_runs)
+        if not is_suite or not self.findings.question.allows_for_flakiness:
+            return []
+        whole_run = replace(evidence.fresh(Variant(held)), only_tests=())
+        if len(whole_runs) < WHOLE_RUNS_OF_A_HELD_END and _seconds_of(whole_runs) < _SECONDS_OF_WHOLE_RUNS:
+            return [whole_run]
+        if self._flaky_tests(held) & self._sound_tests(good_end):
+            return []
+        in_doubt = flaky_anywhere(samples) & self._sound_tests(good_end)
+        only_tests = tuple(sorted(in_doubt)) if evidence.shortcuts.focus.is_in_use else ()
+        runs = [(trial, summary) for trial, summary in samples.seen(held) if summary.only_tests == only_tests]
+        is_repeated_already = all(name in self._tests_of_rounds for name in in_doubt)
+        if is_repeated_already or len(runs) >= RUNS_TO_SEE_FLAKINESS:
+            return []
+        if _seconds_of(runs) >= self.findings.question.patience:
+            return []
+        return [replace(whole_run, only_tests=only_tests)]
+
+    @property
+    def _tests_of_rounds(self) -> set[str]:
+        return {name for search in self._rounds for name, _ in search.evidence.bug.tests}
 
     def _weigh_first_run(self, held: Combination) -> Claim:
         """Ask for one run of the whole scenario on a held end, and then for a first verdict.
@@ -140,24 +206,23 @@ class Pins(Stage):
         if not self.findings.question.allows_for_flakiness or self._claim.verdict is Verdict.BAD:
             return []
         # There is no run at all if the held end cannot be built.
-        if 0 < len(self._whole_runs(held)) < _RUNS_TO_SHOW_A_FURTHER_BUG:
+        if 0 < len(self._whole_runs(held)) < WHOLE_RUNS_OF_A_HELD_END:
             return [replace(evidence.fresh(Variant(held)), only_tests=())]
         return []
 
     def _weigh_repeats(self, held: Combination) -> Claim:
         """Weigh the claim that a held end which has passed once does so every time.
 
-        In a suite, the repeats may run only the first bug's tests. A later bug with other tests is repeated too.
+        In a suite, the repeats may run only the first bug's tests. A later bug is repeated too if it has other tests,
+        or comes and goes.
         """
         evidence = self.findings.evidence
         claim = evidence.weigh(Variant(held), Proof.REPEAT)
         # The focus is the choice of tests to which the trials are limited.
-        if not evidence.shortcuts.focus.is_in_use:
-            return claim
-        repeated_tests = set(evidence.shortcuts.focus.tests)
+        focus = evidence.shortcuts.focus
         for later in self._rounds[1:]:
-            has_other_tests = any(name not in repeated_tests for name, _ in later.evidence.bug.tests)
-            if claim.holds and has_other_tests:
+            has_other_tests = focus.is_in_use and not dict(later.evidence.bug.tests).keys() <= set(focus.tests)
+            if claim.holds and (has_other_tests or later.evidence.intermittent):
                 claim = later.evidence.weigh(Variant(held), Proof.REPEAT)
         return claim
 
@@ -169,17 +234,29 @@ class Pins(Stage):
         return {name for name in failed if all(summary.passed(name) for summary in at_good_end)}
 
     def _flaky_tests(self, held: Combination) -> set[str]:
-        """Return the tests that have both passed and failed in whole runs of a held end."""
+        """Return the tests that have failed on a held end, and have also passed in a whole run of it."""
         if not self.findings.question.allows_for_flakiness:
             return set()
-        runs = set(self._whole_runs(held))
-        failed = {name for summary in runs for name, _ in summary.failed_tests}
-        return {name for name in failed if any(summary.passed(name) for summary in runs)}
+        whole_runs = set(self._whole_runs(held))
+        failed = {name for summary in set(self._runs(held)) for name, _ in summary.failed_tests}
+        return {name for name in failed if any(summary.passed(name) for summary in whole_runs)}
+
+    def _sound_tests(self, good_end: Combination) -> set[str]:
+        """Return the tests that have passed at the good end, and have not been seen to be flaky there."""
+        passed = {name for summary in set(self._whole_runs(good_end)) for name in summary.passed_tests}
+        return passed - unreliable_at(self.findings.samples, good_end)
+
+    def _runs(self, combination: Combination) -> list[Summary]:
+        """Return a combination's runs, less those that a flaky test failed as it does without the bug."""
+        return self._without_background(combination, self.findings.samples.seen(combination))
 
     def _whole_runs(self, combination: Combination) -> list[Summary]:
-        """Return a combination's whole runs, less those that a flaky test failed as it does without the bug."""
+        """Return those of `_runs` that left out no test."""
+        return self._without_background(combination, self.findings.samples.whole_runs(combination))
+
+    def _without_background(self, combination: Combination, runs: _Runs) -> list[Summary]:
         evidence = self.findings.evidence
-        summaries = [summary for _, summary in self.findings.samples.whole_runs(combination)]
+        summaries = [summary for _, summary in runs]
         if evidence.tally(Variant(combination)).only_background:
             return [summary for summary in summaries if evidence.bug.verdict(summary) is not Verdict.BAD] or summaries
         return summaries
@@ -191,9 +268,14 @@ class Pins(Stage):
         is_held = len(self._holds) >= len(self._rounds)
         return self._rounds[-1] if is_later and not is_held else None
 
+    @property
+    def _rounds_to_run(self) -> list[Culprit]:
+        """The later rounds, less those that were cut short."""
+        return [later for later in self._rounds[1:] if not _is_cut_short(later)]
+
     def lacking(self, costs: Costs) -> Work:
         """Return the trials that are still needed: those of the later rounds, then those of the held end."""
-        for later in self._rounds[1:]:
+        for later in self._rounds_to_run:
             if work := along_line(later.main, costs) or later.lacking(costs):
                 return work
         if wanted := self._claim.wanted(costs.slots):
@@ -202,7 +284,7 @@ class Pins(Stage):
 
     def plan(self, tools: Tools) -> Plan | None:
         """Return the next plan of a later round, or else the next hold. None if there is nothing to plan."""
-        for later in self._rounds[1:]:
+        for later in self._rounds_to_run:
             if plan := later.plan(tools):
                 return plan
         bad_hint = tools.planner.scope.bad
@@ -216,11 +298,23 @@ class Pins(Stage):
 
     def _plan_hold(self, good_end: Combination, bad_end: Combination, tools: Tools) -> Hold | None:
         """Hold the latest round's culprit just before its bug. None if the round is unfinished, or no pin will do."""
-        blame = self._rounds[-1].blame
-        step = blame.boundary
-        if step is None or step.good is None or not blame.finished or self._failing is None:
+        step = self._rounds[-1].blame.boundary
+        pin = self._what_to_hold(self._rounds[-1])
+        if pin is None or step is None or step.good is None or self._failing is None:
             return None
-        before = self._locked(self._just_before(step.good, step.gap))
+        axis, release = pin
+        releases = {hold.package: hold.release for hold in self._holds} | {axis: release}
+        held = hold_back(tools.planner.catalog, self._locked(good_end), self._locked(bad_end), releases, axis)
+        return _with_users_project(Hold(self._failing, step.good, axis, release, held), bad_end, tools)
+
+    def _what_to_hold(self, search: Culprit) -> tuple[str, str] | None:
+        """Return a round's culprit with its release just before the bug. None if there is none that can be pinned."""
+        blame = search.blame
+        step = blame.boundary
+        if step is None or step.good is None or not blame.finished or self._ends is None:
+            return None
+        _, bad_end = self._ends
+        before = self._locked(self._just_before(search, step.good, step.gap))
         bad = self._locked(bad_end)
         # A boundary between two whole environments has no axis, so any culprit may be the one to hold.
         axes_to_try = (step.axis,) if step.axis else blame.culprits
@@ -231,13 +325,11 @@ class Pins(Stage):
             is_guilty = axis in blamed
             has_changed = release != pin_in(self._locked(step.bad), axis)
             if is_guilty and has_changed and can_be_pinned(axis, before, bad):
-                releases = {hold.package: hold.release for hold in self._holds} | {axis: release}
-                held = hold_back(tools.planner.catalog, self._locked(good_end), bad, releases, axis)
-                return _with_users_project(Hold(self._failing, step.good, axis, release, held), bad_end, tools)
+                return axis, release
         return None
 
-    def _just_before(self, last_good: Combination, gap: Sequence[Combination]) -> Combination:
-        """Return the newest combination that does not have this round's bug.
+    def _just_before(self, search: Culprit, last_good: Combination, gap: Sequence[Combination]) -> Combination:
+        """Return the newest combination that does not have a round's bug.
 
         `gap` has the candidates between `last_good` and the first bad one, which could be judged neither good nor bad.
         If the newest of them fails with another error, it is returned, and the next round looks into that error.
@@ -248,7 +340,7 @@ class Pins(Stage):
             return last_good
         trials = self.findings.samples.seen(gap[-1])
         # `admits` leaves out the trials that ran only another bug's tests.
-        summaries = [summary for _, summary in trials if self._rounds[-1].evidence.shortcuts.focus.admits(summary)]
+        summaries = [summary for _, summary in trials if search.evidence.shortcuts.focus.admits(summary)]
         has_another_bug = bool(summaries) and all(summary.signature and not summary.untestable for summary in summaries)
         return gap[-1] if has_another_bug else last_good
 
@@ -360,12 +452,15 @@ class Pins(Stage):
         else:
             subject = f"one of {listed(blame.suspects or ())}"
         # Releases that were untestable (`gap`) or not run (`omitted`) lie just before the first bad one.
-        if blame.boundary.gap or blame.boundary.omitted or not blame.finished:
+        if blame.boundary.gap or blame.boundary.omitted or not blame.finished or _is_cut_short(later):
             subject += ", or an earlier release,"
         example = later.example(blame.boundary.bad)
         failed = dict(example[1].failed_tests) if example else {}
         tests = [name for name, _ in later.evidence.bug.tests if name in failed]
-        return f"{subject} breaks {listed(tests, _MOST_TESTS_NAMED) if tests else 'it'}: {_signature_of(later)}"
+        broken = listed(tests, _MOST_TESTS_NAMED) if tests else "it"
+        if later.evidence.intermittent:
+            broken += " in some runs"
+        return f"{subject} breaks {broken}: {_signature_of(later)}"
 
     def _proof(self, good_end: Combination, passing: Combination) -> str:
         """Say what passed with the pins."""
@@ -377,7 +472,7 @@ class Pins(Stage):
         proof = f"{passed} of {counted(passed + len(summary.failed_tests), 'test')} passed"
         flaky = self._flaky_tests(passing)
         if flaky:
-            runs = self._whole_runs(passing)
+            runs = _runs_of(flaky, self._runs(passing))
             red_runs = [run for run in runs if flaky & dict(run.failed_tests).keys()]
             proof += f" at best, but flaky tests still failed {len(red_runs)} of {len(runs)} runs"
         if dict(summary.failed_tests).keys() - flaky:
@@ -389,11 +484,17 @@ class Pins(Stage):
 
     def _notes(self) -> Iterator[str]:
         """Say which tests the pins were not judged by, or why there are no pins."""
-        if self._passing:
-            runs = self._whole_runs(self._passing)
+        if self._passing and self._ends:
+            good_end, _ = self._ends
+            sound_before = self._sound_tests(good_end)
             for name in sorted(self._flaky_tests(self._passing)):
+                runs = _runs_of({name}, self._runs(self._passing))
                 failures = sum(name in dict(summary.failed_tests) for summary in runs)
-                yield f"{name} is flaky, and was set aside: with the pins it failed in {failures} of {len(runs)} runs."
+                note = f"{name} is flaky, and was set aside: with the pins it failed in {failures} of {len(runs)} runs."
+                if name in sound_before:
+                    yield f"{note} It did not fail at the good end, but no pin was found that mends it."
+                else:
+                    yield note
             return
         latest = self._rounds[-1]
         held_end_is_untestable = latest is self._open_round and bool(latest.main.objection)
@@ -402,10 +503,25 @@ class Pins(Stage):
         elif held_end_is_untestable:
             reason = latest.evidence.tally(Variant(latest.main.line.candidates[-1])).reason
             yield f"No pins are given. With the culprit held back, the bad end is untestable: {reason}"
+        elif isinstance(self._open_round, FlakyRound):
+            yield "The search for pins did not finish: with the culprits so far held back, some tests are flaky."
         elif self._open_round or self._claim.holds:
             yield "No pins are given: with the culprits so far held back, the bad end still fails."
         else:
             yield "The search for pins that work did not finish."
+
+
+def _is_cut_short(search: Culprit) -> bool:
+    return isinstance(search, FlakyRound) and search.is_cut_short
+
+
+def _seconds_of(runs: _Runs) -> float:
+    return sum(observation.seconds for observation, _ in runs)
+
+
+def _runs_of(tests: set[str], runs: list[Summary]) -> list[Summary]:
+    """Return the runs in which any of these tests passed or failed."""
+    return [run for run in runs if tests & dict(run.failed_tests).keys() or any(map(run.passed, tests))]
 
 
 def _with_users_project(hold: Hold, bad_end: Combination, tools: Tools) -> Hold:
