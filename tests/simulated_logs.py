@@ -8,6 +8,7 @@ from torchbisect.execution.log import Log
 from torchbisect.model.combination import Combination
 from torchbisect.model.digest import digest
 from torchbisect.model.hardware import Gpu, Hardware
+from torchbisect.model.library import Library
 from torchbisect.model.lock import Kind, Lock, Package
 from torchbisect.model.outcome import Attestation, Check, Ending, Outcome
 from torchbisect.model.plans import Grid
@@ -57,8 +58,8 @@ class Simulated:
         self.records.append(Question(tuple(self.scenarios.values()), title=title))
         return self
 
-    def plan(self, *values, switches=((),)):
-        self.records.append(Grid(tuple(map(combination, values)), switches))
+    def plan(self, *values, switches=((),), library=None):
+        self.records.append(Grid(tuple(map(combination, values)), switches, library))
         return self
 
     def lock(self, value, build="", **axes):
@@ -103,6 +104,16 @@ def every_status():
     log.run("2.0.0", PASSED, metrics=(("seconds", 1.5),)).run("2.1.0", raised("bad shape"))
     log.run("2.2.0", PASSED, raised("now and then"), PASSED).run("2.3.0", SKIPPED)
     return log.refuse("2.4.0").refuse("2.9.0", "mylib asks for torch<2.9", "metadata")
+
+
+def two_libraries(folder):
+    """The saved logs of two libraries from an index. One fails on the older torch, and the other excludes it."""
+    loose = Simulated("loose").plan("2.3.1", "2.4.1", library=Library("loose", ("numpy",), "0.9"))
+    loose.run("2.3.1", raised()).run("2.4.1", PASSED)
+    library = Library("strict", ('torch>=2.4; extra == "torch"',), "2.0", ("torch",))
+    strict = Simulated("strict").plan("2.3.1", "2.4.1", library=library)
+    strict.refuse("2.3.1", "strict[torch] 2.0 needs torch>=2.4", "metadata").run("2.4.1", PASSED)
+    return loose.save(folder / "loose"), strict.save(folder / "strict")
 
 
 def large(scenarios, releases):

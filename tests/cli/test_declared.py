@@ -42,6 +42,45 @@ def test_the_bounds_that_pass_are_found_and_gated(bisect, own_index, tmp_path):
     assert "- `shapes>=1.1` on torch 2.5.1: 1.1 fails, 1.2 passes. Corrected: `shapes>=1.2`." in results.render()
 
 
+def test_a_library_from_an_index_is_held_at_its_newest_release(bisect, own_index, tmp_path):
+    own_index.add(wheel("kit", "1.0"), wheel("kit", "3.0rc1"), wheel("kit", "2.5", yanked=True))
+    requires = ['kit[torch]; extra == "all"', 'torch>=2.5; extra == "torch"', 'torch>=9; extra == "future"']
+    own_index.add(wheel("kit", "2.0", requires=requires))
+    (tmp_path / "check.py").write_text("import kit\n\nassert kit.__version__ == '2.0'\n")
+    (tmp_path / "m.toml").write_text('scenarios = "check.py"\ntorch = "2.4.1,2.5.1"\nlibrary = "kit[all]"\n')
+
+    options = ("--fail-on", "declared", "--backend", "local", "--device", "cpu", "--json")
+    done = bisect("matrix", "m.toml", *options, env=own_index.variables())
+    assert done.returncode == 0, done.stderr
+    assert (done.json["declared"]["version"], done.json["declared"]["requirement"]) == ("2.0", "torch>=2.5")
+    cells = table(tmp_path / "results/runs/m").cells
+    assert cells["status"].tolist() == ["excluded", "pass"]
+    assert cells["reason"][0] == "kit[all] 2.0 needs torch>=2.5"
+
+    # No cell of the earlier release stays, where the next one cannot be installed.
+    own_index.add(wheel("kit", "2.1", requires=['torch>=2.6; extra == "all"']))
+    (tmp_path / "m.toml").write_text('scenarios = "check.py"\ntorch = "2.4.1,2.5.1"\nlibrary = "kit[all]==2.1"\n')
+    done = bisect("matrix", "m.toml", *options, env=own_index.variables())
+    assert done.json["counts"] == {"excluded": 2}
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ('library = "."', "names one package of an index"),
+        ('library = "kit @ https://example.org/kit.whl"', "names one package of an index"),
+        ('library = "torchvision"', "torchvision cannot be the library"),
+        ('library = "kit"\nwith = ["kit==1..2"]', "kit is the library, which has one release"),
+        ('library = "kit"\nwith = ["."]', "not both"),
+    ],
+)
+def test_a_library_is_one_release_of_one_package(bisect, tmp_path, lines, words):
+    (tmp_path / "pyproject.toml").write_text(PROJECT)
+    (tmp_path / "m.toml").write_text(f'torch = "2.5"\n{lines}\n')
+    done = bisect.in_process("matrix", "m.toml", "--", "true")
+    assert (done.returncode, words in done.stderr) == (2, True), done.stderr
+
+
 @pytest.mark.parametrize("options", [("--lower-bounds",), ("--fail-on", "failure,declared")])
 def test_without_a_project_nothing_is_declared(bisect, options):
     done = bisect.in_process("matrix", "--torch", "2.5", *options, "--", "true")

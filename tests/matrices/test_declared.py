@@ -1,9 +1,12 @@
 """What a library declares beside what was measured, on simulated logs."""
 
+import json
+
 import pytest
 from msgspec.structs import replace
 
-from simulated_logs import PASSED, SKIPPED, Simulated, raised
+from simulated_logs import PASSED, SKIPPED, Simulated, raised, two_libraries
+from torchbisect.api.table import table
 from torchbisect.matrices.gate import Gate
 from torchbisect.matrices.rules.summary import summarize
 from torchbisect.model.combination import Combination
@@ -54,7 +57,7 @@ def objections(log):
 )
 def test_the_corrected_requirement_allows_only_what_passed(results, declared, corrected, objected):
     log = measured(results, declared)
-    assert summarize(log.records).declared.corrected == corrected
+    assert summarize(log.records).libraries[0].corrected == corrected
     assert objections(log) == objected
 
 
@@ -79,11 +82,27 @@ def test_one_sentence_sets_the_declared_beside_the_measured(results, declared, w
 def test_a_failure_under_one_python_is_not_cured_by_a_bound_on_torch():
     log = measured("PPPPP", "torch>=2.0").run(Combination("2.7.1", python="3.12"), raised())
     summary = summarize(log.records)
-    assert summary.declared.corrected is None
+    assert summary.libraries[0].corrected is None
     assert "fails in some environments of 2.7.1" in declared_sentences(summary)[0]
 
 
 def test_only_the_lines_for_this_platform_count():
     log = measured("PPPPP", "torch>=2.5; sys_platform == 'darwin'", "Torch>=2.3", "torch<3")
-    assert summarize(log.records).declared.declared == "torch>=2.3,<3"
-    assert summarize(measured("PPPPP", "numpy").records).declared is None
+    assert summarize(log.records).libraries[0].declared == "torch>=2.3,<3"
+    assert summarize(measured("PPPPP", "numpy").records).libraries == ()
+
+
+def test_merged_logs_set_each_librarys_requirement_beside_its_own_cells(tmp_path):
+    results = table(*two_libraries(tmp_path), rows=["scenario"], columns=["torch"])
+    lines = [" ".join(line.split()) for line in results.render().splitlines()]
+    assert "| scenario | release | declares | 2.3.1 | 2.4.1 |" in lines
+    assert "| loose | 0.9 | no torch | **FAIL** [1] | pass |" in lines
+    assert "| strict | 2.0 | torch\\>=2.4 | excluded [2] | pass |" in lines
+    assert "- `loose 0.9` declares no torch, fails 2.3.1, passes 2.4.1. Corrected: `torch>=2.4.1`." in lines
+    assert "- `strict[torch] 2.0` declares `torch>=2.4`, passes 2.4.1." in lines
+    document = json.loads(results.render("json"))
+    assert document["declared"] is None
+    assert [(each["library"], each["version"], each["requirement"]) for each in document["libraries"]] == [
+        ("loose", "0.9", None),
+        ("strict", "2.0", "torch>=2.4"),
+    ]

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
-from simulated_logs import PASSED, SKIPPED, Simulated, every_status, large, raised
+from simulated_logs import PASSED, SKIPPED, Simulated, every_status, large, raised, two_libraries
 from torchbisect.api.publish import publish
 from torchbisect.model.combination import Combination
 from torchbisect.model.outcome import Attestation
@@ -43,6 +43,14 @@ def visit(browser, tmp_path):
     for page in pages:
         page.close()
     assert not trouble
+
+
+def test_each_of_several_libraries_has_its_requirement_in_its_row(browser, tmp_path):
+    page = browser.new_page(offline=True)
+    page.goto(publish(*two_libraries(tmp_path), output=tmp_path / "site").as_uri())
+    expect(page.locator("#grid tbody th span")).to_have_text(["loose 0.9", "no torch", "strict 2.0", "torch>=2.4"])
+    expect(page.locator("#declared li").last).to_have_text("strict[torch] 2.0 declares torch>=2.4, passes 2.4.1.")
+    page.close()
 
 
 def test_every_status_looks_different_without_colour(visit):

@@ -29,6 +29,7 @@ from torchbisect.investigation.planning.ends import check_parts, selection_of
 from torchbisect.matrices.axes import check_size, combinations_of
 from torchbisect.matrices.cells.cell import Cell
 from torchbisect.matrices.declared.lower_bounds import has_release, lowest_releases, plan_lower_bounds
+from torchbisect.matrices.declared.published import excluded_by_library
 from torchbisect.matrices.declared.requirements import read_library
 from torchbisect.matrices.gate import Gate, cells_asked_for
 from torchbisect.matrices.plan import BuildStep, build_steps, resolve_in_build_order
@@ -38,6 +39,7 @@ from torchbisect.matrices.scenarios import TimedScenario, read_scenarios
 from torchbisect.matrices.search import GridSearch
 from torchbisect.model.combination import Combination
 from torchbisect.model.errors import InputError
+from torchbisect.model.library import Library
 from torchbisect.model.lock import Lock
 from torchbisect.model.options import MatrixOptions
 from torchbisect.model.plans import Grid
@@ -78,10 +80,18 @@ def matrix(options: MatrixOptions) -> MatrixResult:
         requirements=[*described.requirements, *options.requirements],
     )
     with Workbench(options) as bench:
+        published = None
+        if described.library:
+            published = bench.add_library(described.library)
+            options = dataclasses.replace(options, packages=[*options.packages, published.pin])
         # The checkout is the folder of the user's own project.
-        if not bench.wanted.checkout and (options.lower_bounds or "declared" in gate.kinds):
-            raise InputError("--lower-bounds and --fail-on declared test what your project declares. Add --with .")
-        job = _MatrixJob(options, _with_command_line(described, options, bench.wanted.axes), scenarios, bench)
+        elif not bench.wanted.checkout and (options.lower_bounds or "declared" in gate.kinds):
+            raise InputError(
+                "--lower-bounds and --fail-on declared test what a library declares. "
+                "Add --with . for your project, or `library` to the matrix file."
+            )
+        described = _with_command_line(described, options, bench.wanted.axes)
+        job = _MatrixJob(options, described, scenarios, bench, published)
         if options.dry_run:
             return job.dry_run()
         records = job.run()
@@ -95,15 +105,23 @@ class _MatrixJob:
     """A matrix that is ready to run: its scenarios have their ids and time limits, and its combinations their locks."""
 
     def __init__(
-        self, options: MatrixOptions, described: Matrix, scenarios: Sequence[TimedScenario], bench: Workbench
+        self,
+        options: MatrixOptions,
+        described: Matrix,
+        scenarios: Sequence[TimedScenario],
+        bench: Workbench,
+        published: Library | None,
     ) -> None:
+        """`published` is the library under test, if that comes from an index."""
         self._options = options
         self._described = described
         self._bench = bench
 
         default_timeout = described.timeout if options.timeout is None else options.timeout
+        # With a new release of the library, a scenario gets a new id, so that no cell of the old release stays.
+        pins = [published.pin] if published else []
         identified = tuple(
-            bench.with_timeout_and_id(scenario, timeout or default_timeout, timed=described.timed)
+            bench.with_timeout_and_id(scenario, timeout or default_timeout, *pins, timed=described.timed)
             for scenario, timeout in scenarios
         )
         self.folder = _results_folder(options, identified[0])
@@ -120,8 +138,10 @@ class _MatrixJob:
         self._resolved: list[Locked | Unbuildable] = resolve_in_build_order(
             combinations, self._locker, bench.store, self._lock_to_build, bench.progress
         )
-        # The user's own project, with the versions that it declares support for.
-        library = read_library(bench.wanted.checkout) if bench.wanted.checkout else None
+        if published:
+            self._resolved = [excluded_by_library(result, published) for result in self._resolved]
+        # The library under test, with the versions that it declares support for.
+        library = read_library(bench.wanted.checkout) if bench.wanted.checkout else published
         self.grid = Grid(tuple(result.combination for result in self._resolved), described.switches, library)
 
         self._secrets = Secrets(bench.sandbox, self._scenarios, bench.wanted.checkout)
@@ -233,7 +253,7 @@ class _MatrixJob:
         bench = self._bench
         title = self._described.title
         if not title and self.grid.library:
-            title = f"{self.grid.library.name} on PyTorch"
+            title = f"{self.grid.library.label} on PyTorch"
         return Question(
             # The log does not say in which folder of this machine a scenario lies.
             tuple(replace(scenario, folder="") for scenario in self._scenarios),

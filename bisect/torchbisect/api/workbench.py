@@ -44,11 +44,13 @@ from torchbisect.investigation.planning.as_installed import (
 from torchbisect.investigation.planning.days import Days
 from torchbisect.investigation.planning.ends import Ends, check_parts, selection_of
 from torchbisect.investigation.planning.scope import exact
+from torchbisect.matrices.declared.published import read_published_library
 from torchbisect.model.combination import ABSENT, Combination
 from torchbisect.model.declarations import Options
 from torchbisect.model.digest import digest
 from torchbisect.model.errors import InputError
 from torchbisect.model.hardware import Gpu, Hardware
+from torchbisect.model.library import Library
 from torchbisect.model.lock import EnvironmentNeeds, Kind, Lock, Package
 from torchbisect.model.options import MatrixOptions, SearchOptions, TrialOptions, nearby
 from torchbisect.model.progress import Progress
@@ -199,6 +201,21 @@ class Workbench(ExitStack):
             constraints=self.wanted.constraints,
             ends_lock_the_checkout=self._ends_lock_the_project,
         )
+
+    def add_library(self, requirement: str) -> Library:
+        """Put the newest release of a library from an index into every environment, and return what it declares.
+
+        It is pinned, or the resolver would fall back to an older release wherever the newest does not fit.
+        """
+        if self.wanted.checkout:
+            raise InputError("A matrix tests one library: the file's `library`, or the project of --with, not both.")
+        name = canonicalize_name(Requirement(requirement).name)
+        if name in dict(self.wanted.axes):
+            raise InputError(f"{name} is the library, which has one release. To try several, leave `library` out.")
+        self._check_providers()
+        library = read_published_library(requirement, self.catalog)
+        self.wanted = replace(self.wanted, requirements=(*self.wanted.requirements, library.pin))
+        return library
 
     def prepare_ends(
         self, ends: Ends, option_axes: Mapping[str, str], scenario: Scenario | None = None, inline: Inline | None = None

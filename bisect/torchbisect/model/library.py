@@ -1,4 +1,4 @@
-"""What a matrix logs about the library under test, which is the project of `--with .`.
+"""What a matrix logs about the library under test, which is the project of `--with .` or the file's `library`.
 
 A combination is one value on each axis, such as torch 2.5.1 on Python 3.11.
 """
@@ -9,11 +9,31 @@ from msgspec.structs import replace
 from torchbisect.model.combination import Combination
 
 
-class Library(Struct, frozen=True):
-    """A library's name, and what it declares that it needs, without its extras."""
+class Library(Struct, frozen=True, omit_defaults=True):
+    """A library's name, and what it declares that it needs."""
 
     name: str
     requirements: tuple[str, ...]
+    """A project's are without its extras. Those of a release from an index include what `extras` add."""
+    version: str = ""
+    """The release that is taken from an index. It is empty for the user's own project."""
+    extras: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        """Its name in a sentence, such as `diffusers[torch] 0.35.1`."""
+        return f"{self._name_with_extras} {self.version}".strip()
+
+    @property
+    def pin(self) -> str:
+        """The requirement that installs this release, and no other."""
+        return f"{self._name_with_extras}=={self.version}"
+
+    @property
+    def _name_with_extras(self) -> str:
+        if not self.extras:
+            return self.name
+        return f"{self.name}[{','.join(self.extras)}]"
 
 
 class Dependency(Struct, frozen=True):

@@ -9,10 +9,13 @@ import shlex
 from pathlib import Path
 
 from msgspec import Struct
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from torchbisect.model.combination import ABSENT
 from torchbisect.model.errors import InputError
 from torchbisect.model.options import SearchOptions
+from torchbisect.pytorch.packages import FOLLOWERS, TORCH_NAMES
 from torchbisect.pytorch.switches import switch
 from torchbisect.readers import limits
 from torchbisect.readers.matrix_keys import TomlValue
@@ -31,6 +34,7 @@ _KEYS = (
     "scenarios",
     *AXES,
     "title",
+    "library",
     "with",
     "requirements",
     "switches",
@@ -78,6 +82,8 @@ class Matrix(Struct, frozen=True):
     """Further sets of combinations. Each is made from `axes`, with the listed axes replacing those of the same name."""
     exclude: tuple[tuple[Axis, ...], ...] = ()
     """Sets of combinations to leave out."""
+    library: str = ""
+    """A requirement that names the library under test, if that comes from an index."""
     packages: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
     switches: tuple[tuple[str, ...], ...] = ((),)
@@ -116,6 +122,7 @@ def read_matrix(path: str | os.PathLike[str]) -> Matrix:
         axes=tuple(_read_axis(top[name]) for name in AXES if name in top),
         include=tuple(_read_block(member, axis_names) for member in members("include")),
         exclude=tuple(_read_block(member, axis_names) for member in members("exclude")),
+        library=_read_library(top["library"]) if "library" in top else "",
         packages=packages,
         requirements=tuple(str(folder / member.text()) for member in members("requirements")),
         switches=_read_switch_columns(members("switches")),
@@ -124,6 +131,20 @@ def read_matrix(path: str | os.PathLike[str]) -> Matrix:
         fork=top["fork"].flag() if "fork" in top else True,
         timed=top["timed"].flag() if "timed" in top else False,
     )
+
+
+def _read_library(entry: TomlValue) -> str:
+    """Read `library`: one requirement, on a package of an index that does not come with torch."""
+    text = entry.text()
+    try:
+        requirement = Requirement(text)
+    except (InvalidRequirement, RecursionError):
+        requirement = None
+    if requirement is None or requirement.url or requirement.marker:
+        raise entry.error('library names one package of an index, as in "timm", "diffusers[torch]" or "peft<1".')
+    if canonicalize_name(requirement.name) in (*AXES, *TORCH_NAMES, *FOLLOWERS):
+        raise entry.error(f"{requirement.name} cannot be the library, since its release changes with the combination.")
+    return text
 
 
 def _read_axis(entry: TomlValue) -> Axis:

@@ -44,10 +44,33 @@ def cells_of(*logs: Iterable[Record]) -> Cells:
         judged_logs = [JudgedLog(())]  # An empty log still gives the frame of trials its columns.
     builder = _TableBuilder(judged_logs)
     cells, trials = builder.build()
-    cells = _with_absence_spelled_out(cells)
+    cells = _with_absence_spelled_out(_with_unresolved_cells_aligned(cells))
     places = {cell.place for cell in cells}
     axes = sort_axes({axis for place in places for axis, _ in place})
     return Cells(_title_of(judged_logs), _sorted(cells, axes), axes, trials)
+
+
+def _with_unresolved_cells_aligned(cells: list[Cell]) -> list[Cell]:
+    """Move a cell that could not be resolved to where other scenarios have its configuration, if that is one place.
+
+    Without a lock, its place lacks the Python and the CUDA that the release comes with. In a table of several logs,
+    each with its own packages, it would then get a row or a column to itself.
+    """
+    resolved_at = defaultdict(set)
+    for cell in cells:
+        if cell.lock:
+            resolved_at[cell.combination, cell.switches].add(cell.place)
+    taken = {(cell.scenario.id, cell.place) for cell in cells}
+
+    aligned = []
+    for cell in cells:
+        candidates = () if cell.lock else resolved_at[cell.combination, cell.switches]
+        places = [place for place in candidates if set(cell.place) <= set(place)]
+        if len(places) == 1 and (cell.scenario.id, places[0]) not in taken:
+            aligned.append(replace(cell, place=places[0]))
+        else:
+            aligned.append(cell)
+    return aligned
 
 
 def _with_absence_spelled_out(cells: list[Cell]) -> list[Cell]:
@@ -194,7 +217,7 @@ class _TableBuilder:
             required_python = planned.scenario.requires_python
 
             if isinstance(resolved, Unbuildable):
-                # The rule `metadata` means that the user's own project does not allow this torch or Python.
+                # The rule `metadata` means that the library under test does not allow this torch or Python.
                 status = CellStatus.EXCLUDED if resolved.rule == "metadata" else CellStatus.UNBUILDABLE
                 cell = replace(cell, status=status, reason=resolved.reason)
             elif configuration not in planned.latest:

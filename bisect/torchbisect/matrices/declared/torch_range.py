@@ -15,12 +15,9 @@ from packaging.version import Version
 
 from torchbisect.matrices.cells.cell import FAILING, Cell, CellStatus
 from torchbisect.matrices.declared.blockers import blockers_of
-from torchbisect.matrices.declared.requirements import requirements_under, spelled
+from torchbisect.matrices.declared.requirements import USUAL_PYTHON, requirements_under, spelled
 from torchbisect.model.library import Library
 from torchbisect.model.versions import minor, order, parsed
-
-_USUAL_PYTHON = "3.11"
-"""Decides a requirement's markers where no cell could be built."""
 
 
 class ReleaseResult(StrEnum):
@@ -39,8 +36,11 @@ class ReleaseResult(StrEnum):
 class DeclaredTorch(Struct, frozen=True):
     """A library's requirement on torch, beside what was measured."""
 
-    library: str
+    library: Library
+    scenarios: tuple[str, ...]
+    """The names of the scenarios that ran with it."""
     declared: str
+    """Empty if a library from an index declares no torch, and so allows every release."""
     releases: tuple[tuple[str, ReleaseResult], ...]
     """The table's releases that the requirement allows, oldest first."""
     blockers: tuple[str, ...]
@@ -52,11 +52,15 @@ class DeclaredTorch(Struct, frozen=True):
 
 
 def compare_with_declared(library: Library, cells: Sequence[Cell]) -> DeclaredTorch | None:
-    """Compare a library's requirement on torch with its table. Return None if it has none, or no release is in it."""
-    python = next((cell.lock.python for cell in cells if cell.lock), _USUAL_PYTHON)
-    requirement = requirements_under(library, python).get("torch")
-    if requirement is None:
+    """Compare a library's requirement on torch with its cells.
+
+    Return None if no release is in it, or if the user's own project has none: one of its extras may.
+    """
+    python = next((cell.lock.python for cell in cells if cell.lock), USUAL_PYTHON)
+    declared = requirements_under(library, python).get("torch")
+    if declared is None and not library.version:
         return None
+    requirement = declared or Requirement("torch")
 
     by_release = defaultdict(list)
     for cell in filter(_speaks_for_its_release, cells):
@@ -71,8 +75,9 @@ def compare_with_declared(library: Library, cells: Sequence[Cell]) -> DeclaredTo
     blocked = [release for release, result in results.items() if result is ReleaseResult.BLOCKED]
     blockers = {name for release in blocked for cell in by_release[release] for name in blockers_of(cell)}
     return DeclaredTorch(
-        library=library.name,
-        declared=spelled(requirement),
+        library=library,
+        scenarios=tuple(dict.fromkeys(cell.scenario.name for cell in cells)),
+        declared=spelled(declared) if declared else "",
         releases=tuple(results.items()),
         blockers=tuple(sorted(blockers)),
         has_unmeasured_floor=oldest_result is ReleaseResult.PASSES and _allows_an_older_minor(requirement, oldest),

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 
+from torchbisect.analysis.questions import questions_of
 from torchbisect.evidence.failures.wording import masked
 from torchbisect.matrices.cells.cell import FAILING, MEASURED, Cell, Cells, CellStatus, frame_of
 from torchbisect.matrices.cells.merge import cells_of
@@ -18,6 +19,7 @@ from torchbisect.matrices.declared.lower_bounds import LowestRelease, lowest_rel
 from torchbisect.matrices.declared.torch_range import DeclaredTorch, compare_with_declared
 from torchbisect.matrices.rules.boundaries import FailingRange, find_failing_ranges
 from torchbisect.matrices.rules.shortest import Rule, shortest_rule
+from torchbisect.model.library import Library
 from torchbisect.model.plans import Grid
 from torchbisect.model.records import Record
 from torchbisect.model.versions import numbers, order
@@ -64,10 +66,10 @@ class MatrixSummary(Struct, frozen=True):
     """The axes that it takes to name a cell."""
     is_unfinished: bool = False
     """Whether a matrix has cells left to run. A search leaves most of its cells out on purpose."""
-    declared: DeclaredTorch | None = None
-    """What the library under test declares for torch, beside what was measured."""
+    libraries: tuple[DeclaredTorch, ...] = ()
+    """What each library under test declares for torch, beside what was measured. Merged logs may have several."""
     lower_bounds: tuple[LowestRelease, ...] = ()
-    """The lowest passing release of each of its other dependencies, if those were looked for."""
+    """The lowest passing release of each of their other dependencies, if those were looked for."""
 
     @property
     def supported_from(self) -> str | None:
@@ -113,9 +115,8 @@ def summarize(*logs: Iterable[Record]) -> MatrixSummary:
     if not naming:  # All cells lie at one place, which still needs a name.
         naming = cells.axes[:1]
 
-    # A grid is a matrix's record of the combinations that it planned, and of the library under test.
+    # A grid is a matrix's record of the combinations that it planned.
     grids = [record for log in whole_logs for record in log if isinstance(record, Grid)]
-    library = grids[-1].library if grids else None
     in_a_grid = {combination for grid in grids for combination in grid.combinations}
     not_run = {cell.combination for cell in cells.cells if cell.status is CellStatus.NOT_RUN and not cell.test}
     return MatrixSummary(
@@ -124,9 +125,30 @@ def summarize(*logs: Iterable[Record]) -> MatrixSummary:
         tuple(_failing_rows(cells, naming)),
         naming,
         is_unfinished=bool(not_run & in_a_grid),
-        declared=compare_with_declared(library, cells.cells) if library else None,
+        libraries=tuple(_libraries(whole_logs, cells.cells)),
         lower_bounds=tuple(lowest for log in whole_logs for lowest in lowest_releases(log)),
     )
+
+
+def _libraries(logs: Sequence[Sequence[Record]], cells: Sequence[Cell]) -> Iterator[DeclaredTorch]:
+    """Compare the library of each log's last matrix with the cells of the scenarios that ran with it."""
+    libraries: dict[str, Library] = {}
+    scenario_ids = defaultdict(set)
+    for log in logs:
+        library = None
+        for asked in questions_of(log):
+            if not asked.grids:
+                continue
+            library = asked.grids[-1].library
+            if library:
+                scenario_ids[library.label].update(scenario.id for scenario in asked.question.scenarios)
+        if library:
+            libraries[library.label] = library
+
+    for label in sorted(libraries):
+        own_cells = [cell for cell in cells if cell.scenario.id in scenario_ids[label]]
+        if compared := compare_with_declared(libraries[label], own_cells):
+            yield compared
 
 
 def _failing_rows(cells: Cells, naming: Sequence[str]) -> Iterator[FailingRow]:

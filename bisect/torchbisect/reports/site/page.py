@@ -15,7 +15,7 @@ from torchbisect.matrices.rules.summary import MatrixSummary
 from torchbisect.model.errors import InputError
 from torchbisect.reports.scrub import scrubber
 from torchbisect.reports.site.badge import render_badge
-from torchbisect.reports.tables.declared import declared_sentences
+from torchbisect.reports.tables.declared import declared_by_scenario, declared_sentences
 from torchbisect.reports.tables.document import date_of, table_json
 from torchbisect.reports.tables.layout import TableLayout
 from torchbisect.reports.tables.words import boundary_caveat, count_words
@@ -58,16 +58,25 @@ def _page(summary: MatrixSummary, layout: TableLayout, data: str, data_name: str
     for axis in summary.cells.axes:
         ordered = in_order(values_at(place, [axis]) for place in places)
         values[axis] = [value for (value,) in ordered]
-    view = {"rows": layout.rows, "columns": layout.columns, "naming": summary.naming, "values": values}
+    scrub = scrubber()
+    beside = [[scrub(name), *map(scrub, words)] for name, words in declared_by_scenario(summary).items()]
+    view = {
+        "rows": layout.rows,
+        "columns": layout.columns,
+        "naming": summary.naming,
+        "values": values,
+        "declared": beside,
+    }
     style = _asset("style.css")
     script = '"use strict";\n' + "\n".join(map(_asset, _SCRIPTS))
     default_title = "PyTorch compatibility" if "torch" in summary.cells.axes else "Compatibility"
     template: jinja2.Template = jinja2.Template(_asset("index.html"), autoescape=True, undefined=jinja2.StrictUndefined)
     return template.render(
         generator=_GENERATOR,
-        title=scrubber()(summary.cells.title) or default_title,
+        title=scrub(summary.cells.title) or default_title,
         counts=count_words(summary),
-        declared=declared_sentences(summary, scrubber()),
+        declared=declared_sentences(summary, scrub),
+        has_several_libraries=bool(beside),
         boundary_caveat=boundary_caveat(summary),
         measured=max(map(date_of, summary.cells.cells), default=""),
         policy=f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}",

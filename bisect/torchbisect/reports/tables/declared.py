@@ -20,6 +20,7 @@ from torchbisect.reports.scrub import Scrub
 Quote = Callable[[str], str]
 """Marks up a name or a requirement, as for Markdown."""
 
+_NO_TORCH = "no torch"
 _VERBS = {
     ReleaseResult.PASSES: "passes",
     ReleaseResult.FAILS: "fails",
@@ -30,26 +31,36 @@ _VERBS = {
 
 
 def declared_sentences(summary: MatrixSummary, quote: Quote = str) -> list[str]:
-    """Say how the library's requirement on torch has fared, and then each other one that was tested."""
-    sentences = []
-    if summary.declared:
-        sentences.append(_torch_words(summary.declared, quote))
+    """Say how each library's requirement on torch has fared, and then each other one that was tested."""
+    sentences = [_torch_words(declared, quote) for declared in summary.libraries]
     sentences += [_lower_bound_words(lowest, quote) for lowest in summary.lower_bounds]
     return sentences
 
 
+def declared_by_scenario(summary: MatrixSummary) -> dict[str, tuple[str, str]]:
+    """Return the release and the requirement to show in each scenario's row. One library needs only its sentence."""
+    if len(summary.libraries) < 2:
+        return {}
+    return {
+        scenario: (declared.library.version, declared.declared or _NO_TORCH)
+        for declared in summary.libraries
+        for scenario in declared.scenarios
+    }
+
+
 def declared_json(summary: MatrixSummary, scrub: Scrub) -> dict[str, Any]:
-    """Return the keys `declared` and `lower_bounds` of a table's JSON."""
-    declared = summary.declared
-    torch = None
-    if declared:
-        torch = {
-            "library": scrub(declared.library),
-            "requirement": declared.declared,
+    """Return the keys `libraries`, `declared` and `lower_bounds` of a table's JSON."""
+    libraries = [
+        {
+            "library": scrub(declared.library.name),
+            "version": declared.library.version or None,
+            "requirement": declared.declared or None,
             "releases": [{"torch": release, "result": result.value} for release, result in declared.releases],
             "blocked_by": list(declared.blockers),
             "corrected": declared.corrected,
         }
+        for declared in summary.libraries
+    ]
     lower_bounds = [
         {
             "package": lowest.dependency.name,
@@ -63,7 +74,8 @@ def declared_json(summary: MatrixSummary, scrub: Scrub) -> dict[str, Any]:
         }
         for lowest in summary.lower_bounds
     ]
-    return {"declared": torch, "lower_bounds": lower_bounds}
+    only_library = libraries[0] if len(libraries) == 1 else None
+    return {"declared": only_library, "libraries": libraries, "lower_bounds": lower_bounds}
 
 
 def _torch_words(declared: DeclaredTorch, quote: Quote) -> str:
@@ -73,7 +85,8 @@ def _torch_words(declared: DeclaredTorch, quote: Quote) -> str:
         runs.append((result, [release for release, _ in alike]))
     because = f"because of {' and '.join(map(quote, declared.blockers))}"
 
-    clauses = [f"{quote(declared.library)} declares {quote(declared.declared)}"]
+    requirement = quote(declared.declared) if declared.declared else _NO_TORCH
+    clauses = [f"{quote(declared.library.label)} declares {requirement}"]
     for position, (result, releases) in enumerate(runs):
         span = releases[0] if len(releases) == 1 else f"{releases[0]} to {releases[-1]}"
         if result is not ReleaseResult.BLOCKED:

@@ -20,7 +20,7 @@ from torchbisect.matrices.declared.blockers import blockers_of
 from torchbisect.matrices.rules.summary import MatrixSummary
 from torchbisect.model.counting import counted
 from torchbisect.reports.scrub import scrubber
-from torchbisect.reports.tables.declared import declared_sentences
+from torchbisect.reports.tables.declared import declared_by_scenario, declared_sentences
 from torchbisect.reports.tables.layout import SCENARIO, TableLayout, arrange
 from torchbisect.reports.tables.words import count_words, remark_words
 from torchbisect.reports.text import code, escaped
@@ -75,6 +75,7 @@ class _GridWriter:
         self.scrub = scrubber()
         self._table = summary.cells
         self._layout = layout
+        self._declared = declared_by_scenario(summary) if SCENARIO in layout.rows else {}
         self._remarks: dict[str, dict[str, None]] = {}
         """For each note, its distinct texts as an ordered set. The key is their common text without the numbers."""
         self._numbers: dict[str, int] = {}
@@ -93,6 +94,8 @@ class _GridWriter:
         """Write some of the table's cells in its layout."""
         arranged = arrange(replace(self._table, cells=tuple(cells)), self._layout)
         headers = [self.label(axis) for axis in self._layout.rows]
+        if self._declared:
+            headers += ["release", "declares"]
         headers += [self.label(*column) for column in arranged.columns]
         test_rows = {cell.row for cell in cells if cell.test}
         body = []
@@ -104,6 +107,9 @@ class _GridWriter:
                     names.append(code(self.scrub(value)).replace("|", "\\|"))
                 else:
                     names.append(self.label(value))
+            if self._declared:
+                scenario = row[self._layout.rows.index(SCENARIO)]
+                names += map(self.label, self._declared.get(scenario, ("", "")))
             body.append([*names, *map(self._mark, arranged.across(row))])
         return tabulate(body, headers, tablefmt="github", disable_numparse=True)
 

@@ -3,6 +3,7 @@
 const PAGE_OF_CELLS = 12000;
 const grid = byId("grid");
 const someLean = table.cells.some((cell) => cell.lean);
+const declaredFor = new Map(view.declared.map(([scenario, ...words]) => [scenario, words]));
 let cellAt = new Map();
 let nodeOf = new Map();
 
@@ -55,6 +56,11 @@ function gridRow(row, above, rowAxes, columns, columnAxes) {
     const kind = repeated ? "repeated" : underSuite ? "test" : "";
     label.append(element("span", { class: kind }, element("bdi", {}, underSuite ? test : value)));
   });
+  const [release, requirement] = (rowAxes.includes("scenario") && declaredFor.get(rowName(row.cells[0]))) || [];
+  if (requirement) {
+    label.children[rowAxes.indexOf("scenario")].append(` ${release}`);
+    label.append(element("span", { class: "declares", title: `It declares ${requirement}` }, requirement));
+  }
   const line = element("tr", {}, element("th", { scope: "row" }, label));
   const own = new Map(row.cells.map((cell) => [pointKey(cell, columnAxes), cell]));
   for (const column of columns) {
