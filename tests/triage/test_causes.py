@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from torchbisect.pytorch.causes import table
 from torchbisect.pytorch.causes.table import known_causes
 from torchbisect.readers.report.reading import read_report
 from torchbisect.triage.case import Case
@@ -33,6 +34,11 @@ def first_cause(text):
 
 def test_every_cause_has_a_message_unless_it_takes_the_wheels():
     assert known_causes().keys() - RECIPES.keys() - MESSAGES.keys() == {"torch-name-removed"}
+
+
+def test_no_two_files_give_a_cause_the_same_id():
+    files = Path(table.__file__).parent.glob("*.toml")
+    assert sorted(name for file in files for name in tomllib.loads(file.read_text())) == sorted(known_causes())
 
 
 def test_no_pattern_changes_its_meaning_in_lower_case():

@@ -107,10 +107,10 @@ def test_an_issues_address_is_read_through_gh(bisect, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_reply_has_the_function_and_the_shrunk_script(bisect, tmp_path):
+def test_the_reply_has_the_function_and_the_shrunk_script_by_default(bisect, tmp_path):
     script = "import torch\nunused = [1, 2]\ntorch.steady()\ntorch.regressed()"
     (tmp_path / "report.txt").write_text(f"It fails on torch 2.5.0.\n\n```\n{script}\n```\n")
-    reply = bisect("triage", "report.txt", "--run", "--shrink", "20s").stdout
+    reply = bisect("triage", "report.txt", "--run").stdout
     assert "regressed` as in the good release" in reply
     assert "\nimport torch\n\ntorch.regressed()\n```" in reply
 
