@@ -133,7 +133,7 @@ def summarize(*logs: Iterable[Record]) -> MatrixSummary:
 def _libraries(logs: Sequence[Sequence[Record]], cells: Sequence[Cell]) -> Iterator[DeclaredTorch]:
     """Compare the library of each log's last matrix with the cells of the scenarios that ran with it."""
     libraries: dict[str, Library] = {}
-    scenario_ids = defaultdict(set)
+    scenario_ids: dict[str, set[str]] = defaultdict(set)
     for log in logs:
         library = None
         for asked in questions_of(log):
