@@ -8,6 +8,7 @@ Each matrix runs into results/runs/, and resumes from there. What is committed i
 """
 
 import argparse
+import os
 import shutil
 import subprocess
 import sys
@@ -39,8 +40,14 @@ LAYOUTS = {
     "regressions": {"rows": ["scenario"], "columns": ["torch"]},
     "builds": {"rows": ["torch"], "columns": ["source"]},
     "cudnn": {"rows": ["cudnn"], "columns": ["torch"]},
+    "ecosystem": {"rows": ["scenario"], "columns": ["torch"]},
     "gpu": {"rows": ["scenario", "cuda"], "columns": ["switches"]},
 }
+OWN_OPTIONS = {
+    # Each library has a matrix and environments of its own. The store fetches a torch once, and links it into them all.
+    "ecosystem": ["--lean", "--jobs", str(len(os.sched_getaffinity(0)))],
+}
+WITH_A_PICTURE = ("regressions", "ecosystem")
 SHARED_SCENARIO = "loads"
 LONGEST_OUTPUT = 1500
 
@@ -50,14 +57,15 @@ def make(name: str, options: Sequence[str], *, run: bool = True, root: Path = HE
     runs = root / "runs"
     folder = root / name
     logs = []
-    # A table has one `matrix.toml`, which goes first, and may have more matrices beside it.
-    for matrix in sorted((HERE / name).glob("*.toml"), key=lambda path: path.stem != "matrix"):
+    # A table is made of all the matrices in its folder. A `matrix.toml` goes first.
+    for matrix in sorted((HERE / name).glob("*.toml"), key=lambda path: (path.stem != "matrix", path.stem)):
         is_main = matrix.stem == "matrix"
         results = runs / (name if is_main else f"{name}-{matrix.stem}")
         if run:
             if name == "builds" and is_main:
                 take_over(runs / "regressions", results)
-            run_matrix(matrix, results, ["--device", "cuda" if name == "gpu" else "cpu", *options])
+            device = "cuda" if name == "gpu" else "cpu"
+            run_matrix(matrix, results, ["--device", device, *OWN_OPTIONS.get(name, ()), *options])
         if (results / LOG_NAME).exists():
             logs.append(export(results, folder / (LOG_NAME if is_main else f"{matrix.stem}.jsonl")))
     if "--dry-run" in options:
@@ -71,7 +79,7 @@ def make(name: str, options: Sequence[str], *, run: bool = True, root: Path = HE
         measured.write_text(measured_facts(cells), encoding="utf-8")
     else:
         (folder / "README.md").write_text(table(*logs, **LAYOUTS[name]).render(), encoding="utf-8")
-    if name == "regressions":
+    if name in WITH_A_PICTURE:
         photograph(page, folder / "table.png")
     print(f"Wrote {folder}, and its site to {page}.")
 

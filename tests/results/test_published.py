@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from torchbisect.api.table import table
-from torchbisect.readers.matrix import read_matrix
+from torchbisect.readers.matrix import Axis, read_matrix
 
 RESULTS = Path(__file__).parents[2] / "results"
 NEVER = "never"
@@ -77,3 +77,11 @@ def test_each_matrix_file_names_scripts_that_exist(path):
     scenarios = read_matrix(path).scenarios
     assert scenarios
     assert all(Path(scenario.target).is_file() for scenario in scenarios)
+
+
+def test_each_library_of_the_ecosystem_is_alone_and_on_the_same_releases():
+    matrices = [read_matrix(path) for path in (RESULTS / "ecosystem").glob("*.toml")]
+    assert len({matrix.library for matrix in matrices} - {""}) == len(matrices) >= 12
+    assert {(matrix.packages, matrix.axes) for matrix in matrices} == {((), (Axis("torch", "2.0..", minors=True),))}
+    # An edit to any file in a scenario's folder sets its trials aside.
+    assert len({Path(matrix.scenarios[0].target).parent for matrix in matrices}) == len(matrices)
