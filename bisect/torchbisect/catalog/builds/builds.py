@@ -4,6 +4,7 @@ A variant is a build with a local version, such as `2.1.0+cu118`, which only PyT
 """
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 from packaging.version import Version
 
@@ -35,7 +36,15 @@ class TorchBuilds(PackageSources):
         """Return every release in the usual indexes or channels, yanked ones and pre-releases included."""
         if source is Source.CONDA:
             return conda_builds.releases(self.channels, nvidia)
+        self.memo.once("what torch's wheels are listed from", self._read_page_and_pythons)
         return _cached_pip_releases(self, self.index.wheels("torch"))
+
+    def _read_page_and_pythons(self) -> None:
+        """Cache torch's page and the channels' Pythons at the same time. From an empty store each takes a second."""
+        with ThreadPoolExecutor(1) as meanwhile:
+            reading_page = meanwhile.submit(self.index.wheels, "torch")
+            _ = self.channels.pythons
+            reading_page.result()
 
     def release(self, version: str, source: Source, nvidia: bool) -> TorchRelease:
         """Return one release, which may be a variant (`2.1.0+cu118`), a nightly or yanked. Raise if there is none."""

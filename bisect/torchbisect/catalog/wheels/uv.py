@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from torchbisect.pytorch.sources import SOURCES
 _OUTPUT_FILE = "requirements.txt"
 _PIN = re.compile(r"([\w.-]+)==([^\s;]+)")  # `numpy==2.1.0`, up to a marker
 _MAX_REASON_LENGTH = 600
+_PAGES_AT_ONCE = 8
 _RESOLUTIONS_BEFORE_CACHING = 8
 _CACHE_FOR_A_MINUTE = 'cache-control = { api = "max-age=60", files = "max-age=60" }'
 """Set once a command has resolved often. Where a mirror sends no cache headers, uv would read every page anew."""
@@ -71,7 +73,8 @@ def resolve(index: WheelIndex, request: WheelRequest) -> tuple[Wheel, ...]:
     def wheels_or_error() -> tuple[Wheel, ...] | UnbuildableError:
         try:
             pins = _resolve_versions(index, request)
-            return tuple(_choose_wheel(index, request, name, version) for name, version in pins)
+            with ThreadPoolExecutor(_PAGES_AT_ONCE) as pool:
+                return tuple(pool.map(lambda pin: _choose_wheel(index, request, *pin), pins))
         except UnbuildableError as error:
             return error
 
