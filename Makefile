@@ -63,17 +63,9 @@ $(BIN)/python:
 		{ echo 'bisect needs Python 3.11 or newer. Name one: make PYTHON=python3.12' >&2; exit 1; }
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
-# uv installs several times faster than pip, but reads none of its settings. So pip does it wherever those say where
-# packages must come from, and wherever uv fails. A venv that uv made lacks pip.
-# Compiling every module would take longer than the install, and few of them are ever imported.
-PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 $(READY): EXTRAS := [dev]
 $(READY) $(INSTALLED): pyproject.toml | $(BIN)/python
-	@test -e $(BIN)/pip || $(BIN)/python -m ensurepip --default-pip
-	@echo 'Installing into .venv'
-	@if $(BIN)/python -m pip config list | grep -Eq 'index|proxy|constraint|hashes|uploaded' || \
-		! { $(PIP) install --no-compile uv && $(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.$(EXTRAS)'; }; \
-	then $(PIP) install --no-compile --editable '.$(EXTRAS)'; fi
+	.ci/install '.$(EXTRAS)'
 	@touch $@
 
 # With that Python's own pip, since an older pip may not run on it.
