@@ -1,5 +1,8 @@
 """Indexes as they are met, beside what the simple index API prescribes."""
 
+import json
+from datetime import UTC, datetime
+
 import pytest
 
 from standins.packages import wheel
@@ -8,10 +11,12 @@ from torchbisect.catalog.wheels import uv
 from torchbisect.model.combination import Source
 from torchbisect.model.errors import MachineryError, UnbuildableError
 
+JSON = "application/vnd.pypi.simple.v1+json"
 
-def serve_page(index, monkeypatch, path, anchor):
+
+def serve_page(index, monkeypatch, path, text, media_type="text/html"):
     content = index.content
-    page = ("text/html", anchor.encode())
+    page = (media_type, text.encode())
     monkeypatch.setattr(index, "content", lambda asked, accept: page if asked == path else content(asked, accept))
 
 
@@ -42,6 +47,24 @@ def test_a_link_is_known_by_its_address_where_its_text_is_no_file_name(open_cata
     serve_page(own_index, monkeypatch, "/links", anchor)
     [found] = open_catalog(own_index, find_links=(f"{own_index.root}/links?key=1",)).index.wheels("one")
     assert (found.filename, found.sha256) == (built.filename, built.sha256)
+
+
+def test_a_json_page_may_have_relative_links_an_empty_reason_and_unknown_fields(open_catalog, own_index, monkeypatch):
+    name = "one-1.0-py3-none-any.whl"
+    file = {"filename": name, "url": f"../../files/{name}", "hashes": {"sha256": "AB"}, "yanked": "", "size": 7}
+    file |= {"upload-time": "2024-05-06T07:08:09.123456Z", "requires-python": None, "_mirrored": True}
+    page = {"meta": {"api-version": "1.9"}, "name": "one", "files": [file]}
+    serve_page(own_index, monkeypatch, "/simple/one/", json.dumps(page), JSON)
+    [found] = open_catalog(own_index).index.wheels("one")
+    assert (found.url, found.sha256, found.yanked, found.size) == (f"{own_index.root}/files/{name}", "ab", True, 7)
+    assert found.uploaded == datetime(2024, 5, 6, 7, 8, 9, 123456, UTC)
+
+
+@pytest.mark.parametrize("text", ['{"error": "log in"}', '{"meta": {"api-version": "2.0"}, "files": []}', "{"])
+def test_json_of_another_kind_is_not_taken_for_an_empty_page(open_catalog, own_index, monkeypatch, text):
+    serve_page(own_index, monkeypatch, "/simple/one/", text, JSON)
+    with pytest.raises(MachineryError, match="is not a page of a package index"):
+        open_catalog(own_index).index.wheels("one")
 
 
 def test_a_wheel_that_is_listed_without_a_hash_is_measured_even_after_a_cut(open_catalog, own_index, monkeypatch):
