@@ -43,6 +43,7 @@ from torchbisect.investigation.planning.as_installed import (
 )
 from torchbisect.investigation.planning.days import Days
 from torchbisect.investigation.planning.ends import Ends, check_parts, selection_of
+from torchbisect.investigation.planning.lacking import without_what_no_index_has
 from torchbisect.investigation.planning.scope import exact
 from torchbisect.matrices.declared.published import read_published_library
 from torchbisect.model.combination import ABSENT, Combination
@@ -246,6 +247,7 @@ class Workbench(ExitStack):
 
         source_packages = SourcePackages(self.builder, self.catalog, combination_to_build_in)
         self._built = source_packages.build_addresses(self.wanted.origins)
+        open_ends = without_what_no_index_has(open_ends, self.needs().requirements, self.catalog)
         # With --source conda an end's packages come from the channel, unless it names one by its address.
         all_from_conda = option_axes.get("source") == "conda"
         built_ends = []

@@ -5,7 +5,7 @@ uses only the open places, which are those that the command line or the user's s
 private package could be replaced by a public one of the same name.
 """
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from enum import Enum
 from typing import NamedTuple
@@ -14,12 +14,13 @@ from urllib.parse import urlsplit
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.http.addresses import as_address, local_path, redact
 from torchbisect.catalog.wheels.index import WheelIndex
-from torchbisect.facts.packaging import WELL_KNOWN
+from torchbisect.facts.packaging import PYPI_NAMES, WELL_KNOWN
 from torchbisect.model.errors import InputError
 from torchbisect.pytorch.packages import FOLLOWERS
 from torchbisect.readers.providers import (
     Provider,
     ProviderKind,
+    is_public_mirror,
     is_pypi,
     is_pytorch_file,
     is_pytorch_index,
@@ -85,22 +86,34 @@ def check_providers(providers: Iterable[Provider], index: WheelIndex) -> Provide
     return ProviderCheck(tuple(dict.fromkeys(notes)), tuple(left_out))
 
 
-def check_spare_channels(providers: Iterable[Provider], catalog: Catalog) -> None:
+def check_spare_channels(providers: Iterable[Provider], catalog: Catalog, dispensable: Container[str]) -> ProviderCheck:
     """Raise an InputError for a package that no open channel has, if its file lists a spare channel that is not open.
 
-    A spare channel is a public one that a file lists beside others. It matters only for what the open ones lack.
+    A spare channel is a public one, or any that the file lists after conda-forge. It matters only for what the open
+    ones lack. Such a package is left out instead, if it is `dispensable`.
     """
     spare: dict[str, list[Provider]] = {}
     for provider in providers:
         if provider.kind is ProviderKind.SPARE_CHANNEL and provider.address not in catalog.settings.channels:
             spare.setdefault(provider.package, []).append(provider)
-    for package, of_package in spare.items():
-        if catalog.channels.name_of(package) is None:
-            options = " ".join(f"--channel {provider.address}" for provider in of_package)
-            raise InputError(
-                f"{of_package[0].where} has {package}, which no open channel has. It lists more channels, which only "
-                f"the command line can open. If you trust them, add {options}"
-            )
+    lacking = [name for name in spare if not any(map(catalog.channels.name_of, (name, PYPI_NAMES.get(name, name))))]
+    if not lacking:
+        return ProviderCheck((), ())
+    needed = [name for name in lacking if name not in dispensable]
+    names = needed or lacking
+    options = " ".join(dict.fromkeys(f"--channel {redact(place.address)}" for name in names for place in spare[name]))
+    problem = f"{spare[names[0]][0].where} has {', '.join(names)}, which no open channel has"
+    advice = f"It lists more channels, which only the command line can open. If you trust them, add {options}"
+    if needed:
+        raise InputError(f"{problem}. {advice}")
+    return ProviderCheck((f"{problem}, so each is left out. {advice}",), tuple(lacking))
+
+
+def names_own_channel(providers: Iterable[Provider], catalog: Catalog) -> bool:
+    """Whether a file takes packages from an open channel for which conda-forge does not stand in."""
+    open_channels = {_channel_name(channel) for channel in catalog.settings.channels}
+    named = {_channel_name(provider.address) for provider in providers}
+    return not all(map(is_usual_channel, named & open_channels))
 
 
 def _standing_of(provider: Provider, index: WheelIndex) -> _Standing:
@@ -140,7 +153,7 @@ def _standing_on_index(provider: Provider, index: WheelIndex) -> _Standing:
     if address in open_indexes:
         _check_order(provider, index, open_indexes.index(address))
         return _Standing.SAME
-    if provider.package in _TAKEN_BY_RELEASE:
+    if provider.package in _TAKEN_BY_RELEASE or is_public_mirror(address):
         return _Standing.SAME
     if provider.hashes and any(file.sha256 in provider.hashes for file in index.files(provider.package)):
         return _Standing.SAME

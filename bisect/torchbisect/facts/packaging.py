@@ -17,8 +17,10 @@ WELL_KNOWN: frozenset[str] = frozenset(_FACTS["well_known"])
 """Public projects so well known that a package of that name is taken to be the public one."""
 OF_OTHER_CHANNELS: frozenset[str] = frozenset(_FACTS["of_other_channels"])
 """Packages that only channels such as `defaults` and `pytorch` have, and that conda-forge does without."""
-PUBLIC_CHANNELS: dict[str, list[str]] = _FACTS["public_channels"]
-"""Public conda channels that people add to the usual ones, each with the projects that its makers publish there."""
+PUBLIC_CHANNELS: frozenset[str] = frozenset(_FACTS["public_channels"])
+"""Public conda channels that people add to the usual ones."""
+MIRROR_KEEPERS: list[str] = _FACTS["mirror_keepers"]
+"""The domains under which there is a public copy of PyPI or of the public channels."""
 _MODULE_PROJECTS: dict[str, list[str]] = _FACTS["module_projects"]
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from torchbisect.facts.data import load
-from torchbisect.model.versions import numbers, within
+from torchbisect.model.versions import minor, numbers, within
 
 
 class PypiBuild(Struct, frozen=True):
@@ -31,6 +31,8 @@ class _Builds(Struct, frozen=True):
     builds: tuple[PypiBuild, ...]
     companions: dict[str, dict[str, str]]
     """For each package, spans of its own releases, each with the span of torch's that it works with."""
+    odd_patches: dict[str, dict[str, str]]
+    """For torchvision and torchaudio, the releases whose torch has another patch number, each with that torch."""
 
 
 _FACTS = load(__file__, _Builds)
@@ -63,6 +65,36 @@ def torch_for(package: str, version: str) -> str | None:
         if within(version, own_releases):
             return torch_releases
     return None
+
+
+def torch_built_for(follower: str, version: str) -> str | None:
+    """Return the one release of torch for which this of torchvision or torchaudio is built. None if it is not known."""
+    release = (*numbers(version), 0, 0)[:3]
+    if torch := _FACTS.odd_patches[follower].get(".".join(map(str, release))):
+        return torch
+    span = torch_for(follower, version)
+    if span is None or span.endswith(".."):
+        return None
+    return f"{minor(span)}.{release[2]}"
+
+
+def reissue_of(follower: str, version: str) -> str | None:
+    """Return another release of torchvision or torchaudio for the same torch as this one, if there is any."""
+    torch = torch_built_for(follower, version)
+    return next(
+        (other for other, its in _FACTS.odd_patches[follower].items() if its == torch and other != version), None
+    )
+
+
+def minors_of(follower: str) -> list[str]:
+    """List the known minors of torchvision or torchaudio, oldest first."""
+    return list(_FACTS.companions[follower])
+
+
+def official_cudas(torch: str | None) -> list[str]:
+    """List the CUDA minors of this torch's official builds, or of any torch's if it is None, oldest first."""
+    builds = [build for build in _FACTS.builds if torch is None or within(torch, build.torch)]
+    return sorted({variant for build in builds for variant in build.variants}, key=numbers)
 
 
 def first_too_new(package: str, torch: str) -> str | None:

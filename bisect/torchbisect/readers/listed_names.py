@@ -9,18 +9,17 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from torchbisect.facts.packaging import OF_OTHER_CHANNELS, PYPI_NAMES
-from torchbisect.model.versions import minor
-from torchbisect.pytorch.packages import TORCH_NAMES, is_nvidia
+from torchbisect.model.versions import numbers, parsed
+from torchbisect.pytorch.packages import FOLLOWERS, TORCH_NAMES, is_nvidia
 from torchbisect.readers.listing import ListEntry
 from torchbisect.readers.report.listings import is_axis
 
-_CUDA_CHOOSERS = ("pytorch-cuda", "cuda-version", "cudatoolkit", "cuda")
-"""The conda packages by whose version people choose the CUDA of conda's torch, the most direct first."""
 
-
-def installs_torch(entries: Sequence[ListEntry]) -> bool:
-    """Whether one of these entries installs torch."""
-    return any(entry.name in TORCH_NAMES and not entry.is_constraint for entry in entries)
+def has_pips_torch(conda: Sequence[ListEntry], wheels: Sequence[ListEntry]) -> bool:
+    """Whether pip installs torch: by its name, or for torchvision or torchaudio where conda has none of the three."""
+    of_pip = {entry.name for entry in wheels if not entry.is_constraint}
+    conda_has_torch = any(entry.name in (*TORCH_NAMES, *FOLLOWERS) for entry in conda)
+    return not of_pip.isdisjoint(TORCH_NAMES if conda_has_torch else (*TORCH_NAMES, *FOLLOWERS))
 
 
 def under_pypi_names(conda: Sequence[ListEntry]) -> list[ListEntry]:
@@ -37,10 +36,40 @@ def under_pypi_names(conda: Sequence[ListEntry]) -> list[ListEntry]:
     return renamed
 
 
-def chosen_cuda(entries: Sequence[ListEntry]) -> str | None:
-    """Return the CUDA minor or major that a line such as `pytorch-cuda=11.8` or `cuda-version=12` asks for."""
-    versions = {entry.name: entry.version for entry in entries if entry.version}
-    return next((minor(versions[name]) for name in _CUDA_CHOOSERS if name in versions), None)
+def under_pips_names(wheels: Sequence[ListEntry]) -> list[ListEntry]:
+    """Undo conda's one renaming of what pip installed: it lists pip's `graphviz` as `python-graphviz`."""
+    return [under_pypi_names([entry])[0] if entry.name == "python-graphviz" else entry for entry in wheels]
+
+
+def after_pip(conda: Sequence[ListEntry], wheels: Sequence[ListEntry]) -> tuple[list[ListEntry], list[ListEntry]]:
+    """Return conda's entries and pip's, without those that the other tool overrules.
+
+    pip installs last, so its pin replaces conda's package. But it leaves one alone that meets its requirement.
+    """
+    of_conda = {axis_or_name(entry): entry for entry in conda if entry.name}
+    replaced = set()
+    kept = []
+    for entry in wheels:
+        name = axis_or_name(entry)
+        if name not in of_conda or entry.is_constraint:
+            kept.append(entry)
+        elif entry.version or entry.origin or _refuses(entry, of_conda[name].version):
+            replaced.add(name)
+            kept.append(entry)
+        elif name == "torch" and entry.requirement:  # Its bounds hold for conda's torch.
+            bounded = replace(entry, name="pytorch", requirement=Requirement(f"pytorch{entry.requirement.specifier}"))
+            conda = [*conda] if of_conda[name].version else [*conda, bounded]
+        else:
+            kept.append(entry)
+    return [entry for entry in conda if axis_or_name(entry) not in replaced], kept
+
+
+def _refuses(wheel: ListEntry, pin: str) -> bool:
+    """Whether pip's requirement rules out the version that conda pins. A short pin stands for its last patch too."""
+    if not wheel.requirement or wheel.requirement.marker or not parsed(pin):
+        return False
+    versions = [pin] if len(numbers(pin)) >= 3 else [pin, f"{pin}.99"]
+    return not any(wheel.requirement.specifier.contains(version, prereleases=True) for version in versions)
 
 
 def is_peculiar_to_another_channel(entry: ListEntry) -> bool:

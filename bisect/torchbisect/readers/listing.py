@@ -20,7 +20,7 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from torchbisect.facts.packaging import WELL_KNOWN
 from torchbisect.model.errors import InputError
 from torchbisect.readers import limits
-from torchbisect.readers.providers import INDEX_OPTIONS, Provider, ProviderKind, provider_of_option
+from torchbisect.readers.providers import INDEX_OPTIONS, Provider, ProviderKind, channel_provider, provider_of_option
 from torchbisect.readers.requirements import OPTION, counted_lines, is_buildable, logical_lines, without_options
 
 _COLUMNS = re.compile(
@@ -49,8 +49,11 @@ _REPORT_LABEL = re.compile(r"(?i)(?:py)?torch version|dependencies:|```")
 """The start of a line that only a report has: collect_env's first, a quoted `environment.yml`'s, or a code fence."""
 _PIP_MESSAGE = re.compile(r"WARNING|DEPRECATION|\[notice\]")
 """The start of one of pip's own messages, which `pip freeze > file 2>&1` saves with the list."""
+_PLACE_BESIDE_A_REQUIREMENT = re.compile(rf"\s({'|'.join(INDEX_OPTIONS)})[\s=]+(\S+)")
+"""The option in `torch==2.1.0+cu118 --index-url URL`."""
 _ARCHIVES = (".whl", ".tar.gz")
 
+_LONGEST_LABEL = 60
 _TELLING_CHARACTERS = 2**18
 _TELLING_LINES = 2000
 """How much of a text's start decides whether it is a list."""
@@ -84,6 +87,8 @@ class ListEntry(Struct, frozen=True):
     """The installer's option that names the `provider`."""
     is_constraint: bool = False
     """Whether it stands in a `-c` file, and so only bounds a package that something else installs."""
+    label: str = ""
+    """What a note calls a line that has neither a `name` nor a number."""
 
 
 ReadFile = Callable[[Path], str]
@@ -158,14 +163,17 @@ class _ListReader:
                 editable = editables.get(number, "")
                 yield from self._option_entries(path, number, option[1], option[2], editable, are_constraints)
                 continue
-            line, options = without_options(line)
+            # pip passes over such an option beside a requirement, but it shows where the writer has the package from.
+            for place in _PLACE_BESIDE_A_REQUIREMENT.finditer(line):
+                yield from self._option_entries(path, number, place[1], place[2], "", are_constraints)
+            line, options = without_options(_PLACE_BESIDE_A_REQUIREMENT.sub("", line))
             entry = _entry(path.name, number, line, from_conda)
             if entry:
                 yield replace(entry, is_constraint=are_constraints and bool(entry.name))
             elif _SUBFOLDER.fullmatch(line):
-                yield ListEntry(path.name, number, remark=_FROM_A_FOLDER)
+                yield ListEntry(path.name, number, remark=_FROM_A_FOLDER, label=line)
             else:
-                yield ListEntry(path.name, number, remark="not a package, so skipped")
+                yield ListEntry(path.name, number, remark="not a package, so skipped", label=_label_of(line))
             if options:
                 yield ListEntry(path.name, 0, remark="hashes and build options are not used; the index's hashes are")
 
@@ -201,6 +209,11 @@ class _ListReader:
             yield from self.entries(included, self._read(included), are_constraints=are_constraints)
 
 
+def _label_of(line: str) -> str:
+    """Return the first word of a line, which may be meant as a package's name. The rest could hold a login."""
+    return re.split(r"[^\w.-]", line)[0][:_LONGEST_LABEL]
+
+
 def _editable_names(text: str) -> dict[int, str]:
     """Return, by the number of an `-e` line, the package that the comments above it name."""
     names: dict[int, str] = {}
@@ -219,7 +232,7 @@ def _editable_names(text: str) -> dict[int, str]:
 
 def _entry(file: str, number: int, line: str, from_conda: bool) -> ListEntry | None:
     """Read a line as a requirement, an address or a row of a table. Returns None if it is none of these."""
-    line = without_options(line)[0].rstrip(",")
+    line = without_options(_PLACE_BESIDE_A_REQUIREMENT.sub("", line))[0].rstrip(",")
     if len(line) > limits.LONGEST_REQUIREMENT:
         return None
     if marked := _MARKED_ADDRESS.fullmatch(line):
@@ -249,7 +262,7 @@ def _from_row(file: str, number: int, row: re.Match[str], from_conda: bool) -> L
         return _from_address(file, number, name, "")
     if build and not from_conda and not re.search(r"\d|<pip>", build):
         return None  # Prose, such as "torch 2.4 crashes".
-    channel = Provider(ProviderKind.CHANNEL, file, row["channel"], name) if row["channel"] else None
+    channel = channel_provider(file, row["channel"], name) if row["channel"] else None
     return ListEntry(file, number, name, row["version"], build, provider=channel)
 
 

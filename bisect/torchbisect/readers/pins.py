@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from torchbisect.model.errors import InputError
 from torchbisect.readers.environment_spec import Spec
-from torchbisect.readers.listed_names import installs_torch, under_pypi_names
+from torchbisect.readers.listed_names import has_pips_torch, under_pips_names, under_pypi_names
 from torchbisect.readers.listing import ReadFile, is_listing, quoted_entries, read_listing
 from torchbisect.readers.locks.reading import LOCK_FILES, read_lock
 from torchbisect.readers.locks.selection import Selection
@@ -40,12 +40,11 @@ def read_pins(path: Path, read: ReadFile, selection: Selection | None = None) ->
         entries = read_listing(path, text, read)
         # Only a row of `conda list` has a build string, which also tells if pip installed that package.
         conda = [entry for entry in entries if entry.build and entry.build not in PIP_BUILDS]
-        wheels = [entry for entry in entries if not entry.build or entry.build in PIP_BUILDS]
+        wheels = under_pips_names([entry for entry in entries if not entry.build or entry.build in PIP_BUILDS])
         # Beside pip's torch everything is installed as a wheel, so conda's packages need their names on PyPI.
-        if conda and installs_torch(wheels):
+        if conda and has_pips_torch(conda, wheels):
             conda = under_pypi_names(conda)
-            entries = [*conda, *wheels]
-        builder.add_list(entries, selection)
+        builder.add_list(conda, wheels, selection)
         builder.choose_sources(conda, wheels)
         if wheels:
             builder.add_indexes_beside(path, read)

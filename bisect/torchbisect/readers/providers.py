@@ -14,20 +14,29 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
+from torchbisect.facts.packaging import MIRROR_KEEPERS, PUBLIC_CHANNELS
 from torchbisect.model.errors import InputError
 
 _PYTORCH_INDEX = re.compile(
-    r"(?=\S*pytorch)\S+/whl(/nightly|/test)?(/cpu|/xpu|/cu\d+|/rocm[\d.]+)?(/torch_\w+\.html)?/?"
+    r"(?=\S*pytorch)\S+(/whl|/pytorch-wheels)(/nightly|/test|/lts/[\d.]+)?(/cpu|/xpu|/cu\d+|/rocm[\d.]+)?"
+    r"(/torch_\w+\.html|/torch(vision|audio)?)?/?"
 )
 """One of PyTorch's own indexes or a mirror of one, such as `…/pytorch/whl/nightly/cu126`."""
 _PYTORCH_FILE = re.compile(r"https?://\S*pytorch\S*/whl/")
 """The start of the address of a wheel on such an index."""
 _USUAL_CHANNEL = re.compile(
     r"(\S+/)?conda-forge(/\S*)?|nodefaults|defaults|(\S+\.anaconda\.\w+/)?(anaconda|main)|"
-    r"(\S+/)?pkgs/(main|r|free|msys2)/?"
-    r"|(\S+/)?(pytorch(-nightly|-test|-lts)?|nvidia(/label/\S+)?)|pypi|<\w+>"
+    r"(\S+/)?pkgs/(main|r|free|msys2|pro|mro)/?"
+    r"|(\S+/)?(pytorch(-nightly|-test|-lts)?|nvidia)(/label/\S+)?|pypi|<\w+>"
 )
 """A public channel for which conda-forge stands in, or what `conda list` prints for a package of no channel."""
+_MIRROR = rf"https?://(?:mirrors?|pypi)\.(?:\w+\.)?(?:{'|'.join(map(re.escape, MIRROR_KEEPERS))})"
+"""The start of an address on a public mirror. It has no login."""
+_MIRROR_OF_PYPI = re.compile(rf"{_MIRROR}(?:/repository)?(?:/pypi)?(?:/web)?/simple/?")
+_NAMED_CHANNEL = re.compile(
+    rf"(?:{_MIRROR}/anaconda/cloud/|https?://conda\.anaconda\.\w+/)?(?P<name>[\w-]+)(?:/label/[\w.-]+)?(?:/linux-64)?/?"
+)
+"""A channel by its name or by a public address, with or without a label: `dglteam/label/cu118`."""
 
 
 class ProviderKind(Enum):
@@ -41,7 +50,7 @@ class ProviderKind(Enum):
     """A wheel or an archive that was installed by its address."""
     CHANNEL = "channel"
     SPARE_CHANNEL = "spare channel"
-    """A public channel that a file lists beside others. It is needed only for a package that the allowed ones lack."""
+    """A channel that is needed only for a package that the allowed ones lack."""
 
 
 INDEX_OPTIONS = {
@@ -90,6 +99,11 @@ def is_pypi(address: str) -> bool:
     return address.rstrip("/") == PYPI_SIMPLE_ENDPOINT.rstrip("/")
 
 
+def is_public_mirror(address: str) -> bool:
+    """Whether this is a well-known copy of PyPI, which has no packages of its own."""
+    return bool(_MIRROR_OF_PYPI.fullmatch(address))
+
+
 def is_pytorch_index(address: str) -> bool:
     """Whether this is one of PyTorch's indexes, whose packages are on PyPI under the same owner."""
     return bool(_PYTORCH_INDEX.fullmatch(address))
@@ -102,7 +116,14 @@ def is_pytorch_file(address: str) -> bool:
 
 def is_usual_channel(channel: str) -> bool:
     """Whether conda-forge may stand in for this channel."""
-    return bool(_USUAL_CHANNEL.fullmatch(channel))
+    return bool(_USUAL_CHANNEL.fullmatch(re.sub(r"/(linux-64|win-64|noarch)/?$", "", channel)))
+
+
+def channel_provider(where: str, channel: str, package: str) -> Provider:
+    """Say that a package comes from a channel. A public one is spare: conda-forge's build is of the same project."""
+    named = _NAMED_CHANNEL.fullmatch(channel)
+    is_public = named is not None and named["name"].lower() in PUBLIC_CHANNELS
+    return Provider(ProviderKind.SPARE_CHANNEL if is_public else ProviderKind.CHANNEL, where, channel, package)
 
 
 def project_indexes(tools: Mapping[str, Any]) -> list[str]:

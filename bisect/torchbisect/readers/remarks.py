@@ -32,7 +32,7 @@ def _name_lines(entries: Sequence[ListEntry]) -> str:
         places = [f"{entry.line} ({entry.name})" if entry.name else str(entry.line) for entry in numbered]
         start = ", lines " if len(places) > 1 else ", line "
     else:
-        places = list(dict.fromkeys(entry.name for entry in entries if entry.name))
+        places = list(dict.fromkeys(filter(None, (entry.name or entry.label for entry in entries))))
         start = ", "
     if not places:
         return ""

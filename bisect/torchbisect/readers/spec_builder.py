@@ -21,11 +21,12 @@ from torchbisect.model.versions import minor, order, parsed
 from torchbisect.pytorch.packages import TORCH_NAMES, is_nvidia
 from torchbisect.readers.environment_spec import Spec
 from torchbisect.readers.listed_names import (
+    after_pip,
     axis_or_name,
     belongs_to_an_axis,
-    chosen_cuda,
-    installs_torch,
+    has_pips_torch,
     is_peculiar_to_another_channel,
+    under_pips_names,
     under_pypi_names,
 )
 from torchbisect.readers.listed_python import (
@@ -34,6 +35,13 @@ from torchbisect.readers.listed_python import (
     marker_holds,
     pinned_python,
     with_python_line,
+)
+from torchbisect.readers.listed_torch import (
+    chosen_cuda,
+    followers_among,
+    is_left_behind,
+    torch_lines,
+    with_patch_for_torch,
 )
 from torchbisect.readers.listing import BUILT_BY_CONDA, ListEntry, ReadFile, read_listing
 from torchbisect.readers.locks.reading import PART_OF_TORCH, LockReading
@@ -110,7 +118,8 @@ class SpecBuilder:
         if provider.kind is ProviderKind.SPARE_CHANNEL and comes_with_the_axes:
             return False
         # The provider has conda's name, such as `matplotlib-base`, where `under_pypi_names` has renamed the entry.
-        if provider.kind is ProviderKind.CHANNEL and PYPI_NAMES.get(provider.package) in self._installed:
+        is_channel = provider.kind in (ProviderKind.CHANNEL, ProviderKind.SPARE_CHANNEL)
+        if is_channel and PYPI_NAMES.get(provider.package) in self._installed:
             return True
         return not provider.package or provider.package in self._installed
 
@@ -137,12 +146,11 @@ class SpecBuilder:
             wheel_lines.append(f"python=={lock.python}")
         conda = _lock_entries(path, contents.conda, read, from_conda=True)
         wheels = _lock_entries(path, wheel_lines, read, from_conda=False)
-        if installs_torch(wheels):
+        conda, wheels = after_pip(conda, under_pips_names(wheels))
+        if has_pips_torch(conda, wheels):
             # Beside pip's torch, conda's packages are installed as wheels, so they need the names that PyPI has.
-            conda = under_pypi_names(conda)
-        # pip installs last. And a name may mean two things: conda's tzdata is not PyPI's.
+            conda, wheels = after_pip(under_pypi_names(conda), wheels)
         from_pip = {axis_or_name(entry) for entry in wheels if entry.version and not entry.is_constraint}
-        conda = [entry for entry in conda if axis_or_name(entry) not in from_pip]
         if "torch" in from_pip and any(map(is_nvidia, from_pip)):
             # torch's wheel loads NVIDIA's wheels, so conda's CUDA and cuDNN say nothing about it.
             libraries = {entry.name for entry in conda if belongs_to_an_axis(entry.name, has_torch=True)} - {"python"}
@@ -150,7 +158,7 @@ class SpecBuilder:
         # A bare `pip` is listed only so that conda can install the pip section.
         needed = [entry for entry in conda if entry.name != "pip" or entry.version]
         # Only the locks of wheels, such as uv.lock, have a `python`. conda's files list Python as a package.
-        self.add_list([*needed, *wheels], selection, is_wheel_lock=lock.python is not None)
+        self.add_list(needed, wheels, selection, is_wheel_lock=lock.python is not None)
         self.choose_sources(conda, wheels)
         self._providers += contents.providers
         if wheels and not contents.records_origins:
@@ -163,12 +171,20 @@ class SpecBuilder:
         """Add the indexes of the project's settings, for a file that does not say where its wheels came from."""
         self._providers += indexes_beside(path, read)
 
-    def add_list(self, entries: Sequence[ListEntry], selection: Selection, *, is_wheel_lock: bool = False) -> None:
+    def add_list(
+        self,
+        conda: Sequence[ListEntry],
+        wheels: Sequence[ListEntry],
+        selection: Selection,
+        *,
+        is_wheel_lock: bool = False,
+    ) -> None:
         """Add the entries whose markers hold on Linux, under the list's own Python or else under that of `selection`.
 
         An entry that its marker leaves out gets a note, and so does each of NVIDIA's libraries. A lock of wheels gets
         neither, since it lists the packages of every system, and all that torch needs, as a matter of course.
         """
+        entries: Sequence[ListEntry] = [*conda, *wheels]
         self._python_range = joint_bounds([entry for entry in entries if entry.name == "python" and not entry.version])
         entries, self._is_python_guessed = with_python_line(entries, selection, self._remarks)
         python = pinned_python(entries) or selection.python
@@ -188,6 +204,8 @@ class SpecBuilder:
                 self._installed.add(entry.name)
                 if entry.provider:
                     self._providers.append(entry.provider)
+        if not is_wheel_lock:  # Its tool has done so.
+            self._match_torch_and_followers(by_name, conda, is_pips=has_pips_torch(conda, wheels))
         axis_names = [name for name in by_name if belongs_to_an_axis(name, has_torch="torch" in by_name)]
         # The axes come before the packages, since `_add_axes` starts the values anew.
         of_axes = [entry for name in axis_names for entry in by_name[name]]
@@ -202,6 +220,26 @@ class SpecBuilder:
         # A package with a build string is a row of `conda list`, to which pip's options do not apply.
         pinned_wheels = [name for name in packages if name in self._values and not by_name[name][0].build]
         self._add_index_options(entries, pinned_wheels)
+
+    def _match_torch_and_followers(
+        self, by_name: dict[str, list[ListEntry]], conda: Sequence[ListEntry], *, is_pips: bool
+    ) -> None:
+        """Narrow the lines for torch by those for torchvision and torchaudio, and the other way round."""
+        followers = followers_among(by_name)
+        of_conda = [follower for follower in followers if follower in conda]
+        torches = torch_lines(
+            by_name.get("torch", []), followers, self._remarks, from_conda=bool(of_conda) and not is_pips
+        )
+        if torches:
+            by_name["torch"] = list(torches)
+        for follower in of_conda:
+            lines = by_name[follower.name]
+            matching = with_patch_for_torch(follower, torches)
+            if is_pips and is_left_behind(follower, torches):
+                remark = "built for the torch that pip has replaced, so the one for pip's torch is taken"
+                matching = ListEntry(follower.file, follower.line, follower.name, remark=remark)
+                matching = replace(matching, requirement=Requirement(follower.name))
+            lines[lines.index(follower)] = matching
 
     def _add_index_options(self, entries: Sequence[ListEntry], pinned_wheels: Sequence[str]) -> None:
         """Add the places that lines such as `--index-url URL` name.
@@ -219,7 +257,7 @@ class SpecBuilder:
         wheels too, `from-conda` lists the packages that conda installs.
         """
         wheels = [entry for entry in wheels if entry.name and not entry.is_constraint]
-        if installs_torch(wheels):
+        if has_pips_torch(conda, wheels):
             self._take_as_wheels(conda, wheels)
         elif conda:
             self._values["source"] = "conda"
@@ -281,8 +319,11 @@ class SpecBuilder:
         torches = [entry for entry in entries if entry.name in TORCH_NAMES]
         # A wheel's CUDA is fixed, and so is that of a conda package whose build is named.
         is_build_open = bool(torches) and all(entry.name == "pytorch" and not entry.build for entry in torches)
-        if is_build_open and not is_cpu_only and (cuda := chosen_cuda(entries)):
-            self._values["cuda"] = cuda
+        if is_build_open and not is_cpu_only and (choice := chosen_cuda(entries)):
+            chooser, self._values["cuda"] = choice
+            if not chooser.version:
+                self._remarks.add(f"it allows several CUDAs, and {self._values['cuda']} is taken", chooser)
+                entries = [entry for entry in entries if entry.name != chooser.name]
         # A line such as `torch` or `torch>=2.1` leaves the release open. It counts only if no other line pins it.
         open_torches = [entry for entry in torches if not entry.version and not entry.origin and entry.requirement]
         if open_torches and not any(entry.version for entry in torches):

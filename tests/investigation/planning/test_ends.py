@@ -21,6 +21,7 @@ from torchbisect.investigation.planning.as_installed import (
 )
 from torchbisect.investigation.planning.days import Days
 from torchbisect.investigation.planning.ends import check_parts, read_ends
+from torchbisect.investigation.planning.lacking import without_what_no_index_has
 from torchbisect.investigation.planning.planner import Planner
 from torchbisect.investigation.planning.scope import Scope
 from torchbisect.investigation.planning.unlisted import imported_project, unlisted_on_line
@@ -286,6 +287,82 @@ def test_a_range_of_pythons_gives_one_that_condas_pins_are_built_for(
     assert [dict(end.values)["python"] for end in adapt_both_ends((good, bad), catalog)] == pythons
 
 
+def test_an_export_without_builds_leaves_its_libraries_to_the_resolver(open_catalog, own_channel, tmp_path):  # noqa: F811
+    own_channel.add(*(conda_package(name, "1.0", {}) for name in ("openssl", "ca-certificates", "zstd")))
+    own_channel.add(conda_package("old", "1.7.1", {}, depends=["python"]), conda_package("python", "3.11.1", {}))
+    catalog = open_catalog(cache=tmp_path, channels=(own_channel.url,))
+    lines = "python=3.11, openssl=1.0, ca-certificates=1.0, zstd=1.0, old=1.7.1"
+    end = adapt_to_allowed_indexes(read_spec(write("environment.yml", f"dependencies: [{lines}]\n")), catalog)
+    assert dict(end.values) == {"python": "3.11", "source": "conda", "old": "1.7.1"}
+    assert end.notes[-1].endswith("left to the resolver: ca-certificates, openssl, zstd.")
+
+
+def test_beside_wheels_a_conda_pin_that_has_no_build_and_no_wheel_gives_way(catalog):
+    lines = "python=3.11, numpy=0.0.1, inner=1.0, navigator, pip: [outer==2.0]"
+    end = adapt_to_allowed_indexes(read_spec(write("environment.yml", f"dependencies: [{lines}]\n")), catalog)
+    assert (dict(end.values).keys() & {"numpy", "inner", "outer"}, end.unpinned) == ({"inner", "outer"}, ("numpy",))
+    assert end.notes[-1].endswith("left out: numpy 0.0.1, navigator.")
+
+
+def test_a_torchvision_that_no_open_channel_has_makes_torch_a_wheel(catalog, own_index):
+    own_index.add(wheel("torch", "2.5.1", tag="py3-none-manylinux_2_28_x86_64"), wheel("torchvision", "0.20.7"))
+    end = read_spec(write("environment.yml", "dependencies: [python=3.11, pytorch=2.5.1, torchvision=0.20.7]\n"))
+    end = adapt_to_allowed_indexes(end, catalog)
+    assert dict(end.values) == {"torch": "2.5.1", "source": "pip", "python": "3.11", "torchvision": "0.20.7"}
+    assert "No open channel has torchvision 0.20.7 for Python 3.11" in end.notes[-1]
+
+
+def test_a_frozen_package_that_no_index_has_is_left_out_unless_it_is_a_suspect_or_asked_for(catalog):
+    text = "inner==1.0\ninhouse==3.0\npyyaml==99\nasked==1.0\nchanged=={}\n"
+    ends = [read_spec(write("freeze.txt", text.format(version))) for version in ("1.0", "2.0")]
+    good, _ = without_what_no_index_has(ends, ["asked"], catalog)
+    assert dict(good.values) == dict(ends[0].values) | {"inhouse": "none"}
+    assert "left out: inhouse 3.0." in good.notes[-1]
+
+
+def test_pins_whose_conda_builds_do_not_go_together_become_wheels(
+    open_catalog,  # noqa: F811
+    own_index,
+    tmp_path,
+    shared,  # noqa: F811
+):
+    own_index.add(wheel("torch", "2.5.1", tag="py3-none-manylinux_2_28_x86_64"), wheel("odd", "1.0"))
+    with Channel([conda_package("odd", "1.0", {}, depends=["python", "nowhere"])]) as channel:
+        catalog = open_catalog(own_index, cache=tmp_path, channels=(channel.url, shared[0].url))
+        end = read_spec(write("environment.yml", "dependencies: [python=3.11, pytorch=2.5.1, odd=1.0]\n"))
+        end, _ = adapt_both_ends((end, None), catalog)
+        text = f"channels: [{channel.url}]\ndependencies: [python=3.11, pytorch=2.5.1, odd=1.0]\n"
+        private, _ = adapt_both_ends((read_spec(write("environment.yml", text)), None), catalog)
+    assert dict(private.values)["source"] == "conda"
+    assert dict(end.values) == {"torch": "2.5.1", "source": "pip", "python": "3.11", "odd": "1.0"}
+    assert "do not go together, so PyPI's torch 2.5.1 is taken" in end.notes[-1]
+
+
+def test_an_export_does_without_a_package_of_a_spare_channel_unless_it_is_a_suspect(catalog):
+    text = "channels: [bioconda]\ndependencies: [openssl=3.0=h0_0, ca-certificates=2024=h0_0, pysam={}=py_0]\n"
+    old, new = (read_spec(write("environment.yml", text.format(version))) for version in ("1.0", "2.0"))
+    end, _ = adapt_both_ends((old, old), catalog)
+    assert dict(end.values)["pysam"] == "none"
+    assert end.notes[-1].endswith("add --channel bioconda")
+    with pytest.raises(InputError, match=r"has pysam, .* add --channel bioconda$"):
+        adapt_both_ends((old, new), catalog)
+
+
+def test_a_library_of_condas_is_not_replaced_by_a_wheel_of_its_name(open_catalog, own_channel, own_index, tmp_path):  # noqa: F811
+    own_channel.add(conda_package("zstd", "1.5.5", {}), conda_package("python", "3.11.1", {}))
+    own_index.add(wheel("zstd", "1.5.5"))
+    catalog = open_catalog(own_index, cache=tmp_path, channels=(own_channel.url,))
+    end = read_spec(write("environment.yml", "dependencies: [zstd=1.5.5, pip: [torch==2.5.0]]\n"))
+    assert dict(adapt_to_allowed_indexes(end, catalog).values) == {"torch": "2.5.0"}
+
+
+def test_a_torchvision_that_the_index_does_not_offer_gives_way_to_its_reissue(catalog, own_index):
+    own_index.add(wheel("torchvision", "0.8.0"))
+    for pin, taken in (("0.15.0", "0.15.1"), ("0.8.0", "0.8.0")):
+        end = read_spec(write("requirements.txt", f"torchvision=={pin}\n"))
+        assert dict(adapt_to_allowed_indexes(end, catalog).values)["torchvision"] == taken
+
+
 def test_a_nightly_of_condas_is_refused_and_no_wheel_is_looked_for(catalog):
     end = read_spec(write("environment.yml", "dependencies: [pytorch=2.3.0.dev20240117=py3.11_cpu_0]\n"))
     with pytest.raises(InputError, match="--channel pytorch-nightly"):
@@ -305,7 +382,9 @@ def test_a_conda_torch_that_no_channel_or_index_has_is_refused(catalog, torch, p
         ("pyg, bioconda, conda-forge", "numpy", None),
         ("pyg, conda-forge", "pytorch-scatter", "pyg"),
         ("conda-forge, bioconda", "pysam", "bioconda"),
-        ("conda-forge, ours", "numpy", "ours"),
+        ("conda-forge, ours", "numpy", None),
+        ("conda-forge, ours", "inhouse", "ours"),
+        ("ours, conda-forge", "numpy", "ours"),
     ],
 )
 def test_a_listed_public_channel_must_be_open_only_for_a_package_that_comes_from_it(catalog, channels, package, needed):

@@ -53,7 +53,7 @@ def runs_on(record: CondaRecord, python: str) -> bool:
     built_for = python_of(record)
     if built_for:
         return built_for == python
-    return record.needs("python_abi") is None
+    return record.needs("python_abi") is None and "py27" not in record.build
 
 
 def builds(channels: CondaChannels, nvidia: bool) -> dict[str, list[CondaRecord]]:

@@ -33,7 +33,10 @@ def lock_mixed(
     A wheel never replaces a package that conda installs: if that package is pinned, conda is asked for the pinned
     version. The one exception is a pinned version that conda has no build of for this Python, whose wheel is taken.
     """
-    only_wheels = {name: pin for name, pin in combination.packages if _has_only_wheel(catalog, combination, name, pin)}
+
+    def without_conda_build(names: set[str]) -> dict[str, str]:
+        pins = {name: pin for name, pin in combination.packages if name in names}
+        return {name: pin for name, pin in pins.items() if _has_only_wheel(catalog, combination, name, pin)}
 
     def lock_conda_part(names: set[str]) -> Resolution:
         """Lock only the named packages with conda, less those that are taken as wheels."""
@@ -42,10 +45,12 @@ def lock_mixed(
         return lock_conda(replace(combination, packages=tuple(pins)), replace(wanted, requirements=tuple(asked)))
 
     listed = set(combination.from_conda)
+    only_wheels = without_conda_build(listed)
     base = lock_conda_part(listed)
     # If conda brought in a pinned package as a dependency, solve again so that conda installs the pinned version.
     pinned_dependencies = (_project_names(base.lock) - listed) & dict(combination.packages).keys()
     if pinned_dependencies:
+        only_wheels |= without_conda_build(pinned_dependencies)
         base = lock_conda_part(listed | pinned_dependencies)
     python = base.lock.python
     from_conda = (_project_names(base.lock) | listed) - only_wheels.keys()
@@ -65,7 +70,7 @@ def lock_mixed(
 
 def _has_only_wheel(catalog: Catalog, combination: Combination, project: str, pin: str) -> bool:
     """Whether a pin that is meant for conda has a wheel, but no conda build for the combination's Python."""
-    if project not in combination.from_conda or project in FOLLOWERS or pin == ABSENT or not combination.python:
+    if project in FOLLOWERS or pin == ABSENT or not combination.python:
         return False
     name = catalog.channels.name_of(project)
     records = catalog.channels.records(name) if name else ()

@@ -7,14 +7,13 @@ An end's `values` are its exact versions, by axis or package, and `unpinned` are
 the values, the MODIFIERS, are neither: `from-conda` marks a file that mixes conda packages and wheels.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from torchbisect.catalog.builds.conda_builds import runs_on
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.catalog.providers import check_providers, check_spare_channels
+from torchbisect.catalog.providers import check_providers, check_spare_channels, names_own_channel
 from torchbisect.environments.resolving.checkout import read_checkout
 from torchbisect.environments.resolving.dates import versions_on
 from torchbisect.environments.resolving.wanted import UserRequirements
@@ -24,17 +23,28 @@ from torchbisect.investigation.planning.conda_torch import (
     has_build_for_its_cuda,
     has_conda_torch,
     lacks_conda_torch,
-    name_torch_build,
+    name_lacking_build,
     with_torch_for_its_cuda,
     with_torch_wheel,
 )
 from torchbisect.investigation.planning.ends import Ends, with_values
+from torchbisect.investigation.planning.lacking import (
+    changed_packages,
+    is_conda_export,
+    is_solved_by_conda,
+    under_names_of_the_channels,
+    with_absent,
+    with_followers_of_the_index,
+    without_libraries_as_wheels,
+    without_libraries_of_an_export,
+    without_what_the_channels_lack,
+)
 from torchbisect.investigation.planning.scope import exact, pythons_of
 from torchbisect.investigation.planning.short_pins import with_short_pins_in_full
 from torchbisect.model.combination import ABSENT, AXES, MODIFIERS, NVIDIA_AXES, Combination, Source
 from torchbisect.model.errors import InputError, UnbuildableError
 from torchbisect.model.target import PYTHONS
-from torchbisect.model.versions import fits, major, minor, numbers, parsed
+from torchbisect.model.versions import major, minor, numbers, parsed
 from torchbisect.pytorch.packages import NVIDIA_TITLES
 from torchbisect.readers.environment_spec import Spec
 
@@ -46,37 +56,54 @@ def adapt_both_ends(ends: Ends, catalog: Catalog) -> list[Spec | None]:
     builds could pass for the bug.
     """
     ends = with_python_of_their_pins(ends, catalog)
-    one_needs_wheels = any(lacks_conda_torch(with_torch_for_its_cuda(end, catalog), catalog) for end in ends if end)
-    adapted = []
-    for end in ends:
-        adapted.append(adapt_to_allowed_indexes(end, catalog, prefers_wheels=one_needs_wheels) if end else None)
-    return adapted
+    suspects = changed_packages(ends)
+
+    def adapted(wheels_reason: str) -> list[Spec | None]:
+        return [end and adapt_to_allowed_indexes(end, catalog, wheels_reason, suspects) for end in ends]
+
+    if any(lacks_conda_torch(with_torch_for_its_cuda(end, catalog), catalog) for end in ends if end):
+        return adapted("Both ends must have torch from the same source")
+    from_conda = adapted("")
+    # An index may have a stranger's package under the name of one from the file's own channel.
+    has_own_channel = any(names_own_channel(end.providers, catalog) for end in ends if end)
+    if has_own_channel or all(is_solved_by_conda(end, catalog) for end in from_conda if end):
+        return from_conda
+    try:
+        return adapted("The open channels' builds of the pinned packages do not go together")
+    except InputError:  # There is no such wheel. The resolver gives conda's reason.
+        return from_conda
 
 
-def adapt_to_allowed_indexes(end: Spec, catalog: Catalog, *, prefers_wheels: bool = False) -> Spec:
+def adapt_to_allowed_indexes(
+    end: Spec, catalog: Catalog, wheels_reason: str = "", suspects: Collection[str] = ()
+) -> Spec:
     """Return an end as it can be installed from the open indexes and channels.
 
     A package that the file has only from an address of its own is left out, and a version that nothing open has is
-    loosened. With `prefers_wheels`, PyPI's torch takes the place of conda's even if a channel has that. `end.providers`
-    are the indexes, channels and files from which the end's file takes its packages.
+    loosened. With a `wheels_reason`, PyPI's torch takes the place of conda's even if a channel has that. `suspects` are
+    the packages in which the two ends differ. `end.providers` are the indexes, channels and files from which the end's
+    file takes its packages.
     """
     check = check_providers(end.providers, catalog.index)
-    check_spare_channels(end.providers, catalog)
-    end = with_values(end, **dict.fromkeys(check.left_out, ABSENT))
-    unpinned = tuple(text for text in end.unpinned if Requirement(text).name not in check.left_out)
-    end = replace(end, unpinned=unpinned, notes=(*end.notes, *check.notes))
+    # An export lists whatever the user happened to have. Each line of any other file was asked for.
+    dispensable = dict(end.values).keys() - set(suspects) if is_conda_export(end) else set()
+    spare = check_spare_channels(end.providers, catalog, dispensable)
+    end = with_absent(end, (*check.left_out, *spare.left_out))
+    end = replace(end, notes=(*end.notes, *check.notes, *spare.notes))
     if not end.from_file:
         return end
-    end = with_short_pins_in_full(end, catalog)
+    end = with_short_pins_in_full(without_libraries_of_an_export(end, catalog), catalog)
     end = with_torch_for_its_cuda(_with_listed_python(end, catalog), catalog)
+    if wheels_reason and has_conda_torch(end) and not lacks_conda_torch(end, catalog):
+        end = with_torch_wheel(end, catalog, wheels_reason)
     end = _with_torch_for_its_python(end, catalog)
     if lacks_conda_torch(end, catalog):
-        end = with_torch_wheel(end, catalog, f"No open channel has {name_torch_build(end)}")
-    elif prefers_wheels and has_conda_torch(end):
-        end = with_torch_wheel(end, catalog, "Both ends must have torch from the same source")
+        end = with_torch_wheel(end, catalog, f"No open channel has {name_lacking_build(end, catalog)}")
     if dict(end.values).get("source") == Source.CONDA:
+        end = under_names_of_the_channels(end, catalog)
         catalog.channels.read_ahead(list(conda_pins(end, catalog)))
-        return _without_lacking_pins(_with_libraries_of_the_channels(end, catalog), catalog)
+        return without_what_the_channels_lack(_with_libraries_of_the_channels(end, catalog), catalog)
+    end = with_followers_of_the_index(without_libraries_as_wheels(end, catalog), catalog)
     return _with_open_build(drop_conda_packages_without_wheels(end, catalog), catalog)
 
 
@@ -123,36 +150,6 @@ def _exists(values: Mapping[str, str], catalog: Catalog) -> bool:
     except InputError:
         return False
     return True
-
-
-def _without_lacking_pins(end: Spec, catalog: Catalog) -> Spec:
-    """Unpin the packages whose pinned version no open channel has.
-
-    A file that mixes conda packages and wheels is left as it is, since wheels take the place of what conda lacks.
-    """
-    values = dict(end.values)
-    if "from-conda" in values:
-        return end
-    lacking = {}
-    unpinned = list(end.unpinned)
-    python = minor(values.get("python", ""))
-    for project, pin in values.items():
-        if project in (*AXES, *MODIFIERS) or pin == ABSENT:
-            continue
-        name = catalog.channels.name_of(project)
-        records = catalog.channels.records(name) if name else ()
-        of_this_version = [record for record in records if fits(record.version, pin)]
-        is_available = any(not python or runs_on(record, python) for record in of_this_version)
-        if not is_available:
-            lacking[project] = pin
-            if name:
-                unpinned.append(project)
-    if not lacking:
-        return end
-    listed = ", ".join(f"{project} {pin}" for project, pin in lacking.items())
-    note = f"The open channels lack these for this Python, so each is in another version or left out: {listed}."
-    kept = tuple((axis, value) for axis, value in end.values if axis not in lacking)
-    return replace(end, values=kept, unpinned=tuple(unpinned), notes=(*end.notes, note))
 
 
 def _with_open_build(end: Spec, catalog: Catalog) -> Spec:

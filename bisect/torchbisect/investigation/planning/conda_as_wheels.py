@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from torchbisect.catalog.catalog import Catalog
+from torchbisect.catalog.wheels.wheel import best_wheel
 from torchbisect.facts.packaging import WELL_KNOWN
-from torchbisect.model.versions import fits, numbers, order, parsed
+from torchbisect.model.versions import fits, minor, numbers, order, parsed
 from torchbisect.readers.environment_spec import Spec
 
 _LOOKUPS_AT_ONCE = 8
@@ -25,8 +26,9 @@ def drop_conda_packages_without_wheels(end: Spec, catalog: Catalog) -> Spec:
     among the `unpinned` requirements, only if its name is well known.
     """
     pins = dict(end.values)
+    python = minor(pins.get("python", ""))
     with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
-        found = list(pool.map(lambda name: _is_on_an_index(name, pins.get(name), catalog), end.conda_as_wheels))
+        found = list(pool.map(lambda name: _is_on_an_index(name, pins.get(name), python, catalog), end.conda_as_wheels))
     lacking = [name for name, is_found in zip(end.conda_as_wheels, found, strict=True) if not is_found]
     for name in (set(end.conda_as_wheels) - set(lacking)) & pins.keys():
         pins[name] = _as_the_index_numbers_it(name, pins[name], catalog)
@@ -51,10 +53,15 @@ def _as_the_index_numbers_it(name: str, pin: str, catalog: Catalog) -> str:
     return max(versions, key=order)
 
 
-def _is_on_an_index(name: str, pin: str | None, catalog: Catalog) -> bool:
-    """Whether an index has this very version, or without a pin, whether both worlds have a Python package so named."""
+def _is_on_an_index(name: str, pin: str | None, python: str, catalog: Catalog) -> bool:
+    """Whether an index has this very version, or without a pin, whether both worlds have a Python package so named.
+
+    A version that has wheels must have one for `python`, if that is known. conda builds for more Pythons than PyPI.
+    """
     if pin:
-        return any(fits(file.version, pin) for file in catalog.index.files(name))
+        files = [file for file in catalog.index.files(name) if fits(file.version, pin)]
+        wheels = [file for file in files if not file.is_archive]
+        return best_wheel(wheels, python) is not None if wheels and python else bool(files)
     if name in WELL_KNOWN:
         return True
     conda_name = catalog.channels.name_of(name)

@@ -19,31 +19,47 @@ from torchbisect.catalog.builds.conda_builds import TORCH, runs_on
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.facts.packaging import PYPI_NAMES
 from torchbisect.investigation.planning.ends import with_values
-from torchbisect.model.combination import AXES, MODIFIERS, NVIDIA_AXES, Source
+from torchbisect.model.combination import ABSENT, AXES, MODIFIERS, NVIDIA_AXES, Source
 from torchbisect.model.errors import InputError, UnbuildableError
 from torchbisect.model.versions import fits, major, minor, order, parsed, within
 from torchbisect.pytorch.builds import pypi_build
-from torchbisect.pytorch.packages import cuda_of_build
+from torchbisect.pytorch.packages import FOLLOWERS, cuda_of_build
 from torchbisect.readers.environment_spec import Spec
 
 
 def has_conda_torch(end: Spec) -> bool:
-    """Whether the end is a whole environment with one release of conda's torch. A bug report only hints at one."""
+    """Whether the end is a whole environment with conda's torch. A bug report only hints at one."""
     values = dict(end.values)
     is_whole = end.from_file and not end.partial
-    return is_whole and values.get("source") == Source.CONDA and parsed(values.get("torch", "")) is not None
+    return is_whole and values.get("source") == Source.CONDA and values.get("torch", ABSENT) != ABSENT
 
 
 def lacks_conda_torch(end: Spec, catalog: Catalog) -> bool:
-    """Whether the end has a release of conda's torch that no open channel has for its Python."""
-    if not has_conda_torch(end):
-        return False
+    """Whether the end has a release of conda's torch that no open channel has for its Python, or not whole."""
+    return bool(_lacking_parts(end, catalog))
+
+
+def _lacking_parts(end: Spec, catalog: Catalog) -> list[str]:
+    """Name which of conda's torch, and of the torchvision and torchaudio pinned with it, no open channel has."""
     values = dict(end.values)
+    if not has_conda_torch(end) or not parsed(values["torch"]):
+        return []
     python = minor(values.get("python", ""))
-    for record in catalog.channels.records(TORCH):
-        if fits(record.version, values["torch"]) and (not python or runs_on(record, python)):
-            return False
-    return True
+    lacking = []
+    for project in ("torch", *FOLLOWERS):
+        is_a_wheel = "from-conda" in values and project not in ("torch", *values["from-conda"].split("+"))
+        if is_a_wheel or not parsed(values.get(project, "")):
+            continue
+        records = catalog.channels.records(TORCH if project == "torch" else project)
+        fitting = [record for record in records if fits(record.version, values[project])]
+        if not any(not python or runs_on(record, python) for record in fitting):
+            lacking.append(project)
+    return lacking
+
+
+def name_lacking_build(end: Spec, catalog: Catalog) -> str:
+    """Name the first part of its torch that the open channels lack for an end."""
+    return _name_build(end, _lacking_parts(end, catalog)[0])
 
 
 def has_build_for_its_cuda(values: Mapping[str, str], catalog: Catalog) -> bool:
@@ -101,19 +117,19 @@ def _has_torch_wheel(end: Spec, catalog: Catalog) -> bool:
     """Whether an open index has a wheel of the end's release of torch, for its Python."""
     values = dict(end.values)
     try:
-        version = catalog.select("torch", values["torch"], None, Source.PIP, nvidia=False)[-1]
-        pythons = catalog.release(version, Source.PIP, nvidia=False).pythons
+        versions = catalog.select("torch", values["torch"], None, Source.PIP, nvidia=False)
+        releases = (catalog.release(version, Source.PIP, nvidia=False) for version in reversed(versions))
+        return any("python" not in values or minor(values["python"]) in release.pythons for release in releases)
     except (InputError, UnbuildableError):
         return False
-    return "python" not in values or minor(values["python"]) in pythons
 
 
-def name_torch_build(end: Spec) -> str:
+def _name_build(end: Spec, project: str) -> str:
     """Write `torch 2.0.1 for Python 3.10`."""
     values = dict(end.values)
     if "python" in values:
-        return f"torch {values['torch']} for Python {minor(values['python'])}"
-    return f"torch {values['torch']}"
+        return f"{project} {values[project]} for Python {minor(values['python'])}"
+    return f"{project} {values[project]}"
 
 
 def with_torch_wheel(end: Spec, catalog: Catalog, reason: str) -> Spec:
@@ -130,7 +146,7 @@ def with_torch_wheel(end: Spec, catalog: Catalog, reason: str) -> Spec:
         )
     if not _has_torch_wheel(end, catalog):
         raise InputError(
-            f"{reason}, and no index has a wheel of {name_torch_build(end)}. Add the channel that your torch came "
+            f"{reason}, and no index has a wheel of {_name_build(end, 'torch')}. Add the channel that your torch came "
             "from, such as --channel pytorch."
         )
     values = dict(end.values)
@@ -151,9 +167,10 @@ def with_torch_wheel(end: Spec, catalog: Catalog, reason: str) -> Spec:
             new_values[name] = pin  # pip installs last, so its version wins.
     for requirement in requirements:
         requirement.name = on_pypi.get(requirement.name, requirement.name)
-    from_pip = packages.keys() - from_conda
+    from_pip = {name for name, pin in packages.items() if name not in from_conda or pin == ABSENT}
+    torch = f"torch {values['torch']}" if parsed(values["torch"]) else "torch"
     note = (
-        f"{reason}, so PyPI's torch {values['torch']} is taken, with its own CUDA and with wheels of the other "
+        f"{reason}, so PyPI's {torch} is taken, with its own CUDA and with wheels of the other "
         "packages. It is another build; --channel opens the channel of yours."
     )
     return replace(

@@ -16,9 +16,9 @@ from msgspec import Struct
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from torchbisect.facts.packaging import PUBLIC_CHANNELS
 from torchbisect.model.errors import InputError
 from torchbisect.model.target import MACHINE
+from torchbisect.pytorch.packages import FOLLOWERS
 from torchbisect.readers import limits
 from torchbisect.readers.documents import load_generated_yaml, load_yaml
 from torchbisect.readers.locks.lockfile import (
@@ -29,7 +29,7 @@ from torchbisect.readers.locks.lockfile import (
     folder_line,
     names_of,
 )
-from torchbisect.readers.providers import Provider, ProviderKind, is_usual_channel
+from torchbisect.readers.providers import Provider, ProviderKind, channel_provider, is_usual_channel
 from torchbisect.readers.requirements import is_buildable
 
 _PLATFORM = "linux-64" if MACHINE == "x86_64" else f"linux-{MACHINE}"
@@ -38,6 +38,8 @@ _CONDA_PIN = re.compile(r"(?P<name>[\w.-]+) *(?:==?| ) *(?P<version>\d[\w.+!]*)(
 """`numpy=1.26`, `numpy 1.26.4 py311_0` or `numpy==1.26.4=py311_0`."""
 _TRAILING_WILDCARD = re.compile(r"(?<=\d)\.?\*(?=$|[ =])")
 """The `.*` of `numpy=1.26.*`, which means the same without it."""
+_EXACT_SHORT_PIN = re.compile(r"^(?:pytorch|torchvision|torchaudio|numpy|scipy|pandas) *== *\d+\.\d+$")
+"""With two signs, `pytorch==2.0` is 2.0.0 alone. These packages always write the third number."""
 _CUDA_IN_TORCH_BUILD = re.compile(r"pytorch(?:-gpu)?(?![\w.-]).*cuda(1\d)\.?(\d)?")
 """The CUDA major, and maybe minor, that a spec asks of torch's build: `pytorch=2.1=*cuda11.8*`, `pytorch=*=cuda12*`."""
 _CONDA_FILE = re.compile(
@@ -92,15 +94,21 @@ class EnvironmentFile(Lockfile):
             conda.append(_line_of_spec(spec.strip()))
             if "*" in spec and (cuda := _CUDA_IN_TORCH_BUILD.match(spec.strip())):
                 conda.append("cuda==" + ".".join(filter(None, cuda.groups())))  # The build itself is dropped.
-            if channel:
+            name = canonicalize_name(re.split(r"[^\w.-]", spec.strip())[0])
+            if not channel:
+                from_any_channel.append(name)
+            elif (provider := channel_provider(file, channel, name)).kind is ProviderKind.SPARE_CHANNEL:
+                providers.append(provider)
+            else:  # It must be open even for a package that is left to the resolver.
                 providers.append(Provider(ProviderKind.CHANNEL, file, channel))
-            else:
-                from_any_channel.append(canonicalize_name(re.split(r"[^\w.-]", spec.strip())[0]))
         providers += _listed_channels(file, _listed(self._document.channels), from_any_channel)
         remarks = []
         # bisect's own channel takes the place of a well-known one. That is news unless the file names the same.
-        named_channels = {provider.address for provider in providers}
-        replaced_channels = {name for name in named_channels if is_usual_channel(name) or name in PUBLIC_CHANNELS}
+        replaced_channels = {
+            provider.address
+            for provider in providers
+            if provider.kind is ProviderKind.SPARE_CHANNEL or is_usual_channel(provider.address)
+        }
         if replaced_channels - {"conda-forge", "nodefaults"}:
             remarks.append("only --channel chooses a channel, so the file's are not used")
         variables = self._document.variables
@@ -112,20 +120,17 @@ class EnvironmentFile(Lockfile):
 def _listed_channels(file: str, channels: Sequence[str], packages: Sequence[str]) -> list[Provider]:
     """Say what the `channels` of an `environment.yml`, in conda's order of priority, may give of these packages.
 
-    A channel that is not known may have a package of any name. A public one gives its own projects, unless conda-forge
-    comes before it, and it may give whatever the others lack.
-
-    `PUBLIC_CHANNELS` has each public channel's own projects. For any other package it is only a SPARE_CHANNEL.
+    A channel that is not known may have a package of any name, so it must be open, unless conda-forge comes before it.
+    It then gives only what conda-forge lacks, and is a SPARE_CHANNEL, as a public one always is.
     """
     providers = []
     for position, channel in enumerate(channels):
-        if channel not in PUBLIC_CHANNELS:
-            providers.append(Provider(ProviderKind.CHANNEL, file, channel))
-            continue
-        for package in packages:
-            is_its_own = package in PUBLIC_CHANNELS[channel] and "conda-forge" not in channels[:position]
-            kind = ProviderKind.CHANNEL if is_its_own else ProviderKind.SPARE_CHANNEL
-            providers.append(Provider(kind, file, channel, package))
+        provider = channel_provider(file, channel, "")
+        is_spare = provider.kind is ProviderKind.SPARE_CHANNEL or "conda-forge" in channels[:position]
+        if is_spare and not is_usual_channel(channel.rstrip("/")):
+            providers += [Provider(ProviderKind.SPARE_CHANNEL, file, channel, package) for package in packages]
+        else:
+            providers.append(provider)
     return providers
 
 
@@ -137,12 +142,14 @@ def _listed(value: list[Any] | _Nothing) -> list[Any]:
 def _line_of_spec(spec: str) -> str:
     """Rewrite a conda spec as a line of a list. conda's `=1.2` and `1.2.*` are what a pin of `1.2` means here."""
     spec = re.sub(r"^pytorch-[cg]pu(?![\w.-])", "pytorch", spec)  # Empty packages that install that release of torch.
-    spec = re.sub(r"^(pytorch *== *\d+\.\d+)$", r"\1.0", spec)  # With two signs, `pytorch==2.0` is 2.0.0 alone.
+    spec = re.sub(_EXACT_SHORT_PIN, r"\g<0>.0", spec)
     pin = _CONDA_PIN.fullmatch(_TRAILING_WILDCARD.sub("", spec))
     if not pin:
         return _line_of_other_spec(spec)
     if pin["build"] and "*" not in pin["build"]:
         return f"{pin['name']}={pin['version']}={pin['build']}"
+    if pin["name"] in FOLLOWERS and pin["version"].isdigit():  # `torchvision=0.*` is whichever goes with torch.
+        return pin["name"]
     if pin["name"] in ("pytorch", "python") and pin["version"].isdigit():  # `pytorch=2` leaves the release open.
         return f"{pin['name']}=={pin['version']}.*"
     return f"{pin['name']}=={pin['version']}"
@@ -348,7 +355,7 @@ def _contents_of(path: Path, addresses: Iterable[str], wheels: Iterable[_LockedW
             continue
         platforms.add(file["platform"])
         conda.append(f"{file['name']}={file['version']}={file['build']}")
-        providers.append(Provider(ProviderKind.CHANNEL, path.name, file["channel"], canonicalize_name(file["name"])))
+        providers.append(channel_provider(path.name, file["channel"], canonicalize_name(file["name"])))
     lines = []
     for wheel in wheels:
         address = wheel.address.removeprefix("direct+")  # pixi's mark for what was installed by its address.
