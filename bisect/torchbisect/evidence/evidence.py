@@ -43,8 +43,10 @@ from torchbisect.evidence.statistics.shifts import Shift
 from torchbisect.evidence.statistics.tally import Counts, Judgement, Tally, Verdict, unrun
 from torchbisect.evidence.summary import Summary
 from torchbisect.facts.failures import Nature
+from torchbisect.model.combination import Combination
 from torchbisect.model.plans import Line
 from torchbisect.model.trial import Trial, Variant
+from torchbisect.model.versions import order
 
 OBSTACLES = ("driver", "architecture", "static-cudnn", "static-cuda", "major")
 """The rules under which a combination cannot exist on this machine, however it is resolved."""
@@ -301,10 +303,13 @@ class Evidence:
         """The tallies from which the bug's failure rate is measured.
 
         They are those of the line's bad candidates. If the line is only a good and a bad end, they are those of every
-        bad combination that was tried.
+        bad combination that was tried. But if the bad end has passed too, a mix with a newer package than either end
+        has is left out: it was run for an earlier bug, which may fail the same test every time.
         """
         if self.line.two_ends:
             combinations = self.samples.touched()
+            if self.may_be_flaky and self.tally(Variant(self.line.candidates[-1])).every.good:
+                combinations = [mix for mix in combinations if not _is_newer_than(mix, self.line.candidates)]
         else:
             positions = self.samples.positions(self.line)
             fallbacks = self.line.fallback_at
@@ -590,6 +595,15 @@ class Evidence:
     def _forks_are_worth_it(self, sample: Sample) -> bool:
         """Whether forks can see the bug, and repeat this sample in less time than fresh trials."""
         return self.can_fork and self.shortcuts.forks.shows_bug and forks_save_time(sample)
+
+
+def _is_newer_than(mix: Combination, ends: tuple[Combination, ...]) -> bool:
+    """Whether a combination pins torch or another package to a newer release than any of the ends does."""
+    for name, pin in (("torch", mix.torch), *mix.packages):
+        pins_of_ends = [version for end in ends if (version := end.value(name))]
+        if pins_of_ends and order(pin) > max(map(order, pins_of_ends)):
+            return True
+    return False
 
 
 def _lacking_unless_too_rare(tally: Tally, lacking: list[Trial]) -> Claim:

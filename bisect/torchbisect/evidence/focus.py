@@ -116,7 +116,7 @@ def _disagrees_with_whole_suite(sample: Sample, bug: Bug, tests: tuple[str, ...]
     """
     alone = _verdicts(sample, bug, tests)
     whole = _verdicts(sample, bug, ())
-    if may_be_flaky and Verdict.GOOD in alone and whole == {Verdict.GOOD}:
+    if may_be_flaky and Verdict.GOOD in alone and Verdict.GOOD in whole:
         return False
     return bool(alone and whole) and alone != whole
 

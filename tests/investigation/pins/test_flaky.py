@@ -162,6 +162,12 @@ def test_a_test_that_the_update_made_flaky_is_a_further_bug_and_is_repeated_alon
     assert sum(not trial.only_tests for trial in trials) < len(trials) / 4
 
 
+@pytest.mark.parametrize("seed", SEEDS[:4])
+def test_a_test_that_one_update_breaks_and_another_makes_flaky_gets_both_pins(seed):
+    log = suite_search(seed, lambda versions: {"both": max(versions["p3"] >= "4", 0.5 * (versions["p5"] >= "3"))})
+    assert stated(log).json["pins"] == ["p3==3.0.0", "p5==2.0.0"]
+
+
 @pytest.mark.parametrize("rate", [0.2, 0.5, 0.8])
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_test_that_is_flaky_at_the_good_end_too_hides_no_steady_bug_and_gets_no_pin(seed, rate):

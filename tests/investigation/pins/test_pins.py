@@ -264,7 +264,7 @@ def world_with_release_candidates(first_bad):
         PublishedRelease(version, installable=True) for version in offered[name]
     ]
     planted = world.outcome
-    world.outcome = lambda versions, _: PASS if planted(versions) is PASS else raised("ValueError", "hub says no")
+    world.outcome = lambda versions, _: PASS if planted(versions) is PASS else raised("ValueError", "hub refuses app")
     return world
 
 

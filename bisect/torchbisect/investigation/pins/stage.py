@@ -17,7 +17,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from torchbisect.evidence.evidence import Claim, Proof
-from torchbisect.evidence.flaky_tests import flaky_anywhere, unreliable_at
+from torchbisect.evidence.flaky_tests import flaky_anywhere, flaky_in, unreliable_at
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.evidence.summary import Summary
 from torchbisect.execution.search import NO_WORK, Costs, Work
@@ -140,7 +140,7 @@ class Pins(Stage):
             self._claim = Claim(lacking)
         if not self._claim.holds:
             return False
-        if self._flaky_tests(held) & self._sound_tests(good_end) and self._may_begin_round(held):
+        if self._has_newly_flaky_tests(good_end, held) and self._may_begin_round(held):
             search = FlakyRound(self.findings, self._line_between(good_end, held))
             if self._may_lead_to_pins(search):
                 self._rounds.append(search)
@@ -169,7 +169,7 @@ class Pins(Stage):
         whole_run = replace(evidence.fresh(Variant(held)), only_tests=())
         if len(whole_runs) < WHOLE_RUNS_OF_A_HELD_END and _seconds_of(whole_runs) < _SECONDS_OF_WHOLE_RUNS:
             return [whole_run]
-        if self._flaky_tests(held) & self._sound_tests(good_end):
+        if self._has_newly_flaky_tests(good_end, held):
             return []
         in_doubt = flaky_anywhere(samples) & self._sound_tests(good_end)
         only_tests = tuple(sorted(in_doubt)) if evidence.shortcuts.focus.is_in_use else ()
@@ -240,6 +240,14 @@ class Pins(Stage):
         whole_runs = set(self._whole_runs(held))
         failed = {name for summary in set(self._runs(held)) for name, _ in summary.failed_tests}
         return {name for name in failed if any(summary.passed(name) for summary in whole_runs)}
+
+    def _has_newly_flaky_tests(self, good_end: Combination, held: Combination) -> bool:
+        """Whether a test is flaky on a held end and sound at the good one. It may be a test of the first bug."""
+        evidence = self.findings.evidence
+        flaky = self._flaky_tests(held)
+        if evidence.tally(Variant(held)).only_background:
+            flaky |= {name for name, _ in evidence.bug.tests} & flaky_in(self.findings.samples.of(Variant(held)))
+        return bool(flaky & self._sound_tests(good_end))
 
     def _sound_tests(self, good_end: Combination) -> set[str]:
         """Return the tests that have passed at the good end, and have not been seen to be flaky there."""
