@@ -18,8 +18,8 @@ help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1:\t\2/p' Makefile | expand -t 26
 
 # The script is our own, so it may run without a sandbox on a machine that has none.
-demo: $(INSTALLED) ## Bisect a real regression on conda-forge's CPU builds
-	$(BIN)/bisect run module_children_reorder --source conda --good 2.3.1 --bad 2.6.0 --backend auto,local
+demo: $(INSTALLED) ## Bisect a real regression, on the CPU
+	$(BIN)/bisect run module_children_reorder --good 2.3.1 --bad 2.6.0 --device cpu --backend auto,local
 
 test-quick: $(READY) ## Run the tests that build no environment and need no network
 	$(BIN)/pytest $(PARALLEL) $(QUICK) $(ARGS)
