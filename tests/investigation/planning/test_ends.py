@@ -436,3 +436,10 @@ def test_a_pinned_cuda_that_no_channel_has_built_for_never_goes_with_a_later_tor
 
     assert adapted("pytorch>=1.13, pytorch-cuda=11.7")["torch"] == "2.0.1"
     assert adapted("pytorch>=2.4, cudatoolkit=10.2") == {"torch": ">=2.4", "source": "conda"}
+
+
+def test_a_torch_that_needs_dataclasses_gets_the_release_that_its_python_can_install(catalog, own_index):
+    own_index.add(wheel("torch", "9.4.0", tag="py3-none-manylinux_2_28_x86_64", requires=["dataclasses"]))
+    own_index.add(wheel("dataclasses", "0.6"), wheel("dataclasses", "0.8", python=">=3.6,<3.7"))
+    lock = Resolver(catalog, catalog.cache).lock(Combination("9.4.0"), EnvironmentNeeds(), None)
+    assert lock.version("dataclasses") == "0.6"

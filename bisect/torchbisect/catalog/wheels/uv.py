@@ -107,7 +107,9 @@ def _write_request(request: WheelRequest, folder: Path) -> list[str]:
     arguments += ["--python", sys.executable, "--python-version", f"{request.python}.{LATEST_PATCH}"]
     arguments += ["--python-platform", f"{MACHINE}-manylinux_2_{GLIBC}"]
     arguments += ["--output-file", _OUTPUT_FILE, "--no-header", "--no-annotate"]
-    lines_by_option = {"constraints": request.constraints, "overrides": request.overrides, "excludes": request.excluded}
+    # uv ignores that dataclasses 0.7 and 0.8 are only for Python 3.6. torch 1.7.0 needs the package on every Python.
+    constraints = (*request.constraints, "dataclasses<0.7")
+    lines_by_option = {"constraints": constraints, "overrides": request.overrides, "excludes": request.excluded}
     for option, lines in lines_by_option.items():
         if lines:
             _write_lines(folder / f"{option}.txt", lines)
