@@ -4,8 +4,17 @@ import ast
 
 import pytest
 
+from oracle import watch
 from torchbisect.investigation.shrinking import finishing
-from torchbisect.investigation.shrinking.passes import classes, deleting, inlining, processes, simplifying, unwrapping
+from torchbisect.investigation.shrinking.passes import (
+    classes,
+    deleting,
+    inlining,
+    processes,
+    simplifying,
+    unwrapping,
+    values,
+)
 from torchbisect.investigation.shrinking.reduction import Reduction, edited
 from torchbisect.investigation.shrinking.script import Script
 from torchbisect.investigation.shrinking.watching import WatchedCopy
@@ -46,6 +55,19 @@ def proposals(edits, text):
         ),
         (processes.run_in_one_process, "f(2, world_size=2)\nspawn(work, (2,), 2)", "f(2, world_size=1)\nwork(0, 1)"),
         (processes.run_in_one_process, "Loader(rows, num_workers=2, persistent_workers=True)", "Loader(rows)"),
+        (inlining.inline_aliases, "a = f()\nb = a\nfail(b, b)", "a = f()\nfail(a, a)"),
+        (inlining.drop_unread_targets, "a, b = fail()", "fail()"),
+        (simplifying.drop_steps, "x = {'a': f(), 'b': 1}['a']", "x = f()"),
+        (
+            classes.share_objects,
+            "class Net:\n    n = 1\nfirst = Net().eval()\nload(Net(), first)",
+            "class Net:\n    n = 1\nfirst = Net().eval()\nload(first, first)",
+        ),
+        (
+            classes.use_parts,
+            "class Net:\n    def __init__(self, n):\n        self.a = Linear(n, 2)\nfail(Net(3), Net(n=4))",
+            "fail(Linear(3, 2), Linear(4, 2))",
+        ),
         (inlining.split_assignments, "x, y = [1, 2]\nfail(x)", "x = 1\nfail(x)"),
         (inlining.inline_variables, "x = f()\nx = g(x)\nfail(x, x)", "x = g(f())\nfail(x, x)"),
         (
@@ -73,6 +95,32 @@ def proposals(edits, text):
 )
 def test_a_pass_first_proposes(edits, text, expected):
     assert proposals(edits, text)[0] == expected
+
+
+def watched_proposals(edits, text):
+    script = failing_at_its_end(text)
+    script.watched = watch(script)
+    return [smaller.text for edit in edits(script) if (smaller := edited(script, edit, sweeps=True))]
+
+
+def test_a_dataset_becomes_a_list_of_its_first_item():
+    text = "class Rows:\n    def __getitem__(self, i):\n        k = i + 5\n        return k, 'a'\nprint(Rows()[1])"
+    assert watched_proposals(values.values_for_datasets, text) == ["print(([(6, 'a')] * 64)[1])"]
+
+
+def test_a_batch_takes_the_place_of_all_that_made_it():
+    text = "rows = list(range(9))\nrows.reverse()\nbatch = rows[:2]\nprint(batch)"
+    assert watched_proposals(values.values_for_assignments, text) == ["batch = [8, 7]\nprint(batch)"]
+
+
+def test_the_settings_of_one_object_are_put_in_without_those_of_another():
+    text = "first = {'a': 1}\nsecond = {'b': 2}\nprint(first['a'], second['b'])"
+    assert "second = {'b': 2}\nprint(1, second['b'])" in watched_proposals(values.values_for_settings, text)
+
+
+def test_the_failures_inputs_are_also_kept_with_their_later_assignments():
+    found = proposals(deleting.keep_what_the_failure_reads, "x = f()\nx = g(x)\nh(x)\nfail(x)")
+    assert found == ["x = f()\nfail(x)", "x = f()\nx = g(x)\nfail(x)"]
 
 
 def test_no_candidate_reads_a_name_that_it_has_lost():

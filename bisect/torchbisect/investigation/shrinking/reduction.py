@@ -12,12 +12,14 @@ from functools import partial
 from typing import NamedTuple
 
 from torchbisect.investigation.shrinking.passes.order import CLOSING_PASSES, PASSES, Pass
-from torchbisect.investigation.shrinking.script import Rewrite, Script
+from torchbisect.investigation.shrinking.script import LINE_LENGTH, Rewrite, Script
 from torchbisect.investigation.shrinking.syntax import rewritten
-from torchbisect.investigation.shrinking.tidying import tidied, unread_names, used_names
+from torchbisect.investigation.shrinking.tidying import frees_a_variable, tidied
 
 _LINES_EDITED_AT_ONCE = 5000
 """Each edit copies the whole script, so a candidate combines at most this many, divided by the script's lines."""
+_LEAST_SAVING = 0.5
+"""The lines that an edit which `sweeps` must save. A block counts as this much more than its lines."""
 _SHARE_FOR_A_RETRY = 2 / 3
 """An edit that failed is tried again once the script has shrunk to this share of the lines that it had then."""
 
@@ -154,15 +156,18 @@ def edited(script: Script, edit: Rewrite, *, sweeps: bool = False, saves: float 
     Tidying removes what the edit has left unread. With `sweeps` it does so even where that removes a call, and the
     edit must then save a line. It must also save as many as `saves` says.
     """
-    if not edit.changes:
+    if not edit.changes or (sweeps and not _may_save_a_line(script, edit)):
         return None
-    in_use = used_names(script.names) if sweeps else set()
-    smaller = _smaller(script, tidied(rewritten(script.tree, edit.changes), unread_names(script.names), in_use))
-    if smaller and sweeps and smaller.size.lines == script.size.lines:
-        return None
-    if smaller and script.size.lines - smaller.size.lines < saves:
-        return None
-    return smaller
+    tree = tidied(rewritten(script.tree, edit.changes), script.unread, script.used if sweeps else ())
+    return _smaller(script, tree, max(saves, _LEAST_SAVING) if sweeps else saves)
+
+
+def _may_save_a_line(script: Script, edit: Rewrite) -> bool:
+    """Whether an edit replaces a statement, changes one that is too long for a line, or leaves a variable unused."""
+    for node in edit.changes:
+        if isinstance(node, ast.stmt) or len(script.lines[script.names.statement[node].lineno - 1]) > LINE_LENGTH:
+            return True
+    return frees_a_variable(edit.changes, script.names)
 
 
 def _after_all_edits(script: Script, each: Pass) -> Script | None:
@@ -176,18 +181,18 @@ def _after_all_edits(script: Script, each: Pass) -> Script | None:
     return result
 
 
-def _smaller(script: Script, tree: ast.Module) -> Script | None:
+def _smaller(script: Script, tree: ast.Module, saves: float = 0) -> Script | None:
     """Return a tree as a script, if it is valid, is smaller than `script`, and reads no name that it has lost.
 
-    Otherwise return None.
+    It must be at least `saves` lines shorter. Otherwise return None.
     """
     text = ast.unparse(tree)
     try:
+        candidate = Script(text)
+        if not text or candidate.size >= script.size or script.size.lines - candidate.size.lines < saves:
+            return None
         with warnings.catch_warnings(action="ignore"):
-            compile(text, "<candidate>", "exec", dont_inherit=True)
+            compile(candidate.tree, "<candidate>", "exec", dont_inherit=True)
     except SyntaxError:
         return None
-    candidate = Script(text)
-    if not text or candidate.size >= script.size or not candidate.names.undefined() <= script.names.undefined():
-        return None
-    return candidate
+    return candidate if candidate.names.undefined() <= script.names.undefined() else None

@@ -10,12 +10,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from torchbisect.investigation.shrinking.names import Names
-from torchbisect.investigation.shrinking.syntax import Changes, parse, statements_in
+from torchbisect.investigation.shrinking.syntax import Changes, paired_assignments, parse, statements_in
+from torchbisect.investigation.shrinking.tidying import unread_names, used_names
 
 LINE_LENGTH = 120
 _EXTRA_FOR_A_BLOCK = 0.5
 _EXTRA_FOR_A_LOOP = 1.5
 """Enough that a loop is larger than the two assignments which may take its place."""
+_EXTRA_FOR_PAIRS = 0.25
+"""`a, b = 1, 2` is larger than its two assignments, each of which can then go or be inlined by itself."""
+_EXTRA_FOR_A_CALL = 16
 _CHARACTERS_OF_A_WRAPPED_LINE = 30
 """About how much a line holds once the formatter has broken a long statement apart."""
 
@@ -34,6 +38,7 @@ class Size(NamedTuple):
     lines: float
     """As formatted, with something extra for each block, since flat code is easier to read."""
     characters: int
+    """With something extra for each call, so that a long name is smaller than a call that makes its object anew."""
     numbers: int
     """The sum of its whole numbers."""
 
@@ -66,6 +71,16 @@ class Script:
         return Names(self.tree)
 
     @cached_property
+    def unread(self) -> set[str]:
+        """The names of its imports and definitions that nothing reads."""
+        return unread_names(self.names)
+
+    @cached_property
+    def used(self) -> set[str]:
+        """The names of its variables whose values go into something else."""
+        return used_names(self.names)
+
+    @cached_property
     def statements(self) -> list[ast.stmt]:
         """All of its statements, nested ones too, in order."""
         return list(statements_in(self.tree))
@@ -80,8 +95,16 @@ class Script:
                 lines += _EXTRA_FOR_A_LOOP if line.lstrip().startswith(("for ", "while ")) else _EXTRA_FOR_A_BLOCK
             if len(line) > LINE_LENGTH:  # The formatter gives the opening and the closing bracket a line each.
                 lines += 2 + (len(line) - LINE_LENGTH) // _CHARACTERS_OF_A_WRAPPED_LINE
-        constants = [node.value for node in ast.walk(self.tree) if isinstance(node, ast.Constant)]
-        return Size(lines, len(self.text), sum(value for value in constants if isinstance(value, int)))
+        characters = len(self.text)
+        numbers = 0
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Constant) and isinstance(node.value, int):
+                numbers += node.value
+            elif isinstance(node, ast.Call):
+                characters += _EXTRA_FOR_A_CALL
+            elif isinstance(node, ast.Assign) and (pairs := paired_assignments(node)):
+                lines += len(pairs) - 1 + _EXTRA_FOR_PAIRS
+        return Size(lines, characters, numbers)
 
     def fails_at(self, lines: Sequence[int]) -> None:
         """Note the numbers of its lines that were on the stack when it failed, outermost first."""

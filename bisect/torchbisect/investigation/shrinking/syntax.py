@@ -34,6 +34,15 @@ def assignment(target: ast.expr | str, value: ast.expr) -> ast.Assign:
     return ast.Assign([target], value, lineno=0)
 
 
+def paired_assignments(statement: ast.stmt) -> list[ast.Assign]:
+    """Return `a = 1` and `b = 2` for `a, b = 1, 2`, and [] for any other kind of statement."""
+    match statement:
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values) | ast.List(elts=values)):
+            if len(targets) == len(values):
+                return list(map(assignment, targets, values))
+    return []
+
+
 def rewritten(node: _Node, changes: Changes) -> _Node:
     """Return a copy of a tree with these changes. They also apply inside what is put in, so edits can be nested."""
     (copy,) = _copies(node, changes)

@@ -8,7 +8,7 @@ import ast
 from collections.abc import Collection
 
 from torchbisect.investigation.shrinking.names import Names, ScriptVariable
-from torchbisect.investigation.shrinking.syntax import Definition, has_call, rewritten, root_of
+from torchbisect.investigation.shrinking.syntax import Changes, Definition, has_call, rewritten, root_of
 
 
 def tidied(tree: ast.Module, spared: Collection[str], in_use: Collection[str] = ()) -> ast.Module:
@@ -41,6 +41,19 @@ def unread_names(names: Names) -> set[str]:
 def used_names(names: Names) -> set[str]:
     """Return the names of the variables whose values go into something else."""
     return {variable.name for variable in names.variables if _is_used(variable, names)}
+
+
+def frees_a_variable(changes: Changes, names: Names) -> bool:
+    """Whether an edit takes away the last use of some variable. That is far quicker to tell than to make the edit."""
+    lost = {node for old in changes for node in ast.walk(old)}
+    for new in changes.values():
+        for replacement in [new] if isinstance(new, ast.AST) else new:
+            lost -= set(ast.walk(replacement))
+    variables = {names.variable[node] for node in lost if isinstance(node, ast.Name)}
+    return any(
+        variable.bindings and all(read in lost or _only_updates(read, names) for read in variable.reads)
+        for variable in variables
+    )
 
 
 def _is_used(variable: ScriptVariable, names: Names) -> bool:

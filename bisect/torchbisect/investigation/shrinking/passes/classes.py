@@ -156,6 +156,35 @@ def use_base_classes(script: Script) -> Iterator[Rewrite]:
             yield Rewrite(owner.name, changes)
 
 
+def use_parts(script: Script) -> Iterator[Rewrite]:
+    """Use in a class's place one of the objects that its constructor makes: one layer for the whole model."""
+    names = script.names
+    for owner in _classes(script):
+        constructor = next((node for node in owner.body if getattr(node, "name", "") == "__init__"), None)
+        calls = [call for read in names.variable[owner].reads if (call := call_of(read, script))]
+        if not isinstance(constructor, ast.FunctionDef):
+            continue
+        parts = [node for node in ast.walk(constructor) if called_name(node)[:1].isupper()]
+        own_classes = {other.name for other in _classes(script)}
+        # The script's own layers are likelier to hold the bug, and to take the input that the whole does.
+        for part in sorted(parts, key=lambda part: called_name(part) not in own_classes):
+            changes: _Changes = {owner: ()}
+            for call in calls:
+                arguments = arguments_of(constructor, call, expression("self")) or {}
+                reads = {read: value for name, value in arguments.items() for read in names.variable[name].reads}
+                changes[call] = rewritten(part, dict(reads.items()))
+            yield Rewrite((owner.name, called_name(part)), changes)
+
+
+def share_objects(script: Script) -> Iterator[Rewrite]:
+    """Use the first object of one of the script's classes for the later ones too. A class used once can be inlined."""
+    for owner in _classes(script):
+        calls = [call for read in script.names.variable[owner].reads if (call := call_of(read, script))]
+        match script.names.statement[calls[0]] if calls else None:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value) if _without_settings(value) is calls[0]:
+                yield Rewrite(owner.name, dict.fromkeys(calls[1:], expression(name)))
+
+
 def drop_constructors(script: Script) -> Iterator[Rewrite]:
     """Drop a class's `__init__` or its fields, together with the arguments that it is called with."""
     for owner in _classes(script):

@@ -36,7 +36,10 @@ def cut_unrun(script: Script) -> Iterator[Rewrite]:
 
 
 def keep_what_the_failure_reads(script: Script) -> Iterator[Rewrite]:
-    """Keep only the failing statements and those that define their names; or those and what writes a file."""
+    """Keep only the failing statements and those that define their names; or those and what writes a file.
+
+    A name is defined by its first assignment. The last edit keeps the later ones too, as in `x = layer(x)`.
+    """
     if not script.failing:
         return
     uses = _Uses(script)
@@ -44,6 +47,7 @@ def keep_what_the_failure_reads(script: Script) -> Iterator[Rewrite]:
     writers = [statement for statement in script.statements if _WRITES_A_FILE.search(_call_of(statement))]
     if writers:
         yield _deletion("names and files", uses.dispensable([*script.failing, *writers]))
+    yield _deletion("all assignments", _Uses(script, needs_every_binding=True).dispensable([*script.failing, *writers]))
 
 
 def delete_reports(script: Script) -> Iterator[Rewrite]:
@@ -79,8 +83,8 @@ def delete_unread_attributes(script: Script) -> Iterator[Rewrite]:
                     fields.append(statement)
             case ast.Assign(targets=[ast.Attribute() as target]) if _is_of_self(target) and target.attr not in read:
                 attributes.append(statement)
-    yield _deletion("fields", fields)
-    yield _deletion("attributes", [statement for statement in attributes if statement not in script.failing])
+    for unread in (fields, [statement for statement in attributes if statement not in script.failing]):
+        yield _deletion(tuple(map(script.line_of, unread)), unread)
 
 
 def delete_statements(script: Script) -> Iterator[Rewrite]:
@@ -132,17 +136,18 @@ def _is_method(statement: ast.stmt, script: Script) -> bool:
 class _Uses:
     """Which statements need which others, as far as names and the attributes of `self` show."""
 
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: Script, *, needs_every_binding: bool = False) -> None:
         self._script = script
         self._names = names = script.names
         self._binds: defaultdict[ast.stmt, list[ScriptVariable]] = defaultdict(list)
         self._needs: defaultdict[ast.stmt, list[ast.stmt]] = defaultdict(list)
-        """For a statement, those that first bind what it reads."""
+        """For a statement, those that first bind what it reads. With `needs_every_binding`, the later ones too."""
         for variable in names.variables:
             for binding in variable.bindings:
                 self._binds[names.statement[binding]].append(variable)
-            for read in variable.reads if variable.bindings else ():
-                self._needs[names.statement[read]].append(names.statement[variable.bindings[0]])
+            needed = variable.bindings if needs_every_binding else variable.bindings[:1]
+            for read in variable.reads:
+                self._needs[names.statement[read]] += [names.statement[binding] for binding in needed]
         self._attribute_readers: defaultdict[ast.stmt, list[ast.stmt]] = defaultdict(list)
         """For the one statement that sets an attribute of `self`, those that read it there."""
         self._link_attributes()

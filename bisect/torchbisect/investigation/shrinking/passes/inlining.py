@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from torchbisect.investigation.shrinking.names import ScriptVariable
 from torchbisect.investigation.shrinking.passes.calls import inlined
 from torchbisect.investigation.shrinking.script import Rewrite, Script
-from torchbisect.investigation.shrinking.syntax import assignment, expression, has_call
+from torchbisect.investigation.shrinking.syntax import expression, has_call, paired_assignments
 
 _LONGEST_LINE = 100
 """A variable is not written out where that makes a line longer than this, since people have to read the result."""
@@ -53,6 +53,13 @@ def inlined_everywhere(
             return None
         changes |= of_call
     return changes
+
+
+def inline_aliases(script: Script) -> Iterator[Rewrite]:
+    """Inline a variable that is only another name for one, as other edits leave them."""
+    for edit, binding, _ in _variable_edits(script):
+        if isinstance(getattr(binding, "value", None), ast.Name):
+            yield edit
 
 
 def inline_nearby_variables(script: Script) -> Iterator[Rewrite]:
@@ -113,22 +120,22 @@ def _reads_of_this_value(variable: ScriptVariable, statement: ast.stmt, script: 
 
 
 def split_assignments(script: Script) -> Iterator[Rewrite]:
-    """Split `a, b = 1, 2` in two, which is smaller if one half has no use."""
+    """Split `a, b = 1, 2` in two."""
     for statement in script.statements:
-        match statement:
-            case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values) | ast.List(elts=values)):
-                if len(targets) == len(values):
-                    yield Rewrite(script.place(statement), {statement: list(map(assignment, targets, values))})
+        if pairs := paired_assignments(statement):
+            yield Rewrite(script.place(statement), {statement: pairs})
 
 
 def drop_unread_targets(script: Script) -> Iterator[Rewrite]:
-    """Turn `unread = f()` into `f()`, wherever it stands."""
+    """Turn `unread = f()` and `unread, other = f()` into `f()`, wherever they stand."""
     changes: dict[ast.AST, ast.AST] = {}
     for statement in script.statements:
         match statement:
-            case ast.Assign(targets=[ast.Name() as target], value=value):
-                variable = script.names.variable[target]
-                if not variable.reads and not isinstance(variable.scope, ast.ClassDef):
+            case ast.Assign(targets=[ast.Tuple(elts=targets)], value=value) | ast.Assign(targets=targets, value=value):
+                is_unread = all(
+                    isinstance(node, ast.Name) and not script.names.variable[node].reads for node in targets
+                )
+                if is_unread and not isinstance(script.names.scope[statement], ast.ClassDef):
                     changes[statement] = ast.Expr(value)
     yield Rewrite("all", changes)
 

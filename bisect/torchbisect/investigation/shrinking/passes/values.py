@@ -7,13 +7,17 @@ A `Rewrite` has a key, by which a failed edit is remembered, and changes, which 
 """
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from torchbisect.investigation.shrinking.passes.inlining import call_of
 from torchbisect.investigation.shrinking.script import Rewrite, Script
-from torchbisect.investigation.shrinking.syntax import expression, has_call, parse, rewritten, statements_in
+from torchbisect.investigation.shrinking.syntax import dotted, expression, has_call, parse, rewritten, statements_in
 
 PACKAGES = ("torch", "numpy", "pandas")
 """The packages that a value's text may name."""
+_ITEMS_OF_A_DATASET = 64
+"""Enough for a whole batch of most loaders."""
 
 _Changes = dict[ast.AST, ast.AST | Sequence[ast.AST]]
 
@@ -68,13 +72,31 @@ def values_for_failing_inputs(script: Script) -> Iterator[Rewrite]:
 
 
 def values_for_settings(script: Script) -> Iterator[Rewrite]:
-    """Put in all literals that are read from an object, such as `args.rate` or `self.config["width"]`."""
+    """Put in all literals that are read from an object, such as `args.rate` or `self.config["width"]`.
+
+    Some differ from one object or call to the next. So if that fails, put in those of each object by themselves.
+    """
     changes: _Changes = {}
+    by_owner: defaultdict[str, _Changes] = defaultdict(dict)
     for node, texts in _values(script).items():
-        is_setting = isinstance(node, ast.Attribute | ast.Subscript) and _reads_a_variable(node, script)
-        if is_setting and not _is_checked(node, script) and not has_call(node) and not has_call(expression(texts[0])):
-            changes[node] = _value(texts[0], script)
-    yield _edit("all", changes, script)
+        if not isinstance(node, ast.Attribute | ast.Subscript) or not _reads_a_variable(node, script):
+            continue
+        if not _is_checked(node, script) and not has_call(node) and not has_call(expression(texts[0])):
+            changes[node] = by_owner[dotted(node.value)][node] = _value(texts[0], script)
+    yield _edit(None, changes, script)
+    for owner, of_owner in by_owner.items():
+        yield _edit(owner, of_owner, script)
+
+
+def values_for_datasets(script: Script) -> Iterator[Rewrite]:
+    """Put a list that repeats its first item in place of each object of a class with `__getitem__`."""
+    for method in script.statements:
+        match script.names.parent[method], method:
+            case ast.ClassDef() as owner, ast.FunctionDef(name="__getitem__", body=[*_, ast.Return() as result]):
+                item = rewritten(result, _inputs_of(result, script)).value or ast.Constant(None)
+                items = ast.BinOp(ast.List([item], ast.Load()), ast.Mult(), ast.Constant(_ITEMS_OF_A_DATASET))
+                calls = [call for read in script.names.variable[owner].reads if (call := call_of(read, script))]
+                yield _edit(owner.name, dict.fromkeys(calls, items), script)
 
 
 def values_for_assignments(script: Script) -> Iterator[Rewrite]:
@@ -164,15 +186,17 @@ def _aliases(script: Script) -> dict[str, str]:
     return {alias.name: alias.asname or alias.name for statement in imports for alias in statement.names}
 
 
-def _missing_imports(script: Script) -> list[ast.stmt]:
-    """Return imports of the packages that values may name and the script lacks. Unused ones are tidied away."""
-    return [parse(f"import {package}").body[0] for package in PACKAGES if package not in _aliases(script)]
+def _missing_imports(script: Script, packages: Sequence[str] = PACKAGES) -> list[ast.stmt]:
+    """Return imports of those of the packages that the script lacks. Unused ones are tidied away."""
+    return [parse(f"import {package}").body[0] for package in packages if package not in _aliases(script)]
 
 
 def _edit(key: object, changes: _Changes, script: Script) -> Rewrite:
     """Make an edit of these changes, with the imports that they may need."""
-    missing = _missing_imports(script)
-    if not changes or not missing:
+    values = [value for value in changes.values() if isinstance(value, ast.AST)]
+    named = {node.id for value in values for node in ast.walk(value) if isinstance(node, ast.Name)}
+    missing = _missing_imports(script, [package for package in PACKAGES if package in named])
+    if not missing:
         return Rewrite(key, changes)
     first = next(node for node in script.tree.body if getattr(node, "module", "") != "__future__")
     return Rewrite(key, {**changes, first: [*missing, rewritten(first, changes)]})
