@@ -21,6 +21,8 @@ _STANDARD = os.path.dirname(os.__file__) + "/"
 """The folder of Python's own library."""
 _files: "Dict[str, str]" = {}
 """The file of each module so far, by the name under which it is recorded."""
+_AT_START = set(sys.modules)
+"""The modules that were there before the scenario began, such as the one that setuptools has every Python load."""
 
 
 def install() -> None:
@@ -44,7 +46,8 @@ def at_end() -> None:
     """
     if not _files:
         for name, module in list(sys.modules.items()):
-            if "." not in name and issubclass(type(module), type(sys)):  # A real module, at the top level.
+            # Only a real module, at the top level.
+            if "." not in name and name not in _AT_START and issubclass(type(module), type(sys)):
                 # Not with getattr, which makes a lazy module load.
                 file = object.__getattribute__(module, "__dict__").get("__file__")
                 if isinstance(file, str) and "-packages/" in file:

@@ -55,6 +55,13 @@ def proposals(edits, text):
         ),
         (processes.run_in_one_process, "f(2, world_size=2)\nspawn(work, (2,), 2)", "f(2, world_size=1)\nwork(0, 1)"),
         (processes.run_in_one_process, "Loader(rows, num_workers=2, persistent_workers=True)", "Loader(rows)"),
+        (simplifying.run_one_round, "fit(max_epochs=20, width=20)", "fit(max_epochs=1, width=20)"),
+        (simplifying.drop_options, "Loader(rows, batch_size=32, shuffle=True)", "Loader(rows, batch_size=32)"),
+        (
+            deleting.empty_hooks,
+            "class A:\n    def f(self):\n        return 1\n    def step(self):\n        return self.f()\nfit(A())",
+            "class A:\n    def f(self):\n        return 1\n    def step(self):\n        pass\nfit(A())",
+        ),
         (inlining.inline_aliases, "a = f()\nb = a\nfail(b, b)", "a = f()\nfail(a, a)"),
         (inlining.drop_unread_targets, "a, b = fail()", "fail()"),
         (simplifying.drop_steps, "x = {'a': f(), 'b': 1}['a']", "x = f()"),

@@ -56,6 +56,16 @@ def delete_reports(script: Script) -> Iterator[Rewrite]:
     yield _deletion("all", [statement for statement in reports if statement not in script.failing])
 
 
+def empty_hooks(script: Script) -> Iterator[Rewrite]:
+    """Empty a method that only a library calls, such as `training_step`. Often it need only be there."""
+    named = {node.attr for node in script.names.statement if isinstance(node, ast.Attribute)}
+    for method in script.statements:
+        if isinstance(method, Function) and _is_method(method, script) and method.name not in {*named, "forward"}:
+            has_failed = any(statement in script.failing for statement in statements_in(method))
+            if not method.name.startswith("__") and not has_failed:
+                yield _deletion(script.place(method), method.body)
+
+
 def delete_runs(script: Script) -> Iterator[Rewrite]:
     """Delete halves, quarters and eighths of the statements that define nothing for the failing ones."""
     uses = _Uses(script)

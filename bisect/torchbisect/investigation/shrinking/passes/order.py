@@ -39,6 +39,7 @@ PASSES = (
     Pass(unwrapping.take_the_branches_taken, needs_watching=True),
     Pass(deleting.keep_what_the_failure_reads),
     Pass(unwrapping.run_loops_once),
+    Pass(simplifying.run_one_round, needs_a_good_side=True),
     Pass(values.failing_function_alone, needs_watching=True),
     Pass(values.values_for_failing_inputs, needs_watching=True, sweeps=True),
     Pass(deleting.delete_reports, sweeps=True),
@@ -58,6 +59,7 @@ PASSES = (
     Pass(values.values_for_settings, needs_watching=True),
     Pass(deleting.delete_unread_attributes),
     Pass(simplifying.drop_options, needs_a_good_side=True),
+    Pass(deleting.empty_hooks, sweeps=True),
     Pass(deleting.delete_runs),
     # These save a few lines at a time.
     Pass(deleting.delete_statements),

@@ -17,13 +17,21 @@ from torchbisect.investigation.shrinking.syntax import Function, called_name, do
 _TOLERANCES = {"atol", "rtol", "rel", "abs", "places", "delta", "decimal", "rel_tol", "abs_tol", "equal_nan"}
 """The keywords that loosen a comparison. They stay, since without them harmless rounding could fail too."""
 _SEEDS = {"seed", "random_state"}
-_BOUNDS_THE_WORK = re.compile(r"max_(epochs|steps|iter)|^limit_|timeout")
+_COUNTS_ROUNDS = re.compile(r"epochs|(max|num|n)_(steps|iter|estimators)")
+_BOUNDS_THE_WORK = re.compile(r"max_(epochs|steps|iter)|^limit_|timeout|batch_size")
 """Without such a keyword a call may well run for far longer, and use up the time."""
 _SMALL_SIZES = (1, 2)
 _LARGE = 8
 """A number above this is halved, if it cannot be made small at once."""
 _ITEMS_DROPPED_ALONE = 8
 """How many of a list's first items are each tried without."""
+
+
+def run_one_round(script: Script) -> Iterator[Rewrite]:
+    """Have the libraries' own loops run once, as with `max_epochs=1`. That makes later trials quick."""
+    keywords = [node for node in script.names.statement if isinstance(node, ast.keyword)]
+    counts = [keyword.value for keyword in keywords if _COUNTS_ROUNDS.search(keyword.arg or "")]
+    yield Rewrite("all", dict.fromkeys(counts, ast.Constant(1)))
 
 
 def drop_options(script: Script) -> Iterator[Rewrite]:
