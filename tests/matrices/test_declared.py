@@ -100,6 +100,7 @@ def test_merged_logs_set_each_librarys_requirement_beside_its_own_cells(tmp_path
     assert "| strict | 2.0 | torch\\>=2.4 | excluded [2] | pass |" in lines
     assert "- `loose 0.9` declares no torch, fails 2.3.1, passes 2.4.1. Corrected: `torch>=2.4.1`." in lines
     assert "- `strict[torch] 2.0` declares `torch>=2.4`, passes 2.4.1." in lines
+    assert "It supports" not in results.render()
     document = json.loads(results.render("json"))
     assert document["declared"] is None
     assert [(each["library"], each["version"], each["requirement"]) for each in document["libraries"]] == [

@@ -62,7 +62,7 @@ def count_words(summary: MatrixSummary, *, with_test_rows: bool = True) -> str:
     if test_rows and with_test_rows:
         sentences.append(f"The rows of single tests ({len(test_rows):,}) are not counted.")
     oldest = summary.supported_from
-    if oldest:
+    if oldest and len(summary.libraries) < 2:  # Of several libraries, each has a sentence of its own.
         sentences.append(f"It supports torch >= {oldest}.")
     return " ".join(sentences)
 
