@@ -116,6 +116,18 @@ def names_own_channel(providers: Iterable[Provider], catalog: Catalog) -> bool:
     return not all(map(is_usual_channel, named & open_channels))
 
 
+def is_in_own_channel(project: str, catalog: Catalog) -> bool:
+    """Whether a project is in an open channel for which conda-forge does not stand in."""
+    name = catalog.channels.name_of(project)
+    if name is None:
+        return False
+    positions = {record.channel for record in catalog.channels.records(name)}
+    for position, channel in enumerate(catalog.settings.channels):
+        if position in positions and not is_usual_channel(_channel_name(channel)):
+            return True
+    return False
+
+
 def _standing_of(provider: Provider, index: WheelIndex) -> _Standing:
     """Tell how a provider's package can be had, or refuse its place."""
     # PyTorch's own indexes are trusted without an option.

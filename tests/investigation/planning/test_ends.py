@@ -356,6 +356,20 @@ def test_a_library_of_condas_is_not_replaced_by_a_wheel_of_its_name(open_catalog
     assert dict(adapt_to_allowed_indexes(end, catalog).values) == {"torch": "2.5.0"}
 
 
+def test_a_package_of_a_private_channel_is_not_replaced_by_a_wheel_of_its_name(
+    open_catalog,  # noqa: F811
+    own_channel,
+    own_index,
+    tmp_path,
+):
+    own_channel.add(conda_package("inhouse", "1.0", {}, depends=["python"]), conda_package("python", "3.11.1", {}))
+    own_index.add(wheel("inhouse", "1.0"))
+    catalog = open_catalog(own_index, cache=tmp_path, channels=(own_channel.url,))
+    text = f"channels: ['{own_channel.url}']\ndependencies: [inhouse=1.0, pip: [torch==2.5.0]]\n"
+    with pytest.raises(InputError, match="inhouse may not be the one of your channel"):
+        adapt_to_allowed_indexes(read_spec(write("environment.yml", text)), catalog)
+
+
 def test_a_torchvision_that_the_index_does_not_offer_gives_way_to_its_reissue(catalog, own_index):
     own_index.add(wheel("torchvision", "0.8.0"))
     for pin, taken in (("0.15.0", "0.15.1"), ("0.8.0", "0.8.0")):

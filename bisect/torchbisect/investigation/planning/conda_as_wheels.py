@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from torchbisect.catalog.catalog import Catalog
+from torchbisect.catalog.providers import is_in_own_channel, names_own_channel
 from torchbisect.catalog.wheels.wheel import best_wheel
 from torchbisect.facts.packaging import WELL_KNOWN
+from torchbisect.model.errors import InputError
 from torchbisect.model.versions import fits, minor, numbers, order, parsed
 from torchbisect.readers.environment_spec import Spec
 
@@ -25,6 +27,7 @@ def drop_conda_packages_without_wheels(end: Spec, catalog: Catalog) -> Spec:
     check. One that fails loses its pin and is listed as `unknown`: present in some version. It is still asked for,
     among the `unpinned` requirements, only if its name is well known.
     """
+    _refuse_private_packages(end, catalog)
     pins = dict(end.values)
     python = minor(pins.get("python", ""))
     with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
@@ -43,6 +46,18 @@ def drop_conda_packages_without_wheels(end: Spec, catalog: Catalog) -> Spec:
         unknown=(*end.unknown, *lacking),
         notes=(*end.notes, note),
     )
+
+
+def _refuse_private_packages(end: Spec, catalog: Catalog) -> None:
+    """Raise InputError if a wheel would replace a package of the file's own channel. Anyone may own that name there."""
+    if not names_own_channel(end.providers, catalog):
+        return
+    private = [name for name in end.conda_as_wheels if name not in WELL_KNOWN and is_in_own_channel(name, catalog)]
+    if private:
+        raise InputError(
+            f"Beside pip's torch every package is a wheel, and an index's {', '.join(private)} may not be the one of "
+            "your channel. If it is, list it under `pip:`. Or take torch from conda, as `pytorch`."
+        )
 
 
 def _as_the_index_numbers_it(name: str, pin: str, catalog: Catalog) -> str:
