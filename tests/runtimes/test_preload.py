@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from torchbisect.model.scenario import Switch
+from torchbisect.model.trial import Payload
 from torchbisect.readers.script.leading import leading_imports
+from torchbisect.runtimes.session import Exchange
 
 _numbers = itertools.count()
 WHERE = "print('here' if {0}.pid == __import__('os').getpid() else 'parent')"
@@ -82,10 +84,10 @@ def test_a_package_is_compiled_once_in_a_session(twice):
 
 
 @pytest.fixture
-def later(workshop, session, folder, site):
+def later(workshop, session, folder, site, tmp_path):
     """Installs a package whose `use()` imports its parts in turn. Runs a script in a fresh process, then in a fork."""
 
-    def later(*parts, before="", switches=(), **fields):
+    def later(*parts, before="", switches=(), is_shrunk=False, **fields):
         name = f"package{next(_numbers)}"
         (site / name).mkdir()
         package = "import os\ndef use():\n"
@@ -95,7 +97,11 @@ def later(workshop, session, folder, site):
         (site / name / "__init__.py").write_text(package)
         scenario = workshop.script(folder, f"import os, warnings, torch, {name}\n{before}\n{name}.use()", **fields)
         fresh = session.run(scenario, preload=True)
-        fork = session.run(scenario, switches, forked=True, preload=True)
+        exchange = None
+        if is_shrunk:
+            exchange = Exchange(Payload("shrunk", script=scenario.script), {}, tmp_path, scenario.id)
+            scenario = workshop.script(folder, f"import {name}\n{name}.use()")
+        fork = session.run(scenario, switches, forked=True, preload=True, exchange=exchange)
         assert fork.parent
         assert (fork.outcome.ending, fork.outcome.frames) == (fresh.outcome.ending, fresh.outcome.frames)
         return fork.outcome.stdout.split()
@@ -118,6 +124,10 @@ def test_late_imports_are_run_ahead_up_to_the_first_that_rules_out_a_fork(later,
 @pytest.mark.parametrize("before", ["os.environ['SETTING'] = 'on'", "warnings.simplefilter('error')"])
 def test_a_late_import_that_the_script_may_have_steered_is_left_to_the_fork(later, before):
     assert later("", before=before) == ["here"]
+
+
+def test_a_shrunk_script_gets_the_late_imports_of_its_scenario(later):
+    assert later("", is_shrunk=True) == ["parent"]
 
 
 def test_a_switch_comes_before_the_late_imports(later):

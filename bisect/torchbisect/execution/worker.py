@@ -156,7 +156,7 @@ class Worker:
             scenario = _script_alone(payload.script, files, scenario, folder / "script")
         if payload.timeout is not None:
             scenario = replace(scenario, timeout=payload.timeout)
-        exchange = Exchange(payload, files, folder / "written")
+        exchange = Exchange(payload, files, folder / "written", trial.scenario)
         observation = self._observe(trial, lock, scenario, None, exchange)
         written = []
         for path in files_under(exchange.written):

@@ -55,6 +55,8 @@ class Exchange(NamedTuple):
     """The path on this machine of each file to send, by the name that it gets in the trial's exchange folder."""
     written: Path
     """The folder on this machine that receives the files which the trial writes to its exchange folder."""
+    scenario: str
+    """The id of the user's scenario, even if the payload's script runs in its place."""
 
 
 class Session:
@@ -196,8 +198,8 @@ class Session:
         # A switch's code has to run before whatever is imported after torch.
         if fork and preload and SWITCHES not in variables:
             imports = self._parents_imports(scenario)
-            if not (exchange and exchange.payload.script):  # Another script may import none of them.
-                late_imports = self.setting.late_imports.get(scenario.id, ())
+            # A payload's script is forked only if it was shrunk from the scenario, and so imports much the same.
+            late_imports = self.setting.late_imports.get(exchange.scenario if exchange else scenario.id, ())
         command = [*wrapper, *self._command(scenario)]
         # `--match` and `--compare` need all of the output, and a report keeps only its two ends.
         listener = examiner.add if scenario.match or scenario.compare else None

@@ -42,7 +42,7 @@ def _called_directly(launch: ast.Call, script: Script) -> _Changes:
     arguments = packed.elts if isinstance(packed, ast.Tuple | ast.List) else [ast.Starred(packed, ast.Load())]
     changes: _Changes = {launch: ast.Call(given["fn"], [ast.Constant(0), *arguments], [])}
     if "nprocs" in given:
-        changes |= dict.fromkeys(_world_sizes(given["nprocs"], arguments, script), ast.Constant(1))
+        changes.update(dict.fromkeys(_world_sizes(given["nprocs"], arguments, script), ast.Constant(1)))
     return changes
 
 
