@@ -46,7 +46,7 @@ def _called_directly(launch: ast.Call, script: Script) -> _Changes:
     return changes
 
 
-def _world_sizes(count: ast.expr, arguments: list[ast.expr], script: Script) -> list[ast.expr]:
+def _world_sizes(count: ast.expr, arguments: Sequence[ast.expr], script: Script) -> list[ast.expr]:
     """Return the expressions that repeat the number of processes. A bare number counts only where it is passed so."""
     nodes = script.names.statement
     if isinstance(count, ast.Constant):
