@@ -55,6 +55,11 @@ def proposals(edits, text):
         ),
         (processes.run_in_one_process, "f(2, world_size=2)\nspawn(work, (2,), 2)", "f(2, world_size=1)\nwork(0, 1)"),
         (processes.run_in_one_process, "Loader(rows, num_workers=2, persistent_workers=True)", "Loader(rows)"),
+        (
+            simplifying.drop_compiling,
+            "@torch.compile\ndef f():\n    re.compile(a)\ntorch.compile(net, dynamic=True)(f())",
+            "def f():\n    re.compile(a)\nnet(f())",
+        ),
         (simplifying.run_one_round, "fit(max_epochs=20, width=20)", "fit(max_epochs=1, width=20)"),
         (simplifying.drop_options, "Loader(rows, batch_size=32, shuffle=True)", "Loader(rows, batch_size=32)"),
         (

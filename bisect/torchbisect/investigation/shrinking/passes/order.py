@@ -34,6 +34,7 @@ class Pass(NamedTuple):
 PASSES = (
     # Each of these can remove most of a script in one trial, or make the later trials quick.
     Pass(processes.run_in_one_process, needs_a_good_side=True),
+    Pass(simplifying.drop_compiling),
     Pass(values.failing_call_alone, needs_watching=True),
     Pass(deleting.cut_unrun, needs_watching=True),
     Pass(unwrapping.take_the_branches_taken, needs_watching=True),

@@ -27,6 +27,19 @@ _ITEMS_DROPPED_ALONE = 8
 """How many of a list's first items are each tried without."""
 
 
+def drop_compiling(script: Script) -> Iterator[Rewrite]:
+    """Do without `torch.compile`, which takes seconds in every trial. If the bug needs it, this one trial is quick."""
+    changes: dict[ast.AST, ast.AST | tuple[()]] = {}
+    for node in _expressions(script):
+        if dotted(node.func if isinstance(node, ast.Call) else node) != "torch.compile":
+            continue
+        if node in getattr(script.names.parent[node], "decorator_list", ()):
+            changes[node] = ()
+        elif isinstance(node, ast.Call) and node.args:
+            changes[node] = node.args[0]
+    yield Rewrite("all", changes)
+
+
 def run_one_round(script: Script) -> Iterator[Rewrite]:
     """Have the libraries' own loops run once, as with `max_epochs=1`. That makes later trials quick."""
     keywords = [node for node in script.names.statement if isinstance(node, ast.keyword)]
