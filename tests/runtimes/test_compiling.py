@@ -5,8 +5,11 @@ import uuid
 import pytest
 
 from standins.packages import wheel
+from standins.releases import wheel_files
 from torchbisect.model.combination import Combination
 from torchbisect.model.lock import EnvironmentNeeds
+from torchbisect.pytorch.lean.form import lean
+from torchbisect.runtimes import compiling
 
 PARTS = [f"part{number}" for number in range(160)]
 IMPORT = """
@@ -49,3 +52,25 @@ def test_what_a_trial_compiled_is_compiled_anew_for_later_sandboxes_and_other_en
     assert in_a_new_sandbox("2.5.1", IMPORT + TAMPER) == (["0", "true", "True"], False)
     assert in_a_new_sandbox("2.5.1", IMPORT) == (["0", "true", "True"], False)
     assert in_a_new_sandbox("2.6.0", IMPORT) == (["0", "true", "True"], True)
+
+
+def test_a_lean_torch_is_imported_first_only_once_whatever_is_installed_beside_it(
+    own_workshop, own_index, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(compiling, "_FEWEST_MODULES", 1)
+    files = wheel_files("2.5.7+cu124", "12.4.127", "9.1.0.70")
+    files["torch/nn.py"] += f"\n# {uuid.uuid4()}\n"
+    requires = ["nvidia-cuda-runtime-cu12==12.4.127", "nvidia-cudnn-cu12==9.1.0.70"]
+    tag = "cp311-cp311-manylinux2014_x86_64"
+    own_index.add(wheel("torch", "2.5.7", files, requires=requires, tag=tag, date="2024-11-01"))
+    own_index.add(wheel("one", "1.0"), wheel("two", "1.0"))
+    runtime = own_workshop.runtime("local")
+    imported = []
+    import_first = runtime._import_first
+    monkeypatch.setattr(runtime, "_import_first", lambda built: (imported.append(built.lock), import_first(built)))
+
+    needs = [EnvironmentNeeds(("one",)), EnvironmentNeeds(("two",))]
+    first, second = (lean(own_workshop.resolver.lock(Combination("2.5.7"), beside)) for beside in needs)
+    with own_workshop.store.use(first, runtime.finish), own_workshop.store.use(second, runtime.finish) as environment:
+        assert [lock for lock in imported if lock.torch] == [first]
+        assert list(environment.bytecode.rglob("torch/nn.*.pyc"))

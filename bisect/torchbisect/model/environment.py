@@ -14,7 +14,7 @@ class Environment:
     prefix: Path
     python: Path
     bytecode: Path
-    """The folder for PYTHONPYCACHEPREFIX. It shares no file with the cache, and only the first import writes to it."""
+    """The folder for PYTHONPYCACHEPREFIX. Of packages' code, only the first import can write to it."""
     mounts: tuple[Path, ...] = ()
     """What else must be readable: for an `env:PATH`, the venv, its base interpreter and their system libraries."""
     variables: tuple[tuple[str, str], ...] = ()

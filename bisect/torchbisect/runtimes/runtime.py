@@ -22,10 +22,12 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from torchbisect.environments.files.linking import site_packages
 from torchbisect.environments.resolving.checkout import folders_to_install
 from torchbisect.environments.resolving.resolver import Resolver
-from torchbisect.environments.store.shared_bytecode import SharedBytecode
+from torchbisect.environments.store.shared_bytecode import TORCH, SharedBytecode
 from torchbisect.environments.store.store import Store
+from torchbisect.model.digest import digest, sha256_of
 from torchbisect.model.environment import Environment
 from torchbisect.model.errors import InputError, MachineryError, UnbuildableError
 from torchbisect.model.hardware import Gpu
@@ -37,7 +39,7 @@ from torchbisect.model.target import GLIBC, sysroot
 from torchbisect.pytorch.lean.proof import FAILED_PROOF, PROOF_ATTEMPTS, TRAINING_STEP
 from torchbisect.readers.requirements import split_checkout
 from torchbisect.readers.script.traits import builds_native_code, compiles
-from torchbisect.runtimes.compiling import share_bytecode
+from torchbisect.runtimes.compiling import compile_wanted
 from torchbisect.runtimes.limits import Limits
 from torchbisect.runtimes.paths import Layout, Setting
 from torchbisect.runtimes.replies import LateImport, Report, plain
@@ -181,17 +183,26 @@ class Runtime(ABC):
         link_scripts = sorted((environment.prefix / "bin").glob(".*-post-link.sh"))
         if link_scripts:
             self._run_link_scripts(environment, link_scripts)
-        # For a lean environment the import also proves that it works, so it is never skipped.
-        if environment.lock.lean or _lacks_bytecode(environment):
-            self._share_bytecode(environment, sealed=False)
+        shared = SharedBytecode(self._store.root, environment)
+        compile_wanted(self._store, shared, self.finish, self._succeeds)
+        offered = shared.offered()
+        proof = proof_name(environment) if environment.lock.lean else ""
+        lacks_bytecode = _lacks_bytecode(environment) and all(module.name != TORCH for module in offered)
+        # For a lean environment the import also proves that it works, unless one with the same torch has shown that.
+        imports = lacks_bytecode or bool(proof and not shared.is_proven(proof))
+        for module in offered:
+            module.give(writable=imports)
+        if imports:
             self._import_first(environment)
-            SharedBytecode(self._store.root, environment).want_the_environments_own()
+            shared.want_the_environments_own()
+            if proof:
+                shared.note_proven(proof)
 
     def open(self, environment: Environment, scenarios: Sequence[Scenario], gpu: Gpu | None) -> Session:
         """Start a session that can run these scenarios. It ends with this runtime, unless it is closed before."""
         folders = tuple(dict.fromkeys(Path(scenario.folder) for scenario in scenarios))
         compiler = self._compiler_for(environment.lock, needed=any(scenario.compiles for scenario in scenarios))
-        self._share_bytecode(environment, sealed=True)
+        self._share_bytecode(environment)
         session = self._open(environment, SessionAccess(folders, gpu, compiler))
         session.on_compiled = SharedBytecode(self._store.root, environment).want
         return session
@@ -295,9 +306,15 @@ class Runtime(ABC):
         if lock.lean:
             _require_success(report, f"The lean form of torch {lock.torch} failed its proof", FAILED_PROOF)
 
-    def _share_bytecode(self, environment: Environment, *, sealed: bool) -> None:
-        """Give an environment the bytecode of the modules that other sandboxes have had to compile."""
-        share_bytecode(self._store, environment, self.finish, self._succeeds, sealed=sealed)
+    def _share_bytecode(self, environment: Environment) -> None:
+        """Give a built environment the bytecode of the modules that other sandboxes have had to compile since."""
+        shared = SharedBytecode(self._store.root, environment)
+        compile_wanted(self._store, shared, self.finish, self._succeeds)
+        if offered := shared.offered():
+            with suppress(OSError), self._store.adding_to(environment.lock) as is_finished:
+                if is_finished:
+                    for module in offered:
+                        module.give(writable=False)
 
     def _succeeds(self, environment: Environment, command: Sequence[str], writable: Path) -> bool:
         """Run a command in a sandbox that has nothing of the user's, and tell whether it succeeded."""
@@ -441,6 +458,19 @@ def _python_in(command: Sequence[str], named_files: Mapping[str, Path]) -> Itera
                 yield ast.parse(named_files[word].read_bytes())
             else:
                 yield ast.parse(word)
+
+
+def proof_name(environment: Environment) -> str:
+    """Name the proof of a lean environment by all that it rests on, besides torch's wheel and Python.
+
+    That is NVIDIA's packages, the placeholders and the check itself. Other packages are the same in the full form.
+    """
+    lock = environment.lock
+    libraries = (site_packages(environment.prefix, lock.python) / "torch" / "lib").glob("*")
+    # A file with one name is not linked to a wheel.
+    placeholders = {path.name: sha256_of(path) for path in libraries if path.is_file() and path.stat().st_nlink == 1}
+    nvidia = [package for package in lock.packages if package.nvidia]
+    return f"proven-{digest(nvidia, placeholders, lock.members, first_import_code(lock))}"
 
 
 def first_import_code(lock: Lock) -> str:

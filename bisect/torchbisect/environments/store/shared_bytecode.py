@@ -9,7 +9,7 @@ A module is named by its source's path in site-packages, such as `sympy/core/add
 
 import os
 import re
-import tempfile
+import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -18,28 +18,45 @@ from typing import NamedTuple
 
 from torchbisect.environments.files.linking import site_packages
 from torchbisect.environments.files.slots import Slot
-from torchbisect.environments.files.tree import BYTECODE
+from torchbisect.environments.files.tree import BYTECODE, link
 from torchbisect.environments.store.installing import interpreter_of
 from torchbisect.model.environment import Environment
 from torchbisect.model.lock import Kind
 from torchbisect.model.versions import minor
 from torchbisect.pytorch.lean.form import Piece
 
+TORCH = "torch/__init__.py"
 _WANTED = "wanted"
 _COMPILED = re.compile(r"((?:\w+/)*\w+)\.cpython-\d+\.pyc", re.ASCII)
 """The path of a module's plain bytecode, which can lead out of no folder."""
 
 
 class Module(NamedTuple):
-    """A wanted module that an environment has no bytecode for."""
+    """A wanted module that an environment has no bytecode for, and where that belongs."""
 
+    name: str
     wheel: Path
     """The folder of its unpacked wheel."""
-    source: Path
     shared: Path
     """Where its bytecode lies with the wheel, once it is compiled."""
     own: Path
     """Where the environment's copy of that belongs."""
+
+    def keep(self, compiled: Path) -> None:
+        """Copy its bytecode to the wheel, so that the file appears there whole or not at all."""
+        self.shared.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = self.shared.with_suffix(".part")
+        shutil.copyfile(compiled, unfinished)
+        unfinished.chmod(0o644)
+        unfinished.replace(self.shared)
+
+    def give(self, *, writable: bool) -> None:
+        """Give the environment the wheel's bytecode: a copy if packages' code can still write there, or else a link."""
+        self.own.parent.mkdir(parents=True, exist_ok=True)
+        if writable:
+            shutil.copyfile(self.shared, self.own)
+        else:
+            link(str(self.shared), str(self.own))
 
 
 class SharedBytecode:
@@ -80,9 +97,27 @@ class SharedBytecode:
         """Note the modules that the environment has bytecode for, so that the next with these wheels can share it."""
         self.want(str(path.relative_to(self._own)) for path in self._own.rglob("*.pyc"))
 
-    def lacking(self) -> list[Module]:
-        """List the wanted modules for which the environment has no bytecode of its own."""
-        return list({module.own: module for module in self._lacking()}.values())
+    def uncompiled(self) -> list[Module]:
+        """List the wanted modules for which neither the environment nor their wheel has bytecode."""
+        return list({module.own: module for module in self._lacking() if not module.shared.exists()}.values())
+
+    def offered(self) -> list[Module]:
+        """List the modules for which their wheel has bytecode, and the environment has none."""
+        return list({module.own: module for module in self._lacking() if module.shared.exists()}.values())
+
+    def is_proven(self, proof: str) -> bool:
+        """Tell whether an environment with this torch wheel and this Python has passed the check named `proof`."""
+        return any((folder / proof).exists() for folder in self._folders_of_torch())
+
+    def note_proven(self, proof: str) -> None:
+        """Remember that the environment has passed the check named `proof`."""
+        for folder in self._folders_of_torch():
+            with suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / proof).touch()
+
+    def _folders_of_torch(self) -> list[Path]:
+        return [folder for wheel, folder in self._folders.items() if self._is_linked(wheel, TORCH)]
 
     def _lacking(self) -> Iterator[Module]:
         for wheel, folder in self._folders.items():
@@ -90,7 +125,7 @@ class SharedBytecode:
                 compiled = name.removesuffix(".py") + self._suffix
                 is_plain = name.endswith(".py") and _COMPILED.fullmatch(compiled)
                 if is_plain and not os.path.lexists(f"{self._own}/{compiled}") and self._is_linked(wheel, name):
-                    yield Module(wheel, wheel / name, folder / compiled, self._own / compiled)
+                    yield Module(name, wheel, folder / compiled, self._own / compiled)
 
     def _is_linked(self, wheel: Path, name: str) -> bool:
         """Tell whether the environment's file is this wheel's. Another wheel may have put its own in that place."""
@@ -98,16 +133,6 @@ class SharedBytecode:
             return os.path.samefile(f"{wheel}/{name}", f"{self._site}/{name}")
         except OSError:
             return False
-
-
-def copy_bytecode(source: Path, target: Path, scratch: Path) -> None:
-    """Copy a file so that it appears whole or not at all, by way of the folder `scratch` on the same file system."""
-    descriptor, name = tempfile.mkstemp(dir=scratch)
-    with open(descriptor, "wb") as copy:
-        copy.write(source.read_bytes())
-        os.fchmod(descriptor, 0o644)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    os.replace(name, target)
 
 
 def _wanted(folder: Path) -> set[str]:

@@ -116,17 +116,18 @@ class Store:
             yield environment
 
     @contextmanager
-    def adding_to(self, lock: Lock) -> Iterator[None]:
-        """Let the block add files to an environment that is in use, and then seal it again if it was intact."""
+    def adding_to(self, lock: Lock) -> Iterator[bool]:
+        """Yield whether an environment in use is finished and intact. If so, what the block adds to it is sealed."""
         slot = Slot.of_lock(self.root, lock)
         with held(slot.work_lock, threading.Event()):
             seal = slot.read_seal()
-            was_intact = seal and slot.intact(seal.own)
+            if not (seal and seal.finished and slot.intact(seal.own)):
+                yield False
+                return
             try:
-                yield
+                yield True
             finally:
-                if seal and was_intact:
-                    slot.write_seal(structs.replace(seal, own=slot.measure()[1]))
+                slot.write_seal(structs.replace(seal, own=slot.measure()[1]))
 
     def compiling(self) -> AbstractContextManager[bool]:
         """Wait until nobody else compiles bytecode for the store's wheels, and keep them from it during the block."""

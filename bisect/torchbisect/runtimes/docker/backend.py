@@ -126,10 +126,10 @@ class DockerRuntime(Runtime):
         while self._removals:
             self._removals.pop().join(_SECONDS_TO_REMOVE)
 
-    def _share_bytecode(self, environment: Environment, *, sealed: bool) -> None:
+    def _share_bytecode(self, environment: Environment) -> None:
         """Do as `Runtime` does, but leave a built environment as it is if it is copied into an image."""
-        if not (sealed and self._bakes(environment.lock)):
-            super()._share_bytecode(environment, sealed=sealed)
+        if not self._bakes(environment.lock):
+            super()._share_bytecode(environment)
 
     def _check_mounts(self) -> None:
         """Refuse a `--mount` that would hide a folder of the container's, or that the engine cannot see."""
