@@ -17,7 +17,7 @@ from torchbisect.investigation.culprit.attribution import Attribution, hybrid, w
 from torchbisect.investigation.culprit.bounds import Bounds, Preference, Versions, wheel_versions
 from torchbisect.investigation.planning.omissions import omitted_releases
 from torchbisect.investigation.planning.scope import without_pins
-from torchbisect.model.combination import ABSENT, AXES, Combination
+from torchbisect.model.combination import ABSENT, AXES, NVIDIA_AXES, Combination
 from torchbisect.model.plans import Line, Omission, OmittedRelease, Pair, Purpose, patch_weight
 from torchbisect.model.records import Locked
 from torchbisect.model.versions import is_prerelease, numbers
@@ -76,6 +76,8 @@ class _Placer:
         self._failing = failing
         self._brought_along = with_tied_suspects(pair, guilty) - with_tied_suspects(pair, guilty - {axis}) - {axis}
         """The suspects that changed only because this culprit's bad release requires them."""
+        self._bound_libraries = [library for library in NVIDIA_AXES if library in pair.bound]
+        """CUDA and cuDNN, where each side has the one of its torch. The releases between them take their own too."""
         self.passing = failing.combination
         """The good end of the line."""
         if axis == "torch":
@@ -99,8 +101,7 @@ class _Placer:
         """Return the combination for one release, or None if it cannot go with the other packages."""
         axis = self._axis
         if axis == "torch":
-            # The COMPANIONS, such as torchvision and numpy, fit only some releases of torch, so they lose their pins.
-            return without_pins(self._failing.combination, set(COMPANIONS)).at(axis, value)
+            return self._with_torch(value)
         combination = self.passing.at(axis, value)
         moves: Versions | None = {}
         if self._is_a_wheel:
@@ -112,6 +113,14 @@ class _Placer:
         # Metadata may be missing, or hold only under an extra. So the pins of what came along give way, if the
         # resolver finds that this release needs other versions.
         return combination.yielding(self._brought_along - moves.keys())
+
+    def _with_torch(self, release: str) -> Combination:
+        """Return the failing combination with another release of torch, and with what must follow that."""
+        # The COMPANIONS, such as torchvision and numpy, fit only some releases of torch, so they lose their pins.
+        combination = without_pins(self._failing.combination, set(COMPANIONS))
+        for library in self._bound_libraries:
+            combination = combination.at(library, None)
+        return combination.at("torch", release)
 
     @property
     def _is_a_wheel(self) -> bool:
