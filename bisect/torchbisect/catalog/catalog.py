@@ -6,6 +6,7 @@ An axis is one thing that a search can vary: torch, Python, CUDA, cuDNN or a pac
 from torchbisect.catalog.builds.builds import TorchBuilds
 from torchbisect.catalog.values import AxisValues, PublishedRelease
 from torchbisect.catalog.wheels.metadata import WheelMetadata, metadata_of
+from torchbisect.catalog.wheels.python_files import PythonFiles
 from torchbisect.model.combination import Combination, Source
 
 
@@ -43,3 +44,7 @@ class Catalog(TorchBuilds):
     def metadata(self, name: str, version: str) -> WheelMetadata | None:
         """Return the dependencies and links that a release's wheel declares, or None if they cannot be read."""
         return metadata_of(self.index, name, version)
+
+    def python_files(self, name: str, python: str | None) -> PythonFiles:
+        """Return a reader of the Python files in a project's wheels, preferring those for this Python."""
+        return PythonFiles(self.index, name, python)

@@ -24,6 +24,7 @@ from torchbisect.investigation.instruments.stage import Instruments
 from torchbisect.investigation.narration import narration
 from torchbisect.investigation.other_source import OtherSource
 from torchbisect.investigation.pins.stage import Pins
+from torchbisect.investigation.prediction.stage import Prediction
 from torchbisect.investigation.shrinking.stage import Shrink
 from torchbisect.investigation.shrinking.trials import is_quick_trial
 from torchbisect.investigation.stage import Findings, Stage, Tools
@@ -39,13 +40,14 @@ STAGES: tuple[type[Stage], ...] = (
     SwitchSearch,  # With only one environment: finds a setting of torch that changes the output or improves a metric.
     Scouting,  # With a slow script: bisects with a short snippet of its failing call instead.
     Instruments,  # If no environment passes: looks inside the failure with debugging tools, such as a sanitizer.
+    Prediction,  # Guesses the first failing release by putting older releases' Python code into the bad end.
     Boundary,  # Finds the two neighbouring environments of which one passes and one fails.
     Culprit,  # Finds which of the packages that differ between those two are guilty.
     Pins,  # Finds the versions to hold back so that the failing environment passes.
     YourCode,  # Finds the line of the user's code at which the bug shows.
     Workarounds,  # Tries settings and neighbouring environments that may avoid the bug.
-    Fix,  # Finds the first later release that passes again.
     Code,  # Finds the function or operator that changed in the guilty package, and its commit.
+    Fix,  # Finds the first later release that passes again. `Code` waits for it with all but the function.
     Shrink,  # Shrinks the script to a few lines that show the same bug by themselves.
     CodeOnShrunkScript,  # If the scenario was too slow or too long for `Code`: has it search the shrunk script.
     OtherSource,  # Tries conda's build in place of pip's, or the reverse, unless the guilty code is Python.

@@ -171,6 +171,26 @@ def patch_weight(axis: str, values: Sequence[str]) -> float | None:
     return _WEIGHT_OF_A_PATCH
 
 
+class Predicted(Struct, frozen=True, omit_defaults=True):
+    """Where older releases' texts, put into the bad end, say that a line's boundary lies. It is never evidence."""
+
+    last_good: Combination
+    first_bad: Combination
+    definitions: tuple[str, ...] = ()
+    """Those that were put back and differ between the two, such as `torch.serialization.load`."""
+
+
+class Guess(Struct, frozen=True, omit_defaults=True, tag="guess", tag_field="record"):
+    """How far the prediction of a line's boundary has got."""
+
+    sought: str
+    """A digest of what is searched. A later record with the same digest replaces this one."""
+    trying: Payload | None = None
+    """What must run at the bad end before more can be said."""
+    predicted: Predicted | None = None
+    is_abandoned: bool = False
+
+
 class Suspect(Struct, frozen=True, omit_defaults=True):
     """An axis or package that differs between two ends."""
 
@@ -412,6 +432,7 @@ class CodeFinding(Struct, frozen=True, omit_defaults=True, tag="code", tag_field
 
 Plan = (
     Line
+    | Guess
     | Pair
     | Between
     | Hold

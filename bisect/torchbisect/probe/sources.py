@@ -38,24 +38,22 @@ def _python_files(site: str, module: str) -> List[str]:
 
 
 def _modules_of(package: str, sites: List[str]) -> List[str]:
-    """Return a package's top-level modules: the one of its own name first, and private ones last."""
-    own = package.replace("-", "_")
-    if package == "torch":
-        return [own]  # Its wheel also holds generators of code, which no scenario runs.
-    modules = set()
+    """Return the top-level modules of an installed package, by the paths in its wheel's RECORD."""
+    paths = []
     for site in sites:
         for record in glob.glob(os.path.join(glob.escape(site), "*.dist-info", "RECORD")):
             distribution = os.path.basename(os.path.dirname(record)).partition("-")[0]
             if re.sub(r"[_.]+", "-", distribution).lower() == package:
-                modules.update(_modules_in(record))
-    if not modules:
-        return [own]
-    return sorted(modules, key=lambda name: (name != own, name.startswith("_"), name))
+                with open(record, encoding="utf-8", errors="replace") as file:
+                    paths += [line.partition(",")[0] for line in file]
+    return top_modules(package, paths)
 
 
-def _modules_in(record: str) -> List[str]:
-    """Return the top-level module of each Python file that a wheel's RECORD lists."""
-    with open(record, encoding="utf-8", errors="replace") as file:
-        paths = [line.partition(",")[0] for line in file]
-    tops = [path[: -len(".py")].partition("/")[0] for path in paths if path.endswith(".py")]
-    return [top for top in tops if top.isidentifier()]
+def top_modules(package: str, paths: List[str]) -> List[str]:
+    """Return the top-level modules among a package's files: the one of its own name first, and private ones last."""
+    own = package.replace("-", "_")
+    if package == "torch":
+        return [own]  # Its wheel also holds generators of code, which no scenario runs.
+    tops = {path[: -len(".py")].partition("/")[0] for path in paths if path.endswith(".py")}
+    modules = [top for top in tops if top.isidentifier()]
+    return sorted(modules, key=lambda name: (name != own, name.startswith("_"), name)) or [own]

@@ -7,11 +7,13 @@ import linecache
 import os
 import sys
 import threading
-from typing import Any, Dict, List, Optional, Set, Tuple
+import types
+from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 from . import hook, opened
 
 FUNCTIONS = "functions"
+NAMED = "named"
 LINES = "lines"
 SOURCE = "source-{}"
 """The name of the file that gets the text of one of the user's files, by that file's index."""
@@ -47,6 +49,39 @@ def watch_functions() -> None:
     hide_from_dynamo(installed_path)
     threading.setprofile(note)
     sys.setprofile(note)
+
+
+def watch_failure(words: List[str]) -> None:
+    """Do as `watch_functions` until the scenario ends, and then locate the definitions that its error names.
+
+    For those, `FILE 1` is written for each installed module that is one of these words, or defines one.
+    """
+    descriptor = _create(NAMED)
+    write = os.write  # The scenario may patch `os`.
+    # Python calls this before any exit handler. torch has many of those, and they would pass for the latest calls.
+    wait_for_threads = vars(threading)["_shutdown"]
+
+    def at_end() -> None:
+        sys.setprofile(None)
+        for path in _files_defining(words):
+            write(descriptor, f"{path} 1\n".encode())
+        wait_for_threads()
+
+    vars(threading)["_shutdown"] = at_end
+    watch_functions()
+
+
+def _files_defining(words: List[str]) -> Iterator[str]:
+    """Yield the path under site-packages of each loaded module that is one of these words, or defines one."""
+    for name, module in list(sys.modules.items()):
+        if not issubclass(type(module), types.ModuleType):
+            continue
+        names = object.__getattribute__(module, "__dict__")  # Not with getattr, which makes a lazy module load.
+        values = [names.get(word) for word in words]
+        homes = [value.__module__ for value in values if issubclass(type(value), (type, types.FunctionType))]
+        _, is_installed, path = str(names.get("__file__")).rpartition(_INSTALLED)
+        if is_installed and (name in words or name in homes):
+            yield path
 
 
 def watch_lines(files: List[str], with_sources: bool = False) -> None:

@@ -15,7 +15,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from torchbisect.evidence.failures.wrappers import errors_of
 from torchbisect.investigation.code.definitions import Definition, Module, SourceTree, module_name
+from torchbisect.model.outcome import Outcome
 
 Trace = Mapping[str, Sequence[int]]
 """The first lines of the functions that ran, by file."""
@@ -205,3 +207,17 @@ def _names_that_ran(module: Module, lines: Sequence[int]) -> list[str]:
         if name not in functions and (name in names_read or (owner and attribute in attributes_read)):
             ran.append(name)
     return ran
+
+
+def named_in(outcome: Outcome, changes: Sequence[Change]) -> list[Change]:
+    """Return the changes that a failure's message names, and then those in its traceback, innermost first."""
+    errors = errors_of(outcome)[::-1]
+    message = errors[0].message
+    # A patch that cannot be applied says so. A wrong argument is raised in the caller, and names what was called.
+    named = [change for change in changes if f"change {change.title}:" in message or f"{change.name}()" in message]
+    for error in errors:
+        for frame in reversed(error.frames):
+            for change in changes:
+                if change.file == frame.file and change.name.rpartition(".")[2] == frame.function:
+                    named.append(change)
+    return named

@@ -5,11 +5,12 @@ import copy
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _BLOCKS = ("body", "orelse", "finalbody", "handlers")
 """The fields in which the syntax tree of an `if`, a `try` or a loop keeps its inner statements."""
+_MODULES_KEPT = 64
 
 
 @dataclass(frozen=True)
@@ -159,10 +160,14 @@ class SourceTree:
     def _parse_file(self, file: str) -> Module | None:
         """Return a file's text and tree, or None if it is missing or does not parse."""
         text = self._read(file)
-        if text is None:
-            return None
-        tree = parse(text)
-        return Module(text, tree) if tree else None
+        return None if text is None else _module_of(text)
+
+
+@lru_cache(_MODULES_KEPT)
+def _module_of(text: str) -> Module | None:
+    """Parse a file's text. Neighbouring releases have most files in common, and those are parsed once."""
+    tree = parse(text)
+    return Module(text, tree) if tree else None
 
 
 def module_name(file: str) -> str:

@@ -9,10 +9,9 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from torchbisect.evidence.failures.wrappers import errors_of
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.code.candidates import Candidate, Hunk, changes_of, edits_of, in_part, label_of, whole
-from torchbisect.investigation.code.changes import Change, changes_between, read_trace
+from torchbisect.investigation.code.changes import Change, changes_between, named_in, read_trace
 from torchbisect.investigation.code.failing_line import Referee
 from torchbisect.investigation.code.patches import patch_text
 from torchbisect.investigation.code.proof import Prover
@@ -22,8 +21,7 @@ from torchbisect.investigation.code.sources import installed_packages
 from torchbisect.investigation.code.trials import AllowanceSpentError, PatchedTrials, probe_call
 from torchbisect.investigation.reducing import first_holding, minimize
 from torchbisect.model.counting import counted, listed
-from torchbisect.model.outcome import Outcome
-from torchbisect.model.plans import CodeFinding
+from torchbisect.model.plans import CodeFinding, Guess
 from torchbisect.model.trial import Payload
 from torchbisect.probe import tracing
 
@@ -67,13 +65,17 @@ class FunctionSearch:
         """Put back all changed definitions that the bad side ran, and if need be, all that either side ran.
 
         The first set that passes is narrowed down; None means that neither did. A definition that breaks something when
-        it is put back is left out, and the rest are tried again. Those in the bug's traceback get a try of their own
-        first: they are few, and they fit each other's arguments.
+        it is put back is left out, and the rest are tried again. Those by which the release was predicted, and those
+        in the bug's traceback, each get a try of their own first: they are few, and they fit each other's arguments.
         """
+        guesses = self._trials.findings.plans(Guess)
+        titles = {title for guess in guesses if guess.predicted for title in guess.predicted.definitions}
+        predicted = [change for change in self._changes if change.title in titles]
         failure = self._trials.last_run(self._trials.bad, None).outcome
-        in_traceback = list(dict.fromkeys(_named_in(failure, self._changes)))
-        if self._passes_whole(in_traceback):
-            return self._narrow(in_traceback)
+        in_traceback = list(dict.fromkeys(named_in(failure, self._changes)))
+        for likeliest in (predicted, in_traceback):
+            if self._passes_whole(likeliest):
+                return self._narrow(likeliest)
         left_out: list[Change] = []
         for group in ([change for change in self._changes if change.ran_in_bad], self._changes):
             for _ in range(_MOST_LEFT_OUT):
@@ -88,7 +90,7 @@ class FunctionSearch:
                     self._fails_as_before = len(changes) == len(self._changes)
                     break
                 self.tangled = True
-                breaking = _named_in(self._trials.last_run(self._trials.bad, payload).outcome, changes)
+                breaking = named_in(self._trials.last_run(self._trials.bad, payload).outcome, changes)
                 if not breaking:
                     break
                 left_out.append(breaking[0])
@@ -139,7 +141,7 @@ class FunctionSearch:
             traces = [read_trace(trials.text(trial, tracing.FUNCTIONS), self.bad.modules) for trial in traced]
             changes = list(changes_between(self.good.files, self.bad.files, *traces))
             failure = trials.last_run(trials.bad, None).outcome
-            return list(dict.fromkeys([*_named_in(failure, changes), *changes]))
+            return list(dict.fromkeys([*named_in(failure, changes), *changes]))
 
         return trials.remember((Change, self.good, self.bad, *(trial.id for trial in traced)), compare)
 
@@ -242,17 +244,3 @@ class FunctionSearch:
     def _agreement(self, candidate: Candidate, check: ResultCheck) -> Agreement:
         """Compare the results of a candidate's patched definitions with the good side's."""
         return check.agreement(self._patch(candidate))
-
-
-def _named_in(outcome: Outcome, changes: Sequence[Change]) -> list[Change]:
-    """Return the changes that a failure's message names, and then those in its traceback, innermost first."""
-    errors = errors_of(outcome)[::-1]
-    message = errors[0].message
-    # A patch that cannot be applied says so. A wrong argument is raised in the caller, and names what was called.
-    named = [change for change in changes if f"change {change.title}:" in message or f"{change.name}()" in message]
-    for error in errors:
-        for frame in reversed(error.frames):
-            for change in changes:
-                if change.file == frame.file and change.name.rpartition(".")[2] == frame.function:
-                    named.append(change)
-    return named

@@ -13,7 +13,7 @@ import numpy as np
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.lines.candidates import Candidates
 from torchbisect.investigation.lines.first_trial import lacks_something_to_install
-from torchbisect.model.plans import Purpose
+from torchbisect.model.plans import Line, Purpose
 from torchbisect.pytorch.prior import prior
 
 
@@ -27,19 +27,22 @@ def in_place_of_the_good_hint(candidates: Candidates) -> int | None:
 
     Return None if the hint itself is due: nothing lies between it and a failure, or something there is untestable.
     """
-    line = candidates.line
     between = _tried_first(candidates)
     verdicts = {position: candidates.tally(position).verdict for position in between if position in candidates.tallies}
     if not between or any(verdict is not Verdict.BAD for verdict in verdicts.values()):
         return None
     lowest_failure = min(verdicts, default=between.stop)
-    good = between.start - 1
-    inside = range(lowest_failure - 1, good - 1, -1)
+    return likeliest_middle(candidates.line, between.start - 1, lowest_failure)
+
+
+def likeliest_middle(line: Line, good: int, bad: int) -> int | None:
+    """Return the position between two that is as likely to pass as to fail. None if they are neighbours."""
+    inside = range(bad - 1, good - 1, -1)
     if len(inside) < 2:
         return None
     # Each position's weight as the first good one, going down. The last, for "none is good", is dropped.
-    weights = prior(line.opens, inside, good, line.patches)[:-1]
-    # A position is bad if the first good one lies beyond it. The good hint itself is dropped.
+    weights = prior(line.opens, inside, line.good, line.patches)[:-1]
+    # A position is bad if the first good one lies beyond it. `good` itself is dropped.
     chance_bad = 1 - np.cumsum(weights)[:-1] / weights.sum()
     return inside[int(np.abs(chance_bad - 0.5).argmin())]
 
