@@ -59,6 +59,11 @@ class SearchState(NamedTuple):
     activity: str = ""
     history: HistoryRequest | None = None
 
+    @property
+    def seeks_the_function(self) -> bool:
+        """Whether the lacking trials are patches of Python functions, rather than any of the slower searches."""
+        return self.activity == _FUNCTION
+
 
 class _HistoryNeededError(Exception):
     """Stops the replay where it needs a `Revisions` record."""
@@ -109,9 +114,9 @@ class CodeSearch:
         return SearchState(self._record(code, self._tried, finished=self._is_final))
 
     def _unfinished(self) -> CodeFinding:
-        """Return the record that is the answer if the command ends here. An earlier command's finding stays in it."""
+        """Return the record that is the answer if the command ends here. An earlier finding stays in it."""
         code = self._code
-        if not code.proof and self._begun.out_of_time:
+        if not code.proof and (self._begun.proof or self._begun.out_of_time):
             code = self._begun
         return self._record(code, [*self._tried, f"It stopped while {self._activity}; {_GOES_ON}"], finished=False)
 

@@ -17,9 +17,10 @@ from torchbisect.execution.search import NO_WORK, Costs, Work
 from torchbisect.investigation.code.history import RepositoryHistory
 from torchbisect.investigation.code.reproducer import DATA, SCRIPT
 from torchbisect.investigation.code.search import CodeSearch, HistoryRequest, SearchState
-from torchbisect.investigation.code.sides import always_failing, comparisons
+from torchbisect.investigation.code.sides import Comparison, always_failing, comparisons
 from torchbisect.investigation.code.trials import UndecidedError
 from torchbisect.investigation.culprit.stage import Culprit
+from torchbisect.investigation.fix import Fix
 from torchbisect.investigation.stage import AnswerFile, Findings, Part, Stage, Tools
 from torchbisect.model import plans
 from torchbisect.model.combination import Combination
@@ -56,7 +57,7 @@ class Code(Stage):
     def __init__(self, findings: Findings) -> None:
         super().__init__(findings)
         self._comparisons = list(comparisons(findings)) if findings.question.explains else []
-        self._sought = self._digest_of_sides()
+        self._sought = self._digest_of(self._comparisons)
         records = [record for record in findings.plans(plans.CodeFinding) if record.sought.startswith(self._sought)]
         self.record = records[-1] if records else None
         """How far the search has got, whether or not its trials bear that out."""
@@ -66,13 +67,23 @@ class Code(Stage):
         """Replay the search from the log, and return the trials at which it stops.
 
         The replay's `code` is the record that the trials so far lead to. `costs.slots` is how many trials run at once.
+
+        The function is sought before the release that fixed the bug, since it needs no further environment. The
+        operator and the commit take longer and are worth less than that release, so they wait for it.
         """
         if self.record is None or self.record.finished:
             return NO_WORK
         self._state = CodeSearch(self.findings, self.record, costs.slots).replay(self._comparisons)
         if self._state.code != self.record:
             return NO_WORK  # `plan` logs what is new first, in case the budget ends with the next trial.
-        return Work(list(self._state.lacking), self._state.activity)
+        toward_the_fix = self.findings[Fix].lacking(costs).trials[:1]
+        if toward_the_fix and not self._state.seeks_the_function:
+            self._state = None  # So `plan` reads no repository either.
+            return NO_WORK
+        if not self._state.lacking:
+            return NO_WORK
+        # The fix's first trial comes last, so that its environment is fetched meanwhile.
+        return Work([*self._state.lacking, *toward_the_fix], self._state.activity)
 
     def plan(self, tools: Tools) -> plans.CodeFinding | plans.Revisions | None:
         """Return the record to log next: the search's start, its latest progress, or the commits read from git.
@@ -83,8 +94,11 @@ class Code(Stage):
             return self._begin(tools) if self._comparisons else None
         if self._state is None:
             return None
-        if self._state.code != self.record:
-            return self._state.code
+        code = self._state.code
+        if code != self.record:
+            if code.definitions and code.definitions != self.record.definitions:
+                tools.progress.say(f"{code.bad} passes with {listed(code.definitions)} as in {code.good}.")
+            return code
         if self._state.history:
             return self._read_history(self._state.history, tools)
         return None
@@ -121,12 +135,12 @@ class Code(Stage):
             record = replace(record, reproducer="", reproducer_data="")
         return replace(record, commits=commits)
 
-    def _digest_of_sides(self) -> str:
+    def _digest_of(self, compared: Sequence[Comparison]) -> str:
         """Return a digest of the scenario and the sides. A record is about them if its `sought` begins with it.
 
         Where nothing passes there are no sides to compare, and the failing environment stands for both.
         """
-        pairs = [(comparison.good.variant, comparison.bad.variant) for comparison in self._comparisons]
+        pairs = [(comparison.good.variant, comparison.bad.variant) for comparison in compared]
         failing = always_failing(self.findings)
         if failing and not pairs:
             # Older logs have a record for this case too, about a value that is not finite.
@@ -144,7 +158,8 @@ class Code(Stage):
         """
         # Records from older releases of bisect have another suffix, so they are never reused. That is intended: those
         # searches checked less, such as whether a patch gives the right results.
-        sought = self._sought + digest("results", "repository", tools.repository)
+        suffix = digest("results", "repository", tools.repository)
+        sought = self._sought + suffix
         earlier = [plan for plan in tools.earlier if isinstance(plan, plans.CodeFinding) and plan.sought == sought]
         latest = earlier[-1] if earlier else None
         if latest and latest.script and latest.finished and not (latest.proof or latest.out_of_time):
@@ -157,6 +172,11 @@ class Code(Stage):
         if latest:
             return latest
         first = self._comparisons[0]
+        of_the_break = self._digest_of(self._comparisons[:1]) + suffix
+        for record in reversed(self.findings.plans(plans.CodeFinding)):
+            if record.sought == of_the_break:
+                # The fix has been found since. What was proved stands while the search is replayed with that release.
+                return replace(record, sought=sought, finished=False)
         tools.progress.say(f"Found: {first.good.name} passes, and {first.bad.name} fails. Now for the code.")
         return plans.CodeFinding(sought, finished=False, history=tools.repository is not None)
 
