@@ -1,15 +1,19 @@
 """Which packages are built, and for which Python, over a made-up index and builder."""
 
+import io
+import tarfile
 from types import SimpleNamespace
 
 import pytest
 
 from torchbisect.catalog.wheels.metadata import WheelMetadata
 from torchbisect.catalog.wheels.wheel import Wheel
-from torchbisect.execution.building.source_packages import SourcePackages
+from torchbisect.execution.building.archives import recipe_of
+from torchbisect.execution.building.source_packages import Leeway, SourcePackages
 from torchbisect.model.combination import Combination
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import EnvironmentNeeds
+from torchbisect.readers.environment_spec import Spec
 
 REQUIRES = {"outer": ("inner; python_version >= '3.13'", "never; python_version < '3'")}
 
@@ -25,7 +29,8 @@ def build(*requirements):
 
     catalog = SimpleNamespace(
         index=SimpleNamespace(
-            files=lambda name: [Wheel(name, "1.0", "", name, is_archive=name != "outer")], wheels=lambda name: ()
+            files=lambda name: [Wheel(name, "1.0", f"{name}-1.0-py3-none-any.whl", name, is_archive=name != "outer")],
+            wheels=lambda name: (),
         ),
         metadata=lambda name, version: WheelMetadata(REQUIRES.get(name, ())),
         progress=SimpleNamespace(say=said.append),
@@ -45,3 +50,66 @@ def test_a_failed_build_stops_the_command_only_if_every_python_needs_the_package
     assert said == ["broken does not build\nIt is needed with Python 3.9."]
     with pytest.raises(UnbuildableError):
         build("broken")
+
+
+WHEEL_TAGS = {"outer": "py3-none-any", "two": "py2-none-any", "older": "cp39-cp39-manylinux1_x86_64"}
+
+
+def build_end(names, python, leeway):
+    """Return a freeze of these packages as it is after the builds, and what was built. Each has a source archive."""
+    built = []
+
+    def offer(url, title, first, sha256):
+        if url == "broken":
+            raise UnbuildableError(f"{title} does not build", "build")
+        built.append(url)
+
+    def wheels(name):
+        return [Wheel(name, "1.0", f"{name}-1.0-{WHEEL_TAGS[name]}.whl", name)] if name in WHEEL_TAGS else []
+
+    def files(name):
+        return [*wheels(name), Wheel(name, "1.0", f"{name}-1.0.tar.gz", name, is_archive=True)]
+
+    catalog = SimpleNamespace(
+        index=SimpleNamespace(files=files, wheels=wheels),
+        metadata=lambda name, version: WheelMetadata(REQUIRES.get(name, ())),
+        progress=SimpleNamespace(say=lambda text: None),
+    )
+    builder = SimpleNamespace(offer=offer, compiles_against_torch=lambda url, sha256: url == "extension")
+    packages = SourcePackages(builder, catalog, lambda: Combination("2.5.1", python=python))
+    freeze = Spec(tuple((name, "1.0") for name in names), from_file=True, tool="pip")
+    return packages.build_end(freeze, python, leeway), built
+
+
+@pytest.mark.parametrize(("python", "expected"), [("3.9", ["two"]), ("3.13", ["older", "two", "inner"])])
+def test_a_pin_or_its_dependency_is_built_if_no_wheel_serves_the_ends_python(python, expected):
+    assert build_end(["older", "outer", "two"], python, Leeway(()))[1] == expected
+
+
+def test_a_pin_that_does_not_build_is_left_out_unless_it_must_stay():
+    end, _ = build_end(["broken"], "3.11", Leeway(()))
+    assert (end.values, end.notes) == ((("broken", "none"),), ("broken is left out: broken 1.0 does not build",))
+    end, _ = build_end(["broken"], "3.11", Leeway({"broken"}))
+    assert end.values == (("broken", "1.0"),)
+
+
+def test_an_extension_of_torch_is_skipped_only_where_that_is_allowed():
+    assert build_end(["extension"], "3.11", Leeway((), skips_extensions=True))[1] == []
+    assert build_end(["extension"], "3.11", Leeway({"extension"}, skips_extensions=True))[1] == ["extension"]
+    assert build_end(["extension"], "3.11", Leeway(()))[1] == ["extension"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("setup.py", b"setup(setup_requires=['setuptools_scm'])"),
+        ("setup.py", b"NEEDS = ('setuptools_scm',)\nsetup(setup_requires=NEEDS)"),
+        ("setup.cfg", b"[options]\nsetup_requires =\n  setuptools_scm\n"),
+    ],
+)
+def test_a_build_gets_its_setup_requires(tmp_path, name, text):
+    member = tarfile.TarInfo(f"old-1.0/{name}")
+    member.size = len(text)
+    with tarfile.open(tmp_path / "source.tar.gz", "w:gz") as archive:
+        archive.addfile(member, io.BytesIO(text))
+    assert recipe_of(tmp_path / "source.tar.gz").requirements == ("pip", "wheel", "setuptools<80", "setuptools_scm")

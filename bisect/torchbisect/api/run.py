@@ -46,6 +46,7 @@ from torchbisect.investigation.planning.asking import (
     scope_of,
     scouts_lean,
 )
+from torchbisect.investigation.planning.departures import MOST_NAMED, departures, short_note, whole_note
 from torchbisect.investigation.planning.ends import is_dated
 from torchbisect.investigation.planning.planner import Planner
 from torchbisect.investigation.planning.scope import Scope
@@ -261,6 +262,7 @@ def _plan(request: _Request, bench: Workbench) -> _PlannedSearch:
     tools, packages_note = _plan_first_line(request, scope, bench)
     if packages_note:
         notes.append(packages_note)
+    notes += _announce_departures(scope, tools, bench)
 
     # With `--good git:REV`, the question records the commit that REV names now.
     good_commit = ""
@@ -299,6 +301,23 @@ def _announce_notes(request: _Request, scope: Scope, secrets: Secrets, progress:
         # The metadata's note that its pins of torch are ignored would be false with a dated end, which keeps them.
         if not (note.startswith(IGNORED_PINS) and _has_dated_end(request)):
             progress.say(note)
+    return notes
+
+
+def _announce_departures(scope: Scope, tools: Tools, bench: Workbench) -> list[str]:
+    """Tell the user how each end's lock differs from its file. Return those notes, and the whole of any long list."""
+    line = tools.first
+    notes = []
+    for end, position, side in ((scope.good, line.good, "good"), (scope.bad, line.bad, "bad")):
+        if end is None or position is None or not end.as_written:
+            continue
+        locked = tools.locker.lock(line.candidates[position])
+        found = departures(end, locked.lock, bench.catalog) if isinstance(locked, Locked) else []
+        if found:
+            notes.append(short_note(f"the {side} end's file", found, "report.md and the JSON's notes"))
+            bench.progress.say(notes[-1])
+        if len(found) > MOST_NAMED:
+            notes.append(whole_note(f"The {side} end's file", found))
     return notes
 
 

@@ -10,8 +10,8 @@ the user's own project.
 import dataclasses
 import shlex
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from functools import cached_property
+from contextlib import ExitStack, suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,13 +21,14 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from torchbisect.catalog.builds.release import by_preference
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.http.addresses import local_path
 from torchbisect.catalog.providers import check_providers
 from torchbisect.environments.resolving.resolver import Resolver
 from torchbisect.environments.store.store import Store, store_root
 from torchbisect.execution.building.builder import Builder
-from torchbisect.execution.building.source_packages import SourcePackages
+from torchbisect.execution.building.source_packages import Leeway, SourcePackages
 from torchbisect.execution.executor import Assignment, Executor
 from torchbisect.execution.locker import Locker
 from torchbisect.execution.machine import MachineExecutor
@@ -36,15 +37,18 @@ from torchbisect.execution.reuse.ids import Reuse, trials_by_backend
 from torchbisect.execution.reuse.survey import Surveyor
 from torchbisect.execution.setup import SetupWorker, run_setup
 from torchbisect.execution.worker import Worker, hardware_of
+from torchbisect.facts.packaging import WELL_KNOWN, projects_of
 from torchbisect.investigation.planning.as_installed import (
     adapt_both_ends,
     locked_dependencies,
     within_its_constraints,
 )
 from torchbisect.investigation.planning.days import Days
+from torchbisect.investigation.planning.departures import MOST_NAMED, departures, short_note
 from torchbisect.investigation.planning.ends import Ends, check_parts, selection_of
-from torchbisect.investigation.planning.lacking import without_what_no_index_has
-from torchbisect.investigation.planning.scope import exact
+from torchbisect.investigation.planning.lacking import suspected_or_asked, without_what_no_index_has
+from torchbisect.investigation.planning.scope import exact, pythons_of
+from torchbisect.investigation.planning.wheel_python import with_python_of_their_wheels
 from torchbisect.matrices.declared.published import read_published_library
 from torchbisect.model.combination import ABSENT, Combination
 from torchbisect.model.declarations import Options
@@ -53,11 +57,13 @@ from torchbisect.model.errors import InputError
 from torchbisect.model.hardware import Gpu, Hardware
 from torchbisect.model.library import Library
 from torchbisect.model.lock import EnvironmentNeeds, Kind, Lock, Package
-from torchbisect.model.options import MatrixOptions, SearchOptions, TrialOptions, nearby
+from torchbisect.model.options import BuildOptions, MatrixOptions, SearchOptions, TrialOptions, nearby
 from torchbisect.model.progress import Progress
 from torchbisect.model.records import Locked, Record
 from torchbisect.model.scenario import Scenario
+from torchbisect.model.versions import minor
 from torchbisect.pytorch.switches import switch as read_switch
+from torchbisect.readers.environment_spec import Spec
 from torchbisect.readers.project_settings import SETTINGS_FILES
 from torchbisect.readers.requirements import IGNORED_PINS, read_packages, split_checkout
 from torchbisect.readers.script.footprint import Footprint
@@ -92,6 +98,7 @@ class Workbench(ExitStack):
         """The files that say what bisect should run. Adding a release there must not run every trial again."""
         if isinstance(options, MatrixOptions) and options.file:
             self._own_inputs.append(Path(options.file))
+        self._only_writes_dockerfile = isinstance(options, BuildOptions) and options.dockerfile is not None
         self.progress = self.options.progress or Progress()
         # The sandbox's options, with absolute paths and the shell's values, so that they mean the same on a cluster.
         self.sandbox = self.options.portable_sandbox()
@@ -236,25 +243,26 @@ class Workbench(ExitStack):
         # Refuse an end that needs a private index. Leave out any package that it takes from a URL of its own and no
         # allowed index has.
         open_ends = adapt_both_ends(ends, self.catalog)
+        if "python" not in option_axes and option_axes.get("source") != "conda" and not self.wanted.checkout:
+            open_ends = list(with_python_of_their_wheels(open_ends, self.catalog))
         axes = dict(option_axes)
         for end in open_ends:
             if end:
                 axes.update(end.values)
-
-        def combination_to_build_in() -> Combination:
-            values: dict[str, str] = {axis: axes[axis] for axis in ("torch", "source", "python") if axis in axes}
-            return exact(self.catalog, values, bool(self.gpus))
-
-        source_packages = SourcePackages(self.builder, self.catalog, combination_to_build_in)
+        source_packages = SourcePackages(self.builder, self.catalog, partial(self._combination_to_build_in, axes))
         self._built = source_packages.build_addresses(self.wanted.origins)
         open_ends = without_what_no_index_has(open_ends, self.needs().requirements, self.catalog)
         # With --source conda an end's packages come from the channel, unless it names one by its address.
         all_from_conda = option_axes.get("source") == "conda"
+        inline = inline or Inline()
+        imported = [project for module in inline.modules for project in projects_of(module)]
+        must_stay = {*suspected_or_asked(open_ends, self.needs().requirements), *imported, *WELL_KNOWN}
+        leeway = Leeway(must_stay, skips_extensions=self._only_writes_dockerfile)
         built_ends = []
         for end in open_ends:
             if end:
                 if end.origins or not all_from_conda:
-                    end = source_packages.build_end(end)
+                    end = self._build_end(end, axes, leeway, varies_python="python" in option_axes)
                 # A file with `-c` lines becomes exact versions now, so that its constraints do not bind the other end.
                 end = within_its_constraints(end, self.catalog)
             built_ends.append(end)
@@ -269,11 +277,28 @@ class Workbench(ExitStack):
             source_packages.build_requirements(self.needs())
         # Last, resolve an end that is a date. It respects the pins of torch in the options and in the script's
         # metadata.
-        inline = inline or Inline()
         torch_pins = (*self.wanted.torch_pins, *inline.torch_pins)
         days = Days(self.catalog, self.needs(), option_axes, torch_pins, scenario, inline.modules)
         good, bad = days.resolve(built_ends)
         return good, bad
+
+    def _combination_to_build_in(self, axes: Mapping[str, str]) -> Combination:
+        """Return the torch and the Python that these axes come to, for a build from source."""
+        values: dict[str, str] = {axis: axes[axis] for axis in ("torch", "source", "python") if axis in axes}
+        combination = exact(self.catalog, values, bool(self.gpus))
+        if combination.python:
+            return combination
+        pythons = by_preference(pythons_of(self.catalog, combination, bool(self.gpus)))
+        return combination.at("python", pythons[0]) if pythons else combination
+
+    def _build_end(self, end: Spec, axes: Mapping[str, str], leeway: Leeway, *, varies_python: bool) -> Spec:
+        """Build what an end has no wheel of, for its own torch and Python."""
+        first = partial(self._combination_to_build_in, {**axes, **dict(end.values)})
+        python = None
+        if end.from_file and not end.partial and not varies_python:
+            with suppress(InputError):  # No index has its torch. The resolver gives the reason.
+                python = minor(dict(end.values).get("python") or first().python or "") or None
+        return SourcePackages(self.builder, self.catalog, first).build_end(end, python, leeway)
 
     def _check_providers(self) -> None:
         """Refuse a file of the user that takes packages from an index which this command may not use."""
@@ -307,7 +332,19 @@ class Workbench(ExitStack):
         # Each range becomes its newest value. The builder then builds any source package for this Python and torch.
         combination = exact(self.catalog, values, needs.nvidia, stated=end.from_file)
         lock = self.resolver.lock(combination, needs, self._first_gpu)
-        return combination, self.builder.complete(lock, combination)
+        lock = self.builder.complete(lock, combination)
+        self._say_departures(spec, departures(end, lock, self.catalog))
+        return combination, lock
+
+    def _say_departures(self, file: str, found: Sequence[str]) -> None:
+        """Say in one line how a lock differs from its file. A list that is too long for that goes into the store."""
+        if not found:
+            return
+        listing = self.catalog.cache / "departures" / f"{digest(found)}.txt"
+        if len(found) > MOST_NAMED:
+            listing.parent.mkdir(parents=True, exist_ok=True)
+            listing.write_text("".join(f"{departure}\n" for departure in found), "utf-8")
+        self.progress.say(short_note(file, found, str(listing)))
 
     def local_files(self, lock: Lock) -> dict[Package, Path]:
         """Find the locked files that lie on this machine, where a Docker build cannot reach them."""

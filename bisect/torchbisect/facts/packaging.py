@@ -29,6 +29,11 @@ def projects_of(module: str) -> list[str]:
     return _MODULE_PROJECTS.get(module) or [canonicalize_name(module)]
 
 
+def rivals_of(project: str) -> set[str]:
+    """Name the other projects that install the same module, as OpenCV's four do."""
+    return {rival for projects in _MODULE_PROJECTS.values() if project in projects for rival in projects} - {project}
+
+
 def project_of(module: str) -> str:
     """Name the project that most likely holds a top-level module."""
     return projects_of(module)[0]

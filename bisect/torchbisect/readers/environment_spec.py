@@ -3,10 +3,20 @@
 An axis is torch, Python, CUDA, cuDNN or another dimension that bisect varies itself.
 """
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from torchbisect.readers.locks.lockfile import LockPart
 from torchbisect.readers.providers import Provider
+
+
+class WrittenPin(NamedTuple):
+    """A package's exact version as a file has it, with any part after `+`, and conda's build string."""
+
+    name: str
+    version: str
+    build: str = ""
 
 
 class Spec(Struct, frozen=True):
@@ -49,3 +59,5 @@ class Spec(Struct, frozen=True):
     """The REV of `git:REV`."""
     conda_as_wheels: tuple[str, ...] = ()
     """The packages that the file has from conda, and that are to be wheels: beside pip's torch, or in a freeze."""
+    as_written: tuple[WrittenPin, ...] = ()
+    """Every pin of the file that holds on Linux. It never changes, so that the end's lock can be compared with it."""

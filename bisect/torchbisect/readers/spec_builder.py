@@ -19,7 +19,7 @@ from torchbisect.facts.packaging import OF_OTHER_CHANNELS, PYPI_NAMES
 from torchbisect.model.combination import AXES
 from torchbisect.model.versions import minor, order, parsed
 from torchbisect.pytorch.packages import TORCH_NAMES, is_nvidia
-from torchbisect.readers.environment_spec import Spec
+from torchbisect.readers.environment_spec import Spec, WrittenPin
 from torchbisect.readers.listed_names import (
     after_pip,
     axis_or_name,
@@ -79,6 +79,7 @@ class SpecBuilder:
         self._constraints: list[str] = []
         self._conda_as_wheels: list[str] = []
         """The packages that the file has from conda, and that will be installed as wheels."""
+        self._as_written: list[WrittenPin] = []
         self._python_patch = ""
         self._is_python_guessed = False
         self._python_range = ""
@@ -99,6 +100,7 @@ class SpecBuilder:
             providers=tuple(filter(self._matters, self._providers)),
             constraints=tuple(self._constraints),
             conda_as_wheels=tuple(dict.fromkeys(self._conda_as_wheels)),
+            as_written=tuple(self._as_written),
             python_patch=self._python_patch,
             is_python_guessed=self._is_python_guessed,
             python_range=self._python_range,
@@ -202,6 +204,8 @@ class SpecBuilder:
             elif self._applies(entry, pythons, notes_markers=not is_wheel_lock):
                 by_name.setdefault(axis_or_name(entry), []).append(entry)
                 self._installed.add(entry.name)
+                if entry.version:
+                    self._as_written.append(WrittenPin(entry.name, entry.version, entry.build))
                 if entry.provider:
                     self._providers.append(entry.provider)
         if not is_wheel_lock:  # Its tool has done so.

@@ -52,6 +52,10 @@ class Wheel(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     pytorch_folder: str | None = None
     """Which of PyTorch's own indexes lists it (`cu126`, `nightly/cpu`), if one does."""
 
+    def allows(self, python: str) -> bool:
+        """Whether its release says that it runs on this minor of Python."""
+        return _allows_python(self.requires_python, python)
+
     def package(self) -> Package:
         """Return the entry that a lock has for this wheel. A local file is hashed now, as a folder lists no hashes."""
         sha256 = self.sha256

@@ -1,15 +1,22 @@
 """Gets a package's source as one archive, and reads what building it takes. None of its code runs."""
 
+import ast
+import configparser
+import functools
 import re
 import shutil
 import tarfile
 import tomllib
+import warnings
 import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
+from packaging.requirements import InvalidRequirement, Requirement
 
 from torchbisect.catalog.http.addresses import local_path, redact
 from torchbisect.catalog.wheels.index import WheelIndex
@@ -22,8 +29,10 @@ _COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".pyx")
 _MOST_BYTES_READ = 1 << 20
 _DEFAULT_BUILD_REQUIREMENTS = ("setuptools<80",)
 """What a source is built with if it has no pyproject.toml that says."""
+_OLD_BUILD_REQUIREMENTS = ("setuptools<58", "wheel<0.45")
+"""The last tools that take what an old setup.py may have, such as `use_2to3` or `python_requires=">=3.5.*"`."""
 
-_BUILD_FILE = re.compile(r"[^/]+/(pyproject\.toml|setup\.py)")
+_BUILD_FILE = re.compile(r"[^/]+/(pyproject\.toml|setup\.py|setup\.cfg)")
 """A file that tells how to build, in an archive's top folder: `pkg-1.0/setup.py`."""
 _REQUIRES_TORCH = re.compile(r"torch(?![\w.-])")
 """The start of `torch>=2`, but not of `torchvision` or `torch-scatter`."""
@@ -42,6 +51,12 @@ class Recipe(Struct, frozen=True):
     """Whether it needs a compiler."""
     uses_torch: bool
     """Whether torch must be installed for the build, so that the wheel is for that torch alone."""
+
+    def with_old_tools(self) -> "Recipe | None":
+        """Return the recipe for a second try with an old setuptools, or None if the source names its own tools."""
+        if not set(_DEFAULT_BUILD_REQUIREMENTS) <= set(self.requirements):
+            return None
+        return msgspec.structs.replace(self, requirements=(*self.requirements, *_OLD_BUILD_REQUIREMENTS))
 
 
 class _BuildSystem(Struct):
@@ -120,6 +135,7 @@ def download(index: WheelIndex, url: str, sha256: str, folder: Path) -> str:
     return actual_sha256
 
 
+@functools.cache
 def recipe_of(archive: Path) -> Recipe:
     """Read from a source archive what building it takes."""
     try:
@@ -129,6 +145,7 @@ def recipe_of(archive: Path) -> Recipe:
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, OSError, ValueError, msgspec.ValidationError) as error:
         raise InputError(f"A source archive cannot be read: {error}.") from None
 
+    requirements = (*requirements, *_setup_requires(build_files))
     without_torch = [requirement for requirement in requirements if not _REQUIRES_TORCH.match(requirement)]
     requires_torch = len(without_torch) < len(requirements)
     imports_torch = _IMPORTS_TORCH.search(build_files.get("setup.py", "")) is not None
@@ -137,6 +154,39 @@ def recipe_of(archive: Path) -> Recipe:
         compiles=any(name.endswith(_COMPILED_SUFFIXES) for name in names),
         uses_torch=requires_torch or imports_torch,
     )
+
+
+def _setup_requires(build_files: Mapping[str, str]) -> list[str]:
+    """List the `setup_requires` of setup.py and setup.cfg. setuptools would download them, and a build is offline."""
+    texts = []
+    with suppress(configparser.Error):
+        settings = configparser.ConfigParser(interpolation=None)
+        settings.read_string(build_files.get("setup.cfg", ""))
+        texts += settings.get("options", "setup_requires", fallback="").splitlines()
+    with suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings(action="ignore"):
+        texts += _setup_requires_in(ast.parse(build_files.get("setup.py", "")))
+    requirements = []
+    for text in texts:
+        with suppress(InvalidRequirement):
+            requirement = Requirement(text.strip())
+            if not requirement.url:
+                requirements.append(str(requirement))
+    return requirements
+
+
+def _setup_requires_in(script: ast.Module) -> list[str]:
+    """Return the strings that a setup.py passes as `setup_requires`, directly or in a variable."""
+    variables = {}
+    for statement in script.body:
+        if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name):
+            variables[statement.targets[0].id] = statement.value
+    texts = []
+    for node in ast.walk(script):
+        if isinstance(node, ast.keyword) and node.arg == "setup_requires":
+            value = variables.get(node.value.id) if isinstance(node.value, ast.Name) else node.value
+            items = value.elts if isinstance(value, ast.List | ast.Tuple) else [value]
+            texts += [item.value for item in items if isinstance(item, ast.Constant) and isinstance(item.value, str)]
+    return texts
 
 
 def _read_zip(archive: Path) -> tuple[list[str], dict[str, str]]:

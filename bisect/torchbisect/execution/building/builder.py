@@ -36,10 +36,13 @@ from torchbisect.model.environment import Environment
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import EnvironmentNeeds, Lock, Package
 from torchbisect.model.logins import without_login
+from torchbisect.model.versions import numbers
 from torchbisect.pytorch.lean.form import lean
 from torchbisect.runtimes.runtime import Runtime
 
 _PURE_WHEEL_SUFFIX = "-none-any.whl"
+_FIRST_WITHOUT_DISTUTILS = (3, 12)
+"""The first Python on which an old setuptools does not run."""
 
 
 class _SourceFacts(Struct, frozen=True):
@@ -47,7 +50,6 @@ class _SourceFacts(Struct, frozen=True):
 
     origin: str
     """`commit HASH` or `sha256 HASH`."""
-    recipe: Recipe
     local: str = ""
     """What follows the `+` in the version of a wheel that is built from a commit."""
     tagged: str = ""
@@ -89,6 +91,11 @@ class Builder:
             self._compiled[facts.origin] = folder
         return _package_of(next(folder.glob("offered/*.whl")))
 
+    def compiles_against_torch(self, address: str, sha256: str) -> bool:
+        """Tell whether the source at an address is an extension of torch, whose build takes minutes."""
+        recipe = _recipe_in(self._fetch_source(address, sha256))
+        return recipe.compiles and recipe.uses_torch
+
     def complete(self, lock: Lock, combination: Combination) -> Lock:
         """Return the lock with each metadata-only wheel replaced by a real one, built for its Python and torch."""
         if not self._compiled:
@@ -124,17 +131,16 @@ class Builder:
                 return folder
             if repository:
                 whole_hash, version = repository.pack(commit, target)
-                recipe = recipe_of(_archive_in(target))
-                facts = _SourceFacts(f"commit {whole_hash}", recipe, local=f"g{whole_hash[:10]}", tagged=version)
+                facts = _SourceFacts(f"commit {whole_hash}", local=f"g{whole_hash[:10]}", tagged=version)
             else:
                 actual_sha256 = download(self._catalog.index, address, sha256, target)
-                facts = _SourceFacts(f"sha256 {actual_sha256}", recipe_of(_archive_in(target)))
+                facts = _SourceFacts(f"sha256 {actual_sha256}")
             (target / "facts.json").write_bytes(msgspec.json.encode(facts))
         return folder
 
     def _wheel_for(self, combination: Combination, folder: Path, title: str) -> Path:
         """Return the wheel of the source in `folder` for a combination. Build it if the store lacks it."""
-        recipe = _read_facts(folder).recipe
+        recipe = _recipe_in(folder)
         if not recipe.uses_torch:
             # With no torch in the combination, one wheel serves every torch on this Python.
             combination = Combination("", python=combination.python)
@@ -143,8 +149,25 @@ class Builder:
         result = folder / f"for-{digest(lock.python, lock.torch, lock.source, lock.existing, lock.cuda)}"
         with _making(result) as target:
             if target:
-                self._build(folder, title, lock, target)
+                try:
+                    self._build(folder, title, lock, target)
+                except UnbuildableError as error:
+                    self._build_with_old_tools(folder, title, combination.at("python", lock.python), target, error)
         return next(result.glob("*.whl"))
+
+    def _build_with_old_tools(
+        self, folder: Path, title: str, combination: Combination, target: Path, first_error: UnbuildableError
+    ) -> None:
+        """Try a failed build again with an old setuptools. Raise `first_error` if that cannot or does not help."""
+        recipe = _recipe_in(folder).with_old_tools()
+        if recipe is None or recipe.uses_torch or numbers(combination.python or "") >= _FIRST_WITHOUT_DISTUTILS:
+            raise first_error
+        shutil.rmtree(target / "out", ignore_errors=True)
+        try:
+            lock = self._resolver.lock(combination, EnvironmentNeeds(recipe.requirements, nvidia=self._nvidia))
+            self._build(folder, f"{title} with an older setuptools", lock, target)
+        except UnbuildableError:
+            raise first_error from None
 
     def _build(self, folder: Path, title: str, lock: Lock, target: Path) -> None:
         """Build the source in `folder` in a lock's environment, and leave the wheel in `target`.
@@ -161,8 +184,9 @@ class Builder:
             variables["SETUPTOOLS_SCM_PRETEND_VERSION"] = facts.tagged
         archive = _archive_in(folder / "source")
         output = target / "out"
+        compiles = _recipe_in(folder).compiles
         with self._environment(lock, runtime) as environment, progress.doing(f"Building {title}"):
-            report = runtime.build(environment, archive, variables, output, compiles=facts.recipe.compiles)
+            report = runtime.build(environment, archive, variables, output, compiles=compiles)
 
         wheels = [wheel for wheel in output.glob("*.whl") if identify_wheel(wheel.name) and zipfile.is_zipfile(wheel)]
         if report.exit_code != 0 or not wheels:
@@ -205,6 +229,10 @@ def _making(folder: Path) -> Iterator[Path | None]:
 
 def _archive_in(source_folder: Path) -> Path:
     return next(source_folder.glob("source.*"))
+
+
+def _recipe_in(folder: Path) -> Recipe:
+    return recipe_of(_archive_in(folder / "source"))
 
 
 def _read_facts(folder: Path) -> _SourceFacts:

@@ -3,8 +3,9 @@
 Left to itself, a resolver that may not build goes back to whichever old release has a wheel, and says nothing.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -12,10 +13,10 @@ from packaging.utils import canonicalize_name
 
 from torchbisect.catalog.builds.release import by_preference
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.catalog.wheels.wheel import Wheel
+from torchbisect.catalog.wheels.wheel import Wheel, best_wheel
 from torchbisect.environments.resolving.wanted import gather
 from torchbisect.execution.building.builder import Builder
-from torchbisect.model.combination import AXES, MODIFIERS, Combination
+from torchbisect.model.combination import ABSENT, AXES, MODIFIERS, Combination
 from torchbisect.model.errors import FetchError, MachineryError, UnbuildableError
 from torchbisect.model.lock import EnvironmentNeeds
 from torchbisect.model.logins import without_login
@@ -27,6 +28,17 @@ from torchbisect.readers.environment_spec import Spec
 _LOOKUPS_AT_ONCE = 8
 _EVERY_PYTHON = frozenset((*PYTHONS, f"3.{OLDEST_PYTHON}"))
 """Packages are built before any combination is chosen, so markers are evaluated for each Python that one may have."""
+_TOOLS_THAT_LOCK_WHEELS = ("uv", "poetry", "pdm", "pipenv")
+"""Their files list every dependency. Any other may be written by hand, or have conda's dependencies."""
+
+
+class Leeway(NamedTuple):
+    """What an end may do without."""
+
+    must_stay: Collection[str]
+    """The packages that are never left out, even if they do not build."""
+    skips_extensions: bool = False
+    """Whether any other package that compiles against torch is left out without a try."""
 
 
 class SourcePackages:
@@ -57,12 +69,15 @@ class SourcePackages:
                 requirements.setdefault(str(requirement), set()).add(python)
         self._build_without_wheels(requirements, with_dependencies=True)
 
-    def build_end(self, spec: Spec) -> Spec:
+    def build_end(self, spec: Spec, python: str | None, leeway: Leeway) -> Spec:
         """Build what a good or bad end needs, and return it with a pin for each package that it names by address.
 
         An end is what `--good` or `--bad` names. Its `values` are its versions by name, its `origins` the packages that
         come from an address, and `unpinned` its requirements without an exact version. A package that cannot be had
         from its address gets a note, and stays among those whose version is `unknown`.
+
+        `python` is the minor that the end runs on, or None if that varies. A file's package that does not build is
+        left out with a note, as far as `leeway` allows.
         """
         values = dict(spec.values)
         notes = list(spec.notes)
@@ -77,23 +92,46 @@ class SourcePackages:
 
         # `from-conda` marks an end that mixes the two. It lists the packages that are conda's, joined by `+`.
         takes_wheels = values.get("source") != "conda" or "from-conda" in values
+        left_out: dict[str, str] = {}
         if takes_wheels:
             from_conda = values.get("from-conda", "").split("+")
             # Every key names a package, except the built-in axes, such as `python`, and modifiers, such as `date`.
             packages = sorted(values.keys() - {*AXES, *MODIFIERS, *from_conda})
             pins = [f"{name}=={values[name]}" for name in packages if parsed(values[name])]
-            # A lock file or a `pip freeze` already lists the dependencies of its pinned packages.
-            self._build_without_wheels(_for_every_python(pins), with_dependencies=not spec.from_file)
-            self._build_without_wheels(_for_every_python(spec.unpinned), with_dependencies=True)
-        unknown = tuple(name for name in spec.unknown if name not in values)
-        return replace(spec, values=tuple(values.items()), notes=tuple(notes), unknown=unknown)
+            settled = {*packages, *from_conda}
+            unpinned = [text for text in spec.unpinned if Requirement(text).name not in from_conda]
+            pythons = {python} if python else set(_EVERY_PYTHON)
+            for texts, is_closed in ((pins, spec.tool in _TOOLS_THAT_LOCK_WHEELS), (unpinned, False)):
+                left_out |= self._build_without_wheels(
+                    dict.fromkeys(texts, pythons),
+                    with_dependencies=not is_closed,
+                    settled={*settled, *left_out},
+                    leeway=leeway if spec.from_file else None,
+                )
+        values |= dict.fromkeys(left_out, ABSENT)
+        return replace(
+            spec,
+            values=tuple(values.items()),
+            notes=(*notes, *left_out.values()),
+            unknown=tuple(name for name in spec.unknown if name not in values),
+            unpinned=tuple(text for text in spec.unpinned if Requirement(text).name not in left_out),
+        )
 
-    def _build_without_wheels(self, requirements: Mapping[str, set[str]], *, with_dependencies: bool) -> None:
+    def _build_without_wheels(
+        self,
+        requirements: Mapping[str, set[str]],
+        *,
+        with_dependencies: bool,
+        settled: Collection[str] = (),
+        leeway: Leeway | None = None,
+    ) -> dict[str, str]:
         """Build the newest release that fits each requirement, if the index has it only as a source archive.
 
         `requirements` gives each the Pythons under which it holds. With `with_dependencies`, the same is done for what
-        those releases require, level by level.
+        those releases require, level by level, except for the `settled` packages, whose version is known. Return a note
+        for each package that `leeway` has let go.
         """
+        left_out: dict[str, str] = {}
         visited: dict[str, set[str]] = {}  # The Pythons for which each requirement has been followed.
         pending = requirements
         with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
@@ -107,34 +145,46 @@ class SourcePackages:
                         known.update(pythons)
                         level.append(requirement)
                         pythons_of_level.append(set(known))
-                files = list(pool.map(self._newest_file, level))
+                files = list(pool.map(self._newest_file, level, pythons_of_level))
                 archives: dict[Wheel, set[str]] = {}
                 for file, pythons in zip(files, pythons_of_level, strict=True):
-                    if file and file.is_archive:
+                    if file and file.is_archive and file.name not in left_out:
                         archives.setdefault(file, set()).update(pythons)
                 for archive, pythons in archives.items():
-                    self._build_archive(archive, pythons)
+                    if note := self._build_or_leave_out(archive, pythons, leeway, is_pinned=archive.name in settled):
+                        left_out[archive.name] = note
 
                 next_level: dict[str, set[str]] = {}
                 if with_dependencies:
                     for dependencies in pool.map(self._dependencies, level, files, pythons_of_level):
                         for text, python in dependencies:
-                            next_level.setdefault(text, set()).add(python)
+                            if canonicalize_name(Requirement(text).name) not in settled:
+                                next_level.setdefault(text, set()).add(python)
                 pending = next_level
+        return left_out
 
-    def _newest_file(self, requirement: Requirement) -> Wheel | None:
-        """Return a file of the newest release that fits a requirement: a wheel if it has one, else its archive."""
+    def _newest_file(self, requirement: Requirement, pythons: set[str]) -> Wheel | None:
+        """Return a file of the newest release that fits a requirement: a wheel if one serves, else its archive.
+
+        A pin's wheel must be for one of `pythons`. Without a pin, a wheel for any Python 3 shows that the project
+        publishes wheels, and the resolver finds the release that has the right one.
+        """
         try:
             files = list(self._catalog.index.files(canonicalize_name(requirement.name)))
         except MachineryError:
             # The resolver will meet the same fault, and report it.
             return None
-        is_pinned = any(part.operator == "==" and "*" not in part.version for part in requirement.specifier)
-        if not is_pinned:
+        if not _is_pinned(requirement):
+            files = [file for file in files if any(file.allows(python) for python in pythons)]
+            pythons = set(_EVERY_PYTHON)
             files = [file for file in files if not file.yanked]
         newest = max(requirement.specifier.filter({file.version for file in files}), key=order, default=None)
         of_newest = [file for file in files if file.version == newest]
-        return min(of_newest, key=lambda file: file.is_archive, default=None)  # False sorts first, so a wheel wins.
+        wheels = [file for file in of_newest if not file.is_archive]
+        for python in sorted(pythons):
+            if wheel := best_wheel(wheels, python):
+                return wheel
+        return next((file for file in of_newest if file.is_archive), None)
 
     def _dependencies(self, requirement: Requirement, file: Wheel | None, pythons: set[str]) -> list[tuple[str, str]]:
         """List what the release of `file` requires, with the extras of `requirement`, as (requirement, Python)."""
@@ -149,11 +199,19 @@ class SourcePackages:
                 dependencies.append((str(dependency), python))
         return dependencies
 
-    def _build_archive(self, archive: Wheel, pythons: set[str]) -> None:
-        """Build one release, which is needed under `pythons`.
+    def _build_or_leave_out(
+        self, archive: Wheel, pythons: set[str], leeway: Leeway | None, *, is_pinned: bool
+    ) -> str | None:
+        """Build one release, which is needed under `pythons`. Return a note if its package is left out instead.
 
-        If it does not build, go on without it, provided that another release has a wheel or some Python can do without.
+        If it does not build and must stay, go on provided that another release has a wheel or some Python can do
+        without.
         """
+        title = f"{archive.name} {archive.version}"
+        may_go = leeway is not None and archive.name not in leeway.must_stay
+        skips_extensions = may_go and leeway is not None and leeway.skips_extensions
+        if skips_extensions and self._builder.compiles_against_torch(archive.url, archive.sha256):
+            return f"{title} is left out, as it takes minutes to compile. --with {archive.name} builds it."
 
         def combination_to_build_in() -> Combination:
             combination = self._first()
@@ -163,10 +221,12 @@ class SourcePackages:
             return combination.at("python", by_preference(pythons)[0])
 
         try:
-            title = f"{archive.name} {archive.version}"
             self._builder.offer(archive.url, title, combination_to_build_in, archive.sha256)
         except UnbuildableError as error:
-            if self._catalog.index.wheels(archive.name):
+            has_wheels = bool(self._catalog.index.wheels(archive.name))
+            if may_go and (is_pinned or not has_wheels):
+                return f"{archive.name} is left out: {error}"
+            if has_wheels:
                 self._catalog.progress.say(f"{error}\nOnly its releases that have a wheel can be used.")
             elif pythons == _EVERY_PYTHON:
                 raise
@@ -174,11 +234,11 @@ class SourcePackages:
                 self._catalog.progress.say(
                     f"{error}\nIt is needed with Python {', '.join(sorted(pythons, key=order))}."
                 )
+        return None
 
 
-def _for_every_python(requirements: Iterable[str]) -> dict[str, set[str]]:
-    """Return the requirements, each as one that holds under every Python."""
-    return {requirement: set(_EVERY_PYTHON) for requirement in requirements}
+def _is_pinned(requirement: Requirement) -> bool:
+    return any(part.operator == "==" and "*" not in part.version for part in requirement.specifier)
 
 
 def _may_need_building(requirement: Requirement) -> bool:

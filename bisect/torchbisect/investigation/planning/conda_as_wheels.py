@@ -12,7 +12,9 @@ from packaging.requirements import Requirement
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.providers import is_in_own_channel, names_own_channel
 from torchbisect.catalog.wheels.wheel import best_wheel
-from torchbisect.facts.packaging import WELL_KNOWN
+from torchbisect.facts.packaging import WELL_KNOWN, rivals_of
+from torchbisect.investigation.planning.lacking import with_absent
+from torchbisect.model.combination import ABSENT, AXES
 from torchbisect.model.errors import InputError
 from torchbisect.model.versions import fits, minor, numbers, order, parsed
 from torchbisect.readers.environment_spec import Spec
@@ -28,6 +30,7 @@ def drop_conda_packages_without_wheels(end: Spec, catalog: Catalog) -> Spec:
     among the `unpinned` requirements, only if its name is well known.
     """
     _refuse_private_packages(end, catalog)
+    end = _without_what_pip_covers(end)
     pins = dict(end.values)
     python = minor(pins.get("python", ""))
     with ThreadPoolExecutor(_LOOKUPS_AT_ONCE) as pool:
@@ -37,7 +40,8 @@ def drop_conda_packages_without_wheels(end: Spec, catalog: Catalog) -> Spec:
         pins[name] = _as_the_index_numbers_it(name, pins[name], catalog)
     if not lacking:
         return replace(end, values=tuple(pins.items()))
-    note = f"No open index has these conda packages, so each is in another version or left out: {', '.join(lacking)}."
+    listed = ", ".join(lacking)
+    note = f"These conda packages have no wheel that fits, so each is in another version or left out: {listed}."
     unpinned = [text for text in end.unpinned if Requirement(text).name not in lacking]
     return replace(
         end,
@@ -46,6 +50,16 @@ def drop_conda_packages_without_wheels(end: Spec, catalog: Catalog) -> Spec:
         unknown=(*end.unknown, *lacking),
         notes=(*end.notes, note),
     )
+
+
+def _without_what_pip_covers(end: Spec) -> Spec:
+    """Leave out a conda package whose module pip has installed again, from another project.
+
+    pip installs last, so the user imported pip's. Two wheels would overwrite each other's files in no fixed order.
+    """
+    present = {name for name, pin in end.values if pin != ABSENT} | {Requirement(text).name for text in end.unpinned}
+    of_pip = present - {*AXES, *end.conda_as_wheels}
+    return with_absent(end, [name for name in end.conda_as_wheels if rivals_of(name) & of_pip])
 
 
 def _refuse_private_packages(end: Spec, catalog: Catalog) -> None:

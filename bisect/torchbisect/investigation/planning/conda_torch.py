@@ -100,7 +100,7 @@ def with_torch_for_its_cuda(end: Spec, catalog: Catalog) -> Spec:
     if not fitting:
         return end
     torch = max(fitting, key=order)
-    note = f"torch {torch} is taken, as the newest that fits and was built for the file's CUDA {cuda}."
+    note = f"torch {torch} is taken, as the newest that fits the file and its CUDA {cuda}."
     return replace(with_values(end, torch=torch), notes=(*end.notes, note))
 
 

@@ -41,6 +41,11 @@ def changed_packages(ends: Sequence[Spec | None]) -> set[str]:
     return {name for name in good.keys() & bad.keys() if not good[name] or good[name] != bad[name]}
 
 
+def suspected_or_asked(ends: Sequence[Spec | None], asked: Sequence[str]) -> set[str]:
+    """Name the packages that no end can do without: those that changed, and those of the `asked` requirements."""
+    return {*changed_packages(ends), *(canonicalize_name(Requirement(text).name) for text in asked)}
+
+
 def _versions_in(end: Spec) -> dict[str, str]:
     """Return the version of each package that an end has, or "" if it is not known."""
     without_pin = (*end.unknown, *(Requirement(text).name for text in end.unpinned))
@@ -160,7 +165,7 @@ def without_what_no_index_has(ends: Sequence[Spec | None], asked: Sequence[str],
     stays, for the resolver to refuse, if the ends have the package in different versions, so that it is a suspect, or
     if it is among the requirements that the user has `asked` for.
     """
-    must_stay = {*changed_packages(ends), *(canonicalize_name(Requirement(text).name) for text in asked)}
+    must_stay = suspected_or_asked(ends, asked)
     return [end and _without_lacking_wheels(end, must_stay, catalog) for end in ends]
 
 

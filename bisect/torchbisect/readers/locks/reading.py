@@ -40,6 +40,8 @@ _LEFT_OUT = "these extras are left out, and --extra takes one"
 _SEVERAL_PYTHONS = "it allows several Pythons"
 PART_OF_TORCH = "part of torch's build, which brings its own"
 """The remark on one of NVIDIA's libraries that a file pins."""
+ALL_DEPARTURES = "all that its environment does not have as written"
+"""How the long note begins that lists every pin which a lock does not keep."""
 LOCK_FILES = ("uv.lock", "poetry.lock", "pylock.toml", "pdm.lock", "Pipfile.lock", "pixi.lock", "conda-lock.yml")
 
 _LONGEST_REASON = 250
@@ -163,5 +165,6 @@ def _select(lock: Lockfile, path: Path, text: str, files: ProjectFiles, selectio
 
 
 def only_describes_reading(note: str) -> bool:
-    """Tell whether a note says how a file was read as usual, and not that something in it could not be followed."""
-    return any(f": {remark}" in note for remark in (_TAKEN, _LEFT_OUT, _SEVERAL_PYTHONS, PART_OF_TORCH))
+    """Tell whether a note says how a file was read as usual, or spells out what a shorter note has said."""
+    remarks = (_TAKEN, _LEFT_OUT, _SEVERAL_PYTHONS, PART_OF_TORCH, ALL_DEPARTURES)
+    return any(f": {remark}" in note for remark in remarks)

@@ -1,0 +1,120 @@
+"""Compares an end's lock with every pin of its file, and names what is not as the file has it.
+
+An end is the environment that `--good` or `--bad` names. The comparison is with the lock, and so holds whichever step
+moved or dropped a package. A build's flavour is what torch was compiled for, such as `CUDA 12.4` or `the CPU`.
+"""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from packaging.utils import canonicalize_name
+
+from torchbisect.catalog.catalog import Catalog
+from torchbisect.facts.packaging import CONDA_NAMES, PYPI_NAMES
+from torchbisect.model.combination import Source
+from torchbisect.model.errors import UnbuildableError
+from torchbisect.model.lock import Kind, Lock, Package
+from torchbisect.model.versions import fits, minor, parsed
+from torchbisect.pytorch.packages import COMES_WITH_TORCH, FOLLOWERS, TORCH_NAMES, cuda_of_build, is_nvidia
+from torchbisect.readers.environment_spec import Spec, WrittenPin
+from torchbisect.readers.locks.reading import ALL_DEPARTURES
+
+MOST_NAMED = 6
+"""How many departures fit the one line of a note."""
+
+_CPU = "the CPU"
+_CHOOSERS_OF_CUDA = ("pytorch-cuda", "cuda")
+"""conda's empty packages that choose torch's flavour."""
+_MATH_LIBRARY = re.compile(r"mkl|intel-openmp|(lib)?openblas")
+
+
+def departures(end: Spec, lock: Lock, catalog: Catalog) -> list[str]:
+    """List how a lock differs from the end's file: torch first, then NVIDIA's and the math libraries, then the rest."""
+    if not end.as_written or lock.existing:
+        return []
+    # A package that only serves the interpreter counts where there is no other of that name.
+    by_priority = sorted(lock.packages, key=lambda package: package.axis != "python")
+    locked: dict[str, Package] = {canonicalize_name(package.name): package for package in by_priority}
+    ranked = []
+    for pin in end.as_written:
+        comes_with_torch = pin.name in (*TORCH_NAMES, *FOLLOWERS) or COMES_WITH_TORCH.fullmatch(pin.name)
+        if pin.name in _CHOOSERS_OF_CUDA or (comes_with_torch and not lock.torch):  # The scenario needs no torch.
+            continue
+        package = next((locked[name] for name in _names_of(pin.name) if name in locked), None)
+        if package is None:
+            ranked.append(((_rank(pin.name), True), f"{pin.name} {pin.version} is left out"))
+        elif not _is_at(package, pin):
+            ranked.append(((_rank(pin.name), False), f"{pin.name} {pin.version} is {package.version}"))
+    ranked.sort(key=lambda departure: departure[0])
+    return list(dict.fromkeys([*_other_flavour(end, lock, catalog), *(text for _, text in ranked)]))
+
+
+def short_note(file: str, found: Sequence[str], place: str) -> str:
+    """Word departures as one line. `place` says where all of them are, if the line cannot hold them."""
+    listed = ", ".join(found[:MOST_NAMED])
+    if len(found) > MOST_NAMED:
+        listed += f", and {len(found) - MOST_NAMED} more, listed in {place}"
+    return f"Not as in {file}: {listed}."
+
+
+def whole_note(file: str, found: Sequence[str]) -> str:
+    """Word all departures, for the report and the JSON."""
+    return f"{file}: {ALL_DEPARTURES}: {', '.join(found)}."
+
+
+def _names_of(name: str) -> Sequence[str]:
+    """List the names under which a lock may have a file's package."""
+    if name in TORCH_NAMES:
+        return TORCH_NAMES
+    return [name, PYPI_NAMES.get(name, name), canonicalize_name(CONDA_NAMES.get(name, name))]
+
+
+def _is_at(package: Package, pin: WrittenPin) -> bool:
+    """Whether a package has the pinned version. The `+cu126` of torch and its followers is compared as a flavour."""
+    wanted, version = pin.version, package.version
+    if pin.name in (*TORCH_NAMES, *FOLLOWERS) or "+" not in wanted:
+        wanted, version = wanted.partition("+")[0], version.partition("+")[0]
+    if parsed(wanted) is None or parsed(version) is None:
+        return version == wanted
+    return parsed(version) == parsed(wanted) or ("+" not in wanted and fits(version, wanted))
+
+
+def _rank(name: str) -> int:
+    """Rank a package by how much it decides torch's results. The lowest comes first."""
+    if name in (*TORCH_NAMES, *FOLLOWERS):
+        return 0
+    if _MATH_LIBRARY.fullmatch(name):
+        return 1
+    if is_nvidia(name) or is_nvidia(name, Kind.CONDA):
+        return 2
+    return 3
+
+
+def _other_flavour(end: Spec, lock: Lock, catalog: Catalog) -> list[str]:
+    """Say so if the file names torch's flavour, and the locked build has another."""
+    labels = [f"{pin.version} {pin.build}" for pin in end.as_written if pin.name in TORCH_NAMES]
+    flavours = [flavour for flavour in map(_flavour_of, labels) if flavour]
+    flavours += [f"CUDA {minor(pin.version)}" for pin in end.as_written if pin.name in _CHOOSERS_OF_CUDA]
+    torch = next((package for package in lock.packages if package.name in TORCH_NAMES), None)
+    if not flavours or torch is None:
+        return []
+    flavour = _flavour_of(f"{torch.version} {torch.build}")
+    if not flavour and lock.source is Source.PIP:
+        with suppress(UnbuildableError):
+            # `lock.cuda` would not do: it is the runtime, which may have been swapped.
+            cuda = catalog.shipped(catalog.release(lock.torch, Source.PIP, nvidia=True)).cuda
+            flavour = f"CUDA {minor(cuda)}" if cuda else None
+    if flavour == flavours[0] or (flavour is None and flavours[0] == _CPU and not lock.cuda):
+        return []
+    build = f"the build for {flavour}" if flavour else "another build"
+    return [f"torch for {flavours[0]} is {build}"]
+
+
+def _flavour_of(label: str) -> str | None:
+    """Read the flavour from a version and a build string, such as `2.6.0+cu126`. None if they name none."""
+    if cuda := cuda_of_build(label):
+        return f"CUDA {cuda}"
+    if other := re.search(r"rocm[\d.]*|xpu", label):
+        return other[0]
+    return _CPU if "cpu" in label else None

@@ -1,0 +1,61 @@
+"""How an end's lock is compared with its file, and what is settled before that, over a made-up catalog."""
+
+from types import SimpleNamespace
+
+from torchbisect.catalog.wheels.wheel import Wheel
+from torchbisect.investigation.planning.conda_as_wheels import drop_conda_packages_without_wheels
+from torchbisect.investigation.planning.departures import departures, short_note
+from torchbisect.investigation.planning.wheel_python import with_python_of_their_wheels
+from torchbisect.model.combination import Source
+from torchbisect.model.lock import Kind, Lock, Package
+from torchbisect.readers.environment_spec import Spec
+from torchbisect.readers.specs import read_spec
+
+CATALOG = SimpleNamespace(
+    release=lambda *args, **keywords: SimpleNamespace(pythons=("3.8", "3.9", "3.10")),
+    settings=SimpleNamespace(channels=()),
+    shipped=lambda release: SimpleNamespace(cuda="12.4.127"),
+    index=SimpleNamespace(wheels=lambda name: [Wheel(name, "1.0", f"{name}-1.0-cp39-cp39-linux_x86_64.whl", "")]),
+)
+
+
+def read(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    return read_spec(str(tmp_path / name))
+
+
+def test_each_pin_that_the_lock_does_not_keep_is_named_with_torchs_first(tmp_path):
+    text = "attrs==23.1.0\nsix==1.16\nnvidia-cublas-cu12==12.6.4.1\ntorch==2.6.0+cu126\n"
+    versions = {"six": "1.16.0", "nvidia-cublas-cu12": "12.4.5.8", "torch": "2.6.0"}
+    packages = tuple(Package(name, version, Kind.WHEEL) for name, version in versions.items())
+    lock = Lock("2.6.0", Source.PIP, "3.11", packages, cuda="12.6.77")
+    assert departures(read(tmp_path, "freeze.txt", text), lock, CATALOG) == [
+        "torch for CUDA 12.6 is the build for CUDA 12.4",
+        "nvidia-cublas-cu12 12.6.4.1 is 12.4.5.8",
+        "attrs 23.1.0 is left out",
+    ]
+    assert departures(read(tmp_path, "same.txt", "torch==2.6.0+cu124\nsix==1.16.0\n"), lock, CATALOG) == []
+
+
+def test_condas_flavour_and_libraries_are_compared_too(tmp_path):
+    end = read(tmp_path, "environment.yml", "dependencies: [pytorch, pytorch-cuda=12.1, mkl=2021.4.0=h06a4308_640]")
+    packages = (Package("pytorch", "2.5.1", Kind.CONDA, build="cuda120_py311_3"), Package("mkl", "2024.2", Kind.CONDA))
+    assert departures(end, Lock("2.5.1", Source.CONDA, "3.11", packages), CATALOG) == [
+        "torch for CUDA 12.1 is the build for CUDA 12.0",
+        "mkl 2021.4.0 is 2024.2",
+    ]
+
+
+def test_a_line_that_is_cut_short_says_where_the_rest_is():
+    assert short_note("x.txt", "abcdefgh", "y.txt") == "Not as in x.txt: a, b, c, d, e, f, and 2 more, listed in y.txt."
+
+
+def test_a_freeze_gets_the_python_that_its_pins_have_wheels_for(tmp_path):
+    end, _ = with_python_of_their_wheels([read(tmp_path, "freeze.txt", "torch==1.11.0\nold==1.0\n"), None], CATALOG)
+    assert dict(end.values)["python"] == "3.9"
+
+
+def test_pips_opencv_takes_the_place_of_condas():
+    values = (("opencv-python", "4.5.5.64"), ("opencv-python-headless", "4.5.2"))
+    end = drop_conda_packages_without_wheels(Spec(values, conda_as_wheels=("opencv-python-headless",)), CATALOG)
+    assert dict(end.values) == {"opencv-python": "4.5.5.64", "opencv-python-headless": "none"}
