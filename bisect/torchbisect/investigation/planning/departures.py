@@ -43,9 +43,9 @@ def departures(end: Spec, lock: Lock, catalog: Catalog) -> list[str]:
             continue
         package = next((locked[name] for name in _names_of(pin.name) if name in locked), None)
         if package is None:
-            ranked.append(((_rank(pin.name), True), f"{pin.name} {pin.version} is left out"))
+            ranked.append(((_rank(pin), True), f"{pin.name} {pin.version} is left out"))
         elif not _is_at(package, pin):
-            ranked.append(((_rank(pin.name), False), f"{pin.name} {pin.version} is {package.version}"))
+            ranked.append(((_rank(pin), False), f"{pin.name} {pin.version} is {package.version}"))
     ranked.sort(key=lambda departure: departure[0])
     return list(dict.fromkeys([*_other_flavour(end, lock, catalog), *(text for _, text in ranked)]))
 
@@ -80,15 +80,17 @@ def _is_at(package: Package, pin: WrittenPin) -> bool:
     return parsed(version) == parsed(wanted) or ("+" not in wanted and fits(version, wanted))
 
 
-def _rank(name: str) -> int:
+def _rank(pin: WrittenPin) -> int:
     """Rank a package by how much it decides torch's results. The lowest comes first."""
+    name = pin.name
     if name in (*TORCH_NAMES, *FOLLOWERS):
         return 0
     if _MATH_LIBRARY.fullmatch(name):
         return 1
     if is_nvidia(name) or is_nvidia(name, Kind.CONDA):
         return 2
-    return 3
+    is_for_python = not pin.build or "py" in pin.build  # The others are conda's system libraries.
+    return 3 if is_for_python else 4
 
 
 def _other_flavour(end: Spec, lock: Lock, catalog: Catalog) -> list[str]:
