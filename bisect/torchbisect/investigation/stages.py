@@ -25,6 +25,7 @@ from torchbisect.investigation.narration import narration
 from torchbisect.investigation.other_source import OtherSource
 from torchbisect.investigation.pins.stage import Pins
 from torchbisect.investigation.prediction.stage import Prediction
+from torchbisect.investigation.reassurance import Reassurance
 from torchbisect.investigation.shrinking.stage import Shrink
 from torchbisect.investigation.shrinking.trials import is_quick_trial
 from torchbisect.investigation.stage import Findings, Stage, Tools
@@ -44,6 +45,7 @@ STAGES: tuple[type[Stage], ...] = (
     Boundary,  # Finds the two neighbouring environments of which one passes and one fails.
     Culprit,  # Finds which of the packages that differ between those two are guilty.
     Pins,  # Finds the versions to hold back so that the failing environment passes.
+    Reassurance,  # Runs the repeats that the culprit and the pins did not wait for.
     YourCode,  # Finds the line of the user's code at which the bug shows.
     Workarounds,  # Tries settings and neighbouring environments that may avoid the bug.
     Code,  # Finds the function or operator that changed in the guilty package, and its commit.
@@ -85,6 +87,8 @@ class Investigation:
         """A cache for what the stages are slow to compute, such as a parsed file. It outlives the stages."""
         self._announced: set[str] = set()
         """The sentences about the bug's cause that have been printed."""
+        self._standing: list[str] = []
+        """Those of them that name the culprit or the pins, and that no later trial has put in doubt."""
         self._add_plan(tools.first)  # The series of environments to bisect first.
 
     def ask(self, costs: Costs) -> Work:
@@ -102,6 +106,7 @@ class Investigation:
             plan = stage.plan(self._tools)
             if plan:
                 self._add_plan(plan)
+                self._announce_cause(self._read_findings())  # A plan can finish a stage too.
                 return self.ask(costs)  # Start again, so that the stages see the new plan.
 
             if isinstance(stage, Boundary) and stage.failing_good_commit:
@@ -123,7 +128,13 @@ class Investigation:
 
     def _announce_cause(self, findings: Findings) -> None:
         """Print what has become known about the bug's cause, so that the user need not wait for the answer."""
-        for sentence in (*findings[Pins].news(), *findings[Fault].news()):
+        standing = [*findings[Culprit].news(), *findings[Pins].news()]
+        for sentence in self._standing:
+            if sentence not in standing:
+                self._announced.discard(sentence)
+                self._progress.say(f"In doubt again, after further runs: {sentence}")
+        self._standing = standing
+        for sentence in (*standing, *findings[Fault].news()):
             if sentence not in self._announced:
                 self._announced.add(sentence)
                 self._progress.say(sentence)

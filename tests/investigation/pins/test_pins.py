@@ -26,16 +26,19 @@ from torchbisect.reports.answer.rows import searched
 from torchbisect.reports.answer.terminal import render_terminal
 
 
-def search(world, good, bad, tool="pip", say=print, **options):
+def search(world, good, bad, tool="pip", say=print, seconds=4.0, **options):
     """Return the answer, and the versions of each environment that was run. `say` gets the progress messages."""
     ends = (combination_of(good), combination_of(bad))
     line = Line(Purpose.BOUNDARY, "", ends, good=0, bad=1)
     machine = Machine(
-        lambda trial: world.outcome(with_python(trial.combination), trial.only_tests), resolve=lock_of, can_fork=False
+        lambda trial: world.outcome(with_python(trial.combination), trial.only_tests),
+        resolve=lock_of,
+        can_fork=False,
+        fresh=seconds,
     )
     planner = SimpleNamespace(scope=Scope(bad=Spec((), from_file=True, tool=tool)), catalog=world)
     tools = Tools(planner, line, SimpleNamespace(gpu=lambda _: None), SimpleNamespace(has=lambda lock: False))
-    question = asked(command=True, explain=True, repeat_seconds=0.0, **options)
+    question = asked(command=True, explain=True, **{"repeat_seconds": 0.0} | options)
     journal = Journal(SimpleNamespace(earlier=[], append=machine.log.append))
     journal.append(question)
     progress = Progress()
@@ -110,6 +113,36 @@ def test_each_bug_is_reported_with_its_own_release():
     assert "not the cause" not in text
 
 
+def test_a_slow_suites_culprit_and_pins_are_printed_before_the_repeats_that_only_make_them_surer():
+    ends = [dict.fromkeys(("lib", "other"), version) for version in ("1.0.0", "6.0.0")]
+    said = []
+    search(World({"lib": "4.0.0"}, as_suite=True), *ends, say=said.append, seconds=20.0, repeat_seconds=600.0)
+    culprit = said.index("Culprit: it passes with lib 3.0.0, and fails with lib 4.0.0.")
+    works = said.index("Works: pip install lib==3.0.0")
+    assert works == culprit + 2, "one run of the whole suite lies between them"
+    assert culprit <= 20
+    assert len(said) - works > 20
+
+
+def test_pins_that_were_printed_are_taken_back_if_a_repeat_fails():
+    world = World({"lib": "4.0.0"})
+    runs_with_pins = []
+
+    def outcome(versions, _):
+        if (versions["lib"], versions["other"]) == ("3.0.0", "6.0.0"):
+            runs_with_pins.append(versions)
+            if len(runs_with_pins) > 1:
+                return World.outcome(world, {"lib": "4.0.0"})
+        return World.outcome(world, versions)
+
+    world.outcome = outcome
+    said = []
+    ends = [dict.fromkeys(("lib", "other"), version) for version in ("1.0.0", "6.0.0")]
+    statement, _ = search(world, *ends, say=said.append, seconds=20.0)
+    assert "In doubt again, after further runs: Works: pip install lib==3.0.0" in said
+    assert statement.json["pins"] != ["lib==3.0.0"]
+
+
 def test_the_good_end_is_not_run_again_for_lacking_a_package_that_the_bad_end_adds():
     good = {"core": "1.0.0", "other": "1.0.0"}
     _, run = search(World({"core": "3.0.0"}), good, {"core": "6.0.0", "other": "2.0.0", "added": "1.0.0"})
@@ -176,7 +209,8 @@ def test_a_release_that_no_other_package_goes_with_is_named_and_not_run():
     assert statement.json["pins"] == ["lib==2.0.0"]
 
 
-def test_releases_that_need_a_companion_which_cannot_be_imported_are_not_all_run():
+@pytest.mark.parametrize(("module", "most_run"), [("app.old", 1), ("lib.old", 6)])
+def test_releases_that_need_a_companion_which_cannot_be_imported_are_not_all_run(module, most_run):
     releases = ["1.0.0", *(f"2.{minor}.0" for minor in range(20)), "3.0.0", "4.0.0"]
     requires = {("app", "1.0.0"): ["lib<2"], ("app", "2.0.0"): ["lib>=2"], ("app", "3.0.0"): ["lib>=3"]}
     world = World({"lib": "2.0.0"}, requires)
@@ -185,12 +219,12 @@ def test_releases_that_need_a_companion_which_cannot_be_imported_are_not_all_run
         PublishedRelease(version, installable=True) for version in offered[name]
     ]
     world.between = lambda name, low, high, _: offered[name][offered[name].index(low) : offered[name].index(high) + 1]
-    no_import = raised("ModuleNotFoundError", "No module named 'app.old'", "import app.old")
+    no_import = raised("ModuleNotFoundError", f"No module named '{module}'", f"import {module}")
     world.outcome = lambda versions, _: no_import if versions["app"] == "2.0.0" else World.outcome(world, versions)
 
     statement, environments = search(world, {"app": "1.0.0", "lib": "1.0.0"}, {"app": "3.0.0", "lib": "4.0.0"})
-    assert sum(versions["app"] == "2.0.0" for versions in environments) <= 6
-    assert "untestable from lib 2.0.0, and fails this way from lib 3.0.0" in statement.headline
+    assert len({versions["lib"] for versions in environments if versions["app"] == "2.0.0"}) <= most_run
+    assert "up to lib 1.0.0, and fails this way from lib 3.0.0; those between are untestable or" in statement.headline
     named = " ".join(statement.json["notes"])
     run = {versions["lib"] for versions in environments}
     assert [version for version in releases if version not in run and version not in named] == []

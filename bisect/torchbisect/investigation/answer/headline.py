@@ -16,6 +16,7 @@ from torchbisect.investigation.lines.edges import Step
 from torchbisect.investigation.lines.finding import Status
 from torchbisect.model.combination import UNORDERED
 from torchbisect.model.counting import counted
+from torchbisect.model.plans import Omission
 
 
 def headline(conclusion: Conclusion) -> str:
@@ -90,6 +91,8 @@ def _where_it_broke(conclusion: Conclusion, step: Step) -> str:
         return f"Passes in the environment of {good}, fails in that of {bad}"
     if not step.axis or step.axis in UNORDERED:
         return f"Fails with {bad}, passes with {good}"
+    if any(release.reason is Omission.HOPELESS_MOVES for release in step.omitted):
+        return f"Passes up to {good}, and fails this way from {bad}; those between are untestable or were not run"
     if step.gap:
         return f"Passes up to {good}, is untestable from {named(step.gap[0], step.axis)}, and fails this way from {bad}"
     if step.omitted:

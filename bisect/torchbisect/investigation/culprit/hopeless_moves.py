@@ -6,35 +6,54 @@ other packages that a declared bound forces on it, and that neither end of the l
 are untestable alike, and building each would show nothing new.
 """
 
+import re
 from collections import defaultdict
 
 from msgspec.structs import replace
 
 from torchbisect.evidence.statistics.tally import Verdict
+from torchbisect.facts.packaging import project_of
 from torchbisect.investigation.lines.candidates import Candidates
 from torchbisect.model.combination import Combination
 from torchbisect.model.plans import Line, Omission, OmittedRelease
 
 _UNTESTABLE_ALIKE = 2
 """How many candidates with the same moves must be untestable for one reason, before the others are left out."""
+_MODULE_THAT_LACKS_SOMETHING = re.compile(r"(?:No module named|cannot import name '\w+' from|module) '(\w+)[.']")
+
+_Moves = tuple[tuple[str, str], ...]
 
 
 def without_hopeless_moves(candidates: Candidates) -> Line | None:
     """Return the line less the unrun releases whose moves make the scenario untestable, or None if it has none.
 
-    The first and the last release with those moves stay, so the answer can say how far the untestable ones reach.
+    One run is enough if its error is that a moved package lacks a module or a name. Otherwise the culprit's release
+    may be the reason, so two must agree, and the first and the last release with those moves stay.
     """
-    for positions in _positions_by_moves(candidates.line):
+    for moves, positions in _positions_by_moves(candidates.line).items():
         tallies = [candidates.tallies[position] for position in positions if position in candidates.tallies]
         all_untestable = all(tally.verdict is Verdict.UNTESTABLE for tally in tallies)
         have_one_reason = len({tally.reason for tally in tallies}) == 1
-        unrun = {position for position in positions[1:-1] if position not in candidates.tallies}
-        if unrun and len(tallies) >= _UNTESTABLE_ALIKE and all_untestable and have_one_reason:
+        if not (all_untestable and have_one_reason):
+            continue
+        if _blames_a_move(tallies[0].reason, moves):
+            hopeless = positions
+        elif len(tallies) >= _UNTESTABLE_ALIKE:
+            hopeless = positions[1:-1]
+        else:
+            continue
+        if unrun := {position for position in hopeless if position not in candidates.tallies}:
             return _without(candidates.line, unrun)
     return None
 
 
-def _positions_by_moves(line: Line) -> list[list[int]]:
+def _blames_a_move(reason: str, moves: _Moves) -> bool:
+    """Whether the reason why a candidate is untestable is that one of the moved packages lacks something."""
+    lacking = _MODULE_THAT_LACKS_SOMETHING.search(reason)
+    return lacking is not None and project_of(lacking[1]) in dict(moves)
+
+
+def _positions_by_moves(line: Line) -> dict[_Moves, list[int]]:
     """Group the positions of the candidates that have the same moves. One that has none is in no group."""
     pins_of_the_ends = {*line.candidates[0].packages, *line.candidates[-1].packages}
     groups = defaultdict(list)
@@ -42,7 +61,7 @@ def _positions_by_moves(line: Line) -> list[list[int]]:
         moves = tuple(pin for pin in candidate.packages if pin[0] != line.axis and pin not in pins_of_the_ends)
         if moves:
             groups[moves].append(position)
-    return list(groups.values())
+    return groups
 
 
 def _without(line: Line, left_out: set[int]) -> Line:

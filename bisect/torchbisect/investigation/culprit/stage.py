@@ -127,14 +127,23 @@ class Culprit(Stage):
         return without_hopeless_moves(self.narrowed[-1].candidates)
 
     def lacking(self, costs: Costs) -> Work:
-        """Return the trials that are still needed, for the first of the three steps that is not finished."""
-        if self.attribution and (wanted := self.attribution.claim.wanted(costs.slots)):
-            among = counted(len(self.attribution.pair.suspects), "suspect")
-            return Work(wanted, f"finding the culprit among {among}")
+        """Return the trials that are still needed. Between two environments, mere repeats wait for the pins."""
+        return self.work(costs, with_repeats=not self.main.line.two_ends)
+
+    def work(self, costs: Costs, *, with_repeats: bool) -> Work:
+        """Return the trials of the first of the three steps that is not finished.
+
+        `with_repeats` includes the runs that only make a proven step surer.
+        """
+        if self.attribution:
+            claim = self.attribution.claim
+            if wanted := claim.wanted(costs.slots) if with_repeats else claim.lacking:
+                among = counted(len(self.attribution.pair.suspects), "suspect")
+                return Work(wanted, f"finding the culprit among {among}")
         if self._shorter_line:
             return NO_WORK  # `plan` logs that line, and the search goes on along it.
         for finding in self._searched_lines:
-            if work := along_line(finding, costs):
+            if work := along_line(finding, costs, with_repeats=with_repeats):
                 return work
         if self._separation and self._separation.claim.lacking:
             return Work(self._separation.claim.lacking, "telling the culprit from what moved with it")
@@ -201,6 +210,20 @@ class Culprit(Stage):
     def blame(self) -> Blame:
         """What this stage has proved so far."""
         return blame_of(self.main, self.attribution, self.narrowed, self._separation)
+
+    def news(self) -> list[str]:
+        """Return a line that names the culprit between two environments, as soon as it is proved."""
+        blame = self.blame
+        step = blame.boundary
+        if not (self.main.line.two_ends and blame.finished and blame.culprits and step and step.good):
+            return []
+        is_separating = self._separation is not None and not self._separation.is_finished
+        if is_separating or any(finding.wider_line for finding in self.narrowed):
+            return []  # The next plan may yet move the blame.
+        good = self.findings.named(step.good, *blame.culprits)
+        bad = self.findings.named(step.bad, *blame.culprits)
+        others = f" What changes with it may be guilty too: {blame.some_inseparable}." if blame.inseparable else ""
+        return [f"Culprit: it passes with {good}, and fails with {bad}.{others}"]
 
     @cached_property
     def suspect(self) -> Suspect | None:

@@ -47,21 +47,24 @@ _SHORTEST_SECONDS = 0.01
 """A floor on a trial's time, so that the bits per second stay finite."""
 
 
-def along_line(finding: LineFinding, costs: Costs) -> Work:
-    """Return the work that a line needs next: its ends first, then each of its edges."""
+def along_line(finding: LineFinding, costs: Costs, *, with_repeats: bool = True) -> Work:
+    """Return the work that a line needs next: its ends first, then each of its edges.
+
+    `with_repeats` includes the runs that only make a proven edge surer.
+    """
     if finding.claim.lacking:
         return _at_the_ends(finding, costs)
     for edge in finding.edges:
         goal = "boundary" if edge is finding.lower else "fix"
-        if work := along_edge(finding.candidates, edge, goal, costs):
+        if work := along_edge(finding.candidates, edge, goal, costs, with_repeats=with_repeats):
             return work
     return NO_WORK
 
 
-def along_edge(candidates: Candidates, edge: Edge, goal: str, costs: Costs) -> Work:
+def along_edge(candidates: Candidates, edge: Edge, goal: str, costs: Costs, *, with_repeats: bool = True) -> Work:
     """Return the work that narrows an open edge, or confirms its two sides. `goal` names it in progress messages."""
     # The claim holds the trials that would confirm the edge. `slots` is how many trials run at once.
-    wanted = edge.claim.wanted(costs.slots)
+    wanted = edge.claim.wanted(costs.slots) if with_repeats else edge.claim.lacking
     if not wanted:
         if edge.open:
             return _narrow(candidates, edge, goal, costs)

@@ -43,6 +43,8 @@ _MOST_BUGS = 8
 _MOST_TESTS_NAMED = 1
 _SECONDS_OF_WHOLE_RUNS = 60.0
 """A held end that passes is run whole again only while its whole runs have taken less than this together."""
+_SECONDS_OF_A_SLOW_SUITE = 15.0
+"""The pins of a suite that takes this long are printed before it is run again with them."""
 
 _Runs = Sequence[tuple[Observation, Summary]]
 
@@ -66,6 +68,8 @@ class Pins(Stage):
         """The evidence so far on whether the latest held end passes or fails. It holds once either is proved."""
         self._passing: Combination | None = None
         """The held end, once it has passed."""
+        self._passing_so_far: Combination | None = None
+        """The held end of a slow suite, while it has passed and is still being repeated."""
         self._ends = _ends_of(first)
         if self._ends:
             good_end, _ = self._ends
@@ -139,6 +143,8 @@ class Pins(Stage):
         if self._claim.holds and (lacking := self._runs_to_see_flakiness(good_end, held)):
             self._claim = Claim(lacking)
         if not self._claim.holds:
+            if self._is_told_before_its_repeats(held):
+                self._passing_so_far = held
             return False
         if self._has_newly_flaky_tests(good_end, held) and self._may_begin_round(held):
             search = FlakyRound(self.findings, self._line_between(good_end, held))
@@ -147,6 +153,13 @@ class Pins(Stage):
                 return True
         self._passing = held
         return False
+
+    def _is_told_before_its_repeats(self, held: Combination) -> bool:
+        """Whether a held end's one pass is news: the scenario is slow, and nothing has been seen to come and go."""
+        samples = self.findings.samples
+        is_slow = _seconds_of(samples.whole_runs(held)[:1]) >= _SECONDS_OF_A_SLOW_SUITE
+        comes_and_goes = any(search.evidence.intermittent or search.evidence.background for search in self._rounds)
+        return is_slow and not comes_and_goes and not flaky_anywhere(samples)
 
     def _may_lead_to_pins(self, search: FlakyRound) -> bool:
         """Whether a round is still going on, or has found a culprit that can be held back."""
@@ -286,8 +299,17 @@ class Pins(Stage):
         for later in self._rounds_to_run:
             if work := along_line(later.main, costs) or later.lacking(costs):
                 return work
+        if self._claim.lacking:
+            return Work(self._claim.lacking, "trying the bad end with the culprit held back")
+        return NO_WORK
+
+    def repeats(self, costs: Costs) -> Work:
+        """Return the runs that would only make the pins, or the culprits, surer."""
         if wanted := self._claim.wanted(costs.slots):
-            return Work(wanted, "trying the bad end with the culprit held back")
+            return Work(wanted, "repeating it with the pins, in case the failure is rare")
+        for search in (self._rounds[0], *self._rounds_to_run):
+            if work := search.work(costs, with_repeats=True):
+                return work
         return NO_WORK
 
     def plan(self, tools: Tools) -> Plan | None:
@@ -390,10 +412,11 @@ class Pins(Stage):
 
     def news(self) -> list[str]:
         """Return the lines that give the pins as soon as they are proved, since the later stages may take minutes."""
-        if not (self._passing and self._ends):
+        passing = self._passing or self._passing_so_far
+        if not (passing and self._ends):
             return []
         _, bad_end = self._ends
-        commands = pin_commands(self._pins_of(self._passing), self._locked(bad_end), self._holds[-1])
+        commands = pin_commands(self._pins_of(passing), self._locked(bad_end), self._holds[-1])
         return [f"Works: {command}" for command in commands]
 
     def _all_culprits(self) -> list[str] | None:
