@@ -5,7 +5,6 @@ Left to itself, a resolver that may not build goes back to whichever old release
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -30,15 +29,6 @@ _EVERY_PYTHON = frozenset((*PYTHONS, f"3.{OLDEST_PYTHON}"))
 """Packages are built before any combination is chosen, so markers are evaluated for each Python that one may have."""
 _TOOLS_THAT_LOCK_WHEELS = ("uv", "poetry", "pdm", "pipenv")
 """Their files list every dependency. Any other may be written by hand, or have conda's dependencies."""
-
-
-class Leeway(NamedTuple):
-    """What an end may do without."""
-
-    must_stay: Collection[str]
-    """The packages that are never left out, even if they do not build."""
-    skips_extensions: bool = False
-    """Whether any other package that compiles against torch is left out without a try."""
 
 
 class SourcePackages:
@@ -69,7 +59,7 @@ class SourcePackages:
                 requirements.setdefault(str(requirement), set()).add(python)
         self._build_without_wheels(requirements, with_dependencies=True)
 
-    def build_end(self, spec: Spec, python: str | None, leeway: Leeway) -> Spec:
+    def build_end(self, spec: Spec, python: str | None, must_stay: Collection[str]) -> Spec:
         """Build what a good or bad end needs, and return it with a pin for each package that it names by address.
 
         An end is what `--good` or `--bad` names. Its `values` are its versions by name, its `origins` the packages that
@@ -77,7 +67,7 @@ class SourcePackages:
         from its address gets a note, and stays among those whose version is `unknown`.
 
         `python` is the minor that the end runs on, or None if that varies. A file's package that does not build is
-        left out with a note, as far as `leeway` allows.
+        left out with a note, unless it is among those that `must_stay`.
         """
         values = dict(spec.values)
         notes = list(spec.notes)
@@ -106,7 +96,7 @@ class SourcePackages:
                     dict.fromkeys(texts, pythons),
                     with_dependencies=not is_closed,
                     settled={*settled, *left_out},
-                    leeway=leeway if spec.from_file else None,
+                    must_stay=must_stay if spec.from_file else None,
                 )
         values |= dict.fromkeys(left_out, ABSENT)
         return replace(
@@ -123,13 +113,13 @@ class SourcePackages:
         *,
         with_dependencies: bool,
         settled: Collection[str] = (),
-        leeway: Leeway | None = None,
+        must_stay: Collection[str] | None = None,
     ) -> dict[str, str]:
         """Build the newest release that fits each requirement, if the index has it only as a source archive.
 
         `requirements` gives each the Pythons under which it holds. With `with_dependencies`, the same is done for what
         those releases require, level by level, except for the `settled` packages, whose version is known. Return a note
-        for each package that `leeway` has let go.
+        for each package that is left out. If `must_stay` is None, all must.
         """
         left_out: dict[str, str] = {}
         visited: dict[str, set[str]] = {}  # The Pythons for which each requirement has been followed.
@@ -151,7 +141,7 @@ class SourcePackages:
                     if file and file.is_archive and file.name not in left_out:
                         archives.setdefault(file, set()).update(pythons)
                 for archive, pythons in archives.items():
-                    if note := self._build_or_leave_out(archive, pythons, leeway, is_pinned=archive.name in settled):
+                    if note := self._build_or_leave_out(archive, pythons, must_stay, is_pinned=archive.name in settled):
                         left_out[archive.name] = note
 
                 next_level: dict[str, set[str]] = {}
@@ -200,7 +190,7 @@ class SourcePackages:
         return dependencies
 
     def _build_or_leave_out(
-        self, archive: Wheel, pythons: set[str], leeway: Leeway | None, *, is_pinned: bool
+        self, archive: Wheel, pythons: set[str], must_stay: Collection[str] | None, *, is_pinned: bool
     ) -> str | None:
         """Build one release, which is needed under `pythons`. Return a note if its package is left out instead.
 
@@ -208,10 +198,7 @@ class SourcePackages:
         without.
         """
         title = f"{archive.name} {archive.version}"
-        may_go = leeway is not None and archive.name not in leeway.must_stay
-        skips_extensions = may_go and leeway is not None and leeway.skips_extensions
-        if skips_extensions and self._builder.compiles_against_torch(archive.url, archive.sha256):
-            return f"{title} is left out, as it takes minutes to compile. --with {archive.name} builds it."
+        may_go = must_stay is not None and archive.name not in must_stay
 
         def combination_to_build_in() -> Combination:
             combination = self._first()
