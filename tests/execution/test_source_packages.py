@@ -9,7 +9,7 @@ import pytest
 from torchbisect.catalog.wheels.metadata import WheelMetadata
 from torchbisect.catalog.wheels.wheel import Wheel
 from torchbisect.execution.building.archives import recipe_of
-from torchbisect.execution.building.source_packages import Leeway, SourcePackages
+from torchbisect.execution.building.source_packages import SourcePackages
 from torchbisect.model.combination import Combination
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import EnvironmentNeeds
@@ -55,7 +55,7 @@ def test_a_failed_build_stops_the_command_only_if_every_python_needs_the_package
 WHEEL_TAGS = {"outer": "py3-none-any", "two": "py2-none-any", "older": "cp39-cp39-manylinux1_x86_64"}
 
 
-def build_end(names, python, leeway):
+def build_end(names, python, must_stay):
     """Return a freeze of these packages as it is after the builds, and what was built. Each has a source archive."""
     built = []
 
@@ -75,28 +75,22 @@ def build_end(names, python, leeway):
         metadata=lambda name, version: WheelMetadata(REQUIRES.get(name, ())),
         progress=SimpleNamespace(say=lambda text: None),
     )
-    builder = SimpleNamespace(offer=offer, compiles_against_torch=lambda url, sha256: url == "extension")
+    builder = SimpleNamespace(offer=offer)
     packages = SourcePackages(builder, catalog, lambda: Combination("2.5.1", python=python))
     freeze = Spec(tuple((name, "1.0") for name in names), from_file=True, tool="pip")
-    return packages.build_end(freeze, python, leeway), built
+    return packages.build_end(freeze, python, must_stay), built
 
 
 @pytest.mark.parametrize(("python", "expected"), [("3.9", ["two"]), ("3.13", ["older", "two", "inner"])])
 def test_a_pin_or_its_dependency_is_built_if_no_wheel_serves_the_ends_python(python, expected):
-    assert build_end(["older", "outer", "two"], python, Leeway(()))[1] == expected
+    assert build_end(["older", "outer", "two"], python, ())[1] == expected
 
 
 def test_a_pin_that_does_not_build_is_left_out_unless_it_must_stay():
-    end, _ = build_end(["broken"], "3.11", Leeway(()))
+    end, _ = build_end(["broken"], "3.11", ())
     assert (end.values, end.notes) == ((("broken", "none"),), ("broken is left out: broken 1.0 does not build",))
-    end, _ = build_end(["broken"], "3.11", Leeway({"broken"}))
+    end, _ = build_end(["broken"], "3.11", {"broken"})
     assert end.values == (("broken", "1.0"),)
-
-
-def test_an_extension_of_torch_is_skipped_only_where_that_is_allowed():
-    assert build_end(["extension"], "3.11", Leeway((), skips_extensions=True))[1] == []
-    assert build_end(["extension"], "3.11", Leeway({"extension"}, skips_extensions=True))[1] == ["extension"]
-    assert build_end(["extension"], "3.11", Leeway(()))[1] == ["extension"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ the user's own project.
 
 import dataclasses
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -28,7 +28,7 @@ from torchbisect.catalog.providers import check_providers
 from torchbisect.environments.resolving.resolver import Resolver
 from torchbisect.environments.store.store import Store, store_root
 from torchbisect.execution.building.builder import Builder
-from torchbisect.execution.building.source_packages import Leeway, SourcePackages
+from torchbisect.execution.building.source_packages import SourcePackages
 from torchbisect.execution.executor import Assignment, Executor
 from torchbisect.execution.locker import Locker
 from torchbisect.execution.machine import MachineExecutor
@@ -57,7 +57,7 @@ from torchbisect.model.errors import InputError
 from torchbisect.model.hardware import Gpu, Hardware
 from torchbisect.model.library import Library
 from torchbisect.model.lock import EnvironmentNeeds, Kind, Lock, Package
-from torchbisect.model.options import BuildOptions, MatrixOptions, SearchOptions, TrialOptions, nearby
+from torchbisect.model.options import MatrixOptions, SearchOptions, TrialOptions, nearby
 from torchbisect.model.progress import Progress
 from torchbisect.model.records import Locked, Record
 from torchbisect.model.scenario import Scenario
@@ -98,7 +98,6 @@ class Workbench(ExitStack):
         """The files that say what bisect should run. Adding a release there must not run every trial again."""
         if isinstance(options, MatrixOptions) and options.file:
             self._own_inputs.append(Path(options.file))
-        self._only_writes_dockerfile = isinstance(options, BuildOptions) and options.dockerfile is not None
         self.progress = self.options.progress or Progress()
         # The sandbox's options, with absolute paths and the shell's values, so that they mean the same on a cluster.
         self.sandbox = self.options.portable_sandbox()
@@ -257,12 +256,11 @@ class Workbench(ExitStack):
         inline = inline or Inline()
         imported = [project for module in inline.modules for project in projects_of(module)]
         must_stay = {*suspected_or_asked(open_ends, self.needs().requirements), *imported, *WELL_KNOWN}
-        leeway = Leeway(must_stay, skips_extensions=self._only_writes_dockerfile)
         built_ends = []
         for end in open_ends:
             if end:
                 if end.origins or not all_from_conda:
-                    end = self._build_end(end, axes, leeway, varies_python="python" in option_axes)
+                    end = self._build_end(end, axes, must_stay, varies_python="python" in option_axes)
                 # A file with `-c` lines becomes exact versions now, so that its constraints do not bind the other end.
                 end = within_its_constraints(end, self.catalog)
             built_ends.append(end)
@@ -291,14 +289,16 @@ class Workbench(ExitStack):
         pythons = by_preference(pythons_of(self.catalog, combination, bool(self.gpus)))
         return combination.at("python", pythons[0]) if pythons else combination
 
-    def _build_end(self, end: Spec, axes: Mapping[str, str], leeway: Leeway, *, varies_python: bool) -> Spec:
+    def _build_end(
+        self, end: Spec, axes: Mapping[str, str], must_stay: Collection[str], *, varies_python: bool
+    ) -> Spec:
         """Build what an end has no wheel of, for its own torch and Python."""
         first = partial(self._combination_to_build_in, {**axes, **dict(end.values)})
         python = None
         if end.from_file and not end.partial and not varies_python:
             with suppress(InputError):  # No index has its torch. The resolver gives the reason.
                 python = minor(dict(end.values).get("python") or first().python or "") or None
-        return SourcePackages(self.builder, self.catalog, first).build_end(end, python, leeway)
+        return SourcePackages(self.builder, self.catalog, first).build_end(end, python, must_stay)
 
     def _check_providers(self) -> None:
         """Refuse a file of the user that takes packages from an index which this command may not use."""

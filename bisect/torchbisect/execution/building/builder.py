@@ -91,11 +91,6 @@ class Builder:
             self._compiled[facts.origin] = folder
         return _package_of(next(folder.glob("offered/*.whl")))
 
-    def compiles_against_torch(self, address: str, sha256: str) -> bool:
-        """Tell whether the source at an address is an extension of torch, whose build takes minutes."""
-        recipe = _recipe_in(self._fetch_source(address, sha256))
-        return recipe.compiles and recipe.uses_torch
-
     def complete(self, lock: Lock, combination: Combination) -> Lock:
         """Return the lock with each metadata-only wheel replaced by a real one, built for its Python and torch."""
         if not self._compiled:
