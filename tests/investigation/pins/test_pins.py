@@ -143,6 +143,22 @@ def test_pins_that_were_printed_are_taken_back_if_a_repeat_fails():
     assert statement.json["pins"] != ["lib==3.0.0"]
 
 
+def test_a_missing_package_is_added_to_the_bad_end_itself_in_the_words_of_the_users_tool(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("torchbisect.investigation.workarounds.stage.is_sandbox", lambda backend: True)
+    world = World({})
+
+    def outcome(versions, _):
+        missing = [name for name in ("exporter", "dtypes") if versions["lib"] >= "4" and name not in versions]
+        return raised("ModuleNotFoundError", f"No module named '{missing[0]}'") if missing else PASS
+
+    world.outcome = outcome
+    bad = {"lib": "6.0.0", "other": "6.0.0", "dtypes": "1.0.0"}
+    statement, environments = search(world, {"lib": "1.0.0", "other": "1.0.0"}, bad, tool="uv")
+    assert [versions for versions in environments if "exporter" in versions] == [bad | {"exporter": "6.0.0"}]
+    assert statement.advice == ["add exporter: uv add exporter==6.0.0"]
+
+
 def test_the_good_end_is_not_run_again_for_lacking_a_package_that_the_bad_end_adds():
     good = {"core": "1.0.0", "other": "1.0.0"}
     _, run = search(World({"core": "3.0.0"}), good, {"core": "6.0.0", "other": "2.0.0", "added": "1.0.0"})

@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import runpy
+import warnings
 
 import pytest
 
@@ -11,7 +13,8 @@ from torchbisect.investigation.your_code import edits
 from torchbisect.investigation.your_code.advice import Parameter, deprecation_at, parameter_changes
 from torchbisect.model.outcome import Frame, Raised
 from torchbisect.model.scenario import Scenario
-from torchbisect.probe.instruments.interfaces import _describe
+from torchbisect.probe import hook
+from torchbisect.probe.instruments.interfaces import WARNINGS, _describe, watch_warnings
 
 
 @pytest.fixture
@@ -98,11 +101,28 @@ def test_only_the_culprits_warning_about_the_failing_line_is_quoted(failing_at):
     line = failing_line(*failing_at("from lib import gone\n"))
 
     def quoted(**warning):
-        record = {"line": 1, "category": "DeprecationWarning", "message": "soon", "modules": ["lib"]} | warning
+        record = {"line": 1, "category": "DeprecationWarning", "message": "gone soon", "modules": ["lib"]} | warning
         return deprecation_at(line, "lib", "cannot import name 'gone'", b"no json\n" + json.dumps(record).encode())
 
-    assert quoted() == "soon"
+    assert quoted() == "gone soon"
+    assert quoted(message="The feature will be removed") == ""
     assert quoted(line=9, message="gone will go") == "gone will go"
-    assert quoted(line=9) == ""
+    assert quoted(line=9, message="soon") == ""
     assert quoted(modules=["other"]) == ""
     assert quoted(category="UserWarning") == ""
+
+
+def test_a_warning_of_a_packages_own_call_is_not_recorded(tmp_path, monkeypatch):
+    def export():
+        warnings.warn("export is for us to mend", DeprecationWarning, stacklevel=1)
+        warnings.warn("export is for you to mend", DeprecationWarning, stacklevel=2)
+
+    script = tmp_path / "app.py"
+    script.write_text("export()\n")
+    monkeypatch.setattr(hook, "exchange", lambda: str(tmp_path))
+    monkeypatch.setattr(warnings, "_showwarnmsg", warnings._showwarnmsg)
+    with warnings.catch_warnings(record=True):
+        watch_warnings(str(script))
+        runpy.run_path(str(script), {"export": export})
+    recorded = [json.loads(text)["message"] for text in (tmp_path / WARNINGS).read_text().splitlines()]
+    assert recorded == ["export is for you to mend"]

@@ -49,6 +49,36 @@ def test_weights_only_is_offered_as_an_edit_only_if_it_passes_on_both_sides(tmp_
         assert diffs == []
 
 
+def test_an_edit_covers_each_call_that_fails_in_turn_and_no_other(tmp_path):
+    texts = {
+        "train.py": f"import torch\n{LOADS}\ntorch.load('plain.pt')\n{LOADS}\n",
+        "more.py": f"import torch\n{LOADS}\n",
+    }
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+    files = FileStore(tmp_path / "kept", tmp_path / "scratch")
+
+    def behave(trial):
+        payload = trial.payload
+        edited = [files.read(content_hash).decode() for _, content_hash in payload.files] if payload else []
+        in_trial = texts | dict(zip(payload.wrapper[4::5] if payload else (), edited, strict=False))
+        for name, text in in_trial.items():
+            if LOADS in text and trial.combination.torch >= "2.6":
+                frame = Frame(name, text.splitlines().index(LOADS) + 1, "<module>", LOADS, own=True)
+                return replace(REFUSED, frames=(frame, REFUSED.frames[1]))
+        return PASS
+
+    machine = Machine(behave)
+    question = replace(asked(explain=True), scenarios=(replace(SCENARIO, place=str(tmp_path)),))
+    search, journal = prepare(line_of(VERSIONS, good=0, bad=3), machine, question, {"torch": VERSIONS}, files=files)
+    run_search(search, machine, journal, Progress())
+
+    [diff] = [file.content for file in stated(machine.log).files if file.name == "edit.diff"]
+    assert diff.count("+state = torch.load('last.pt', weights_only=False)") == 3
+    assert "more.py" in diff
+    assert "plain.pt" not in diff
+
+
 @pytest.mark.parametrize(("axis", "is_quoted"), [("torch", True), ("loader", False)])
 def test_a_known_cause_is_dropped_if_the_package_that_it_blames_did_not_change(axis, is_quoted):
     candidates = tuple(Combination("2.6.0").at(axis, version) for version in VERSIONS)

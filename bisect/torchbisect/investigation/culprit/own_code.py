@@ -106,8 +106,12 @@ def failing_line(errors: Sequence[Raised], scenario: Scenario) -> OwnLine | None
         # The file's name comes from a trial, which could name any file on this machine.
         if not path.is_relative_to(folder) or not path.is_file() or path.stat().st_size > _LARGEST_FILE:
             return None
-        text = path.read_bytes().decode()
-        with warnings.catch_warnings(action="ignore"):
-            return OwnLine(frame, text, ast.parse(text))
+        return parsed_line(frame, path.read_bytes().decode())
     except (OSError, ValueError, SyntaxError, RecursionError):
         return None
+
+
+def parsed_line(frame: Frame, text: str) -> OwnLine:
+    """Return a frame's line in a file that has this text."""
+    with warnings.catch_warnings(action="ignore"):
+        return OwnLine(frame, text, ast.parse(text))

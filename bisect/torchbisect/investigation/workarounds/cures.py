@@ -10,17 +10,22 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.evidence.failures.wrappers import errors_of
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.facts.packaging import project_of
 from torchbisect.investigation.culprit.leads import named_by
+from torchbisect.investigation.pins.commands import pin_commands
+from torchbisect.investigation.pins.project import python_floors
+from torchbisect.investigation.planning.scope import without_pins
 from torchbisect.investigation.words import installing
-from torchbisect.model.combination import AXES, Combination
+from torchbisect.model.combination import ABSENT, AXES, Combination
 from torchbisect.model.errors import BisectError
 from torchbisect.model.lock import Lock
 from torchbisect.model.outcome import Outcome
-from torchbisect.model.plans import Workaround
+from torchbisect.model.plans import Hold, Workaround
 from torchbisect.model.records import Locked
 from torchbisect.model.versions import minor, order
 
@@ -64,10 +69,13 @@ def climb(raises: Sequence[Workaround], verdict: Callable[[Workaround], Verdict 
     return [raises[0], raises[len(raises) // 2]]
 
 
-def missing_module(failing: Locked, outcome: Outcome, good: Lock | None, catalog: Catalog | None) -> list[Workaround]:
+def missing_module(
+    failing: Locked, outcome: Outcome, good: Lock | None, catalog: Catalog, tool: str, *, may_guess: bool
+) -> list[Workaround]:
     """Return the workaround of installing the module that the failure misses, or [] if there is none.
 
-    Its version is that in `good`, the passing environment. If that lacks it too, and there is a `catalog`, it is the
+    The advice is a command of the user's `tool`. Packages that were kept out may come in, since it may need them.
+    Its version is that in `good`, the passing environment. If that lacks it too, and it `may_guess`, it is the
     newest release of the package that the module's name suggests, which is only a guess.
     """
     missing = _MISSING_MODULE.search(errors_of(outcome)[-1].message)
@@ -79,13 +87,20 @@ def missing_module(failing: Locked, outcome: Outcome, good: Lock | None, catalog
     version = None
     if good:
         version = good.canonical_version(name)
-    if not version and catalog:
+    if not version and may_guess:
         releases = _releases(catalog, name, failing.combination)
         if releases:
             version = releases[-1]
     if not version:
         return []
-    return [_with_package(failing.combination, name, version)]
+    kept_out = {package for package, pin in failing.combination.packages if pin == ABSENT}
+    workaround = _with_package(without_pins(failing.combination, kept_out), name, version)
+    if tool:
+        pins = {name: version}
+        floors = python_floors(catalog, pins) if tool == "uv" else ()
+        hold = Hold(failing.combination, failing.combination, name, version, tool=tool, python_floors=floors)
+        workaround = replace(workaround, advice=f"add {name}: {' && '.join(pin_commands(pins, failing, hold))}")
+    return [workaround]
 
 
 def _releases(catalog: Catalog, name: str, base: Combination) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ failure have found.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from torchbisect.evidence.evidence import Claim, Proof
 from torchbisect.evidence.statistics.tally import Verdict
@@ -23,6 +24,7 @@ from torchbisect.investigation.workarounds.candidates import other_environments,
 from torchbisect.investigation.workarounds.choice import effect_of, is_worth_trying, likeliest_first
 from torchbisect.investigation.workarounds.cures import climb, missing_module, raises_at
 from torchbisect.model import plans
+from torchbisect.model.counting import counted
 from torchbisect.model.plans import Workaround
 from torchbisect.model.records import Locked
 from torchbisect.model.trial import Variant
@@ -106,7 +108,11 @@ class Workarounds(Stage):
         evidence = self.findings.evidence
         # Where some release passes, a workaround is simply repeated on the scenario. Snippets serve where none does.
         if not self._nothing_passes:
-            return evidence.weigh(workaround.variant, Proof.REPEAT)
+            claim = evidence.weigh(workaround.variant, Proof.REPEAT)
+            if claim.holds and claim.verdict is Verdict.GOOD and self._adds_a_package(workaround):
+                # The user may take this in place of the pins, so it gets a run of the whole suite as they do.
+                return replace(claim, lacking=evidence.whole_run(workaround.variant))
+            return claim
         snippet = self._snippet_under(workaround)
         # The rate of a bug that comes and goes was measured on the scenario, so only its own passes can rule that out.
         if snippet is None or evidence.intermittent:
@@ -119,6 +125,21 @@ class Workarounds(Stage):
         if verdict is None:
             return Claim([evidence.fresh(workaround.variant)])
         return Claim(verdict=verdict)
+
+    def _adds_a_package(self, workaround: Workaround) -> bool:
+        """Tell whether a workaround installs a package that the bad one of two environments lacks."""
+        bad_end = self._main.bad_end
+        name = workaround.name.partition("=")[0]
+        if bad_end is None or not self._main.line.two_ends or name not in dict(workaround.combination.packages):
+            return False
+        return not self.findings.samples.locks[bad_end].canonical_version(name)
+
+    def _tests_left_broken(self, workaround: Workaround) -> set[str]:
+        """Return the tests that passed at the good end, and fail in a whole run with a workaround."""
+        samples = self.findings.samples
+        at_good_end = [summary for _, summary in samples.whole_runs(self._main.line.candidates[0])]
+        failed = {name for _, summary in samples.whole_runs(workaround.combination) for name, _ in summary.failed_tests}
+        return {name for name in failed if any(summary.passed(name) for summary in at_good_end)}
 
     def _snippet_under(self, workaround: Workaround) -> Variant | None:
         """Return the snippet as the quick test of a workaround. The scenario is run only where the snippet passes.
@@ -207,11 +228,20 @@ class Workarounds(Stage):
         # here.
         step = culprit.blame.boundary
         good = samples.locks[step.good] if step and step.good else None
-        # A guess at a package's name may install anyone's code, which only a sandbox should run.
-        catalog_for_guesses = catalog if is_sandbox(observation.backend) else None
-        workarounds += missing_module(locked, observation.outcome, good, catalog_for_guesses)
+        # Between two environments, the user will add it to their own bad end, and not to a mix of the two.
+        where = (self._main.line.two_ends and self._main.bad_end) or failing
+        bad_hint = tools.planner.scope.bad
+        additions = missing_module(
+            Locked(where, samples.locks[where]),
+            observation.outcome,
+            good,
+            catalog,
+            bad_hint.tool if bad_hint and self._main.line.two_ends else "",
+            # A guess at a package's name may install anyone's code, which only a sandbox should run.
+            may_guess=is_sandbox(observation.backend),
+        )
         return plans.WorkaroundPlan(
-            failing, tuple(workarounds), raises_at(locked, observation.outcome, culprits, catalog)
+            failing, (*additions, *workarounds), raises_at(locked, observation.outcome, culprits, catalog)
         )
 
     def _switch_of_the_good_end(self) -> tuple[Workaround, ...]:
@@ -260,6 +290,8 @@ class Workarounds(Stage):
             passes = self.findings.evidence.tally(snippet).every.good if snippet else 0
             if passes:
                 remarks.append(f"so did {passes} runs of the snippet")
+        if self._adds_a_package(workaround) and (broken := self._tests_left_broken(workaround)):
+            remarks.append(f"it leaves {counted(len(broken), 'other test')} broken")
         if effect_of(workaround) is Effect.MASKS:
             remarks.append("it may only hide the fault")
         if not remarks:

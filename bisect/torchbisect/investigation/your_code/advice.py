@@ -56,12 +56,18 @@ class ParameterChange(NamedTuple):
     old_default: str = ""
     """A `name=value` that keeps a default as it was."""
 
+    @property
+    def parameter(self) -> str:
+        """The keyword that is gone, or whose default changed. It is empty for any other change."""
+        return self.old_name or self.old_default.partition("=")[0]
+
 
 def deprecation_at(line: OwnLine, culprit: str, error: str, written: bytes) -> str:
     """Return the culprit's deprecation warning that concerns the user's failing line, or "" if there is none.
 
-    A warning concerns the line if it was given there, or if it names something that both the line and `error` name.
-    `written` has the warnings of a trial, one JSON object a line.
+    A warning concerns the line if it was given there and names something that the line uses, or if it names something
+    that both the line and `error` name. `written` has the warnings that a trial addressed to the user's file, one JSON
+    object a line.
     """
     warnings = _read_warnings(written)
     # The full names that the line takes from the culprit, such as `numpy.linalg.norm`. Then those of their last words
@@ -75,10 +81,28 @@ def deprecation_at(line: OwnLine, culprit: str, error: str, written: bytes) -> s
             continue
         # A warning from compiled code leaves no frame of its package.
         is_the_culprits = culprit in map(project_of, warning.modules) or (culprits_names and not warning.modules)
-        concerns_the_line = warning.line == line.number or failing_names & _words(warning.message)
-        if is_the_culprits and concerns_the_line:
+        names = _names_used(line) if warning.line == line.number else failing_names
+        if is_the_culprits and names & _words(warning.message):
             return textwrap.shorten(warning.message, _LONGEST_ADVICE, placeholder=" …")
     return ""
+
+
+def _names_used(line: OwnLine) -> set[str]:
+    """Return the modules, functions, attributes and keywords that a line uses. A package counts only if imported."""
+    names = {word for name in line.imported_names for word in name.split(".")[1:]}
+    for node in line.nodes:
+        if isinstance(node, ast.Attribute):
+            names.add(node.attr)
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            names.update(name.partition(".")[0] for name in line.imported_names)
+        elif isinstance(node, ast.Call):
+            names.update(keyword.arg for keyword in node.keywords if keyword.arg)
+    return names
+
+
+def is_about_any(warning: str, changes: Sequence[ParameterChange]) -> bool:
+    """Whether a warning names one of the parameters that changed."""
+    return any(change.parameter in _words(warning) for change in changes)
 
 
 def _read_warnings(written: bytes) -> list[_SeenWarning]:

@@ -8,7 +8,8 @@ just enough trials to choose the next step by.
 
 import os
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -18,13 +19,14 @@ from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.execution.search import NO_WORK, Costs, Work
 from torchbisect.facts.packaging import project_of
 from torchbisect.investigation.culprit.leads import errors_of_bug, named_by_bug
-from torchbisect.investigation.culprit.own_code import OwnLine, failing_line, own_frame
+from torchbisect.investigation.culprit.own_code import OwnLine, failing_line, own_frame, parsed_line
 from torchbisect.investigation.culprit.stage import Culprit
 from torchbisect.investigation.stage import AnswerFile, Detail, Findings, Part, Stage, Tools
 from torchbisect.investigation.your_code import edits
 from torchbisect.investigation.your_code.advice import (
     ParameterChange,
     deprecation_at,
+    is_about_any,
     parameter_changes,
     read_signatures,
 )
@@ -37,9 +39,11 @@ from torchbisect.probe.instruments.interfaces import SIGNATURES, WARNINGS
 from torchbisect.pytorch.causes.trials import stated_cause
 
 _MOST_EDITS = 3
+_MOST_LINES = 8
+"""How many lines one edit may change. Each costs a trial."""
 _LONGEST_SOURCE = 100
 _INSTRUMENT = "from _bisect_probe.instruments import interfaces; interfaces"
-_EDITED = "edited.py"
+_WITH_AN_EDIT = "with an edit"
 _PUT_EDIT_IN_PLACE = """\
 import os, shutil, sys
 edited, file, *command = sys.argv[1:]
@@ -59,6 +63,14 @@ class _Sides(NamedTuple):
     good: Combination
     bad: Combination
     culprit: str
+
+
+class _Mend(NamedTuple):
+    """A mechanical change that can be made at any line of the right kind."""
+
+    apply: Callable[[OwnLine], str | None]
+    """Returns the new text of the line's file, or None if the change does not apply there."""
+    caution: str = ""
 
 
 class _NotRunError(Exception):
@@ -123,7 +135,9 @@ class YourCode(Stage):
         # A record's `reading` is the instrumented run that it waits for.
         reading = self._record.reading if self._record else None
         if reading and self.findings.samples.of(reading) is None:
-            return Work([self.findings.evidence.fresh(reading)], "asking the culprit about your line")
+            is_an_edit = reading.payload is not None and reading.payload.label == _WITH_AN_EDIT
+            outlook = "trying an edit of your line" if is_an_edit else "asking the culprit about your line"
+            return Work([self.findings.evidence.fresh(reading)], outlook)
         return Work(self._claim.lacking, "trying an edit of your line") if self._claim.lacking else NO_WORK
 
     def plan(self, tools: Tools) -> UserLine | None:
@@ -178,8 +192,9 @@ class YourCode(Stage):
             return Part({"your_code": your_code}, details=[Detail("Your code", lines)])
 
         lines.append(f"With this edit it passes in {good} and in {bad}. {edit.caution}".rstrip())
-        _old_header, _new_header, *hunks = edit.diff.splitlines()
-        changed = [text for text in hunks if text.startswith(("+", "-"))]
+        changed = [text for text in edit.diff.splitlines() if text.startswith(("+", "-"))]
+        if len(edit.payload.files) == 1:
+            del changed[:2]  # The diff's header, whose file is named above.
         file = AnswerFile(
             "edit.diff", edit.diff, ("your_code", "edit"), "Edit", "has the edit of your line, for `patch -p1`."
         )
@@ -201,39 +216,90 @@ class _Inquiry:
         """The entry of the table of known causes that the error itself names, or None."""
 
     def complete(self, record: UserLine) -> UserLine:
-        """Return the record with its advice, from the first source that has any, and with the edits to try."""
-        known_edits = list(self._edits_of_the_known_cause())
+        """Return the record with its advice, from the source that explains most, and with the edits to try."""
+        known_mends = list(self._mends_of_the_known_cause())
         warning = self._warning()
         successor = edits.suggested_name(warning) or edits.suggested_name(self._error)
-        changes: list[ParameterChange] = []
-        if not known_edits and not successor:
+        changes: list[tuple[str, ParameterChange]] = []
+        if not known_mends and not successor:
             # Comparing signatures costs two more trials, so it is the last resort.
             changes = self._parameter_changes()
 
-        texts = [edits.for_parameter_change(self._line, change) for change in changes]
+        mends = [*known_mends, *(_Mend(partial(_with_change, name, change)) for name, change in changes)]
         if successor:
-            texts.append(edits.with_suggested_name(self._line, successor, self._error))
-        to_try = [*known_edits, *(self._edit(text) for text in texts if text)]
-        record = replace(record, edits=tuple(to_try[:_MOST_EDITS]))
-        if warning:
-            return replace(record, advice=warning, origin="warning")
-        if changes:
+            mends.append(_Mend(partial(edits.with_suggested_name, successor=successor, error=self._error)))
+        record = self._with_advice(record, warning, [change for _, change in changes], is_known=bool(known_mends))
+        try:
+            return replace(record, edits=tuple(self._edits(mends)))
+        except _NotRunError as not_run:
+            return replace(record, reading=not_run.variant)
+
+    def _with_advice(
+        self, record: UserLine, warning: str, changes: list[ParameterChange], *, is_known: bool
+    ) -> UserLine:
+        """Add the warning, unless a signature has changed in a way that it does not tell of. Else the known cause."""
+        if changes and not is_about_any(warning, changes):
             sentences = [change.sentence for change in changes[:_MOST_EDITS]]
             return replace(record, advice=" ".join(sentences), origin="signature")
-        if known_edits and self._cause:
+        if warning:
+            return replace(record, advice=warning, origin="warning")
+        if is_known and self._cause:
             return replace(record, advice=self._cause.fix, origin="cause")
         return record
 
-    def _edits_of_the_known_cause(self) -> Iterator[UserEdit]:
-        """Yield the edits that the table of known causes has for this error, such as adding `weights_only=False`."""
+    def _mends_of_the_known_cause(self) -> Iterator[_Mend]:
+        """Yield the mends that the table of known causes has for this error, such as adding `weights_only=False`."""
         if self._cause is None:
             return
         # Each is a callable's full name, with the argument that mends a call of it.
         for name, argument in self._cause.arguments.items():
-            call = self._line.calls.get(name)
-            text = edits.with_argument(self._line, call, argument) if call else None
-            if text:
-                yield self._edit(text, self._cause.caution)
+            if _with_argument(name, argument, self._line):
+                yield _Mend(partial(_with_argument, name, argument), self._cause.caution)
+
+    def _edits(self, mends: list[_Mend]) -> Iterator[UserEdit]:
+        """Yield an edit for each of the first mends that apply, and stop at one with which both sides pass."""
+        for mend in [mend for mend in mends if mend.apply(self._line)][:_MOST_EDITS]:
+            edit = self._edit_of_each_failing_line(mend)
+            yield edit
+            sides = (self._sides.bad, self._sides.good)
+            if all(self._verdict(Variant(side, payload=edit.payload)) is Verdict.GOOD for side in sides):
+                return
+
+    def _edit_of_each_failing_line(self, mend: _Mend) -> UserEdit:
+        """Mend the user's line, and then each line at which the same bug shows next. No other line is touched."""
+        originals: dict[str, str] = {}
+        texts: dict[str, str] = {}
+        line: OwnLine | None = self._line
+        for _ in range(_MOST_LINES):
+            text = mend.apply(line) if line else None
+            if line is None or text is None:
+                break
+            originals.setdefault(line.file, line.text)
+            texts[line.file] = text
+            line = self._next_failing_line(self._edit(originals, texts, mend.caution), texts)
+        return self._edit(originals, texts, mend.caution)
+
+    def _next_failing_line(self, edit: UserEdit, texts: dict[str, str]) -> OwnLine | None:
+        """Return the line at which the bug shows in spite of an edit, which gave some files these texts."""
+        variant = Variant(self._sides.bad, payload=edit.payload)
+        verdict = self._verdict(variant)
+        sample = self._findings.samples.of(variant)
+        if verdict is Verdict.GOOD or sample is None:
+            return None
+        observation, _ = sample.observations[-1]
+        errors = errors_of_bug(observation.outcome, self._findings.evidence.bug)
+        if errors[-1].exception != self._errors[-1].exception:
+            return None
+        frame = own_frame(errors)
+        if frame and frame.file in texts:
+            return parsed_line(frame, texts[frame.file])
+        return failing_line(errors, self._findings.samples.scenario)
+
+    def _verdict(self, variant: Variant) -> Verdict | None:
+        """Return the verdict of a run with an edit. Raise _NotRunError if that run is still to come."""
+        if self._findings.samples.of(variant) is None:
+            raise _NotRunError(variant)
+        return self._findings.evidence.tally(variant).verdict
 
     def _warning(self) -> str:
         """Run the scenario in the last good release, and return what that warns of at the line, or "" if nothing."""
@@ -252,8 +318,8 @@ class _Inquiry:
                 return module
         return self._sides.culprit.replace("-", "_")
 
-    def _parameter_changes(self) -> list[ParameterChange]:
-        """Compare, between the two sides, the signatures of what the line calls in the culprit."""
+    def _parameter_changes(self) -> list[tuple[str, ParameterChange]]:
+        """List how the signatures of what the line calls in the culprit changed, each with the callable's name."""
         calls = self._line.calls
         names = sorted(name for name in calls if project_of(name.partition(".")[0]) == self._sides.culprit)
         if not names:
@@ -267,7 +333,9 @@ class _Inquiry:
         changes = []
         for name in names:
             if name in before and name in after:
-                changes += parameter_changes(name, calls[name], before[name], after[name])
+                changes += [
+                    (name, change) for change in parameter_changes(name, calls[name], before[name], after[name])
+                ]
         return changes
 
     def _written(self, variant: Variant, name: str) -> bytes:
@@ -283,12 +351,27 @@ class _Inquiry:
             return b""
         return self._findings.files.read(content_hash) or b""
 
-    def _edit(self, text: str, caution: str = "") -> UserEdit:
-        """Make the edit that gives the user's file this text in a trial."""
-        line = self._line
-        wrapper = ("python", "-c", _PUT_EDIT_IN_PLACE, f"{EXCHANGE_FOLDER}/{_EDITED}", line.file)
-        # The whole file may hold what its one line does not, so it stays out of the results folder.
-        content_hash = self._findings.files.add(text, private=True)
-        payload = Payload("with an edit", ((_EDITED, content_hash),), wrapper=wrapper)
-        path = os.path.join(self._findings.samples.scenario.place, line.file)
-        return UserEdit(edits.diff_of(path, line.text, text), payload, caution)
+    def _edit(self, originals: dict[str, str], texts: dict[str, str], caution: str) -> UserEdit:
+        """Make the edit that gives the user's files these texts in a trial. Both mappings are by the file's name."""
+        wrapper: list[str] = []
+        files = []
+        diff = ""
+        for number, (file, text) in enumerate(texts.items()):
+            name = f"edited-{number}.py"
+            wrapper += ["python", "-c", _PUT_EDIT_IN_PLACE, f"{EXCHANGE_FOLDER}/{name}", file]
+            # The whole file may hold what its one line does not, so it stays out of the results folder.
+            files.append((name, self._findings.files.add(text, private=True)))
+            diff += edits.diff_of(os.path.join(self._findings.samples.scenario.place, file), originals[file], text)
+        return UserEdit(diff, Payload(_WITH_AN_EDIT, tuple(files), wrapper=tuple(wrapper)), caution)
+
+
+def _with_argument(name: str, argument: str, line: OwnLine) -> str | None:
+    """Add an argument to a line's call of the callable with this full name, if it has one."""
+    call = line.calls.get(name)
+    return edits.with_argument(line, call, argument) if call else None
+
+
+def _with_change(name: str, change: ParameterChange, line: OwnLine) -> str | None:
+    """Adapt a line's call of the callable with this full name to a change of its signature, if it has one."""
+    call = line.calls.get(name)
+    return edits.for_parameter_change(line, change._replace(call=call)) if call else None

@@ -23,7 +23,7 @@ _LONGEST_TEXT = 1000
 
 
 def watch_warnings(file: str) -> None:
-    """Write down each warning that arises under a line of one of the user's files, even if a test runner hides it."""
+    """Write down each warning that is addressed to one of the user's files, even if a test runner hides it."""
     path = os.path.realpath(file)
     written: Set[Tuple[int, str]] = set()
     # Every warning passes through here, also one from C. `catch_warnings` replaces only what this calls.
@@ -32,7 +32,9 @@ def watch_warnings(file: str) -> None:
     def record_and_show(warning: "Any") -> None:
         line, modules = _place_of_warning(path)
         message = str(warning.message)[:_LONGEST_TEXT]
-        if line is not None and (line, message) not in written and len(written) < _MOST_WARNINGS:
+        # A package's warning about its own calls is addressed to one of its own files.
+        is_for_the_user = os.path.realpath(str(warning.filename)) == path
+        if is_for_the_user and line is not None and (line, message) not in written and len(written) < _MOST_WARNINGS:
             written.add((line, message))
             record = {"line": line, "category": warning.category.__name__, "message": message, "modules": modules}
             with open(os.path.join(hook.exchange(), WARNINGS), "a") as output:
