@@ -239,7 +239,7 @@ def test_releases_that_need_a_companion_which_cannot_be_imported_are_not_all_run
     world.outcome = lambda versions, _: no_import if versions["app"] == "2.0.0" else World.outcome(world, versions)
 
     statement, environments = search(world, {"app": "1.0.0", "lib": "1.0.0"}, {"app": "3.0.0", "lib": "4.0.0"})
-    assert len({versions["lib"] for versions in environments if versions["app"] == "2.0.0"}) <= most_run
+    assert sum(versions["app"] == "2.0.0" for versions in environments) <= most_run
     assert "up to lib 1.0.0, and fails this way from lib 3.0.0; those between are untestable or" in statement.headline
     named = " ".join(statement.json["notes"])
     run = {versions["lib"] for versions in environments}

@@ -8,14 +8,17 @@ are untestable alike, and building each would show nothing new.
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from torchbisect.evidence.evidence import Evidence
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.facts.packaging import project_of
 from torchbisect.investigation.lines.candidates import Candidates
 from torchbisect.model.combination import Combination
 from torchbisect.model.plans import Line, Omission, OmittedRelease
+from torchbisect.model.trial import Variant
 
 _UNTESTABLE_ALIKE = 2
 """How many candidates with the same moves must be untestable for one reason, before the others are left out."""
@@ -36,7 +39,7 @@ def without_hopeless_moves(candidates: Candidates) -> Line | None:
         have_one_reason = len({tally.reason for tally in tallies}) == 1
         if not (all_untestable and have_one_reason):
             continue
-        if _blames_a_move(tallies[0].reason, moves):
+        if _package_at_fault(tallies[0].reason) in dict(moves):
             hopeless = positions
         elif len(tallies) >= _UNTESTABLE_ALIKE:
             hopeless = positions[1:-1]
@@ -47,10 +50,20 @@ def without_hopeless_moves(candidates: Candidates) -> Line | None:
     return None
 
 
-def _blames_a_move(reason: str, moves: _Moves) -> bool:
-    """Whether the reason why a candidate is untestable is that one of the moved packages lacks something."""
+def unusable_releases(tried: Iterable[Combination], evidence: Evidence) -> set[tuple[str, str]]:
+    """Return each package and version that made one of these combinations untestable, by lacking a module or a name."""
+    releases = set()
+    for combination in tried:
+        tally = evidence.tally(Variant(combination))
+        if tally.verdict is Verdict.UNTESTABLE:
+            releases |= {pin for pin in combination.packages if pin[0] == _package_at_fault(tally.reason)}
+    return releases
+
+
+def _package_at_fault(reason: str) -> str | None:
+    """Return the package that lacks a module or a name, if that is the reason why a candidate is untestable."""
     lacking = _MODULE_THAT_LACKS_SOMETHING.search(reason)
-    return lacking is not None and project_of(lacking[1]) in dict(moves)
+    return project_of(lacking[1]) if lacking else None
 
 
 def _positions_by_moves(line: Line) -> dict[_Moves, list[int]]:

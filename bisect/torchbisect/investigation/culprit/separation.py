@@ -6,7 +6,7 @@ the side with the same result, until one package is left, or none can move witho
 enough trials to choose the next step by.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 
 from torchbisect.catalog.catalog import Catalog
@@ -83,11 +83,13 @@ def plan_between(
     likeliest: Sequence[str],
     tried: Sequence[Combination],
     sides: tuple[Locked, Locked],
+    unusable: Set[tuple[str, str]],
 ) -> Between:
     """Choose what to run next between two sides, or else end the separation.
 
     `likeliest` are packages in the order in which to suspect them. The first is the culprit so far. `sides` are the
-    good and the bad environment that the search for the culprit began with.
+    good and the bad environment that the search for the culprit began with. No mix is tried that moves to one of
+    the `unusable` releases.
     """
     culprit = likeliest[0]
     changed = changed_packages(passing, failing)
@@ -96,7 +98,8 @@ def plan_between(
     if len(changed) > 1 and len(tried) < _MOST_TRIED:
         for versions in _versions_between(bounds, passing, failing, changed):
             middle = _with_versions(failing, versions)
-            if middle not in tried:
+            moved = versions.items() - wheel_versions(passing.lock).items() - wheel_versions(failing.lock).items()
+            if middle not in tried and not moved & unusable:
                 return Between(passing.combination, failing.combination, middle)
     if not changed or culprit in changed:
         return Between(passing.combination, failing.combination)

@@ -23,7 +23,7 @@ from torchbisect.investigation.boundary import Boundary, rows_along
 from torchbisect.investigation.culprit.attribution import Attribution, attribute, hybrid, without_followers
 from torchbisect.investigation.culprit.blame import Blame, blame_of
 from torchbisect.investigation.culprit.bounds import Bounds, Preference, wheel_versions
-from torchbisect.investigation.culprit.hopeless_moves import without_hopeless_moves
+from torchbisect.investigation.culprit.hopeless_moves import unusable_releases, without_hopeless_moves
 from torchbisect.investigation.culprit.leads import errors_of_bug, named_by_bug, with_leads, with_metadata
 from torchbisect.investigation.culprit.releases import culprit_line
 from torchbisect.investigation.culprit.separation import Separation, changed_packages, plan_between, read_separation
@@ -189,7 +189,9 @@ class Culprit(Stage):
             return Between(separation.passing, separation.failing)
         assert self._sides is not None
         good, bad = map(self._locked, self._sides)
-        return plan_between(tools.planner.catalog, passing, failing, (culprit, *named), separation.tried, (good, bad))
+        unusable = unusable_releases((*self.narrowed[-1].line.candidates, *separation.tried), self.evidence)
+        likeliest = (culprit, *named)
+        return plan_between(tools.planner.catalog, passing, failing, likeliest, separation.tried, (good, bad), unusable)
 
     def _plan_pair(self, good: Combination, bad: Combination, tools: Tools) -> Pair:
         """List the suspects between the two sides, with what is known of which to try first."""
