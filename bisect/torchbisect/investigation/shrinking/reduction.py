@@ -89,9 +89,9 @@ class Reduction:
         self.history.append(candidate.script)
         self._made.clear()
 
-    def go_back(self, steps: int) -> None:
-        """Take back the last acceptances. The edits that failed after them may work without them."""
-        del self.history[-steps:]
+    def go_back(self) -> None:
+        """Take back the last acceptance. The edits that failed after it may work without it."""
+        self.history.pop()
         self._made.clear()
         self._failed.clear()
 

@@ -181,14 +181,18 @@ class ShrinkSearch:
     def _check_good_side(self, reduction: Reduction, candidates: Sequence[Candidate], activity: str) -> Waiting[None]:
         """Run the best script on the good side, where it must pass. The trials of the next `candidates` run beside it.
 
-        If it does not, take back the scripts that were accepted without that check, and check each one from now on.
+        If it does not, go back through the scripts that were accepted without that check until one passes, even when
+        the time is up: one of them may hold most of the gain. From then on, each script is checked.
         """
-        forerunner, best = reduction.history[-2:]
-        check = partial(self._trials.is_the_bug, best, forerunner)
-        others = self._judgements(candidates[: self.slots - 1], best)
-        if not (yield from self._ask(partial(_beside, check, others), activity)):
-            reduction.go_back(self._unchecked)
+        others = self._judgements(candidates[: self.slots - 1], reduction.best)
+        for _ in range(self._unchecked):
+            forerunner, best = reduction.history[-2:]
+            check = partial(self._trials.is_the_bug, best, forerunner)
+            if (yield from self._ask(partial(_beside, check, others), activity)):
+                break
+            reduction.go_back()
             self._defers_good_side = False
+            others = []
         self._unchecked = 0
 
     def _judgements(self, candidates: Sequence[Candidate], best: Script) -> list[Callable[[], bool]]:
