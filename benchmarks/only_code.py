@@ -11,6 +11,7 @@ from torchbisect.investigation import stages
 from torchbisect.investigation.planning import asking
 
 if __name__ == "__main__":
-    needed = (stages.Boundary, stages.Culprit, stages.Fix, stages.Code)
+    wanted = {stages.Boundary, stages.Culprit, stages.Code, stages.Fix}
+    needed = tuple(stage for stage in stages.STAGES if stage in wanted)
     with mock.patch.object(stages, "STAGES", needed), mock.patch.object(asking, "LOWEST_RATE", 0.0):
         sys.exit(main())
