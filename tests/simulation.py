@@ -80,6 +80,8 @@ class Machine:
 
     touches: object = None
     """`touches(trial)` is what a lean trial asks about the GPU's code. Without it, trials are not watched."""
+    imported: tuple = ()
+    """The packages that each trial reports to have imported."""
 
     def slots_for(self, example):
         return self.slots
@@ -116,7 +118,11 @@ class Machine:
             trial=asked_for,
             lock=self.resolve(*place).id,
             outcome=outcome,
-            attestation=Attestation(torch=trial.combination.torch, touched=self.touches and self.touches(trial)),
+            attestation=Attestation(
+                torch=trial.combination.torch,
+                packages=tuple((name, trial.combination.value(name)) for name in self.imported),
+                touched=self.touches and self.touches(trial),
+            ),
             parent=self.parents[place] if trial.forked else "",
             seconds=seconds,
             metrics=self.metrics(trial) if self.metrics else (),

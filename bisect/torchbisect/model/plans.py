@@ -218,6 +218,8 @@ class Pair(Struct, frozen=True, omit_defaults=True, tag="pair", tag_field="recor
     """The suspects that the failure names, likeliest first."""
     loaded: tuple[str, ...] | None = None
     """The suspects that the failing trial imported, or None if that is not known."""
+    shortlist: tuple[str, ...] = ()
+    """The suspects to try by themselves before all are halved. Empty if that would save nothing."""
 
 
 class Between(Struct, frozen=True, omit_defaults=True, tag="between", tag_field="record"):

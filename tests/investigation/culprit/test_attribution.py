@@ -14,9 +14,10 @@ NAMES = [f"p{number:02}" for number in range(15)]
 GOOD, BAD = (Combination(version, packages=tuple((name, version) for name in NAMES)) for version in "12")
 
 
-def attributed(behave):
+def attributed(behave, imported=()):
     machine = Machine(
-        lambda trial: behave({axis for axis, value in trial.combination.values().items() if value == "2"})
+        lambda trial: behave({axis for axis, value in trial.combination.values().items() if value == "2"}),
+        imported=imported,
     )
     versions = {axis: ["1", "2"] for axis in ("torch", *NAMES)}
     log = investigate(Line(Purpose.BOUNDARY, "", (GOOD, BAD), 0, 1), machine, versions)
@@ -34,6 +35,23 @@ def test_the_minimal_set_is_found_in_few_environments(guilty, most_environments)
     assert found.culprits == tuple(sorted(guilty))
     assert not found.inseparable
     assert environments <= most_environments
+
+
+def test_the_halving_begins_among_the_imported_suspects_and_without_a_torch_that_passed_alone():
+    found, _ = attributed(lambda applied: BUG if "p09" in applied else PASS, imported=("p02", "p09", "p13"))
+    assert found.culprits == ("p09",)
+    assert [set(applied) for applied, _ in found.tried] == [
+        {"torch"},
+        {"torch", "p02", "p09", "p13"},
+        {"p02", "p09"},
+        {"p02"},
+        {"p09"},
+    ]
+
+
+def test_a_culprit_that_was_never_imported_is_still_found():
+    found, _ = attributed(lambda applied: BUG if {"p02", "p14"} <= applied else PASS, imported=("p02", "p09"))
+    assert found.culprits == ("p02", "p14")
 
 
 def test_what_torch_cannot_run_without_is_inseparable_and_no_culprit():

@@ -155,13 +155,21 @@ class _CulpritSearch:
         return guilty
 
     def _first_failing_set(self, suspects: list[str]) -> list[str]:
-        """Try alone the suspects that the failure names, or else torch. If none of them fails, reduce the whole set."""
+        """Try alone the suspects that the failure names, or else torch. If none of them fails, reduce a larger set.
+
+        That is the suspects which the failing trial named or imported, if they fail by themselves, and else all.
+        """
         likeliest = self._pair.named[:_TRIED_ALONE]
         if not likeliest and "torch" in suspects:
             likeliest = ("torch",)
         for axis in likeliest:
             if self._fails([axis]):
                 return [axis]
+        # The first of a list is in nearly every half that is tried, so one that has passed alone goes last.
+        passed_alone = {axis for axis in likeliest if self._verdict([axis]) is Verdict.GOOD}
+        shortlist = sorted(self._pair.shortlist, key=lambda axis: axis in passed_alone)
+        if shortlist and self._fails(shortlist):
+            return minimize(shortlist, self._fails)
         return minimize(suspects, self._fails)
 
     def _among_what_came_along(self, guilty: list[str], suspects: list[str]) -> list[str]:

@@ -82,7 +82,11 @@ def with_leads(pair: Pair, example: Observation, bug: Bug, scenario: Scenario) -
     # A built-in axis, such as Python or CUDA, need not be imported to take part.
     loaded = tuple(axis for axis in axes if axis in imported or axis in AXES)
     named = named_by_bug(errors_of_bug(example.outcome, bug), scenario, axes)
-    return replace(pair, named=named, loaded=loaded if imported else None)
+    shortlist = tuple(dict.fromkeys([*named, *loaded]))
+    # Trying these by themselves costs an environment, which pays only if they are at most half of all.
+    if not imported or len(shortlist) > len(axes) / 2:
+        shortlist = ()
+    return replace(pair, named=named, loaded=loaded if imported else None, shortlist=shortlist)
 
 
 def with_metadata(pair: Pair, catalog: Catalog, python: str) -> Pair:
