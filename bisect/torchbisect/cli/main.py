@@ -3,7 +3,6 @@
 import atexit
 import gc
 import importlib
-import signal
 import sys
 import traceback
 from itertools import pairwise, takewhile
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 import click
 
 from torchbisect.cli.answers import error_document
+from torchbisect.cli.interrupts import interruptible
 from torchbisect.cli.streams import tolerant_streams
 from torchbisect.model.errors import EXIT_INTERRUPTED, INTERRUPTED, BisectError, InputError
 from torchbisect.readers.credentials import without_credentials
@@ -54,18 +54,15 @@ class _LazyGroup(click.Group):
         """Run the subcommand. If it raises, say why, also as JSON where that was asked for, and exit."""
         # Read before parsing, since a usage error must be given as JSON too.
         wants_json = _asks_for_json(ctx.args)
-        # SIGTERM then cleans up as Ctrl-C does.
-        previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
-            if sys.platform == "win32":  # Most commands could not even be imported.
-                check_platform()
-            return super().invoke(ctx)
-        except click.exceptions.Exit:  # How click ends after `--help`, which is no error.
-            raise
-        except (Exception, KeyboardInterrupt) as error:
-            end = _report(error)
-        finally:
-            signal.signal(signal.SIGTERM, previous_handler)
+        with interruptible():
+            try:
+                if sys.platform == "win32":  # Most commands could not even be imported.
+                    check_platform()
+                return super().invoke(ctx)
+            except click.exceptions.Exit:  # How click ends after `--help`, which is no error.
+                raise
+            except (Exception, KeyboardInterrupt) as error:
+                end = _report(error)
         if wants_json:
             # A search that was cut short has an answer's keys. Refused input began no search, and has only the error.
             as_answer = ctx.invoked_subcommand in ("run", "analyze") and end.exit_code != InputError.exit_code
