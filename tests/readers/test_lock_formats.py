@@ -195,6 +195,15 @@ def test_the_smallest_extra_that_the_scenario_needs_is_taken_and_named(project, 
     assert f"taken for what the scenario needs: extra {options[0].partition('=')[2]}" in " ".join(spec.notes)
 
 
+def test_an_extra_whose_packages_are_all_installed_is_not_said_to_be_left_out(tmp_path):
+    lock = tmp_path / "poetry.lock"
+    lock.write_text(POETRY_1.replace("[extras]\n", '[extras]\narrays = ["numpy"]\n'))
+    assert "arrays" in lock.read_text()
+    [note] = [note for note in read_spec(str(lock), Selection()).notes if "extras are left out" in note]
+    assert "vision" in note
+    assert "arrays" not in note
+
+
 def test_a_copy_of_a_lock_follows_the_project_in_the_working_folder(project, read, tmp_path):
     (tmp_path / "old").mkdir()
     (tmp_path / "pyproject.toml").write_text(PYPROJECT)

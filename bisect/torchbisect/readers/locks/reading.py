@@ -31,7 +31,7 @@ from torchbisect.readers.locks.pdm import PdmLock
 from torchbisect.readers.locks.pipenv import PipenvLock
 from torchbisect.readers.locks.poetry import PoetryLock
 from torchbisect.readers.locks.pylock import StandardLock
-from torchbisect.readers.locks.selection import Selection, choose_python, needed_parts, typed_parts
+from torchbisect.readers.locks.selection import Selection, choose_python, extras_left_out, needed_parts, typed_parts
 from torchbisect.readers.locks.uv import UvLock
 from torchbisect.readers.locks.wheel_names import pythons_with_wheels
 
@@ -155,7 +155,7 @@ def _select(lock: Lockfile, path: Path, text: str, files: ProjectFiles, selectio
         contents = lock.contents(markers_python, parts)
         reasons = [f"{part} ({', '.join(modules)})" for part, modules in needed.items()]
         remarks.append(f"{_TAKEN}: {', '.join(reasons)}")
-    left_out = [part.name for part in lock.parts if part.kind == "extra" and part not in parts]
+    left_out = extras_left_out(lock, markers_python, parts, contents)
     if left_out and not isinstance(lock, PdmLock):  # PDM installs all that it has locked.
         remarks.append(f"{_LEFT_OUT}: {', '.join(left_out)}")
     if is_guessed:

@@ -6,6 +6,7 @@ other of those two.
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 from packaging.utils import canonicalize_name
@@ -113,6 +114,23 @@ def needed_parts(
             smallest = min(fitting, key=lambda part: len(names_with[part]))
             chosen[smallest] = sorted(supplies[smallest])
     return chosen
+
+
+def extras_left_out(lock: Lockfile, python: str, taken: Sequence[LockPart], installed: LockContents) -> list[str]:
+    """Name the extras that are not taken, less those whose packages are all installed anyway."""
+    names = _names_in(installed, python)
+    left_out = []
+    for part in lock.parts:
+        if part.kind != "extra" or part in taken:
+            continue
+        adds_nothing = False
+        if lock.go_together([*taken, part]):
+            with suppress(InputError):  # An extra that is not taken need not be usable.
+                with_it = lock.contents(python, [*taken, part])
+                adds_nothing = _names_in(with_it, python) <= names and with_it.remarks == installed.remarks
+        if not adds_nothing:
+            left_out.append(part.name)
+    return left_out
 
 
 def _modules_in(names: set[str], modules: Sequence[str]) -> set[str]:
