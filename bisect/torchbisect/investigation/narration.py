@@ -12,10 +12,10 @@ from torchbisect.evidence.failures.signature import signature_of
 from torchbisect.evidence.outputs import Stdout
 from torchbisect.investigation.stage import Findings
 from torchbisect.investigation.words import describe, listed
-from torchbisect.model.combination import AXES, Combination
+from torchbisect.model.combination import ABSENT, AXES, NVIDIA_AXES, Combination
 from torchbisect.model.counting import counted
 from torchbisect.model.outcome import Ending, Outcome
-from torchbisect.model.plans import Line
+from torchbisect.model.plans import Line, Pair
 from torchbisect.model.records import Unbuildable
 from torchbisect.model.trial import Observation
 
@@ -96,30 +96,53 @@ def _short_name(combination: Combination, findings: Findings) -> str:
     # The latest line is the list of candidates being searched. One of `two_ends` is just `--good` and `--bad`.
     line = findings.lines[-1]
     if line.two_ends:
-        return _name_between_ends(combination, values, line, findings)
+        return _name_between_ends(combination, line, findings)
     shown = [f"{axis} {value}" for axis, value in values.items() if axis in (*AXES, line.axis)]
     return ", ".join([*shown, counted(len(values) - len(shown), "pinned package")])
 
 
-def _name_between_ends(combination: Combination, values: dict[str, str], line: Line, findings: Findings) -> str:
-    """Name a mix of two ends by how it differs from the good one, such as `old packages + new numpy`."""
+def _name_between_ends(combination: Combination, line: Line, findings: Findings) -> str:
+    """Name a mix of two ends by how it differs from the nearer one, such as `old packages + new numpy`."""
     good_end, bad_end = line.candidates
     if combination == bad_end:
         return "new packages"
-    packages = values.keys() - set(AXES)
-    old = describe(good_end, findings.samples, packages)
-    new = describe(bad_end, findings.samples, packages)
-    in_between = []
-    as_at_bad_end = []
-    for axis, value in values.items():
-        if value in {old.get(axis), good_end.value(axis)}:
-            continue
-        if value == new.get(axis):
-            as_at_bad_end.append(f"new {axis}")
-        else:
-            in_between.append(f"{axis} {value}")
     if combination == good_end:
         return "old packages"
-    if not in_between and not as_at_bad_end:
-        return "old packages, less some of their pins"
-    return f"old packages + {listed(in_between + as_at_bad_end, _MOST_CHANGES)}"
+    from_good = _changes(combination, good_end, bad_end, "new", findings)
+    from_bad = _changes(combination, bad_end, good_end, "old", findings)
+    if len(from_bad) < len(from_good):
+        name, end, changes = "new packages", bad_end, from_bad
+    else:
+        name, end, changes = "old packages", good_end, from_good
+    if not changes:
+        unpinned = [package for package, pin in end.packages if pin != ABSENT and not combination.value(package)]
+        return f"{name} with {listed(unpinned, _MOST_CHANGES)} unpinned" if unpinned else name
+    name += f" + {listed(changes, _MOST_CHANGES)}"
+    # Two mixes may differ only in what a shortened list leaves out.
+    is_shortened = len(changes) > _MOST_CHANGES + 1
+    if is_shortened and combination in findings.samples.locks:
+        name += f" (mix {list(findings.samples.locks).index(combination) + 1})"
+    return name
+
+
+def _changes(combination: Combination, end: Combination, other: Combination, age: str, findings: Findings) -> list[str]:
+    """List how a mix differs from one end. A value that the `other` end has is named by its `age`: old or new.
+
+    CUDA and cuDNN are left out where they only follow torch.
+    """
+    values = combination.values()
+    packages = values.keys() - set(AXES)
+    at_end = describe(end, findings.samples, packages)
+    at_other = describe(other, findings.samples, packages)
+    suspects = {suspect.axis for pair in findings.plans(Pair) for suspect in pair.suspects}
+    in_between = []
+    as_at_other = []
+    for axis, value in values.items():
+        follows_torch = axis in NVIDIA_AXES and axis not in suspects and combination.torch != end.torch
+        if follows_torch or value in {at_end.get(axis), end.value(axis)}:
+            continue
+        if value in {at_other.get(axis), other.value(axis)}:
+            as_at_other.append(f"no {axis}" if value == ABSENT else f"{age} {axis}")
+        else:
+            in_between.append(f"{axis} {value}")
+    return in_between + as_at_other

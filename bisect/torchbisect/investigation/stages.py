@@ -134,7 +134,7 @@ class Investigation:
                 self._announced.discard(sentence)
                 self._progress.say(f"In doubt again, after further runs: {sentence}")
         self._standing = standing
-        for sentence in (*standing, *findings[Fault].news()):
+        for sentence in (*standing, *findings[Pins].further_failures(), *findings[Fault].news()):
             if sentence not in self._announced:
                 self._announced.add(sentence)
                 self._progress.say(sentence)

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from datetime import UTC, datetime
 
 import msgspec
@@ -57,6 +58,17 @@ def test_an_environment_is_built_once_and_counts_its_download(bench):
     assert (first.built, first.downloaded_bytes, second.built, second.downloaded_bytes) == (True, size, False, 0)
     assert (bench.store.has(lock), bench.store.missing_bytes(lock)) == (True, 0)
     assert (bench.site(second) / "one/__init__.py").read_text() == "__version__ = '1.0'\n"
+
+
+def test_a_build_says_when_its_torch_is_stored_already(bench, monkeypatch):
+    activities = []
+    monkeypatch.setattr(bench, "doing", lambda activity: nullcontext(activities.append(activity)))
+    torch = wheel("torch", "2.5.1+cpu")
+    bench.build(bench.lock(torch))
+    bench.build(bench.lock(torch, wheel("other", "1.0")))
+    first, second = (activity for activity in activities if activity.startswith("building"))
+    assert first.startswith("building torch 2.5.1")
+    assert second.startswith("building an environment around the stored torch 2.5.1")
 
 
 def test_environments_share_a_wheel_by_hard_links(bench):

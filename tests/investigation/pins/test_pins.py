@@ -96,6 +96,9 @@ def test_each_bug_is_reported_with_its_own_release():
     said = []
     statement, _ = search(world, dict.fromkeys(names, "1.0.0"), dict.fromkeys(names, "6.0.0"), say=said.append)
     assert [line for line in said if line.startswith("Works")] == ["Works: pip install left==2.0.0 right==4.0.0"]
+    assert [line for line in said if "further cause" in line] == [
+        "Looking for a further cause. With left held back, the bad end still fails, in t.py::test_right"
+    ]
     answer = statement.json
     assert answer["culprits"] == ["left", "right"]
     assert answer["first_bad"]["left"] == "3.0.0"
@@ -337,3 +340,19 @@ def test_a_release_candidate_is_held_only_for_a_user_who_had_one(good, pin):
     locked = [Locked(end, lock_of(end)) for end in ends]
     held = hold_back(world_with_release_candidates("3.0.0"), *locked, {"app": "3.0.0rc2"}, "app")
     assert held.value("app") == pin
+
+
+def test_a_mix_is_named_from_the_nearer_end_and_no_two_have_one_name():
+    names = [f"p{number:02}" for number in range(24)]
+    world = World({"p11": "4.0.0"})
+
+    def outcome(versions, _):
+        return raised("AssertionError", "no name") if world.active_bugs(versions) else PASS
+
+    world.outcome = outcome
+    said = []
+    _, mixes = search(world, dict.fromkeys(names, "1.0.0"), dict.fromkeys(names, "6.0.0"), say=said.append)
+    lines = [line for line in said if line.startswith(("old ", "new ")) and "copying its sources" not in line]
+    labels = {line.partition(": ")[0] for line in lines}
+    assert "new packages + p11 3.0.0" in labels
+    assert len(labels) == len({frozenset(mix.items()) for mix in mixes})

@@ -209,7 +209,9 @@ class Store:
         """Make room, install the lock into the empty slot, finish the environment and seal it."""
         # `label` also names CUDA and cuDNN. Only `title` names the path of the user's own environment.
         name = lock.title if lock.existing else lock.label
-        activity = f"building {name}"
+        torch = next(filter(is_torch, _packages_to_fetch(lock)), None)
+        has_torch = torch is not None and not _bytes_to_download(self.root, lock, torch)
+        activity = f"building an environment around the stored {name}" if has_torch else f"building {name}"
         if missing_bytes := self.missing_bytes(lock):
             activity += f" ({show_size(missing_bytes)} to download)"
         needs = []

@@ -410,6 +410,26 @@ class Pins(Stage):
             details.append(Detail("Works", [f"with all other updates kept ({proof}):"], commands))
         return details
 
+    def further_failures(self) -> list[str]:
+        """Return a line for each later round, which says what still fails and so why the search begins again."""
+        if self._ends is None:
+            return []
+        good_end, _ = self._ends
+        lines = []
+        for hold, later in zip(self._holds, self._rounds[1:], strict=False):
+            if hold.held is None or not (runs := self._whole_runs(hold.held)):
+                continue
+            if isinstance(later, FlakyRound):
+                failure = "has tests that fail now and then"
+            elif broken := sorted(self._broken_tests(good_end, hold.held)):
+                failure = f"still fails, in {listed(broken, _MOST_TESTS_NAMED)}"
+            elif runs[0].signature:
+                failure = f"still fails, with {runs[0].signature}"
+            else:
+                failure = "still fails"
+            lines.append(f"Looking for a further cause. With {hold.package} held back, the bad end {failure}")
+        return lines
+
     def news(self) -> list[str]:
         """Return the lines that give the pins as soon as they are proved, since the later stages may take minutes."""
         passing = self._passing or self._passing_so_far
