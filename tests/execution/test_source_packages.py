@@ -22,7 +22,7 @@ def build(*requirements):
     """Return the Python in which each package was built, and what was said. Only `outer` has a wheel."""
     built, said = {}, []
 
-    def offer(url, title, first, sha256):
+    def offer(url, title, first, listed):
         if url == "broken":
             raise UnbuildableError("broken does not build", "build")
         built[url] = first().python
@@ -59,7 +59,7 @@ def build_end(names, python, must_stay):
     """Return a freeze of these packages as it is after the builds, and what was built. Each has a source archive."""
     built = []
 
-    def offer(url, title, first, sha256):
+    def offer(url, title, first, listed):
         if url == "broken":
             raise UnbuildableError(f"{title} does not build", "build")
         built.append(url)

@@ -5,6 +5,7 @@ use.
 """
 
 import contextlib
+import itertools
 import re
 from typing import Any
 
@@ -19,12 +20,17 @@ _ESCAPES = re.compile(
     r"|\x1b[ -/]*[0-~]"  # any other escape
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"  # control characters, and changes of direction
 )
-# The most telling first: a compiler's `a.c:3:1: error`, Python's `ValueError: `, and an `error: ` that is not pip's.
+# The most telling first: a compiler's `a.c:3:1: error`, setuptools' refusal of a setup.py, Python's `ValueError: `, and
+# an `error: ` that is not pip's.
 _BUILD_ERRORS = (
     re.compile(r"\S+:\d+(?::\d+)?: (?:fatal )?error|undefined reference"),
+    re.compile(r"^error in .*setup command: "),
     re.compile(r"^(?!.*CalledProcess)[\w.]*(?:Error|Exception): "),
     re.compile(r"^error: (?!subprocess-exited|metadata-generation|failed-wheel)"),
 )
+_END_OF_BUILD_OUTPUT = re.compile(r"\[end of output]|-{40}")
+"""The line with which pip, new or old, ends its quotation of a failed build's output."""
+_PIPS_STATUS = re.compile(r".*: (started|finished with status '\w+')")
 _BUILD_ERROR_LENGTH = 400
 _SURROGATES = re.compile(r"[\ud800-\udfff]")
 """Halves of a UTF-16 pair, which a Python string can hold and UTF-8 cannot."""
@@ -186,6 +192,12 @@ class Report(Struct, frozen=True):
             for line in lines:
                 if pattern.search(line):
                     return line[:_BUILD_ERROR_LENGTH]
+        for line, following in itertools.pairwise(lines):
+            if _END_OF_BUILD_OUTPUT.fullmatch(following):
+                return line[:_BUILD_ERROR_LENGTH]
+        # pip writes its progress to stdout, and what went wrong to stderr.
+        lines = [line.strip() for line in plain(self.stderr.text).splitlines() if line.strip()] or lines
+        lines = [line for line in lines if not _PIPS_STATUS.fullmatch(line)]
         if lines:
             return lines[-1][:_BUILD_ERROR_LENGTH]
         if self.timed_out:

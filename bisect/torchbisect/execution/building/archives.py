@@ -29,8 +29,6 @@ _COMPILED_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".pyx")
 _MOST_BYTES_READ = 1 << 20
 _DEFAULT_BUILD_REQUIREMENTS = ("setuptools<80",)
 """What a source is built with if it has no pyproject.toml that says."""
-_OLD_BUILD_REQUIREMENTS = ("setuptools<58", "wheel<0.45")
-"""The last tools that take what an old setup.py may have, such as `use_2to3` or `python_requires=">=3.5.*"`."""
 
 _BUILD_FILE = re.compile(r"[^/]+/(pyproject\.toml|setup\.py|setup\.cfg)")
 """A file that tells how to build, in an archive's top folder: `pkg-1.0/setup.py`."""
@@ -52,11 +50,10 @@ class Recipe(Struct, frozen=True):
     uses_torch: bool
     """Whether torch must be installed for the build, so that the wheel is for that torch alone."""
 
-    def with_old_tools(self) -> "Recipe | None":
-        """Return the recipe for a second try with an old setuptools, or None if the source names its own tools."""
-        if not set(_DEFAULT_BUILD_REQUIREMENTS) <= set(self.requirements):
-            return None
-        return msgspec.structs.replace(self, requirements=(*self.requirements, *_OLD_BUILD_REQUIREMENTS))
+    @property
+    def names_its_tools(self) -> bool:
+        """Whether the source has a pyproject.toml that says what builds it."""
+        return not set(_DEFAULT_BUILD_REQUIREMENTS) <= set(self.requirements)
 
 
 class _BuildSystem(Struct):

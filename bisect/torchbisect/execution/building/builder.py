@@ -29,6 +29,7 @@ from torchbisect.environments.files.slots import held
 from torchbisect.environments.resolving.resolver import Resolver
 from torchbisect.environments.store.store import Store
 from torchbisect.execution.building.archives import Recipe, Repository, download, recipe_of
+from torchbisect.execution.building.older_tools import older_tools
 from torchbisect.execution.building.repacking import repack
 from torchbisect.model.combination import Combination
 from torchbisect.model.digest import digest, sha256_of
@@ -36,13 +37,11 @@ from torchbisect.model.environment import Environment
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import EnvironmentNeeds, Lock, Package
 from torchbisect.model.logins import without_login
-from torchbisect.model.versions import numbers
+from torchbisect.model.versions import parsed
 from torchbisect.pytorch.lean.form import lean
 from torchbisect.runtimes.runtime import Runtime
 
 _PURE_WHEEL_SUFFIX = "-none-any.whl"
-_FIRST_WITHOUT_DISTUTILS = (3, 12)
-"""The first Python on which an old setuptools does not run."""
 
 
 class _SourceFacts(Struct, frozen=True):
@@ -70,16 +69,20 @@ class Builder:
         self._nvidia = nvidia
         self._compiled: dict[str, Path] = {}
         """The folder of each offered package that has compiled code, by its origin."""
+        self._listed: dict[Path, Wheel] = {}
+        """What an index says of each archive that came from one, by its folder."""
 
-    def offer(self, address: str, title: str, first: Callable[[], Combination], sha256: str = "") -> Package:
+    def offer(self, address: str, title: str, first: Callable[[], Combination], listed: Wheel | None = None) -> Package:
         """Build the package at an address, let the resolver see it, and return it.
 
         A package's metadata is known only after a build, and `first` returns the versions of Python and torch for
-        that build. `title` names the package in messages.
+        that build. `title` names the package in messages. `listed` is the archive as an index lists it, if one does.
         """
-        folder = self._fetch_source(address, sha256)
+        folder = self._fetch_source(address, listed.sha256 if listed else "")
+        if listed:
+            self._listed[folder] = listed
         facts = _read_facts(folder)
-        with _making(folder / "offered") as target:
+        with _making(folder / "offered", listed) as target:
             if target:  # It has not been offered before.
                 wheel = self._wheel_for(first(), folder, title)
                 # A compiled wheel fits only the Python and torch of this build, so the resolver gets its metadata
@@ -142,7 +145,7 @@ class Builder:
         lock = self._resolver.lock(combination, EnvironmentNeeds(recipe.requirements, nvidia=self._nvidia))
         # `source` is pip or conda, and `existing` the path of the user's own environment, if that is used.
         result = folder / f"for-{digest(lock.python, lock.torch, lock.source, lock.existing, lock.cuda)}"
-        with _making(result) as target:
+        with _making(result, self._listed.get(folder)) as target:
             if target:
                 try:
                     self._build(folder, title, lock, target)
@@ -153,18 +156,18 @@ class Builder:
     def _build_with_old_tools(
         self, folder: Path, title: str, combination: Combination, target: Path, first_error: UnbuildableError
     ) -> None:
-        """Try a failed build again with an old setuptools. Raise `first_error` if that cannot or does not help."""
-        recipe = _recipe_in(folder).with_old_tools()
-        if recipe is None or recipe.uses_torch or numbers(combination.python or "") >= _FIRST_WITHOUT_DISTUTILS:
-            raise first_error
-        shutil.rmtree(target / "out", ignore_errors=True)
-        try:
-            lock = self._resolver.lock(combination, EnvironmentNeeds(recipe.requirements, nvidia=self._nvidia))
-            self._build(folder, f"{title} with an older setuptools", lock, target)
-        except UnbuildableError:
-            raise first_error from None
+        """Try a failed build again with older tools. Raise `first_error` if that cannot or does not help."""
+        listed = self._listed.get(folder)
+        uploaded = listed.uploaded if listed else None
+        for requirements in older_tools(_recipe_in(folder), uploaded, combination.python or "", self._catalog.index):
+            shutil.rmtree(target / "out", ignore_errors=True)
+            with suppress(UnbuildableError):
+                lock = self._resolver.lock(combination, EnvironmentNeeds(requirements, nvidia=self._nvidia))
+                self._build(folder, title, lock, target, again=True)
+                return
+        raise first_error
 
-    def _build(self, folder: Path, title: str, lock: Lock, target: Path) -> None:
+    def _build(self, folder: Path, title: str, lock: Lock, target: Path, *, again: bool = False) -> None:
         """Build the source in `folder` in a lock's environment, and leave the wheel in `target`.
 
         Raise UnbuildableError if the build fails.
@@ -172,7 +175,7 @@ class Builder:
         facts = _read_facts(folder)
         runtime = self._runtime()
         progress = self._catalog.progress
-        progress.say(f"Building {title} from source, for {lock.label}. The wheel is kept.")
+        progress.say(f"Building {title} from source, for {lock.label}{', with older tools' if again else ''}.")
         # The archive of a commit has no history for setuptools-scm to read the version from.
         variables = {}
         if facts.tagged:
@@ -186,6 +189,9 @@ class Builder:
         wheels = [wheel for wheel in output.glob("*.whl") if identify_wheel(wheel.name) and zipfile.is_zipfile(wheel)]
         if report.exit_code != 0 or not wheels:
             raise UnbuildableError(f"{title} does not build for {lock.label}: {report.build_error}", "build")
+        if not _has_listed_version(wheels[0], self._listed.get(folder)):
+            reason = f"the wheel that comes out is {wheels[0].name}"
+            raise UnbuildableError(f"{title} does not build for {lock.label}: {reason}", "build")
         repack(wheels[0], target, facts.local)
         shutil.rmtree(output)
 
@@ -205,11 +211,16 @@ class Builder:
 
 
 @contextmanager
-def _making(folder: Path) -> Iterator[Path | None]:
-    """Yield an empty folder to fill, which becomes `folder` once the block ends. Yield None if `folder` exists."""
+def _making(folder: Path, listed: Wheel | None = None) -> Iterator[Path | None]:
+    """Yield an empty folder to fill, which becomes `folder` once the block ends. Yield None if `folder` exists.
+
+    One that holds a wheel of another version than the `listed` archive is made again.
+    """
     partial = folder.with_suffix(".partial")
     # Wait for any other process that is making it. The event could cancel that wait, and is never set.
     with held(folder.with_suffix(".lock"), threading.Event()):
+        if not all(_has_listed_version(wheel, listed) for wheel in folder.glob("*.whl")):
+            shutil.rmtree(folder)
         if folder.exists():
             yield None
             return
@@ -220,6 +231,14 @@ def _making(folder: Path) -> Iterator[Path | None]:
             partial.rename(folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
+
+
+def _has_listed_version(wheel: Path, listed: Wheel | None) -> bool:
+    """Whether a wheel has the version that the index gives its archive, whatever follows a `+`."""
+    if listed is None:
+        return True
+    _, version = identify_wheel(wheel.name) or ("", "")
+    return parsed(version.partition("+")[0]) == parsed(listed.version.partition("+")[0])
 
 
 def _archive_in(source_folder: Path) -> Path:

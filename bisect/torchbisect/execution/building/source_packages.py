@@ -208,7 +208,7 @@ class SourcePackages:
             return combination.at("python", by_preference(pythons)[0])
 
         try:
-            self._builder.offer(archive.url, title, combination_to_build_in, archive.sha256)
+            self._builder.offer(archive.url, title, combination_to_build_in, archive)
         except UnbuildableError as error:
             has_wheels = bool(self._catalog.index.wheels(archive.name))
             if may_go and (is_pinned or not has_wheels):

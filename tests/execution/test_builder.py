@@ -1,0 +1,87 @@
+"""Which tools a failed build is tried again with, what its error quotes, and which kept wheels are used."""
+
+import io
+import tarfile
+import zipfile
+from contextlib import nullcontext
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+import pytest
+
+from torchbisect.catalog.wheels.wheel import Wheel
+from torchbisect.execution.building.archives import Recipe
+from torchbisect.execution.building.builder import Builder
+from torchbisect.execution.building.older_tools import older_tools
+from torchbisect.model.combination import Combination, Source
+from torchbisect.model.errors import UnbuildableError
+from torchbisect.model.lock import Lock
+from torchbisect.runtimes.replies import Report
+
+YEARS = {"pip": {"21.2": 2021, "23.0": 2023, "25.0": 2025}, "cython": {"0.29": 2021, "3.0": 2024}}
+
+
+def wheels(name):
+    return [
+        Wheel(name, version, f"{name}-{version}-py3-none-any.whl", "", uploaded=datetime(year, 2, 1, tzinfo=UTC))
+        for version, year in YEARS.get(name, {}).items()
+    ]
+
+
+@pytest.mark.parametrize(("python", "pip"), [("3.8.20", "pip<=21.2"), ("3.11.9", "pip<=23.0")])
+def test_a_second_try_has_the_tools_of_the_archives_day_that_run_on_its_python(python, pip):
+    recipe = Recipe(("pip", "Cython"), compiles=True, uses_torch=False)
+    tries = older_tools(recipe, datetime(2021, 10, 6, tzinfo=UTC), python, SimpleNamespace(wheels=wheels))
+    assert list(tries) == [("pip", "Cython", pip, "Cython<=0.29")]
+
+
+def test_an_archive_without_a_date_gets_the_old_tools_where_they_run():
+    recipe = Recipe(("setuptools<80",), compiles=False, uses_torch=False)
+    assert list(older_tools(recipe, None, "3.11.9", None)) == [
+        ("setuptools<80", "setuptools<58", "wheel<0.38", "pip<23.1")
+    ]
+    assert list(older_tools(recipe, None, "3.12.1", None)) == []
+
+
+@pytest.mark.parametrize("cause", ["error in gym setup command: 'extras_require' must be a dictionary", "No CUDA here"])
+def test_a_failed_build_is_quoted_by_its_cause(cause):
+    stderr = f"error: subprocess-exited-with-error\n  {cause}\n  [end of output]\nhint: See above for details.\n"
+    stdout = "Preparing metadata (setup.py): finished with status 'error'\n"
+    report = SimpleNamespace(stderr=SimpleNamespace(text=stderr), stdout=SimpleNamespace(text=stdout))
+    assert Report.build_error.fget(report) == cause
+
+
+def offer(tmp_path, comes_out, listed_as):
+    """Offer one archive from a store in `tmp_path`, where a build gives the version `comes_out`."""
+    archive = tmp_path / "old.tar.gz"
+    if not archive.exists():
+        with tarfile.open(archive, "w:gz") as tarred:
+            tarred.addfile(tarfile.TarInfo("old/setup.py"), io.BytesIO())
+
+    def build(environment, source, variables, output, compiles):
+        output.mkdir()
+        with zipfile.ZipFile(output / f"old-{comes_out}-py3-none-any.whl", "w") as wheel:
+            wheel.writestr(f"old-{comes_out}.dist-info/METADATA", f"Name: old\nVersion: {comes_out}\n")
+        return SimpleNamespace(exit_code=0)
+
+    progress = SimpleNamespace(say=lambda text: None, doing=nullcontext)
+    builder = Builder(
+        SimpleNamespace(index=None, progress=progress, offer=lambda folder: None),
+        SimpleNamespace(lock=lambda combination, needs: Lock("", Source.PIP, "3.11", ())),
+        SimpleNamespace(root=tmp_path, use=lambda lock, finish: nullcontext("environment")),
+        lambda: SimpleNamespace(build=build, finish=None),
+        nvidia=True,
+    )
+    listed = listed_as and Wheel("old", listed_as, archive.name, archive.as_uri(), is_archive=True)
+    return builder.offer(archive.as_uri(), "old", lambda: Combination("", python="3.11"), listed).version
+
+
+def test_a_kept_wheel_is_built_again_only_if_its_version_is_not_its_archives(tmp_path):
+    assert offer(tmp_path, "0.0.0", None) == "0.0.0"
+    assert offer(tmp_path, "3.2.6", "3.2.6") == "3.2.6"
+    assert offer(tmp_path, "9", "3.2.6") == "3.2.6"
+
+
+def test_a_build_that_gives_another_version_has_failed(tmp_path):
+    with pytest.raises(UnbuildableError, match=r"the wheel that comes out is old-0\.0\.0"):
+        offer(tmp_path, "0.0.0", "3.2.6")
