@@ -70,7 +70,7 @@ def test_an_index_beside_a_requirement_loses_neither_the_pin_nor_the_index(read)
 
 
 def test_a_skipped_line_of_a_file_without_line_numbers_is_named(read):
-    assert "environment.yml, einops: not a package, so skipped." in read("six=1.16, pip: [einops=>0.3]").notes
+    assert "environment.yml, einops: not read as a package, so skipped." in read("six=1.16, pip: [einops=>0.3]").notes
 
 
 @pytest.mark.parametrize(

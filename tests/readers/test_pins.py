@@ -12,6 +12,8 @@ CONDA_BUILT = "packaging @ file:///croot/packaging_1720101850331/work"
 DUMP = "PyTorch version: 2.5.0\nIs debug build: False\nPython version: 3.11.9\n\nVersions of relevant libraries:\n"
 ENDS = {"torch": "2.5.0", "six": "1.16.0"}
 
+NAMES_NO_PYTHON = "internal to conda, or its build names no Python, so it is left to the resolver"
+
 
 @pytest.fixture
 def read(tmp_path):
@@ -50,9 +52,9 @@ def read(tmp_path):
         ('a==1.2; sys_platform == "linux" and python_version >= "3.8"', {"a": "1.2"}, (), ""),
         ('a==1.2; python_version < "3.12"', {"a": "1.2", "python": "3.11"}, (), "3.11 is taken"),
         ("nvidia-cutlass-dsl==4.2.1", {"nvidia-cutlass-dsl": "4.2.1"}, (), ""),
-        ("nvidia-cublas-cu12==12.4.5.8", {}, (), "part of torch's build"),
+        ("nvidia-cublas-cu12==12.4.5.8", {}, (), "left to torch's build"),
         ("--index-url https://me:secret@example.org", {}, (), "line 2: an installer's option"),
-        ("this one works:", {}, (), "line 2: not a package"),
+        ("this one works:", {}, (), "line 2: not read as a package"),
     ],
 )
 def test_a_line_is_used_or_named_and_never_hides_the_next(read, line, pins, unpinned, note):
@@ -114,7 +116,7 @@ def test_conda_list_gives_python_packages_and_names_the_others(read, between):
     spec = read("# Name  Version  Build  Channel\n" + "\n".join(rows).replace(" ", between))
     axes = {"torch": "2.3.1", "source": "conda", "cuda": "12.1", "cudnn": "8.9.2", "python": "3.11"}
     assert dict(spec.values) == axes | {"six": "1.16.0", "torchvision": "0.18.1"}
-    assert spec.notes == ("end.txt, line 2 (blas): not a Python package, so it is left to the resolver.",)
+    assert spec.notes == (f"end.txt, line 2 (blas): {NAMES_NO_PYTHON}.",)
 
 
 def test_an_address_in_a_report_is_not_prose(read):
@@ -129,7 +131,7 @@ def test_a_sentence_and_an_error_code_are_a_report(read):
 def test_collect_env_names_what_it_cannot_use(read):
     spec = read(f"{DUMP}[pip3] six==1.16.0\n[conda] mkl  2023.1.0  h213fc3f_46344\n")
     assert dict(spec.values) == ENDS | {"python": "3.11"}
-    assert spec.notes == ("end.txt, line 7 (mkl): not a Python package, so it is left to the resolver.",)
+    assert spec.notes == (f"end.txt, line 7 (mkl): {NAMES_NO_PYTHON}.",)
 
 
 def test_a_package_of_unknown_version_is_installed_but_an_absent_one_is_not(read):

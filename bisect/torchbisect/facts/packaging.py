@@ -16,7 +16,7 @@ PYPI_NAMES: dict[str, str] = _FACTS["pypi_names"]
 WELL_KNOWN: frozenset[str] = frozenset(_FACTS["well_known"])
 """Public projects so well known that a package of that name is taken to be the public one."""
 OF_OTHER_CHANNELS: frozenset[str] = frozenset(_FACTS["of_other_channels"])
-"""Packages that only channels such as `defaults` and `pytorch` have, and that conda-forge does without."""
+"""Packages that come with the builds of channels such as `defaults` and `pytorch`, and not with conda-forge's."""
 PUBLIC_CHANNELS: frozenset[str] = frozenset(_FACTS["public_channels"])
 """Public conda channels that people add to the usual ones."""
 MIRROR_KEEPERS: list[str] = _FACTS["mirror_keepers"]

@@ -17,6 +17,8 @@ class WrittenPin(NamedTuple):
     name: str
     version: str
     build: str = ""
+    is_condas: bool = False
+    """Whether conda installed it, and not pip."""
 
 
 class Spec(Struct, frozen=True):

@@ -72,12 +72,10 @@ def _refuses(wheel: ListEntry, pin: str) -> bool:
     return not any(wheel.requirement.specifier.contains(version, prereleases=True) for version in versions)
 
 
-def is_peculiar_to_another_channel(entry: ListEntry) -> bool:
-    """Whether the entry is a conda package that conda-forge does without, such as `cpuonly` or `numpy-base`."""
-    # A line of a freeze may name a wheel of the same name, as `mkl-fft` is. PyPI has no `cpuonly`.
-    is_from_a_lock = not entry.line  # Only the entries of a list have a line number.
-    may_be_from_conda = bool(entry.build) or is_from_a_lock or entry.name == "cpuonly"
-    return may_be_from_conda and entry.name in OF_OTHER_CHANNELS
+def is_peculiar_to_another_channel(entry: ListEntry, *, is_condas: bool) -> bool:
+    """Whether the entry is a conda package that goes with another channel's builds, as `numpy-base` does."""
+    # There may be a wheel of the same name, such as `mkl-fft`. PyPI has no `cpuonly`.
+    return entry.name == "cpuonly" or (is_condas and entry.name in OF_OTHER_CHANNELS)
 
 
 def axis_or_name(entry: ListEntry) -> str:

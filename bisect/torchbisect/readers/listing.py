@@ -62,7 +62,9 @@ BUILT_BY_CONDA = (
     "built by conda, and the line has no version, so one is chosen that may not be yours "
     "(`pip list --format=freeze` prints them all)"
 )
-_FROM_A_FOLDER = "from a folder, which is not installed; a release stands in only if the other end names one"
+_FROM_A_FOLDER = (
+    "from a folder or the like, which is not installed; a release stands in only if the other end names one"
+)
 
 
 class ListEntry(Struct, frozen=True):
@@ -173,7 +175,7 @@ class _ListReader:
             elif _SUBFOLDER.fullmatch(line):
                 yield ListEntry(path.name, number, remark=_FROM_A_FOLDER, label=line)
             else:
-                yield ListEntry(path.name, number, remark="not a package, so skipped", label=_label_of(line))
+                yield ListEntry(path.name, number, remark="not read as a package, so skipped", label=_label_of(line))
             if options:
                 yield ListEntry(path.name, 0, remark="hashes and build options are not used; the index's hashes are")
 

@@ -17,6 +17,7 @@ from packaging.requirements import Requirement
 
 from torchbisect.facts.packaging import OF_OTHER_CHANNELS, PYPI_NAMES
 from torchbisect.model.combination import AXES
+from torchbisect.model.lock import Kind
 from torchbisect.model.versions import minor, order, parsed
 from torchbisect.pytorch.packages import TORCH_NAMES, is_nvidia
 from torchbisect.readers.environment_spec import Spec, WrittenPin
@@ -58,7 +59,9 @@ PIP_BUILDS = ("pypi_0", "<pip>")
 """What `conda list` gives as the build of a package that pip installed."""
 _PYTHON_BUILD = re.compile(r"^py|py(?:\d|h|_|pi)|<pip>")
 """The build string of a Python package: `py311h…`, `pyhd…`, `pyge310_0`, `py_0` or pip's."""
-_NO_TORCH_TO_CHOOSE = "it chooses a build of torch, and the file has no torch, so the line is not used"
+_NO_TORCH_TO_CHOOSE = "such a line serves only to choose a build of torch, and the file has none, so it is not used"
+_OF_ANOTHER_CHANNEL = "it usually comes with the builds of Anaconda's or PyTorch's channel, so it is not asked for"
+_NAMES_NO_PYTHON = "internal to conda, or its build names no Python, so it is left to the resolver"
 _LOCAL_PART_UNUSED = "the part of the version after + is not used"
 
 
@@ -156,6 +159,9 @@ class SpecBuilder:
         if "torch" in from_pip and any(map(is_nvidia, from_pip)):
             # torch's wheel loads NVIDIA's wheels, so conda's CUDA and cuDNN say nothing about it.
             libraries = {entry.name for entry in conda if belongs_to_an_axis(entry.name, has_torch=True)} - {"python"}
+            for entry in conda:
+                if entry.name in libraries and is_nvidia(entry.name, Kind.CONDA):
+                    self._record_pin(entry, is_condas=True)
             conda = [entry for entry in conda if entry.name not in libraries]
         # A bare `pip` is listed only so that conda can install the pip section.
         needed = [entry for entry in conda if entry.name != "pip" or entry.version]
@@ -192,20 +198,20 @@ class SpecBuilder:
         python = pinned_python(entries) or selection.python
         pythons = [minor(python)] if python else MARKER_PYTHONS
         by_name: dict[str, list[ListEntry]] = {}
+        places_of_conda = {(entry.file, entry.line, entry.name, entry.version) for entry in conda}
         for entry in entries:
+            is_condas = (entry.file, entry.line, entry.name, entry.version) in places_of_conda
             if not entry.name:
                 self._remarks.add(entry.remark, entry)
             elif entry.is_constraint:
                 self._add_constraint(entry)
-            elif is_peculiar_to_another_channel(entry):
-                self._remarks.add(
-                    "a marker or a split package of another channel, which conda-forge does without", entry
-                )
+            elif is_peculiar_to_another_channel(entry, is_condas=is_condas):
+                self._remarks.add(_OF_ANOTHER_CHANNEL, entry)
+                self._record_pin(entry, is_condas=True)
             elif self._applies(entry, pythons, notes_markers=not is_wheel_lock):
                 by_name.setdefault(axis_or_name(entry), []).append(entry)
                 self._installed.add(entry.name)
-                if entry.version:
-                    self._as_written.append(WrittenPin(entry.name, entry.version, entry.build))
+                self._record_pin(entry, is_condas=is_condas)
                 if entry.provider:
                     self._providers.append(entry.provider)
         if not is_wheel_lock:  # Its tool has done so.
@@ -224,6 +230,11 @@ class SpecBuilder:
         # A package with a build string is a row of `conda list`, to which pip's options do not apply.
         pinned_wheels = [name for name in packages if name in self._values and not by_name[name][0].build]
         self._add_index_options(entries, pinned_wheels)
+
+    def _record_pin(self, entry: ListEntry, *, is_condas: bool) -> None:
+        """Record an entry's exact version, to compare the lock with. `cpuonly` says as much without a version."""
+        if entry.version or entry.name == "cpuonly":
+            self._as_written.append(WrittenPin(entry.name, entry.version, entry.build, is_condas))
 
     def _match_torch_and_followers(
         self, by_name: dict[str, list[ListEntry]], conda: Sequence[ListEntry], *, is_pips: bool
@@ -268,7 +279,7 @@ class SpecBuilder:
             if wheels:
                 # Skip conda's internal packages, such as `_openmp_mutex`: no name on PyPI starts with an underscore.
                 names = {axis_or_name(entry) for entry in conda if entry.name[:1].isalnum()}
-                names -= OF_OTHER_CHANNELS  # Such as `cpuonly`, which conda-forge lacks and `add_list` has left out.
+                names -= OF_OTHER_CHANNELS  # Such as `cpuonly`, which `add_list` has left out.
                 self._values["from-conda"] = "+".join(sorted({*names, "python"}))
 
     def _take_as_wheels(self, conda: Sequence[ListEntry], wheels: Sequence[ListEntry]) -> None:
@@ -277,7 +288,7 @@ class SpecBuilder:
         only_in_conda = {entry.name for entry in conda} - {entry.name for entry in wheels}
         self._conda_as_wheels += sorted(kept & only_in_conda)
         pinned = [entry for entry in conda if entry.name in self._values and entry.name != "python"]
-        self._remarks.add("conda's, but torch is pip's here, so the wheel of that version is taken", *pinned)
+        self._remarks.add("conda's, but torch is pip's here, so a wheel is sought in its place", *pinned)
 
     def _applies(self, entry: ListEntry, pythons: Sequence[str], *, notes_markers: bool) -> bool:
         """Whether the entry's marker holds on Linux under any of `pythons`."""
@@ -378,7 +389,7 @@ class SpecBuilder:
             self._unknown.add(name)
         elif name.startswith("_") or all(entry.build and not _PYTHON_BUILD.search(entry.build) for entry in entries):
             # conda's internal packages, such as `_anaconda_depends`, may have a Python package's build string.
-            self._remarks.add("not a Python package, so it is left to the resolver", *entries)
+            self._remarks.add(_NAMES_NO_PYTHON, *entries)
             self._unknown.add(name)
             self._installed.discard(name)  # Nothing asks for it by name, so its channel need not be open.
         elif len(versions) > 1 or has_invalid_version:
@@ -401,9 +412,7 @@ class SpecBuilder:
         replaced = [entry for entry in entries if entry.version != kept.version]
         if not replaced:
             return entries
-        self._remarks.add(
-            "there twice, as conda allows for two spellings, and pip's or else the newer is taken", *replaced
-        )
+        self._remarks.add("listed in two versions, of which pip's or else the newer is taken", *replaced)
         return [kept]
 
     def _add_pinned(self, name: str, version: str, entries: Sequence[ListEntry]) -> None:

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+from torchbisect.catalog.builds.conda_builds import runs_on
 from torchbisect.catalog.wheels.wheel import Wheel
 from torchbisect.investigation.planning.conda_as_wheels import drop_conda_packages_without_wheels
 from torchbisect.investigation.planning.departures import departures, short_note
@@ -59,3 +60,29 @@ def test_pips_opencv_takes_the_place_of_condas():
     values = (("opencv-python", "4.5.5.64"), ("opencv-python-headless", "4.5.2"))
     end = drop_conda_packages_without_wheels(Spec(values, conda_as_wheels=("opencv-python-headless",)), CATALOG)
     assert dict(end.values) == {"opencv-python": "4.5.5.64", "opencv-python-headless": "none"}
+
+
+def test_a_change_of_source_or_flavour_and_another_channels_companion_are_departures(tmp_path):
+    rows = ["mkl_fft=1.3.1=py37_0", "pyzmq=27.1.0=py312_3", "six=1.16.0=pypi_0", "torchcodec=0.7.0=cuda126_py311_0"]
+    packages = (
+        Package("pyzmq", "27.1.0", Kind.WHEEL),
+        Package("six", "1.16.0", Kind.CONDA),
+        Package("torchcodec", "0.7.0", Kind.CONDA, build="cpu_py311_0"),
+    )
+    end = read(tmp_path, "list.txt", "\n".join(rows))
+    assert departures(end, Lock("", Source.CONDA, "3.11", packages), CATALOG) == [
+        "mkl-fft 1.3.1 is left out",
+        "pyzmq 27.1.0 from conda is a wheel",
+        "torchcodec 0.7.0 for CUDA 12.6 is the build for the CPU",
+        "six 1.16.0 from pip is conda's build",
+    ]
+
+
+def test_a_wheel_named_like_another_channels_companion_is_kept(tmp_path):
+    end = read(tmp_path, "environment.yml", "dependencies: [python=3.9, pip: [mkl-fft==1.3.1]]")
+    assert dict(end.values)["mkl-fft"] == "1.3.1"
+
+
+def test_condas_build_for_the_stable_abi_runs_on_later_pythons():
+    record = SimpleNamespace(build="py312hda471dd_3", needs={"_python_abi3_support": "1.*"}.get)
+    assert [runs_on(record, python) for python in ("3.9", "3.12", "3.14")] == [False, True, True]

@@ -51,6 +51,8 @@ def python_of(record: CondaRecord) -> str | None:
 def runs_on(record: CondaRecord, python: str) -> bool:
     """Tell whether a file was built for this Python, or for no Python in particular."""
     built_for = python_of(record)
+    if built_for and record.needs("_python_abi3_support") is not None:  # It names the oldest Python that it runs on.
+        return numbers(python) >= numbers(built_for)
     if built_for:
         return built_for == python
     return record.needs("python_abi") is None and "py27" not in record.build

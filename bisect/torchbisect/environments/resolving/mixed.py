@@ -19,7 +19,7 @@ from torchbisect.facts.packaging import CONDA_NAMES
 from torchbisect.model.combination import ABSENT, Combination
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import Lock
-from torchbisect.model.versions import fits
+from torchbisect.model.versions import fits, minor
 from torchbisect.pytorch.packages import FOLLOWERS
 
 _LockConda = Callable[[Combination, UserRequirements], Resolution]
@@ -74,7 +74,7 @@ def _has_only_wheel(catalog: Catalog, combination: Combination, project: str, pi
         return False
     name = catalog.channels.name_of(project)
     records = catalog.channels.records(name) if name else ()
-    if any(fits(record.version, pin) and runs_on(record, combination.python) for record in records):
+    if any(fits(record.version, pin) and runs_on(record, minor(combination.python)) for record in records):
         return False
     return any(wheel.version == pin for wheel in catalog.index.wheels(project))
 

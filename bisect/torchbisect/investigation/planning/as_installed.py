@@ -69,7 +69,7 @@ def adapt_both_ends(ends: Ends, catalog: Catalog) -> list[Spec | None]:
     if has_own_channel or all(is_solved_by_conda(end, catalog) for end in from_conda if end):
         return from_conda
     try:
-        return adapted("The open channels' builds of the pinned packages do not go together")
+        return adapted("In the open channels, an end's pinned packages do not go together")
     except InputError:  # There is no such wheel. The resolver gives conda's reason.
         return from_conda
 
@@ -138,7 +138,7 @@ def _with_libraries_of_the_channels(end: Spec, catalog: Catalog) -> Spec:
     if not dropped:
         return end
     libraries = " and ".join(f"{NVIDIA_TITLES[axis]} {dict(end.values)[axis]}" for axis in reversed(dropped))
-    note = f"The open channels have no torch {values['torch']} with {libraries}, so their own build is taken."
+    note = f"No build of torch {values['torch']} with {libraries} was found in the open channels, so another is taken."
     kept = tuple((axis, value) for axis, value in end.values if axis not in dropped)
     return replace(end, values=kept, notes=(*end.notes, note))
 
@@ -166,8 +166,8 @@ def _with_open_build(end: Spec, catalog: Catalog) -> Spec:
     if shipped and major(shipped) == major(values["cuda"]):
         return end
     note = (
-        f"torch {torch} for CUDA {minor(values['cuda'])} is only on PyTorch's own index, which --index pytorch opens. "
-        "PyPI's build of that release is taken."
+        f"PyPI's torch {torch} is taken, which does not come with CUDA {minor(values['cuda'])}. "
+        "--index pytorch opens PyTorch's own builds."
     )
     without_libraries = tuple((axis, value) for axis, value in end.values if axis not in NVIDIA_AXES)
     return replace(end, values=without_libraries, notes=(*end.notes, note))
@@ -179,7 +179,7 @@ def _with_listed_python(end: Spec, catalog: Catalog) -> Spec:
     names_a_patch = len(numbers(python)) >= 3
     if not names_a_patch or python in catalog.channels.python_patches(minor(python)):
         return end
-    note = f"No conda channel has Python {python}, so another release of {minor(python)} is taken."
+    note = f"No open channel has Python {python}, so another release of {minor(python)} is taken."
     return replace(with_values(end, python=minor(python)), notes=(*end.notes, note))
 
 

@@ -41,7 +41,7 @@ def drop_conda_packages_without_wheels(end: Spec, catalog: Catalog) -> Spec:
     if not lacking:
         return replace(end, values=tuple(pins.items()))
     listed = ", ".join(lacking)
-    note = f"These conda packages have no wheel that fits, so each is in another version or left out: {listed}."
+    note = f"No wheel is known to match these conda packages, so each is in another version or left out: {listed}."
     unpinned = [text for text in end.unpinned if Requirement(text).name not in lacking]
     return replace(
         end,

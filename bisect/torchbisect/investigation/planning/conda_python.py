@@ -37,7 +37,7 @@ def with_python_of_their_pins(ends: Ends, catalog: Catalog) -> Ends:
     best = min([guess, *allowed], key=lacking)  # Of equals, `min` returns the first.
     if best == guess:
         return ends
-    note = f"Python {best} is taken in place of {guess}, since more of the pinned packages are built for it."
+    note = f"Python {best} is taken in place of {guess}, since torch or more of the other pins are built for it."
     good, bad = (end and replace(with_values(end, python=best), notes=(*end.notes, note)) for end in ends)
     return good, bad
 

@@ -1,7 +1,7 @@
 """Compares an end's lock with every pin of its file, and names what is not as the file has it.
 
 An end is the environment that `--good` or `--bad` names. The comparison is with the lock, and so holds whichever step
-moved or dropped a package. A build's flavour is what torch was compiled for, such as `CUDA 12.4` or `the CPU`.
+moved or dropped a package. A build's flavour is what it was compiled for, such as `CUDA 12.4` or `the CPU`.
 """
 
 import re
@@ -26,6 +26,7 @@ MOST_NAMED = 6
 _CPU = "the CPU"
 _CHOOSERS_OF_CUDA = ("pytorch-cuda", "cuda")
 """conda's empty packages that choose torch's flavour."""
+_CHOOSER_OF_CPU = "cpuonly"
 _MATH_LIBRARY = re.compile(r"mkl|intel-openmp|(lib)?openblas")
 
 
@@ -39,13 +40,15 @@ def departures(end: Spec, lock: Lock, catalog: Catalog) -> list[str]:
     ranked = []
     for pin in end.as_written:
         comes_with_torch = pin.name in (*TORCH_NAMES, *FOLLOWERS) or COMES_WITH_TORCH.fullmatch(pin.name)
-        if pin.name in _CHOOSERS_OF_CUDA or (comes_with_torch and not lock.torch):  # The scenario needs no torch.
+        if comes_with_torch and not lock.torch:  # The scenario needs no torch.
+            continue
+        if pin.name in (*_CHOOSERS_OF_CUDA, _CHOOSER_OF_CPU):  # These are compared as torch's flavour.
             continue
         package = next((locked[name] for name in _names_of(pin.name) if name in locked), None)
         if package is None:
-            ranked.append(((_rank(pin), True), f"{pin.name} {pin.version} is left out"))
-        elif not _is_at(package, pin):
-            ranked.append(((_rank(pin), False), f"{pin.name} {pin.version} is {package.version}"))
+            ranked.append(((_rank(pin), 1), f"{pin.name} {pin.version} is left out"))
+        elif change := _change_of(pin, package):
+            ranked.append(((_rank(pin), 2 if _is_at(package, pin) else 0), f"{pin.name} {pin.version} {change}"))
     ranked.sort(key=lambda departure: departure[0])
     return list(dict.fromkeys([*_other_flavour(end, lock, catalog), *(text for _, text in ranked)]))
 
@@ -61,6 +64,21 @@ def short_note(file: str, found: Sequence[str], place: str) -> str:
 def whole_note(file: str, found: Sequence[str]) -> str:
     """Word all departures, for the report and the JSON."""
     return f"{file}: {ALL_DEPARTURES}: {', '.join(found)}."
+
+
+def _change_of(pin: WrittenPin, package: Package) -> str | None:
+    """Word how a locked package differs from its pin in source, version or flavour. None if it does not."""
+    is_at = _is_at(package, pin)
+    if pin.name != "python":  # The interpreter is always conda's, and no file has it from pip.
+        if pin.is_condas and package.kind is Kind.WHEEL:
+            return "from conda is a wheel" if is_at else f"from conda is the wheel of {package.version}"
+        if not pin.is_condas and package.kind is Kind.CONDA:
+            return "from pip is conda's build" if is_at else f"from pip is conda's {package.version}"
+    written = _flavour_of(f"{pin.version} {pin.build}")
+    locked = _flavour_of(f"{package.version} {package.build}")
+    if written and locked and written != locked and pin.name not in TORCH_NAMES:  # torch's has a phrase of its own.
+        return f"for {written} is {'the build' if is_at else package.version} for {locked}"
+    return None if is_at else f"is {package.version}"
 
 
 def _names_of(name: str) -> Sequence[str]:
@@ -97,6 +115,7 @@ def _other_flavour(end: Spec, lock: Lock, catalog: Catalog) -> list[str]:
     """Say so if the file names torch's flavour, and the locked build has another."""
     labels = [f"{pin.version} {pin.build}" for pin in end.as_written if pin.name in TORCH_NAMES]
     flavours = [flavour for flavour in map(_flavour_of, labels) if flavour]
+    flavours += [_CPU for pin in end.as_written if pin.name == _CHOOSER_OF_CPU]
     flavours += [f"CUDA {minor(pin.version)}" for pin in end.as_written if pin.name in _CHOOSERS_OF_CUDA]
     torch = next((package for package in lock.packages if package.name in TORCH_NAMES), None)
     if not flavours or torch is None:

@@ -108,7 +108,7 @@ def _without_libraries(end: Spec, pins: Collection[str], catalog: Catalog) -> Sp
             libraries.append(project)
     if not libraries:
         return end
-    note = f"These are not Python packages, so they are left to the resolver: {', '.join(libraries)}."
+    note = f"No open channel's build of these needs Python, so they are left to the resolver: {', '.join(libraries)}."
     end = _without(end, libraries)
     return replace(end, unknown=(*end.unknown, *libraries), notes=(*end.notes, note))
 
@@ -136,6 +136,7 @@ def without_what_the_channels_lack(end: Spec, catalog: Catalog) -> Spec:
     values = dict(end.values)
     python = minor(values.get("python", ""))
     lacking = {}
+    as_wheels = []
     for project, pin in _pins_of_conda(end).items():
         name = catalog.channels.name_of(project)
         records = catalog.channels.records(name) if name else ()
@@ -143,6 +144,11 @@ def without_what_the_channels_lack(end: Spec, catalog: Catalog) -> Spec:
             continue
         if "from-conda" not in values or not _has_wheel(project, pin, python, catalog):
             lacking[project] = f"{project} {pin}"
+        elif project not in FOLLOWERS:
+            as_wheels.append(f"{project} {pin}")
+    if as_wheels:
+        note = f"The open channels lack these for Python {python}, so their wheels are taken: {', '.join(as_wheels)}."
+        end = replace(end, notes=(*end.notes, note))
     lacking |= {name: name for name in _unpinned_of_conda(end) if not catalog.channels.name_of(name)}
     if not lacking:
         return end

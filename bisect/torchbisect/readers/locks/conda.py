@@ -110,7 +110,7 @@ class EnvironmentFile(Lockfile):
             if provider.kind is ProviderKind.SPARE_CHANNEL or is_usual_channel(provider.address)
         }
         if replaced_channels - {"conda-forge", "nodefaults"}:
-            remarks.append("only --channel chooses a channel, so the file's are not used")
+            remarks.append("only --channel chooses a channel, so the file's list of them is not followed")
         variables = self._document.variables
         if isinstance(variables, dict) and variables:
             remarks.append(f"only -e sets a variable, so these are not set: {', '.join(variables)}")

@@ -38,7 +38,7 @@ from torchbisect.readers.locks.wheel_names import pythons_with_wheels
 _TAKEN = "taken for what the scenario needs"
 _LEFT_OUT = "these extras are left out, and --extra takes one"
 _SEVERAL_PYTHONS = "it allows several Pythons"
-PART_OF_TORCH = "part of torch's build, which brings its own"
+PART_OF_TORCH = "left to torch's build, which decides whether it is there and in which version"
 """The remark on one of NVIDIA's libraries that a file pins."""
 ALL_DEPARTURES = "all that its environment does not have as written"
 """How the long note begins that lists every pin which a lock does not keep."""
