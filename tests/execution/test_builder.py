@@ -13,6 +13,7 @@ from torchbisect.catalog.wheels.wheel import Wheel
 from torchbisect.execution.building.archives import Recipe
 from torchbisect.execution.building.builder import Builder
 from torchbisect.execution.building.older_tools import older_tools
+from torchbisect.execution.building.repacking import repack
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import Lock
@@ -85,3 +86,13 @@ def test_a_kept_wheel_is_built_again_only_if_its_version_is_not_its_archives(tmp
 def test_a_build_that_gives_another_version_has_failed(tmp_path):
     with pytest.raises(UnbuildableError, match=r"the wheel that comes out is old-0\.0\.0"):
         offer(tmp_path, "0.0.0", "3.2.6")
+
+
+def test_a_bound_that_only_old_tools_take_is_mended(tmp_path):
+    built = tmp_path / "gym-0.21.0-py3-none-any.whl"
+    metadata = "Version: 0.21.0\nRequires-Dist: opencv-python (>=3.) ; extra == 'all'\nRequires-Dist: six (==1.*)\n"
+    with zipfile.ZipFile(built, "w") as wheel:
+        wheel.writestr("gym-0.21.0.dist-info/METADATA", metadata)
+    (tmp_path / "kept").mkdir()
+    with zipfile.ZipFile(repack(built, tmp_path / "kept", "")) as wheel:
+        assert wheel.read("gym-0.21.0.dist-info/METADATA").decode() == metadata.replace(">=3.", ">=3")

@@ -12,6 +12,9 @@ from torchbisect.catalog.wheels.metadata import METADATA
 _VERSIONED_FOLDER = re.compile(r"^[^/]+\.(dist-info|data)(?=/)")
 """A top folder whose name has the version in it: `pkg-1.0.dist-info` or `pkg-1.0.data`."""
 _VERSION_LINE = re.compile(rb"^Version: .*", re.MULTILINE)
+_REQUIREMENT = re.compile(rb"^Requires-(?:Dist|Python): [^;\r\n]*", re.MULTILINE)
+"""A line of METADATA that bounds a package or Python, up to its marker."""
+_DOT_AFTER_VERSION = re.compile(rb"(?<=\d)\.(?=\s*(?:[,)]|$))")
 _ZIP64_FROM_BYTES = 1 << 30
 """A larger file is written in the ZIP64 format, which has to be chosen before its size is known to the writer."""
 
@@ -39,12 +42,18 @@ def repack(wheel: Path, folder: Path, local: str, *, metadata_only: bool = False
                 is_kept = new_name != record
             if METADATA.fullmatch(member.filename):
                 version_line = f"Version: {version}".encode()
-                copy.writestr(new_name, _VERSION_LINE.sub(version_line, original.read(member), count=1))
+                metadata = _without_stray_dots(original.read(member))
+                copy.writestr(new_name, _VERSION_LINE.sub(version_line, metadata, count=1))
             elif is_kept:
                 _copy_member(original, member, copy, new_name)
         # Names have changed, so the RECORD is new. It needs no hashes.
         copy.writestr(record, "".join(f"{path},,\n" for path in [*copy.namelist(), record]))
     return target
+
+
+def _without_stray_dots(metadata: bytes) -> bytes:
+    """Turn a bound such as `>=3.` into `>=3`. Old tools let it pass, and uv refuses the whole wheel for it."""
+    return _REQUIREMENT.sub(lambda line: _DOT_AFTER_VERSION.sub(b"", line[0]), metadata)
 
 
 def _copy_member(original: zipfile.ZipFile, member: zipfile.ZipInfo, copy: zipfile.ZipFile, new_name: str) -> None:
