@@ -44,7 +44,8 @@ def shell(options: ShellOptions) -> int:
         setup_files = _run_setup(options, bench, cleanup)
         environment = None
         if options.lean:
-            check_lean([combination], bench.gpus)
+            # The SPEC may name CUDA and cuDNN, as a lock does whose failure a search has seen in the lean form.
+            check_lean((), bench.gpus)
             # A command that compiles code needs more of torch's files, even in a lean environment.
             compiles = bench.compiles or command_compiles(folder, options.command)
             environment = _use_lean(lock, bench, cleanup, compiles=compiles)

@@ -27,7 +27,7 @@ def lean_form(full: Lock, assignment: Assignment) -> Lock | None:
 
 
 def check_lean(combinations: Iterable[Combination], gpus: Sequence[Gpu]) -> None:
-    """Refuse `--lean` for trials that need what it leaves out."""
+    """Refuse `--lean` for trials that need what it leaves out: a GPU, or `combinations` that choose its libraries."""
     if gpus:
         raise InputError("--lean leaves out the GPU's code, and trials here would get a GPU. Add --device cpu.")
     if any(combination.cuda or combination.cudnn for combination in combinations):

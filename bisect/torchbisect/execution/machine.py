@@ -23,6 +23,7 @@ from torchbisect.execution.costs import bandwidth, seconds_to_build, seconds_to_
 from torchbisect.execution.executor import Assignment, not_running
 from torchbisect.execution.forms import LeanChooser
 from torchbisect.execution.locker import Locker
+from torchbisect.execution.pairing import Pairing, may_have_lacked_room
 from torchbisect.execution.repeating import NO_ROOM, RoomForRepeats
 from torchbisect.execution.worker import Worker
 from torchbisect.model.combination import Combination
@@ -39,6 +40,8 @@ _MOST_PREFETCHES = 2
 _LARGE_DOWNLOAD = 50e6
 """A prefetch waits while an environment that is needed sooner has more than these bytes left to download."""
 _SECONDS_BETWEEN_POLLS = 0.05
+_SECONDS_BETWEEN_OFFERS = 2.0
+"""How often the search is asked again while its first trial may get company."""
 
 
 class _EnvironmentKey(NamedTuple):
@@ -58,6 +61,8 @@ class _Running(NamedTuple):
 
     worker: Worker
     trial: Trial
+    began: float
+    """On the monotonic clock."""
 
 
 class MachineExecutor:
@@ -94,9 +99,14 @@ class MachineExecutor:
         self._spare_workers = [
             Worker(store, runtime, assignment, None, progress, unreported_builds) for _ in range(room.at_once - 1)
         ]
-        """Extra workers that only run repeats, and work that is `side_by_side`. They do not count as `slots`."""
+        """Workers for repeats, a pair's second trial, and work that is `side_by_side`. They are no `slots`."""
         self._repeatable: set[Trial] = set()
         """The trials whose latest run left enough time and memory for repeats to run side by side."""
+        self._timeout = min(scenario.timeout for scenario in assignment.scenarios)
+        runs_a_command = all(scenario.script is None for scenario in assignment.scenarios)
+        self._pairing = Pairing(room, self._timeout, runs_a_command=runs_a_command)
+        self._paired: set[Future[list[Result]]] = set()
+        """The running trials that have shared the machine by the rules of `Pairing`."""
         thread_count = len(self._workers) + len(self._spare_workers) + _MOST_PREFETCHES
         self._threads = ThreadPoolExecutor(thread_count, thread_name_prefix="bisect")
         self._running: dict[Future[list[Result]], _Running] = {}
@@ -135,28 +145,40 @@ class MachineExecutor:
         waiting = not_running(trials, self._running_trials())
         for trial in list(waiting):
             worker = self._any_idle_worker(trial) if side_by_side else self._free_worker(trial)
+            is_paired = worker is None and self._can_pair(trial)
+            if is_paired:
+                worker = self._any_idle_worker(trial)
             if worker is None and trial.forked and _as_fresh(trial) in self._repeatable:
                 continue  # Quick forks take turns in one sandbox. Fresh repeats behind them need not wait.
             if worker is None:
                 break
             waiting.remove(trial)
             future = self._threads.submit(self._run, worker, trial)
-            self._running[future] = _Running(worker, trial)
+            self._running[future] = _Running(worker, trial, time.monotonic())
+            if is_paired:
+                self._paired.update(self._running)
             future.add_done_callback(self._ended.put)
         if not self._assignment.exclusive:  # A download would disturb a trial that is timed.
             self._start_prefetches(waiting)
 
     def completed(self, timeout: float | None) -> list[Result]:
         """Wait up to `timeout` seconds for one trial to end, and return its results, or [] if none has ended."""
+        if self._pairing.pairs_the_first:
+            timeout = min(timeout or _SECONDS_BETWEEN_OFFERS, _SECONDS_BETWEEN_OFFERS)
         try:
             future = self._ended.get(timeout=timeout)
         except queue.Empty:
             return []
         trial = self._running.pop(future).trial
-        results = future.result()
-        for result in results:
+        was_paired = future in self._paired
+        self._paired.discard(future)
+        results = []
+        for result in future.result():
             if isinstance(result, Observation):
                 self._learn_from(trial, result)
+                if was_paired and may_have_lacked_room(result):
+                    continue  # The search asks for it again, and `Pairing` now lets it run alone.
+            results.append(result)
         return results
 
     def cancel(self) -> None:
@@ -177,11 +199,23 @@ class MachineExecutor:
         """Note how fast a trial's environment was built, and whether the trial's repeats may run side by side."""
         if observation.built:
             self._builds.append(observation)
-        timeout = min(scenario.timeout for scenario in self._assignment.scenarios)
-        if trial.is_plain and self._room.fits(observation, timeout):
+        if trial.is_plain:
+            self._pairing.learn_from(observation)
+        if trial.is_plain and self._room.fits(observation, self._timeout):
             self._repeatable.add(trial)
         else:
             self._repeatable.discard(trial)
+
+    def _can_pair(self, trial: Trial) -> bool:
+        """Tell whether a trial may start beside the one that is running. Both must be plain, and fresh processes."""
+        if len(self._running) != 1:
+            return False
+        (other,) = self._running.values()
+        if not all(each.is_plain and not each.forked for each in (trial, other.trial)):
+            return False
+        if not (trial.lean and other.trial.lean):  # Two full environments could crowd each other out of the store.
+            return False
+        return self._pairing.allows(time.monotonic() - other.began)
 
     def _any_idle_worker(self, trial: Trial) -> Worker | None:
         """Return the idle worker, spare or not, that suits a trial best. None if all are busy."""

@@ -1,0 +1,97 @@
+"""Two different trials that run at once by default, because they are slow."""
+
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
+
+from simulation import SCENARIO, lock_of
+from torchbisect.execution import pairing
+from torchbisect.execution.executor import Assignment
+from torchbisect.execution.machine import MachineExecutor
+from torchbisect.execution.repeating import RoomForRepeats
+from torchbisect.model.combination import Combination
+from torchbisect.model.outcome import Attestation, Ending, Outcome
+from torchbisect.model.progress import Progress
+from torchbisect.model.trial import Observation, Trial
+
+GIB = 1 << 30
+FIRST, SECOND, THIRD = (Trial(SCENARIO.id, Combination(torch), lean=True) for torch in ("2.4.1", "2.5.0", "2.6.0"))
+
+
+@pytest.fixture
+def facts():
+    """How every trial ends from now on."""
+    return {"ending": Ending.RAISED, "seconds": 30.0, "processor_seconds": 30.0, "memory": GIB}
+
+
+@pytest.fixture
+def machine(monkeypatch, facts):
+    def run(self, worker, trial):
+        times = {name: facts[name] for name in ("seconds", "processor_seconds")}
+        metrics = (("memory", facts["memory"]),)
+        return [Observation("id", trial, "", Outcome(facts["ending"]), Attestation(), metrics=metrics, **times)]
+
+    def make(script="repro.py", memory=16 * GIB):
+        store = SimpleNamespace(root="store", cancel=lambda: None, has=lambda lock: True)
+        assignment = Assignment((replace(SCENARIO, script=script, timeout=300.0),))
+        room = RoomForRepeats(at_once=4, memory=memory)
+        made.append(MachineExecutor(None, store, None, assignment, (), None, Progress(), room))
+        return made[-1]
+
+    monkeypatch.setattr(MachineExecutor, "_run", run)
+    monkeypatch.setattr(MachineExecutor, "_start_prefetches", lambda self, waiting: None)
+    monkeypatch.setattr(MachineExecutor, "_known_lock", lambda self, trial: lock_of(trial.combination))
+    made = []
+    yield make
+    for executor in made:
+        executor.cancel()
+
+
+def round_of(executor, trials):
+    """Submit once. Return the trials that this started, and how many results they gave."""
+    executor.submit(trials)
+    running = executor._running_trials()
+    return running, sum(len(executor.completed(None)) for _ in running)
+
+
+def test_after_a_slow_trial_two_run_at_once_and_never_three(machine):
+    executor = machine()
+    assert round_of(executor, [FIRST, SECOND]) == ([FIRST], 1)
+    assert round_of(executor, [FIRST, SECOND, THIRD]) == ([FIRST, SECOND], 2)
+    assert round_of(executor, [FIRST, replace(SECOND, lean=False)]) == ([FIRST], 1)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"seconds": 5.0},
+        {"seconds": 151.0},
+        {"processor_seconds": 50.0},
+        {"memory": 3 * GIB},
+        {"ending": Ending.CRASHED},
+    ],
+)
+def test_a_trial_that_is_quick_or_needs_the_machine_runs_alone(machine, facts, change):
+    executor = machine()
+    facts.update(change)
+    round_of(executor, [FIRST])
+    assert round_of(executor, [FIRST, SECOND]) == ([FIRST], 1)
+
+
+@pytest.mark.parametrize("ending", [Ending.TIMED_OUT, Ending.OUT_OF_MEMORY, Ending.CRASHED])
+def test_an_ending_that_crowding_may_have_caused_counts_only_when_it_comes_again_alone(machine, facts, ending):
+    executor = machine()
+    round_of(executor, [FIRST])
+    facts["ending"] = ending
+    assert round_of(executor, [FIRST, SECOND]) == ([FIRST, SECOND], 0)
+    assert round_of(executor, [FIRST, SECOND]) == ([FIRST], 1)
+
+
+@pytest.mark.parametrize(
+    ("script", "memory", "expected"),
+    [(None, 16 * GIB, [FIRST, SECOND]), (None, 6 * GIB, [FIRST]), ("repro.py", 16 * GIB, [FIRST])],
+)
+def test_a_commands_slow_first_trial_gets_company_on_a_large_machine(machine, monkeypatch, script, memory, expected):
+    monkeypatch.setattr(pairing, "SLOW_SECONDS", 0.0)
+    assert round_of(machine(script, memory), [FIRST, SECOND])[0] == expected
