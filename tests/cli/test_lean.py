@@ -136,6 +136,12 @@ def test_the_command_that_reproduces_is_lean_if_no_full_environment_showed_the_b
     assert "AssertionError: planted" in bisect(*words).stderr
 
 
+def test_a_lean_shell_takes_the_cuda_that_a_lock_names(bisect):
+    code = "import torch; print('imported')"
+    done = bisect("shell", "--lean", "torch=2.5.1,cuda=12.4", *LOCAL, "--", "python", "-c", code)
+    assert (done.returncode, done.stdout) == (0, "imported\n")
+
+
 def test_a_lean_shell_says_when_a_command_needs_the_full_one(bisect):
     code = "import torch; print('imported'); torch.backends.cudnn.version()"
     done = bisect("shell", "--lean", "2.5.1", *LOCAL, "--", "python", "-c", code)
