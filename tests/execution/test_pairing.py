@@ -32,7 +32,7 @@ def machine(monkeypatch, facts):
         metrics = (("memory", facts["memory"]),)
         return [Observation("id", trial, "", Outcome(facts["ending"]), Attestation(), metrics=metrics, **times)]
 
-    def make(script="repro.py", memory=16 * GIB):
+    def make(script=None, memory=16 * GIB):
         store = SimpleNamespace(root="store", cancel=lambda: None, has=lambda lock: True)
         assignment = Assignment((replace(SCENARIO, script=script, timeout=300.0),))
         room = RoomForRepeats(at_once=4, memory=memory)
@@ -58,6 +58,7 @@ def round_of(executor, trials):
 def test_after_a_slow_trial_two_run_at_once_and_never_three(machine):
     executor = machine()
     assert round_of(executor, [FIRST, SECOND]) == ([FIRST], 1)
+    assert executor.slots == 2
     assert round_of(executor, [FIRST, SECOND, THIRD]) == ([FIRST, SECOND], 2)
     assert round_of(executor, [FIRST, replace(SECOND, lean=False)]) == ([FIRST], 1)
 
@@ -95,3 +96,11 @@ def test_an_ending_that_crowding_may_have_caused_counts_only_when_it_comes_again
 def test_a_commands_slow_first_trial_gets_company_on_a_large_machine(machine, monkeypatch, script, memory, expected):
     monkeypatch.setattr(pairing, "SLOW_SECONDS", 0.0)
     assert round_of(machine(script, memory), [FIRST, SECOND])[0] == expected
+
+
+def test_a_scripts_trials_are_not_paired_and_keep_their_threads_as_they_are(machine):
+    executor = machine("repro.py")
+    round_of(executor, [FIRST])
+    assert round_of(executor, [FIRST, SECOND]) == ([FIRST], 1)
+    assert not executor._assignment.shares_cores
+    assert machine()._assignment.shares_cores

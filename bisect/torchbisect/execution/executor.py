@@ -24,6 +24,8 @@ class Assignment:
     """Whether trials are timed, so that all run on one machine and nothing else runs beside them."""
     lean_only: bool = False
     """Whether to use a lean environment (one without the GPU's code) even if the full one is already built."""
+    shares_cores: bool = False
+    """Whether another trial may come to run beside any of them, on the same cores."""
     files: FileStore = field(default_factory=FileStore)
     """The extra files that go into trials, such as a patch, and the files that trials write back."""
 

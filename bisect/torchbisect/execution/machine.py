@@ -8,6 +8,7 @@ environment leaves out the GPU's code. A plain trial runs the scenario as the us
 instrument.
 """
 
+import dataclasses
 import queue
 import threading
 import time
@@ -88,6 +89,10 @@ class MachineExecutor:
         """
         self._locker = locker
         self._store = store
+        self._timeout = min(scenario.timeout for scenario in assignment.scenarios)
+        runs_a_command = all(scenario.script is None for scenario in assignment.scenarios)
+        self._pairing = Pairing(room, self._timeout, runs_a_command=runs_a_command)
+        assignment = dataclasses.replace(assignment, shares_cores=self._pairing.is_possible)
         self._assignment = assignment
         self._chooser = LeanChooser(store, assignment)
         unreported_builds: dict[str, Environment] = {}
@@ -99,12 +104,9 @@ class MachineExecutor:
         self._spare_workers = [
             Worker(store, runtime, assignment, None, progress, unreported_builds) for _ in range(room.at_once - 1)
         ]
-        """Workers for repeats, a pair's second trial, and work that is `side_by_side`. They are no `slots`."""
+        """Workers for repeats, a pair's second trial, and work that is `side_by_side`."""
         self._repeatable: set[Trial] = set()
         """The trials whose latest run left enough time and memory for repeats to run side by side."""
-        self._timeout = min(scenario.timeout for scenario in assignment.scenarios)
-        runs_a_command = all(scenario.script is None for scenario in assignment.scenarios)
-        self._pairing = Pairing(room, self._timeout, runs_a_command=runs_a_command)
         self._paired: set[Future[list[Result]]] = set()
         """The running trials that have shared the machine by the rules of `Pairing`."""
         thread_count = len(self._workers) + len(self._spare_workers) + _MOST_PREFETCHES
@@ -121,13 +123,13 @@ class MachineExecutor:
     @property
     def slots(self) -> int:
         """The number of different trials that run at once."""
-        return len(self._workers)
+        return 2 if self._pairing.is_on else len(self._workers)
 
     def slots_for(self, example: Observation) -> int:
         """Count the spare workers too, if there is memory for each to run a trial like this one."""
         if self._room.has_memory_for(example):
-            return self.slots + len(self._spare_workers)
-        return self.slots
+            return len(self._workers) + len(self._spare_workers)
+        return len(self._workers)
 
     def seconds_to_start(self, trial: Trial) -> float:
         """Estimate the seconds until a trial could start: 0 if a worker has a session open in its environment."""

@@ -1,14 +1,14 @@
 """When two different trials may run at the same time, although the user has not asked for that with `--jobs`.
 
-A slow trial, such as a test suite, mostly keeps one core busy. So the trial that is wanted next runs beside it. An
-ending that a lack of room may have caused is then not believed: that trial runs again, alone, as do all that follow.
+A slow command, such as a test suite, mostly keeps one core busy. So the trial that is wanted next runs beside it.
+An ending that a lack of room may have caused is then not believed: that trial runs again, alone, as do all later.
 """
 
 from torchbisect.execution.repeating import RoomForRepeats
 from torchbisect.model.outcome import Ending
 from torchbisect.model.trial import Observation
 
-SLOW_SECONDS = 15.0
+SLOW_SECONDS = 10.0
 """A trial that takes this long is worth a second sandbox."""
 _MOST_BUSY_CORES = 1.3
 """A trial that keeps more busy spends much of its time in threads, which a second trial would hold up."""
@@ -22,20 +22,26 @@ class Pairing:
     """Learns from a search's plain trials whether two of them can share the machine."""
 
     def __init__(self, room: RoomForRepeats, timeout: float, *, runs_a_command: bool) -> None:
-        """`timeout` is a trial's time limit. Only a command's first trial is paired: a script's may well be a hang."""
+        """`timeout` is a trial's time limit. Only a command is paired: a script's bug may lie in its threads."""
         self._room = room
         self._timeout = timeout
-        self._has_room = room.at_once > 1
+        self.is_possible = runs_a_command and room.at_once > 1
+        """Whether trials may yet be paired."""
         self._is_slow = False
         """Whether the latest fresh trial was slow, and yet could have taken twice as long."""
-        self.pairs_the_first = self._has_room and runs_a_command and room.memory >= _MEMORY_FOR_UNKNOWN_TRIALS
+        self.pairs_the_first = self.is_possible and room.memory >= _MEMORY_FOR_UNKNOWN_TRIALS
         """Whether no trial has ended yet, and the first gets company once it has taken `SLOW_SECONDS`."""
+
+    @property
+    def is_on(self) -> bool:
+        """Whether the trials so far show that two at once are safe, and worth a second sandbox."""
+        return self.is_possible and self._is_slow
 
     def allows(self, seconds_running: float) -> bool:
         """Tell whether a second trial may start beside one that has run for so long."""
         if self.pairs_the_first:
             return seconds_running >= SLOW_SECONDS
-        return self._has_room and self._is_slow
+        return self.is_on
 
     def learn_from(self, observation: Observation) -> None:
         """Note whether a finished trial was slow, and whether it left room for another."""
@@ -46,7 +52,7 @@ class Pairing:
         is_large = 2 * _MARGIN * peak_memory > self._room.memory
         uses_threads = observation.processor_seconds > _MOST_BUSY_CORES * observation.seconds
         if is_large or (self._is_slow and uses_threads) or may_have_lacked_room(observation):
-            self._has_room = False
+            self.is_possible = False
 
 
 def may_have_lacked_room(observation: Observation) -> bool:
