@@ -196,6 +196,20 @@ class Evidence:
             return Claim()
         return _lacking_unless_too_rare(tally, [self._repeat(variant)] * (needed - tally.independent.bad))
 
+    def trials_to_doubt_certainty(self, variant: Variant) -> list[Trial]:
+        """Return a repeat of a bad variant that has run too seldom for its failure to be taken as certain.
+
+        Only runs like those that steer the search count: tests that always fail in their suite may often pass alone.
+        """
+        if not self.may_be_flaky or self.intermittent or self.background:
+            return []
+        trial = self._repeat(variant)
+        counted = [summary for _, summary in self.samples.seen(variant.combination) if self.shortcuts.admits(summary)]
+        runs = sum(summary.only_tests == trial.only_tests and not summary.parent for summary in counted)
+        if trial.forked or runs >= _FAILURES_FOR_A_CERTAIN_RATE:
+            return []
+        return [trial]
+
     def ready(self) -> Claim:
         """Weigh the claim that trials can be told good from bad at all. `--compare` needs the good end's output first.
 

@@ -34,6 +34,12 @@ def flaky_anywhere(samples: Samples) -> set[str]:
     return {name for sample in samples if sample.plain for name in flaky_in(sample)}
 
 
+def has_flaky_case(tests: Collection[str], sample: Sample | None) -> bool:
+    """Whether the function of one of these tests is flaky in a sample, with the same parameters or with others."""
+    functions = {name.partition("[")[0] for name in tests}
+    return any(name.partition("[")[0] in functions for name in flaky_in(sample))
+
+
 def unreliable_at(samples: Samples, combination: Combination) -> set[str]:
     """Return the tests that are flaky in a combination, or that have failed there in a fresh run of the whole suite."""
     fresh_runs = {summary for _, summary in samples.whole_runs(combination) if not summary.parent}

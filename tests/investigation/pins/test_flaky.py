@@ -190,6 +190,58 @@ def test_an_intermittent_bug_is_found_beside_a_test_that_fails_at_both_ends(seed
     assert (answer["status"], answer["culprits"], answer["pins"]) == ("found", ["p3"], ["p3==3.0.0"])
 
 
+def trials_of(log):
+    return [record.trial for record in log if isinstance(record, Observation)]
+
+
+@pytest.mark.parametrize("seed", SEEDS[:4])
+def test_a_bad_end_that_failed_by_chance_is_repeated_once_every_suspect_has_passed(seed):
+    rng = random.Random(seed)
+    runs = []
+
+    def behave(trial):
+        runs.append(trial)
+        would_show = len(runs) == 1 or (len(runs) > 7 and rng.random() < 0.4)
+        fails = would_show and versions_of(trial.combination)["p0"] >= "4"
+        return raised("ValueError", "wrong") if fails else PASS
+
+    log = search(World({}), behave)
+    bad_end, *later = [trial.combination for trial in trials_of(log)]
+    assert later.index(bad_end) <= 5  # The good end, three halvings, and one mix with the last suspect.
+    assert stated(log).json["pins"] == ["p0==3.0.0"]
+
+
+@pytest.mark.parametrize("culprit", ["p0", "p6"])
+def test_the_bad_end_of_a_single_certain_culprit_runs_once(culprit):
+    world = World({culprit: "4.0.0"})
+    log = search(world, lambda trial: world.outcome(versions_of(trial.combination), trial.only_tests))
+    bad_end, *later = [trial.combination for trial in trials_of(log)]
+    assert bad_end not in later
+
+
+@pytest.mark.parametrize("seed", SEEDS[:4])
+def test_cases_of_one_test_that_fail_in_turn_are_searched_for_together(seed):
+    rng = random.Random(seed)
+    cases = ["draw[a]", "draw[b]", "draw[c]"]
+    world = World(dict.fromkeys(["steady", *cases], "1.0.0"), as_suite=True)
+    runs_alone = []
+
+    def behave(trial):
+        versions = versions_of(trial.combination)
+        failing = ["steady"] if versions["p3"] >= "4" else []
+        if versions["p5"] >= "3" and not failing:
+            if trial.only_tests == ("t.py::test_draw[a]",):
+                runs_alone.append(trial)
+                failing = cases[:1] if len(runs_alone) == 1 else []
+            else:
+                failing = [cases[0], *(case for case in cases[1:] if rng.random() < 0.5)]
+        return world.outcome(dict.fromkeys(failing, "1.0.0"), trial.only_tests)
+
+    log = search(World({}), behave, duration=lambda trial: 1.0 if trial.only_tests else 10.0)
+    assert stated(log).json["pins"] == ["p3==3.0.0", "p5==2.0.0"]
+    assert len({trial.combination for trial in runs_alone}) == 1
+
+
 def test_a_suite_in_which_nothing_changed_still_always_fails():
     assert stated(suite_search(0, lambda versions: {})).json["status"] == "always-fails"
 

@@ -14,11 +14,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from torchbisect.evidence.evidence import Claim, Evidence, Proof
+from torchbisect.evidence.flaky_tests import has_flaky_case
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.reducing import UnsettledError, minimize, require_proven
 from torchbisect.model.combination import ABSENT, UNORDERED, Combination
 from torchbisect.model.plans import Pair
-from torchbisect.model.trial import Variant
+from torchbisect.model.trial import Trial, Variant
 
 _TRIED_ALONE = 2
 """How many of the suspects that the error names are tried one by one, before the whole set is reduced."""
@@ -47,16 +48,22 @@ class Attribution:
         return frozenset((*self.culprits, *dict(self.inseparable)))
 
     @property
+    def smallest_failing(self) -> frozenset[str]:
+        """The smallest set that has failed so far. At first that is all the suspects."""
+        failing_sets = [applied for applied, verdict in self.tried if verdict is Verdict.BAD]
+        return min(failing_sets, key=len, default=frozenset(suspect.axis for suspect in self.pair.suspects))
+
+    @property
+    def passing_parts(self) -> list[frozenset[str]]:
+        """The parts of the smallest failing set that have passed."""
+        failing = self.smallest_failing
+        return [applied for applied, verdict in self.tried if verdict is Verdict.GOOD and applied < failing]
+
+    @property
     def remaining(self) -> list[str]:
         """The suspects that turn a set that passed into the smallest that failed, so that a culprit is among them."""
-        axes = [suspect.axis for suspect in self.pair.suspects]
-        failing_sets = [applied for applied, verdict in self.tried if verdict is Verdict.BAD]
-        smallest_failing = min(failing_sets, key=len, default=frozenset(axes))
-        passing_sets = [
-            applied for applied, verdict in self.tried if verdict is Verdict.GOOD and applied < smallest_failing
-        ]
-        largest_passing = max(passing_sets, key=len, default=frozenset())
-        return [axis for axis in axes if axis in smallest_failing - largest_passing]
+        left = self.smallest_failing - max(self.passing_parts, key=len, default=frozenset())
+        return [suspect.axis for suspect in self.pair.suspects if suspect.axis in left]
 
 
 def with_tied_suspects(pair: Pair, applied: Collection[str]) -> frozenset[str]:
@@ -99,7 +106,25 @@ def attribute(pair: Pair, evidence: Evidence) -> Attribution:
         attribution = search.conclude()
     except UnsettledError as unsettled:
         attribution = Attribution(pair, unsettled.claim)
-    return replace(attribution, tried=tuple(search.tried.items()))
+    attribution = replace(attribution, tried=tuple(search.tried.items()))
+    if attribution.claim.lacking and (repeat := _repeat_in_case_of_chance(attribution, evidence)):
+        return replace(attribution, claim=Claim(repeat))
+    return attribution
+
+
+def _repeat_in_case_of_chance(attribution: Attribution, evidence: Evidence) -> list[Trial]:
+    """Return a repeat of a failing set, to run before another is built, if there is a sign of an intermittent bug.
+
+    One sign is that the bad end fails the bug's test with other parameters from run to run. The other is that every
+    member of the smallest failing set has passed in some part of it, which a single, certain culprit never does.
+    """
+    pair = attribution.pair
+    doubted = []
+    if has_flaky_case(dict(evidence.bug.tests), evidence.samples.of(Variant(pair.bad))):
+        doubted.append(pair.bad)
+    if attribution.passing_parts and attribution.smallest_failing == frozenset().union(*attribution.passing_parts):
+        doubted.append(hybrid(pair, attribution.smallest_failing))
+    return [trial for failing in doubted for trial in evidence.trials_to_doubt_certainty(Variant(failing))][:1]
 
 
 class _CulpritSearch:
