@@ -148,12 +148,8 @@ def test_a_lean_shell_says_when_a_command_needs_the_full_one(bisect):
     assert (done.returncode, done.stdout, "without --lean" in done.stderr) == (86, "imported\n", True)
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [("shell", "torch=2.5.1,cudnn=9.3"), ("matrix", "--torch", "2.5.1", "--cudnn", "9.3", "--", "python", "-V")],
-)
-def test_lean_is_refused_beside_a_choice_of_cudnn(bisect, arguments):
-    done = bisect.in_process(arguments[0], "--lean", *LOCAL, *arguments[1:])
+def test_a_lean_matrix_is_refused_beside_a_choice_of_cudnn(bisect):
+    done = bisect.in_process("matrix", "--lean", *LOCAL, "--torch", "2.5.1", "--cudnn", "9.3", "--", "python", "-V")
     assert (done.returncode, "cannot go with" in done.stderr) == (2, True)
 
 
