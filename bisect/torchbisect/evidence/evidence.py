@@ -215,7 +215,7 @@ class Evidence:
 
         A claim with a verdict means that the ends alone have settled the line.
         """
-        if lacking := self._trials_to_compare_rates():
+        if lacking := self.trials_to_compare_rates():
             return Claim(lacking)
         if not self.question.criterion.compare:
             return Claim()
@@ -294,7 +294,7 @@ class Evidence:
         with_failures = [tally.independent for tally in tallies if tally.every.bad]
         return any(fails_far_less_often(counts, bad_end.independent) for counts in with_failures)
 
-    def _trials_to_compare_rates(self) -> list[Trial]:
+    def trials_to_compare_rates(self) -> list[Trial]:
         """Return a repeat, if a combination has both passed and failed while the bad end has only failed.
 
         The two run in turn, until the bad end passes too, or the combination's failures prove to be the background.

@@ -20,7 +20,7 @@ from torchbisect.reports.answer.terminal import render_terminal
 NAMES = [f"p{number}" for number in range(7)]
 
 
-def search(world, behave, can_fork=False, duration=None, **options):
+def search(world, behave, can_fork=False, duration=None, say=print, **options):
     """Return the log of a search from the oldest release of every package to the newest."""
     ends = tuple(combination_of(dict.fromkeys(NAMES, version)) for version in (RELEASES[0], RELEASES[-1]))
     line = Line(Purpose.BOUNDARY, "", ends, good=0, bad=1)
@@ -35,7 +35,9 @@ def search(world, behave, can_fork=False, duration=None, **options):
     question = asked(command=True, explain=True, **options)
     journal = Journal(SimpleNamespace(earlier=[], append=machine.log.append))
     journal.append(question)
-    run_search(Investigation(question, tools, journal, Progress()), machine, journal, Progress())
+    progress = Progress()
+    progress.say = progress.outlook = say
+    run_search(Investigation(question, tools, journal, progress), machine, journal, progress)
     return machine.log
 
 
@@ -82,6 +84,13 @@ def test_one_stray_failure_blames_nothing_else_wherever_the_search_stops(number)
     trials = [position for position, record in enumerate(log) if isinstance(record, Observation)]
     for position in trials[number : number + 20 : 4]:
         assert stated(log[: position + 1]).json["culprits"] in (None, ["p3"])
+
+
+def test_progress_says_that_rates_are_compared_after_a_stray_failure():
+    said = []
+    search_with_one_stray_failure(2, say=said.append)
+    assert any("comparing its failure rate with the bad end's" in line for line in said)
+    assert not any("up to 0 more" in line for line in said)
 
 
 def test_the_answer_and_its_table_give_the_counts_of_the_flakiness():

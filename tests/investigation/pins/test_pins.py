@@ -26,7 +26,7 @@ from torchbisect.reports.answer.rows import searched
 from torchbisect.reports.answer.terminal import render_terminal
 
 
-def search(world, good, bad, tool="pip", say=print, seconds=4.0, **options):
+def search(world, good, bad, tool="pip", say=print, outlook=print, seconds=4.0, **options):
     """Return the answer, and the versions of each environment that was run. `say` gets the progress messages."""
     ends = (combination_of(good), combination_of(bad))
     line = Line(Purpose.BOUNDARY, "", ends, good=0, bad=1)
@@ -43,7 +43,8 @@ def search(world, good, bad, tool="pip", say=print, seconds=4.0, **options):
     journal.append(question)
     progress = Progress()
     progress.say = say
-    run_search(Investigation(question, tools, journal, progress), machine, journal, Progress())
+    progress.outlook = outlook
+    run_search(Investigation(question, tools, journal, progress), machine, journal, progress)
     return stated(machine.log), [versions_of(combination) for combination, _ in machine.built]
 
 
@@ -166,6 +167,21 @@ def test_the_good_end_is_not_run_again_for_lacking_a_package_that_the_bad_end_ad
     good = {"core": "1.0.0", "other": "1.0.0"}
     _, run = search(World({"core": "3.0.0"}), good, {"core": "6.0.0", "other": "2.0.0", "added": "1.0.0"})
     assert run.count(good) == 1
+
+
+def test_only_the_boundary_that_the_blame_has_moved_to_is_repeated_after_the_pins():
+    requires = {("model", version): ["hub<3"] if version < "4" else ["hub>=2"] for version in RELEASES}
+    world = World({}, requires)
+    world.outcome = lambda versions, _: raised("ValueError", "wrong") if versions["model"] >= "4" else PASS
+    ends = [dict.fromkeys(("hub", "model", "other"), version) for version in ("1.0.0", "6.0.0")]
+    said = []
+    statement, _ = search(world, *ends, say=said.append, outlook=said.append, seconds=1.0, repeat_seconds=600.0)
+    assert statement.json["culprits"] == ["model"]
+    assert statement.json["confidence"] >= 0.95
+    works = next(position for position, line in enumerate(said) if line.startswith("Works"))
+    assert any("so far hub" in line for line in said[:works])
+    assert any("so far model" in line for line in said[works:])
+    assert not any("so far hub" in line for line in said[works:])
 
 
 def test_code_that_moved_to_a_new_package_is_followed_there():

@@ -100,11 +100,13 @@ def blame_of(
         return Blame(confirmed, suspects=_with_tied_to_torch(evidence, attribution, attribution.remaining))
     blame = _blame_of_finished_attribution(evidence, attribution, narrowed, confirmed)
     if separation and separation.tried:
-        return _after_separation(blame, separation, evidence, attribution)
+        return _after_separation(blame, separation, evidence, attribution, narrowed)
     return blame
 
 
-def _after_separation(blame: Blame, separation: Separation, evidence: Evidence, attribution: Attribution) -> Blame:
+def _after_separation(
+    blame: Blame, separation: Separation, evidence: Evidence, attribution: Attribution, narrowed: Sequence[LineFinding]
+) -> Blame:
     """Clear what was told apart from the last culprit, or move the blame to the package that was found in its place.
 
     The separation's `passing` and `failing` are the closest two sides that it has reached. Its `other_culprit` is the
@@ -127,9 +129,14 @@ def _after_separation(blame: Blame, separation: Separation, evidence: Evidence, 
     # What the passing mix shares with the step's bad side is cleared, even if it moves at the step.
     not_cleared = _changed(evidence, attribution, separation.passing, step.bad)
     changed_at_step = [name for name in _changed(evidence, attribution, step.good, step.bad) if name in not_cleared]
+    confidence_in_the_rest = blame.boundary.confidence
+    if separation.stands_alone:
+        # The answer says nothing of the cleared package's step, so it rests only on those of the other culprits.
+        others = [finding.boundary.confidence for finding in narrowed[:-1] if finding.boundary]
+        confidence_in_the_rest = min([attribution.claim.confidence, *others])
     return replace(
         blame,
-        boundary=replace(step, confidence=min(step.confidence, blame.boundary.confidence)),
+        boundary=replace(step, confidence=min(step.confidence, confidence_in_the_rest)),
         culprits=tuple(sorted(culprits)),
         inseparable=tuple(name for name in changed_at_step if name not in culprits),
     )

@@ -38,6 +38,12 @@ class Separation:
     other_culprit: LineFinding | None = None
     """The line of another package, if the bug has turned out to be that one's."""
 
+    @property
+    def stands_alone(self) -> bool:
+        """Whether another package's boundary is proved between two environments. The first step no longer matters."""
+        other = self.other_culprit
+        return bool(other and other.candidates.evidence.may_be_flaky and other.boundary and other.boundary.good)
+
 
 def read_separation(
     passing: Combination, failing: Combination, plans: Sequence[Between], evidence: Evidence

@@ -143,7 +143,8 @@ class Culprit(Stage):
         if self._shorter_line:
             return NO_WORK  # `plan` logs that line, and the search goes on along it.
         for finding in self._searched_lines:
-            if work := along_line(finding, costs, with_repeats=with_repeats):
+            is_superseded = finding is self.narrowed[-1] and bool(self._separation and self._separation.stands_alone)
+            if work := along_line(finding, costs, with_repeats=with_repeats and not is_superseded):
                 return work
         if self._separation and self._separation.claim.lacking:
             return Work(self._separation.claim.lacking, "telling the culprit from what moved with it")

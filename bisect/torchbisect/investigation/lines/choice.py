@@ -82,8 +82,11 @@ def _at_the_ends(finding: LineFinding, costs: Costs) -> Work:
     line = finding.line
     candidates = finding.candidates
     outlook = "the ends"
-    if finding.anchor is None and len(candidates.tallies) > 1:
-        outlook = f"looking for a failure: up to {len(candidates.unrun(range(line.last + 1)))} more environments"
+    unrun = candidates.unrun(range(line.last + 1))
+    if candidates.evidence.trials_to_compare_rates():
+        outlook = "one environment both passed and failed: comparing its failure rate with the bad end's"
+    elif finding.anchor is None and len(candidates.tallies) > 1 and unrun:
+        outlook = f"looking for a failure: up to {len(unrun)} more environments"
     elif line.bad is not None and candidates.tally(line.bad).verdict is Verdict.GOOD:
         outlook = "the bad end passes so far: repeating it, in case the failure is rare"
     elif finding.anchor is not None and in_place_of_the_good_hint(candidates) is not None:
