@@ -9,10 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from torchbisect.catalog.wheels.wheel import Wheel
+from torchbisect.catalog.wheels.wheel import Wheel, identify_archive
 from torchbisect.execution.building.archives import Recipe
 from torchbisect.execution.building.builder import Builder
-from torchbisect.execution.building.older_tools import older_tools
+from torchbisect.execution.building.older_tools import is_lack_of_the_system, older_tools
 from torchbisect.execution.building.repacking import repack
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.errors import UnbuildableError
@@ -96,3 +96,30 @@ def test_a_bound_that_only_old_tools_take_is_mended(tmp_path):
     (tmp_path / "kept").mkdir()
     with zipfile.ZipFile(repack(built, tmp_path / "kept", "")) as wheel:
         assert wheel.read("gym-0.21.0.dist-info/METADATA").decode() == metadata.replace(">=3.", ">=3")
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        ("_configtest.c:2:10: fatal error: mpi.h: No such file or directory", True),
+        ("error: command 'gfortran' failed: No such file or directory", True),
+        ("a.c:1:10: fatal error: numpy/noprefix.h: No such file or directory", False),
+        ("error in old setup command: use_2to3 is invalid.", False),
+    ],
+)
+def test_older_tools_are_no_help_where_the_system_lacks_something(error, expected):
+    assert is_lack_of_the_system(error) is expected
+
+
+@pytest.mark.parametrize(
+    ("filename", "expected"),
+    [
+        ("pymdptoolbox-4.0-b3.zip", ("pymdptoolbox", "4.0b3")),
+        ("Old_Kit-1.0-1.tar.gz", ("old-kit", "1.0.post1")),
+        ("kit-2-1.0.tar.gz", ("kit-2", "1.0")),
+        ("kit-2024.tar.gz", ("kit", "2024")),
+        ("kit-1.0.linux-x86_64.tar.gz", None),
+    ],
+)
+def test_an_archive_is_known_by_an_irregular_name(filename, expected):
+    assert identify_archive(filename) == expected

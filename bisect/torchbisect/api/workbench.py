@@ -43,6 +43,7 @@ from torchbisect.investigation.planning.as_installed import (
     locked_dependencies,
     within_its_constraints,
 )
+from torchbisect.investigation.planning.conda_as_wheels import unpin_wheels_that_do_not_resolve
 from torchbisect.investigation.planning.days import Days
 from torchbisect.investigation.planning.departures import MOST_NAMED, departures, short_note
 from torchbisect.investigation.planning.ends import Ends, check_parts, selection_of
@@ -53,7 +54,7 @@ from torchbisect.matrices.declared.published import read_published_library
 from torchbisect.model.combination import ABSENT, Combination
 from torchbisect.model.declarations import Options
 from torchbisect.model.digest import digest
-from torchbisect.model.errors import InputError
+from torchbisect.model.errors import InputError, MachineryError, UnbuildableError
 from torchbisect.model.hardware import Gpu, Hardware
 from torchbisect.model.library import Library
 from torchbisect.model.lock import EnvironmentNeeds, Kind, Lock, Package
@@ -273,12 +274,25 @@ class Workbench(ExitStack):
         # wheels.
         if axes.get("source") != "conda" or "from-conda" in axes:
             source_packages.build_requirements(self.needs())
+        built_ends = unpin_wheels_that_do_not_resolve(built_ends, must_stay, self._refusal_of)
         # Last, resolve an end that is a date. It respects the pins of torch in the options and in the script's
         # metadata.
         torch_pins = (*self.wanted.torch_pins, *inline.torch_pins)
         days = Days(self.catalog, self.needs(), option_axes, torch_pins, scenario, inline.modules)
         good, bad = days.resolve(built_ends)
         return good, bad
+
+    def _refusal_of(self, end: Spec) -> str:
+        """Return why a file's own packages do not resolve, or "" if they do or there is no telling."""
+        values = {"torch": ABSENT} | dict(end.values)
+        needs = EnvironmentNeeds(end.unpinned, nvidia=bool(self.gpus))
+        try:
+            self.resolver.lock(exact(self.catalog, values, needs.nvidia, stated=True), needs, self._first_gpu)
+        except UnbuildableError as error:
+            return str(error)
+        except (InputError, MachineryError):  # Locking the end will meet the same fault, and report it.
+            pass
+        return ""
 
     def _combination_to_build_in(self, axes: Mapping[str, str]) -> Combination:
         """Return the torch and the Python that these axes come to, for a build from source."""

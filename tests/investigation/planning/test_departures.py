@@ -4,12 +4,15 @@ from types import SimpleNamespace
 
 from torchbisect.catalog.builds.conda_builds import runs_on
 from torchbisect.catalog.wheels.wheel import Wheel
-from torchbisect.investigation.planning.conda_as_wheels import drop_conda_packages_without_wheels
+from torchbisect.investigation.planning.conda_as_wheels import (
+    drop_conda_packages_without_wheels,
+    unpin_wheels_that_do_not_resolve,
+)
 from torchbisect.investigation.planning.departures import departures, short_note
 from torchbisect.investigation.planning.wheel_python import with_python_of_their_wheels
 from torchbisect.model.combination import Source
 from torchbisect.model.lock import Kind, Lock, Package
-from torchbisect.readers.environment_spec import Spec
+from torchbisect.readers.environment_spec import Spec, WrittenPin
 from torchbisect.readers.specs import read_spec
 
 CATALOG = SimpleNamespace(
@@ -86,3 +89,34 @@ def test_a_wheel_named_like_another_channels_companion_is_kept(tmp_path):
 def test_condas_build_for_the_stable_abi_runs_on_later_pythons():
     record = SimpleNamespace(build="py312hda471dd_3", needs={"_python_abi3_support": "1.*"}.get)
     assert [runs_on(record, python) for python in ("3.9", "3.12", "3.14")] == [False, True, True]
+
+
+def test_a_conda_package_is_found_under_its_wheels_name(tmp_path):
+    rows = ["python-installer=0.7.0=py_0", "torchtriton=2.1.0=py310", "python-six=9.0=py_0"]
+    versions = {"installer": "0.7.0", "triton": "2.1.0", "six": "1.16.0"}
+    packages = tuple(Package(name, version, Kind.WHEEL) for name, version in versions.items())
+    lock = Lock("2.1.0", Source.PIP, "3.10", packages)
+    assert sorted(departures(read(tmp_path, "list.txt", "\n".join(rows)), lock, CATALOG)) == [
+        "python-installer 0.7.0 from conda is a wheel",
+        "python-six 9.0 is left out",
+        "torchtriton 2.1.0 from conda is a wheel",
+    ]
+
+
+def test_what_is_added_to_a_complete_lock_is_named():
+    written = (WrittenPin("setuptools", "80.0", "", False),)
+    packages = (Package("numpy", "2.4.1", Kind.WHEEL), Package("setuptools", "80.0", Kind.WHEEL))
+    lock = Lock("2.9.1", Source.PIP, "3.12", packages)
+    assert departures(Spec((), tool="uv", as_written=written), lock, CATALOG) == ["numpy 2.4.1 is added"]
+    assert departures(Spec((), tool="pip", as_written=written), lock, CATALOG) == []
+
+
+def test_both_ends_let_go_of_a_conda_package_whose_wheel_does_not_resolve_unless_it_must_stay():
+    def refusal_of(end):
+        return "pyqt5==5.9.2 depends on sip<4.20 and you require pyqt5==5.9.2" if "pyqt5" in dict(end.values) else ""
+
+    end = Spec((("pyqt5", "5.9.2"), ("olefile", "0.46")), conda_as_wheels=("olefile", "pyqt5"))
+    good, bad = unpin_wheels_that_do_not_resolve([end, end], (), refusal_of)
+    assert good.values == bad.values == (("olefile", "0.46"),)
+    assert "pyqt5 5.9.2 does not resolve" in good.notes[0]
+    assert unpin_wheels_that_do_not_resolve([end, None], {"pyqt5"}, refusal_of) == [end, None]

@@ -29,7 +29,7 @@ from torchbisect.environments.files.slots import held
 from torchbisect.environments.resolving.resolver import Resolver
 from torchbisect.environments.store.store import Store
 from torchbisect.execution.building.archives import Recipe, Repository, download, recipe_of
-from torchbisect.execution.building.older_tools import older_tools
+from torchbisect.execution.building.older_tools import is_lack_of_the_system, older_tools
 from torchbisect.execution.building.repacking import repack
 from torchbisect.model.combination import Combination
 from torchbisect.model.digest import digest, sha256_of
@@ -142,7 +142,12 @@ class Builder:
         if not recipe.uses_torch:
             # With no torch in the combination, one wheel serves every torch on this Python.
             combination = Combination("", python=combination.python)
-        lock = self._resolver.lock(combination, EnvironmentNeeds(recipe.requirements, nvidia=self._nvidia))
+        try:
+            lock = self._resolver.lock(combination, EnvironmentNeeds(recipe.requirements, nvidia=self._nvidia))
+        except UnbuildableError as error:
+            # uv speaks as if the requirements were the user's.
+            reason = str(error).replace("you require", f"the build of {title} requires")
+            raise UnbuildableError(reason.replace("your requirements", "its requirements"), error.rule) from error
         # `source` is pip or conda, and `existing` the path of the user's own environment, if that is used.
         result = folder / f"for-{digest(lock.python, lock.torch, lock.source, lock.existing, lock.cuda)}"
         with _making(result, self._listed.get(folder)) as target:
@@ -157,6 +162,8 @@ class Builder:
         self, folder: Path, title: str, combination: Combination, target: Path, first_error: UnbuildableError
     ) -> None:
         """Try a failed build again with older tools. Raise `first_error` if that cannot or does not help."""
+        if is_lack_of_the_system(str(first_error)):
+            raise first_error
         listed = self._listed.get(folder)
         uploaded = listed.uploaded if listed else None
         for requirements in older_tools(_recipe_in(folder), uploaded, combination.python or "", self._catalog.index):

@@ -1,5 +1,6 @@
 """Chooses the tools for further tries of a build that today's tools refuse."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -19,6 +20,21 @@ _FIRST_WITHOUT_DISTUTILS = (3, 12)
 """The first Python on which the old tools do not run."""
 _YEAR_OF_MINOR_ZERO = 2011
 """Since 3.8, Python 3.N has come out in October of this year plus N."""
+_LACK_OF_THE_SYSTEM = re.compile(
+    r"fatal error: (?!numpy/|pybind11/)\S+\.(h|hh|hpp|cuh): No such file"  # Those two come with a build's tools.
+    r"|cannot find -l\w"
+    r"|command '\S+' failed: No such file"
+    r"|unable to execute '\S+': No such file"
+    r"|can't find Rust compiler"
+    r"|Cannot compile MPI programs"
+    r"|pg_config executable not found"
+    r"|CUDA_HOME environment variable is not set"
+)
+
+
+def is_lack_of_the_system(error: str) -> bool:
+    """Whether a build failed for want of a header, a library or a compiler, which no older tools would bring."""
+    return _LACK_OF_THE_SYSTEM.search(error) is not None
 
 
 def older_tools(recipe: Recipe, uploaded: datetime | None, python: str, index: WheelIndex) -> Iterator[tuple[str, ...]]:

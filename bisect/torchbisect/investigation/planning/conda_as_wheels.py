@@ -4,6 +4,8 @@ A name need not mean the same in both worlds: conda's `ffmpeg` is the program, a
 An end is the environment that `--good` or `--bad` names.
 """
 
+import re
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
@@ -20,6 +22,7 @@ from torchbisect.model.versions import fits, minor, numbers, order, parsed
 from torchbisect.readers.environment_spec import Spec
 
 _LOOKUPS_AT_ONCE = 8
+_PINNED_NAME = re.compile(r"([\w.-]+)==")
 
 
 def drop_conda_packages_without_wheels(end: Spec, catalog: Catalog) -> Spec:
@@ -50,6 +53,38 @@ def drop_conda_packages_without_wheels(end: Spec, catalog: Catalog) -> Spec:
         unknown=(*end.unknown, *lacking),
         notes=(*end.notes, note),
     )
+
+
+def unpin_wheels_that_do_not_resolve(
+    ends: Sequence[Spec | None], must_stay: Collection[str], refusal_of: Callable[[Spec], str]
+) -> list[Spec | None]:
+    """Let go of each conda package whose wheel keeps an end from resolving, unless it `must_stay`.
+
+    A wheel may have other dependencies than conda's build. `refusal_of` returns why an end does not resolve, or "".
+    Both ends lose the pin, so that they get no difference which the user never had.
+    """
+    adapted = list(ends)
+    for position in range(len(adapted)):
+        while (end := adapted[position]) and (spare := _pinned_conda_wheels(end) - set(must_stay)):
+            blamed = [name for name in _PINNED_NAME.findall(refusal_of(end)) if name in spare]
+            if not blamed:
+                break
+            # The resolver's reasoning ends at what was asked for.
+            adapted = [other and _without_pin(other, blamed[-1]) for other in adapted]
+    return adapted
+
+
+def _pinned_conda_wheels(end: Spec) -> set[str]:
+    return {name for name, pin in end.values if name in end.conda_as_wheels and pin != ABSENT}
+
+
+def _without_pin(end: Spec, name: str) -> Spec:
+    """Leave a package to the resolver, which brings it only if another depends on it."""
+    pins = dict(end.values)
+    if pins.get(name, ABSENT) == ABSENT:
+        return end
+    note = f"The wheel of conda's {name} {pins.pop(name)} does not resolve, so it is in another version or left out."
+    return replace(end, values=tuple(pins.items()), unknown=(*end.unknown, name), notes=(*end.notes, note))
 
 
 def _without_what_pip_covers(end: Spec) -> Spec:

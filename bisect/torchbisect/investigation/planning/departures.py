@@ -5,11 +5,12 @@ moved or dropped a package. A build's flavour is what it was compiled for, such 
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from packaging.utils import canonicalize_name
 
+from torchbisect.catalog.builds.pip_builds import ALWAYS_INSTALLED
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.facts.packaging import CONDA_NAMES, PYPI_NAMES
 from torchbisect.model.combination import Source
@@ -28,6 +29,10 @@ _CHOOSERS_OF_CUDA = ("pytorch-cuda", "cuda")
 """conda's empty packages that choose torch's flavour."""
 _CHOOSER_OF_CPU = "cpuonly"
 _MATH_LIBRARY = re.compile(r"mkl|intel-openmp|(lib)?openblas")
+_CONDAS_AFFIX = re.compile(r"^(python-|py-|torch(?=triton$))|-(python|base|core)$")
+"""What conda often adds to a project's name, as in `python-installer` and `torchtriton`."""
+_TOOLS_THAT_LOCK = ("uv", "poetry", "pdm", "pipenv", "pixi")
+"""Their files list all that the user had."""
 
 
 def departures(end: Spec, lock: Lock, catalog: Catalog) -> list[str]:
@@ -45,10 +50,12 @@ def departures(end: Spec, lock: Lock, catalog: Catalog) -> list[str]:
         if pin.name in (*_CHOOSERS_OF_CUDA, _CHOOSER_OF_CPU):  # These are compared as torch's flavour.
             continue
         package = next((locked[name] for name in _names_of(pin.name) if name in locked), None)
+        package = package or _wheel_without_affix(pin, locked)
         if package is None:
             ranked.append(((_rank(pin), 1), f"{pin.name} {pin.version} is left out"))
         elif change := _change_of(pin, package):
             ranked.append(((_rank(pin), 2 if _is_at(package, pin) else 0), f"{pin.name} {pin.version} {change}"))
+    ranked += [((3, 1), text) for text in _additions(end, locked)]
     ranked.sort(key=lambda departure: departure[0])
     return list(dict.fromkeys([*_other_flavour(end, lock, catalog), *(text for _, text in ranked)]))
 
@@ -86,6 +93,23 @@ def _names_of(name: str) -> Sequence[str]:
     if name in TORCH_NAMES:
         return TORCH_NAMES
     return [name, PYPI_NAMES.get(name, name), canonicalize_name(CONDA_NAMES.get(name, name))]
+
+
+def _wheel_without_affix(pin: WrittenPin, locked: Mapping[str, Package]) -> Package | None:
+    """Find a conda package's wheel under the plain name. Only the same version shows that it is the same project."""
+    package = locked.get(_CONDAS_AFFIX.sub("", pin.name))
+    if pin.is_condas and package and package.kind is Kind.WHEEL and _is_at(package, pin):
+        return package
+    return None
+
+
+def _additions(end: Spec, locked: Mapping[str, Package]) -> list[str]:
+    """Name what is installed beside every torch, where a complete lock file does not have it."""
+    if end.tool not in _TOOLS_THAT_LOCK:
+        return []
+    written = {pin.name for pin in end.as_written}
+    added = [locked[name] for name in ALWAYS_INSTALLED if name in locked and name not in written]
+    return [f"{package.name} {package.version} is added" for package in added if package.axis != "python"]
 
 
 def _is_at(package: Package, pin: WrittenPin) -> bool:
