@@ -133,6 +133,8 @@ def _parts(node: ast.expr, script: Script) -> list[ast.expr]:
             return values
         case ast.IfExp(body=body, orelse=otherwise):
             return [body, otherwise]
+        case ast.Subscript(value=whole, slice=ast.Slice(), ctx=ast.Load()):
+            return [whole]
         case ast.Subscript(value=ast.Dict(values=items) | ast.List(elts=items) | ast.Tuple(elts=items)):
             return items
         case ast.UnaryOp(operand=inner) | ast.Subscript(value=inner, ctx=ast.Load()):
