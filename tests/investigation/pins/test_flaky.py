@@ -165,16 +165,16 @@ def test_a_test_that_the_update_made_flaky_is_a_further_bug_and_is_repeated_alon
     log = suite_search(seed, steady_and_flaky(0.0, rate))
     statement = stated(log)
     answer = statement.json
-    assert (answer["culprits"], answer["pins"]) == (["p3", "p5"], ["p3==3.0.0", "p5==2.0.0"])
+    assert (answer["culprits"], answer["pins"]) == (["p3", "p5"], ["p3==3.0.0", "p5==1.0.0"])
     assert "flaky" not in repr(statement.details)
     trials = [record.trial for record in log if isinstance(record, Observation)]
-    assert sum(not trial.only_tests for trial in trials) < len(trials) / 4
+    assert sum(not trial.only_tests for trial in trials) < len(trials) / 2
 
 
 @pytest.mark.parametrize("seed", SEEDS[:4])
 def test_a_test_that_one_update_breaks_and_another_makes_flaky_gets_both_pins(seed):
     log = suite_search(seed, lambda versions: {"both": max(versions["p3"] >= "4", 0.5 * (versions["p5"] >= "3"))})
-    assert stated(log).json["pins"] == ["p3==3.0.0", "p5==2.0.0"]
+    assert stated(log).json["pins"] == ["p3==3.0.0", "p5==1.0.0"]
 
 
 @pytest.mark.parametrize("rate", [0.2, 0.5, 0.8])
@@ -197,6 +197,30 @@ def test_the_search_for_what_made_a_test_flaky_ends_in_time_with_the_pins_that_i
 def test_an_intermittent_bug_is_found_beside_a_test_that_fails_at_both_ends(seed):
     answer = stated(suite_search(seed, lambda versions: {"random": 0.3 * (versions["p3"] >= "4")})).json
     assert (answer["status"], answer["culprits"], answer["pins"]) == ("found", ["p3"], ["p3==3.0.0"])
+
+
+RISING_SEEDS = [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 12))]
+
+
+@pytest.mark.parametrize("seed", RISING_SEEDS)
+def test_random_tests_whose_rates_rise_over_the_releases_blame_the_package_and_no_release(seed):
+    def rates(versions):
+        rate = [0.0, 0.05, 0.2, 0.4, 0.6, 0.75][RELEASES.index(versions["p5"])]
+        return {"steady": versions["p3"] >= "4"} | {f"draw[{case}]": rate for case in "abcd"}
+
+    statement = stated(suite_search(seed, rates))
+    assert (statement.json["culprits"], statement.json["pins"]) == (["p3", "p5"], ["p3==3.0.0", "p5==1.0.0"])
+    assert "the update of p5 makes" in repr(statement)
+
+
+def test_a_further_release_is_withdrawn_if_its_bug_shows_with_the_pin():
+    def rates(versions):
+        first_bad = "2" if versions["p0"] == RELEASES[-1] and versions["p3"] == "3.0.0" else "4"
+        return {"steady": versions["p3"] >= "4", "other": versions["p3"] < "4" and versions["p5"] >= first_bad}
+
+    statement = stated(suite_search(0, rates))
+    assert (statement.json["culprits"], statement.json["pins"]) == (["p3", "p5"], ["p3==3.0.0", "p5==1.0.0"])
+    assert "the update of p5 breaks" in repr(statement)
 
 
 def trials_of(log):
@@ -247,7 +271,7 @@ def test_cases_of_one_test_that_fail_in_turn_are_searched_for_together(seed):
         return world.outcome(dict.fromkeys(failing, "1.0.0"), trial.only_tests)
 
     log = search(World({}), behave, duration=lambda trial: 1.0 if trial.only_tests else 10.0)
-    assert stated(log).json["pins"] == ["p3==3.0.0", "p5==2.0.0"]
+    assert stated(log).json["pins"] == ["p3==3.0.0", "p5==1.0.0"]
     assert len({trial.combination for trial in runs_alone}) == 1
 
 

@@ -23,6 +23,8 @@ from torchbisect.model.trial import Trial, Variant
 
 _TRIED_ALONE = 2
 """How many of the suspects that the error names are tried one by one, before the whole set is reduced."""
+_PASSES_WITHOUT_A_PACKAGE = 12
+"""The fewest passes that convict a package whose releases are not searched, however often the bug has shown."""
 
 
 @dataclass(frozen=True)
@@ -99,9 +101,12 @@ def without_followers(pair: Pair, applied: Collection[str]) -> Combination:
     return combination
 
 
-def attribute(pair: Pair, evidence: Evidence) -> Attribution:
-    """Search for the culprits among a pair's suspects, as far as the evidence goes."""
-    search = _CulpritSearch(pair, evidence)
+def attribute(pair: Pair, evidence: Evidence, *, searches_releases: bool = True) -> Attribution:
+    """Search for the culprits among a pair's suspects, as far as the evidence goes.
+
+    Without `searches_releases`, no culprit is left to narrow, and each is confirmed here.
+    """
+    search = _CulpritSearch(pair, evidence, searches_releases=searches_releases)
     try:
         attribution = search.conclude()
     except UnsettledError as unsettled:
@@ -130,8 +135,9 @@ def _repeat_in_case_of_chance(attribution: Attribution, evidence: Evidence) -> l
 class _CulpritSearch:
     """Replays one fixed procedure over the evidence, and raises UnsettledError at the first set yet to be tried."""
 
-    def __init__(self, pair: Pair, evidence: Evidence) -> None:
+    def __init__(self, pair: Pair, evidence: Evidence, *, searches_releases: bool) -> None:
         self._pair = pair
+        self._searches_releases = searches_releases
         self._evidence = evidence
         self.tried: dict[frozenset[str], Verdict | None] = {}
 
@@ -140,7 +146,7 @@ class _CulpritSearch:
         pair = self._pair
         guilty = self._smallest_failing()
         culprits, inseparable = self._culprits_and_inseparable(guilty)
-        to_narrow = [axis for axis in culprits if self._has_releases(axis)]
+        to_narrow = [axis for axis in culprits if self._searches_releases and self._has_releases(axis)]
         to_narrow.sort(key=lambda axis: axis != "torch")  # torch first.
 
         claim = self._confirm(guilty, culprits, to_narrow)
@@ -236,6 +242,8 @@ class _CulpritSearch:
 
         claims = []
         for combination in passing:
+            if not self._searches_releases:
+                require_proven(self._weigh_fewest_passes(Variant(combination)))
             # Where the line is just `--good` and `--bad`, neither side is confirmed yet. A line of releases has
             # confirmed the failure, so only the pass needs repeating.
             if self._evidence.line.two_ends:
@@ -243,7 +251,16 @@ class _CulpritSearch:
             else:
                 claims.append(require_proven(self._evidence.weigh(Variant(combination), Proof.REPEAT)))
         confidence = min((claim.confidence for claim in claims), default=1.0)
+        if not self._searches_releases:
+            return Claim(confidence=confidence)  # Repeats look for a rare start before a release, and none is named.
         return Claim(confidence=confidence, repeats=tuple(repeats for claim in claims for repeats in claim.repeats))
+
+    def _weigh_fewest_passes(self, passing: Variant) -> Claim:
+        """Ask for more runs of a passing set, since a random bug may be far rarer there than where it was measured."""
+        tally = self._evidence.tally(passing)
+        if tally.verdict is Verdict.GOOD and tally.independent.total < _PASSES_WITHOUT_A_PACKAGE:
+            return Claim([self._evidence.fresh(passing)])
+        return Claim()
 
     def _fails(self, applied: Sequence[str]) -> bool:
         return self._verdict(applied) is Verdict.BAD

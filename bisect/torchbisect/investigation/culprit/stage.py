@@ -51,6 +51,8 @@ class Culprit(Stage):
     """
 
     keys = ("culprits", "suspects", "inseparable")
+    searches_releases = True
+    """Whether a guilty package's own releases are searched."""
 
     def __init__(self, findings: Findings, main: LineFinding | None = None) -> None:
         """`main` is the line whose boundary is explained. By default it is that of the first stage."""
@@ -67,7 +69,7 @@ class Culprit(Stage):
         self._separation: Separation | None = None
         for pair in findings.plans(Pair):
             if (pair.good, pair.bad) == self._sides:
-                self.attribution = attribute(pair, self.evidence)
+                self.attribution = attribute(pair, self.evidence, searches_releases=self.searches_releases)
                 break
         if self.attribution and self.attribution.to_narrow:
             self._read_culprit_lines(self.attribution)

@@ -17,7 +17,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from torchbisect.evidence.evidence import Claim, Proof
-from torchbisect.evidence.flaky_tests import flaky_anywhere, flaky_in, unreliable_at
+from torchbisect.evidence.flaky_tests import flaky_anywhere, flaky_in, has_flaky_case, unreliable_at
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.evidence.summary import Summary
 from torchbisect.execution.search import NO_WORK, Costs, Work
@@ -25,7 +25,12 @@ from torchbisect.investigation.culprit.stage import Culprit
 from torchbisect.investigation.lines.choice import along_line
 from torchbisect.investigation.lines.finding import LineFinding, read_line
 from torchbisect.investigation.pins.commands import pin_commands
-from torchbisect.investigation.pins.flaky_round import RUNS_TO_SEE_FLAKINESS, WHOLE_RUNS_OF_A_HELD_END, FlakyRound
+from torchbisect.investigation.pins.flaky_round import (
+    RUNS_TO_SEE_FLAKINESS,
+    WHOLE_RUNS_OF_A_HELD_END,
+    FlakyRound,
+    PackageRound,
+)
 from torchbisect.investigation.pins.holding import can_be_pinned, hold_back, pin_in
 from torchbisect.investigation.pins.project import declared_requirements, python_floors
 from torchbisect.investigation.stage import Detail, Findings, Part, Stage, Tools
@@ -101,6 +106,9 @@ class Pins(Stage):
         hold = self._hold_of(self._rounds[-1])
         if hold is None:
             return False
+        if self._refutes_its_release(hold, good_end):
+            self._rounds[-1] = PackageRound(self.findings, self._rounds[-1].main)
+            return True
         self._holds.append(hold)
         held = hold.held
         if held is None:
@@ -116,8 +124,29 @@ class Pins(Stage):
             return False
         if not self._may_begin_round(held):
             return False
-        self._rounds.append(Culprit(self.findings, self._line_between(good_end, held)))
+        main = self._line_between(good_end, held)
+        self._rounds.append((PackageRound if self._is_random(main) else Culprit)(self.findings, main))
         return True
+
+    def _refutes_its_release(self, hold: Hold, good_end: Combination) -> bool:
+        """Whether the latest round is a further bug that still shows with its culprit at the "last good" release."""
+        search = self._rounds[-1]
+        if len(self._rounds) == 1 or not search.narrowed or hold.held is None:
+            return False
+        can_go_further_back = hold.release != pin_in(self._locked(good_end), hold.package)
+        return can_go_further_back and search.evidence.tally(Variant(hold.held)).verdict is Verdict.BAD
+
+    def _is_random(self, main: LineFinding) -> bool:
+        """Whether each test of a round's bug has also passed on its held end, and not merely because it ran alone."""
+        held = main.line.candidates[-1]
+        tests = [name for name, _ in main.candidates.evidence.bug.tests]
+        if not tests or not self.findings.question.allows_for_flakiness:
+            return False
+        sample = self.findings.samples.of(Variant(held))
+        runs = {summary for _, summary in self.findings.samples.seen(held)}
+        passed = {name for name in tests if any(summary.passed(name) for summary in runs)}
+        flaky = self._flaky_tests(held) | {name for name in passed if has_flaky_case([name], sample)}
+        return flaky.issuperset(tests)
 
     def _hold_of(self, search: Culprit) -> Hold | None:
         """Return the logged hold of a round's culprit. None if the round is unfinished, or none is planned."""
@@ -297,7 +326,7 @@ class Pins(Stage):
     def lacking(self, costs: Costs) -> Work:
         """Return the trials that are still needed: those of the later rounds, then those of the held end."""
         for later in self._rounds_to_run:
-            if work := along_line(later.main, costs) or later.lacking(costs):
+            if work := along_line(later.main, costs, with_repeats=later.searches_releases) or later.lacking(costs):
                 return work
         if self._claim.lacking:
             return Work(self._claim.lacking, "trying the bad end with the culprit held back")
@@ -419,7 +448,7 @@ class Pins(Stage):
         for hold, later in zip(self._holds, self._rounds[1:], strict=False):
             if hold.held is None or not (runs := self._whole_runs(hold.held)):
                 continue
-            if isinstance(later, FlakyRound):
+            if isinstance(later, FlakyRound) or self._is_random(later.main):
                 failure = "has tests that fail now and then"
             elif broken := sorted(self._broken_tests(good_end, hold.held)):
                 failure = f"still fails, in {listed(broken, _MOST_TESTS_NAMED)}"
@@ -498,17 +527,21 @@ class Pins(Stage):
         """Say what a further bug breaks: `packaging 22.0 breaks test_version: InvalidVersion: …`."""
         blame = later.blame
         assert blame.boundary is not None
-        if blame.culprits:
+        if blame.culprits and not later.searches_releases:
+            subject = f"the update of {listed(blame.culprits)}"
+        elif blame.culprits:
             subject = self.findings.named(blame.boundary.bad, *blame.culprits)
         else:
             subject = f"one of {listed(blame.suspects or ())}"
         # Releases that were untestable (`gap`) or not run (`omitted`) lie just before the first bad one.
-        if blame.boundary.gap or blame.boundary.omitted or not blame.finished or _is_cut_short(later):
+        if later.searches_releases and (blame.boundary.gap or blame.boundary.omitted or not blame.finished):
             subject += ", or an earlier release,"
         example = later.example(blame.boundary.bad)
         failed = dict(example[1].failed_tests) if example else {}
         tests = [name for name, _ in later.evidence.bug.tests if name in failed]
         broken = listed(tests, _MOST_TESTS_NAMED) if tests else "it"
+        if isinstance(later, FlakyRound) or self._is_random(later.main):
+            return f"{subject} makes {broken} fail now and then: {_signature_of(later)}"
         if later.evidence.intermittent:
             broken += " in some runs"
         return f"{subject} breaks {broken}: {_signature_of(later)}"
