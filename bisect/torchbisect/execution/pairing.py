@@ -13,8 +13,6 @@ SLOW_SECONDS = 10.0
 _MOST_BUSY_CORES = 1.3
 """A trial that keeps more busy spends much of its time in threads, which a second trial would hold up."""
 _MEMORY_FOR_UNKNOWN_TRIALS = 12 << 30
-_MARGIN = 4
-"""Memory must fit this many times over, since a trial's peak is only that of its largest process."""
 _ENDINGS_FOR_LACK_OF_ROOM = {Ending.TIMED_OUT, Ending.OUT_OF_MEMORY, Ending.CRASHED}
 
 
@@ -23,7 +21,7 @@ class Pairing:
 
     def __init__(self, room: RoomForRepeats, timeout: float, *, runs_a_command: bool) -> None:
         """`timeout` is a trial's time limit. Only a command is paired: a script's bug may lie in its threads."""
-        self._room = room
+        self._room_for_two = RoomForRepeats(at_once=2, memory=room.memory)
         self._timeout = timeout
         self.is_possible = runs_a_command and room.at_once > 1
         """Whether trials may yet be paired."""
@@ -48,8 +46,7 @@ class Pairing:
         self.pairs_the_first = False
         if not observation.parent:  # A fork's time leaves out the imports.
             self._is_slow = SLOW_SECONDS <= observation.seconds <= self._timeout / 2
-        peak_memory = dict(observation.metrics).get("memory", self._room.memory)
-        is_large = 2 * _MARGIN * peak_memory > self._room.memory
+        is_large = not self._room_for_two.has_memory_for(observation)
         uses_threads = observation.processor_seconds > _MOST_BUSY_CORES * observation.seconds
         if is_large or (self._is_slow and uses_threads) or may_have_lacked_room(observation):
             self.is_possible = False
