@@ -219,10 +219,14 @@ class MachineExecutor:
             return False
         return self._pairing.allows(time.monotonic() - other.began)
 
+    def _idle(self, workers: Sequence[Worker]) -> list[Worker]:
+        """Return those of the workers that have no running trial."""
+        busy = [running.worker for running in self._running.values()]
+        return [worker for worker in workers if worker not in busy]
+
     def _any_idle_worker(self, trial: Trial) -> Worker | None:
         """Return the idle worker, spare or not, that suits a trial best. None if all are busy."""
-        busy = [running.worker for running in self._running.values()]
-        idle = [worker for worker in (*self._workers, *self._spare_workers) if worker not in busy]
+        idle = self._idle([*self._workers, *self._spare_workers])
         return self._best_worker(trial, idle) if idle else None
 
     def _free_worker(self, trial: Trial) -> Worker | None:
@@ -230,8 +234,7 @@ class MachineExecutor:
 
         A spare worker takes only a repeat of what is running, and while one is busy, no other trial starts.
         """
-        busy = [running.worker for running in self._running.values()]
-        idle_spares = [worker for worker in self._spare_workers if worker not in busy]
+        idle_spares = self._idle(self._spare_workers)
         # Forks and fresh trials of one variant need the same room, so they count as repeats of each other.
         others_are_alike = all(_as_fresh(other) == _as_fresh(trial) for other in self._running_trials())
         is_repeat = others_are_alike and not self._repeatable.isdisjoint({trial, _as_fresh(trial)})
@@ -239,7 +242,7 @@ class MachineExecutor:
         if not is_repeat and repeats_are_running:
             # Nothing is known of what this trial needs, so it does not start beside the repeats.
             return None
-        idle = [worker for worker in self._workers if worker not in busy]
+        idle = self._idle(self._workers)
         # A spare worker must start a sandbox, which pays only if this very trial, forked or not, was slow enough.
         if is_repeat and trial in self._repeatable:
             idle += idle_spares
