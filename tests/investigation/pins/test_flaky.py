@@ -156,6 +156,10 @@ def steady_and_flaky(before, after):
     return lambda versions: {"steady": versions["p3"] >= "4", "random": after if versions["p5"] >= "3" else before}
 
 
+def further_bugs(answer):
+    return [(other["culprits"], other["last_good"], other["first_bad"]) for other in answer["others"] or ()]
+
+
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 8))]
 
 
@@ -166,6 +170,7 @@ def test_a_test_that_the_update_made_flaky_is_a_further_bug_and_is_repeated_alon
     statement = stated(log)
     answer = statement.json
     assert (answer["culprits"], answer["pins"]) == (["p3", "p5"], ["p3==3.0.0", "p5==1.0.0"])
+    assert further_bugs(answer) == [(["p5"], None, None)]
     assert "flaky" not in repr(statement.details)
     trials = [record.trial for record in log if isinstance(record, Observation)]
     assert sum(not trial.only_tests for trial in trials) < len(trials) / 2
@@ -211,6 +216,7 @@ def test_random_tests_whose_rates_rise_over_the_releases_blame_the_package_and_n
     statement = stated(suite_search(seed, rates))
     assert (statement.json["culprits"], statement.json["pins"]) == (["p3", "p5"], ["p3==3.0.0", "p5==1.0.0"])
     assert "the update of p5 makes" in repr(statement)
+    assert further_bugs(statement.json) == [(["p5"], None, None)]
 
 
 def test_a_further_release_is_withdrawn_if_its_bug_shows_with_the_pin():
@@ -221,6 +227,17 @@ def test_a_further_release_is_withdrawn_if_its_bug_shows_with_the_pin():
     statement = stated(suite_search(0, rates))
     assert (statement.json["culprits"], statement.json["pins"]) == (["p3", "p5"], ["p3==3.0.0", "p5==1.0.0"])
     assert "the update of p5 breaks" in repr(statement)
+    assert further_bugs(statement.json) == [(["p5"], None, None)]
+
+
+def test_a_steady_further_bug_has_its_true_sides_or_none_wherever_the_search_stops():
+    log = suite_search(0, lambda versions: {"steady": versions["p3"] >= "4", "other": versions["p5"] >= "3"})
+    seen = set()
+    for position, record in enumerate(log):
+        if isinstance(record, Observation):
+            for _, last_good, first_bad in further_bugs(stated(log[: position + 1]).json):
+                seen.add((last_good and last_good["p5"], first_bad and first_bad["p5"]))
+    assert seen - {(None, None)} == {("2.0.0", "3.0.0")}
 
 
 def trials_of(log):

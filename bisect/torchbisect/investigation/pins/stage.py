@@ -408,7 +408,7 @@ class Pins(Stage):
 
     @cached_property
     def _other_bugs(self) -> list[Culprit]:
-        """The later rounds that have found where their bug begins."""
+        """The later rounds that have confirmed a passing and a failing side of their bug."""
         return [later for later in self._rounds[1:] if later.blame.boundary and later.blame.boundary.good]
 
     def part(self) -> Part:
@@ -511,16 +511,21 @@ class Pins(Stage):
         return _as_requirements(self._pins_of(advised)) or None
 
     def _describe(self, later: Culprit) -> dict[str, Any]:
-        """Return the JSON of one further bug."""
-        step = later.blame.boundary
-        assert step is not None
-        assert step.good is not None
-        packages = [name for name in later.blame.culprits or later.blame.followers if name not in AXES]
+        """Return the JSON of one further bug. It has two sides only if its releases were searched to the end."""
+        blame = later.blame
+        last_good = first_bad = None
+        if later.searches_releases and blame.finished:
+            step = blame.boundary
+            assert step is not None
+            assert step.good is not None
+            packages = [name for name in blame.culprits or blame.followers if name not in AXES]
+            last_good = describe(step.good, self.findings.samples, packages)
+            first_bad = describe(step.bad, self.findings.samples, packages)
         return {
             "signature": _signature_of(later),
-            "culprits": list(later.blame.culprits) if later.blame.culprits else None,
-            "last_good": describe(step.good, self.findings.samples, packages),
-            "first_bad": describe(step.bad, self.findings.samples, packages),
+            "culprits": list(blame.culprits) if blame.culprits else None,
+            "last_good": last_good,
+            "first_bad": first_bad,
         }
 
     def _sentence_on(self, later: Culprit) -> str:
