@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from torchbisect.environments.store.bytecode_size import adding_bytecode
 from torchbisect.environments.store.shared_bytecode import Module, SharedBytecode
 from torchbisect.environments.store.store import Finish, Store
 from torchbisect.model.environment import Environment
@@ -52,8 +53,9 @@ def _compile(modules: Sequence[Module], python: Environment, folder: Path, run: 
     """Compile modules into the empty `folder`, and keep the bytecode with their wheels."""
     (folder / _SOURCES).write_text(json.dumps([str(module.wheel / module.name) for module in modules]))
     (folder / _SOURCES).chmod(0o644)
-    with_wheels = replace(python, mounts=tuple(dict.fromkeys(module.wheel for module in modules)))
-    if run(with_wheels, probe_command(python, _COMPILE, str(folder), _SOURCES), folder):
-        for number, module in enumerate(modules):
-            with suppress(FileNotFoundError):  # It is not valid in this Python.
-                module.keep(folder / str(number))
+    wheels = tuple(dict.fromkeys(module.wheel for module in modules))
+    if run(replace(python, mounts=wheels), probe_command(python, _COMPILE, str(folder), _SOURCES), folder):
+        with adding_bytecode(wheels):
+            for number, module in enumerate(modules):
+                with suppress(FileNotFoundError):  # It is not valid in this Python.
+                    module.keep(folder / str(number))

@@ -1,12 +1,14 @@
 import os
 import subprocess
 import time
+from contextlib import suppress
 
 import pytest
 from msgspec.structs import replace
 
 from standins.packages import conda_package, wheel
 from torchbisect.api.cache import cache
+from torchbisect.environments.store.bytecode_size import adding_bytecode
 from torchbisect.environments.store.space import StoreSpace
 from torchbisect.model.errors import InputError, MachineryError
 from torchbisect.readers.sizes import read_size
@@ -54,6 +56,42 @@ def test_sizes_agree_with_du_even_after_a_download_is_replaced(bench):
     bench.build(bench.lock(shared, bench.heavy("two")))
     listing = subprocess.check_output(["du", "-scB1", "environments", "wheels"], cwd=bench.root)
     assert cache().bytes == pytest.approx(int(listing.split()[-2]), rel=0.02)
+
+
+def keep_bytecode(folder, name):
+    compiled = folder / "__pycache__" / "python" / name
+    compiled.parent.mkdir(parents=True, exist_ok=True)
+    compiled.write_bytes(os.urandom(1_000_000))
+    return compiled
+
+
+def test_a_wheels_bytecode_counts_once_and_not_as_unused_even_if_adding_it_was_interrupted(bench):
+    lock = bench.lock(bench.heavy("one"))
+    environment = bench.build(lock, lambda _: None)
+    [folder] = bench.root.glob("wheels/one-*/")
+    before = cache().bytes
+    with adding_bytecode([folder]):
+        compiled = keep_bytecode(folder, "first.pyc")
+    with bench.store.adding_to(lock):
+        os.link(compiled, environment.bytecode / "first.pyc")
+    assert cache().bytes - before == pytest.approx(1_000_000, rel=0.05)
+
+    with suppress(KeyboardInterrupt), adding_bytecode([folder]):
+        keep_bytecode(folder, "second.pyc")
+        raise KeyboardInterrupt
+    assert cache().bytes - before == pytest.approx(2_000_000, rel=0.05)
+    assert cache().unused_download_bytes == 0
+
+
+def test_bytecode_that_fills_the_store_is_evicted_with_its_wheel(bench, monkeypatch):
+    monkeypatch.setenv("BISECT_CACHE_LIMIT", "3.5MB")
+    old, new = bench.lock(bench.heavy("old")), bench.lock(bench.heavy("new"))
+    bench.build(old)
+    [folder] = bench.root.glob("wheels/old-*/")
+    with adding_bytecode([folder]):
+        keep_bytecode(folder, "first.pyc")
+    bench.build(new)
+    assert (bench.store.has(old), folder.exists(), bench.store.has(new)) == (False, False, True)
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """Measures the store (bisect's cache on disk), and evicts from it to make room.
 
 A slot is the folder of one environment or download, and it is sealed once it is complete. Environments are made of hard
-links to downloads, so sizes are added up by part: the files of one slot.
+links to downloads, so sizes are added up by part: the files of one slot, or the bytecode that one wheel keeps.
 """
 
 import os
@@ -9,12 +9,14 @@ import shutil
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
 
 from torchbisect.environments.files.slots import CLAIM, REFUSAL, SEAL, Area, Seal, Slot, SlotFiles, held
+from torchbisect.environments.files.tree import BYTECODE
+from torchbisect.environments.store.bytecode_size import bytecode_size
 from torchbisect.model.errors import MachineryError
 from torchbisect.model.variables import CACHE_LIMIT
 from torchbisect.readers.sizes import read_size, show_size
@@ -30,11 +32,13 @@ class SealedSlot:
     seal: Seal
     used: float
     """The time of its last use."""
+    bytecode: tuple[SlotFiles, ...] = ()
+    """What is kept with the wheel that it holds, and with those that it links to."""
 
     @property
     def parts(self) -> tuple[SlotFiles, ...]:
-        """Its own files, and the downloads that it links to."""
-        return (self.seal.own, *self.seal.linked)
+        """Its own files, the downloads that it links to, and their bytecode."""
+        return (self.seal.own, *self.seal.linked, *self.bytecode)
 
 
 def size_of(slots: Iterable[SealedSlot]) -> int:
@@ -79,7 +83,7 @@ class StoreSpace:
                     # Another process has just evicted it.
                     continue
                 stored.append(SealedSlot(slot, seal, last_use))
-        return sorted(stored, key=lambda sealed: sealed.used)
+        return sorted(_with_bytecode(stored), key=lambda sealed: sealed.used)
 
     def free(self) -> int:
         """Return the free bytes of the store's disk. The store need not exist yet."""
@@ -199,6 +203,17 @@ class StoreSpace:
                 if slot.work_lock.exists():
                     _clean_up_if_idle(slot)
         return stored
+
+
+def _with_bytecode(stored: list[SealedSlot]) -> Iterator[SealedSlot]:
+    """Yield each slot with the bytecode of its wheels, which no seal covers."""
+    by_wheel = {
+        sealed.seal.own: SlotFiles(f"{sealed.slot.key}/{BYTECODE}", "", bytecode_size(sealed.slot.folder))
+        for sealed in stored
+        if sealed.slot.area is Area.WHEELS
+    }
+    for sealed in stored:
+        yield replace(sealed, bytecode=tuple(by_wheel[part] for part in sealed.parts if part in by_wheel))
 
 
 def _oldest_evictable(stored: list[SealedSlot], busy_keys: set[str]) -> SealedSlot | None:
