@@ -153,6 +153,12 @@ def test_a_harmless_notice_that_resembles_an_error_gets_no_cause(text):
     assert first_cause(text) is None
 
 
+def test_miopen_is_said_to_lack_a_header_only_if_the_report_shows_both():
+    assert first_cause((MADE.with_name("reports") / "rocm.txt").read_text()) == "miopen-header-missing"
+    assert first_cause("RuntimeError: miopenStatusUnknownError") is None
+    assert first_cause("ops.cpp:20:10: fatal error: 'limits' file not found") != "miopen-header-missing"
+
+
 @pytest.mark.parametrize("cause", RECIPES)
 def test_a_recorded_failure_gets_its_cause(cause):
     assert first_cause((MADE / f"{cause}.txt").read_text()) == cause

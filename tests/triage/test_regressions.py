@@ -21,7 +21,7 @@ FINGERPRINTS = {"two_environments_taken_for_wrong_install": Fingerprint(("1.10.0
 
 
 def diagnosis_of(text, fingerprint=None):
-    case = Case(read_report(text_of_issue(text, "report")), fingerprint or Fingerprint())
+    case = Case(read_report(text_of_issue(text, "report")), fingerprint or Fingerprint()).with_guess_corrected()
     return diagnose(case, nearest_reproduction(case.probable, (), variants=True))
 
 
@@ -42,6 +42,29 @@ def test_a_report_gets_its_fields_its_command_and_its_cause(path):
         assert not re.search(label["never"], diagnosis.reply)
     if "command" in label:
         assert not re.search("last work|ever work|complete script", diagnosis.reply)
+
+
+@pytest.mark.parametrize(
+    ("prose", "fitting", "failing"),
+    [
+        ("I stored outputs with PyTorch 1.13.\n\nLater I checked them where there is PyTorch 1.10.", "1.10.0", "1.10"),
+        ("I stored outputs with PyTorch 1.13.\n\nLater I checked them where there is PyTorch 1.10.", "1.13.0", "1.13"),
+        ("I stored outputs with PyTorch 1.10.\n\nLater I checked them where there is PyTorch 1.13.", "1.13.0", "1.13"),
+        ("I stored outputs with PyTorch 1.13.\n\nIt works with PyTorch 1.10.", "1.10.0", "1.13"),
+        ("It fails on PyTorch 1.13.\n\nThere is also PyTorch 1.10.", "1.10.0", "1.13"),
+    ],
+)
+def test_the_traceback_picks_the_failing_one_of_two_releases_unless_the_reporter_does(prose, fitting, failing):
+    fingerprint = Fingerprint((fitting,), checked=("1.10.0", "1.13.0"))
+    diagnosis = diagnosis_of(f"{prose}\n\nAssertionError: Tensor-likes are not close!", fingerprint)
+    assert (diagnosis.probable | diagnosis.environment)["torch"] == failing
+    assert re.search(rf"--bad (torch=)?{failing}", diagnosis.command)
+
+
+def test_a_bare_cudnn_status_gets_no_certain_cause():
+    diagnosis = diagnosis_of((Path(__file__).with_name("reports") / "prose_glued.txt").read_text())
+    assert [finding.certain for finding in diagnosis.findings if finding.kind == "cause"] == [False] * 3
+    assert "This rests on the error alone." in diagnosis.reply
 
 
 def test_a_wish_gets_no_reply_and_no_label():

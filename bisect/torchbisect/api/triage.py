@@ -59,7 +59,7 @@ def triage(options: TriageOptions) -> Triage:
     report = read_report(_read_text(options))
     catalog = Catalog(options.indexes, store_root() / "catalog", progress)
     # If the error says that a name is missing, `find_missing` looks up the releases that have it.
-    case = Case(report, fingerprint(report.frames, catalog), find_missing(report, catalog))
+    case = Case(report, fingerprint(report.frames, catalog), find_missing(report, catalog)).with_guess_corrected()
 
     # For the suggested command, values that were read from loose wording are good enough.
     probable = case.probable

@@ -16,7 +16,7 @@ from msgspec import structs
 
 from torchbisect.pytorch.builds import pypi_build
 from torchbisect.pytorch.gpus import capability_of
-from torchbisect.readers.report.statements import BugReport, Field, Form, ReportStatement, Setup
+from torchbisect.readers.report.statements import BugReport, Field, Form, ReportSide, ReportStatement, Setup
 from torchbisect.readers.report.values import agree
 from torchbisect.triage.fingerprint import Fingerprint
 from torchbisect.triage.missing import Missing
@@ -30,6 +30,8 @@ _LOADING_ERROR = re.compile(
     r"|No matching distribution|fatal error|nvcc fatal"
 )
 _PRERELEASE_MARKS = ("a", "b", "rc", "dev")
+_BUILD = (Field.TORCH, Field.SOURCE, Field.CUDA, Field.CUDNN, Field.PYTHON)
+"""The fields that say which build of torch an environment has."""
 
 
 def is_development_build(torch: str) -> bool:
@@ -59,6 +61,29 @@ class Case:
         )
         return replace(self, report=report)
 
+    def with_guess_corrected(self) -> "Case":
+        """Return this case with another probable torch, if the traceback shows which of the named releases failed.
+
+        What the reporter says to work or to fail is no guess, and stands.
+        """
+        report = self.report
+        guess = report.probable.fact(Field.TORCH)
+        if not guess or not self._rules_out(guess.value):
+            return self
+        named = [release for release in report.releases if release.package == "torch" and release.in_prose]
+        if any(release.side is ReportSide.FAILS and agree(release.version, guess.value) for release in named):
+            return self
+        working = [release.version for release in named if release.side is ReportSide.WORKS]
+        working += [fact.value for fact in self.probable.report.working.all(Field.TORCH)]
+        for release in named:
+            fits = any(agree(release.version, fit) for fit in self.fingerprint.releases)
+            if fits and not any(agree(release.version, version) for version in working):
+                # What stands beside the wrong guess describes that other environment.
+                facts = [fact for fact in report.probable.facts if fact.line != guess.line or fact.field not in _BUILD]
+                facts.append(ReportStatement(Field.TORCH, release.version, release.line, Form.PROSE))
+                return replace(self, report=structs.replace(report, probable=Setup(tuple(facts))))
+        return self
+
     @property
     def setup(self) -> Setup:
         """The facts about the environment in which the reported failure happens."""
@@ -68,12 +93,15 @@ class Case:
     def is_misnamed(self) -> bool:
         """Whether the traceback rules out the torch that the report names."""
         stated = self.setup.value(Field.TORCH)
+        # Where two environments are compared, the traceback is from the other release that the reporter names.
+        return bool(stated and self._rules_out(stated) and not self.compares_environments)
+
+    def _rules_out(self, stated: str) -> bool:
+        """Tell whether the traceback was compared with this version of torch, and fits only others."""
         fingerprint = self.fingerprint
-        if not stated or not fingerprint.releases:
+        if not fingerprint.releases:
             return False
         if any(agree(stated, release) for release in fingerprint.releases + fingerprint.unchecked):
-            return False
-        if self.compares_environments:  # The traceback is then from the other release that the reporter names.
             return False
         # A nightly or a source build lies between releases, so it may share a neighbour's files. So may a release
         # candidate, which is why this test is wider than `is_development_build`.
