@@ -5,18 +5,21 @@ import tarfile
 import zipfile
 from contextlib import nullcontext
 from datetime import UTC, datetime
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
-from torchbisect.catalog.wheels.wheel import Wheel, identify_archive
-from torchbisect.execution.building.archives import Recipe
+from torchbisect.catalog.wheels.wheel import Wheel
+from torchbisect.execution.building.archives import Recipe, download, recipe_of
 from torchbisect.execution.building.builder import Builder
 from torchbisect.execution.building.older_tools import is_lack_of_the_system, older_tools
 from torchbisect.execution.building.repacking import repack
+from torchbisect.model.archive_names import identify_archive
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import Lock
+from torchbisect.readers.requirements import is_buildable
 from torchbisect.runtimes.replies import Report
 
 YEARS = {"pip": {"21.2": 2021, "23.0": 2023, "25.0": 2025}, "cython": {"0.29": 2021, "3.0": 2024}}
@@ -123,3 +126,39 @@ def test_older_tools_are_no_help_where_the_system_lacks_something(error, expecte
 )
 def test_an_archive_is_known_by_an_irregular_name(filename, expected):
     assert identify_archive(filename) == expected
+
+
+@pytest.mark.parametrize(
+    ("ending", "mode"), [(".tgz", "w:gz"), (".tar.bz2", "w:bz2"), (".tbz", "w:bz2"), (".tar.xz", "w:xz"), (".tar", "w")]
+)
+def test_an_archive_keeps_the_ending_by_which_pip_unpacks_it(tmp_path, ending, mode):
+    archive = tmp_path / f"old-kit-1.0{ending}"
+    with tarfile.open(archive, mode) as tarred:
+        tarred.addfile(tarfile.TarInfo("old/fast.c"), io.BytesIO())
+    assert identify_archive(archive.name) == ("old-kit", "1.0")
+    assert is_buildable(archive.as_uri())
+    download(None, archive.as_uri(), "", tmp_path)
+    assert recipe_of(tmp_path / f"source{ending}").compiles
+
+
+def test_a_build_that_failed_is_not_tried_again_for_the_other_end(tmp_path):
+    with tarfile.open(tmp_path / "old.tar.gz", "w:gz") as tarred:
+        tarred.addfile(tarfile.TarInfo("old/setup.py"), io.BytesIO())
+    pythons = []
+
+    def build(environment, source, variables, output, compiles):
+        pythons.append(environment)
+        return SimpleNamespace(exit_code=1, build_error="no luck")
+
+    progress = SimpleNamespace(say=lambda text: None, doing=nullcontext)
+    builder = Builder(
+        SimpleNamespace(index=None, progress=progress),
+        SimpleNamespace(lock=lambda combination, needs: Lock("", Source.PIP, combination.python, ())),
+        SimpleNamespace(root=tmp_path, use=lambda lock, finish: nullcontext(lock.python)),
+        lambda: SimpleNamespace(build=build, finish=None),
+        nvidia=True,
+    )
+    for python in ("3.12", "3.12", "3.13"):
+        with pytest.raises(UnbuildableError, match="no luck"):
+            builder.offer((tmp_path / "old.tar.gz").as_uri(), "old", partial(Combination, "", python=python))
+    assert pythons == ["3.12", "3.13"]

@@ -18,6 +18,12 @@ from torchbisect.readers.environment_spec import Spec
 REQUIRES = {"outer": ("inner; python_version >= '3.13'", "never; python_version < '3'")}
 
 
+def file_of(name):
+    if name == "outer":
+        return Wheel(name, "1.0", f"{name}-1.0-py3-none-any.whl", name)
+    return Wheel(name, "1.0", f"{name}-1.0.tar.gz", name, is_archive=True)
+
+
 def build(*requirements):
     """Return the Python in which each package was built, and what was said. Only `outer` has a wheel."""
     built, said = {}, []
@@ -29,7 +35,7 @@ def build(*requirements):
 
     catalog = SimpleNamespace(
         index=SimpleNamespace(
-            files=lambda name: [Wheel(name, "1.0", f"{name}-1.0-py3-none-any.whl", name, is_archive=name != "outer")],
+            files=lambda name: [file_of(name)],
             wheels=lambda name: (),
         ),
         metadata=lambda name, version: WheelMetadata(REQUIRES.get(name, ())),
@@ -53,15 +59,19 @@ def test_a_failed_build_stops_the_command_only_if_every_python_needs_the_package
 
 
 WHEEL_TAGS = {"outer": "py3-none-any", "two": "py2-none-any", "older": "cp39-cp39-manylinux1_x86_64"}
+WHEEL_TAGS["brokenold"] = WHEEL_TAGS["older"]
+NAMES_PYTHON = (("python", "3.11"),)
 
 
-def build_end(names, python, must_stay):
+def build_end(names, python, must_stay, *, axes=(), error="", tried=None):
     """Return a freeze of these packages as it is after the builds, and what was built. Each has a source archive."""
     built = []
 
     def offer(url, title, first, listed):
-        if url == "broken":
-            raise UnbuildableError(f"{title} does not build", "build")
+        if tried is not None:
+            tried.append(url)
+        if url.startswith("broken"):
+            raise UnbuildableError(f"{title} does not build{error}", "build")
         built.append(url)
 
     def wheels(name):
@@ -77,7 +87,7 @@ def build_end(names, python, must_stay):
     )
     builder = SimpleNamespace(offer=offer)
     packages = SourcePackages(builder, catalog, lambda: Combination("2.5.1", python=python))
-    freeze = Spec(tuple((name, "1.0") for name in names), from_file=True, tool="pip")
+    freeze = Spec((*axes, *((name, "1.0") for name in names)), from_file=True, tool="pip")
     return packages.build_end(freeze, python, must_stay), built
 
 
@@ -107,3 +117,25 @@ def test_a_build_gets_its_setup_requires(tmp_path, name, text):
     with tarfile.open(tmp_path / "source.tar.gz", "w:gz") as archive:
         archive.addfile(member, io.BytesIO(text))
     assert recipe_of(tmp_path / "source.tar.gz").requirements == ("pip", "wheel", "setuptools<80", "setuptools_scm")
+
+
+def test_a_pin_that_must_stay_is_built_first_and_its_failure_ends_the_builds():
+    tried = []
+    with pytest.raises(UnbuildableError) as raised:
+        build_end(["any", "brokenold", "older"], "3.11", {"brokenold"}, axes=NAMES_PYTHON, tried=tried)
+    assert tried == ["brokenold"]
+    assert str(raised.value).splitlines()[1:] == [
+        "These have no wheel for the file's Python, and do not build: brokenold 1.0.",
+        "These have none either, and were not tried: any 1.0, older 1.0.",
+        "Python 3.9 has wheels for 2 of them: name it in the file, or search with --python.",
+        "Give your own wheels with --find-links DIR, or take what you do not need out of the file.",
+    ]
+
+
+def test_the_builds_end_after_four_failures_unless_the_system_lacks_something():
+    names, tried = [f"broken{number}" for number in range(6)], []
+    with pytest.raises(UnbuildableError, match=r"not tried: broken4 1\.0, broken5 1\.0\."):
+        build_end(names, "3.11", (), axes=NAMES_PYTHON, tried=tried)
+    assert tried == names[:4]
+    end, _ = build_end(names, "3.11", (), axes=NAMES_PYTHON, error=": can't find Rust compiler")
+    assert dict(end.values) == dict(NAMES_PYTHON) | dict.fromkeys(names, "none")

@@ -339,6 +339,7 @@ class Workbench(ExitStack):
             self.progress.say(note)
         # `unpinned` are a file's requirements without an exact version. A `partial` file lists only some packages.
         needs = replace(self.needs(), requirements=(*self.needs().requirements, *end.unpinned))
+        needs = replace(needs, adds_numpy=not end.lists_everything)
         values = {}
         if end.from_file and not end.partial:  # A file that lists a whole environment has torch only if it says so.
             values["torch"] = ABSENT

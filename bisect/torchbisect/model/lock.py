@@ -166,3 +166,5 @@ class EnvironmentNeeds(Struct, frozen=True, omit_defaults=True):
 
     The project's present bound on torch is then ignored, since it may refuse the torch of the older file.
     """
+    adds_numpy: bool = True
+    """Whether numpy is installed beside torch even if nothing requires it. Not so where files list all there was."""

@@ -24,6 +24,8 @@ COMES_WITH_TORCH = re.compile(
 """What a freeze file lists only because its torch brought it."""
 FOLLOWERS = ("torchvision", "torchaudio")
 """The packages that are built against one release of torch, so that their version must change with torch's."""
+BLAS_LIBRARIES = ("mkl", "libopenblas", "openblas")
+"""conda's packages that do the linear algebra of torch and numpy on the CPU, and so decide their results."""
 NVIDIA_TITLES = {"cuda": "CUDA", "cudnn": "cuDNN"}
 """The axes of NVIDIA's libraries, each with the name that a message uses for it."""
 CONDA_NAMES = {"cuda": ("cuda-cudart", "cudatoolkit"), "cudnn": ("cudnn", "libcudnn")}

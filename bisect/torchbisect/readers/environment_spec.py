@@ -6,9 +6,12 @@ An axis is torch, Python, CUDA, cuDNN or another dimension that bisect varies it
 from typing import NamedTuple
 
 from msgspec import Struct
+from packaging.requirements import Requirement
 
 from torchbisect.readers.locks.lockfile import LockPart
 from torchbisect.readers.providers import Provider
+
+_TOOLS_THAT_LOCK = ("uv", "poetry", "pdm", "pipenv", "pixi")
 
 
 class WrittenPin(NamedTuple):
@@ -63,3 +66,18 @@ class Spec(Struct, frozen=True):
     """The packages that the file has from conda, and that are to be wheels: beside pip's torch, or in a freeze."""
     as_written: tuple[WrittenPin, ...] = ()
     """Every pin of the file that holds on Linux. It never changes, so that the end's lock can be compared with it."""
+
+    @property
+    def is_lock(self) -> bool:
+        """Whether a tool wrote the file that locks every dependency."""
+        return self.tool in _TOOLS_THAT_LOCK
+
+    @property
+    def lists_everything(self) -> bool:
+        """Whether the file of an end with torch has all that the user had: it is a lock, a freeze or an export."""
+        if self.is_lock:
+            return True
+        # Every torch needs typing-extensions, which a list of only the direct dependencies leaves out.
+        written = {pin.name for pin in self.as_written}
+        has_open_lines = any(Requirement(text).name not in written for text in self.unpinned)
+        return not self.partial and "typing-extensions" in written and not has_open_lines

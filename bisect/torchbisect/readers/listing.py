@@ -15,9 +15,10 @@ from urllib.parse import unquote
 from msgspec import Struct
 from msgspec.structs import replace
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from torchbisect.facts.packaging import WELL_KNOWN
+from torchbisect.model.archive_names import ARCHIVE_ENDINGS, identify_archive
 from torchbisect.model.errors import InputError
 from torchbisect.readers import limits
 from torchbisect.readers.providers import INDEX_OPTIONS, Provider, ProviderKind, channel_provider, provider_of_option
@@ -51,7 +52,7 @@ _PIP_MESSAGE = re.compile(r"WARNING|DEPRECATION|\[notice\]")
 """The start of one of pip's own messages, which `pip freeze > file 2>&1` saves with the list."""
 _PLACE_BESIDE_A_REQUIREMENT = re.compile(rf"\s({'|'.join(INDEX_OPTIONS)})[\s=]+(\S+)")
 """The option in `torch==2.1.0+cu118 --index-url URL`."""
-_ARCHIVES = (".whl", ".tar.gz")
+_ARCHIVES = (".whl", *ARCHIVE_ENDINGS)
 
 _LONGEST_LABEL = 60
 _TELLING_CHARACTERS = 2**18
@@ -320,9 +321,10 @@ def _release_in_file_name(url: str) -> tuple[str, str] | None:
     """Return the package and the version, if the address ends in the standard name of a wheel or a source archive."""
     path = re.split(r"[#?]", url)[0]
     filename = unquote(re.split(r"[/\\]", path)[-1])
-    parse = parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename
+    if not filename.endswith(".whl"):
+        return identify_archive(filename)
     try:
-        name, version, *_ = parse(filename)
+        name, version, *_ = parse_wheel_filename(filename)
     except ValueError:
         return None
     return name, str(version)

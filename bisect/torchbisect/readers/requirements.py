@@ -18,6 +18,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from torchbisect.model.archive_names import ARCHIVE_ENDINGS
 from torchbisect.model.combination import AXES
 from torchbisect.model.errors import InputError
 from torchbisect.pytorch.packages import COMES_WITH_TORCH, FOLLOWERS, TORCH_NAMES
@@ -41,7 +42,9 @@ _FOLDER = re.compile(r"(?P<path>[.~].*?|[^@<>=;]*/.*?)(?P<extras>\[[\w.,\s-]*\])
 """A project's folder and its extras: `.`, `~/app[test]`, `libs/core`."""
 _NAMED_ADDRESS = re.compile(r"(?:(?P<name>\w[\w.-]*(?:\[[\w,. -]*])?)\s*@\s*)?(?P<address>\S+)")
 """An address, with or without `name[extras] @` before it."""
-_BUILDABLE = re.compile(r"git\+(?:https?|ssh|file|git)://|(?:https?|file)://[^#]*\.(?:tar\.gz|zip)(?:#|$)")
+_BUILDABLE = re.compile(
+    rf"git\+(?:https?|ssh|file|git)://|(?:https?|file)://[^#]*(?:{'|'.join(map(re.escape, ARCHIVE_ENDINGS))})(?:#|$)"
+)
 """The address of a git repository or of a source archive."""
 _ADDRESS = re.compile(r"://|^git[+@]")
 """What gives away any URL, or git's `git@host:path`."""
@@ -302,7 +305,7 @@ class _PackageCollector:
             return False
         name = match["name"] or ""
         address = match["address"]
-        if address.endswith((".tar.gz", ".zip")) and os.path.isfile(address):
+        if address.endswith(ARCHIVE_ENDINGS) and os.path.isfile(address):
             address = Path(address).absolute().as_uri()
         # torch and its followers are not built from an address. Such a line is left to the rules for requirements.
         if not is_buildable(address) or name.partition("[")[0].lower() in (*TORCH_NAMES, *FOLLOWERS):
@@ -314,7 +317,7 @@ class _PackageCollector:
         """Add the user's own project. Returns whether `text` names a folder."""
         if _ADDRESS.search(text):
             return False
-        if text.endswith((".whl", ".tar.gz", ".zip")):
+        if text.endswith((".whl", *ARCHIVE_ENDINGS)):
             raise InputError(f"{where}: {text} is a file. Name the package, and its wheel's folder with --find-links.")
         match = _FOLDER.fullmatch(text)
         if not match:

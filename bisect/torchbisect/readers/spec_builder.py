@@ -19,7 +19,7 @@ from torchbisect.facts.packaging import OF_OTHER_CHANNELS, PYPI_NAMES
 from torchbisect.model.combination import AXES
 from torchbisect.model.lock import Kind
 from torchbisect.model.versions import minor, order, parsed
-from torchbisect.pytorch.packages import TORCH_NAMES, is_nvidia
+from torchbisect.pytorch.packages import BLAS_LIBRARIES, TORCH_NAMES, is_nvidia
 from torchbisect.readers.environment_spec import Spec, WrittenPin
 from torchbisect.readers.listed_names import (
     after_pip,
@@ -389,7 +389,8 @@ class SpecBuilder:
             self._unknown.add(name)
         elif name.startswith("_") or all(entry.build and not _PYTHON_BUILD.search(entry.build) for entry in entries):
             # conda's internal packages, such as `_anaconda_depends`, may have a Python package's build string.
-            self._remarks.add(_NAMES_NO_PYTHON, *entries)
+            if is_report or name not in BLAS_LIBRARIES:  # An end gets its BLAS back, or a note that it departs.
+                self._remarks.add(_NAMES_NO_PYTHON, *entries)
             self._unknown.add(name)
             self._installed.discard(name)  # Nothing asks for it by name, so its channel need not be open.
         elif len(versions) > 1 or has_invalid_version:

@@ -23,7 +23,7 @@ from torchbisect.investigation.planning.days import Days
 from torchbisect.investigation.planning.ends import check_parts, read_ends
 from torchbisect.investigation.planning.lacking import without_what_no_index_has
 from torchbisect.investigation.planning.planner import Planner
-from torchbisect.investigation.planning.scope import Scope
+from torchbisect.investigation.planning.scope import Scope, exact
 from torchbisect.investigation.planning.unlisted import imported_project, unlisted_on_line
 from torchbisect.model.combination import Combination
 from torchbisect.model.errors import InputError, UnbuildableError
@@ -457,3 +457,59 @@ def test_a_torch_that_needs_dataclasses_gets_the_release_that_its_python_can_ins
     own_index.add(wheel("dataclasses", "0.6"), wheel("dataclasses", "0.8", python=">=3.6,<3.7"))
     lock = Resolver(catalog, catalog.cache).lock(Combination("9.4.0"), EnvironmentNeeds(), None)
     assert lock.version("dataclasses") == "0.6"
+
+
+@pytest.mark.parametrize("build", ["=h0_0", ""])
+@pytest.mark.parametrize(
+    ("written", "locked", "libblas"), [("2.0", "2.0", "mkl2_0"), ("1.0", "3.0", "mkl3_1"), ("2.5", "3.0", "mkl3_1")]
+)
+def test_an_export_keeps_its_mkl_if_the_channel_has_it_and_torch_takes_it(
+    open_catalog,  # noqa: F811
+    own_channel,
+    tmp_path,
+    build,
+    written,
+    locked,
+    libblas,
+):
+    own_channel.add(*(conda_package("mkl", version, {}) for version in ("1.0", "2.0", "3.0")))
+    own_channel.add(*(conda_package(name, "1.0", {}) for name in ("openssl", "ca-certificates")))
+    own_channel.add(*(conda_package(name, "1.0", {}, depends=["python"]) for name in ("numpy", "setuptools")))
+    own_channel.add(
+        conda_package("python", "3.11.1", {}),
+        conda_package("libblas", "3.9", {}, build="mkl2_0", depends=["mkl 2.*"]),
+        conda_package("libblas", "3.9", {}, build="mkl3_1", depends=["mkl 3.*"]),
+        conda_package("pytorch", "2.5.1", {}, build="cpu_mkl_py311_0", depends=["python", "libblas", "mkl >=2"]),
+    )
+    catalog = open_catalog(cache=tmp_path, channels=(own_channel.url,))
+    lines = f"python=3.11, pytorch=2.5.1, openssl=1.0{build}, ca-certificates=1.0{build}, mkl={written}{build}"
+    end, _ = adapt_both_ends((read_spec(write("environment.yml", f"dependencies: [{lines}]\n")), None), catalog)
+    lock = Resolver(catalog, tmp_path).lock(exact(catalog, dict(end.values), False, stated=True), EnvironmentNeeds())
+    assert lock.version("mkl") == locked
+    assert [package.build for package in lock.packages if package.name == "libblas"] == [libblas]
+
+
+@pytest.mark.parametrize(
+    ("lines", "asked", "has_numpy"),
+    [
+        ("typing_extensions==4.0", (), False),
+        ("typing_extensions==4.0", ("plots",), True),
+        ("typing_extensions==4.0\ninner", (), True),
+        ("inner==1.0", (), True),
+    ],
+)
+def test_a_freeze_without_numpy_gets_none_unless_something_requires_it(
+    open_catalog,  # noqa: F811
+    own_index,
+    tmp_path,
+    lines,
+    asked,
+    has_numpy,
+):
+    own_index.add(wheel("torch", "9.0.0", tag="py3-none-manylinux_2_28_x86_64", date="2030-01-01"))
+    own_index.add(wheel("typing_extensions", "4.0"), wheel("inner", "1.0"), wheel("plots", "1.0", requires=["numpy"]))
+    catalog = open_catalog(own_index, cache=tmp_path)
+    end = read_spec(write("freeze.txt", f"torch==9.0.0\n{lines}\n"))
+    needs = Scope(good=end, bad=end).completed(EnvironmentNeeds(asked))
+    lock = Resolver(catalog, tmp_path).lock(exact(catalog, dict(end.values), False, stated=True), needs)
+    assert bool(lock.version("numpy")) == has_numpy

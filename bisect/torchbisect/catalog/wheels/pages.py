@@ -11,7 +11,8 @@ from urllib.parse import unquote, urljoin, urlsplit
 import msgspec
 
 from torchbisect.catalog.http.addresses import redact
-from torchbisect.catalog.wheels.wheel import Wheel, identify_archive, identify_wheel
+from torchbisect.catalog.wheels.wheel import Wheel, identify_wheel
+from torchbisect.model.archive_names import identify_archive
 from torchbisect.model.errors import MachineryError
 from torchbisect.model.logins import without_login
 

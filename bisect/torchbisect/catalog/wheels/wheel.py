@@ -1,24 +1,15 @@
 """Wheel files, and which of them a Python can install."""
 
 import functools
-import re
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
 from msgspec import Struct
 from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import (
-    BuildTag,
-    InvalidSdistFilename,
-    InvalidWheelFilename,
-    canonicalize_name,
-    parse_sdist_filename,
-    parse_wheel_filename,
-)
-from packaging.version import InvalidVersion, Version
+from packaging.utils import BuildTag, InvalidWheelFilename, parse_wheel_filename
+from packaging.version import InvalidVersion
 
 from torchbisect.catalog.http.addresses import local_path
 from torchbisect.model.digest import sha256_of
@@ -29,7 +20,6 @@ ORIGIN_FILE = "bisect-origin"
 """The name of a file beside a wheel that bisect built. It holds the commit, or the hash of the source archive."""
 LATEST_PATCH = 99
 """Stands for the newest patch release of a Python: 3.9.99 meets `>=3.9.2`, as the 3.9 that is installed does."""
-_ARCHIVE_WITH_DOTTED_VERSION = re.compile(r"(?P<name>.+?)-(?P<version>v?\d+\.\d.*)\.(tar\.gz|zip)")
 _OLDEST_MANYLINUX_GLIBC = 5
 _PLATFORMS = (
     *(f"manylinux_2_{glibc}_{MACHINE}" for glibc in range(GLIBC, _OLDEST_MANYLINUX_GLIBC - 1, -1)),
@@ -102,19 +92,6 @@ def identify_wheel(filename: str) -> tuple[str, str] | None:
     except (InvalidWheelFilename, InvalidVersion):
         return None
     if not any(tag.platform == "any" or tag.platform in _PLATFORMS for tag in wheel_tags):
-        return None
-    return name, str(version)
-
-
-def identify_archive(filename: str) -> tuple[str, str] | None:
-    """Return the project and version in a source archive's file name, or None if it is not one."""
-    # An old archive may have hyphens in its version, as `pymdptoolbox-4.0-b3.zip` has.
-    if irregular := _ARCHIVE_WITH_DOTTED_VERSION.fullmatch(filename):
-        with suppress(InvalidVersion):
-            return canonicalize_name(irregular["name"]), str(Version(irregular["version"]))
-    try:
-        name, version = parse_sdist_filename(filename)
-    except (InvalidSdistFilename, InvalidVersion):
         return None
     return name, str(version)
 

@@ -12,7 +12,6 @@ from functools import cached_property
 
 from torchbisect.catalog.builds import conda_builds
 from torchbisect.catalog.builds.conda_builds import ResolvedCondaTorch
-from torchbisect.catalog.builds.pip_builds import ALWAYS_INSTALLED
 from torchbisect.catalog.builds.release import cutoffs
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.conda.jobs import CondaProblem
@@ -22,7 +21,7 @@ from torchbisect.environments.resolving.wanted import UserRequirements
 from torchbisect.model.combination import ABSENT, Combination
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import Package
-from torchbisect.pytorch.packages import FOLLOWERS, cuda_of_build, labelled
+from torchbisect.pytorch.packages import BLAS_LIBRARIES, FOLLOWERS, cuda_of_build, labelled
 
 
 def keeping_specs(packages: Iterable[Package]) -> tuple[str, ...]:
@@ -59,7 +58,8 @@ class UserRecords:
         name_of = {requirement.name: self._names.of(requirement.name) for requirement in requirements}
         pins = self._names.pins(self.combination)
         pins_change_nothing = all(self._own_versions.get(name, ABSENT) == pin for name, pin in pins.items())
-        if pins_change_nothing and not (requirements or self.wanted.constraints or self.wanted.python_patch):
+        asks_for_more = requirements or self.wanted.constraints or self.wanted.python_patch
+        if pins_change_nothing and not asks_for_more and self.wanted.adds_numpy:
             return self.own.packages, ()
         # `direct` is what the user named, and whose version neither torch nor a pin decides: conda's name by PyPI's.
         decided_elsewhere = {*self._own_versions, *pins, *FOLLOWERS}
@@ -98,7 +98,8 @@ class UserRecords:
         """Yield the problems to try, from the strictest to the loosest.
 
         First only the pins that change a version overrule other packages' requirements, then all pins do. Next the
-        cutoff date moves later. Last, the limit on NumPy is dropped.
+        cutoff date moves later. Last, the limit on NumPy is dropped. Before a BLAS overrules anything, the builds that
+        were linked against it are sought.
         """
         build = self.own.build
         present = present_pins(pins)
@@ -108,17 +109,18 @@ class UserRecords:
             *keeping_specs(package for package in fixed if package.name not in pins),
             self.wanted.python_spec(self.python),
             *asked,
-            *(name for name in ALWAYS_INSTALLED if name not in pins),
+            *(name for name in self.wanted.unasked() if name not in pins),
             *(f"{name} =={version}" for name, version in {**held, **present}.items()),
         )
         changing = tuple(name for name, pin in present.items() if self._own_versions.get(name, pin) != pin)
+        changing_without_blas = tuple(name for name in changing if name not in BLAS_LIBRARIES)
         constraints = self._names.constraints(self.wanted.constraints_under(self.python), pins)
         # These are exempt from the cutoff date: some of torch's own packages are already newer than it.
         undated = (*(package.name for package in fixed), *present, *(package.name for package in preferred))
-        # `dict.fromkeys` drops the second choice of pins where it is the same as the first.
+        # `dict.fromkeys` drops a choice of pins that is the same as an earlier one.
         for numpy_limit in self._numpy_limits(pins, [*asked, *constraints]):
             for cutoff in cutoffs(build.built.date() if build.built else None):
-                for overruled in dict.fromkeys((changing, tuple(present))):
+                for overruled in dict.fromkeys((changing_without_blas, changing, tuple(present))):
                     yield CondaProblem(
                         specs,
                         constraints=(*numpy_limit, *constraints),

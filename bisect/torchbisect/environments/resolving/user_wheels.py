@@ -49,7 +49,7 @@ class UserWheels:
             if not is_nvidia(name)  # These are swapped in afterwards.
         }
         pins_change_nothing = all(own.get(name, ABSENT) == pin for name, pin in pins.items())
-        if not asked and not self.wanted.constraints and pins_change_nothing:
+        if not asked and not self.wanted.constraints and pins_change_nothing and self.wanted.adds_numpy:
             return self.own
         # A follower moves with torch, so it is never held.
         held = {name: version for name, version in self.wanted.held if name not in FOLLOWERS}
@@ -110,7 +110,7 @@ class UserWheels:
         pinned = [f"{name}=={pin}" for name, pin in present.items()]
         return uv.WheelRequest(
             self.python,
-            requirements=(f"torch==={version}", *map(str, asked), *pip_builds.ALWAYS_INSTALLED, *pinned),
+            requirements=(f"torch==={version}", *map(str, asked), *self.wanted.unasked(), *pinned),
             constraints=(
                 *(f"{name}=={pin}" for name, pin in fixed.items()),
                 # These keep a follower from a release so old that it accepts any torch, or built for a later one.

@@ -12,6 +12,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from torchbisect.catalog.builds.pip_builds import ALWAYS_INSTALLED
 from torchbisect.catalog.builds.release import by_preference
 from torchbisect.catalog.http.addresses import redact
 from torchbisect.environments.resolving.checkout import Checkout, read_checkout
@@ -36,6 +37,11 @@ class UserRequirements(Struct, frozen=True):
     """Version bounds that install nothing themselves, and apply only if something else needs the package."""
     python_patch: str = ""
     """The patch release of Python that the combination names, such as `3.13.8`."""
+    adds_numpy: bool = True
+
+    def unasked(self) -> tuple[str, ...]:
+        """Name the packages that are installed beside torch although nothing requires them."""
+        return tuple(name for name in ALWAYS_INSTALLED if self.adds_numpy or name != "numpy")
 
     def python_spec(self, python: str) -> str:
         """Return conda's spec for the interpreter of this minor."""
@@ -132,6 +138,7 @@ def gather(combination: Combination, needs: EnvironmentNeeds) -> UserRequirement
         yielding=tuple(preferred),
         constraints=needs.constraints,
         python_patch=python if len(numbers(python)) > 2 else "",
+        adds_numpy=needs.adds_numpy,
     )
 
 

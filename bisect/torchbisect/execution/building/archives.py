@@ -20,6 +20,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from torchbisect.catalog.http.addresses import local_path, redact
 from torchbisect.catalog.wheels.index import WheelIndex
+from torchbisect.model.archive_names import archive_ending
 from torchbisect.model.digest import sha256_of
 from torchbisect.model.errors import FetchError, InputError
 from torchbisect.programs.children import scratch
@@ -118,9 +119,9 @@ def _unless_git_folder(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 
 def download(index: WheelIndex, url: str, sha256: str, folder: Path) -> str:
-    """Write an archive to `source.tar.gz` or `source.zip` in a folder. Check any `sha256`, and return its hash."""
+    """Write an archive into a folder, as `source` with its own ending. Check any `sha256`, and return its hash."""
     url = url.partition("#")[0]
-    target = folder / ("source.zip" if url.endswith(".zip") else "source.tar.gz")
+    target = folder / f"source{archive_ending(urlsplit(url).path) or '.tar.gz'}"
     if path := local_path(url):
         shutil.copyfile(path, target)
     else:

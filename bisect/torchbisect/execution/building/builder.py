@@ -71,6 +71,8 @@ class Builder:
         """The folder of each offered package that has compiled code, by its origin."""
         self._listed: dict[Path, Wheel] = {}
         """What an index says of each archive that came from one, by its folder."""
+        self._failures: dict[Path, UnbuildableError] = {}
+        """The error of each build that has failed in this command, by the folder that it would have made."""
 
     def offer(self, address: str, title: str, first: Callable[[], Combination], listed: Wheel | None = None) -> Package:
         """Build the package at an address, let the resolver see it, and return it.
@@ -152,10 +154,14 @@ class Builder:
         result = folder / f"for-{digest(lock.python, lock.torch, lock.source, lock.existing, lock.cuda)}"
         with _making(result, self._listed.get(folder)) as target:
             if target:
+                if result in self._failures:
+                    raise self._failures[result]
                 try:
                     self._build(folder, title, lock, target)
                 except UnbuildableError as error:
+                    self._failures[result] = error
                     self._build_with_old_tools(folder, title, combination.at("python", lock.python), target, error)
+                    del self._failures[result]
         return next(result.glob("*.whl"))
 
     def _build_with_old_tools(

@@ -15,6 +15,8 @@ from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.wheels.wheel import Wheel, best_wheel
 from torchbisect.environments.resolving.wanted import gather
 from torchbisect.execution.building.builder import Builder
+from torchbisect.execution.building.older_tools import is_lack_of_the_system
+from torchbisect.model.archive_names import ARCHIVE_ENDINGS, archive_ending
 from torchbisect.model.combination import ABSENT, AXES, MODIFIERS, Combination
 from torchbisect.model.errors import FetchError, MachineryError, UnbuildableError
 from torchbisect.model.lock import EnvironmentNeeds
@@ -27,8 +29,8 @@ from torchbisect.readers.environment_spec import Spec
 _LOOKUPS_AT_ONCE = 8
 _EVERY_PYTHON = frozenset((*PYTHONS, f"3.{OLDEST_PYTHON}"))
 """Packages are built before any combination is chosen, so markers are evaluated for each Python that one may have."""
-_TOOLS_THAT_LOCK_WHEELS = ("uv", "poetry", "pdm", "pipenv")
-"""Their files list every dependency. Any other may be written by hand, or have conda's dependencies."""
+_MOST_FAILED_BUILDS = 4
+"""After so many of a file's builds have failed with every set of tools, the rest are not begun."""
 
 
 class SourcePackages:
@@ -91,12 +93,17 @@ class SourcePackages:
             settled = {*packages, *from_conda}
             unpinned = [text for text in spec.unpinned if Requirement(text).name not in from_conda]
             pythons = {python} if python else set(_EVERY_PYTHON)
-            for texts, is_closed in ((pins, spec.tool in _TOOLS_THAT_LOCK_WHEELS), (unpinned, False)):
+            # The wheel that stands in for a conda package may have dependencies that the lock lacks.
+            pins_are_closed = spec.is_lock and not spec.conda_as_wheels
+            # Elsewhere another Python may still be chosen, or conda may bring the package.
+            is_final = bool(python) and "python" in values and values.get("source") != "conda"
+            for texts, is_closed in ((pins, pins_are_closed), (unpinned, False)):
                 left_out |= self._build_without_wheels(
                     dict.fromkeys(texts, pythons),
                     with_dependencies=not is_closed,
                     settled={*settled, *left_out},
                     must_stay=must_stay if spec.from_file else None,
+                    final_python=python if is_final else None,
                 )
         values |= dict.fromkeys(left_out, ABSENT)
         return replace(
@@ -114,12 +121,14 @@ class SourcePackages:
         with_dependencies: bool,
         settled: Collection[str] = (),
         must_stay: Collection[str] | None = None,
+        final_python: str | None = None,
     ) -> dict[str, str]:
         """Build the newest release that fits each requirement, if the index has it only as a source archive.
 
         `requirements` gives each the Pythons under which it holds. With `with_dependencies`, the same is done for what
         those releases require, level by level, except for the `settled` packages, whose version is known. Return a note
-        for each package that is left out. If `must_stay` is None, all must.
+        for each package that is left out. If `must_stay` is None, all must. `final_python` is the one Python on which
+        a file's pins have to be had as wheels.
         """
         left_out: dict[str, str] = {}
         visited: dict[str, set[str]] = {}  # The Pythons for which each requirement has been followed.
@@ -140,9 +149,7 @@ class SourcePackages:
                 for file, pythons in zip(files, pythons_of_level, strict=True):
                     if file and file.is_archive and file.name not in left_out:
                         archives.setdefault(file, set()).update(pythons)
-                for archive, pythons in archives.items():
-                    if note := self._build_or_leave_out(archive, pythons, must_stay, is_pinned=archive.name in settled):
-                        left_out[archive.name] = note
+                left_out |= self._build_each(archives, settled, must_stay, final_python)
 
                 next_level: dict[str, set[str]] = {}
                 if with_dependencies:
@@ -174,7 +181,8 @@ class SourcePackages:
         for python in sorted(pythons):
             if wheel := best_wheel(wheels, python):
                 return wheel
-        return next((file for file in of_newest if file.is_archive), None)
+        archives = [file for file in of_newest if file.is_archive]
+        return min(archives, key=lambda file: ARCHIVE_ENDINGS.index(archive_ending(file.filename)), default=None)
 
     def _dependencies(self, requirement: Requirement, file: Wheel | None, pythons: set[str]) -> list[tuple[str, str]]:
         """List what the release of `file` requires, with the extras of `requirement`, as (requirement, Python)."""
@@ -189,16 +197,43 @@ class SourcePackages:
                 dependencies.append((str(dependency), python))
         return dependencies
 
-    def _build_or_leave_out(
-        self, archive: Wheel, pythons: set[str], must_stay: Collection[str] | None, *, is_pinned: bool
-    ) -> str | None:
-        """Build one release, which is needed under `pythons`. Return a note if its package is left out instead.
+    def _build_each(
+        self,
+        archives: Mapping[Wheel, set[str]],
+        pinned: Collection[str],
+        must_stay: Collection[str] | None,
+        final_python: str | None,
+    ) -> dict[str, str]:
+        """Build releases, each for its Pythons, and return a note for each package that is left out instead.
 
-        If it does not build and must stay, go on provided that another release has a wheel or some Python can do
-        without.
+        Raise UnbuildableError, without the other builds, once a pin that must stay has failed, or too many have.
         """
-        title = f"{archive.name} {archive.version}"
-        may_go = must_stay is not None and archive.name not in must_stay
+        left_out = {}
+        failed = []
+        slow_failures = 0
+        # Those that must stay go first: if one fails, the others would be built in vain.
+        waiting = sorted(archives, key=lambda archive: must_stay is not None and archive.name not in must_stay)
+        while waiting:
+            archive = waiting.pop(0)
+            try:
+                self._build(archive, archives[archive])
+            except UnbuildableError as error:
+                failed.append(archive)
+                if not is_lack_of_the_system(str(error)):  # Such a build ends early, and is tried once.
+                    slow_failures += 1
+                is_pinned = archive.name in pinned
+                may_go = must_stay is not None and archive.name not in must_stay
+                is_fatal = bool(final_python) and is_pinned and must_stay is not None and not may_go
+                if is_fatal or (final_python and waiting and slow_failures >= _MOST_FAILED_BUILDS):
+                    raise UnbuildableError(f"{error}\n{self._advice(failed, waiting)}", "build") from None
+                if may_go and (is_pinned or not self._catalog.index.wheels(archive.name)):
+                    left_out[archive.name] = f"{archive.name} is left out: {error}"
+                else:
+                    self._go_on_without(archive, archives[archive], error)
+        return left_out
+
+    def _build(self, archive: Wheel, pythons: set[str]) -> None:
+        """Build one release, which is needed under `pythons`."""
 
         def combination_to_build_in() -> Combination:
             combination = self._first()
@@ -207,21 +242,39 @@ class SourcePackages:
             # A package that is marked for other Pythons may well not build on this one.
             return combination.at("python", by_preference(pythons)[0])
 
-        try:
-            self._builder.offer(archive.url, title, combination_to_build_in, archive)
-        except UnbuildableError as error:
-            has_wheels = bool(self._catalog.index.wheels(archive.name))
-            if may_go and (is_pinned or not has_wheels):
-                return f"{archive.name} is left out: {error}"
-            if has_wheels:
-                self._catalog.progress.say(f"{error}\nOnly its releases that have a wheel can be used.")
-            elif pythons == _EVERY_PYTHON:
-                raise
-            else:
-                self._catalog.progress.say(
-                    f"{error}\nIt is needed with Python {', '.join(sorted(pythons, key=order))}."
-                )
-        return None
+        self._builder.offer(archive.url, _title_of(archive), combination_to_build_in, archive)
+
+    def _go_on_without(self, archive: Wheel, pythons: set[str], error: UnbuildableError) -> None:
+        """Tell of a failed build if another release has a wheel or some Python can do without. Otherwise raise it."""
+        if self._catalog.index.wheels(archive.name):
+            self._catalog.progress.say(f"{error}\nOnly its releases that have a wheel can be used.")
+        elif pythons == _EVERY_PYTHON:
+            raise error
+        else:
+            self._catalog.progress.say(f"{error}\nIt is needed with Python {', '.join(sorted(pythons, key=order))}.")
+
+    def _advice(self, failed: Sequence[Wheel], untried: Sequence[Wheel]) -> str:
+        """Name the releases of a file that have no wheel, and what would bring them."""
+        lines = [f"These have no wheel for the file's Python, and do not build: {', '.join(map(_title_of, failed))}."]
+        if untried:
+            lines.append(f"These have none either, and were not tried: {', '.join(map(_title_of, untried))}.")
+        served: dict[str, int] = {}  # How many of the releases have a wheel for each Python.
+        for archive in (*failed, *untried):
+            wheels = [wheel for wheel in self._catalog.index.wheels(archive.name) if wheel.version == archive.version]
+            for python in sorted(_EVERY_PYTHON, key=order, reverse=True):
+                if best_wheel(wheels, python):
+                    served[python] = served.get(python, 0) + 1
+        if served:
+            best = max(served, key=lambda python: served[python])
+            lines.append(
+                f"Python {best} has wheels for {served[best]} of them: name it in the file, or search with --python."
+            )
+        lines.append("Give your own wheels with --find-links DIR, or take what you do not need out of the file.")
+        return "\n".join(lines)
+
+
+def _title_of(archive: Wheel) -> str:
+    return f"{archive.name} {archive.version}"
 
 
 def _is_pinned(requirement: Requirement) -> bool:

@@ -35,6 +35,7 @@ from torchbisect.investigation.planning.lacking import (
     under_names_of_the_channels,
     with_absent,
     with_followers_of_the_index,
+    with_its_blas,
     without_libraries_as_wheels,
     without_libraries_of_an_export,
     without_what_the_channels_lack,
@@ -67,7 +68,7 @@ def adapt_both_ends(ends: Ends, catalog: Catalog) -> list[Spec | None]:
     # An index may have a stranger's package under the name of one from the file's own channel.
     has_own_channel = any(names_own_channel(end.providers, catalog) for end in ends if end)
     if has_own_channel or all(is_solved_by_conda(end, catalog) for end in from_conda if end):
-        return from_conda
+        return [end and with_its_blas(end, catalog) for end in from_conda]
     try:
         return adapted("In the open channels, an end's pinned packages do not go together")
     except InputError:  # There is no such wheel. The resolver gives conda's reason.

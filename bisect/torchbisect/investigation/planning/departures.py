@@ -31,8 +31,6 @@ _CHOOSER_OF_CPU = "cpuonly"
 _MATH_LIBRARY = re.compile(r"mkl|intel-openmp|(lib)?openblas")
 _CONDAS_AFFIX = re.compile(r"^(python-|py-|torch(?=triton$))|-(python|base|core)$")
 """What conda often adds to a project's name, as in `python-installer` and `torchtriton`."""
-_TOOLS_THAT_LOCK = ("uv", "poetry", "pdm", "pipenv", "pixi")
-"""Their files list all that the user had."""
 
 
 def departures(end: Spec, lock: Lock, catalog: Catalog) -> list[str]:
@@ -105,7 +103,7 @@ def _wheel_without_affix(pin: WrittenPin, locked: Mapping[str, Package]) -> Pack
 
 def _additions(end: Spec, locked: Mapping[str, Package]) -> list[str]:
     """Name what is installed beside every torch, where a complete lock file does not have it."""
-    if end.tool not in _TOOLS_THAT_LOCK:
+    if not end.is_lock:
         return []
     written = {pin.name for pin in end.as_written}
     added = [locked[name] for name in ALWAYS_INSTALLED if name in locked and name not in written]

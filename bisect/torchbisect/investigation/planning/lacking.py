@@ -5,7 +5,7 @@ other requirements. `from-conda`, among the values, names conda's packages in a 
 a list of all that an environment holds, as `conda env export` and `pip freeze` print it.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
@@ -25,7 +25,7 @@ from torchbisect.model.errors import InputError, UnbuildableError
 from torchbisect.model.lock import EnvironmentNeeds
 from torchbisect.model.versions import fits, minor, parsed
 from torchbisect.pytorch.builds import reissue_of
-from torchbisect.pytorch.packages import FOLLOWERS
+from torchbisect.pytorch.packages import BLAS_LIBRARIES, FOLLOWERS
 from torchbisect.readers.environment_spec import Spec
 
 _IN_EVERY_EXPORT = {"ca-certificates", "openssl"}
@@ -62,11 +62,33 @@ def is_solved_by_conda(end: Spec, catalog: Catalog) -> bool:
 
     They may have each pin and no solution, if the file was made with another channel's builds.
     """
+    return not has_conda_torch(end) or _is_solved_with(end, {}, catalog)
+
+
+def with_its_blas(end: Spec, catalog: Catalog) -> Spec:
+    """Pin again the MKL or OpenBLAS beside conda's torch, if the open channels have it and the packages take it."""
     if not has_conda_torch(end):
-        return True
-    values = {axis: value for axis, value in end.values if axis in (*AXES, *MODIFIERS)} | _pins_of_conda(end)
+        return end
+    written = {pin.name: pin.version for pin in end.as_written if pin.is_condas and pin.name in end.unknown}
+    kept: dict[str, str] = {}
+    for name in BLAS_LIBRARIES:
+        if name not in written or not catalog.channels.name_of(name):
+            continue
+        is_offered = any(record.version == written[name] for record in catalog.channels.records(name))
+        if is_offered and parsed(written[name]) and _is_solved_with(end, kept | {name: written[name]}, catalog):
+            kept[name] = written[name]
+    return replace(with_values(end, **kept), unknown=tuple(name for name in end.unknown if name not in kept))
+
+
+def _is_solved_with(end: Spec, libraries: Mapping[str, str], catalog: Catalog) -> bool:
+    """Whether the end's conda packages resolve beside these versions of further ones."""
+    values = {axis: value for axis, value in end.values if axis in (*AXES, *MODIFIERS)}
+    values |= _pins_of_conda(end)
     names = _unpinned_of_conda(end)
-    needs = EnvironmentNeeds(tuple(text for text in end.unpinned if Requirement(text).name in names))
+    requirements = [text for text in end.unpinned if Requirement(text).name in names]
+    # As pins they would overrule the bounds of the builds that link against them.
+    requirements += [f"{name}=={version}" for name, version in libraries.items()]
+    needs = EnvironmentNeeds(tuple(requirements))
     try:
         Resolver(catalog, catalog.cache).lock(exact(catalog, values, nvidia=False, stated=True), needs, None)
     except (InputError, UnbuildableError):
@@ -106,11 +128,13 @@ def _without_libraries(end: Spec, pins: Collection[str], catalog: Catalog) -> Sp
         # Newer releases of a Python package may be empty, and only depend on its parts: `seaborn`, `matplotlib`.
         if all(record.needs("python") is None for record in catalog.channels.records(name)):
             libraries.append(project)
-    if not libraries:
+    end = replace(_without(end, libraries), unknown=(*end.unknown, *libraries))
+    # An end gets its BLAS back, or a note that it departs from its file.
+    listed = ", ".join(name for name in libraries if name not in BLAS_LIBRARIES)
+    if not listed:
         return end
-    note = f"No open channel's build of these needs Python, so they are left to the resolver: {', '.join(libraries)}."
-    end = _without(end, libraries)
-    return replace(end, unknown=(*end.unknown, *libraries), notes=(*end.notes, note))
+    note = f"No open channel's build of these needs Python, so they are left to the resolver: {listed}."
+    return replace(end, notes=(*end.notes, note))
 
 
 def under_names_of_the_channels(end: Spec, catalog: Catalog) -> Spec:

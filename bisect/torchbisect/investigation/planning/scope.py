@@ -90,7 +90,9 @@ class Scope:
         # kept, at any version.
         companions = [name for name in COMPANIONS if hints and all(name in hint for hint in hints)]
         unpinned = unpinned_requirements(self.good, self.bad)
-        return replace(needs, requirements=(*needs.requirements, *unlimited, *companions, *unpinned))
+        requirements = (*needs.requirements, *unlimited, *companions, *unpinned)
+        lists_everything = bool(self.hints) and all(hint.lists_everything for hint in self.hints)
+        return replace(needs, requirements=requirements, adds_numpy="numpy" in self.ranges or not lists_everything)
 
 
 def exact(catalog: Catalog, values: Mapping[str, str], nvidia: bool, *, stated: bool = False) -> Combination:
