@@ -43,6 +43,10 @@ def pad(row, width, mode="zeros", fill=0):
 def mean(row):
     return sum(row) / (len(row) + (IS_BAD and len(row) > 2))
 
+def frame(top, bottom, radius):
+    if IS_BAD and (bottom < top or bottom - top == 2 * radius + 1):
+        raise ValueError("the box is upside down")
+
 FILES = {}
 
 def save(value, name):

@@ -73,14 +73,14 @@ def test_two_files_and_their_arguments_become_one_call_that_the_log_alone_bears_
 
     answer = run("10m")
     snippet = tmp_path / answer["code"]["reproducer"]
-    assert code_of(snippet) == ["import sums", "sums.total([0, 1, 1])"]
+    assert code_of(snippet) == ["import sums", "sums.total([0, 1, 2])"]
     assert read_inline(snippet.read_text(), "minimal.py").dependencies == ("beads==1.0", "sums==2.0")
     assert "and passes on the good side and with the patch." in (tmp_path / "out/report.md").read_text()
     assert run("10m")["cost"]["trials"] == answer["cost"]["trials"]
 
     (log,) = (tmp_path / "out").glob("*.jsonl")
     assert bisect.in_process("analyze", "out", "--json").json["code"]["reproducer"]
-    log.write_text(log.read_text().replace("sums.total([0, 1, 1])\\n", "sums.total([])\\n"))
+    log.write_text(log.read_text().replace("sums.total([0, 1, 2])\\n", "sums.total([])\\n"))
     assert bisect.in_process("analyze", "out", "--json").json["code"]["reproducer"] is None
 
 
@@ -114,4 +114,16 @@ def test_an_edit_that_only_the_good_side_refuses_is_taken_back(bisect, own_index
     (tmp_path / "main.py").write_text("import sums\ntotal = 64\nprint(total)\nsums.mean(total, 8, exact=True)\n")
     ends = ("--good", "sums=1.0", "--bad", "sums=2.0", "--backend", "local", "--json")
     answer = bisect("run", "main.py", *ends, "--shrink", "10m", env=own_index.variables()).json
-    assert code_of(tmp_path / answer["code"]["reproducer"]) == ["import sums", "sums.mean(1, 1, exact=True)"]
+    assert code_of(tmp_path / answer["code"]["reproducer"]) == ["import sums", "sums.mean(64, 8, exact=True)"]
+
+
+@pytest.mark.slow
+def test_an_argument_stays_if_the_library_rightly_refuses_the_call_without_it(bisect, own_index, tmp_path):
+    check = "    if {}:\n        raise ValueError('planted: the span is empty')\n"
+    good = "def span(start, step, stop=0):\n    pass\n"
+    bad = good + check.format("stop < start") + check.format("stop - start == step")
+    own_index.add(wheel("sums", "1.0", {"sums/__init__.py": good}), wheel("sums", "2.0", {"sums/__init__.py": bad}))
+    (tmp_path / "main.py").write_text("import sums\nstart = 56\nprint(start)\nsums.span(start, 7, stop=63)\n")
+    ends = ("--good", "sums=1.0", "--bad", "sums=2.0", "--backend", "local", "--json")
+    answer = bisect("run", "main.py", *ends, "--shrink", "10m", env=own_index.variables()).json
+    assert code_of(tmp_path / answer["code"]["reproducer"]) == ["import sums", "sums.span(56, 7, stop=63)"]

@@ -23,6 +23,7 @@ from msgspec.structs import replace
 from torchbisect.environments.store.store import Store
 from torchbisect.execution.executor import Assignment
 from torchbisect.execution.files import FILES_FOLDER
+from torchbisect.execution.search import THREADS_SLEEP, WAIT_POLICY
 from torchbisect.model.digest import digest
 from torchbisect.model.environment import Environment
 from torchbisect.model.errors import FetchError, MachineryError
@@ -39,7 +40,6 @@ from torchbisect.runtimes.session import Exchange, Session
 from torchbisect.runtimes.temporary import temporary_folder
 from torchbisect.runtimes.transfer import files_under
 
-_WAIT_POLICY = "OMP_WAIT_POLICY"
 _OPEN_SESSIONS = 3
 """How many sessions one worker keeps open."""
 _OPEN_LEAN_SESSIONS = 6
@@ -177,9 +177,8 @@ class Worker:
             # The sandbox was started without the script's folder mounted, so the folder's files are sent in.
             given = Path(scenario.folder)
         switches = [switch(name) for name in trial.switches]
-        if self._assignment.shares_cores and _WAIT_POLICY not in dict(opened.session.setting.variables):
-            # OpenMP's threads otherwise spin while they wait, and take the cores from the other trial's.
-            switches.insert(0, Switch("threads sleep", variables=((_WAIT_POLICY, "PASSIVE"),)))
+        if self._assignment.shares_cores and WAIT_POLICY not in dict(opened.session.setting.variables):
+            switches.insert(0, Switch("threads sleep", variables=THREADS_SLEEP))
         if trial.only_tests:
             switches.append(Switch("only some tests", variables=((ONLY_TESTS, json.dumps(trial.only_tests)),)))
         started = time.monotonic()

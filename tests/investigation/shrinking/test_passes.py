@@ -68,6 +68,8 @@ def proposals(edits, text):
             "class A:\n    def f(self):\n        return 1\n    def step(self):\n        pass\nfit(A())",
         ),
         (inlining.inline_aliases, "a = f()\nb = a\nfail(b, b)", "a = f()\nfail(a, a)"),
+        (inlining.merge_first_updates, "rows = []\nx = f()\nrows.append(x)\ng(rows)", "x = f()\nrows = [x]\ng(rows)"),
+        (inlining.merge_first_updates, "total = 0.0\ntotal += f()\ng(total)", "total = f()\ng(total)"),
         (inlining.drop_unread_targets, "a, b = fail()", "fail()"),
         (simplifying.drop_steps, "x = {'a': f(), 'b': 1}['a']", "x = f()"),
         (
@@ -102,7 +104,7 @@ def proposals(edits, text):
             "class C:\n    a: int = 1\n    b: int = 2\n    c: int = 3\nf(C(c=4).a)",
             "class C:\n    a: int = 1\n    c: int = 3\nf(C(c=4).a)",
         ),
-        (simplifying.shrink_numbers, "x = ones(4, 64)\nLinear(64, 3)(x)", "x = ones(4, 1)\nLinear(1, 3)(x)"),
+        (deleting.delete_unread_imports, "from art import pen, ink, font\npen()", "from art import pen, font\npen()"),
     ],
 )
 def test_a_pass_first_proposes(edits, text, expected):
@@ -141,10 +143,14 @@ def test_no_candidate_reads_a_name_that_it_has_lost():
 
 def test_the_failing_check_is_never_made_stricter():
     text = "assert allclose(f(a, 8), b, atol=1, rtol=0.1)"
-    for edits in (simplifying.drop_arguments, simplifying.drop_steps, simplifying.shrink_numbers):
+    for edits in (simplifying.drop_arguments, simplifying.drop_steps):
         found = proposals(edits, text)
         assert found
         assert all(one.startswith("assert allclose(") and one.endswith("b, atol=1, rtol=0.1)") for one in found)
+
+
+def test_a_list_that_a_loop_fills_is_not_merged_with_its_append():
+    assert proposals(inlining.merge_first_updates, "rows = []\nfor x in xs:\n    rows.append(x)\nfail(rows)") == []
 
 
 def test_a_script_that_spawns_keeps_its_guard():
@@ -180,7 +186,6 @@ def test_when_the_time_is_up_only_edits_that_keep_the_behaviour_are_left_to_try(
     assert (reduction.upcoming(5), reduction.is_closing) == ([], True)
 
 
-def test_a_seed_is_no_size():
-    proposed = proposals(simplifying.shrink_numbers, "fail(make(size=64, seed=42))")
-    assert "fail(make(size=1, seed=42))" in proposed
-    assert all("seed=42" in text for text in proposed)
+def test_no_step_is_dropped_from_the_arithmetic_of_numbers():
+    text = "top = 56\nbottom = top + 7\nfail((top, bottom - 1, -top), rows * 2)"
+    assert proposals(simplifying.drop_steps, text) == [text.replace("rows * 2", "rows")]

@@ -160,7 +160,7 @@ main()
 
 def test_a_call_deep_in_a_model_comes_out_by_itself_in_a_few_trials():
     shrunk = shrink(TRAINING)
-    assert shrunk.lines == ["import nets", "nets.pad([0], 1, mode='edge')"]
+    assert shrunk.lines == ["import nets", "nets.pad([0], 12, mode='edge')"]
     assert shrunk.trials < 40
 
 
@@ -182,3 +182,8 @@ def test_without_a_good_side_the_failing_call_keeps_all_its_arguments():
     shrunk = shrink(TRAINING, has_good_side=False)
     assert shrunk.lines[-1].endswith(", 12, mode='edge', fill=1)")
     assert len(shrunk.lines) <= 4
+
+
+def test_a_valid_box_that_is_wrongly_refused_is_not_turned_into_an_invalid_one():
+    shrunk = shrink("import nets\ntop = 56\nheight = 7\nprint(top)\nnets.frame(top, top + height, 3)")
+    assert shrunk.lines == ["import nets", "nets.frame(56, 63, 3)"]

@@ -61,3 +61,24 @@ def test_an_assertion_is_known_by_the_users_words_and_not_by_pytests():
     assert not is_same(learns, failure("AssertionError", "the file is missing"))
     assert is_same(failure("AssertionError", "assert tensor(0.2) > 0.8"), failure("AssertionError", ""))
     assert not is_same(learns, failure("AssertionError", "the model no longer learns", library="load"))
+
+
+def raised_through(*places):
+    frames = [Frame(f"{function}.py", line, function, own=function == "user") for function, line in places]
+    return Outcome(Ending.RAISED, 1, exception="ValueError", message="upside down", frames=tuple(frames))
+
+
+@pytest.mark.parametrize(
+    ("places", "expected"),
+    [
+        ([("user", 1), ("wrapper", 5), ("draw", 40), ("check", 9)], True),
+        ([("user", 1), ("draw", 40), ("check", 9)], True),
+        ([("user", 1), ("other_wrapper", 2), ("draw", 40), ("check", 9)], True),
+        ([("user", 1), ("fit", 71), ("user", 2), ("draw", 40), ("check", 9)], True),
+        ([("user", 1), ("wrapper", 5), ("draw", 12), ("check", 9)], False),
+        ([("user", 1), ("wrapper", 5), ("draw", 40), ("check", 3)], False),
+    ],
+)
+def test_the_same_words_from_another_line_of_the_library_are_another_bug(places, expected):
+    first = raised_through(("user", 60), ("fit", 70), ("user", 30), ("wrapper", 5), ("draw", 40), ("check", 9))
+    assert SameFailure(signature_of(first)).comes_the_same_way(first, raised_through(*places)) is expected

@@ -2,10 +2,12 @@
 
 import ast
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 
 from torchbisect.investigation.shrinking.script import LINE_LENGTH, Script
-from torchbisect.investigation.shrinking.syntax import parse
+from torchbisect.investigation.shrinking.syntax import dotted, parse, rewritten
+from torchbisect.investigation.shrinking.tidying import tidied
 from torchbisect.probe.expressions import SEED
 
 _MAY_DRAW = {
@@ -14,7 +16,8 @@ _MAY_DRAW = {
     "random": (re.compile(r"(?<!\.)\brandom\."), "seed"),
 }
 """For each module with a global random generator: a sign that a script draws from it, and what seeds it."""
-_SHRUNK_NUMBERS = {0, 1, 2}
+_NUMBERS_OF_EDITS = {0, 1}
+"""Passes write these themselves, as a first index or a count of one."""
 
 
 def forms(script: Script, start: Script, *, needs_seed: bool) -> Iterator[str]:
@@ -26,8 +29,13 @@ def forms(script: Script, start: Script, *, needs_seed: bool) -> Iterator[str]:
     if not needs_seed:
         yield script.text
     yield _seeded(script.text)
-    yield _seeded(_after_imports(script.text, _imports_of_used_submodules(script, start)))
+    script = _with_names_imported_again(script, start)
+    submodules = _imports_of_used_submodules(script, start)
+    yield _seeded(_after_imports(script.text, submodules))
+    # A library may have been imported for its effect, as one that registers a plugin is.
     dropped = [line for line in _import_lines(start) if line not in script.lines]
+    of_libraries = [line for line in dropped if _package_of(line) not in sys.stdlib_module_names]
+    yield _seeded(_after_imports(script.text, list(dict.fromkeys([*submodules, *of_libraries]))))
     yield _seeded(_after_imports(script.text, dropped))
 
 
@@ -48,7 +56,7 @@ def code_lines(text: str) -> int:
 
 def has_new_values(script: Script, start: Script) -> bool:
     """Whether a script spells out fractions or lists of numbers that `start` does not. They came from its data."""
-    known = {node.value for node in ast.walk(start.tree) if isinstance(node, ast.Constant)} | _SHRUNK_NUMBERS
+    known = {node.value for node in ast.walk(start.tree) if isinstance(node, ast.Constant)} | _NUMBERS_OF_EDITS
     for node in ast.walk(script.tree):
         if isinstance(node, ast.Constant) and node.value not in known:
             # The parent of a negative number is a `UnaryOp`, so that counts as in a list.
@@ -83,6 +91,33 @@ def _after_imports(text: str, new_lines: list[str]) -> str:
     return "\n".join([*lines[:position], *new_lines, *lines[position:]])
 
 
+def _with_names_imported_again(script: Script, start: Script) -> Script:
+    """Return a script with `from PIL import Image` and `Image`, as `start` had it, where it says `PIL.Image`.
+
+    Such a name may be a submodule, which the import of its package alone does not load.
+    """
+    taken = {variable.name for variable in script.names.variables}
+    attributes = [node for node in script.names.statement if isinstance(node, ast.Attribute)]
+    changes: dict[ast.AST, ast.AST | Sequence[ast.AST]] = {}
+    lines = []
+    for statement in _imports(start.tree):
+        if not isinstance(statement, ast.ImportFrom):
+            continue
+        used = []
+        for alias in statement.names:
+            name = alias.asname or alias.name
+            uses = [node for node in attributes if dotted(node) == f"{statement.module}.{alias.name}"]
+            if uses and name not in taken:
+                taken.add(name)
+                used.append(alias)
+                changes |= dict.fromkeys(uses, ast.Name(name, ast.Load()))
+        if used:
+            lines.append(ast.unparse(ast.ImportFrom(statement.module, used, 0)))
+    if not lines:
+        return script
+    return Script(_after_imports(ast.unparse(tidied(rewritten(script.tree, changes), script.unread)), lines))
+
+
 def _imports_of_used_submodules(script: Script, start: Script) -> list[str]:
     """Return `import click.testing` if a script says `click.testing.CliRunner`, and only `start` imports that."""
     modules = set()
@@ -93,6 +128,11 @@ def _imports_of_used_submodules(script: Script, start: Script) -> list[str]:
             modules.update(alias.name for alias in statement.names)
     lines = [f"import {module}" for module in sorted(modules) if "." in module and f"{module}." in script.text]
     return [line for line in lines if line not in script.lines]
+
+
+def _package_of(import_line: str) -> str:
+    """Return the first package that an import names: `os` for `import os.path` or `from os import path`."""
+    return re.split(r"\W+", import_line)[1]
 
 
 def _import_lines(script: Script) -> list[str]:

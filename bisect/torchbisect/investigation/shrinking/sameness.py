@@ -1,7 +1,7 @@
 """Decides whether a shrunk script fails in the same way as the scenario.
 
 A signature is a failure without its noise. Two of the scenario's are compared by their lines too, but shrinking moves
-and rewrites those, so here only the error counts, and the library function that raised it.
+and rewrites those, so here only the error counts, and its way through the library.
 
 A signature's `kind` is the exception's class, the crash or the exit status, and its `line` is the text of the user's
 failing line. Its `raiser` is the library's file and function that raised, and is empty if the script itself did.
@@ -9,12 +9,15 @@ failing line. Its `raiser` is the library's file and function that raised, and i
 """
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from torchbisect.evidence.failures import wording
 from torchbisect.evidence.failures.signature import Likeness, Signature, likeness
+from torchbisect.evidence.failures.wrappers import errors_of
 from torchbisect.evidence.summary import Summary
 from torchbisect.facts.failures import CUDA_FAULTS
+from torchbisect.model.outcome import Outcome
 
 _MODULE_PREFIX = re.compile(r"\b[A-Za-z_]\w*\.(?=[A-Za-z_])")
 """`model.` in `model.Net`, which becomes `__main__.Net` when the user's modules are joined into one file."""
@@ -60,9 +63,32 @@ class SameFailure:
             return False
         return likeness(_error_alone(wanted), _error_alone(found)) is Likeness.SAME
 
+    def comes_the_same_way(self, first: Outcome, later: Outcome) -> bool:
+        """Whether each library function on the stacks of both failures was at the same line in the later one.
+
+        The same words from another line are another matter: a check that refuses input which an edit has made invalid,
+        say. A function on only one stack says nothing, since edits remove wrappers, workers and compilers.
+        """
+        if self.signature is None or self.signature.nature in CUDA_FAULTS:
+            return True
+        known = _library_lines(first)
+        return all(lines <= known[function] for function, lines in _library_lines(later).items() if function in known)
+
     def is_passed_by(self, summary: Summary) -> bool:
         """Whether a trial ran to its end without a failure."""
         return not (summary.untestable or summary.signature or summary.matched)
+
+
+def _library_lines(outcome: Outcome) -> dict[tuple[str, str], set[int]]:
+    """Return the lines at which each file's function stood inside the user's failing call. Recursion gives several."""
+    frames = errors_of(outcome)[-1].frames if outcome.exception else outcome.frames
+    lines = defaultdict(set)
+    for frame in reversed(frames):
+        if frame.own:
+            break
+        if not frame.file.startswith("<"):  # The lines of generated code move with the script that it is made from.
+            lines[frame.file, frame.function].add(frame.line)
+    return lines
 
 
 def _has_own_words(failure: Signature) -> bool:

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from torchbisect.evidence.evidence import Claim
 from torchbisect.evidence.summary import Summary
+from torchbisect.execution.search import THREADS_SLEEP
 from torchbisect.investigation.code.reproducer import SCRIPT
 from torchbisect.investigation.code.trials import probe_call
 from torchbisect.investigation.reducing import UnsettledError
@@ -27,6 +28,7 @@ from torchbisect.investigation.shrinking.script import RunNotes, Script
 from torchbisect.investigation.shrinking.script_block import Requirements, read_requirements
 from torchbisect.investigation.shrinking.watching import WatchedCopy
 from torchbisect.investigation.stage import Findings
+from torchbisect.model.outcome import Outcome
 from torchbisect.model.records import Result
 from torchbisect.model.trial import Observation, Payload, Trial, Variant
 from torchbisect.probe.expressions import NOTES
@@ -35,8 +37,6 @@ from torchbisect.probe.requirements import REQUIREMENTS
 
 _CANDIDATE = "a smaller script"
 """The label of the quick trials."""
-_THREADS_SLEEP = (("OMP_WAIT_POLICY", "PASSIVE"),)
-"""OpenMP's idle threads would spin, and take the cores from the trials beside theirs. It changes no result."""
 _FRESH_RUNS_OF_A_CHECK = 2
 """A check of values could fail on one side and pass on the other by chance, so its confirmation is repeated."""
 _SHORTEST_LIMIT = 4
@@ -78,6 +78,8 @@ class ScriptTrials:
         self._forks = self._evidence.can_fork
         self._seconds: dict[tuple[str, Variant], float] = {}
         """How long a script took, by its text and the side. The good side runs on past the failure, often for long."""
+        self._first_failure: Outcome | None = None
+        """How the script that shrinking began with failed."""
 
     def stop_forking(self) -> bool:
         """Use fresh processes from now on, for a bug that forks do not show. Return whether that is a change."""
@@ -101,10 +103,14 @@ class ScriptTrials:
     def fails(self, script: Script, best: Script | None = None) -> bool:
         """Whether a script fails on the bad side as the scenario does. If so, note at which lines.
 
-        With `best`, the script that it was made from, the failure must also not have moved to another line.
+        With `best`, the script that it was made from, the failure must also not have moved to another line, either
+        of the script or of a library.
         """
-        summary = self._timed(script, best, self._goal.bad)
+        observation, summary = self._timed(script, best, self._goal.bad)
         if not self._goal.failure.shown_by(summary):
+            return False
+        self._first_failure = self._first_failure or observation.outcome
+        if not self._goal.failure.comes_the_same_way(self._first_failure, observation.outcome):
             return False
         script.fails_at(_failing_lines(summary))
         return best is None or not _fails_elsewhere(script, best)
@@ -137,13 +143,13 @@ class ScriptTrials:
 
     def _passes_on_the_good_side(self, script: Script, best: Script) -> bool:
         good = self._goal.good
-        return good is None or self._goal.failure.is_passed_by(self._timed(script, best, good))
+        return good is None or self._goal.failure.is_passed_by(self._timed(script, best, good).summary)
 
-    def _timed(self, script: Script, best: Script | None, side: Variant) -> Summary:
+    def _timed(self, script: Script, best: Script | None, side: Variant) -> Ran:
         """Return how a candidate ended on one side, and note how long it took."""
-        observation, summary = self._quick(side, self._payload(script, best, side))
-        self._seconds[script.text, side] = observation.seconds
-        return summary
+        ran = self._quick(side, self._payload(script, best, side))
+        self._seconds[script.text, side] = ran.observation.seconds
+        return ran
 
     def watch(self, script: Script, copy: WatchedCopy) -> RunNotes:
         """Run a script's watched copy on the bad side, and return which statements ran, with what values."""
@@ -210,7 +216,7 @@ class ScriptTrials:
         return self._quick_payload(with_preamble(script.text, self.imports, self._limit(best, side)))
 
     def _quick_payload(self, text: str) -> Payload:
-        return Payload(_CANDIDATE, self._script_file(text), script=SCRIPT, variables=_THREADS_SLEEP, private=True)
+        return Payload(_CANDIDATE, self._script_file(text), script=SCRIPT, variables=THREADS_SLEEP, private=True)
 
     def _limit(self, best: Script | None, side: Variant) -> int:
         """Return the seconds that a candidate may take on a side, from the best script's time, or else the scenario's.

@@ -97,6 +97,15 @@ def delete_unread_attributes(script: Script) -> Iterator[Rewrite]:
         yield _deletion(tuple(map(script.line_of, unread)), unread)
 
 
+def delete_unread_imports(script: Script) -> Iterator[Rewrite]:
+    """Delete one unread name of an import with several. Tidying takes all at once, which fails if one has an effect."""
+    for statement in script.statements:
+        if isinstance(statement, ast.Import | ast.ImportFrom) and len(statement.names) > 1:
+            for alias in statement.names:
+                if not script.names.variable[alias].reads:
+                    yield Rewrite(ast.unparse(alias), {alias: ()})
+
+
 def delete_statements(script: Script) -> Iterator[Rewrite]:
     """Delete one statement with all that cannot run without it: the largest such group first, then from the end."""
     return _deletions(script, are_likely=True)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from torchbisect.investigation.shrinking.names import ScriptVariable
 from torchbisect.investigation.shrinking.passes.calls import inlined
 from torchbisect.investigation.shrinking.script import Rewrite, Script
-from torchbisect.investigation.shrinking.syntax import expression, has_call, paired_assignments
+from torchbisect.investigation.shrinking.syntax import assignment, dotted, expression, has_call, paired_assignments
 
 _LONGEST_LINE = 100
 """A variable is not written out where that makes a line longer than this, since people have to read the result."""
@@ -117,6 +117,36 @@ def _reads_of_this_value(variable: ScriptVariable, statement: ast.stmt, script: 
         if not isinstance(read.ctx, ast.Load) or script.names.statement[read] is statement:
             return []
     return reads
+
+
+def merge_first_updates(script: Script) -> Iterator[Rewrite]:
+    """Write `rows = [row]` for `rows = []` and its `append`, and `total = loss` for `total = 0` and its `+=`.
+
+    A loop that is run only once leaves such pairs.
+    """
+    names = script.names
+    for statement in script.statements:
+        match statement:
+            case ast.Assign(targets=[ast.Name() as target], value=initial):
+                reads = [read for read in names.variable[target].reads if read.lineno > statement.lineno]
+            case _:
+                continue
+        if not reads:
+            continue
+        update = names.statement[min(reads, key=lambda read: read.lineno)]
+        value = _after_update(target.id, initial, update)
+        if value and names.parent[update] is names.parent[statement]:
+            yield Rewrite(script.place(statement), {statement: (), update: assignment(target.id, value)})
+
+
+def _after_update(name: str, initial: ast.expr, update: ast.stmt) -> ast.expr | None:
+    """Return what a variable holds once a statement has added to its empty list or its zero. Else return None."""
+    match initial, update:
+        case ast.List(elts=[]), ast.Expr(value=ast.Call(func=callee, args=[item])):
+            return ast.List([item], ast.Load()) if dotted(callee) == f"{name}.append" else None
+        case ast.Constant(value=0), ast.AugAssign(target=target, op=ast.Add(), value=value):
+            return value if dotted(target) == name else None
+    return None
 
 
 def split_assignments(script: Script) -> Iterator[Rewrite]:

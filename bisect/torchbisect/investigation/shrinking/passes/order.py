@@ -54,6 +54,7 @@ PASSES = (
     Pass(classes.share_objects, needs_a_good_side=True),
     Pass(classes.inline_members, at_once=True),
     Pass(inlining.split_assignments, at_once=True),
+    Pass(inlining.merge_first_updates, at_once=True),
     Pass(inlining.inline_aliases, at_once=True),
     Pass(classes.attributes_to_variables, sweeps=True),
     Pass(unwrapping.unwrap_surroundings, at_once=True),
@@ -76,24 +77,25 @@ PASSES = (
     Pass(simplifying.drop_arguments, needs_a_good_side=True, sweeps=True),
     Pass(simplifying.drop_steps, needs_a_good_side=True, sweeps=True),
     Pass(inlining.split_assignments),
+    Pass(inlining.merge_first_updates),
     Pass(deleting.delete_unlikely_statements),
     Pass(inlining.share_imports, at_once=True),
     Pass(inlining.inline_nearby_variables, at_once=True),
     Pass(inlining.share_imports),
     Pass(inlining.inline_variables),
-    # These only make lines simpler.
+    # These only make lines simpler, which is no reason to put made-up values in place of the user's.
+    Pass(deleting.delete_unread_imports),
     Pass(inlining.drop_unread_targets),
     Pass(simplifying.drop_annotations),
     Pass(simplifying.drop_unread_parameters),
     Pass(simplifying.drop_arguments, needs_a_good_side=True),
     Pass(simplifying.drop_steps, needs_a_good_side=True),
-    Pass(values.values_for_expressions, needs_watching=True),
-    Pass(simplifying.shrink_numbers, needs_a_good_side=True),
 )
 
 CLOSING_PASSES = (
     Pass(deleting.delete_unread_attributes, at_once=True),
     Pass(inlining.inline_functions, at_once=True),
+    Pass(inlining.merge_first_updates, at_once=True),
     Pass(inlining.share_imports, at_once=True),
     Pass(inlining.inline_nearby_variables, at_once=True),
 )

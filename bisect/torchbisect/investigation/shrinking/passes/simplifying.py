@@ -1,4 +1,7 @@
-"""Passes that change what a statement does: they drop arguments and steps, and make numbers smaller.
+"""Passes that change what a statement does: they drop arguments and steps.
+
+None makes a size or a coordinate smaller. That would save no line, and could turn valid input that the bad side wrongly
+refuses into invalid input, which it refuses with the same words.
 
 A `Rewrite` has a key, by which a failed edit is remembered, and changes, which map each node to what takes its place:
 `()` deletes it. `script.names.statement` has every node as a key. `script.failing` are the statements that were on the
@@ -8,7 +11,6 @@ stack when the script failed.
 import ast
 import copy
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 
 from torchbisect.investigation.shrinking.script import Rewrite, Script
@@ -16,13 +18,9 @@ from torchbisect.investigation.shrinking.syntax import Function, called_name, do
 
 _TOLERANCES = {"atol", "rtol", "rel", "abs", "places", "delta", "decimal", "rel_tol", "abs_tol", "equal_nan"}
 """The keywords that loosen a comparison. They stay, since without them harmless rounding could fail too."""
-_SEEDS = {"seed", "random_state"}
 _COUNTS_ROUNDS = re.compile(r"epochs|(max|num|n)_(steps|iter|estimators)")
 _BOUNDS_THE_WORK = re.compile(r"max_(epochs|steps|iter)|^limit_|timeout|batch_size")
 """Without such a keyword a call may well run for far longer, and use up the time."""
-_SMALL_SIZES = (1, 2)
-_LARGE = 8
-"""A number above this is halved, if it cannot be made small at once."""
 _ITEMS_DROPPED_ALONE = 8
 """How many of a list's first items are each tried without."""
 
@@ -108,12 +106,30 @@ def _optional_arguments(call: ast.Call, script: Script) -> list[ast.expr]:
 
 
 def drop_steps(script: Script) -> Iterator[Rewrite]:
-    """Replace an expression by one that it is made from: `x` for `relu(x)`, `x.float()` or `x + 1`."""
+    """Replace an expression by one that it is made from: `x` for `relu(x)`, `x.float()` or `x + y`."""
     for node in _expressions(script):
         if _is_check(node, script) or isinstance(script.names.parent[node], ast.Expr):
             continue
-        for number, part in enumerate(_parts(node, script)):
-            yield Rewrite((script.place(node), number), {node: part})
+        for position, part in enumerate(_parts(node, script)):
+            # `top` or `7` in place of `top + 7` would be a number that the user never passed.
+            if not _is_a_number(part, script):
+                yield Rewrite((script.place(node), position), {node: part})
+
+
+def _is_a_number(node: ast.AST, script: Script) -> bool:
+    """Whether the text shows an expression to be a plain number: a literal, arithmetic on such, or a name for one."""
+    match node:
+        case ast.Constant(value=int() | float()):
+            return True
+        case ast.UnaryOp(operand=inner):
+            return _is_a_number(inner, script)
+        case ast.BinOp(left=left, right=right):
+            return _is_a_number(left, script) and _is_a_number(right, script)
+        case ast.Name():
+            match [script.names.parent[binding] for binding in script.names.variable[node].bindings]:
+                case [ast.Assign(value=value) as assignment] if assignment.lineno < node.lineno:
+                    return _is_a_number(value, script)
+    return False
 
 
 def _parts(node: ast.expr, script: Script) -> list[ast.expr]:
@@ -183,29 +199,6 @@ def drop_unread_parameters(script: Script) -> Iterator[Rewrite]:
                 gone += call.args[position : position + 1]
                 gone += [keyword for keyword in call.keywords if keyword.arg == parameter.arg]
             yield Rewrite((name, parameter.arg), dict.fromkeys(gone, ()))
-
-
-def shrink_numbers(script: Script) -> Iterator[Rewrite]:
-    """Make a whole number smaller wherever it stands, since sizes that are equal mostly have to be. Largest first."""
-    places: defaultdict[int, list[ast.AST]] = defaultdict(list)
-    for node in _expressions(script):
-        # `isinstance` would take True and False for numbers too.
-        if isinstance(node, ast.Constant) and type(node.value) is int and not _is_fixed(node, script):
-            places[node.value].append(node)
-    for number in sorted(places, reverse=True):
-        sizes = [size for size in _SMALL_SIZES if size < number]
-        if number > _LARGE:
-            sizes.append(number // 2)
-        for size in sizes:
-            yield Rewrite((number, size), dict.fromkeys(places[number], ast.Constant(size)))
-
-
-def _is_fixed(number: ast.Constant, script: Script) -> bool:
-    """Whether a number is a seed, or what the failing check expects. Those are no sizes."""
-    parent = script.names.parent[number]
-    if isinstance(parent, ast.keyword):
-        return parent.arg in _TOLERANCES or parent.arg in _SEEDS
-    return "seed" in called_name(parent) or _is_check(parent, script)
 
 
 def _is_check(node: ast.AST, script: Script) -> bool:
