@@ -153,6 +153,30 @@ def test_a_list_that_a_loop_fills_is_not_merged_with_its_append():
     assert proposals(inlining.merge_first_updates, "rows = []\nfor x in xs:\n    rows.append(x)\nfail(rows)") == []
 
 
+def test_a_class_with_one_object_becomes_functions_and_variables():
+    text = (
+        "class Run:\n    def __init__(self, n):\n        self.net = make(n)\n"
+        "    def step(self, k):\n        self.net.step(k)\n        log(k)\n"
+        "    def both(self):\n        self.step(1)\n        self.step(2)\n"
+        "run = Run(3)\nrun.both()\nfail(run.step(4), run.net)"
+    )
+    script = failing_at_its_end(text)
+    (edit,) = classes.dissolve_classes(script)
+    assert edited(script, edit, sweeps=True).text.replace("\n\n", "\n") == (
+        "def step(k):\n    net.step(k)\n    log(k)\ndef both():\n    step(1)\n    step(2)\n"
+        "net = make(3)\nboth()\nfail(step(4), net)"
+    )
+
+
+def test_a_check_never_gets_a_computed_fraction_in_place_of_what_it_compares():
+    def values_in(last_line):
+        notes = watch(failing_at_its_end(f"loss = 1 / 3\nlimit = 0.25\n{last_line}"))
+        return {text for texts in notes.values.values() for text in texts}
+
+    assert values_in("assert loss < limit") == {"0.25"}
+    assert values_in("fail = max(loss, limit)") == {"0.25", repr(1 / 3)}
+
+
 def test_a_script_that_spawns_keeps_its_guard():
     assert proposals(unwrapping.unwrap_blocks, "if __name__ == '__main__':\n    mp.spawn(work)") == []
 

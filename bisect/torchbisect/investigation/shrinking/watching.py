@@ -20,6 +20,8 @@ _VALUE_NAMES = re.compile(
 )
 """All that a value's text may name. It comes from inside a trial, and so is not trusted to be harmless."""
 _LONGEST_VALUE = 200
+_COMPUTED_FRACTION = re.compile(r"-?\d+\.\d{7,}(e.\d+)?")
+"""A fraction with more digits than anyone gives a setting."""
 
 
 class WatchedCopy:
@@ -49,12 +51,21 @@ class WatchedCopy:
             match note:
                 case [int(number), [*texts]] if 0 <= number < len(self._nodes):
                     ran.add(self._nodes[number])
-                    values = [text for text in texts if _is_value(text)]
+                    values = [text for text in texts if _is_value(text) and not self._would_pin_a_result(text)]
                     if values and isinstance(self._nodes[number], ast.expr):
                         watched.values[self._nodes[number]] = values
         if ran:  # Without any note the watching has failed, which does not show that nothing ran.
             watched.unrun = {node for node in self._nodes if isinstance(node, ast.stmt) and node not in ran}
         return watched
+
+    def _would_pin_a_result(self, text: str) -> bool:
+        """Whether a value is a computed fraction, in a script that fails by a check of its own.
+
+        The check would then compare with this machine's result, and no edit that changes that result could succeed.
+        """
+        failing = self._script.failing[-1:]
+        is_check = any(isinstance(node, ast.Raise) or "assert" in self._script.line_of(node) for node in failing)
+        return is_check and bool(_COMPUTED_FRACTION.fullmatch(text))
 
     def _watch_inside(self, node: ast.AST) -> None:
         """Add the notes to the children of a node of the copy. A function that a compiler may read is left as it is."""

@@ -17,7 +17,15 @@ from torchbisect.investigation.shrinking.passes.calls import (
 )
 from torchbisect.investigation.shrinking.passes.inlining import call_of, inlined_everywhere
 from torchbisect.investigation.shrinking.script import Rewrite, Script
-from torchbisect.investigation.shrinking.syntax import assignment, called_name, dotted, expression, parse, rewritten
+from torchbisect.investigation.shrinking.syntax import (
+    Changes,
+    assignment,
+    called_name,
+    dotted,
+    expression,
+    parse,
+    rewritten,
+)
 
 _Changes = dict[ast.AST, ast.AST | Sequence[ast.AST]]
 
@@ -138,6 +146,53 @@ def attributes_to_variables(script: Script) -> Iterator[Rewrite]:
         if renamed:
             changes = {use: ast.Name(renamed[use.attr], use.ctx) for use in uses if use.attr in renamed}
             yield Rewrite(variable.name, dict(changes.items()))
+
+
+def dissolve_classes(script: Script) -> Iterator[Rewrite]:
+    """Turn a class without a base, of which there is one object, into functions and variables.
+
+    That serves where a method is called several times, and so cannot be inlined. None of the three steps saves a line
+    by itself, so they are one edit.
+    """
+    for owner in _classes(script):
+        uses = [script.names.statement[read] for read in script.names.variable[owner].reads]
+        match uses:
+            case [ast.Assign(targets=[ast.Name(id=name)]) as making] if making in script.tree.body and not owner.bases:
+                step = _after(script, _methods_as_functions(script, owner, name))
+            case _:
+                continue
+        for edits, key in ((inline_constructors, owner.name), (attributes_to_variables, name)):
+            step = _after(step, next((edit.changes for edit in edits(step) if edit.key == key), {}))
+        yield Rewrite(owner.name, {**dict.fromkeys(script.tree.body, ()), script.tree.body[0]: step.tree.body})
+
+
+def _after(script: Script, changes: Changes) -> Script:
+    """Return the script that some changes make, whether or not it is smaller."""
+    return Script(ast.unparse(rewritten(script.tree, changes)))
+
+
+def _methods_as_functions(script: Script, owner: ast.ClassDef, name: str) -> _Changes:
+    """Return the changes that put a class's ordinary methods before it, as functions on the object called `name`."""
+    names = script.names
+    methods = [node for node in owner.body if isinstance(node, ast.FunctionDef) and node.args.args]
+    ordinary = [method for method in methods if not method.name.startswith("__")]
+    taken = {variable.name for variable in names.variables if variable.scope is not owner}
+    new_names = {method.name: free_name(method.name, taken) for method in ordinary}
+    changes: _Changes = {}
+    for node in names.statement:
+        if isinstance(node, ast.Attribute) and node.attr in new_names:
+            is_of_self = dotted(node.value) == "self" and owner in names.ancestors(node)
+            if is_of_self or dotted(node.value) == name:
+                changes[node] = expression(new_names[node.attr])
+    functions = []
+    for method in ordinary:
+        itself = method.args.args[0]
+        changes |= {itself: (), **dict.fromkeys(names.variable[itself].reads, expression(name))}
+        function = rewritten(method, changes)
+        function.name = new_names[method.name]
+        functions.append(function)
+    changes |= dict.fromkeys(ordinary, ())
+    return {**changes, owner: [*functions, rewritten(owner, changes)]}
 
 
 def use_base_classes(script: Script) -> Iterator[Rewrite]:

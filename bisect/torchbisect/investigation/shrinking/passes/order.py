@@ -69,6 +69,7 @@ PASSES = (
     Pass(inlining.inline_functions),
     Pass(classes.inline_methods),
     Pass(classes.inline_constructors),
+    Pass(classes.dissolve_classes, sweeps=True),
     Pass(classes.drop_constructors, sweeps=True),
     Pass(unwrapping.drop_decorators),
     Pass(values.values_for_variables, needs_watching=True, sweeps=True),
