@@ -184,6 +184,16 @@ def test_without_a_good_side_the_failing_call_keeps_all_its_arguments():
     assert len(shrunk.lines) <= 4
 
 
+def test_a_dataset_of_objects_that_have_no_text_becomes_its_list():
+    shrunk = shrink(
+        "import nets\nclass Layers:\n    def __init__(self):\n        self.rows = []\n"
+        "        self.rows.append(nets.Module())\n    def __len__(self):\n        return len(self.rows)\n"
+        "    def __getitem__(self, i):\n        return self.rows[i]\n"
+        "nets.save(next(iter(Layers())), 'a')\nnets.load('a')"
+    )
+    assert shrunk.lines == ["import nets", "nets.save(next(iter([nets.Module()])), 'a')", "nets.load('a')"]
+
+
 def test_a_valid_box_that_is_wrongly_refused_is_not_turned_into_an_invalid_one():
     shrunk = shrink("import nets\ntop = 56\nheight = 7\nprint(top)\nnets.frame(top, top + height, 3)")
     assert shrunk.lines == ["import nets", "nets.frame(56, 63, 3)"]

@@ -163,7 +163,9 @@ def dissolve_classes(script: Script) -> Iterator[Rewrite]:
                 continue
         for edits, key in ((inline_constructors, owner.name), (attributes_to_variables, name)):
             step = _after(step, next((edit.changes for edit in edits(step) if edit.key == key), {}))
-        yield Rewrite(owner.name, {**dict.fromkeys(script.tree.body, ()), script.tree.body[0]: step.tree.body})
+        changes: _Changes = dict.fromkeys(script.tree.body, ())
+        changes[script.tree.body[0]] = step.tree.body
+        yield Rewrite(owner.name, changes)
 
 
 def _after(script: Script, changes: Changes) -> Script:
@@ -187,7 +189,8 @@ def _methods_as_functions(script: Script, owner: ast.ClassDef, name: str) -> _Ch
     functions = []
     for method in ordinary:
         itself = method.args.args[0]
-        changes |= {itself: (), **dict.fromkeys(names.variable[itself].reads, expression(name))}
+        changes[itself] = ()
+        changes |= dict.fromkeys(names.variable[itself].reads, expression(name))
         function = rewritten(method, changes)
         function.name = new_names[method.name]
         functions.append(function)
@@ -229,6 +232,19 @@ def use_parts(script: Script) -> Iterator[Rewrite]:
                 reads = {read: value for name, value in arguments.items() for read in names.variable[name].reads}
                 changes[call] = rewritten(part, dict(reads.items()))
             yield Rewrite((owner.name, called_name(part)), changes)
+
+
+def use_wrapped_lists(script: Script) -> Iterator[Rewrite]:
+    """Use the list that a dataset's `__getitem__` indexes in its place. The constructor can then be inlined."""
+    for owner in _classes(script):
+        methods = {node.name: node for node in owner.body if isinstance(node, ast.FunctionDef)}
+        match methods.get("__getitem__"):
+            case ast.FunctionDef(body=[ast.Return(value=ast.Subscript(value=ast.Attribute(attr=held)))]):
+                changes: _Changes = {methods[name]: () for name in ("__getitem__", "__len__") if name in methods}
+                for read in script.names.variable[owner].reads:
+                    if call := call_of(read, script):
+                        changes[call] = ast.Attribute(rewritten(call, {}), held, ast.Load())
+                yield Rewrite(owner.name, changes)
 
 
 def share_objects(script: Script) -> Iterator[Rewrite]:

@@ -51,6 +51,7 @@ PASSES = (
     Pass(inlining.inline_functions, at_once=True),
     Pass(classes.use_base_classes, needs_a_good_side=True, sweeps=True),
     Pass(classes.use_parts, needs_a_good_side=True, sweeps=True),
+    Pass(classes.use_wrapped_lists),
     Pass(classes.share_objects, needs_a_good_side=True),
     Pass(classes.inline_members, at_once=True),
     Pass(inlining.split_assignments, at_once=True),
