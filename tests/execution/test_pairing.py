@@ -1,4 +1,4 @@
-"""Two different trials that run at once by default, because they are slow."""
+"""Two different trials that run at once by default, because they are slow or light."""
 
 from types import SimpleNamespace
 
@@ -10,10 +10,11 @@ from torchbisect.execution import pairing
 from torchbisect.execution.executor import Assignment
 from torchbisect.execution.machine import MachineExecutor
 from torchbisect.execution.repeating import RoomForRepeats
+from torchbisect.execution.worker import Worker
 from torchbisect.model.combination import Combination
 from torchbisect.model.outcome import Attestation, Ending, Outcome
 from torchbisect.model.progress import Progress
-from torchbisect.model.trial import Observation, Trial
+from torchbisect.model.trial import Observation, Payload, Trial
 
 GIB = 1 << 30
 FIRST, SECOND, THIRD = (Trial(SCENARIO.id, Combination(torch), lean=True) for torch in ("2.4.1", "2.5.0", "2.6.0"))
@@ -104,3 +105,37 @@ def test_a_scripts_trials_are_not_paired_and_keep_their_threads_as_they_are(mach
     assert round_of(executor, [FIRST, SECOND]) == ([FIRST], 1)
     assert not executor._assignment.shares_cores
     assert machine()._assignment.shares_cores
+
+
+@pytest.fixture
+def light_machine(machine, facts, monkeypatch):
+    """A machine for a quick script, whose workers have sessions in the first two releases, and no parent of forks."""
+    facts.update(seconds=2.0, processor_seconds=2.0)
+    monkeypatch.setattr(Worker, "is_warm", lambda self, lock, forked=False: lock.torch != "2.6.0" and not forked)
+    return machine("repro.py")
+
+
+def test_a_light_script_gets_company_only_where_nothing_has_to_be_built_or_imported(light_machine):
+    assert round_of(light_machine, [FIRST, SECOND]) == ([FIRST], 1)
+    assert round_of(light_machine, [FIRST, SECOND, FIRST]) == ([FIRST, SECOND], 2)
+    assert round_of(light_machine, [FIRST, THIRD]) == ([FIRST], 1)
+    assert round_of(light_machine, [FIRST, replace(SECOND, forked=True)]) == ([FIRST], 1)
+    assert light_machine.slots == 1
+
+
+@pytest.mark.parametrize("change", [{"seconds": 40.0}, {"processor_seconds": 3.0}, {"ending": Ending.TIMED_OUT}])
+def test_one_heavy_trial_ends_the_company_of_a_light_script(light_machine, facts, change):
+    light = dict(facts)
+    facts.update(change)
+    round_of(light_machine, [FIRST])
+    facts.update(light)
+    round_of(light_machine, [FIRST])
+    assert round_of(light_machine, [FIRST, SECOND]) == ([FIRST], 1)
+
+
+def test_a_patched_trial_that_crashes_in_company_runs_again_alone(light_machine, facts):
+    patched = replace(FIRST, payload=Payload("a patch", ()))
+    round_of(light_machine, [FIRST])
+    facts["ending"] = Ending.CRASHED
+    assert round_of(light_machine, [patched, patched]) == ([patched, patched], 0)
+    assert round_of(light_machine, [patched, patched]) == ([patched], 1)

@@ -147,9 +147,10 @@ class MachineExecutor:
         waiting = not_running(trials, self._running_trials())
         for trial in list(waiting):
             worker = self._any_idle_worker(trial) if side_by_side else self._free_worker(trial)
-            is_paired = worker is None and self._can_pair(trial)
-            if is_paired:
-                worker = self._any_idle_worker(trial)
+            is_paired = False
+            if worker is None:
+                worker = self._worker_for_a_pair(trial)
+                is_paired = worker is not None
             if worker is None and trial.forked and _as_fresh(trial) in self._repeatable:
                 continue  # Quick forks take turns in one sandbox. Fresh repeats behind them need not wait.
             if worker is None:
@@ -179,7 +180,8 @@ class MachineExecutor:
             if isinstance(result, Observation):
                 self._learn_from(trial, result)
                 if was_paired and may_have_lacked_room(result):
-                    continue  # The search asks for it again, and `Pairing` now lets it run alone.
+                    self._pairing.end()
+                    continue  # The search asks for it again, and it then runs alone.
             results.append(result)
         return results
 
@@ -208,16 +210,28 @@ class MachineExecutor:
         else:
             self._repeatable.discard(trial)
 
-    def _can_pair(self, trial: Trial) -> bool:
-        """Tell whether a trial may start beside the one that is running. Both must be plain, and fresh processes."""
+    def _worker_for_a_pair(self, trial: Trial) -> Worker | None:
+        """Return a worker that may start a trial beside the one that is running, or None if it has to wait."""
         if len(self._running) != 1:
-            return False
+            return None
         (other,) = self._running.values()
-        if not all(each.is_plain and not each.forked for each in (trial, other.trial)):
-            return False
         if not (trial.lean and other.trial.lean):  # Two full environments could crowd each other out of the store.
-            return False
-        return self._pairing.allows(time.monotonic() - other.began)
+            return None
+        are_plain_and_fresh = all(each.is_plain and not each.forked for each in (trial, other.trial))
+        if are_plain_and_fresh and self._pairing.allows(time.monotonic() - other.began):
+            return self._any_idle_worker(trial)
+        return self._worker_for_a_light_trial(trial) if self._pairing.is_light else None
+
+    def _worker_for_a_light_trial(self, trial: Trial) -> Worker | None:
+        """Return an idle worker, unless the trial would need a new environment, or a fork a new parent."""
+        lock = self._known_lock(trial)
+        if lock is None:
+            return None
+        workers = [*self._workers, *self._spare_workers]
+        warm = [worker for worker in workers if worker.is_warm(lock, forked=trial.forked)]
+        if trial.forked:
+            return next(iter(self._idle(warm)), None)
+        return self._any_idle_worker(trial) if warm else None
 
     def _idle(self, workers: Sequence[Worker]) -> list[Worker]:
         """Return those of the workers that have no running trial."""

@@ -1,6 +1,8 @@
 """When two different trials may run at the same time, although the user has not asked for that with `--jobs`.
 
-A slow command, such as a test suite, mostly keeps one core busy. So the trial that is wanted next runs beside it.
+A slow command, such as a test suite, mostly keeps one core busy. So the trial that is wanted next runs beside it. A
+light scenario, which mostly imports torch, gets company too, but only in the environments that are already in use.
+
 An ending that a lack of room may have caused is then not believed: that trial runs again, alone, as do all later.
 """
 
@@ -29,6 +31,13 @@ class Pairing:
         """Whether the latest fresh trial was slow, and yet could have taken twice as long."""
         self.pairs_the_first = self.is_possible and room.memory >= _MEMORY_FOR_UNKNOWN_TRIALS
         """Whether no trial has ended yet, and the first gets company once it has taken `SLOW_SECONDS`."""
+        self._may_be_light = room.at_once > 1
+        self._has_run_fresh = False
+
+    @property
+    def is_light(self) -> bool:
+        """Whether every fresh trial so far has needed one core, and little time and memory."""
+        return self._may_be_light and self._has_run_fresh
 
     @property
     def is_on(self) -> bool:
@@ -46,10 +55,18 @@ class Pairing:
         self.pairs_the_first = False
         if not observation.parent:  # A fork's time leaves out the imports.
             self._is_slow = SLOW_SECONDS <= observation.seconds <= self._timeout / 2
+            self._has_run_fresh = True
+            if not self._room_for_two.is_light(observation, self._timeout):
+                self._may_be_light = False
         is_large = not self._room_for_two.has_memory_for(observation)
         uses_threads = observation.processor_seconds > _MOST_BUSY_CORES * observation.seconds
         if is_large or (self._is_slow and uses_threads) or may_have_lacked_room(observation):
-            self.is_possible = False
+            self.end()
+
+    def end(self) -> None:
+        """Let every later trial run alone."""
+        self.is_possible = False
+        self._may_be_light = False
 
 
 def may_have_lacked_room(observation: Observation) -> bool:

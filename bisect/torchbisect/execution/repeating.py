@@ -37,12 +37,15 @@ class RoomForRepeats:
 
     def fits(self, observation: Observation, timeout: float) -> bool:
         """Tell whether a finished trial shows that its repeats can safely, and usefully, run side by side."""
-        if observation.outcome.ending is not Ending.PASSED:
-            return False
+        has_passed = observation.outcome.ending is Ending.PASSED
         is_worth_a_sandbox = observation.seconds >= _SHORTEST_SECONDS
+        return has_passed and is_worth_a_sandbox and self.is_light(observation, timeout)
+
+    def is_light(self, observation: Observation, timeout: float) -> bool:
+        """Tell whether a finished trial used one core, and a small share of its time limit and of the memory."""
         has_time = observation.seconds <= timeout / (self.at_once * _MARGIN)
         uses_one_core = observation.processor_seconds <= _MOST_BUSY_CORES * observation.seconds
-        return is_worth_a_sandbox and has_time and uses_one_core and self.has_memory_for(observation)
+        return has_time and uses_one_core and self.has_memory_for(observation)
 
     def has_memory_for(self, observation: Observation) -> bool:
         """Tell whether `at_once` trials fit into memory, if each needs what this one did."""
