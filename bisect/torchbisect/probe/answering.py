@@ -2,7 +2,8 @@
 
 An answer is what `replaying.answer` wrote about one call on the good side: the `call` itself with the `magnitude` of
 its inputs, and either the exception that it `raises` or its `results`, `gradients`, generator `states`, `seconds` and
-`memory`. The tensors of all answers lie in one pack, a file of many tensors' bytes.
+`memory`. Results that are bools or numbers are its `numbers`. The tensors of all answers lie in one pack, a file of
+many tensors' bytes.
 
 A call is JSON too. Its `key` identifies it, `states` are those of the random generators before it, and `random` says
 that it drew from them. `back` is the gradient that later reached its result, and `place` that result's index in a
@@ -42,7 +43,9 @@ class Answers:
         self._pack = pack
         self._by_outline: Dict[str, List[calls.Json]] = {}
         for answer in answers.values():
-            self._by_outline.setdefault(_outline(answer["call"]), []).append(answer)
+            # Rounding may decide a bool, as that of `torch.equal`, so such an answer fits no other inputs.
+            if not answer.get("numbers"):
+                self._by_outline.setdefault(_outline(answer["call"]), []).append(answer)
 
     def find(self, call: calls.Json, inputs: List[Any]) -> Optional[calls.Json]:
         """Return the answer to this call, or to one whose input tensors differ from `inputs` only by rounding.
@@ -100,9 +103,12 @@ class Answers:
         if self._torch.is_grad_enabled() and inputs:
             outs = _joined_to_graph(outs, inputs)
         time.sleep(max(0, answer["seconds"] - (time.perf_counter() - began)))
-        if "out" in answer["results"]:  # A tuple's results are named `out[0]`, `out[1]` and so on.
-            return outs[0]
-        return tuple(outs)
+        by_name = dict(zip((name for name in answer["results"] if name.startswith("out")), outs))
+        by_name.update(answer["numbers"])
+        if "out" in by_name:
+            return by_name["out"]
+        # A tuple's results are named `out[0]`, `out[1]` and so on.
+        return tuple(by_name[name] for name in sorted(by_name, key=lambda name: int(name[len("out[") : -1])))
 
     def _call_with_gradients(
         self, answer: calls.Json, function: Any, args: Any, kwargs: Any, on_other: OtherGradient
@@ -142,7 +148,7 @@ class Answers:
         return out
 
     def _inputs_with_grad(self, args: Any, kwargs: Any) -> List[Any]:
-        return [tensor for tensor in operators.tensors_in(self._torch, [args, kwargs]) if tensor.requires_grad]
+        return [tensor for tensor in operators.inputs_of(self._torch, args, kwargs) if tensor.requires_grad]
 
     def _outs(self, answer: calls.Json) -> List[Any]:
         """Return the tensors that the call returned, without the gradients, which are named like `x0.grad`."""

@@ -20,6 +20,8 @@ A tensor is a dict of its `size`, `stride`, `dtype` and `device`, of `grad` if i
     scale   the spread of normal random numbers that stand in for its values
     range   the bounds of random integers that stand in for its values
 
+A tensor that a call is given more than once is recorded once. Each repeat is `{"same": N}`, for the call's tensor N.
+
 The source of a call is what a replay runs and what `minimal.py` shows. A recording is untrusted, so every word that
 goes into source is checked.
 """
@@ -233,6 +235,10 @@ class _Arguments:
             return number(value["float"])
         if "torch" in value:
             return f"torch.{_checked_name(value['torch'])}"
+        if "same" in value:
+            if not 0 <= value["same"] < len(self.assignments):
+                raise ValueError("no such tensor")
+            return f"x{int(value['same'])}"
         if "size" not in value:
             return repr(str(value["device"]))
         name = f"x{len(self.assignments)}"

@@ -1,5 +1,6 @@
-"""Tells how two tensors differ, and whether that is more than rounding."""
+"""Tells how two tensors or two numbers differ, and whether that is more than rounding."""
 
+import math
 from typing import Any, Optional
 
 from . import calls, operators
@@ -8,6 +9,7 @@ from . import calls, operators
 # largest value. Two healthy releases differ by a few epsilons.
 _HALF_PRECISION_LIMIT = 16
 _LIMIT = 300
+_FLOAT32_EPSILON = 2.0**-23
 
 
 def rounding_limit(torch: Any, dtype: Any) -> float:
@@ -22,6 +24,15 @@ def same_but_for_rounding(torch: Any, first: Any, second: Any) -> bool:
     """Whether two tensors are equal, or differ only as the results of two healthy releases do."""
     found = difference(torch, first, second)
     return found is None or (found["kind"] == "value" and found["size"] <= rounding_limit(torch, first.dtype))
+
+
+def same_number(first: float, second: float) -> bool:
+    """Whether two of Python's bools or numbers are equal. Floats may differ by the rounding of single precision."""
+    if not (isinstance(first, float) and isinstance(second, float)):
+        return first == second
+    if math.isnan(first) and math.isnan(second):
+        return True
+    return math.isclose(first, second, rel_tol=_LIMIT * _FLOAT32_EPSILON)
 
 
 def difference(torch: Any, good: Any, bad: Any) -> Optional[calls.Json]:

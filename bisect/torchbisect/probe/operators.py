@@ -14,7 +14,7 @@ import re
 import sys
 import threading
 import types
-from typing import Any, Callable, Iterator, Optional, Tuple
+from typing import Any, Callable, Iterator, List, Optional, Tuple
 
 from . import calls
 
@@ -140,6 +140,11 @@ def tensors_in(torch: Any, value: Any) -> Iterator[Any]:
     elif isinstance(value, (tuple, list)):
         for inner in value:
             yield from tensors_in(torch, inner)
+
+
+def inputs_of(torch: Any, args: Any, kwargs: Any) -> List[Any]:
+    """Return the tensors among a call's arguments, each once, in the order in which they are recorded."""
+    return list({id(tensor): tensor for tensor in tensors_in(torch, [args, kwargs])}.values())
 
 
 def describe(torch: Any, tensor: Any, pack: calls.Pack, limit: int) -> calls.Json:

@@ -78,7 +78,7 @@ class _CallRecorder:
         call = self._describe(full_name, args, kwargs)
         if not call:
             return function(*args, **kwargs)
-        answer = self._answers.find(call, list(operators.tensors_in(self._torch, [args, kwargs])))
+        answer = self._answers.find(call, operators.inputs_of(self._torch, args, kwargs))
         if answer:
             return self._answers.give(answer, function, args, kwargs, functools.partial(self._ask_again, call))
         key = call["key"]
@@ -123,10 +123,11 @@ class _CallRecorder:
             with_gradients = torch.is_grad_enabled() and not calls.changes_its_input(full_name)
             threads = torch.get_num_threads()
             flags = self._read_flags()
+            seen: Dict[int, int] = {}
             call = {
                 "function": full_name,
-                "args": self._value(args, with_gradients),
-                "kwargs": {name: self._value(value, with_gradients) for name, value in kwargs.items()},
+                "args": self._value(args, with_gradients, seen),
+                "kwargs": {name: self._value(value, with_gradients, seen) for name, value in kwargs.items()},
                 "states": self._generator_states(),
                 # 0 unless the scenario has set the number. Of the flags too, only those that it changed are kept.
                 "threads": 0 if threads == self._first_threads else threads,
@@ -136,19 +137,25 @@ class _CallRecorder:
             return dict(call, key=hashlib.sha256(json.dumps(call).encode()).hexdigest()[:16])
         return None
 
-    def _value(self, value: Any, with_gradients: bool) -> Any:
-        """Return an argument as JSON. Raise for one of a kind that cannot be recorded."""
+    def _value(self, value: Any, with_gradients: bool, seen: Dict[int, int]) -> Any:
+        """Return an argument as JSON. Raise for one of a kind that cannot be recorded.
+
+        `seen` numbers the call's tensors so far, by their `id`. An operator may take a shortcut if two are one.
+        """
         torch = self._torch
         if value is None or type(value) in (bool, int, str):
             return value
         if isinstance(value, float):
             return {"float": repr(float(value))}
         if isinstance(value, (tuple, list)) and len(value) <= _LONGEST_LIST:
-            return [self._value(inner, with_gradients) for inner in value]
+            return [self._value(inner, with_gradients, seen) for inner in value]
         if isinstance(value, (torch.dtype, torch.layout, torch.memory_format)):
             return {"torch": operators.short_name(value)}
         if isinstance(value, torch.device):
             return {"device": value.type}
+        if id(value) in seen:
+            return {"same": seen[id(value)]}
+        seen[id(value)] = len(seen)
         return dict(self._record_tensor(value), grad=with_gradients and value.requires_grad)
 
     def _record_tensor(self, tensor: Any) -> calls.Json:

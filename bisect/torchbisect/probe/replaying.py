@@ -54,6 +54,8 @@ class _Made(NamedTuple):
 
     results: Dict[str, Any]
     """Its tensors by their expressions, such as `out` or `x0.grad`."""
+    numbers: Dict[str, float]
+    """Likewise its bools and numbers, such as what `torch.equal` returns."""
     seconds: float
     memory: int
     """The most bytes that it can have needed: the process's peak after it, less what the process held before."""
@@ -121,9 +123,10 @@ class _Replayer:
         hook.exit_now(0)
 
     def measure(self, call: calls.Json) -> calls.Json:
-        """Make a call twice, and return its `results`, the `noise` by which each one varied, and its `seconds`.
+        """Make a call twice, and return its `results`, the `noise` by which each one varied, `numbers` and `seconds`.
 
-        A result whose shape, dtype, NaNs or infinities differ between the two calls is left out.
+        A result whose shape, dtype, NaNs or infinities differ between the two calls is left out, as is a number that
+        differs.
         """
         # Record a crash beforehand. If the call returns, a later line with the same key replaces this one.
         calls.write(path(MEASURED), {"key": call["key"], "error": CRASH})
@@ -149,8 +152,19 @@ class _Replayer:
                 steady[name] = made.results[name]
             if difference is not None:
                 noise[name] = difference["size"]
-        memory = made.memory if made.raised_peak else 0
-        return {"error": "", "results": self._stored(steady), "noise": noise, "seconds": made.seconds, "memory": memory}
+        numbers = {
+            name: number
+            for name, number in made.numbers.items()
+            if name in again.numbers and differences.same_number(number, again.numbers[name])
+        }
+        return {
+            "error": "",
+            "results": self._stored(steady),
+            "noise": noise,
+            "numbers": numbers,
+            "seconds": made.seconds,
+            "memory": made.memory if made.raised_peak else 0,
+        }
 
     def compare(self, call: calls.Json, measured: calls.Json) -> calls.Json:
         """Make a call, and return how the bad side's result differs, and whether it took over twice as long there."""
@@ -163,7 +177,7 @@ class _Replayer:
             return {"difference": _refusal(error, measured), "operator": operator}
         if measured.get("error"):
             return {"difference": {"kind": "error"}, "operator": operator}
-        difference = self._first_difference(made.results, measured)
+        difference = self._first_difference(made.results, measured) or _other_number(made.numbers, measured)
         if difference is None and measured.get("memory", 0) > _TIMES_THE_MEMORY * made.memory + _BYTES_OF_MEMORY_NOISE:
             difference = {"kind": "memory", "expected": made.memory, "got": measured["memory"]}
         slower = measured.get("seconds", 0) > 2 * made.seconds + _SECONDS_OF_TIMING_NOISE
@@ -191,6 +205,7 @@ class _Replayer:
         return dict(
             question,
             results=self._stored(made.results),
+            numbers=made.numbers,
             gradients=calls.source(call, operators.stored).gradients,
             states=self._stored(states),
             seconds=made.seconds,
@@ -235,7 +250,8 @@ class _Replayer:
             expressions = [f"out[{index}]" for index in range(min(len(names["out"]), _MOST_RESULTS))]
         values = {expression: eval(expression, names) for expression in expressions + source.gradients}
         results = {name: value.detach() for name, value in values.items() if isinstance(value, torch.Tensor)}
-        return _Made(results, seconds, memory=peak - before["VmRSS"], raised_peak=peak > before["VmHWM"])
+        numbers = {name: value for name, value in values.items() if type(value) in (bool, int, float)}
+        return _Made(results, numbers, seconds, memory=peak - before["VmRSS"], raised_peak=peak > before["VmHWM"])
 
     def _timed(self, work: Callable[[], None], on_gpu: bool) -> float:
         if on_gpu:
@@ -255,6 +271,14 @@ class _Replayer:
                 for name, tensor in tensors.items()
             }
         return {}
+
+
+def _other_number(numbers: Dict[str, float], measured: calls.Json) -> Optional[calls.Json]:
+    """Return the difference in the first bool or number that is not as it was measured."""
+    for name, got in measured.get("numbers", {}).items():
+        if name in numbers and not differences.same_number(numbers[name], got):
+            return {"kind": "number", "of": name, "numbers": [repr(numbers[name]), repr(got)]}
+    return None
 
 
 def _refusal(error: Exception, measured: calls.Json) -> Optional[calls.Json]:

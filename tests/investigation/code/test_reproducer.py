@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from torchbisect.investigation.code.discrepancy import Discrepancy
-from torchbisect.investigation.code.recordings import LoadedCall
+from torchbisect.investigation.code.recordings import LoadedCall, calls_file, read_calls
 from torchbisect.investigation.code.reproducer import write_reproducer
 from torchbisect.investigation.code.simplifying import simpler_calls
 from torchbisect.probe import calls
@@ -74,6 +74,7 @@ def test_a_call_that_the_good_side_refuses_passes_there(monkeypatch, kind, fails
         {"kind": "dtype", "dtype": "x'; print()"},
         {"expected": "print()"},
         {"kind": "other"},
+        {"kind": "number", "numbers": ["print()", "1"]},
         {"refusal": "Error: print()"},
     ],
 )
@@ -81,3 +82,31 @@ def test_a_difference_that_could_put_code_into_the_script_is_not_read(change):
     compared = {"operator": "aten::mul", "difference": {"kind": "value", "expected": 1.0, "got": 2.0}}
     assert Discrepancy.read(compared, {}, timed=False)
     assert Discrepancy.read(compared | {"difference": compared["difference"] | change}, {}, timed=False) is None
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"), [(False, True), (-3, 4), (0.25, 1e-07), (float("nan"), 0.0), (0.0, float("inf"))]
+)
+def test_a_call_that_returns_another_number_fails_only_on_the_bad_side(monkeypatch, good, bad):
+    compared = {"operator": "aten::embedding", "difference": {"kind": "number", "numbers": [repr(good), repr(bad)]}}
+    discrepancy = Discrepancy.read(compared, {}, timed=False)
+    script = write_reproducer(call_on(), discrepancy, "A heading.", hangs=False).script
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(embedding=lambda: good))
+    exec(script, {})
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(embedding=lambda: bad))
+    with pytest.raises(AssertionError):
+        exec(script, {})
+
+
+def test_a_nan_among_the_users_values_can_stand_for_them_all():
+    loaded = call_on(np.array([*range(99), np.nan], np.float32), arguments=[{"same": 0}])
+    scripts = [written(simpler).script for simpler in simpler_calls(loaded, RAISES)]
+    assert "x0 = torch.full([100], float('nan'), dtype=torch.float32)\nout = torch.embedding(x0, x0)" in scripts[0]
+
+
+@pytest.mark.parametrize(("same", "is_read"), [(0, True), (1, False), ("0", False)])
+def test_a_recorded_repeat_must_name_an_earlier_tensor(tmp_path, same, is_read):
+    settings = {"key": "k", "states": {}, "threads": 0, "autocast": None, "flags": {}}
+    call = call_on(TOKEN_IDS, arguments=[{"same": same}]).call | settings
+    (tmp_path / "calls").write_text(calls_file([call]))
+    assert read_calls(tmp_path / "calls") == ([call] if is_read else [])

@@ -17,6 +17,9 @@ from torchbisect.probe.calls import Json
 _LARGEST_SLOWDOWN = 100
 """A reproducer's time limit is worked out as if the call had become at most this many times slower."""
 _MEBIBYTE = 1 << 20
+_NumberText = Annotated[
+    str, Meta(pattern=r"\A(True|False|nan|-?inf|-?[0-9]{1,20}(\.[0-9]{1,25})?(e[+-][0-9]{1,3})?)\Z")
+]
 
 
 class Discrepancy(Struct, frozen=True):
@@ -26,7 +29,7 @@ class Discrepancy(Struct, frozen=True):
     """
 
     operator: Annotated[str, Meta(pattern=r"\A[\w.:]{1,200}\Z")]
-    kind: Literal["error", "unchecked", "slow", "memory", "value", "isnan", "isinf", "shape", "dtype"]
+    kind: Literal["error", "unchecked", "slow", "memory", "value", "number", "isnan", "isinf", "shape", "dtype"]
     """`unchecked` is a call that returns on the bad side, and that the good side refuses with an exception."""
     of: Annotated[str, Meta(pattern=r"\A(out(\[\d+])?|x\d+\.grad)\Z")] = "out"
     """The expression that differs, such as `out[1]` or `x0.grad`."""
@@ -41,6 +44,8 @@ class Discrepancy(Struct, frozen=True):
     shape: tuple[int, ...] = ()
     dtype: Annotated[str, Meta(pattern=r"\A\w{0,40}\Z")] = ""
     """The good side's shape or dtype, where that is what differs."""
+    numbers: tuple[_NumberText, _NumberText] = ("0", "0")
+    """For the kind `number`, the bool or number that the call returns on the good side, and that on the bad."""
     error: str = ""
     """What the call raised on the bad side, as `Class: message`; or `crash`."""
     refusal: Annotated[str, Meta(pattern=r"\A([A-Z][A-Za-z]{1,40})?\Z")] = ""
@@ -124,6 +129,8 @@ class Discrepancy(Struct, frozen=True):
                 return f"takes {self.got:.2g} s, not {self.expected:.2g} s"
             case "value":
                 return f"gives a {result} that is off by {self.size:.2g} of its largest value"
+            case "number":
+                return f"returns {self.numbers[1]}, not {self.numbers[0]}"
             case "isnan" | "isinf":
                 values = "NaNs" if self.kind == "isnan" else "infinities"
                 return f"gives a {result} with {self.got:.0f} {values}, not {self.expected:.0f}"
@@ -139,6 +146,8 @@ class Discrepancy(Struct, frozen=True):
                     f"value = {real}.flatten()[{self.at}].item()",
                     f"assert abs(value - {self.expected!r}) < {halfway:.3g}, value",
                 ]
+            case "number":
+                return [f"assert {self._is_the_good_number()}, {self.of}"]
             case "isnan" | "isinf":
                 return [f"assert torch.{self.kind}({self.of}).sum() == {self.expected:.0f}, {self.of}"]
             case "slow":
@@ -156,3 +165,16 @@ class Discrepancy(Struct, frozen=True):
             case "dtype":
                 return [f"assert str({self.of}.dtype) == 'torch.{self.dtype}', {self.of}.dtype"]
         return []
+
+    def _is_the_good_number(self) -> str:
+        """Return an expression that is true of the bool or number that the good side returns, and not of the other."""
+        expected, got = self.numbers
+        if expected in {"True", "False"}:
+            return f"{self.of} is {expected}"
+        if expected.removeprefix("-").isdigit():
+            return f"{self.of} == {expected}"
+        if not math.isfinite(float(expected)):
+            return f"str({self.of}) == {expected!r}"
+        if got in {"True", "False", "nan", "inf", "-inf"}:
+            return f"abs({self.of} - {expected}) <= {abs(float(expected)) / 1000:.3g}"
+        return f"abs({self.of} - {expected}) < {abs(float(got) - float(expected)) / 2:.3g}"

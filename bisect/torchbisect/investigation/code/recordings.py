@@ -89,7 +89,7 @@ def _check_argument(value: Any, depth: int) -> None:
         case list() if depth < _DEEPEST_LIST:
             for inner in value:
                 _check_argument(inner, depth + 1)
-        case {"float": str()} | {"torch": str()} | {"device": str()} if len(value) == 1:
+        case {"float": str()} | {"torch": str()} | {"device": str()} | {"same": int()} if len(value) == 1:
             pass
         case _:
             msgspec.convert(value, _Tensor)

@@ -34,6 +34,7 @@ def simpler_calls(loaded: LoadedCall, discrepancy: Discrepancy) -> list[LoadedCa
     positions = range(len(tidied.inputs))
     candidates = [_with_random_values(tidied, positions)]
     candidates += [_with_random_values(tidied, [position]) for position in positions[:_MOST_CANDIDATES]]
+    candidates.append(_filled_with_nan(tidied))
     if not discrepancy.is_a_cost:  # A call that is slow or greedy needs its size.
         candidates += [*_smaller(tidied), _resized(tidied, {}, contiguous=True)]
     distinct = {json.dumps(candidate.call): candidate for candidate in candidates}
@@ -85,6 +86,17 @@ def _with_random_values(loaded: LoadedCall, positions: Collection[int]) -> Loade
         elif int(values.min()) > -_LARGEST_INTEGER and int(values.max()) < _LARGEST_INTEGER:
             del tensor["data"]
             tensor["range"] = [int(values.min()), int(values.max()) + 1]
+    return changed
+
+
+def _filled_with_nan(loaded: LoadedCall) -> LoadedCall:
+    """Return the call with nothing but NaNs in each input that holds one. Random values, or a slice, would lose it."""
+    changed = _copy_of(loaded)
+    for tensor in changed.inputs:
+        values = changed.values(tensor) if "data" in tensor else None
+        if values is not None and np.isnan(values).any():
+            del tensor["data"]
+            tensor["fill"] = math.nan
     return changed
 
 
