@@ -95,6 +95,27 @@ def test_a_variable_can_be_the_guilty_definition(search):
     assert search(GOOD, RESTYLED.replace("LIMIT = 3", "LIMIT = 2"))["code"]["definitions"] == ["sums.LIMIT"]
 
 
+CLASSES = """\
+class Base:
+    def __init__(self, settings):
+        self.settings = settings
+
+class Plain(Base):
+    def __init__(self, rate, decoupled=False):
+        super().__init__({'rate': float(rate), 'decoupled': decoupled})
+
+class Decoupled(%s):
+    def __init__(self, rate):
+        super().__init__(%s)
+"""
+
+
+def test_a_method_that_now_goes_through_another_base_class_is_named_with_the_bases(search):
+    good, bad = CLASSES % ("Base", "{'rate': rate}"), CLASSES % ("Plain", "rate, True")
+    code = search(good, bad, script="import sums\nsums.Decoupled(**sums.Decoupled(1).settings)\n")["code"]
+    assert code["definitions"] == ["sums.Decoupled.__bases__", "sums.Decoupled.__init__"]
+
+
 @pytest.mark.slow
 def test_two_definitions_that_each_break_it_are_both_named(search):
     both = BAD.replace("[*values]", "[*values, 0]")
@@ -269,3 +290,21 @@ def test_an_operator_whose_gradient_feeds_a_long_loop_is_named(store, tmp_path):
     bisect = Command({"BISECT_CACHE": str(store)}, tmp_path)
     answer = bisect("run", "loop.py", "--torch", "2.10.0,2.11.0", "--lean", "--device", "cpu", "--json").json
     assert answer["code"]["operator"] == "aten::ldexp"
+
+
+SAME_TENSOR = """
+import torch
+
+values = torch.tensor([1.0, 2.0, float("nan")])
+assert not torch.equal(values, values)
+"""
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_an_operator_that_returns_a_wrong_bool_for_one_tensor_passed_twice_is_named(store, tmp_path):
+    (tmp_path / "same.py").write_text(SAME_TENSOR)
+    bisect = Command({"BISECT_CACHE": str(store)}, tmp_path)
+    code = bisect("run", "same.py", "--torch", "2.0.1,2.1.0", "--lean", "--device", "cpu", "--json").json["code"]
+    assert code["operator"] == "aten::equal"
+    assert "out = torch.equal(x0, x0)\nassert out is False" in (tmp_path / code["reproducer"]).read_text()

@@ -83,6 +83,14 @@ def test_a_function_that_needs_another_is_named_with_it(machine):
     assert named(machine(Library(guilty=frozenset({"f4"}), needs={"f4": "f20"})).investigate()) == {"f4", "f20"}
 
 
+@pytest.mark.parametrize(("fork", "records"), [(1.0, False), (8.0, True)])
+def test_the_likeliest_functions_are_tried_alone_before_the_operators_if_forks_are_quick(machine, fork, records):
+    simulated = machine(Library(8, frozenset({"f6"}), needs={"f0": "what no patch has"}), fresh=10.0, fork=fork)
+    assert named(simulated.investigate()) == {"f6"}
+    labels = [trial.trial.payload.label for trial in simulated.observations if trial.trial.payload]
+    assert ("recording its operators" in labels) is records
+
+
 def test_where_the_break_cannot_be_undone_the_fix_is_searched(machine):
     statement = machine(Library(6, mended_by="f3")).investigate((GOOD, BAD, FIXED))
     assert statement.code[0] == "Mended by torch.parts.f3"

@@ -16,7 +16,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from torchbisect.evidence.failures.wrappers import errors_of
-from torchbisect.investigation.code.definitions import Definition, Module, SourceTree, module_name
+from torchbisect.investigation.code.definitions import BASES, Definition, Module, SourceTree, module_name
 from torchbisect.model.outcome import Outcome
 
 Trace = Mapping[str, Sequence[int]]
@@ -183,6 +183,20 @@ def changes_between(good: SourceTree, bad: SourceTree, good_trace: Trace, bad_tr
                     bad_definition,
                     ran_in_bad=name in ran_in_bad or was_removed_from_used_file,
                 )
+        yield from _changed_bases(file, ran_in_good, good_module, bad_module)
+
+
+def _changed_bases(file: str, ran_in_good: Sequence[str], good: Module, bad: Module) -> Iterator[Change]:
+    """Yield the changed bases of each class in which the good side ran a method that calls `super`.
+
+    Without its old bases, such a method would call another class than it did.
+    """
+    owners = [name.rpartition(".")[0] for name in ran_in_good if "super" in good.definitions[name].names]
+    for owner in dict.fromkeys(owners):
+        good_bases = good.bases(owner)
+        bad_bases = bad.bases(owner)
+        if good_bases and bad_bases and good_bases.meaning != bad_bases.meaning:
+            yield Change(file, f"{owner}.{BASES}", good_bases, bad_bases)
 
 
 def _can_be_put_back(name: str, good: Module, bad: Module) -> bool:
@@ -215,6 +229,10 @@ def named_in(outcome: Outcome, changes: Sequence[Change]) -> list[Change]:
     message = errors[0].message
     # A patch that cannot be applied says so. A wrong argument is raised in the caller, and names what was called.
     named = [change for change in changes if f"change {change.title}:" in message or f"{change.name}()" in message]
+    for change in changes:
+        # What only one side has is missed by its name, in code that may not have changed at all.
+        if not (change.good and change.bad) and f"has no attribute '{change.name.rpartition('.')[2]}'" in message:
+            named.append(change)
     for error in errors:
         for frame in reversed(error.frames):
             for change in changes:

@@ -11,6 +11,8 @@ _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _BLOCKS = ("body", "orelse", "finalbody", "handlers")
 """The fields in which the syntax tree of an `if`, a `try` or a loop keeps its inner statements."""
 _MODULES_KEPT = 64
+BASES = "__bases__"
+"""The name, inside a class, of the variable that stands for its base classes."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,14 @@ class Module:
             texts = [ast.unparse(node) for node in nodes]
         return Definition(nodes, "\n".join(texts) + "\n")
 
+    def bases(self, name: str) -> Definition | None:
+        """Return a class's bases as a variable of that class. None unless it has some, and all are plain names."""
+        bases = self.classes[name].bases if name in self.classes else []
+        texts = [ast.unparse(base) for base in bases if isinstance(base, ast.Name | ast.Attribute)]
+        if not bases or len(texts) < len(bases) or texts == ["object"]:
+            return None
+        return Definition.of(f"    {BASES} = {ast.unparse(ast.Tuple(bases))}\n")
+
     def _read_block(self, body: Iterable[ast.stmt], prefix: str) -> None:
         """Note what a module's or a class's statements define. `prefix` names the class, as in `Module.`."""
         for node in body:
@@ -155,6 +165,8 @@ class SourceTree:
     def definition(self, file: str, name: str) -> Definition | None:
         """Return a function or variable, or None if this release lacks it."""
         module = self.module(file)
+        if module and name.endswith(f".{BASES}"):
+            return module.bases(name.removesuffix(f".{BASES}"))
         return module.definitions.get(name) if module else None
 
     def _parse_file(self, file: str) -> Module | None:

@@ -18,17 +18,19 @@ from torchbisect.investigation.code.proof import Prover
 from torchbisect.investigation.code.results import Agreement, ResultCheck
 from torchbisect.investigation.code.sides import Side
 from torchbisect.investigation.code.sources import installed_packages
-from torchbisect.investigation.code.trials import AllowanceSpentError, PatchedTrials, probe_call
+from torchbisect.investigation.code.trials import SECONDS, AllowanceSpentError, PatchedTrials, probe_call
 from torchbisect.investigation.reducing import first_holding, minimize
 from torchbisect.model.counting import counted, listed
 from torchbisect.model.plans import CodeFinding, Guess
-from torchbisect.model.trial import Payload
+from torchbisect.model.trial import Observation, Payload
 from torchbisect.probe import tracing
 
 _MOST_LEFT_OUT = 12
 """How often a set is tried, each time without one more definition that broke something when it was put back."""
 _LIKELIEST = 3
 """How many of the first changes are each tried alone, before the changes are tried file by file."""
+_SECONDS_OF_A_QUICK_TRIAL = SECONDS / 8 / _LIKELIEST
+"""With trials as quick as this, those changes take at most an eighth of the search's time."""
 _MOST_PARTS_TRIED_APART = 40
 """How many such single changes and files are tried in all."""
 _MOST_DEFINITIONS = 8
@@ -50,6 +52,7 @@ class FunctionSearch:
         # The referee judges patches. Each is applied once the package's own top-level module is imported.
         self.referee = Referee(trials, after=self.bad.modules[0])
         self._prover = Prover(trials.on_scenario, self.good, self.bad, fix)
+        self._traced = self._trace()
         self._changes = self._find_changes()
         self._is_out_of_time = False
         self._best: Candidate = ()
@@ -96,6 +99,15 @@ class FunctionSearch:
                 left_out.append(breaking[0])
         return None
 
+    def likeliest(self) -> CodeFinding | None:
+        """Put back the likeliest definitions alone, if trials are quick. The first that passes is narrowed down."""
+        # The traced trial's time is in the log, so each replay decides alike.
+        if self._traced[-1].seconds > _SECONDS_OF_A_QUICK_TRIAL:
+            return None
+        parts = [[change] for change in self._changes[:_LIKELIEST]]
+        passing = first_holding(parts, self._passes_whole, self._trials.ahead)
+        return self._narrow(passing) if passing else None
+
     def apart(self) -> CodeFinding | None:
         """Put back the likeliest definitions alone, then each file, then each other definition.
 
@@ -131,11 +143,16 @@ class FunctionSearch:
             return f"{changed}, and with all of them put back it still fails."
         return ""
 
-    def _find_changes(self) -> list[Change]:
-        """Trace both sides, and return the changed definitions that ran. Those in the bug's traceback come first."""
+    def _trace(self) -> list[Observation]:
+        """Return a trial of the good side and one of the bad side, which note the functions that run."""
         trials = self._trials
         payload = trials.patch("tracing its functions", probe_call("tracing", "watch_functions"), self.bad.modules[0])
-        traced = trials.run_all([(trials.good, payload), (trials.bad, payload)])
+        return trials.run_all([(trials.good, payload), (trials.bad, payload)])
+
+    def _find_changes(self) -> list[Change]:
+        """Return the changed definitions that ran. Those in the bug's traceback come first."""
+        trials = self._trials
+        traced = self._traced
 
         def compare() -> list[Change]:
             traces = [read_trace(trials.text(trial, tracing.FUNCTIONS), self.bad.modules) for trial in traced]

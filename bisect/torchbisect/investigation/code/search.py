@@ -151,6 +151,7 @@ class CodeSearch:
     def _search_between(self, trials: PatchedTrials, fix: Side | None, earlier: int) -> None:
         """Try all changed functions together, the compiled operators, the functions apart, and the other operators.
 
+        The few likeliest functions are tried apart before the operators, where that takes little time.
         `earlier` is the number of sentences that `_tried` had before this comparison.
         """
         functions = None
@@ -158,6 +159,8 @@ class CodeSearch:
             functions = self._attempt(_FUNCTION, lambda: FunctionSearch(trials, fix))
         if functions:
             self._accept(self._attempt(_FUNCTION, functions.together), trials)
+        if functions and functions.tangled and not self._code.proof:
+            self._accept(self._attempt(_FUNCTION, functions.likeliest), trials)
         was_recorded = False
         if not self._code.proof and trials.comparison.in_torch:
             was_recorded = self._find_operator(trials, in_python=False)
