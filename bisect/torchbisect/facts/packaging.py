@@ -17,6 +17,12 @@ WELL_KNOWN: frozenset[str] = frozenset(_FACTS["well_known"])
 """Public projects so well known that a package of that name is taken to be the public one."""
 OF_OTHER_CHANNELS: frozenset[str] = frozenset(_FACTS["of_other_channels"])
 """Packages that come with the builds of channels such as `defaults` and `pytorch`, and not with conda-forge's."""
+NAMESAKES: frozenset[str] = frozenset(_FACTS["namesakes"])
+"""Names that mean a Python package on PyPI and something else in conda, as `tzdata` does."""
+NATIVE_WHEELS: frozenset[str] = frozenset(_FACTS["native_wheels"])
+"""Libraries and programs that are the same thing in conda and on PyPI."""
+PYTHON_PACKAGES_WITH_PLAIN_BUILDS: frozenset[str] = frozenset(_FACTS["python_packages_with_plain_builds"])
+"""Python packages whose build strings in conda do not show that they are."""
 PUBLIC_CHANNELS: frozenset[str] = frozenset(_FACTS["public_channels"])
 """Public conda channels that people add to the usual ones."""
 MIRROR_KEEPERS: list[str] = _FACTS["mirror_keepers"]

@@ -3,16 +3,29 @@
 An axis is torch, Python, CUDA, cuDNN or another dimension that bisect varies itself.
 """
 
+import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from torchbisect.facts.packaging import OF_OTHER_CHANNELS, PYPI_NAMES
+from torchbisect.facts.packaging import OF_OTHER_CHANNELS, PYPI_NAMES, PYTHON_PACKAGES_WITH_PLAIN_BUILDS
 from torchbisect.model.versions import numbers, parsed
 from torchbisect.pytorch.packages import FOLLOWERS, TORCH_NAMES, is_nvidia
 from torchbisect.readers.listing import ListEntry
 from torchbisect.readers.report.listings import is_axis
+
+_PYTHON_BUILD = re.compile(r"^py|py(?:\d|h|_|pi)|<pip>")
+"""The build string of a Python package: `py311h…`, `pyhd…`, `pyge310_0`, `py_0` or pip's."""
+_PARTS_OF_PYTHON = ("cpython", "python-gil")
+"""conda's empty packages that mark the kind of interpreter."""
+
+
+def is_python_package(name: str, build: str) -> bool:
+    """Whether a row of `conda list` with this build string is a Python package."""
+    if name in _PARTS_OF_PYTHON:
+        return False
+    return name in PYTHON_PACKAGES_WITH_PLAIN_BUILDS or bool(_PYTHON_BUILD.search(build))
 
 
 def has_pips_torch(conda: Sequence[ListEntry], wheels: Sequence[ListEntry]) -> bool:

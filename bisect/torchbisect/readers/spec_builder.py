@@ -27,6 +27,7 @@ from torchbisect.readers.listed_names import (
     belongs_to_an_axis,
     has_pips_torch,
     is_peculiar_to_another_channel,
+    is_python_package,
     under_pips_names,
     under_pypi_names,
 )
@@ -57,8 +58,6 @@ from torchbisect.readers.requirements import bound_to_sole_index
 
 PIP_BUILDS = ("pypi_0", "<pip>")
 """What `conda list` gives as the build of a package that pip installed."""
-_PYTHON_BUILD = re.compile(r"^py|py(?:\d|h|_|pi)|<pip>")
-"""The build string of a Python package: `py311h…`, `pyhd…`, `pyge310_0`, `py_0` or pip's."""
 _NO_TORCH_TO_CHOOSE = "such a line serves only to choose a build of torch, and the file has none, so it is not used"
 _OF_ANOTHER_CHANNEL = "it usually comes with the builds of Anaconda's or PyTorch's channel, so it is not asked for"
 _NAMES_NO_PYTHON = "internal to conda, or its build names no Python, so it is left to the resolver"
@@ -154,6 +153,10 @@ class SpecBuilder:
         conda, wheels = after_pip(conda, under_pips_names(wheels))
         if has_pips_torch(conda, wheels):
             # Beside pip's torch, conda's packages are installed as wheels, so they need the names that PyPI has.
+            for entry in conda:
+                if entry.name in PYPI_NAMES:
+                    renamed = ListEntry(entry.file, 0, label=f"{entry.name} as {PYPI_NAMES[entry.name]}")
+                    self._remarks.add("sought under the name that PyPI has for it", renamed)
             conda, wheels = after_pip(under_pypi_names(conda), wheels)
         from_pip = {axis_or_name(entry) for entry in wheels if entry.version and not entry.is_constraint}
         if "torch" in from_pip and any(map(is_nvidia, from_pip)):
@@ -387,7 +390,7 @@ class SpecBuilder:
         elif entries[-1].origin and not is_report:
             self._origins[name] = entries[-1].origin
             self._unknown.add(name)
-        elif name.startswith("_") or all(entry.build and not _PYTHON_BUILD.search(entry.build) for entry in entries):
+        elif name.startswith("_") or all(entry.build and not is_python_package(name, entry.build) for entry in entries):
             # conda's internal packages, such as `_anaconda_depends`, may have a Python package's build string.
             if is_report or name not in BLAS_LIBRARIES:  # An end gets its BLAS back, or a note that it departs.
                 self._remarks.add(_NAMES_NO_PYTHON, *entries)

@@ -34,7 +34,7 @@ def test_each_pin_that_the_lock_does_not_keep_is_named_with_torchs_first(tmp_pat
     packages = tuple(Package(name, version, Kind.WHEEL) for name, version in versions.items())
     lock = Lock("2.6.0", Source.PIP, "3.11", packages, cuda="12.6.77")
     assert departures(read(tmp_path, "freeze.txt", text), lock, CATALOG) == [
-        "torch for CUDA 12.6 is the build for CUDA 12.4",
+        "torch for CUDA 12.6 is the build for CUDA 12.4 under the CUDA runtime 12.6.77",
         "nvidia-cublas-cu12 12.6.4.1 is 12.4.5.8",
         "attrs 23.1.0 is left out",
     ]
@@ -101,6 +101,23 @@ def test_a_conda_package_is_found_under_its_wheels_name(tmp_path):
         "python-six 9.0 is left out",
         "torchtriton 2.1.0 from conda is a wheel",
     ]
+
+
+def test_a_namesake_in_the_other_source_is_not_the_files_package(tmp_path):
+    zones = Package("tzdata", "2026a", Kind.CONDA, build="h0_0", axis="python")
+    wheels = (Package("tzdata", "2025.2", Kind.WHEEL), Package("yaml", "0.2.5", Kind.WHEEL))
+
+    def found(text, *packages):
+        return departures(read(tmp_path, "list.txt", text), Lock("", Source.PIP, "3.11", packages), CATALOG)
+
+    rows = "tzdata=2025b=h0_0\npython-tzdata=2025.2=pyhd_0\nyaml=0.2.5=h0_0\n"
+    assert found(rows, zones, *wheels) == [
+        "python-tzdata 2025.2 from conda is a wheel",
+        "tzdata 2025b is 2026a",
+        "yaml 0.2.5 is left out",
+    ]
+    assert found("tzdata==2025.2\n", zones) == ["tzdata 2025.2 is left out"]
+    assert found("python-tzdata=2025.2=pyhd_0\n", zones) == ["python-tzdata 2025.2 is left out"]
 
 
 def test_what_is_added_to_a_complete_lock_is_named():

@@ -417,7 +417,65 @@ def test_beside_pips_torch_a_conda_package_is_a_wheel_only_if_an_index_has_the_s
     end = read_spec(write("environment.yml", f"dependencies: [{conda}, pip: [torch==2.5.0]]\n"))
     end = adapt_to_allowed_indexes(end, catalog)
     assert (dict(end.values), end.unpinned) == (expected, ("einops",))
-    assert end.notes[-1].endswith("left out: inhouse, outer.")
+    assert end.notes[-2].endswith(
+        "3.11 on Linux with glibc 2.28, so each is in another version or left out: outer 7.0."
+    )
+    assert end.notes[-1].endswith("so none is asked for: inhouse.")
+    assert any("opencv as opencv-python-headless" in note for note in end.notes)
+
+
+def test_an_export_that_becomes_wheels_keeps_its_python_packages_and_brings_no_mkl(catalog, own_index):
+    own_index.add(wheel("torch", "2.2.99", tag="py3-none-manylinux_2_28_x86_64"), wheel("ruff", "0.15.0"))
+    own_index.add(wheel("mkl-service", "2.4.0", requires=["mkl"]), wheel("cpython", "3.11.9"))
+    own_index.add(wheel("opencv-python-headless", "4.10.0"))
+    rows = "pytorch=2.2.99=py3.11_0, mkl=2023.1.0=h0_0, mkl-service=2.4.0=py311_0, ruff=0.15.0=h0_0, opencv=4.10.0"
+    text = f"dependencies: [python=3.11, cpython=3.11.9=py311_0, {rows}]\n"
+    end = adapt_to_allowed_indexes(read_spec(write("environment.yml", text)), catalog)
+    assert dict(end.values).keys() == {"torch", "source", "python", "ruff", "opencv-python-headless"}
+    assert end.notes[-2].endswith("opencv as opencv-python-headless.")
+
+
+@pytest.fixture
+def small_catalog(open_catalog, own_channel, tmp_path):  # noqa: F811
+    """A channel whose newest torch has no `vision` yet, and that lacks some releases of `logger`."""
+    own_channel.add(*(conda_package("python", version, {}) for version in ("3.10.1", "3.11.1")))
+    own_channel.add(*(conda_package(name, "1.0", {}, depends=["python"]) for name in ("numpy", "setuptools")))
+    for torch in ("2.4.0", "2.5.1", "2.6.0"):
+        for minor in (10, 11):
+            own_channel.add(
+                conda_package("pytorch", torch, {}, build=f"cpu_py3{minor}_0", depends=[f"python 3.{minor}.*"])
+            )
+    own_channel.add(conda_package("vision", "1.0", {}, depends=["python", "pytorch <2.6"]))
+    own_channel.add(conda_package("legacy", "1.0", {}, depends=["python 3.10.*", "pytorch <2.6"]))
+    for version in ("0.12.16", "0.12.20", "0.12.21", "0.19.8"):
+        own_channel.add(conda_package("logger", version, {}, depends=["python"]))
+    own_channel.add(conda_package("logger", "0.13.1", {}, depends=["python", "nowhere"]))
+    return open_catalog(cache=tmp_path, channels=(own_channel.url,))
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("pytorch, vision", {"torch": "2.5.1"}),
+        ("python=3.11, pytorch>=2.4, vision=1.0", {"torch": "2.5.1", "python": "3.11", "vision": "1.0"}),
+        ("pytorch, legacy", {"torch": "2.5.1", "python": "3.10"}),
+    ],
+)
+def test_condas_open_torch_is_the_newest_that_goes_with_the_rest(small_catalog, lines, expected):
+    end, _ = adapt_both_ends((read_spec(write("environment.yml", f"dependencies: [{lines}]\n")), None), small_catalog)
+    assert dict(end.values) == {"source": "conda", **expected}
+    assert end.notes[-1] == "torch 2.5.1 is taken, as the newest that goes with the file's other packages."
+
+
+@pytest.mark.parametrize(
+    ("pin", "taken"),
+    [("0.12.16", "0.12.16"), ("0.12.17", "0.12.20"), ("0.12.30", "0.12.21"), ("0.13.0", None), ("0.14.0", None)],
+)
+def test_a_conda_pin_outlasts_its_extra_and_stays_in_its_minor_series_if_it_can(small_catalog, pin, taken):
+    text = f"dependencies:\n- python=3.11\n- pytorch=2.5.1\n- logger[extra]={pin}\n"
+    end = adapt_to_allowed_indexes(read_spec(write("environment.yml", text)), small_catalog)
+    assert (dict(end.values).get("logger"), end.unpinned) == (taken, () if taken else ("logger",))
+    assert ("logger", pin) in [written[:2] for written in end.as_written]
 
 
 @pytest.mark.parametrize(

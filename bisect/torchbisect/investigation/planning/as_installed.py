@@ -8,6 +8,7 @@ the values, the MODIFIERS, are neither: `from-conda` marks a file that mixes con
 """
 
 from collections.abc import Collection, Mapping
+from functools import partial
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
@@ -40,6 +41,7 @@ from torchbisect.investigation.planning.lacking import (
     without_libraries_of_an_export,
     without_what_the_channels_lack,
 )
+from torchbisect.investigation.planning.open_torch import with_torch_that_solves
 from torchbisect.investigation.planning.scope import exact, pythons_of
 from torchbisect.investigation.planning.short_pins import with_short_pins_in_full
 from torchbisect.model.combination import ABSENT, AXES, MODIFIERS, NVIDIA_AXES, Combination, Source
@@ -64,13 +66,14 @@ def adapt_both_ends(ends: Ends, catalog: Catalog) -> list[Spec | None]:
 
     if any(lacks_conda_torch(with_torch_for_its_cuda(end, catalog), catalog) for end in ends if end):
         return adapted("Both ends must have torch from the same source")
-    from_conda = adapted("")
+    adapt = partial(adapt_to_allowed_indexes, catalog=catalog, suspects=suspects)
+    from_conda = [end and with_torch_that_solves(end, adapt, catalog) for end in ends]
     # An index may have a stranger's package under the name of one from the file's own channel.
     has_own_channel = any(names_own_channel(end.providers, catalog) for end in ends if end)
     if has_own_channel or all(is_solved_by_conda(end, catalog) for end in from_conda if end):
         return [end and with_its_blas(end, catalog) for end in from_conda]
     try:
-        return adapted("In the open channels, an end's pinned packages do not go together")
+        return adapted("In the open channels, an end's packages do not go together")
     except InputError:  # There is no such wheel. The resolver gives conda's reason.
         return from_conda
 

@@ -5,7 +5,7 @@ An end is the environment that `--good` or `--bad` names.
 """
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ from torchbisect.facts.packaging import WELL_KNOWN, rivals_of
 from torchbisect.investigation.planning.lacking import with_absent
 from torchbisect.model.combination import ABSENT, AXES
 from torchbisect.model.errors import InputError
+from torchbisect.model.target import GLIBC
 from torchbisect.model.versions import fits, minor, numbers, order, parsed
 from torchbisect.readers.environment_spec import Spec
 
@@ -43,16 +44,30 @@ def drop_conda_packages_without_wheels(end: Spec, catalog: Catalog) -> Spec:
         pins[name] = _as_the_index_numbers_it(name, pins[name], catalog)
     if not lacking:
         return replace(end, values=tuple(pins.items()))
-    listed = ", ".join(lacking)
-    note = f"No wheel is known to match these conda packages, so each is in another version or left out: {listed}."
     unpinned = [text for text in end.unpinned if Requirement(text).name not in lacking]
     return replace(
         end,
         values=tuple((name, value) for name, value in pins.items() if name not in lacking),
         unpinned=(*unpinned, *(name for name in lacking if name in WELL_KNOWN)),
         unknown=(*end.unknown, *lacking),
-        notes=(*end.notes, note),
+        notes=(*end.notes, *_notes_on_lacking(lacking, pins, python)),
     )
+
+
+def _notes_on_lacking(lacking: Sequence[str], pins: Mapping[str, str], python: str) -> list[str]:
+    """Say why these conda packages do not become wheels. A version may have wheels, but only for a newer system."""
+    notes = []
+    if pinned := ", ".join(f"{name} {pins[name]}" for name in lacking if name in pins):
+        target = f"Python {python} on Linux" if python else "Linux"
+        notes.append(
+            f"No open index has these versions of conda's packages for {target} with glibc 2.{GLIBC}, so each is in "
+            f"another version or left out: {pinned}."
+        )
+    if unpinned := ", ".join(name for name in lacking if name not in pins):
+        notes.append(
+            f"No wheel is known to be the same project as these conda packages, so none is asked for: {unpinned}."
+        )
+    return notes
 
 
 def unpin_wheels_that_do_not_resolve(

@@ -173,10 +173,12 @@ def with_torch_wheel(end: Spec, catalog: Catalog, reason: str) -> Spec:
         f"{reason}, so PyPI's {torch} is taken, with its own CUDA and with wheels of the other "
         "packages. It is another build; --channel opens the channel of yours."
     )
+    renamed = ", ".join(f"{name} as {project}" for name, project in sorted(on_pypi.items()) if name != project)
+    renaming = [f"These are sought under the names that PyPI has for them: {renamed}."] if renamed else []
     return replace(
         end,
         values=tuple(new_values.items()),
         unpinned=tuple(map(str, requirements)),
         conda_as_wheels=tuple(sorted(set(on_pypi.values()) - from_pip)),
-        notes=(*end.notes, note),
+        notes=(*end.notes, *renaming, note),
     )

@@ -12,13 +12,14 @@ from packaging.utils import canonicalize_name
 
 from torchbisect.catalog.builds.pip_builds import ALWAYS_INSTALLED
 from torchbisect.catalog.catalog import Catalog
-from torchbisect.facts.packaging import CONDA_NAMES, PYPI_NAMES
+from torchbisect.facts.packaging import CONDA_NAMES, NAMESAKES, NATIVE_WHEELS, PYPI_NAMES
 from torchbisect.model.combination import Source
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import Kind, Lock, Package
 from torchbisect.model.versions import fits, minor, parsed
 from torchbisect.pytorch.packages import COMES_WITH_TORCH, FOLLOWERS, TORCH_NAMES, cuda_of_build, is_nvidia
 from torchbisect.readers.environment_spec import Spec, WrittenPin
+from torchbisect.readers.listed_names import is_python_package
 from torchbisect.readers.locks.reading import ALL_DEPARTURES
 
 MOST_NAMED = 6
@@ -38,8 +39,10 @@ def departures(end: Spec, lock: Lock, catalog: Catalog) -> list[str]:
     if not end.as_written or lock.existing:
         return []
     # A package that only serves the interpreter counts where there is no other of that name.
-    by_priority = sorted(lock.packages, key=lambda package: package.axis != "python")
-    locked: dict[str, Package] = {canonicalize_name(package.name): package for package in by_priority}
+    by_name: dict[str, list[Package]] = {}
+    for listed in sorted(lock.packages, key=lambda package: package.axis == "python"):
+        by_name.setdefault(canonicalize_name(listed.name), []).append(listed)
+    locked = {name: packages[0] for name, packages in by_name.items()}
     ranked = []
     for pin in end.as_written:
         comes_with_torch = pin.name in (*TORCH_NAMES, *FOLLOWERS) or COMES_WITH_TORCH.fullmatch(pin.name)
@@ -47,7 +50,8 @@ def departures(end: Spec, lock: Lock, catalog: Catalog) -> list[str]:
             continue
         if pin.name in (*_CHOOSERS_OF_CUDA, _CHOOSER_OF_CPU):  # These are compared as torch's flavour.
             continue
-        package = next((locked[name] for name in _names_of(pin.name) if name in locked), None)
+        candidates = (package for name in _names_of(pin.name) for package in by_name.get(name, ()))
+        package = next((package for package in candidates if _is_same_project(pin, package)), None)
         package = package or _wheel_without_affix(pin, locked)
         if package is None:
             ranked.append(((_rank(pin), 1), f"{pin.name} {pin.version} is left out"))
@@ -93,11 +97,24 @@ def _names_of(name: str) -> Sequence[str]:
     return [name, PYPI_NAMES.get(name, name), canonicalize_name(CONDA_NAMES.get(name, name))]
 
 
+def _is_same_project(pin: WrittenPin, package: Package) -> bool:
+    """Whether a locked package is more than a namesake. conda's `tzdata` is the zone files, and PyPI's a module."""
+    name = canonicalize_name(package.name)
+    if package.kind is Kind.CONDA:
+        is_namesake = name in NAMESAKES and not is_python_package(name, package.build)
+        return not is_namesake or (pin.is_condas and pin.name == name and not is_python_package(name, pin.build))
+    if not pin.is_condas or pin.name != name or name in (*NATIVE_WHEELS, *TORCH_NAMES, *FOLLOWERS):
+        return True
+    if pin.build:
+        return is_python_package(name, pin.build)
+    return name not in NAMESAKES or _is_at(package, pin)
+
+
 def _wheel_without_affix(pin: WrittenPin, locked: Mapping[str, Package]) -> Package | None:
     """Find a conda package's wheel under the plain name. Only the same version shows that it is the same project."""
     package = locked.get(_CONDAS_AFFIX.sub("", pin.name))
     if pin.is_condas and package and package.kind is Kind.WHEEL and _is_at(package, pin):
-        return package
+        return package if _is_same_project(pin, package) else None
     return None
 
 
@@ -151,6 +168,8 @@ def _other_flavour(end: Spec, lock: Lock, catalog: Catalog) -> list[str]:
     if flavour == flavours[0] or (flavour is None and flavours[0] == _CPU and not lock.cuda):
         return []
     build = f"the build for {flavour}" if flavour else "another build"
+    if flavour and lock.cuda and flavour != f"CUDA {minor(lock.cuda)}":
+        build += f" under the CUDA runtime {lock.cuda}"
     return [f"torch for {flavours[0]} is {build}"]
 
 

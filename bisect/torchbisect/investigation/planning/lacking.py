@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 from torchbisect.catalog.builds.conda_builds import runs_on
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.wheels.wheel import best_wheel
+from torchbisect.environments.resolving.conda_names import CondaNames
 from torchbisect.environments.resolving.resolver import Resolver
 from torchbisect.facts.packaging import PYPI_NAMES, WELL_KNOWN
 from torchbisect.investigation.planning.conda_torch import has_conda_torch
@@ -23,7 +24,7 @@ from torchbisect.investigation.planning.scope import exact
 from torchbisect.model.combination import ABSENT, AXES, MODIFIERS, Source
 from torchbisect.model.errors import InputError, UnbuildableError
 from torchbisect.model.lock import EnvironmentNeeds
-from torchbisect.model.versions import fits, minor, parsed
+from torchbisect.model.versions import fits, minor, numbers, order, parsed
 from torchbisect.pytorch.builds import reissue_of
 from torchbisect.pytorch.packages import BLAS_LIBRARIES, FOLLOWERS
 from torchbisect.readers.environment_spec import Spec
@@ -155,7 +156,8 @@ def under_names_of_the_channels(end: Spec, catalog: Catalog) -> Spec:
 def without_what_the_channels_lack(end: Spec, catalog: Catalog) -> Spec:
     """Unpin conda's packages whose version no open channel has, and leave out those that none has at all.
 
-    In a file that has wheels too, a pin stays if its wheel can take its place.
+    In a file that has wheels too, a pin stays if its wheel can take its place. Otherwise it moves within its minor
+    series, if the channels have a release there and the end still resolves.
     """
     values = dict(end.values)
     python = minor(values.get("python", ""))
@@ -179,7 +181,30 @@ def without_what_the_channels_lack(end: Spec, catalog: Catalog) -> Spec:
     listed = ", ".join(lacking.values())
     note = f"The open channels lack these for this Python, so each is in another version or left out: {listed}."
     end = _without(end, lacking)
-    return replace(end, unpinned=(*end.unpinned, *filter(catalog.channels.name_of, lacking)), notes=(*end.notes, note))
+    offered = list(filter(catalog.channels.name_of, lacking))
+    loose = replace(end, unpinned=(*end.unpinned, *offered), notes=(*end.notes, note))
+    movable = [project for project in offered if project in values and project not in FOLLOWERS]
+    nearest = {project: _nearest_in_its_series(project, values[project], python, catalog) for project in movable}
+    moved = {project: version for project, version in nearest.items() if version}
+    if not moved:
+        return loose
+    near = with_values(_without(loose, moved), **moved)
+    return near if is_solved_by_conda(near, catalog) or not is_solved_by_conda(loose, catalog) else loose
+
+
+def _nearest_in_its_series(project: str, pin: str, python: str, catalog: Catalog) -> str | None:
+    """Return the channels' next release in the pin's minor series, or else their last one before it.
+
+    A later one comes first, since it meets the lower bounds that the pin met.
+    """
+    series = []
+    for record in catalog.channels.records(catalog.channels.name_of(project) or project):
+        version = parsed(record.version)
+        is_in_series = version and not version.is_prerelease and numbers(record.version)[:2] == numbers(pin)[:2]
+        if is_in_series and (not python or runs_on(record, python)):
+            series.append(record.version)
+    later = [version for version in series if order(version) > order(pin)]
+    return min(later, key=order) if later else max(series, key=order, default=None)
 
 
 def _has_wheel(project: str, pin: str, python: str, catalog: Catalog) -> bool:
@@ -244,6 +269,18 @@ def _is_condas(end: Spec, name: str) -> bool:
     if values.get("source") != Source.CONDA:
         return name in end.conda_as_wheels
     return "from-conda" not in values or name in values["from-conda"].split("+")
+
+
+def conda_specs(end: Spec, catalog: Catalog) -> list[str]:
+    """Write what an end asks of the channels beside torch, as conda's specs."""
+    specs = [f"python {pin}.*" for axis, pin in end.values if axis == "python"]
+    for project, pin in _pins_of_conda(end).items():
+        name = catalog.channels.name_of(project)
+        if name and any(fits(record.version, pin) for record in catalog.channels.records(name)):  # Else it is a wheel.
+            specs.append(f"{name} {pin}.*")
+    unpinned = _unpinned_of_conda(end)
+    requirements = [requirement for requirement in map(Requirement, end.unpinned) if requirement.name in unpinned]
+    return [*specs, *CondaNames(catalog.channels).specs(requirements, pinned=())]
 
 
 def _pins_of_conda(end: Spec) -> dict[str, str]:

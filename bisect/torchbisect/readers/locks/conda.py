@@ -38,6 +38,8 @@ _CONDA_PIN = re.compile(r"(?P<name>[\w.-]+) *(?:==?| ) *(?P<version>\d[\w.+!]*)(
 """`numpy=1.26`, `numpy 1.26.4 py311_0` or `numpy==1.26.4=py311_0`."""
 _TRAILING_WILDCARD = re.compile(r"(?<=\d)\.?\*(?=$|[ =])")
 """The `.*` of `numpy=1.26.*`, which means the same without it."""
+_EXTRAS = re.compile(r"\[[^\]=]*\]")
+"""pip's `[extra]`. conda reads only `key=value` between brackets, and passes over anything else there."""
 _EXACT_SHORT_PIN = re.compile(r"^(?:pytorch|torchvision|torchaudio|numpy|scipy|pandas) *== *\d+\.\d+$")
 """With two signs, `pytorch==2.0` is 2.0.0 alone. These packages always write the third number."""
 _CUDA_IN_TORCH_BUILD = re.compile(r"pytorch(?:-gpu)?(?![\w.-]).*cuda(1\d)\.?(\d)?")
@@ -141,6 +143,7 @@ def _listed(value: list[Any] | _Nothing) -> list[Any]:
 
 def _line_of_spec(spec: str) -> str:
     """Rewrite a conda spec as a line of a list. conda's `=1.2` and `1.2.*` are what a pin of `1.2` means here."""
+    spec = _EXTRAS.sub("", spec)
     spec = re.sub(r"^pytorch-[cg]pu(?![\w.-])", "pytorch", spec)  # Empty packages that install that release of torch.
     spec = re.sub(_EXACT_SHORT_PIN, r"\g<0>.0", spec)
     pin = _CONDA_PIN.fullmatch(_TRAILING_WILDCARD.sub("", spec))
