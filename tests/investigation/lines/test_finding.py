@@ -13,6 +13,7 @@ from simulation import (
     Machine,
     asked,
     history,
+    investigate,
     line_of,
     prepare,
     raised,
@@ -21,6 +22,7 @@ from simulation import (
 )
 from standins.marks import slow
 from torchbisect.investigation.answer.notes import notes
+from torchbisect.investigation.lines.finding import Status
 from torchbisect.investigation.replay import replay
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.outcome import Attestation, Check, Ending, Frame, Outcome
@@ -144,6 +146,14 @@ def test_forks_that_fail_where_fresh_processes_pass_are_set_aside():
     reading = search(line_of(minors(8), good=0, bad=7), Machine(behave))
     assert reading.boundary.bad.torch == "2.5.0"
     assert reading.candidates.evidence.shortcuts.forks_dropped
+
+
+def test_an_answer_of_never_fails_tells_of_the_forks_that_did():
+    machine = Machine(lambda trial: BUG if trial.forked else PASS)
+    conclusion = replay([investigate(line_of(minors(2), good=0, bad=1), machine, explain=False)])
+    forks = sum(bool(trial.parent) for trial in conclusion.samples.observations.values())
+    assert conclusion.status is Status.NEVER_FAILS
+    assert f"It did fail in {forks} of {forks} forks." in " ".join(notes(conclusion))
 
 
 @pytest.mark.integration

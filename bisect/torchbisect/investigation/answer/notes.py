@@ -355,6 +355,19 @@ def _on_shortcuts(conclusion: Conclusion) -> Iterator[str]:
         yield f"{trials} ran in lean environments, without the GPU's code{_why_lean_will_do(conclusion)}."
     if shortcuts.forks.contradicted:
         yield "Forked and fresh trials disagree, so only fresh ones count."
+        if conclusion.status is Status.NEVER_FAILS:
+            yield from _on_failing_forks(conclusion)
+
+
+def _on_failing_forks(conclusion: Conclusion) -> Iterator[str]:
+    """Say how often the forks failed where no fresh trial did, since that may be the user's bug all the same."""
+    forks = [trial for trial in conclusion.samples.observations.values() if trial.parent and trial.trial.is_plain]
+    failures = sum(fork.outcome.ending not in {Ending.PASSED, Ending.SKIPPED} for fork in forks)
+    if failures:
+        yield (
+            f"It did fail in {failures} of {counted(len(forks), 'fork')}. Either forking causes that, "
+            "or the bug depends on the state of the process, such as its memory's layout."
+        )
 
 
 def _why_lean_will_do(conclusion: Conclusion) -> str:
