@@ -3,8 +3,8 @@
     python benchmarks/shrinking.py bisect --results /tmp/shrunk
     python benchmarks/shrinking.py shrinkray --results /tmp/shrunk --shrinkray PATH rank_cards
 
-Each search is given its known sides. shrinkray gets a minute too, and a test that runs both sides in the store's own
-environments. Its candidates run under bubblewrap, which must be on PATH.
+Each search is given its known sides. shrinkray 26.4.14 gets a minute too, and a test that runs both sides in the
+store's own environments. Its candidates run under bubblewrap, which must be on PATH.
 """
 
 import argparse
@@ -79,7 +79,7 @@ def with_shrinkray(script: Path, case: dict, shrinkray: str) -> tuple[str, str]:
         test.chmod(0o755)
         subprocess.run([test, script], capture_output=True, check=True)
         count.unlink()
-        command = ["timeout", "--signal=INT", "--kill-after=10", str(SECONDS), shrinkray, "--ui=basic", "--no-llm"]
+        command = ["timeout", "--signal=INT", "--kill-after=10", str(SECONDS), shrinkray, "--ui=basic"]
         command += ["--timeout=45", "--input-type=arg", test, script]
         with open(script.with_name("messages.txt"), "w") as messages:
             subprocess.run(command, cwd=script.parent, stdout=messages, stderr=messages, check=False)
