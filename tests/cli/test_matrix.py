@@ -180,3 +180,10 @@ def test_too_many_cells_are_refused_before_anything_is_resolved(matrix, scenario
     done = matrix(f'scenarios = [{listed}]\ntorch = "2.1.."\nwith = "numpy==all"\nswitches = {switches}')
     assert done.returncode == 2
     assert "the limit is 100,000" in done.stderr
+
+
+@pytest.mark.parametrize(("options", "spins"), [((), "2000"), (("-e", "GOMP_SPINCOUNT=7"), "7")])
+def test_a_trials_threads_spin_briefly_unless_the_user_says_otherwise(matrix, scenario, results, options, spins):
+    scenario(f"import os\nassert os.environ['GOMP_SPINCOUNT'] == {spins!r}")
+    matrix('scenarios = "*.py"\ntorch = "2.5.1"', *options)
+    assert [record.outcome.ending for record in read_log(results) if isinstance(record, Observation)] == ["passed"]

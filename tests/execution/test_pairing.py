@@ -99,7 +99,7 @@ def test_a_commands_slow_first_trial_gets_company_on_a_large_machine(machine, mo
     assert round_of(machine(script, memory), [FIRST, SECOND])[0] == expected
 
 
-def test_a_scripts_trials_are_not_paired_and_keep_their_threads_as_they_are(machine):
+def test_a_slow_scripts_trials_are_not_paired(machine):
     executor = machine("repro.py")
     round_of(executor, [FIRST])
     assert round_of(executor, [FIRST, SECOND]) == ([FIRST], 1)

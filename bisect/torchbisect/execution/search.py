@@ -6,10 +6,6 @@ from typing import Protocol
 from torchbisect.model.records import Result
 from torchbisect.model.trial import Observation, Trial
 
-WAIT_POLICY = "OMP_WAIT_POLICY"
-THREADS_SLEEP = ((WAIT_POLICY, "PASSIVE"),)
-"""The variables for trials that run side by side. OpenMP's idle threads would spin, and take the others' cores."""
-
 
 class Costs(Protocol):
     """What an executor tells a search about itself, so that the search can prefer trials that start soon."""

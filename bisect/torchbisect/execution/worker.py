@@ -23,7 +23,7 @@ from msgspec.structs import replace
 from torchbisect.environments.store.store import Store
 from torchbisect.execution.executor import Assignment
 from torchbisect.execution.files import FILES_FOLDER
-from torchbisect.execution.search import THREADS_SLEEP, WAIT_POLICY
+from torchbisect.execution.waiting import waiting_variables
 from torchbisect.model.digest import digest
 from torchbisect.model.environment import Environment
 from torchbisect.model.errors import FetchError, MachineryError
@@ -177,8 +177,6 @@ class Worker:
             # The sandbox was started without the script's folder mounted, so the folder's files are sent in.
             given = Path(scenario.folder)
         switches = [switch(name) for name in trial.switches]
-        if self._assignment.shares_cores and WAIT_POLICY not in dict(opened.session.setting.variables):
-            switches.insert(0, Switch("threads sleep", variables=THREADS_SLEEP))
         if trial.only_tests:
             switches.append(Switch("only some tests", variables=((ONLY_TESTS, json.dumps(trial.only_tests)),)))
         started = time.monotonic()
@@ -237,6 +235,7 @@ class Worker:
                     self._use_environment(lock, resources), self._assignment.scenarios, self._gpu
                 )
                 resources.callback(session.close)
+                session.default_variables = waiting_variables(self._assignment, session.setting.variables)
                 opened = _OpenSession(session, resources.pop_all())
         self._open[lock.id] = opened
         if self._closed.is_set():

@@ -83,6 +83,8 @@ class Session:
         self.closed = False
         self.resources = ExitStack()
         """Released when it closes."""
+        self.default_variables: dict[str, str] = {}
+        """The variables that a trial gets unless its image, the user or a switch sets them."""
         self.on_compiled: Callable[[Sequence[str]], None] | None = None
         """Is told, after the first trial, what bytecode that wrote for installed packages. The paths are untrusted."""
         self._last_words = ""
@@ -337,7 +339,7 @@ class Session:
             own["BISECT_PROBE_SITE"] = str(site)
         if self._linked:
             own[COPY_ON_WRITE] = str(layout.scratch)
-        variables = self._ready.variables | own | dict(setting.variables)
+        variables = self.default_variables | self._ready.variables | own | dict(setting.variables)
         variables |= {name: value for switch in switches for name, value in switch.variables}
         code = [switch.code for switch in switches if switch.code]
         if code:

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from torchbisect.evidence.evidence import Claim
 from torchbisect.evidence.summary import Summary
-from torchbisect.execution.search import THREADS_SLEEP
+from torchbisect.execution.waiting import THREADS_SLEEP
 from torchbisect.investigation.code.reproducer import SCRIPT
 from torchbisect.investigation.code.trials import probe_call
 from torchbisect.investigation.reducing import UnsettledError
