@@ -20,6 +20,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from torchbisect.api.workbench import Workbench
+from torchbisect.investigation.shrinking.finishing import code_lines
 from torchbisect.model.options import TrialOptions
 from torchbisect.pytorch.lean.form import lean
 
@@ -29,11 +30,6 @@ SECONDS = 60
 SANDBOX = (
     'bwrap --unshare-all --die-with-parent --ro-bind / / --dev /dev --tmpfs /tmp --chdir /tmp --ro-bind "$1" /tmp/s.py'
 )
-
-
-def count_lines(text: str) -> int:
-    """Count the lines that are neither blank nor comments."""
-    return sum(1 for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#"))
 
 
 def with_bisect(script: Path, case: dict) -> tuple[str, str]:
@@ -103,13 +99,13 @@ def main() -> None:
         folder = options.results / options.tool / name
         folder.mkdir(parents=True)
         script = Path(shutil.copy(FOLDER / f"{name}.py", folder))
-        before = count_lines(script.read_text())
+        before = code_lines(script.read_text())
         began = time.monotonic()
         if options.tool == "bisect":
             text, remark = with_bisect(script, cases[name])
         else:
             text, remark = with_shrinkray(script, cases[name], options.shrinkray)
-        counts.append(count_lines(text))
+        counts.append(code_lines(text))
         print(f"{name:20} {before} to {counts[-1]:2} lines {time.monotonic() - began:4.0f} s  {remark}", flush=True)
     print(f"the median is {statistics.median(counts):g} lines")
 
