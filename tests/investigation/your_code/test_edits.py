@@ -112,6 +112,21 @@ def test_only_the_culprits_warning_about_the_failing_line_is_quoted(failing_at):
     assert quoted(category="UserWarning") == ""
 
 
+def test_a_warning_at_the_failing_call_is_quoted_though_it_names_nothing_of_it(failing_at):
+    line = failing_line(*failing_at("import numpy as np\nt = np.arange(0.0, time, time / n)\n"))
+    conversion = "Conversion of an array with ndim > 0 to a scalar is deprecated"
+
+    def quoted(*changes):
+        record = {"line": 2, "category": "DeprecationWarning", "message": conversion, "modules": []}
+        written = "\n".join(json.dumps(record | change) for change in changes)
+        return deprecation_at(line, "numpy", "only 0-dimensional arrays can be converted", written.encode())
+
+    assert quoted({}) == conversion
+    assert quoted({"line": 9}) == ""
+    assert quoted({"modules": ["other"]}) == ""
+    assert quoted({}, {"message": "arange will go"}) == "arange will go"
+
+
 def test_a_warning_of_a_packages_own_call_is_not_recorded(tmp_path, monkeypatch):
     def export():
         warnings.warn("export is for us to mend", DeprecationWarning, stacklevel=1)

@@ -65,9 +65,9 @@ class ParameterChange(NamedTuple):
 def deprecation_at(line: OwnLine, culprit: str, error: str, written: bytes) -> str:
     """Return the culprit's deprecation warning that concerns the user's failing line, or "" if there is none.
 
-    A warning concerns the line if it was given there and names something that the line uses, or if it names something
-    that both the line and `error` name. `written` has the warnings that a trial addressed to the user's file, one JSON
-    object a line.
+    A warning concerns the line if it was given there, or if it names something that both the line and `error` name.
+    One that names something which the line uses comes first, and at an import no other counts, since an import runs
+    whole modules. `written` has the warnings that a trial addressed to the user's file, one JSON object a line.
     """
     warnings = _read_warnings(written)
     # The full names that the line takes from the culprit, such as `numpy.linalg.norm`. Then those of their last words
@@ -75,6 +75,8 @@ def deprecation_at(line: OwnLine, culprit: str, error: str, written: bytes) -> s
     culprits_names = [name for name in line.imported_names if project_of(name.partition(".")[0]) == culprit]
     failing_names = _words(error) & {name.rpartition(".")[2] for name in culprits_names if "." in name}
 
+    is_import = any(isinstance(node, ast.Import | ast.ImportFrom) for node in line.nodes)
+    naming, others = [], []
     on_the_line_first = sorted(warnings, key=lambda warning: warning.line != line.number)
     for warning in on_the_line_first:
         if not _OF_A_COMING_CHANGE.search(f"{warning.category} {warning.message}"):
@@ -83,8 +85,16 @@ def deprecation_at(line: OwnLine, culprit: str, error: str, written: bytes) -> s
         is_the_culprits = culprit in map(project_of, warning.modules) or (culprits_names and not warning.modules)
         names = _names_used(line) if warning.line == line.number else failing_names
         if is_the_culprits and names & _words(warning.message):
-            return textwrap.shorten(warning.message, _LONGEST_ADVICE, placeholder=" …")
-    return ""
+            naming.append(warning.message)
+        elif is_the_culprits and warning.line == line.number and not is_import:
+            others.append(warning.message)
+    messages = naming or others
+    return textwrap.shorten(messages[0], _LONGEST_ADVICE, placeholder=" …") if messages else ""
+
+
+def names_what_is_used(warning: str, line: OwnLine) -> bool:
+    """Whether a warning names something that a line uses."""
+    return bool(_names_used(line) & _words(warning))
 
 
 def _names_used(line: OwnLine) -> set[str]:

@@ -27,6 +27,7 @@ from torchbisect.investigation.your_code.advice import (
     ParameterChange,
     deprecation_at,
     is_about_any,
+    names_what_is_used,
     parameter_changes,
     read_signatures,
 )
@@ -219,7 +220,11 @@ class _Inquiry:
         """Return the record with its advice, from the source that explains most, and with the edits to try."""
         known_mends = list(self._mends_of_the_known_cause())
         warning = self._warning()
-        successor = edits.suggested_name(warning) or edits.suggested_name(self._error)
+        # A warning that names nothing of the line is only quoted, and only if the error has no known cause.
+        is_specific = names_what_is_used(warning, self._line)
+        if known_mends and not is_specific:
+            warning = ""
+        successor = edits.suggested_name(warning if is_specific else "") or edits.suggested_name(self._error)
         changes: list[tuple[str, ParameterChange]] = []
         if not known_mends and not successor:
             # Comparing signatures costs two more trials, so it is the last resort.
