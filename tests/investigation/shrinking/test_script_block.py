@@ -34,6 +34,12 @@ def test_a_guilty_package_is_named_though_only_a_library_imports_it():
     assert read_inline(text, "").options == {"good": "torch=2.2.0,numpy=1.26.4", "bad": "torch=2.2.0,numpy=2.0.0"}
 
 
+def test_only_a_culprit_is_said_to_pass_with_another_version():
+    bad, good = lock("2.1.0", numpy="1.26.0"), lock("2.0.1", numpy="1.24.3")
+    text = with_script_block("import torch, numpy\n", bad, good, {"torch", "numpy"}, {}, culprits=["torch"])
+    assert '#     "numpy==1.26.0",\n#     "torch==2.1.0",  # passes with 2.0.1\n' in text
+
+
 def test_condas_names_become_pypis_and_no_good_side_is_needed():
     bad = lock("2.6.0", Kind.CONDA, pytorch="2.6.0", opencv="4.10.0")
     text = with_script_block("import torch, cv2\n", bad, None, set(), {})

@@ -37,18 +37,27 @@ def read_requirements(written: bytes) -> Requirements:
 
 
 def with_script_block(
-    text: str, bad: Lock, good: Lock | None, loaded: set[str], requirements: Requirements, wanted: Iterable[str] = ()
+    text: str,
+    bad: Lock,
+    good: Lock | None,
+    loaded: set[str],
+    requirements: Requirements,
+    wanted: Iterable[str] = (),
+    *,
+    culprits: Iterable[str] = (),
 ) -> str:
     """Put a block above a script that names the packages which it needs, at the versions with which it fails.
 
-    They are those that it imports, and of those that its trial `loaded`: the guilty ones and the user's, which are
-    `wanted`; and any that a library uses without requiring it, as torch does numpy.
+    They are those that it imports, and of those that its trial `loaded`: the `culprits`; the user's, which are
+    `wanted`; and any that a library uses without requiring it, as torch does numpy. Once culprits are known, only
+    they get a comment with the version that passes.
     """
+    guilty = {canonicalize_name(name) for name in culprits}
     bad_versions = _versions(bad)
     good_versions = _versions(good) if good else {}
     loaded = loaded & bad_versions.keys()
     names = _imported_packages(text, bad_versions, loaded)
-    names |= {canonicalize_name(name) for name in wanted} & loaded
+    names |= {canonicalize_name(name) for name in (*guilty, *wanted)} & loaded
     names |= _unrequired(loaded, names, requirements, bad.python)
 
     lines = [f'requires-python = "=={bad.python}.*"', "dependencies = ["]
@@ -57,10 +66,11 @@ def with_script_block(
         line = f"    {json.dumps(f'{name}=={bad_versions[name]}')},"
         if good_versions.get(name, bad_versions[name]) != bad_versions[name]:
             changed[name] = good_versions[name]
-            line += f"  # passes with {good_versions[name]}"
+            if not guilty or name in guilty:
+                line += f"  # passes with {good_versions[name]}"
         lines.append(line)
     lines.append("]")
-    if good and good.python != bad.python:
+    if good and good.python != bad.python and (not guilty or "python" in guilty):
         lines[0] += f"  # passes with {good.python}"
     lines += _ends_of_search(changed, {name: bad_versions[name] for name in names})
     return "".join(f"# {line}\n" for line in ["/// script", *lines]) + _LAST_LINE + text

@@ -229,8 +229,8 @@ class ShrinkSearch:
         locks = self._findings.samples.locks
         good = locks[goal.good.combination] if goal.good else None
         culprits = self._findings[Culprit].blame.culprits or ()
-        wanted = (*culprits, *self.result.user_packages)
-        return with_script_block(text, locks[goal.bad.combination], good, loaded, requirements, wanted)
+        bad = locks[goal.bad.combination]
+        return with_script_block(text, bad, good, loaded, requirements, self.result.user_packages, culprits=culprits)
 
     def _ask(self, question: Callable[[], _Value], activity: str) -> Waiting[_Value]:
         """Return the answer to a question about trials, once the log has those.
