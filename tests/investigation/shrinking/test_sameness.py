@@ -82,3 +82,61 @@ def raised_through(*places):
 def test_the_same_words_from_another_line_of_the_library_are_another_bug(places, expected):
     first = raised_through(("user", 60), ("fit", 70), ("user", 30), ("wrapper", 5), ("draw", 40), ("check", 9))
     assert SameFailure(signature_of(first)).comes_the_same_way(first, raised_through(*places)) is expected
+
+
+def raised_in(stack, exception="TypeError", message="no mean"):
+    places = [place.split(":") for place in stack.split()]
+    frames = tuple(Frame(f"{file}.py", 1, function, own=file == "user") for file, function in places)
+    return Outcome(Ending.RAISED, 1, exception=exception, message=message, frames=frames)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        pytest.param("user:main groupby:mean generic:mean", "user:main generic:mean", False, id="sibling"),
+        pytest.param("user:main groupby:mean", "user:main groupby:median", False, id="another method"),
+        pytest.param("user:main groupby:mean generic:mean", "user:main groupby:mean", True, id="another inner way"),
+        pytest.param("user:main trainer:fit user:step frame:mean", "user:main frame:mean", True, id="call by itself"),
+        pytest.param(
+            "user:main module:_call_impl container:forward module:_call_impl linear:forward",
+            "user:main module:_call_impl linear:forward",
+            True,
+            id="layer for its container",
+        ),
+        pytest.param(
+            "user:main transforms:__call__ module:_wrapped_call_impl transforms:forward",
+            "user:main module:_wrapped_call_impl transforms:forward",
+            True,
+            id="transform for its composition",
+        ),
+        pytest.param(
+            "user:main module:_call_impl user:forward linear:forward",
+            "user:main module:_call_impl linear:forward",
+            True,
+            id="base for its class",
+        ),
+        pytest.param("runpy:run tool:main", "user:main tool:main", True, id="no line of the user's"),
+    ],
+)
+def test_the_library_function_that_the_user_called_must_stay(before, after, expected):
+    first, later = raised_in(f"{before} nanops:sum"), raised_in(f"{after} nanops:sum")
+    assert SameFailure(signature_of(first)).goes_through_the_same_call(first, later) is expected
+
+
+def test_the_function_that_spawn_starts_may_be_called_directly():
+    quoted = """
+
+-- Process 0 terminated with the following error:
+Traceback (most recent call last):
+  File "/env/lib/python3.11/site-packages/torch/multiprocessing/spawn.py", line 90, in _wrap
+    fn(i, *args)
+  File "./user.py", line 1, in work
+    gather(x)
+  File "/env/lib/python3.11/site-packages/c10d.py", line 1, in gather
+    check(x)
+TypeError: no mean
+"""
+    first = raised_in("user:main torch/multiprocessing/spawn:spawn", "ProcessRaisedException", quoted)
+    same = SameFailure(signature_of(first))
+    assert same.goes_through_the_same_call(first, raised_in("user:main user:work c10d:gather"))
+    assert not same.goes_through_the_same_call(first, raised_in("user:main user:work c10d:scatter"))

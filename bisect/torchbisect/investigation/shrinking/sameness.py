@@ -17,11 +17,13 @@ from torchbisect.evidence.failures.signature import Likeness, Signature, likenes
 from torchbisect.evidence.failures.wrappers import errors_of
 from torchbisect.evidence.summary import Summary
 from torchbisect.facts.failures import CUDA_FAULTS
-from torchbisect.model.outcome import Outcome
+from torchbisect.model.outcome import Frame, Outcome
 
 _MODULE_PREFIX = re.compile(r"\b[A-Za-z_]\w*\.(?=[A-Za-z_])")
 """`model.` in `model.Net`, which becomes `__main__.Net` when the user's modules are joined into one file."""
 _PATH_OR_ADDRESS = re.compile(r"\S*/\S*|\b0x[0-9a-f]{6,}")
+_CALLS_OF_AN_OBJECT = {"__call__", "_wrapped_call_impl", "_call_impl"}
+"""The function that runs when an object is called. torch's modules have it under the last two names."""
 
 
 @dataclass(frozen=True)
@@ -74,20 +76,49 @@ class SameFailure:
         known = _library_lines(first)
         return all(lines <= known[function] for function, lines in _library_lines(later).items() if function in known)
 
+    def goes_through_the_same_call(self, first: Outcome, later: Outcome) -> bool:
+        """Whether the library function that the user's innermost line called in the first failure is in the later one.
+
+        One release often breaks sibling functions with the same error, such as the means of a table and of its groups,
+        and the fix of one does not cure the other. An object that is called may give way to another, as a container
+        does to one of its layers.
+        """
+        if self.signature is None or self.signature.nature in CUDA_FAULTS:
+            return True
+        before, after = _library_frames(first), _library_frames(later)
+        if not before or not any(frame.own for frame in _frames(first)):
+            return True
+        called = before[0]
+        if after and {called.function, after[0].function} <= _CALLS_OF_AN_OBJECT:
+            return True
+        return (called.file, called.function) in _library_lines(later)
+
     def is_passed_by(self, summary: Summary) -> bool:
         """Whether a trial ran to its end without a failure."""
         return not (summary.untestable or summary.signature or summary.matched)
 
 
+def _frames(outcome: Outcome) -> tuple[Frame, ...]:
+    """Return the stack of a trial's innermost error, or of its crash, outermost frame first."""
+    return errors_of(outcome)[-1].frames if outcome.exception else outcome.frames
+
+
+def _library_frames(outcome: Outcome) -> list[Frame]:
+    """Return the frames inside the user's innermost failing call, outermost first."""
+    inside: list[Frame] = []
+    for frame in _frames(outcome):
+        if frame.own:
+            inside.clear()
+        elif not frame.file.startswith("<"):  # The lines of generated code move with the script that it is made from.
+            inside.append(frame)
+    return inside
+
+
 def _library_lines(outcome: Outcome) -> dict[tuple[str, str], set[int]]:
     """Return the lines at which each file's function stood inside the user's failing call. Recursion gives several."""
-    frames = errors_of(outcome)[-1].frames if outcome.exception else outcome.frames
     lines = defaultdict(set)
-    for frame in reversed(frames):
-        if frame.own:
-            break
-        if not frame.file.startswith("<"):  # The lines of generated code move with the script that it is made from.
-            lines[frame.file, frame.function].add(frame.line)
+    for frame in _library_frames(outcome):
+        lines[frame.file, frame.function].add(frame.line)
     return lines
 
 

@@ -112,6 +112,10 @@ class ScriptTrials:
         self._first_failure = self._first_failure or observation.outcome
         if not self._goal.failure.comes_the_same_way(self._first_failure, observation.outcome):
             return False
+        # Guilty code tells the bug from its siblings.
+        is_held = self._goal.patch or _calls_operator(script, self._goal.operator)
+        if not is_held and not self._goal.failure.goes_through_the_same_call(self._first_failure, observation.outcome):
+            return False
         script.fails_at(_failing_lines(summary))
         return best is None or not _fails_elsewhere(script, best)
 
@@ -286,6 +290,11 @@ def _fails_elsewhere(script: Script, best: Script) -> bool:
 
 def _lost_operator(script: Script, best: Script, operator: str) -> bool:
     """Whether an edit has removed the last call of the guilty operator, where the script calls it by its name."""
+    return _calls_operator(best, operator) and not _calls_operator(script, operator)
+
+
+def _calls_operator(script: Script, operator: str) -> bool:
+    """Whether there is a guilty operator, and a script calls it by its name."""
     # From `aten::ldexp_`, the text `ldexp(`.
     call = f"{operator.rpartition(':')[2].strip('_')}("
-    return bool(operator) and call in best.text and call not in script.text
+    return bool(operator) and call in script.text
