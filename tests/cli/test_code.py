@@ -67,6 +67,14 @@ def test_the_guilty_line_is_named_among_harmless_changes_and_its_patch_works_at_
     assert "2.0" in refused.stderr.splitlines()[-1]
 
 
+def test_the_guilty_function_is_named_where_an_installed_module_is_the_program(bisect, own_index):
+    for version, text in (("1.0", GOOD), ("2.0", BAD)):
+        own_index.add(wheel("sums", version, {"sums/__init__.py": text, "sums/__main__.py": SCRIPT}))
+    options = ("--good", "sums=1.0", "--bad", "sums=2.0", "--backend", "local", "--shrink", "0", "--json")
+    answer = bisect("run", *options, "--", "python", "-m", "sums", env=own_index.variables()).json
+    assert answer["code"]["definitions"] == ["sums.total"]
+
+
 def test_a_patch_that_passes_with_a_wrong_result_gives_way_to_one_with_the_old_result(search, bisect):
     good = "def mean(values):\n    total = sum(values)\n    size = len(values)\n    return total / size\n"
     # Taking out the assertion alone makes the script pass, with a mean that counts a header.

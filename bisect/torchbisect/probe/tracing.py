@@ -29,19 +29,20 @@ def watch_functions() -> None:
     descriptor = _create(FUNCTIONS)
     write = os.write  # The scenario may patch `os`.
     called: Set[Tuple[str, int]] = set()
-    imports_running = 0
+    thread_id = threading.get_ident
+    imports: Dict[int, Any] = {}  # For each thread that is importing, the frame of its outermost module.
 
     def note(frame: Any, event: str, _: Any) -> None:
-        nonlocal imports_running
         code = frame.f_code
         if _INSTALLED not in code.co_filename:
             return
         if code.co_name == "<module>":
-            if event == "call":
-                imports_running += 1
-            elif event == "return":
-                imports_running = max(0, imports_running - 1)
-        elif event == "call" and not imports_running and (code.co_filename, code.co_firstlineno) not in called:
+            # A module may also run as the program, as with `python -m pytest`. The whole scenario is then inside it.
+            if event == "call" and getattr(frame.f_globals.get("__spec__"), "_initializing", False):
+                imports.setdefault(thread_id(), frame)
+            elif event == "return" and imports.get(thread_id()) is frame:
+                del imports[thread_id()]
+        elif event == "call" and (code.co_filename, code.co_firstlineno) not in called and thread_id() not in imports:
             called.add((code.co_filename, code.co_firstlineno))
             write(descriptor, f"{installed_path(code)} {code.co_firstlineno}\n".encode())
 
