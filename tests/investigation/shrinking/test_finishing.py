@@ -1,4 +1,4 @@
-from torchbisect.investigation.shrinking.finishing import forms
+from torchbisect.investigation.shrinking.finishing import code_lines, formatted, forms, lines_once_formatted
 from torchbisect.investigation.shrinking.script import Script
 
 
@@ -20,3 +20,9 @@ def test_an_import_for_its_effect_comes_back_before_those_of_the_standard_librar
     start = Script("import csv\nimport plugin\nimport art\nart.load(csv)")
     texts = list(dict.fromkeys(forms(Script("import art\nart.load()"), start, needs_seed=False)))
     assert texts[1] == "import art\nimport plugin\nart.load()"
+
+
+def test_progress_counts_the_lines_that_the_formatted_script_has():
+    names = ", ".join(f"name_{number}" for number in range(30))
+    script = Script(f"def f({names}):\n    return [{names}]\n\nf()")
+    assert lines_once_formatted(script) == code_lines(formatted(script.text)) == 65

@@ -520,3 +520,46 @@ def test_the_last_candidate_does_without_stand_ins(bench):
     first, *_, last = bench.candidates(script="main.py")
     assert "import PIL.Image" in first.text
     assert last.text == "print('ran')\n"
+
+
+GENERATED = {
+    "conftest.py": """
+        def pytest_generate_tests(metafunc):
+            if "shape" in metafunc.fixturenames:
+                metafunc.parametrize("shape", [[n] for n in range(4)])
+            if "rate" in metafunc.fixturenames:
+                metafunc.parametrize("rate", [1, 2], ids=str)
+    """,
+    "test_a.py": """
+        import pytest
+        def pytest_generate_tests(metafunc):
+            if "kind" in metafunc.fixturenames:
+                cases = [(kind, size) for kind in (int, float) for size in (1, 2)]
+                ids = [f"{kind.__name__}_{size}" for kind, size in cases]
+                metafunc.parametrize("kind, size", cases, ids=ids)
+            if "option" in metafunc.fixturenames:
+                metafunc.parametrize("option", [metafunc.config.getoption("verbose")])
+        @pytest.fixture
+        def value(kind, size): return kind(size)
+        def test_named(value): raise ValueError(value)
+        def test_numbered(shape): raise ValueError(shape)
+        def test_each(rate):
+            if rate == 2: raise ValueError(rate)
+        def test_option(option): raise ValueError(option)
+    """,
+}
+
+
+@pytest.mark.parametrize(
+    ("test", "error"), [("test_named[float_1]", "1.0"), ("test_numbered[shape2]", "[2]"), ("test_each[2]", "2")]
+)
+def test_a_case_that_a_hook_generates_is_a_plain_call(bench, test, error):
+    bench.write(GENERATED)
+    plain, *_ = bench.candidates("pytest", test=f"test_a.py::{test}")
+    assert ".main(" not in plain.text
+    assert bench.run(plain.text).splitlines()[-1] == f"ValueError: {error}"
+
+
+def test_a_hook_that_reads_pytests_options_is_left_to_pytest(bench):
+    bench.write(GENERATED)
+    assert ".main(" in bench.candidates("pytest", test="test_a.py::test_option[0]")[0].text

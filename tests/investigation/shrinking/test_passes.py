@@ -213,3 +213,30 @@ def test_when_the_time_is_up_only_edits_that_keep_the_behaviour_are_left_to_try(
 def test_no_step_is_dropped_from_the_arithmetic_of_numbers():
     text = "top = 56\nbottom = top + 7\nfail((top, bottom - 1, -top), rows * 2)"
     assert proposals(simplifying.drop_steps, text) == [text.replace("rows * 2", "rows")]
+
+
+def test_unrun_code_is_cut_though_an_untaken_branch_spells_its_name():
+    text = "def f(x):\n    print(late if x else x)\n    1 / x\n    late = int()\nf(0)"
+    cut = "def f(x):\n    print(None if x else x)\n    1 / x\nf(0)"
+    assert watched_proposals(deleting.cut_unrun, text)[0] == cut
+
+
+def test_idle_definitions_go_at_once_and_a_test_that_is_found_by_name_stays():
+    kept = "def used():\n    return 1 / 0\n\ndef test():\n    [used][-1]()\nglobals()['test']()"
+    idle = "__all__ = ('A',)\nclass A:\n    pass\ndef get():\n    pass\n"
+    text = idle + kept.replace("[used]", "[A, used]")
+    assert watched_proposals(deleting.delete_idle_definitions, text)[0] == kept
+
+
+def test_a_guard_after_the_failure_and_a_branch_that_is_only_sometimes_taken_can_stay():
+    kept = "for n in (1, 0):\n    if n:\n        print(n)\n    1 / n\nif int():\n    print()"
+    first, second = watched_proposals(unwrapping.take_the_branches_taken, f"if str():\n    print(2)\n{kept}")
+    assert first == "for n in (1, 0):\n    print(n)\n    1 / n\nif int():\n    print()"
+    assert second == kept
+
+
+def test_an_if_whose_condition_fails_stays_when_the_untaken_ones_go():
+    script = Script("if str():\n    pass\nif 1 / 0:\n    pass")
+    script.fails_at([3])
+    script.watched = watch(script)
+    assert edited(script, next(unwrapping.take_the_branches_taken(script))).text == "if 1 / 0:\n    pass"

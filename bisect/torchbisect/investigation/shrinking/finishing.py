@@ -4,6 +4,7 @@ import ast
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from torchbisect.investigation.shrinking.script import LINE_LENGTH, Script
 from torchbisect.investigation.shrinking.syntax import dotted, parse, rewritten
@@ -39,12 +40,12 @@ def forms(script: Script, start: Script, *, needs_seed: bool) -> Iterator[str]:
     yield _seeded(_after_imports(script.text, dropped))
 
 
-def formatted(text: str) -> str:
+def formatted(text: str, line_length: int = LINE_LENGTH) -> str:
     """Lay a script out as Black does."""
     import black  # Its import takes a tenth of a second, which no other command should pay.
 
     try:
-        return black.format_str(text, mode=black.Mode(line_length=LINE_LENGTH, magic_trailing_comma=False))
+        return black.format_str(text, mode=black.Mode(line_length=line_length, magic_trailing_comma=False))
     except ValueError:  # Black raises it for syntax that is newer than itself.
         return text + "\n"
 
@@ -52,6 +53,21 @@ def formatted(text: str) -> str:
 def code_lines(text: str) -> int:
     """Count the lines that are neither blank nor comments."""
     return sum(1 for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#"))
+
+
+def lines_once_formatted(script: Script) -> int:
+    """Count a script's lines as the user will get them. Only the long ones are formatted for that, which is quick."""
+    return sum(_lines_of_statement(line) if len(line) > LINE_LENGTH else 1 for line in script.lines if line)
+
+
+@lru_cache(maxsize=1024)
+def _lines_of_statement(line: str) -> int:
+    """Count the lines into which Black breaks one line of a script."""
+    statement = line.lstrip()
+    width = LINE_LENGTH - (len(line) - len(statement))
+    if statement.endswith(":"):
+        return code_lines(formatted(f"{statement}\n    pass", width)) - 1
+    return code_lines(formatted(statement, width))
 
 
 def has_new_values(script: Script, start: Script) -> bool:

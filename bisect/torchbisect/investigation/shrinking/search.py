@@ -152,7 +152,8 @@ class ShrinkSearch:
         while True:
             best = reduction.best
             count = 1 + _CANDIDATES_FOR_A_SPARE_SLOT * (self.slots - 1)
-            activity = f"shrinking: {finishing.code_lines(best.text)} lines, {max(self._seconds_left, 0):.0f} s left"
+            lines = finishing.lines_once_formatted(best)
+            activity = f"shrinking: {lines} lines, {max(self._seconds_left, 0):.0f} s left"
             is_overdue = self._seconds_left < -_SHARE_FOR_OVERTIME * self._findings.question.shrink_seconds
             try:
                 candidates = [] if is_overdue else reduction.upcoming(count)

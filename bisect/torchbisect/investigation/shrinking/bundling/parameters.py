@@ -29,6 +29,33 @@ class _Case(NamedTuple):
     values: list[ast.expr]
 
 
+def arguments_of(call: ast.Call) -> dict[str, ast.expr]:
+    """Return the arguments of a call of `parametrize`, by their names."""
+    return dict(zip(("argnames", "argvalues"), call.args, strict=False)) | syntax.keywords(call)
+
+
+def parameter_names(call: ast.Call) -> list[str]:
+    """Return the names to which a call of `parametrize` gives values. There are none if they are computed."""
+    arguments = arguments_of(call)
+    given = syntax.literal(arguments.get("argnames"))
+    if given is None or "argvalues" not in arguments:
+        return []
+    return given.replace(",", " ").split() if isinstance(given, str) else list(given)
+
+
+def case_by_id(axis: Parameters, case_id: str) -> str | None:
+    """Return an expression that picks a test's case from computed ones, or None if its id does not tell which.
+
+    `axis` must be the test's only one, and its `ids` no function.
+    """
+    cases = ast.unparse(axis.cases)
+    if axis.ids:
+        return f"dict(zip(map(str, {ast.unparse(axis.ids)}), {cases}))[{case_id!r}]"
+    if numbered := re.fullmatch(rf"{axis.names[0]}(\d+)", case_id):
+        return f"list({cases})[{int(numbered[1])}]"
+    return None
+
+
 def failing_case(
     axes: Sequence[Parameters], case_id: str, constants: Mapping[str, ast.expr]
 ) -> dict[str, ast.expr] | None:

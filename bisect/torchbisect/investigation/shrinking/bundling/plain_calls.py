@@ -5,6 +5,7 @@ Its `case_id` is what pytest puts in brackets after a parametrized test.
 """
 
 import ast
+import builtins
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -16,7 +17,14 @@ from torchbisect.investigation.shrinking.bundling.failing_test import (
     keep_only,
 )
 from torchbisect.investigation.shrinking.bundling.flattening import FlatScript
-from torchbisect.investigation.shrinking.bundling.parameters import Parameters, failing_case
+from torchbisect.investigation.shrinking.bundling.generated_cases import HOOK, generated_cases
+from torchbisect.investigation.shrinking.bundling.parameters import (
+    Parameters,
+    arguments_of,
+    case_by_id,
+    failing_case,
+    parameter_names,
+)
 from torchbisect.investigation.shrinking.bundling.syntax import NotOneFileError
 from torchbisect.investigation.shrinking.syntax import Function
 
@@ -65,6 +73,13 @@ class _PlainCalls:
                 self._taken.add(node.name)
         self._instance = self._new_variable("case")
         self._fixtures = self._gather_fixtures(script.former_names)
+        self._hooks = [
+            node
+            for node in self._tree.body
+            if isinstance(node, ast.FunctionDef) and script.former_names.get(node, node.name) == HOOK
+        ]
+        self._generating: list[ast.stmt] = []
+        """The statements that compute the cases which the hooks give the test."""
         self._axes: list[Parameters] = []
         """The `params` of the fixtures that the test uses, and then its `parametrize` marks."""
         self._variables: dict[str, str] = {}
@@ -79,6 +94,7 @@ class _PlainCalls:
             raise NotOneFileError("the failing test is not defined in the scenario's files")
         marks = self._take_marks(self._function)
         mark_axes = [self._parametrized(mark) for mark in marks if syntax.last_name(mark) == "parametrize"]
+        mark_axes += self._generated_axes(self._function)
         self._set_up()
         for name, fixtures in self._fixtures.items():
             if syntax.literal(fixtures[-1].options.get("autouse")):
@@ -91,7 +107,7 @@ class _PlainCalls:
         if isinstance(self._function, ast.AsyncFunctionDef):
             call = f"import asyncio; asyncio.run({call})"
         self._axes += mark_axes
-        return self._for_failing_case(syntax.statements("\n".join([*self._lines, call])))
+        return [*self._generating, *self._for_failing_case(syntax.statements("\n".join([*self._lines, call])))]
 
     def _classes_of_test(self) -> list[ast.ClassDef]:
         """Return the test's class, and then those of its bases that are in the script."""
@@ -154,19 +170,52 @@ class _PlainCalls:
 
     def _parametrized(self, mark: ast.Call) -> Parameters:
         """Read a `parametrize` mark, and give each of its parameters a variable."""
-        options = dict(zip(("argnames", "argvalues"), mark.args, strict=False)) | syntax.keywords(mark)
-        given = syntax.literal(options.get("argnames"))
-        if given is None or "argvalues" not in options:
+        options = arguments_of(mark)
+        names = parameter_names(mark)
+        if not names:
             raise NotOneFileError("the names of the test's parameters are computed")
-        names = given.replace(",", " ").split() if isinstance(given, str) else list(given)
         indirect = syntax.literal(options.get("indirect")) or []
         for name in names:
             if indirect is True or name in indirect:
                 self._indirect[name] = self._new_variable(f"{name}_param")
             else:
                 self._variables[name] = self._new_variable(name)
-        is_unpacked = len(names) > 1 or not isinstance(given, str)
+        is_unpacked = len(names) > 1 or not isinstance(syntax.literal(options["argnames"]), str)
         return Parameters(names, options["argvalues"], options.get("ids"), is_unpacked)
+
+    def _generated_axes(self, test: Function) -> list[Parameters]:
+        """Read what each `pytest_generate_tests` gives the test, and add the statements that compute those cases."""
+        axes = []
+        for hook in self._hooks:
+            for call, body in generated_cases(hook, self._fixture_names(test)):
+                axis = self._parametrized(call)
+                maker, cases, ids = (self._new_variable(f"{axis.names[0]}_{end}") for end in ("maker", "cases", "ids"))
+                function, assignment = syntax.statements(f"def {maker}(): pass\n{cases}, {ids} = {maker}()")
+                assert isinstance(function, ast.FunctionDef)
+                function.body = body
+                self._generating += [function, assignment]
+                # A function stays, so that it is still known for one.
+                listed_ids = axis.ids if axis.ids is None or self._is_function(axis.ids) else ast.Name(ids, ast.Load())
+                axes.append(axis._replace(cases=ast.Name(cases, ast.Load()), ids=listed_ids))
+        return axes
+
+    def _fixture_names(self, test: Function) -> list[str]:
+        """Return all the names that a test asks for, itself or through its fixtures and the automatic ones."""
+        names = [name for name, fixtures in self._fixtures.items() if "autouse" in fixtures[-1].options]
+        waiting = [test, *(self._fixtures[name][-1].function for name in names)]
+        while waiting:
+            arguments = waiting.pop().args
+            for parameter in (*arguments.args, *arguments.kwonlyargs):
+                if parameter.arg not in (*names, "self"):
+                    names.append(parameter.arg)
+                    waiting += [fixture.function for fixture in self._fixtures.get(parameter.arg, [])]
+        return names
+
+    def _is_function(self, ids: ast.expr | None) -> bool:
+        """Whether the `ids` of some cases are seen to be a function that names each, and not a list."""
+        if isinstance(ids, ast.Name):
+            return hasattr(builtins, ids.id) or self._defined(ids.id, [self._tree]) is not None
+        return isinstance(ids, ast.Lambda)
 
     def _set_up(self) -> None:
         """Call the functions that prepare a module, a class or a test in the manner of unittest."""
@@ -253,6 +302,9 @@ class _PlainCalls:
             return [*syntax.statements("\n".join(lines)), *body]
         for axis in reversed(self._axes):
             target = ", ".join(variables[name] for name in axis.names) + ("," if axis.is_unpacked else "")
+            is_only_axis = len(self._axes) == 1
+            if is_only_axis and not self._is_function(axis.ids) and (case := case_by_id(axis, self._test.case_id)):
+                return [*syntax.statements(f"{target} = {case}"), *body]
             [loop] = syntax.statements(f"for {target} in {ast.unparse(axis.cases)}: pass")
             assert isinstance(loop, ast.For)
             loop.body = body

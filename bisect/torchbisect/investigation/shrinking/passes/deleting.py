@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 
 from torchbisect.investigation.shrinking.names import ScriptVariable
 from torchbisect.investigation.shrinking.script import Rewrite, Script
-from torchbisect.investigation.shrinking.syntax import Definition, Function, called_name, statements_in
+from torchbisect.investigation.shrinking.syntax import Definition, Function, called_name, has_call, statements_in
 
 _WRITES_A_FILE = re.compile(r"save|write|dump|mkdir|makedirs|to_(csv|json|parquet|pickle)")
 _ONLY_REPORTS = {"print", "pprint", "debug", "info", "warning", "set_description", "set_postfix"}
@@ -30,9 +30,50 @@ def cut_unrun(script: Script) -> Iterator[Rewrite]:
     assert script.watched is not None
     unrun = script.watched.unrun
     methods = [node for node in script.statements if _is_method(node, script) and node.body[0] in unrun]  # type: ignore[attr-defined]
-    yield _deletion("all", [*unrun, *methods])
+    yield _cut("all", {*unrun, *methods}, script)
     interrupted = {script.names.scope[statement] for statement in script.failing} - {script.tree}
-    yield _deletion("but the ends", [node for node in unrun if script.names.scope[node] not in interrupted])
+    yield _cut("but the ends", {node for node in unrun if script.names.scope[node] not in interrupted}, script)
+
+
+def _cut(key: str, unrun: set[ast.stmt], script: Script) -> Rewrite:
+    """Delete statements that never ran, and put None where a name that only they define is still spelled.
+
+    Such a name was never read, as `on_gpu` in `on_gpu if x.is_cuda else x`, or the run would have failed there.
+    """
+    changes: dict[ast.AST, ast.AST | tuple[()]] = dict.fromkeys(unrun, ())
+    for variable in script.names.variables:
+        if variable.bindings and all(script.names.statement[binding] in unrun for binding in variable.bindings):
+            reads = [read for read in variable.reads if isinstance(read.ctx, ast.Load)]
+            changes |= dict.fromkeys(reads, ast.Constant(None))
+    return Rewrite(key, changes)
+
+
+def delete_idle_definitions(script: Script) -> Iterator[Rewrite]:
+    """Delete the unread plain values, and the functions and classes that were never called, also from lists.
+
+    Tidying takes all that is unread at once, which fails if a runner finds a test or a hook by its name. If a list is
+    read by position, the second edit leaves the lists alone.
+    """
+    unread: list[ast.AST] = []
+    listed: list[ast.AST] = []
+    for variable in script.names.globals.values():
+        for binding in variable.bindings:
+            statement = script.names.statement[binding]
+            is_idle = isinstance(binding, Definition) and not _was_called(binding, script)
+            if is_idle:
+                listed += [read for read in variable.reads if isinstance(script.names.parent[read], ast.List)]
+            is_plain_value = isinstance(statement, ast.Assign) and statement.targets == [binding]
+            if not variable.reads and (is_idle or (is_plain_value and not has_call(statement))):
+                unread.append(statement)
+    yield Rewrite("all", dict.fromkeys([*unread, *listed], ()))
+    yield Rewrite("unread", dict.fromkeys(unread, ()))
+
+
+def _was_called(definition: Definition, script: Script) -> bool:
+    """Whether a function ran, or any method of a class."""
+    assert script.watched is not None
+    functions = [node for node in (definition, *statements_in(definition)) if isinstance(node, Function)]
+    return any(function.body[0] not in script.watched.unrun for function in functions)
 
 
 def keep_what_the_failure_reads(script: Script) -> Iterator[Rewrite]:

@@ -37,6 +37,7 @@ PASSES = (
     Pass(simplifying.drop_compiling),
     Pass(values.failing_call_alone, needs_watching=True),
     Pass(deleting.cut_unrun, needs_watching=True),
+    Pass(deleting.delete_idle_definitions, needs_watching=True),
     Pass(unwrapping.take_the_branches_taken, needs_watching=True),
     Pass(deleting.keep_what_the_failure_reads),
     Pass(unwrapping.run_loops_once),

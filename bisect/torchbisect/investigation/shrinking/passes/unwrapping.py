@@ -30,11 +30,17 @@ def run_loops_once(script: Script) -> Iterator[Rewrite]:
 
 
 def take_the_branches_taken(script: Script) -> Iterator[Rewrite]:
-    """Replace every `if` of which at most one branch ran by that branch, and every `try` that caught nothing."""
+    """Replace every `if` of which at most one branch ran by that branch, and every `try` that caught nothing.
+
+    One that the run never reached stays, since the good side runs on past the failure. A branch that ran may have been
+    skipped at other times, so the second edit only deletes each `if` of which no branch ran.
+    """
     assert script.watched is not None
     unrun = script.watched.unrun
     changes: _Changes = {}
     for statement in script.statements:
+        if statement in unrun or statement in script.failing[-1:]:
+            continue
         if isinstance(statement, ast.If) and not _must_stay(statement, script):
             taken = [branch for branch in (statement.body, statement.orelse) if branch and branch[0] not in unrun]
             if len(taken) <= 1:
@@ -42,6 +48,7 @@ def take_the_branches_taken(script: Script) -> Iterator[Rewrite]:
         elif isinstance(statement, ast.Try) and all(handler.body[0] in unrun for handler in statement.handlers):
             changes[statement] = [*statement.body, *statement.orelse, *statement.finalbody]
     yield Rewrite("all", changes)
+    yield Rewrite("never taken", {statement: [] for statement, taken in changes.items() if not taken})
 
 
 def unwrap_blocks(script: Script) -> Iterator[Rewrite]:
