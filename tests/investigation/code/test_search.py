@@ -83,6 +83,12 @@ def test_a_function_that_needs_another_is_named_with_it(machine):
     assert named(machine(Library(guilty=frozenset({"f4"}), needs={"f4": "f20"})).investigate()) == {"f4", "f20"}
 
 
+def test_no_reason_is_guessed_for_a_patch_that_fails_in_another_way(machine):
+    statement = machine(Library(4, frozenset({"f2"}), needs={"f2": "what no patch has"})).investigate()
+    assert named(statement) == set()
+    assert "ran, and no set that was tried makes it pass. A patched run failed in another way." in statement.code[0]
+
+
 @pytest.mark.parametrize(("fork", "records"), [(1.0, False), (8.0, True)])
 def test_the_likeliest_functions_are_tried_alone_before_the_operators_if_forks_are_quick(machine, fork, records):
     simulated = machine(Library(8, frozenset({"f6"}), needs={"f0": "what no patch has"}), fresh=10.0, fork=fork)

@@ -138,7 +138,7 @@ class FunctionSearch:
             return f"With {put_back} put back, {self.referee.checkpoint} never runs, so that pass proves nothing."
         changed = f"{counted(len(self._changes), 'changed Python definition')} ran"
         if self.tangled:
-            return f"{changed}, and no set that was tried makes it pass: some cannot be put back without others."
+            return f"{changed}, and no set that was tried makes it pass. A patched run failed in another way."
         if self._fails_as_before:
             return f"{changed}, and with all of them put back it still fails."
         return ""
