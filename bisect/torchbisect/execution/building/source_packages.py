@@ -103,7 +103,7 @@ class SourcePackages:
                     with_dependencies=not is_closed,
                     settled={*settled, *left_out},
                     must_stay=must_stay if spec.from_file else None,
-                    final_python=python if is_final else None,
+                    is_final=is_final,
                 )
         values |= dict.fromkeys(left_out, ABSENT)
         return replace(
@@ -121,14 +121,14 @@ class SourcePackages:
         with_dependencies: bool,
         settled: Collection[str] = (),
         must_stay: Collection[str] | None = None,
-        final_python: str | None = None,
+        is_final: bool = False,
     ) -> dict[str, str]:
         """Build the newest release that fits each requirement, if the index has it only as a source archive.
 
         `requirements` gives each the Pythons under which it holds. With `with_dependencies`, the same is done for what
         those releases require, level by level, except for the `settled` packages, whose version is known. Return a note
-        for each package that is left out. If `must_stay` is None, all must. `final_python` is the one Python on which
-        a file's pins have to be had as wheels.
+        for each package that is left out. If `must_stay` is None, all must. `is_final` says that a file's pins have
+        to be had as wheels for this one Python.
         """
         left_out: dict[str, str] = {}
         visited: dict[str, set[str]] = {}  # The Pythons for which each requirement has been followed.
@@ -149,7 +149,7 @@ class SourcePackages:
                 for file, pythons in zip(files, pythons_of_level, strict=True):
                     if file and file.is_archive and file.name not in left_out:
                         archives.setdefault(file, set()).update(pythons)
-                left_out |= self._build_each(archives, settled, must_stay, final_python)
+                left_out |= self._build_each(archives, settled, must_stay, is_final=is_final)
 
                 next_level: dict[str, set[str]] = {}
                 if with_dependencies:
@@ -202,7 +202,8 @@ class SourcePackages:
         archives: Mapping[Wheel, set[str]],
         pinned: Collection[str],
         must_stay: Collection[str] | None,
-        final_python: str | None,
+        *,
+        is_final: bool,
     ) -> dict[str, str]:
         """Build releases, each for its Pythons, and return a note for each package that is left out instead.
 
@@ -223,8 +224,8 @@ class SourcePackages:
                     slow_failures += 1
                 is_pinned = archive.name in pinned
                 may_go = must_stay is not None and archive.name not in must_stay
-                is_fatal = bool(final_python) and is_pinned and must_stay is not None and not may_go
-                if is_fatal or (final_python and waiting and slow_failures >= _MOST_FAILED_BUILDS):
+                is_fatal = is_final and is_pinned and must_stay is not None and not may_go
+                if is_fatal or (is_final and waiting and slow_failures >= _MOST_FAILED_BUILDS):
                     raise UnbuildableError(f"{error}\n{self._advice(failed, waiting)}", "build") from None
                 if may_go and (is_pinned or not self._catalog.index.wheels(archive.name)):
                     left_out[archive.name] = f"{archive.name} is left out: {error}"

@@ -104,9 +104,7 @@ class FunctionSearch:
         # The traced trial's time is in the log, so each replay decides alike.
         if self._traced[-1].seconds > _SECONDS_OF_A_QUICK_TRIAL:
             return None
-        parts = [[change] for change in self._changes[:_LIKELIEST]]
-        passing = first_holding(parts, self._passes_whole, self._trials.ahead)
-        return self._narrow(passing) if passing else None
+        return self._narrow_first_passing([[change] for change in self._changes[:_LIKELIEST]])
 
     def apart(self) -> CodeFinding | None:
         """Put back the likeliest definitions alone, then each file, then each other definition.
@@ -119,7 +117,11 @@ class FunctionSearch:
         parts = [[change] for change in self._changes[:_LIKELIEST]]
         parts += files.values()
         parts += [[change] for change in self._changes[_LIKELIEST:] if change.ran_in_bad]
-        passing = first_holding(parts[:_MOST_PARTS_TRIED_APART], self._passes_whole, self._trials.ahead)
+        return self._narrow_first_passing(parts[:_MOST_PARTS_TRIED_APART])
+
+    def _narrow_first_passing(self, parts: Sequence[list[Change]]) -> CodeFinding | None:
+        """Put back each part in turn, and narrow down the first that passes."""
+        passing = first_holding(parts, self._passes_whole, self._trials.ahead)
         return self._narrow(passing) if passing else None
 
     @property

@@ -65,13 +65,18 @@ class SameFailure:
             return False
         return likeness(_error_alone(wanted), _error_alone(found)) is Likeness.SAME
 
+    @property
+    def _has_a_steady_stack(self) -> bool:
+        """Whether the failure has a stack to compare. A CUDA fault surfaces at a call that varies from run to run."""
+        return self.signature is not None and self.signature.nature not in CUDA_FAULTS
+
     def comes_the_same_way(self, first: Outcome, later: Outcome) -> bool:
         """Whether each library function on the stacks of both failures was at the same line in the later one.
 
         The same words from another line are another matter: a check that refuses input which an edit has made invalid,
         say. A function on only one stack says nothing, since edits remove wrappers, workers and compilers.
         """
-        if self.signature is None or self.signature.nature in CUDA_FAULTS:
+        if not self._has_a_steady_stack:
             return True
         known = _library_lines(first)
         return all(lines <= known[function] for function, lines in _library_lines(later).items() if function in known)
@@ -83,7 +88,7 @@ class SameFailure:
         and the fix of one does not cure the other. An object that is called may give way to another, as a container
         does to one of its layers.
         """
-        if self.signature is None or self.signature.nature in CUDA_FAULTS:
+        if not self._has_a_steady_stack:
             return True
         before, after = _library_frames(first), _library_frames(later)
         if not before or not any(frame.own for frame in _frames(first)):
