@@ -7,6 +7,7 @@ import functools
 import importlib
 import inspect
 import sys
+import textwrap
 import types
 from typing import Any, Dict, Iterator, Tuple
 
@@ -37,6 +38,15 @@ def provide(module: str, text: str) -> None:
         _run(text, names, names)
 
 
+def mangled(name: str) -> str:
+    """Return the attribute that holds the last part of a dotted name: `b` for `A.b`, but `_A__b` for `A.__b`."""
+    *classes, last = name.split(".")
+    prefix = classes[-1].lstrip("_") if classes else ""
+    if prefix and last.startswith("__") and not last.endswith("__"):
+        return f"_{prefix}{last}"
+    return last
+
+
 def remove(module: str, name: str) -> None:
     """Delete a function or variable. Here and below, `name` may lie in a class, as `Subset.__getitems__` does."""
     with _changing(module, name) as (_, owner, attribute):
@@ -46,8 +56,15 @@ def remove(module: str, name: str) -> None:
 def assign(module: str, name: str, text: str) -> None:
     """Give a variable the value that some statements compute."""
     with _changing(module, name) as (names, owner, attribute):
-        scope = dict(vars(owner)) if "." in name else names
-        _run(text, names, scope)
+        if "." in name:
+            # Only the class's body is run. Making a class of it would act on `__slots__` and on descriptors.
+            statement = _compile(_in_class(name, text), names)
+            body = next(constant for constant in statement.co_consts if inspect.iscode(constant))
+            scope = dict(vars(owner))
+            exec(body, names, scope)
+        else:
+            scope = names
+            _run(text, names, scope)
         setattr(owner, attribute, scope[attribute])
 
 
@@ -58,25 +75,39 @@ def define(module: str, name: str, text: str) -> None:
     """
     with _changing(module, name) as (names, owner, attribute):
         old = vars(owner).get(attribute)
-        new = _build_aside(names, owner, attribute, text)
-        if not _swap_code(old, new, attribute, names["__file__"]):
-            _replace(names, owner, attribute, text, old)
+        new = _build_aside(names, owner, name, text)
+        if not _swap_code(old, new, name, names["__file__"]):
+            _replace(names, owner, name, text, old)
 
 
-def _build_aside(names: Dict[str, Any], owner: Any, attribute: str, text: str) -> Any:
+def _build_aside(names: Dict[str, Any], owner: Any, name: str, text: str) -> Any:
     """Return the function that a text defines, and change neither its module nor its class.
 
-    Here and below, `names` are the module's globals, and `owner` is the module or class that holds `attribute`.
+    Here and below, `names` are the module's globals, and `owner` is the module or class that holds `name`.
     """
+    if not inspect.isclass(owner):
+        return _build(dict(names), owner, name, text)
+    # Decorators may name the class's members.
+    members = {key: value for key, value in vars(owner).items() if key == mangled(name) or not key.startswith("__")}
+    indent = text[: len(text) - len(text.lstrip())]
+    return _build(dict(names, _members=members), owner, name, f"{indent}locals().update(_members)\n{text}")
+
+
+def _build(names: Dict[str, Any], owner: Any, name: str, text: str) -> Any:
+    """Return the function that a text defines, with `names` as its globals."""
     scope: Dict[str, Any] = {}
     if not inspect.isclass(owner):
-        _run(text, dict(names), scope)
-        return scope[attribute]
-    # In a class of the same name, `super()` and private names compile as they should. Decorators may name its members.
-    members = {key: value for key, value in vars(owner).items() if key == attribute or not key.startswith("__")}
-    indent = text[: len(text) - len(text.lstrip())]
-    _run(f"class {owner.__name__}:\n{indent}locals().update(_members)\n{text}", dict(names, _members=members), scope)
-    return vars(scope[owner.__name__])[attribute]
+        _run(text, names, scope)
+        return scope[mangled(name)]
+    _run(_in_class(name, text), names, scope)
+    return vars(scope[name.split(".")[-2]])[mangled(name)]
+
+
+def _in_class(name: str, text: str) -> str:
+    """Put a member's text in a class named as in the source, where `super()` and `self.__x` compile as they should."""
+    if not text[0].isspace():
+        text = textwrap.indent(text, "    ")
+    return f"class {name.split('.')[-2]}:\n{text}"
 
 
 def _swap_code(old: Any, new: Any, name: str, file: str) -> bool:
@@ -93,30 +124,26 @@ def _swap_code(old: Any, new: Any, name: str, file: str) -> bool:
     return True
 
 
-def _replace(names: Dict[str, Any], owner: Any, attribute: str, text: str, old: Any) -> None:
+def _replace(names: Dict[str, Any], owner: Any, name: str, text: str, old: Any) -> None:
     """Put a new function in the old one's place, and wherever else in its package that was imported."""
-    scope: Dict[str, Any] = {}
-    if inspect.isclass(owner):
-        _run(f"class {owner.__name__}:\n{text}", names, scope)
-        new = vars(scope[owner.__name__])[attribute]
-    else:
-        _run(text, names, scope)
-        new = scope[attribute]
-    for function in _plain_functions(new, attribute, names["__file__"]):
+    attribute = mangled(name)
+    new = _build(names, owner, name, text)
+    for function in _plain_functions(new, name, names["__file__"]):
         if "__class__" in function.__code__.co_freevars:  # which `super()` reads
             function.__closure__[function.__code__.co_freevars.index("__class__")].cell_contents = owner
     setattr(owner, attribute, new)
     if old is None or inspect.isclass(owner):
         return
     package = names["__name__"].partition(".")[0]
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] == package and getattr(module, "__dict__", {}).get(attribute) is old:
+    for module_name, module in list(sys.modules.items()):
+        if module_name.partition(".")[0] == package and getattr(module, "__dict__", {}).get(attribute) is old:
             setattr(module, attribute, new)
 
 
 def _plain_functions(value: Any, name: str, file: str, depth: int = 0) -> Iterator[Any]:
     """Yield the functions of that name and file inside whatever decorates them. A property may hold two."""
-    if inspect.isfunction(value) and (value.__code__.co_name, value.__code__.co_filename) == (name, file):
+    as_written = name.rpartition(".")[2]  # The name of a function's code is never mangled.
+    if inspect.isfunction(value) and (value.__code__.co_name, value.__code__.co_filename) == (as_written, file):
         yield value
     elif depth < _DEEPEST_WRAPPING and value is not None:
         # Where a method, a property, a partial and `functools.wraps` keep what they wrap. Failing that, a closure does.
@@ -137,22 +164,28 @@ def _wrappers(value: Any) -> Tuple[Any, ...]:
 
 
 def _run(text: str, names: Dict[str, Any], scope: Dict[str, Any]) -> None:
-    """Run code as part of the module whose globals are `names`. Its annotations are not evaluated."""
+    """Run code as part of the module whose globals are `names`."""
+    exec(_compile(text, names), names, scope)
+
+
+def _compile(text: str, names: Dict[str, Any]) -> types.CodeType:
+    """Compile code as part of a module's file. Its annotations will not be evaluated."""
     if text[0].isspace():
         text = "if True:\n" + text  # Indented text compiles only inside a block.
     flags = getattr(getattr(__future__, "annotations", None), "compiler_flag", 0)
-    exec(compile(text, names["__file__"], "exec", flags), names, scope)
+    return compile(text, names["__file__"], "exec", flags)
 
 
 @contextlib.contextmanager
 def _changing(module: str, name: str) -> Iterator[Tuple[Dict[str, Any], Any, str]]:
-    """Yield a module's globals, the module or class that holds `name`, and the last part of `name`.
+    """Yield a module's globals, the module or class that holds `name`, and its attribute there.
 
     Any error in the block becomes an ImportError that says what could not be changed.
     """
     try:
         loaded = importlib.import_module(module)
-        *classes, attribute = name.split(".")
+        parts = name.split(".")
+        *classes, attribute = (mangled(".".join(parts[: index + 1])) for index in range(len(parts)))
         yield vars(loaded), functools.reduce(getattr, classes, loaded), attribute
     except Exception as error:
         raise ImportError(f"This patch cannot change {module}.{name}: {error!r}") from None

@@ -50,3 +50,9 @@ def test_a_missing_attribute_names_the_definition_that_only_one_side_has():
     changed = Change("m.py", "D.cache", Definition.of("cache = 1"), Definition.of("cache = 2"))
     other = Change("m.py", "C.cached", None, Definition.of("cached = None"))
     assert named_in(raised("AttributeError", "'E' object has no attribute 'cache'"), [changed, other, added]) == [added]
+
+
+def test_a_missing_private_method_is_named_in_its_mangled_form():
+    text = Definition.of("def __check(self): pass")
+    lost, other = (Change("m.py", f"{owner}.__check", text, None) for owner in "CD")
+    assert named_in(raised("AttributeError", "'E' object has no attribute '_C__check'"), [other, lost]) == [lost]

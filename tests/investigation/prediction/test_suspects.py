@@ -15,6 +15,7 @@ class Plateau:
     def _prepare(self): return self._check()
     def _check(self): return 1
     def _unused(self): return 1
+    def __hidden(self): return 1
 class Other:
     def __init__(self, verbose=False): pass
 """
@@ -39,6 +40,7 @@ def changed(traces=(), named_files=(), words=()):
         ("TypeError", "__init__() got an unexpected keyword argument 'verbose'", {"Plateau.__init__"}),
         ("ImportError", "cannot import name 'quote' from 'lib.parts' (/lib/parts.py)", {"quote"}),
         ("AttributeError", "'Plateau' object has no attribute '_unused'", {"Plateau._unused"}),
+        ("AttributeError", "'Plateau' object has no attribute '_Plateau__hidden'", {"Plateau.__hidden"}),
         ("ValueError", "'quote' is no valid mode", set()),
     ],
 )

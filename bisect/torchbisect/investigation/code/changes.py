@@ -18,6 +18,7 @@ from typing import NamedTuple
 from torchbisect.evidence.failures.wrappers import errors_of
 from torchbisect.investigation.code.definitions import BASES, Definition, Module, SourceTree, module_name
 from torchbisect.model.outcome import Outcome
+from torchbisect.probe.patching import mangled
 
 Trace = Mapping[str, Sequence[int]]
 """The first lines of the functions that ran, by file."""
@@ -231,7 +232,7 @@ def named_in(outcome: Outcome, changes: Sequence[Change]) -> list[Change]:
     named = [change for change in changes if f"change {change.title}:" in message or f"{change.name}()" in message]
     for change in changes:
         # What only one side has is missed by its name, in code that may not have changed at all.
-        if not (change.good and change.bad) and f"has no attribute '{change.name.rpartition('.')[2]}'" in message:
+        if not (change.good and change.bad) and f"has no attribute '{mangled(change.name)}'" in message:
             named.append(change)
     for error in errors:
         for frame in reversed(error.frames):

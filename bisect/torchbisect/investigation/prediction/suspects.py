@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from torchbisect.investigation.code.changes import Change, Trace, changes_between
 from torchbisect.investigation.code.definitions import Module, SourceTree
 from torchbisect.model.outcome import Raised
+from torchbisect.probe.patching import mangled
 
 _MOST_FILES = 12
 """Each file is fetched and parsed for several releases, so only those nearest to the failure are compared."""
@@ -84,7 +85,9 @@ class Suspects:
                     yield change
 
     def _is_named(self, name: str) -> bool:
-        return all(part in self._words for part in name.split("."))
+        """Whether the error spells each part of a name. One about a missing private method spells it mangled."""
+        *classes, last = name.split(".")
+        return all(part in self._words for part in classes) and (last in self._words or mangled(name) in self._words)
 
 
 def _with_lost_methods(names: Sequence[str], old: Module, new: Module) -> list[str]:
