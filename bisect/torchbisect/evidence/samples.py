@@ -140,6 +140,13 @@ class Samples:
             sample.quickest_fresh = min(sample.quickest_fresh, observation.seconds)
             self.fresh_seconds = min(self.fresh_seconds, observation.seconds)
 
+    def summary_of(self, observation: Observation) -> Summary | None:
+        """Return what a trial's verdict can depend on, even if no sample has it. None if its lock is unknown."""
+        lock = self._locks_by_id.get(observation.lock)
+        if lock is None:
+            return None
+        return summarize(observation, lock, self.question)
+
     def switches(self, variant: Variant) -> tuple[str, ...]:
         """Return all the switches that a variant's trials run under, the question's included."""
         names = {*self.question.switches, *variant.switches}

@@ -5,14 +5,13 @@ a patch or a script that a trial runs with, or instead of, the user's scenario. 
 `--good` and `--bad` name.
 """
 
-import re
-
 from msgspec.structs import replace
 
 from torchbisect.evidence.bug import Bug
 from torchbisect.evidence.failures.signature import signature_of
 from torchbisect.evidence.outputs import Reference, Stdout
-from torchbisect.evidence.summary import matches
+from torchbisect.evidence.statistics.tally import Verdict
+from torchbisect.evidence.summary import Summary
 from torchbisect.investigation.stage import Findings
 from torchbisect.investigation.words import describe, listed
 from torchbisect.model.combination import ABSENT, AXES, NVIDIA_AXES, Combination
@@ -20,7 +19,7 @@ from torchbisect.model.counting import counted
 from torchbisect.model.outcome import Ending, Outcome
 from torchbisect.model.plans import Line, Pair
 from torchbisect.model.records import Unbuildable
-from torchbisect.model.trial import Observation
+from torchbisect.model.trial import Observation, Payload
 
 _MOST_AXES = 5
 """A combination with more values than this is described briefly, and not value by value."""
@@ -50,17 +49,23 @@ def narration(result: Unbuildable | Observation, findings: Findings) -> str:
 def _ending(observation: Observation, findings: Findings) -> str:
     """Say how a trial ended (`passed`, or its error in one line), and what it gave for the question's criterion.
 
-    Under `--match`, `--compare` and `--metric` a trial can show the bug and exit 0. It is then not said to have passed.
+    Under `--match`, `--compare` and `--metric` a trial can show the bug and exit 0. It is then not said to have passed,
+    and nor is one that is untestable.
     """
     criterion = findings.question.criterion
     outcome = observation.outcome
-    signature = signature_of(outcome)
-    ending = str(signature or outcome.ending)
-    if criterion.match and matches(outcome, signature, re.compile(criterion.match, re.MULTILINE)):
-        return "output matches" if outcome.ending is Ending.PASSED else ending
-    if _fails_only_in_other_tests(outcome, findings.evidence.bug):
-        ending = "passed, but for tests that are not the bug"
     payload = observation.trial.payload
+    ending = str(signature_of(outcome) or outcome.ending)
+    summary = findings.samples.summary_of(observation)
+    if summary is None:  # Nothing judges it.
+        return "ran" if outcome.ending is Ending.PASSED else ending
+    if outcome.ending is Ending.PASSED and (reason := _why_untestable(summary, payload, findings)):
+        # Another script is judged by the stage that asked for it, and may be meant to stay on the CPU.
+        return "ran" if payload and payload.script else f"untestable: {reason}"
+    if summary.matched:
+        return "output matches" if outcome.ending is Ending.PASSED else ending
+    if not summary.untestable and _fails_only_in_other_tests(outcome, findings.evidence.bug):
+        ending = "passed, but for tests that are not the bug"
     # A payload with a `script` runs that instead of the scenario. A `private` one writes the user's own data.
     if payload and (payload.script or payload.private) and (criterion.compare or criterion.metric):
         # Another script, or a replay of recorded calls, has output and metrics that are not the scenario's.
@@ -75,6 +80,18 @@ def _ending(observation: Observation, findings: Findings) -> str:
     if criterion.metric in metrics:
         ending += f", {criterion.metric}={metrics[criterion.metric]:.4g}"
     return ending
+
+
+def _why_untestable(summary: Summary, payload: Payload | None, findings: Findings) -> str:
+    """Say why a trial that exited 0 is neither good nor bad, or return "". `_comparison` speaks for its output."""
+    evidence = findings.evidence
+    has_another_purpose = payload is not None and (bool(payload.script) or payload.private)
+    # A trial that was focused on another bug's tests was never meant to run this one's.
+    if has_another_purpose or not evidence.shortcuts.focus.admits(summary) or findings.question.criterion.compare:
+        return summary.untestable
+    if evidence.bug.verdict(summary) is Verdict.UNTESTABLE:
+        return evidence.bug.reason(summary)
+    return ""
 
 
 def _comparison(output: Stdout, reference: Reference | None) -> str:
