@@ -3,6 +3,7 @@
 import functools
 import re
 from enum import StrEnum
+from typing import NamedTuple
 
 from torchbisect.facts.data import load
 
@@ -24,6 +25,24 @@ class Nature(StrEnum):
 CUDA_FAULTS = {Nature.ASYNCHRONOUS, Nature.DEVICE_ASSERT}
 """After one of these, every later use of CUDA in the process fails too."""
 
+_MISSING_GLOBAL = (
+    re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'"),
+    # A module's own `__getattr__` may leave out the quotes.
+    re.compile(r"module '?(?P<module>[\w.]+)'? has no attribute '?(?P<name>\w+)"),
+)
+
+
+class MissingGlobal(NamedTuple):
+    """A name that was asked of a module which lacks it."""
+
+    module: str
+    name: str
+
+    @property
+    def package(self) -> str:
+        """The top-level module, such as `torch` for `torch.nn`."""
+        return self.module.partition(".")[0]
+
 
 @functools.cache
 def _patterns() -> tuple[tuple[Nature, re.Pattern[str]], ...]:
@@ -43,3 +62,12 @@ def nature_of(failure: str) -> tuple[Nature, str]:
                 return nature, names[0]
             return nature, ""
     return Nature.PLAIN, ""
+
+
+def missing_global(message: str) -> MissingGlobal | None:
+    """Read which module lacks which name from an error's message. None for any other, such as an object's attribute."""
+    for pattern in _MISSING_GLOBAL:
+        match = pattern.match(message)
+        if match:
+            return MissingGlobal(match["module"], match["name"])
+    return None

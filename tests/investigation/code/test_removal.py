@@ -23,7 +23,14 @@ def removal(good=GOOD, bad=BAD, failure=NOT_IMPORTED, *, at_fix=False):
     return find_removal(failure, *packages, at_fix=at_fix)
 
 
-@pytest.mark.parametrize("failure", [NOT_IMPORTED, raised("AttributeError", "module 'lib' has no attribute 'Adam'")])
+@pytest.mark.parametrize(
+    "failure",
+    [
+        NOT_IMPORTED,
+        raised("AttributeError", "module 'lib' has no attribute 'Adam'"),
+        raised("AttributeError", "module lib has no attribute Adam"),
+    ],
+)
 def test_a_class_that_no_file_defines_any_more_was_removed_and_gets_no_patch(failure):
     assert removal(failure=failure) == (f"Adam was removed: {GONE}", True)
 

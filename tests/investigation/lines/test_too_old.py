@@ -58,3 +58,19 @@ def test_a_pass_is_still_found_where_no_two_releases_above_it_lack_a_name(pictur
 def test_other_missing_names_do_not_stop_it(lacking):
     machine, _ = searched("." + "-" * 13 + "XX", lacking)
     assert replay([machine.log]).boundary.good.torch == "2.0.0"
+
+
+@pytest.mark.parametrize(
+    ("exception", "message", "stops"),
+    [
+        ("AttributeError", "module 'torch.nn' has no attribute 'Novel'", True),
+        ("ImportError", "cannot import name 'novel' from 'torch' (/site/torch/__init__.py)", True),
+        ("ModuleNotFoundError", "No module named 'torch.novel'", True),
+        ("ModuleNotFoundError", "No module named 'torch'", False),
+        ("ImportError", "cannot import name 'torch' from 'torchvision'", False),
+        ("AttributeError", "'Tensor' object has no attribute 'novel'", False),
+    ],
+)
+def test_only_what_a_module_of_torch_lacks_stops_it(exception, message, stops):
+    machine, _ = searched("-" * 14 + "XX", on_line(2, raised(exception, message)))
+    assert any("stopped going back" in note for note in stated(machine.log).json["notes"]) is stops

@@ -3,19 +3,15 @@
 The good side is the release that passes, and the bad side the one that fails. Nothing here is run.
 """
 
-import re
 from typing import NamedTuple
 
 from torchbisect.evidence.failures.wrappers import errors_of
+from torchbisect.facts.failures import missing_global
 from torchbisect.investigation.code.definitions import Module, SourceTree
 from torchbisect.investigation.code.sources import InstalledPackage
 from torchbisect.model.counting import listed
 from torchbisect.model.outcome import Outcome
 
-_MISSING_NAME = (
-    re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'"),
-    re.compile(r"module '?(?P<module>[\w.]+)'? has no attribute '?(?P<name>\w+)"),
-)
 _MOST_FILES = 3
 """A name that more files define is too common for them to say which one was meant."""
 
@@ -34,14 +30,14 @@ def find_removal(failure: Outcome, good: InstalledPackage, bad: InstalledPackage
     With `at_fix` the good side is the later release, so the name was added.
     """
     error = errors_of(failure)[-1]
-    match = next(filter(None, (pattern.match(error.message) for pattern in _MISSING_NAME)), None)
+    missing = missing_global(error.message)
     # The sources may also hold a companion's modules, whose versions are not those of `good` and `bad`.
-    if match is None or match["module"].partition(".")[0] != good.modules[0]:
+    if missing is None or missing.package != good.modules[0]:
         return None
-    home = good.files.file_of(match["module"])
+    home = good.files.file_of(missing.module)
     if home is None:
         return None
-    name = match["name"]
+    name = missing.name
     before = _modules_defining(name, good.files)
     after = _modules_defining(name, bad.files)
     if before is None or after is None:

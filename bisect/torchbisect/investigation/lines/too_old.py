@@ -7,19 +7,15 @@ A line is a series of candidate environments, oldest first, and a position is an
 position of the bad end. A signature's chain is the scenario's own lines that led to a failure, outermost first.
 """
 
-import re
 from dataclasses import dataclass
 
 from torchbisect.evidence.failures.signature import Signature
 from torchbisect.evidence.statistics.tally import Verdict
-from torchbisect.facts.failures import Nature
+from torchbisect.facts.failures import Nature, missing_global
 from torchbisect.investigation.lines.candidates import Candidates
 from torchbisect.investigation.words import listed
 
 _MOST_NAMED = 20
-_LACKS_A_NAME_OF_TORCH = re.compile(
-    r"module 'torch[.'].*has no attribute|No module named 'torch\.|cannot import name '\w+' from 'torch[.']"
-)
 
 
 @dataclass(frozen=True)
@@ -91,7 +87,12 @@ def _is_a_name_of_torch(failure: Signature) -> bool:
     """
     # `raiser` is the library function that raised. A module's `__getattr__` only does so on its caller's behalf.
     by_the_scenario = not failure.raiser or failure.raiser.endswith(":__getattr__")
-    return by_the_scenario and bool(_LACKS_A_NAME_OF_TORCH.search(failure.shown))
+    if not by_the_scenario:
+        return False
+    missing = missing_global(failure.shown)
+    if missing:
+        return missing.package == "torch"
+    return failure.missing.startswith("torch.")  # Only the name of a missing module has dots.
 
 
 def _got_past(candidates: Candidates, anchor: int, missing: Signature) -> bool:
