@@ -74,9 +74,9 @@ def ending_of(at_the_bad_end=BUG, at_the_good_end=PASS, criterion=None, *, asked
     return narration(changed, replay([log]).findings).partition(": ")[2]
 
 
-@pytest.mark.parametrize("criterion", [Criterion(), Criterion(match="resized"), Criterion(compare=True)])
+@pytest.mark.parametrize("criterion", [Criterion(), Criterion(match="planted"), Criterion(compare=True)])
 def test_a_pass_that_loaded_another_release_is_called_untestable(criterion):
-    changes = {"attestation": Attestation(torch="1.13.0"), "outcome": replace(PASS, stderr="resized")}
+    changes = {"attestation": Attestation(torch="1.13.0"), "outcome": replace(PASS, stderr="planted")}
     assert ending_of(criterion=criterion, **changes) == "untestable: loaded torch 1.13.0, not 2.0.0"
 
 
