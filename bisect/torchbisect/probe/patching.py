@@ -173,7 +173,8 @@ def _compile(text: str, names: Dict[str, Any]) -> types.CodeType:
     if text[0].isspace():
         text = "if True:\n" + text  # Indented text compiles only inside a block.
     flags = getattr(getattr(__future__, "annotations", None), "compiler_flag", 0)
-    return compile(text, names["__file__"], "exec", flags)
+    code: types.CodeType = compile(text, names["__file__"], "exec", flags)
+    return code
 
 
 @contextlib.contextmanager

@@ -90,8 +90,8 @@ def test_a_private_name_follows_the_class_statement_and_not_a_later_name(tmp_pat
 
 def test_a_private_method_of_a_private_inner_class_is_put_back(tmp_path):
     text = (
-        "class Outer:\n    class __Box:\n        def __x(self): return @@\n        def answer(self): return self.__x()\n"
-        "    box = __Box()\nbox = Outer.box\n"
+        "class Outer:\n    class __Box:\n        def __x(self): return @@\n"
+        "        def answer(self): return self.__x()\n    box = __Box()\nbox = Outer.box\n"
     )
     assert box_answer(tmp_path, text, ["Outer.__Box.__x"]) == ["new", "old"]
 
