@@ -7,7 +7,7 @@ from torchbisect.investigation.answer.statement import unanswered
 from torchbisect.readers.report.reading import read_report
 from torchbisect.triage.attempts import Attempt
 from torchbisect.triage.measured_reply import measured_blocks
-from torchbisect.triage.measuring import Measurement, SearchResult, Sighting, TriedRelease
+from torchbisect.triage.measurement import Measurement, SearchResult, Sighting, TriedRelease
 from torchbisect.triage.reproduction import Reproduction
 
 ATTEMPT = Attempt("lib.f()", "lib", ("1.0", "2.0"), ("1.0", "2.0", "3.0"), good="1.0", bad="2.0")

@@ -7,7 +7,8 @@ from torchbisect.investigation.answer.statement import unanswered
 from torchbisect.readers.report.reading import read_report
 from torchbisect.triage.attempts import Attempt
 from torchbisect.triage.measured_reply import measured_blocks
-from torchbisect.triage.measuring import Measurement, Measurer, SearchResult
+from torchbisect.triage.measurement import Measurement, SearchResult
+from torchbisect.triage.measuring import Measurer
 
 RELEASES = ("2.3.1", "2.4.1", "2.5.0", "2.7.1")
 ATTEMPT = Attempt("torch.f()", "torch", ("2.4.1", "2.5.0"), RELEASES, good="2.4.1", bad="2.5.0")

@@ -19,7 +19,7 @@ from torchbisect.model.errors import InputError
 from torchbisect.model.options import RunOptions
 from torchbisect.model.progress import Progress
 from torchbisect.model.trial import Observation
-from torchbisect.triage.measuring import SearchResult, TriedRelease
+from torchbisect.triage.measurement import SearchResult, TriedRelease
 from torchbisect.triage.reproduction import Reproduction
 
 _CONFIDENCE_OF_A_GLANCE = 0.5

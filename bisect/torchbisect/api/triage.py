@@ -33,7 +33,8 @@ from torchbisect.triage.attempts import plan_attempts
 from torchbisect.triage.case import Case
 from torchbisect.triage.diagnosis import Triage, diagnose
 from torchbisect.triage.fingerprint import fingerprint
-from torchbisect.triage.measuring import Measurement, Measurer
+from torchbisect.triage.measurement import Measurement
+from torchbisect.triage.measuring import Measurer
 from torchbisect.triage.missing import find_missing
 from torchbisect.triage.published import Published, releases_in
 from torchbisect.triage.reproduction import Reproduction, nearest_reproduction

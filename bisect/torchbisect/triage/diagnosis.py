@@ -16,7 +16,7 @@ from torchbisect.triage.environment import environment_of, probable_of
 from torchbisect.triage.findings import FindingKind, TriageFinding, cite, quoted
 from torchbisect.triage.labels import suggest_labels
 from torchbisect.triage.measured_reply import shows_another_error
-from torchbisect.triage.measuring import Measurement
+from torchbisect.triage.measurement import Measurement
 from torchbisect.triage.questions import open_questions
 from torchbisect.triage.reply import draft_reply, reply_with_measurement
 from torchbisect.triage.reproduction import Reproduction

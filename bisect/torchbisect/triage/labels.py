@@ -6,7 +6,7 @@ from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.readers.report.statements import BugReport
 from torchbisect.triage.findings import TriageFinding
 from torchbisect.triage.measured_reply import shows_another_error
-from torchbisect.triage.measuring import Measurement
+from torchbisect.triage.measurement import Measurement
 from torchbisect.triage.questions import FOR_A_SCRIPT
 
 

@@ -17,7 +17,8 @@ from torchbisect.readers.report.statements import BugReport
 from torchbisect.reports.scrub import scrubber
 from torchbisect.reports.text import escaped, fenced
 from torchbisect.triage.findings import quoted
-from torchbisect.triage.measuring import OUTPUT_MATCHES, Measurement, SearchResult, Sighting, TriedRelease, is_reported
+from torchbisect.triage.measurement import OUTPUT_MATCHES, Measurement, SearchResult, Sighting, TriedRelease
+from torchbisect.triage.recognising import is_reported
 
 _MOST_DEFINITIONS = 5
 _LONGEST_REASON = 200

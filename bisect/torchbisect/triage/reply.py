@@ -17,7 +17,7 @@ from torchbisect.triage.case import Case
 from torchbisect.triage.checks import FIELD_NAMES
 from torchbisect.triage.findings import FindingKind, TriageFinding, quoted
 from torchbisect.triage.measured_reply import measured_blocks
-from torchbisect.triage.measuring import Measurement
+from torchbisect.triage.measurement import Measurement
 from torchbisect.triage.reproduction import Reproduction
 
 _OPENING = "Thanks for the report. Please correct me if I misread it; line numbers count from the top of its text."

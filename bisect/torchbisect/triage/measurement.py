@@ -1,0 +1,93 @@
+"""The values that running a report's script gives: how it ended in each release, and what a search answered.
+
+An attempt is one script with the releases of one package to run it in. Its survey is the script's result in each
+release that the report names, and in the newest. A `Reproduction` holds the options of one `bisect run`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from torchbisect.evidence.statistics.tally import Verdict
+from torchbisect.triage.attempts import Attempt
+from torchbisect.triage.reproduction import Reproduction
+
+OUTPUT_MATCHES = "the output matches "
+"""How the signature of a search with `--match` begins, if the script printed those words and raised nothing."""
+
+
+class TriedRelease(NamedTuple):
+    """A row of a search's table."""
+
+    versions: dict[str, str]
+    """By axis: torch, Python and any package that was varied."""
+    verdict: Verdict
+    runs: int
+    """How many trials had that verdict."""
+    reason: str = ""
+    is_lean: bool = False
+    """Whether all of those trials were lean."""
+
+
+class SearchResult(Struct, frozen=True):
+    """What `bisect run` answered."""
+
+    answer: dict[str, Any]
+    """What it prints with `--json`."""
+    headline: str = ""
+    exit_code: int = 0
+    rows: tuple[TriedRelease, ...] = ()
+    snippet: str = ""
+    """The shrunk script."""
+    fails_only_lean: bool = False
+    """Whether some trials showed the bug, and all of those were lean."""
+    matching_line: str = ""
+    """With `--match`, the first line of a failing trial's output that fits."""
+
+
+class Sighting(NamedTuple):
+    """How a script ended in one release: good if it passed, bad if it failed in any way."""
+
+    verdict: Verdict
+    reason: str = ""
+    """Its error, or why it could not be tested."""
+
+    @property
+    def is_printed(self) -> bool:
+        """Whether the release failed by what it printed."""
+        return self.verdict is Verdict.BAD and self.reason.startswith(OUTPUT_MATCHES)
+
+
+Search = Callable[[str, Reproduction], SearchResult]
+"""Runs `bisect run` on a script."""
+
+
+class Measurement(Struct, frozen=True):
+    """What came of running a report's script."""
+
+    attempt: Attempt
+    survey: dict[str, Sighting]
+    """By release, oldest first."""
+    options: Reproduction | None = None
+    """The search that was run. None if nothing showed a bug to search for."""
+    result: SearchResult | None = None
+    compared: tuple[str, ...] = ()
+    """Two releases in which the script was seen to print the same."""
+    is_cut_short: bool = False
+    """Whether the budget was spent before every attempt was made."""
+
+    @property
+    def passing(self) -> list[str]:
+        """The releases of the survey in which the script passed, oldest first."""
+        return [release for release, sighting in self.survey.items() if sighting.verdict is Verdict.GOOD]
+
+    @property
+    def shows_a_bug(self) -> bool:
+        """Whether the search met a failure, be it finished or not."""
+        return self.result is not None and any(row.verdict is Verdict.BAD for row in self.result.rows)
+
+    @property
+    def counts_a_caught_error(self) -> bool:
+        """Whether the search counts a release as failing if the script catches the reported error and prints it."""
+        return bool(self.options and self.attempt.caught and self.options.match == self.attempt.caught)
