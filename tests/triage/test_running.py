@@ -194,3 +194,12 @@ def test_an_error_that_the_script_catches_counts_as_the_failure(triaged, handler
     assert (boundary(result), result["labels"]) == (("2.4.1", "2.5.0"), ["reproduced", "regression"])
     assert "The script catches errors and goes on" in result["reply"]
     assert "is wider than the table" in result["command"]
+
+
+@pytest.mark.slow
+def test_the_reply_names_the_releases_that_were_skipped_as_too_old(triaged):
+    text = "It fails on torch 2.4.0.\n\n```python\nimport torch\ntorch.born_broken()\n```\n"
+    result = triaged(f"{text}\nRuntimeError: planted from the first day\n", "--no-explain")
+    [note] = [note for note in result["answer"]["notes"] if "torch 2.3.1 is too old" in note]
+    assert "So it did not run 2." in note
+    assert f"- {note}" in result["reply"].replace("\\", "").splitlines()

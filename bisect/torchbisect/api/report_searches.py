@@ -13,6 +13,7 @@ from torchbisect.api.run import run, steer
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.execution.log import read_log
 from torchbisect.investigation.answer.statement import unanswered
+from torchbisect.investigation.lines.too_old import STOPPED_GOING_BACK
 from torchbisect.investigation.planning.asking import budget_of, question_of
 from torchbisect.model.combination import AXES
 from torchbisect.model.errors import InputError
@@ -114,6 +115,7 @@ class ReportSearches:
             _snippet(answer),
             fails_only_lean=not failures.empty and bool(failures["lean"].all()),
             matching_line=_matching_line(set(failures.index), options),
+            caveats=_caveats(answer),
         )
 
     def _options(self, script: Path, suggested: Reproduction) -> RunOptions:
@@ -172,6 +174,11 @@ def _rows(answer: Answer) -> tuple[TriedRelease, ...]:
         # A row has a column for each verdict, which counts the trials that had it.
         rows.append(TriedRelease(versions, Verdict(row["verdict"]), row[row["verdict"]], row["reason"], is_lean))
     return tuple(rows)
+
+
+def _caveats(answer: Answer) -> tuple[str, ...]:
+    """Return the note on the releases that were skipped as too old, if there is one."""
+    return tuple(note for note in answer.json["notes"] if note.startswith(STOPPED_GOING_BACK))
 
 
 def _snippet(answer: Answer) -> str:

@@ -60,6 +60,7 @@ def _bisected(measurement: Measurement, result: SearchResult, report: BugReport)
         yield "That may not be the reported error."
 
     facts = [*_on_the_good_release(measurement), _on_the_newest(measurement, result), *_on_the_code(answer)]
+    facts += [escaped(scrubber()(caveat)) for caveat in result.caveats]
     yield "\n".join(f"- {fact}" for fact in facts)
     if result.snippet:
         yield "This much shows it:"

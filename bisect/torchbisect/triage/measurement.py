@@ -44,6 +44,8 @@ class SearchResult(Struct, frozen=True):
     """Whether some trials showed the bug, and all of those were lean."""
     matching_line: str = ""
     """With `--match`, the first line of a failing trial's output that fits."""
+    caveats: tuple[str, ...] = ()
+    """The answer's notes that a reader of the headline and the table needs too."""
 
 
 class Sighting(NamedTuple):

@@ -15,6 +15,8 @@ from torchbisect.facts.failures import Nature, missing_global
 from torchbisect.investigation.lines.candidates import Candidates
 from torchbisect.investigation.words import listed
 
+STOPPED_GOING_BACK = "The search stopped going back"
+"""How the note on the releases below the floor begins."""
 _MOST_NAMED = 20
 
 
@@ -54,7 +56,7 @@ def notes_on_the_floor(candidates: Candidates, floor: Floor | None) -> list[str]
         return []
     newer, older = (candidates.at(position).torch for position in (floor.position, floor.older))
     note = (
-        f"The search stopped going back: torch {newer} is too old for the scenario ({floor.failure}), and {older} "
+        f"{STOPPED_GOING_BACK}: torch {newer} is too old for the scenario ({floor.failure}), and {older} "
         f"lacks something too. So it did not run {listed(unrun, _MOST_NAMED)}."
     )
     return [note]
