@@ -109,6 +109,20 @@ def test_a_release_without_a_build_leaves_the_fix_open():
     assert (statement.headline, statement.advice) == (f"Broke in torch 2.3.0, {fix}.", UPGRADE)
 
 
+@pytest.mark.parametrize(
+    ("published", "broken", "role"),
+    [
+        ([], [], "fixed"),
+        ([PublishedRelease("2.3.1", installable=False)], [], "fixed here at the latest"),
+        (YANKED_PATCHES, ["2.3.2"], "fixed here at the latest"),
+    ],
+)
+def test_the_table_calls_a_release_fixed_only_if_the_headline_does(published, broken, role):
+    statement, _ = searched_for_a_fix("2.3.3", published, broken=broken)
+    assert list(statement.table.loc[statement.table["torch"] == "2.3.3", "role"]) == [role]
+    assert ("fixed in" in statement.headline) == (role == "fixed")
+
+
 def test_a_log_whose_search_passed_over_yanked_releases_names_them(monkeypatch):
     monkeypatch.setattr(LineFinding, "wider_line", None)  # As the releases of bisect did that wrote such logs.
     statement, _ = searched_for_a_fix("2.3.1")

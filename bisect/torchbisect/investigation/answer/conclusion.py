@@ -25,12 +25,14 @@ from torchbisect.investigation.answer.table import table_of
 from torchbisect.investigation.boundary import Boundary
 from torchbisect.investigation.culprit.stage import Culprit
 from torchbisect.investigation.fix import Fix
+from torchbisect.investigation.lines.edges import Step
 from torchbisect.investigation.lines.finding import Status
 from torchbisect.investigation.stage import Findings
 from torchbisect.investigation.stages import STAGES
 from torchbisect.investigation.words import describe
 from torchbisect.model.combination import AXES, Combination
 from torchbisect.model.trial import Observation, Variant
+from torchbisect.model.versions import parsed
 from torchbisect.probe.notebook import CELL
 
 
@@ -118,8 +120,21 @@ class Conclusion:
                 roles[self.boundary.good] = "last good"
             roles[self.boundary.bad] = "first bad"
         if self.fix and self.fix.good:
-            roles[self.fix.good] = "fixed"
+            roles[self.fix.good] = self._role_of_the_fix(self.fix)
         return roles
+
+    def _role_of_the_fix(self, fix: Step) -> str:
+        """Label the passing side of a fix. Like the headline, it claims no more than the trials have shown."""
+        if fix.confidence < self.question.confidence:
+            return "bug not seen"
+        if fix.gap or fix.omitted or self.may_hide_a_release(fix):
+            return "fixed here at the latest"
+        return "fixed"
+
+    def may_hide_a_release(self, step: Step) -> bool:
+        """Tell whether a release that the log does not list may lie between a step's two sides."""
+        # A log of bisect 0.1.0, known by its lack of `lowest_rate`, does not list the releases that were no candidates.
+        return not self.question.lowest_rate and _skips_a_number(step)
 
     def place(self, combination: Combination | None) -> dict[str, str | None] | None:
         """Give a combination as the JSON does: its value on each axis, and on each of `packages`."""
@@ -205,3 +220,13 @@ class Conclusion:
             downloaded_bytes=int(self.trials["downloaded_bytes"].sum()),
             seconds=round(float(seconds), 1),
         )
+
+
+def _skips_a_number(step: Step) -> bool:
+    """Tell whether the versions of a step's sides leave one out, as 2.3.0 and 2.3.2 do, and 2.3.1 and 2.4.0 do not."""
+    good, bad = (parsed(side.value(step.axis) or "") if side else None for side in (step.good, step.bad))
+    if good is None or bad is None:
+        return False
+    older, newer = sorted((version.major, version.minor, version.micro) for version in (good, bad))
+    major, minor, micro = older
+    return newer not in {older, (major, minor, micro + 1), (major, minor + 1, 0), (major + 1, 0, 0)}

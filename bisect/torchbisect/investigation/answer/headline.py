@@ -17,7 +17,6 @@ from torchbisect.investigation.lines.finding import Status
 from torchbisect.investigation.words import listed
 from torchbisect.model.combination import UNORDERED
 from torchbisect.model.counting import counted
-from torchbisect.model.versions import parsed
 
 _MOST_NAMED = 3
 """How many of the releases between two sides a headline names. The notes and the table have the rest."""
@@ -110,20 +109,9 @@ def _without_a_verdict(conclusion: Conclusion, step: Step) -> str:
     if step.omitted:
         unrun = [release.value for release in step.omitted]
         clauses.append(f"{listed(unrun, _MOST_NAMED)} {'was' if len(unrun) == 1 else 'were'} not run")
-    # A log of bisect 0.1.0, known by its lack of `lowest_rate`, does not list the releases that were no candidates.
-    if not clauses and not conclusion.question.lowest_rate and _skips_a_number(step):
+    if not clauses and conclusion.may_hide_a_release(step):
         return "the log does not say whether a release was passed over"
     return ", and ".join(clauses)
-
-
-def _skips_a_number(step: Step) -> bool:
-    """Tell whether the versions of a step's sides leave one out, as 2.3.0 and 2.3.2 do, and 2.3.1 and 2.4.0 do not."""
-    good, bad = (parsed(side.value(step.axis) or "") if side else None for side in (step.good, step.bad))
-    if good is None or bad is None:
-        return False
-    older, newer = sorted((version.major, version.minor, version.micro) for version in (good, bad))
-    major, minor, micro = older
-    return newer not in {older, (major, minor, micro + 1), (major, minor + 1, 0), (major + 1, 0, 0)}
 
 
 def _where_it_broke(conclusion: Conclusion, step: Step) -> str:
