@@ -16,6 +16,7 @@ from torchbisect.readers.report.values import agree
 from torchbisect.triage.adapting import on_the_cpu
 from torchbisect.triage.case import Case
 from torchbisect.triage.caught import caught_error_to_match
+from torchbisect.triage.compiling import python_hides_the_bug
 from torchbisect.triage.published import Published, nearest_release
 from torchbisect.triage.reproduction import held_torch, imported_packages, warning_to_match
 from torchbisect.triage.subjects import Subject, imported_projects, subjects_of
@@ -146,7 +147,10 @@ def _as_in_its_day(attempt: Attempt, case: Case, torches: Sequence[TorchRelease]
     python = case.setup.value(Field.PYTHON)
     torch = attempt.rest.torch or attempt.bad
     rest = attempt.rest
-    if any(release.version == torch and python in release.pythons for release in torches):
+    has_wheel = any(release.version == torch and python in release.pythons for release in torches)
+    # A refusal to compile in any named release would be taken for that release's bug.
+    named = [attempt.rest.torch] if attempt.rest.torch else attempt.named
+    if python and has_wheel and not any(python_hides_the_bug(case.report, release, python) for release in named):
         rest = rest.at("python", python)
     # Only a script that uses more than torch has other packages to take from its day.
     if attempt.package != "torch" or len(imported_projects(ReportScript(attempt.script, 0))) > 1:

@@ -27,6 +27,7 @@ from torchbisect.readers.report.statements import BugReport, Field, ReportSide, 
 from torchbisect.readers.report.values import agree
 from torchbisect.triage.case import Case
 from torchbisect.triage.caught import caught_error_to_match
+from torchbisect.triage.compiling import python_hides_the_bug
 from torchbisect.triage.published import Published, nearest_release, none_known, numbers_only
 from torchbisect.triage.subjects import BROUGHT_BY_BISECT, Subject, imported_projects, subjects_of
 
@@ -159,7 +160,7 @@ def _ends_of_torch(case: Case, releases: Sequence[TorchRelease], *, variants: bo
         # Without a working torch, the good end starts as a copy of the bad one. It is dropped if nothing comes to
         # differ.
         bad, good = _with_differences(bad, good or bad, failing, working)
-        bad, good = _with_pythons(bad, good, failing.value(Field.PYTHON), working.value(Field.PYTHON), releases)
+        bad, good = _with_pythons(bad, good, case.report, releases)
         if bad.source is Source.PIP and failing.value(Field.SOURCE) == "conda":
             remarks.append("The command starts from pip's build; `--source conda` takes conda-forge's instead.")
     return Reproduction(
@@ -201,17 +202,25 @@ def _with_differences(bad: Combination, good: Combination, failing: Setup, worki
 
 
 def _with_pythons(
-    bad: Combination, good: Combination, failing: str | None, working: str | None, releases: Sequence[TorchRelease]
+    bad: Combination, good: Combination, report: BugReport, releases: Sequence[TorchRelease]
 ) -> _BadAndGood:
     """Give both ends a Python or neither, so that they differ in it only if the report says so.
 
-    Each Python must have a wheel of that end's torch. The good end takes the failing Python if the working one does
-    not.
+    Each end's torch must have a wheel for its Python, and be able to compile on it if the script does. The good end
+    takes the failing Python if the working one will not do.
     """
     pythons = {release.version: release.pythons for release in releases}
-    if failing in pythons.get(_release_of(bad), ()):
-        for good_python in (working, failing):
-            if good_python in pythons.get(_release_of(good), ()):
+
+    def suits(end: Combination, python: str | None) -> bool:
+        torch = _release_of(end)
+        if python is None or python not in pythons.get(torch, ()):
+            return False
+        return not python_hides_the_bug(report, torch, python)
+
+    failing = report.failing.value(Field.PYTHON)
+    if suits(bad, failing):
+        for good_python in (report.working.value(Field.PYTHON), failing):
+            if suits(good, good_python):
                 return bad.at("python", failing), good.at("python", good_python)
     return bad, good
 
