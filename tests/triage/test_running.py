@@ -203,3 +203,11 @@ def test_the_reply_names_the_releases_that_were_skipped_as_too_old(triaged):
     [note] = [note for note in result["answer"]["notes"] if "torch 2.3.1 is too old" in note]
     assert "So it did not run 2." in note
     assert f"- {note}" in result["reply"].replace("\\", "").splitlines()
+
+
+@pytest.mark.slow
+def test_the_reply_says_that_a_passing_release_was_yanked(triaged):
+    script = "import torch\nassert torch.__version__ < '2.2.2', 'planted after a yanked release'"
+    result = triaged(f"It fails.\n\n```python\n{script}\n```\n", "--good", "2.2.1", "--bad", "2.2.2", "--no-explain")
+    assert boundary(result) == ("2.2.1", "2.2.2")
+    assert "- torch 2.2.1 was yanked, so only its exact pin installs it." in result["reply"]

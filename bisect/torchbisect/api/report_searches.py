@@ -13,6 +13,7 @@ from torchbisect.api.run import run, steer
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.execution.log import read_log
 from torchbisect.investigation.answer.statement import unanswered
+from torchbisect.investigation.lines.omissions import WAS_YANKED
 from torchbisect.investigation.lines.too_old import STOPPED_GOING_BACK
 from torchbisect.investigation.planning.asking import budget_of, question_of
 from torchbisect.model.combination import AXES
@@ -177,8 +178,9 @@ def _rows(answer: Answer) -> tuple[TriedRelease, ...]:
 
 
 def _caveats(answer: Answer) -> tuple[str, ...]:
-    """Return the note on the releases that were skipped as too old, if there is one."""
-    return tuple(note for note in answer.json["notes"] if note.startswith(STOPPED_GOING_BACK))
+    """Return the notes on the releases that were skipped as too old, and on a side that was yanked."""
+    notes = dict.fromkeys(answer.json["notes"])
+    return tuple(note for note in notes if note.startswith(STOPPED_GOING_BACK) or note.endswith(WAS_YANKED))
 
 
 def _snippet(answer: Answer) -> str:

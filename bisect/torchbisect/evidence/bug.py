@@ -306,12 +306,12 @@ def _defining_failure(
     """Choose the failure that is the bug, and return it with its failing tests.
 
     The bad hint's failure is taken if it has one. Otherwise the newest is, except that in a suite a failure of a test
-    that passes elsewhere is preferred. Yanked releases come last: one may be broken in a way of its own, and is run
-    only to place a bug that is known.
+    that passes elsewhere is preferred. Other yanked releases come last: one may be broken in a way of its own.
     """
     positions = list(failures)
     if line.yanked:
-        positions.sort(key=lambda position: line.candidates[position].value(line.axis) in line.yanked)
+        yanked = {position for position in positions if line.candidates[position].value(line.axis) in line.yanked}
+        positions.sort(key=lambda position: position in yanked and position != line.bad)
     if positions[0] == line.bad:
         positions = positions[:1]
     for position in positions:

@@ -65,8 +65,7 @@ class Fix(Stage):
     def to_upgrade_to(self, fixed: Combination) -> Combination:
         """Return the combination to advise in place of the first one that passes again: itself, unless it was yanked.
 
-        It is then the nearest later release that passed. A line gets its yanked releases only after that one was
-        confirmed as its fix.
+        It is then the nearest later release that passed, or still itself if there is none.
         """
         line = self._main.line
         candidates = self._main.candidates

@@ -199,7 +199,15 @@ class Findings:
     def name_with_install_command(self, combination: Combination, *axes: str) -> str:
         """Name a combination and say how to install it: `torch 2.4.1: pip install torch==2.4.1`."""
         values = self._locked_values(combination, axes)
-        return self.named(combination, *axes) + installing(combination, {axis: values.get(axis) for axis in axes})
+        name = self.named(combination, *axes)
+        yanked = [axis for axis in axes if self.was_yanked(axis, combination.value(axis))]
+        if yanked:
+            name += ", which was yanked" if len(axes) == 1 else f" (yanked: {self.named(combination, *yanked)})"
+        return name + installing(combination, {axis: values.get(axis) for axis in axes})
+
+    def was_yanked(self, axis: str, value: str | None) -> bool:
+        """Tell whether any line along this axis has this release as a yanked candidate."""
+        return any(line.axis == axis and value in line.yanked for line in self.plans(Line))
 
     def named(self, combination: Combination, *axes: str) -> str:
         """Name a combination by its values on some axes, such as `cuDNN 9.3.0.75`."""

@@ -85,7 +85,7 @@ class Line(Struct, frozen=True, dict=True, omit_defaults=True, tag="line", tag_f
     omitted: tuple[OmittedRelease, ...] = ()
     """In the candidates' order."""
     yanked: tuple[str, ...] = ()
-    """The yanked releases that were made candidates, since they lay between the two sides of a boundary or a fix."""
+    """The candidates that were yanked: those that the user named, and those found inside a boundary or a fix."""
 
     def omitted_between(self, first: int, second: int) -> tuple[OmittedRelease, ...]:
         """Return the omitted releases between two positions, which may come in either order."""

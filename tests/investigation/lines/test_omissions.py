@@ -130,6 +130,34 @@ def test_a_log_whose_search_passed_over_yanked_releases_names_them(monkeypatch):
     assert (statement.headline, statement.advice) == (expected, UPGRADE)
 
 
+def searched_with_named(versions, yanked, outcomes, **hints):
+    """Search a line on which the user named a yanked release. A release without an outcome passes."""
+    machine = Machine(lambda trial: outcomes.get(trial.combination.torch, PASS))
+    return stated(investigate(line_of(versions, yanked=(yanked,), **hints), machine, explain=False))
+
+
+def test_a_yanked_good_end_is_advised_only_as_yanked():
+    statement = searched_with_named(["2.2.1", "2.3.0"], "2.2.1", {"2.3.0": BUG}, good=0, bad=1)
+    assert statement.advice == ["use torch 2.2.1, which was yanked: pip install torch==2.2.1"]
+
+
+def test_a_yanked_fix_with_no_later_pass_is_advised_only_as_yanked():
+    statement = searched_with_named(["2.2.0", "2.3.0", "2.3.1"], "2.3.1", {"2.3.0": BUG}, good=0, bad=1, fix=True)
+    assert statement.headline == "Broke in torch 2.3.0, fixed in torch 2.3.1, which was yanked."
+    assert statement.advice == ["upgrade to torch 2.3.1, which was yanked: pip install torch==2.3.1"]
+
+
+def test_a_passing_release_is_advised_before_a_yanked_one_that_was_named():
+    statement = searched_with_named(AROUND_A_FIX[:4], "2.3.3", {"2.3.0": BUG}, good=3, bad=1, fix=True)
+    assert statement.advice == ["upgrade to torch 2.4.0: pip install torch==2.4.0"]
+
+
+def test_a_yanked_bad_end_still_says_what_the_bug_is():
+    outcomes = {"2.3.0": BUG, "2.3.3": raised("ValueError", "another fault", "setup()")}
+    statement = searched_with_named(AROUND_A_FIX[:4], "2.3.0", outcomes, good=0, bad=1, fix=True)
+    assert statement.json["first_bad"]["torch"] == "2.3.0"
+
+
 UNKNOWN = "(the log does not say whether a release was passed over)"
 
 

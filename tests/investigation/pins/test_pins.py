@@ -220,6 +220,8 @@ def test_a_yanked_release_is_the_last_good_one_but_is_pinned_only_if_no_other_wo
     statement, _ = search(World({"lib": "4.0.0"}, yanked=yanked), *ends)
     assert statement.json["last_good"]["lib"] == "3.0.0"
     assert printed_pins(statement) == {"lib": pin}
+    [works] = [detail for detail in statement.details if detail.label == "Works"]
+    assert (f"though lib {pin} was yanked" in str(works)) == (pin in yanked)
 
 
 def test_a_new_package_that_is_the_culprit_is_removed_and_what_needs_it_is_held():

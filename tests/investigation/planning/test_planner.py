@@ -108,6 +108,14 @@ def test_a_culprits_releases_are_all_those_between_its_two_versions(plan):
     assert planner.catalog.between("uneven", "1.0", "1.3.0", base) == tuple(UNEVEN)
 
 
+@pytest.mark.parametrize(
+    ("good", "bad", "yanked"),
+    [("gappy=1.1", "gappy=1.4", ("1.1",)), ("2.2.1", "2.3.0", ("2.2.1",)), ("2.2.0", "2.3.0", ())],
+)
+def test_a_line_knows_that_an_end_was_yanked(plan, good, bad, yanked):
+    assert plan(good, bad).first().yanked == yanked
+
+
 def test_a_line_knows_the_releases_that_it_leaves_out(plan):
     line = plan("gappy=1.0", "gappy=1.4").first()
     assert values(line) == ["1.0", "1.3", "1.4"]

@@ -90,10 +90,12 @@ def _where_it_was_fixed(conclusion: Conclusion, step: Step) -> str:
         clause = f"fixed in {release}"
     if left_open:
         clause += f" ({left_open})"
+    version = step.good.value(step.axis)
+    if conclusion.findings.was_yanked(step.axis, version):
+        clause += ", which was yanked" if clause.endswith(release) else f", but {version} was yanked"
     advised = conclusion.findings[Fix].to_upgrade_to(step.good)
     if advised != step.good:
-        yanked = ", which was yanked" if clause.endswith(release) else f", but {step.good.value(step.axis)} was yanked"
-        clause += f"{yanked}; use {advised.value(step.axis)}"
+        clause += f"; use {advised.value(step.axis)}"
     return clause
 
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.investigation.culprit.attribution import Attribution, hybrid, with_tied_suspects
 from torchbisect.investigation.culprit.bounds import Bounds, Preference, Versions, wheel_versions
-from torchbisect.investigation.planning.omissions import omitted_releases
+from torchbisect.investigation.planning.omissions import omitted_releases, yanked_among
 from torchbisect.investigation.planning.scope import without_pins
 from torchbisect.model.combination import ABSENT, AXES, NVIDIA_AXES, Combination
 from torchbisect.model.plans import Line, Omission, OmittedRelease, Pair, Purpose, patch_weight
@@ -37,11 +37,9 @@ def culprit_line(catalog: Catalog, bounds: Bounds, attribution: Attribution, axi
     candidates = (first, *placed.values(), failing.combination)
     # `libraries` are the versions of CUDA and cuDNN that the combination asks for.
     needs_gpu = bool(failing.combination.libraries() or failing.combination.gpu)
-    omitted = omitted_releases(
-        [suspect.good, *placed, suspect.bad],
-        catalog.published(axis, failing.combination, needs_gpu),
-        lambda value: placer.place(value) or placer.passing.at(axis, value),
-    )
+    values = [suspect.good, *placed, suspect.bad]
+    published = catalog.published(axis, failing.combination, needs_gpu)
+    omitted = omitted_releases(values, published, lambda value: placer.place(value) or placer.passing.at(axis, value))
     return Line(
         Purpose.CULPRIT,
         axis,
@@ -51,6 +49,7 @@ def culprit_line(catalog: Catalog, bounds: Bounds, attribution: Attribution, axi
         # How likely a patch release is to bring the bug, relative to a minor release.
         patches=patch_weight(axis, [suspect.good, *inside, suspect.bad]),
         omitted=_with_conflicts(omitted, inside),
+        yanked=yanked_among(values, published),
     )
 
 
@@ -168,7 +167,8 @@ def line_between(catalog: Catalog, passing: Locked, failing: Locked, name: str, 
         return combination
 
     values = [before, *fitting, versions[name]]
-    omitted = omitted_releases(values, catalog.published(name, failing.combination, nvidia=False), place)
+    published = catalog.published(name, failing.combination, nvidia=False)
+    omitted = omitted_releases(values, published, place)
     return Line(
         Purpose.CULPRIT,
         name,
@@ -177,6 +177,7 @@ def line_between(catalog: Catalog, passing: Locked, failing: Locked, name: str, 
         bad=len(values) - 1,
         patches=patch_weight(name, values),
         omitted=_with_conflicts(omitted, inside),
+        yanked=yanked_among(values, published),
     )
 
 

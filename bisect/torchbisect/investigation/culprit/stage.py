@@ -270,8 +270,7 @@ class Culprit(Stage):
     def to_go_back_to(self, last_good: Combination) -> Combination:
         """Return the combination to advise in place of a boundary's last good one: itself, unless it was yanked.
 
-        It is then the nearest earlier release that passed. A line gets its yanked releases only after that one was
-        confirmed as its last good.
+        It is then the nearest earlier release that passed, or still itself if there is none.
         """
         for finding in (self.main, *self._searched_lines):
             candidates = finding.candidates

@@ -7,6 +7,8 @@ from torchbisect.investigation.lines.edges import Step
 from torchbisect.investigation.words import axis_name, listed
 from torchbisect.model.plans import Line, Omission
 
+WAS_YANKED = "was yanked, so only its exact pin installs it."
+"""How the note on a yanked side ends."""
 _MOST_NAMED = 30
 _REASONS = {
     Omission.YANKED: "yanked",
@@ -29,5 +31,5 @@ def notes_on_omissions(line: Line, step: Step | None) -> list[str]:
             notes.append(f"Between the two sides, and not run ({reason}): {name} {listed(values, _MOST_NAMED)}.")
     for side in (step.good, step.bad):
         if line.yanked and side.value(line.axis) in line.yanked:
-            notes.append(f"{name} {side.value(line.axis)} was yanked, so only its exact pin installs it.")
+            notes.append(f"{name} {side.value(line.axis)} {WAS_YANKED}")
     return notes

@@ -436,8 +436,16 @@ class Pins(Stage):
             good_end, bad_end = self._ends
             commands = pin_commands(pins, self._locked(bad_end), self._holds[-1])
             proof = self._proof(good_end, self._passing)
-            details.append(Detail("Works", [f"with all other updates kept ({proof}):"], commands))
+            heading = f"with all other updates kept ({proof}){self._on_yanked(pins)}:"
+            details.append(Detail("Works", [heading], commands))
         return details
+
+    def _on_yanked(self, pins: dict[str, str]) -> str:
+        """Return a clause that names the pins of yanked releases, or "" if there is none."""
+        yanked = [f"{name} {version}" for name, version in pins.items() if self.findings.was_yanked(name, version)]
+        if not yanked:
+            return ""
+        return f", though {listed(yanked, len(yanked))} {'was' if len(yanked) == 1 else 'were'} yanked"
 
     def further_failures(self) -> list[str]:
         """Return a line for each later round, which says what still fails and so why the search begins again."""
@@ -465,8 +473,9 @@ class Pins(Stage):
         if not (passing and self._ends):
             return []
         _, bad_end = self._ends
-        commands = pin_commands(self._pins_of(passing), self._locked(bad_end), self._holds[-1])
-        return [f"Works: {command}" for command in commands]
+        pins = self._pins_of(passing)
+        commands = pin_commands(pins, self._locked(bad_end), self._holds[-1])
+        return [f"Works{self._on_yanked(pins)}: {command}" for command in commands]
 
     def _all_culprits(self) -> list[str] | None:
         """Return the culprits that are proved, of all bugs. It is None as long as the first bug has none."""

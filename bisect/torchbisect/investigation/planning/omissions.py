@@ -58,6 +58,12 @@ def _reason(release: PublishedRelease, limits: str) -> Omission:
     return Omission.OUT_OF_RANGE
 
 
+def yanked_among(values: Iterable[str], published: Iterable[PublishedRelease]) -> tuple[str, ...]:
+    """Return those of a line's values that were yanked. They are candidates since an end or a range names them."""
+    yanked = {parsed(release.version) for release in published if release.yanked} - {None}
+    return tuple(value for value in values if parsed(value.partition("+")[0]) in yanked)
+
+
 def with_yanked(line: Line, releases: Iterable[OmittedRelease]) -> Line:
     """Return the line with the yanked ones of these omitted releases as candidates.
 

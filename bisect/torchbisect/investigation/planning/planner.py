@@ -21,7 +21,7 @@ from torchbisect.catalog.catalog import Catalog
 from torchbisect.environments.resolving.resolver import Resolver
 from torchbisect.evidence.evidence import OBSTACLES
 from torchbisect.investigation.planning import pythons
-from torchbisect.investigation.planning.omissions import omitted_releases
+from torchbisect.investigation.planning.omissions import omitted_releases, yanked_among
 from torchbisect.investigation.planning.scope import Scope, exact, pythons_of, without_pins
 from torchbisect.model.combination import AXES, MODIFIERS, NVIDIA_AXES, UNORDERED, Combination
 from torchbisect.model.errors import InputError, UnbuildableError
@@ -173,10 +173,11 @@ class Planner:
                 python = self._python_for(bad_hint_first, widest)
             candidates = [self._with_python(candidate, python) for candidate in candidates]
 
+        published = self.catalog.published(axis, origin, self._needs.nvidia) if len(values) > 1 else ()
         # The releases between the candidates that will not be run, so that the answer can name them.
         omitted = omitted_releases(
             values,
-            self.catalog.published(axis, origin, self._needs.nvidia) if len(values) > 1 else (),
+            published,
             lambda value: self._with_python(template.at(axis, value), python),
             self._range(axis, list(hints_by_value)),
         )
@@ -191,6 +192,7 @@ class Planner:
             # How likely a patch release is to bring the bug, relative to a minor release.
             patches=patch_weight(axis, values),
             omitted=omitted,
+            yanked=yanked_among(values, published),
         )
 
     def further(self, searched: Line, origin: Combination, *, fails: bool) -> list[Line]:
