@@ -1,6 +1,7 @@
 """`bisect triage --run` on the stand-ins for torch, whose faults are planted."""
 
 import json
+import re
 
 import pytest
 
@@ -201,7 +202,9 @@ def test_the_reply_names_the_releases_that_were_skipped_as_too_old(triaged):
     text = "It fails on torch 2.4.0.\n\n```python\nimport torch\ntorch.born_broken()\n```\n"
     result = triaged(f"{text}\nRuntimeError: planted from the first day\n", "--no-explain")
     [note] = [note for note in result["answer"]["notes"] if "torch 2.3.1 is too old" in note]
-    assert "So it did not run 2." in note
+    skipped = set(re.findall(r"\d+\.\d+\.\d+", note.partition("So it did not run ")[2]))
+    assert skipped
+    assert skipped.isdisjoint(row["combination"]["torch"] for row in result["answer"]["untestable"])
     assert f"- {note}" in result["reply"].replace("\\", "").splitlines()
 
 
