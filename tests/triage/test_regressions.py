@@ -65,6 +65,7 @@ def test_a_bare_cudnn_status_gets_no_certain_cause():
     diagnosis = diagnosis_of((Path(__file__).with_name("reports") / "prose_glued.txt").read_text())
     assert [finding.certain for finding in diagnosis.findings if finding.kind == "cause"] == [False] * 3
     assert "This rests on the error alone." in diagnosis.reply
+    assert "in a new environment, since a damaged install can give such an error too" in diagnosis.reply
 
 
 def test_a_wish_gets_no_reply_and_no_label():

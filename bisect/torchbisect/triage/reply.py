@@ -23,9 +23,10 @@ from torchbisect.triage.reproduction import Reproduction
 _OPENING = "Thanks for the report. Please correct me if I misread it; line numbers count from the top of its text."
 _FIRST_FOR_CUDNN = (
     "**Try first:** run it with `CUDA_LAUNCH_BLOCKING=1` and `torch.backends.cudnn.enabled = False`. If it passes, the "
-    "trouble lies in cuDNN's call. If it fails with another error, that one is nearer to the cause."
+    "trouble lies in cuDNN's call. If it fails with another error, that one is nearer to the cause. Then try the "
+    "same versions in a new environment, since a damaged install can give such an error too."
 )
-"""The one experiment that tells most of a cuDNN status's many causes apart."""
+"""The experiments that tell most of a cuDNN status's many causes apart."""
 _ASIDES = ("platform-", "system-cuda-unused", "no-such-build", "traceback-not-checked")
 """The ids, or their beginnings, of findings that are left out when the cause is certain, as they would distract."""
 _OTHER_ACCELERATORS = ("platform-rocm", "platform-xpu", "platform-mps", "platform-jetson")
