@@ -61,6 +61,13 @@ def test_the_traceback_picks_the_failing_one_of_two_releases_unless_the_reporter
     assert re.search(rf"--bad (torch=)?{failing}", diagnosis.command)
 
 
+@pytest.mark.parametrize(("card", "is_ruled_out"), [("Jetson Orin NX", False), ("RTX 3090", True)])
+def test_pypis_wheels_do_not_rule_out_a_jetsons_torch(card, is_ruled_out):
+    fingerprint = Fingerprint(("2.3.1",), checked=("2.3.1", "2.4.0"))
+    diagnosis = diagnosis_of(f"It crashes on my {card}.\ntorch: 2.4\n\nRuntimeError: no engine", fingerprint)
+    assert ("other-torch-ran" in [finding.id for finding in diagnosis.findings]) == is_ruled_out
+
+
 def test_a_bare_cudnn_status_gets_no_certain_cause():
     diagnosis = diagnosis_of((Path(__file__).with_name("reports") / "prose_glued.txt").read_text())
     assert [finding.certain for finding in diagnosis.findings if finding.kind == "cause"] == [False] * 3

@@ -107,6 +107,9 @@ class Case:
         # candidate, which is why this test is wider than `is_development_build`.
         if any(mark in stated for mark in _PRERELEASE_MARKS):
             return False
+        # A Jetson's torch is not PyPI's, and may be a build from between releases that is called by the later one.
+        if self.setup.value(Field.ACCELERATOR) == "jetson":
+            return False
         return any(agree(stated, release) for release in fingerprint.checked)
 
     @property
