@@ -3,6 +3,7 @@
 import pytest
 
 from torchbisect.catalog.builds.release import TorchRelease
+from torchbisect.facts.failures import Nature, nature_of
 from torchbisect.model.combination import Source
 from torchbisect.readers.report.reading import read_report
 from torchbisect.triage.attempts import plan_attempts
@@ -37,3 +38,15 @@ def test_a_python_that_a_named_release_cannot_compile_on_is_left_out(good, bad, 
     search = nearest_reproduction(case.probable, TORCHES, variants=False)
     spec = "torch={},python=3.11" if keeps_python else "{}"
     assert (search.good, search.bad) == (spec.format(good), spec.format(bad))
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        REFUSAL,
+        "RuntimeError: Dynamo is not supported on Python 3.12+",
+        "RuntimeError: torch.compile is not supported on Python 3.14+",
+    ],
+)
+def test_a_refusal_to_compile_on_a_python_is_classed_as_unsupported(refusal):
+    assert nature_of(refusal) == (Nature.UNSUPPORTED, "")
