@@ -30,8 +30,6 @@ _CONFIDENCE_OF_A_GLANCE = 0.5
 It chooses the good and the bad release, and the search that follows runs them again.
 """
 _SHOWN_AXES = ("torch", "python")
-_ON_THE_MACHINE = ("Running in ", "Trials run on ", "Trials get the GPU")
-_ON_AN_EARLIER_RUN = re.compile(r"(?:Reusing|Setting aside) .* from an earlier run")
 
 
 class _SharedProgress(Progress):
@@ -44,12 +42,19 @@ class _SharedProgress(Progress):
         """Whether an earlier search of this command has run, whose trials the next takes for an earlier run's."""
 
     def say(self, sentence: str) -> None:
-        """Show a sentence, unless it only tells that another search has begun."""
-        if sentence in self._said or (self.has_own_trials and _ON_AN_EARLIER_RUN.match(sentence)):
-            return
-        if sentence.startswith(_ON_THE_MACHINE):
-            self._said.add(sentence)
+        """Show a sentence that stays on the screen."""
         self._shown.say(sentence)
+
+    def describe_machine(self, sentence: str) -> None:
+        """Say where trials run, unless an earlier search has said the same."""
+        if sentence not in self._said:
+            self._said.add(sentence)
+            self._shown.describe_machine(sentence)
+
+    def describe_earlier_run(self, sentence: str) -> None:
+        """Say what becomes of the log's trials, unless some are this command's own."""
+        if not self.has_own_trials:
+            self._shown.describe_earlier_run(sentence)
 
     def outlook(self, sentence: str) -> None:
         """Show how much work is left."""

@@ -182,9 +182,9 @@ class Workbench(ExitStack):
         runtime = choose_runtime(self._backends, self.equipment)
         self.callback(runtime.close)
         if self.gpus:
-            self.progress.say(f"Trials get the GPU: {self.gpus[0].name}, driver {self.gpus[0].driver}.")
+            self.progress.describe_machine(f"Trials get the GPU: {self.gpus[0].name}, driver {self.gpus[0].driver}.")
         else:
-            self.progress.say("Trials run on the CPU.")
+            self.progress.describe_machine("Trials run on the CPU.")
         return runtime
 
     @cached_property

@@ -13,6 +13,14 @@ class Progress:
     def say(self, sentence: str) -> None:
         """Show a sentence that stays on the screen."""
 
+    def describe_machine(self, sentence: str) -> None:
+        """Say where trials run, which holds for every search of a command."""
+        self.say(sentence)
+
+    def describe_earlier_run(self, sentence: str) -> None:
+        """Say what becomes of the trials that the log held when a search began."""
+        self.say(sentence)
+
     def outlook(self, sentence: str) -> None:
         """Show how much work is left, in place of the last such sentence."""
 

@@ -34,7 +34,7 @@ def backends_to_try(option: str, sandbox: Sandbox) -> list[str]:
 def choose_runtime(names: Sequence[str], equipment: Equipment) -> Runtime:
     """Start the first of these backends that works, and tell the user which that is."""
     runtime = first_that_works(names, equipment)
-    equipment.progress.say(runtime.announcement)
+    equipment.progress.describe_machine(runtime.announcement)
     return runtime
 
 

@@ -47,7 +47,9 @@ class Cluster:
         self.gpus: tuple[Gpu, ...] = tuple(dict.fromkeys(hardware.gpu for hardware in self.hardware if hardware.gpu))
         self.kinds = tuple(dict.fromkeys(gpu.name for gpu in self.gpus))
         devices = ", ".join(self.kinds) or "the CPU"
-        progress.say(f"Trials run on {devices}, on {len(self._nodes)} of the cluster's {len(all_nodes)} nodes.")
+        progress.describe_machine(
+            f"Trials run on {devices}, on {len(self._nodes)} of the cluster's {len(all_nodes)} nodes."
+        )
         # With more sorts of hardware than kinds of GPU, some nodes differ in more than their GPU's model.
         if len(self.hardware) > max(1, len(self.kinds)):
             progress.say("These nodes differ in CPU or driver, which is no axis. The log has each trial's hardware.")

@@ -70,9 +70,11 @@ class Reuse:
                 reason = self._objections.get(last_id) or "the scenario, its files or its options have changed"
                 set_aside[reason] += len(self._trials[last_id])
         for reason, number in set_aside.items():
-            progress.say(f"Setting aside {counted(number, 'trial')} from an earlier run: {reason}.")
+            progress.describe_earlier_run(f"Setting aside {counted(number, 'trial')} from an earlier run: {reason}.")
         if reused := sum(len(self._trials[scenario.id]) for scenario in resumed):
-            progress.say(f"Reusing {counted(reused, 'trial')} from an earlier run; --fresh starts again.")
+            progress.describe_earlier_run(
+                f"Reusing {counted(reused, 'trial')} from an earlier run; --fresh starts again."
+            )
         return tuple(resumed)
 
     def _survey(self, scenario: Scenario) -> Survey:
