@@ -214,3 +214,10 @@ def test_the_reply_says_that_a_passing_release_was_yanked(triaged):
     result = triaged(f"It fails.\n\n```python\n{script}\n```\n", "--good", "2.2.1", "--bad", "2.2.2", "--no-explain")
     assert boundary(result) == ("2.2.1", "2.2.2")
     assert "- torch 2.2.1 was yanked, so only its exact pin installs it." in result["reply"]
+
+
+def test_a_yanked_torch_in_the_text_is_the_suggested_one(bisect, tmp_path):
+    (tmp_path / "report.txt").write_text("It fails on torch 2.2.1.\n\nRuntimeError: planted\n")
+    result = bisect("triage", "report.txt", "--json").json
+    assert re.search(r"--bad (torch=)?2\.2\.1", result["command"])
+    assert "cannot be installed" not in result["reply"]

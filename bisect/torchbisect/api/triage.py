@@ -24,6 +24,7 @@ from torchbisect.model.combination import Source
 from torchbisect.model.errors import InputError, MachineryError
 from torchbisect.model.options import IndexOptions, RunOptions, TriageOptions
 from torchbisect.model.progress import Progress
+from torchbisect.model.versions import is_prerelease, major
 from torchbisect.programs.github import ISSUE_ADDRESS, fetch_issue
 from torchbisect.readers.report.issue import text_of_issue
 from torchbisect.readers.report.reading import read_report
@@ -158,9 +159,10 @@ def _read_text(options: TriageOptions) -> str:
 
 
 def _releases(catalog: Catalog) -> tuple[TorchRelease, ...]:
-    """List PyPI's releases of torch, or none if the index cannot be reached."""
+    """List PyPI's final releases of torch from 1.0 on, yanked ones too, or none if the index cannot be reached."""
     try:
-        return catalog.releases(Source.PIP, nvidia=False)
+        releases = catalog.all_releases(Source.PIP, nvidia=False)
     except MachineryError as error:
         catalog.progress.say(f"{error} The suggested command is not checked against the releases that exist.")
         return ()
+    return tuple(release for release in releases if not is_prerelease(release.version) and major(release.version) > 0)

@@ -17,7 +17,7 @@ from torchbisect.triage.adapting import on_the_cpu
 from torchbisect.triage.case import Case
 from torchbisect.triage.caught import caught_error_to_match
 from torchbisect.triage.compiling import python_hides_the_bug
-from torchbisect.triage.published import Published, nearest_release
+from torchbisect.triage.published import Published, nearest_release, nearest_torch
 from torchbisect.triage.reproduction import held_torch, imported_packages, warning_to_match
 from torchbisect.triage.subjects import Subject, imported_projects, subjects_of
 
@@ -72,7 +72,7 @@ class Attempt(Struct, frozen=True):
 def plan_attempts(
     certain: Case, torches: Sequence[TorchRelease], published: Published, *, has_gpu: bool
 ) -> list[Attempt]:
-    """List the attempts, the likeliest first. `torches` are PyPI's releases of torch.
+    """List the attempts, the likeliest first. `torches` are PyPI's releases of torch, yanked ones too.
 
     `certain.probable` is the case with the values that were read from loose wording too. A subject's `named` are the
     versions that the report gives for it, and `published` lists a package's releases.
@@ -102,9 +102,10 @@ def _attempt(
     The subject's `good` is said to work, and its `bad` to fail. Versions `agree` if they can be the same: 2.3 and
     2.3.1.
     """
+    # A release that has a wheel for no Python cannot be installed.
+    installable = [release for release in torches if release.pythons]
     if subject.package == "torch":
-        # A release that has a wheel for no Python cannot be installed.
-        releases = [release.version for release in torches if release.pythons]
+        releases = [release.version for release in installable if not release.yanked]
         rest = Combination("")
     else:
         releases = list(published(subject.package))
@@ -112,7 +113,10 @@ def _attempt(
     nearest = {}
     remarks = []
     for version in subject.named:
-        release = nearest_release(version, releases)
+        if subject.package == "torch":
+            release = nearest_torch(version, installable)
+        else:
+            release = nearest_release(version, releases)
         is_claimed = version in (subject.good, subject.bad)
         is_published = agree(release, version)
         # A number that is no release, and that nothing is said of, was probably no version.
@@ -120,7 +124,7 @@ def _attempt(
             nearest[version] = release
         # A build such as `2.1.0a0` agrees with 2.1.0 in its numbers, and is still not that release.
         if is_claimed and (not is_published or not version.replace(".", "").isdecimal()) and release != version:
-            remarks.append(f"{subject.package} {version} cannot be installed from PyPI, so {release} stands for it.")
+            remarks.append(_stands_for(subject.package, version, release))
     named = list(dict.fromkeys(nearest.values()))[:_MOST_VERSIONS]
     warning = warning_to_match(case.report)
     return Attempt(
@@ -137,6 +141,14 @@ def _attempt(
         added=script.added,
         remarks=tuple(remarks),
     )
+
+
+def _stands_for(package: str, version: str, release: str) -> str:
+    """Say why a release is run in place of a reported version."""
+    # A library's listing ends at its newest release that was not yanked, so a later one may well install.
+    if package != "torch" and numbers(version) > numbers(release):
+        return f"{package} {version} has no wheel on PyPI or was yanked, so {release} stands for it."
+    return f"{package} {version} cannot be installed from PyPI, so {release} stands for it."
 
 
 def _as_in_its_day(attempt: Attempt, case: Case, torches: Sequence[TorchRelease]) -> Iterator[Attempt]:

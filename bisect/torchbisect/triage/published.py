@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Callable, Mapping, Sequence
 
+from torchbisect.catalog.builds.release import TorchRelease
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.model.errors import BisectError
 from torchbisect.model.versions import numbers, order, parsed
@@ -50,6 +51,16 @@ def nearest_release(reported: str, releases: Sequence[str]) -> str:
     if releases:
         return releases[-1]
     return version
+
+
+def nearest_torch(reported: str, torches: Sequence[TorchRelease]) -> str:
+    """Return the release of torch that stands for a reported version. It is a yanked one if only that agrees."""
+    version = numbers_only(reported)
+    nearest = nearest_release(reported, [release.version for release in torches if not release.yanked])
+    yanked = [release.version for release in torches if release.yanked and agree(release.version, version)]
+    if yanked and not agree(nearest, version):
+        return yanked[0]
+    return nearest
 
 
 def numbers_only(version: str) -> str:

@@ -28,7 +28,7 @@ from torchbisect.readers.report.values import agree
 from torchbisect.triage.case import Case
 from torchbisect.triage.caught import caught_error_to_match
 from torchbisect.triage.compiling import python_hides_the_bug
-from torchbisect.triage.published import Published, nearest_release, none_known, numbers_only
+from torchbisect.triage.published import Published, nearest_release, nearest_torch, none_known, numbers_only
 from torchbisect.triage.subjects import BROUGHT_BY_BISECT, Subject, imported_projects, subjects_of
 
 _BadAndGood = tuple[Combination, Combination]
@@ -130,14 +130,15 @@ def _ends_of_library(
 def held_torch(case: Case, library: Subject, torches: Sequence[TorchRelease], published: Published) -> str:
     """Return the torch to try a library's releases with: the reported one, or the newest in the failing one's day."""
     if case.torches:
-        return nearest_release(case.torches[-1], [release.version for release in torches])
+        return nearest_torch(case.torches[-1], torches)
     days = published(library.package)
     day = None
     if library.named:
         # The first of the named versions is the failing one, if any is said to fail.
         day = days.get(nearest_release(library.named[0], list(days)))
-    older = [release for release in torches if day and release.date and release.date <= day]
-    candidates = older or torches
+    usual = [release for release in torches if not release.yanked]
+    older = [release for release in usual if day and release.date and release.date <= day]
+    candidates = older or usual
     return candidates[-1].version if candidates else ""
 
 
@@ -174,7 +175,7 @@ def _nearest_build(
     torch: str, cuda: str | None, releases: Sequence[TorchRelease], *, variants: bool
 ) -> tuple[Combination, str]:
     """Return the build that stands in for a reported one, and a remark if it is not the same build."""
-    release = nearest_release(torch, [release.version for release in releases])
+    release = nearest_torch(torch, releases)
     if not agree(release, torch) or _PRERELEASE.search(torch):
         return Combination(release), f"torch {torch} cannot be installed from PyPI; the nearest release is {release}."
     build = pypi_build(release)
