@@ -299,3 +299,26 @@ def test_what_a_reply_quotes_passes_the_filter_for_posted_text():
     assert "…/model.pt" in reply
     assert "acme" not in reply
     assert "corp.example" not in reply
+
+
+PLAN_FAILED = "UserWarning: Plan failed with a cudnnException\n\nI use torch 2.3.0. "
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "is_certain"),
+    [
+        ("nvidia_smi_only", "plan-failed-warning", True),
+        ("chinese_prose", "plan-failed-warning", False),
+        ("shadowed_install", "build-does-not-fit-gpu", False),
+        (f"{PLAN_FAILED}Downgrading to 2.1 did not help.", "plan-failed-warning", False),
+        (f"{PLAN_FAILED}Downgrading didn't help.", "plan-failed-warning", False),
+        (f"{PLAN_FAILED}I tried torch 2.3.1, with the same warning.", "plan-failed-warning", False),
+        (f"{PLAN_FAILED}It also happens with torch 2.4.0.", "plan-failed-warning", False),
+        (f"{PLAN_FAILED}Downgrading to 2.1 fixed it.", "plan-failed-warning", True),
+        (f"{PLAN_FAILED}Downgrading numpy to 2.1 did not help.", "plan-failed-warning", True),
+        (f"{PLAN_FAILED}After upgrading to 2.3 it does not work.", "plan-failed-warning", True),
+    ],
+)
+def test_a_cause_is_never_certain_against_a_fact_in_the_report(text, cause, is_certain):
+    first = next(finding for finding in diagnosis_of(text).findings if finding.kind is FindingKind.CAUSE)
+    assert (first.id, bool(first.certain)) == (cause, is_certain)

@@ -20,6 +20,7 @@ from torchbisect.readers.report.statements import INDIRECT, BugReport, Field, Re
 from torchbisect.readers.report.tracebacks import is_chained, with_module
 from torchbisect.triage.case import Case
 from torchbisect.triage.checks import check
+from torchbisect.triage.counterevidence import lines_against
 from torchbisect.triage.findings import FindingKind, TriageFinding, cite
 
 _MESSAGE_LINES = 8
@@ -67,16 +68,18 @@ def rank_causes(certain: Case, checked: Sequence[TriageFinding]) -> list[TriageF
         for suspicion in suspicions:
             if suspicion.id in fit.cause.checks:
                 evidence.update(suspicion.evidence)
+        contrary = lines_against(fit.cause, case.report)
+        evidence.update(cite(*contrary))
         findings.append(
             TriageFinding(
                 fit.id,
                 FindingKind.CAUSE,
-                _message(fit),
+                _message(fit, fails_elsewhere=bool(contrary)),
                 evidence=tuple(sorted(evidence, key=lambda citation: citation.line)),
                 experiment=fit.cause.experiment,
                 source=fit.cause.source,
                 fix=fit.cause.fix,
-                certain=fit is fits[0] and _best_is_certain(fits, checked),
+                certain=fit is fits[0] and not contrary and _best_is_certain(fits, checked),
             )
         )
     return findings
@@ -119,13 +122,17 @@ def _best_is_certain(fits: Sequence[Fit], checked: Sequence[TriageFinding]) -> b
     problems = {finding.id for finding in checked if finding.kind is FindingKind.PROBLEM}
     # A cause without `errors` rests on the check alone, which does not show that it led to this failure.
     is_proven = bool(best.cause.errors) and not problems.isdisjoint(best.cause.checks)
-    return best.stated or is_proven
+    # If another torch ran than the one that was meant, an error that many causes share may come of the mixed install.
+    is_mixed = not problems.isdisjoint(known_causes()["wrong-install-runs"].checks)
+    return best.stated or (is_proven and not is_mixed)
 
 
-def _message(fit: Fit) -> str:
+def _message(fit: Fit, *, fails_elsewhere: bool) -> str:
     """Return a cause's message, with a sentence on the values that speak against it or are not known."""
     if fit.against:
         return f"{fit.cause.message} What you give for the {_named(fit.against, 'and')} speaks against it."
+    if fails_elsewhere:
+        return f"{fit.cause.message} You say that another release of torch fails too, which speaks against it."
     if fit.unknown and not fit.stated:
         return f"{fit.cause.message} I could not tell the {_named(fit.unknown, 'or')}."
     return fit.cause.message
