@@ -12,7 +12,7 @@ _MOVE = re.compile(
     r"(?:\b(?P<back>downgrad|revert|roll\w* back|(?:went|go\w*) back)\w*|\b(?:upgrad|updat|switch|tried|trying)\w*"
     r"|降级?|回退|升级?|换)"
     r"(?: ?(?:to\b|with\b|[到成至]|(?:py)?torch(?:==)?))* ?v?(?P<version>\d\.\d{1,2}(?:\.\d{1,2})?)?"
-    r"(?P<outcome>(?:[^.;。；]|\.\d){0,60})",
+    r"(?P<outcome>(?:[^.;。\uff1b]|\.\d){0,60})",
     re.IGNORECASE,
 )
 """A move to another torch, and what the sentence goes on to say. After "downgraded numpy to" it has no version."""
