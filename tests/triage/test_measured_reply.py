@@ -1,4 +1,4 @@
-"""What the reply of `bisect triage --run` says of a newest release that has no verdict."""
+"""What the reply of `bisect triage --run` says of a later release whose verdict is missing or weak."""
 
 import pytest
 
@@ -6,6 +6,7 @@ from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.answer.statement import unanswered
 from torchbisect.readers.report.reading import read_report
 from torchbisect.triage.attempts import Attempt
+from torchbisect.triage.labels import suggest_labels
 from torchbisect.triage.measured_reply import measured_blocks
 from torchbisect.triage.measurement import Measurement, SearchResult, Sighting, TriedRelease
 from torchbisect.triage.reproduction import Reproduction
@@ -33,3 +34,12 @@ def test_the_reply_says_why_the_newest_release_has_no_verdict(in_the_search, in_
     survey = {"3.0": in_the_survey} if in_the_survey else {}
     measurement = Measurement(ATTEMPT, survey, Reproduction(compare=True), SearchResult(unanswered(None), rows=rows))
     assert f"- The newest release, lib 3.0, {said}" in measured_blocks(measurement, read_report(""))
+
+
+@pytest.mark.parametrize(
+    ("is_fixed", "labels"), [(True, ("reproduced", "fixed-in-newer-release")), (False, ("reproduced",))]
+)
+def test_a_release_in_which_the_bug_was_only_not_seen_is_not_labelled_a_fix(is_fixed, labels):
+    answer = unanswered(None) | {"status": "found", "fixed_in": {"lib": "3.0"}}
+    measurement = Measurement(ATTEMPT, {}, Reproduction(), SearchResult(answer, is_fixed=is_fixed))
+    assert suggest_labels(read_report(""), (), (), measurement) == labels

@@ -31,6 +31,8 @@ class Answer:
     """A row for each observation, with its verdict."""
     headline: str = ""
     """The answer in one sentence."""
+    is_fixed: bool = False
+    """Whether a later release passed often enough to be called a fix."""
 
     def __str__(self) -> str:
         return self._render()
@@ -48,4 +50,13 @@ def answer_of(statement: Statement, report: Path | None = None) -> Answer:
     """Turn a `Statement`, the internal form of a search's conclusion, into the `Answer` that users get."""
     exit_code = _EXIT_CODES[statement.json["status"]]
     render = functools.partial(render_terminal, statement, report)
-    return Answer(statement.json, statement.table, exit_code, report, render, statement.trials, statement.headline)
+    return Answer(
+        statement.json,
+        statement.table,
+        exit_code,
+        report,
+        render,
+        statement.trials,
+        statement.headline,
+        statement.is_fixed,
+    )

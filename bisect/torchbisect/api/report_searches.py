@@ -122,6 +122,7 @@ class ReportSearches:
             fails_only_lean=not failures.empty and bool(failures["lean"].all()),
             matching_line=_matching_line(set(failures.index), options),
             caveats=_caveats(answer),
+            is_fixed=answer.is_fixed,
         )
 
     def _options(self, script: Path, suggested: Reproduction) -> RunOptions:

@@ -39,6 +39,6 @@ def _measured_labels(measurement: Measurement, report: BugReport) -> list[str]:
     labels = ["reproduced"]
     if answer["last_good"]:
         labels.append("regression")
-    if answer["fixed_in"]:
+    if measurement.result.is_fixed:
         labels.append("fixed-in-newer-release")
     return labels

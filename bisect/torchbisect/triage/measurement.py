@@ -46,6 +46,8 @@ class SearchResult(Struct, frozen=True):
     """With `--match`, the first line of a failing trial's output that fits."""
     caveats: tuple[str, ...] = ()
     """The answer's notes that a reader of the headline and the table needs too."""
+    is_fixed: bool = False
+    """Whether a later release passed often enough to be called a fix."""
 
 
 class Sighting(NamedTuple):

@@ -87,6 +87,8 @@ class Statement:
     """Where each of `files` lies once it is written, by its name."""
     good_commit: str = ""
     """The commit after which the project's own code is suspected to have changed, if it is."""
+    is_fixed: bool = False
+    """Whether a later release passed often enough to be called a fix. The JSON's `fixed_in` asks for less."""
 
     @property
     def git_bisect(self) -> list[list[str]]:
@@ -120,6 +122,7 @@ def statement_of(conclusion: Conclusion, error: str | None = None) -> Statement:
         locks=_locks_of_sides(conclusion),
         reproduce=_reproducing_command(conclusion),
         good_commit=conclusion.question.good_commit if conclusion.findings[Boundary].failing_good_commit else "",
+        is_fixed=conclusion.fix is not None and conclusion.fix.confidence >= conclusion.question.confidence,
     )
 
 
