@@ -70,6 +70,8 @@ class Machine:
     built: set = field(default_factory=set)
     parents: dict = field(default_factory=dict)
     log: list = field(default_factory=list)
+    expected: list = field(default_factory=list)
+    """Each trial that the search named as likely to come next, after the one that was running then."""
     ids: object = field(default_factory=itertools.count)
     metrics: object = None
     resolve: object = lock_of
@@ -132,6 +134,10 @@ class Machine:
     def submit(self, trials, side_by_side=False):
         assert len(self.log) < 60_000, "the search does not end"
         self.submitted = trials[: self.slots]
+
+    def expect(self, trial):
+        if trial is not None:
+            self.expected.append((self.submitted[0], trial))
 
     def completed(self, timeout):
         return [result for trial in self.submitted for result in self.run(trial)]

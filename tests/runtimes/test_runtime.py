@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import uuid
 from pathlib import Path
@@ -253,3 +254,13 @@ def test_a_killed_driver_takes_its_processes_and_its_scratch_folder_with_it(bise
             driver.kill()
     assert eventually(lambda: not processes_naming(mark))
     assert eventually(lambda: not list((tmp_path / "tmp").glob("*/scratch")))
+
+
+def test_closing_the_sessions_of_one_environment_ends_its_command_and_spares_the_others(workshop, environment):
+    runtime = workshop.runtime("local")
+    closed, spared = (runtime.open(each, (), None) for each in (environment, workshop.environment("2.4.1")))
+    closed.lay_out(None)
+    threading.Timer(0.2, runtime.close_sessions_in, [environment.lock]).start()
+    with pytest.raises(MachineryError):
+        closed.execute(["sleep", "60"], closed.variables(), 60)
+    assert not spared.closed

@@ -39,6 +39,12 @@ class Executor(Costs, Protocol):
         With `side_by_side`, there is room for as many as `slots_for` has said.
         """
 
+    def expect(self, trial: Trial | None) -> None:
+        """Take the trial that will probably follow those just submitted, in place of the one expected before.
+
+        Its environment may be built meanwhile. That must not change what `seconds_to_start` says.
+        """
+
     def completed(self, timeout: float | None) -> list[Result]:
         """Wait up to `timeout` seconds for a trial to end, and return the results of those that have ended.
 

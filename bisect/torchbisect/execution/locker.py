@@ -30,6 +30,11 @@ class Locker:
         self._cached_locks: dict[Combination, Lock | None] = {}
         """What the resolver's cache on disk holds from earlier commands, or None where it has nothing."""
 
+    @property
+    def compiles(self) -> bool:
+        """Whether `lock` may have to compile a wheel."""
+        return self._builder is not None and self._builder.compiles
+
     def gpu(self, combination: Combination) -> Gpu | None:
         """Return the GPU that a combination names, or the first GPU if it names none. Return None if none fits."""
         return next((gpu for gpu in self._gpus if combination.gpu in {None, gpu.name}), None)

@@ -97,6 +97,7 @@ def run_search(
                 raise OutOfTimeError
         progress.outlook(work.outlook)
         executor.submit(work.trials, side_by_side=work.side_by_side)
+        executor.expect(work.likely_next)
         for result in executor.completed(seconds_left):
             if journal.append(result):
                 search.tell(cast(Result, journal.records[-1]))  # As it was logged, without its secrets.

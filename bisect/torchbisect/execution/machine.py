@@ -26,6 +26,7 @@ from torchbisect.execution.forms import LeanChooser
 from torchbisect.execution.locker import Locker
 from torchbisect.execution.pairing import Pairing, may_have_lacked_room
 from torchbisect.execution.repeating import NO_ROOM, RoomForRepeats
+from torchbisect.execution.speculation import Speculation
 from torchbisect.execution.worker import Worker
 from torchbisect.model.combination import Combination
 from torchbisect.model.environment import Environment
@@ -120,6 +121,7 @@ class MachineExecutor:
         self._builds: list[Observation] = []
         """The observations for which an environment was built, from which the bandwidth is estimated."""
         self._cancelled = threading.Event()
+        self._speculation = Speculation(locker, store, self._chooser, self._workers[0], self._is_downloading)
 
     @property
     def slots(self) -> int:
@@ -134,6 +136,9 @@ class MachineExecutor:
 
     def seconds_to_start(self, trial: Trial) -> float:
         """Estimate the seconds until a trial could start: 0 if a worker has a session open in its environment."""
+        unguessed = self._speculation.seconds_without_the_guess(trial, bandwidth(self._builds))
+        if unguessed is not None:
+            return unguessed
         lock = self._known_lock(trial)
         if lock is None:
             return seconds_unresolved(trial, bandwidth(self._builds))
@@ -145,6 +150,7 @@ class MachineExecutor:
 
     def submit(self, trials: Sequence[Trial], *, side_by_side: bool = False) -> None:
         """Start the waiting trials in order while a worker is free, and prefetch the environments of the next."""
+        self._speculation.note_wanted(trials)
         waiting = not_running(trials, self._running_trials())
         for trial in list(waiting):
             worker = self._any_idle_worker(trial) if side_by_side else self._free_worker(trial)
@@ -164,6 +170,11 @@ class MachineExecutor:
             future.add_done_callback(self._ended.put)
         if not self._assignment.exclusive:  # A download would disturb a trial that is timed.
             self._start_prefetches(waiting)
+
+    def expect(self, trial: Trial | None) -> None:
+        """Build the environment of the likely next trial, if there is a spare core and no trial is timed."""
+        if self._spare_workers and not self._assignment.exclusive:
+            self._speculation.expect(trial)
 
     def completed(self, timeout: float | None) -> list[Result]:
         """Wait up to `timeout` seconds for one trial to end, and return its results, or [] if none has ended.
@@ -194,6 +205,7 @@ class MachineExecutor:
     def cancel(self) -> None:
         """Stop all builds and trials, and wait until their threads have ended."""
         self._cancelled.set()
+        self._speculation.stop()
         futures: list[Future[Any]] = [*self._running, *self._prefetches.values()]
         # Again and again, since a thread may start a build or a session just after it was told to stop.
         while True:
@@ -204,6 +216,7 @@ class MachineExecutor:
                 break
             time.sleep(_SECONDS_BETWEEN_POLLS)
         self._threads.shutdown()
+        self._speculation.join()
 
     def _learn_from(self, trial: Trial, observation: Observation) -> None:
         """Note how fast a trial's environment was built, and whether the trial's repeats may run side by side."""
@@ -350,6 +363,10 @@ class MachineExecutor:
             earlier = self._running_trials() + fetching[: fetching.index(trial)]
             if not any(map(self._has_much_to_download, earlier)):
                 return
+
+    def _is_downloading(self) -> bool:
+        """Tell whether a running trial or a prefetch has much left to download."""
+        return any(map(self._has_much_to_download, [*self._running_trials(), *self._fetching]))
 
     def _has_much_to_download(self, trial: Trial) -> bool:
         lock = self._known_lock(trial)

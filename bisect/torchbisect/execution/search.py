@@ -31,6 +31,8 @@ class Work:
     """A line for the progress display that says what the trials are for, and how much is left."""
     side_by_side: bool = False
     """Whether the trials may take spare cores too. Only for trials to which `Costs.slots_for` gives several slots."""
+    likely_next: Trial | None = None
+    """The trial that will probably be wanted after these. Its environment may be built meanwhile, but it is not run."""
 
     def __bool__(self) -> bool:
         return bool(self.trials)

@@ -12,7 +12,7 @@ import threading
 import time
 import uuid
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -20,6 +20,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from torchbisect.environments.files.slots import raise_if_cancelled
 from torchbisect.environments.store.store import Store
 from torchbisect.execution.executor import Assignment
 from torchbisect.execution.files import FILES_FOLDER
@@ -46,6 +47,7 @@ _OPEN_LEAN_SESSIONS = 6
 """How many it keeps if all are lean, which take a tenth of the store's room. Both sides of a boundary then keep the
 process that has imported torch while other releases are tried."""
 _SECONDS_BEFORE_RETRIES = (1.0, 4.0)
+_SECONDS_BETWEEN_POLLS = 0.05
 
 
 def hardware_of(gpu: Gpu | None) -> Hardware:
@@ -80,7 +82,7 @@ class _OpenSession:
 class Worker:
     """Runs one trial at a time: builds its environment, opens a session there, and describes what happened.
 
-    One thread runs its trials; any other may call `prepare` and `close`.
+    One thread runs its trials; any other may call `prepare`, `prepare_unless_stopped` and `close`.
     """
 
     def __init__(
@@ -122,6 +124,23 @@ class Worker:
         """Build an environment ahead of its trial."""
         with ExitStack() as resources:
             self._use_environment(lock, resources)
+
+    def prepare_unless_stopped(self, lock: Lock, stop: threading.Event) -> None:
+        """Build an environment that may not be needed. Once `stop` is set, remove it and raise MachineryError."""
+        with self._store.use(lock, lambda built: self._finish_unless_stopped(built, stop), stop) as environment:
+            if environment.built:
+                self._unreported[lock.id] = environment
+
+    def _finish_unless_stopped(self, environment: Environment, stop: threading.Event) -> None:
+        """Run the last step of a build, and end its sandbox once `stop` is set."""
+        with ThreadPoolExecutor(1) as thread:
+            finishing = thread.submit(self._runtime.finish, environment)
+            while not wait([finishing], _SECONDS_BETWEEN_POLLS).done:
+                if stop.is_set():
+                    self._runtime.close_sessions_in(environment.lock)
+        # This goes first, or the store would remember an import that was cut short as a failure of the lean form.
+        raise_if_cancelled(stop)
+        finishing.result()
 
     def run(self, trial: Trial, lock: Lock, keep: Path | None = None) -> Observation:
         """Run a trial. If `keep` names a folder, the files that the trial writes in its working folder go there.

@@ -9,6 +9,7 @@ An edge is settled once it is located and confirmed. If yanked releases then lie
 them to the main line, and the search for the fix goes on among them.
 """
 
+import dataclasses
 from functools import cached_property
 
 from torchbisect.evidence.statistics.tally import Verdict
@@ -33,10 +34,10 @@ class Fix(Stage):
         """The upper end of the bad run, or None if no fix is looked for."""
 
     def lacking(self, costs: Costs) -> Work:
-        """Return the trials that locate or confirm the fix."""
+        """Return the trials that locate or confirm the fix. No release is downloaded for it on a guess."""
         if self.edge is None:
             return NO_WORK
-        return along_edge(self._main.candidates, self.edge, "fix", costs)
+        return dataclasses.replace(along_edge(self._main.candidates, self.edge, "fix", costs), likely_next=None)
 
     @cached_property
     def _step_to_a_pass(self) -> Step | None:

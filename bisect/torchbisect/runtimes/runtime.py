@@ -249,6 +249,13 @@ class Runtime(ABC):
         with closing(self._open(environment, access)) as session:
             return session.build(archive, variables, keep)
 
+    def close_sessions_in(self, lock: Lock) -> None:
+        """End the sessions in one environment, such as the one in which `finish` imports torch."""
+        with self._guard:
+            sessions = [session for session in self._sessions if session.setting.environment.lock == lock]
+        for session in sessions:
+            session.close()
+
     def close(self) -> None:
         """End every session, and let the store evict the tools that they used."""
         with self._guard:

@@ -125,6 +125,11 @@ def test_no_other_release_is_offered_for_fetching_meanwhile(search, monkeypatch)
     assert offered == {"3.7.1", "3.4.1", "3.5.0"}
 
 
+def test_a_release_is_built_on_a_guess_only_if_the_prediction_has_given_up(search):
+    assert not search(history()).expected
+    assert search(history(text_fails_from="")).expected
+
+
 def test_the_good_sides_repeats_are_offered_while_the_bad_side_is_built_and_none_is_wasted(search, monkeypatch):
     offers = []
     submit = LibraryMachine.submit

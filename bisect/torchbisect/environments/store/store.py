@@ -97,12 +97,14 @@ class Store:
             stop.set()
 
     @contextmanager
-    def use(self, lock: Lock, finish: Finish | None = None) -> Iterator[Environment]:
+    def use(
+        self, lock: Lock, finish: Finish | None = None, stop: threading.Event | None = None
+    ) -> Iterator[Environment]:
         """Yield a lock's environment, checked, and built if need be. Nothing evicts it before the block ends.
 
-        `finish` runs once for each environment, before it counts as complete.
+        `finish` runs once for each environment, before it counts as complete. Setting `stop` cancels this build alone.
         """
-        stop = threading.Event()
+        stop = stop or threading.Event()
         with ExitStack() as stack:
             # This runs last, when the environment has been released and may itself be evicted.
             stack.callback(self._evict_if_over_limit)

@@ -74,6 +74,11 @@ class Builder:
         self._failures: dict[Path, UnbuildableError] = {}
         """The error of each build that has failed in this command, by the folder that it would have made."""
 
+    @property
+    def compiles(self) -> bool:
+        """Whether an offered package has compiled code, and so needs a build for each Python and torch."""
+        return bool(self._compiled)
+
     def offer(self, address: str, title: str, first: Callable[[], Combination], listed: Wheel | None = None) -> Package:
         """Build the package at an address, let the resolver see it, and return it.
 

@@ -130,6 +130,9 @@ class ClusterExecutor:
             self._call_in_thread(slot, self._run_trial)
         self._is_holding_back = len(placed) < min(len(waiting), len(idle))
 
+    def expect(self, trial: Trial | None) -> None:
+        """Build nothing on a guess, since it is not known which node would get the trial."""
+
     def completed(self, timeout: float | None) -> list[Result]:
         """Wait up to `timeout` seconds for a call to a worker to end, and return the results of all that have."""
         if self._is_holding_back and (timeout is None or timeout > _SECONDS_TO_RECONSIDER):

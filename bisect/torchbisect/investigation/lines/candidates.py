@@ -8,8 +8,10 @@ A variant is a candidate as the evidence knows it, here with no switch or patch.
 own, and a tally's `confirming` trials are the fresh ones in a full environment.
 """
 
+import copy
+
 from torchbisect.evidence.evidence import Evidence
-from torchbisect.evidence.statistics.tally import Tally, Verdict, unrun
+from torchbisect.evidence.statistics.tally import Counts, Tally, Verdict, unrun
 from torchbisect.model.combination import Combination
 from torchbisect.model.plans import Line
 from torchbisect.model.trial import Trial, Variant
@@ -58,6 +60,15 @@ class Candidates:
     def having(self, verdict: Verdict) -> list[int]:
         """Return the positions that have this verdict, newest first."""
         return [position for position, tally in self.tallies.items() if tally.verdict is verdict]
+
+    def supposing(self, position: int, verdict: Verdict) -> "Candidates":
+        """Return a copy in which an unrun position has had one trial with this verdict. The evidence is unchanged."""
+        counts = Counts()
+        counts.add(verdict)
+        tallies = self.tallies | {position: Tally(counts, counts, Counts(), Counts())}
+        supposed = copy.copy(self)
+        supposed.tallies = dict(sorted(tallies.items(), reverse=True))
+        return supposed
 
     def unrun(self, within: range) -> list[int]:
         """Return the positions in a range that `never-fails` and `always-fails` still need.

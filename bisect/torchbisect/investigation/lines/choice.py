@@ -22,7 +22,9 @@ which has imported torch.
 """
 
 import dataclasses
+import itertools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,9 +34,9 @@ from torchbisect.evidence.statistics.rates import Floats, Rates
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.execution.search import NO_WORK, Costs, Work
 from torchbisect.investigation.lines.candidates import Candidates
-from torchbisect.investigation.lines.edges import Edge
+from torchbisect.investigation.lines.edges import DOWN, Edge
 from torchbisect.investigation.lines.finding import LineFinding, read_edges
-from torchbisect.investigation.lines.good_hint import in_place_of_the_good_hint
+from torchbisect.investigation.lines.good_hint import chance_that_the_middle_fails, in_place_of_the_good_hint
 from torchbisect.model.trial import Trial
 from torchbisect.pytorch.prior import WITHOUT_DYNAMO, predates_dynamo, prior
 
@@ -99,7 +101,20 @@ def _at_the_ends(finding: LineFinding, costs: Costs) -> Work:
         ends = 1 if line.good is None or line.bad is None else 2
         trials = trials[: max(costs.slots, ends)]
     trials = _with_the_middle(trials, candidates, costs.slots)
-    return Work(trials + _next_after_the_forks(finding, costs), outlook)
+    return Work(trials + _next_after_the_forks(finding, costs), outlook, likely_next=_after_the_middle(finding, costs))
+
+
+def _after_the_middle(finding: LineFinding, costs: Costs) -> Trial | None:
+    """Return the trial that follows the one in place of `--good`, if that gets its likelier verdict."""
+    candidates = finding.candidates
+    middle = in_place_of_the_good_hint(candidates)
+    if finding.anchor is None or middle is None or costs.slots > 1 or candidates.evidence.intermittent:
+        return None
+    if chance_that_the_middle_fails(candidates, middle) >= 0.5:
+        position = in_place_of_the_good_hint(candidates.supposing(middle, Verdict.BAD))
+        return None if position is None else candidates.evidence.cheapest(candidates[position])
+    bad = min(position for position in candidates.having(Verdict.BAD) if position > middle)
+    return _after_a_pass(candidates, Edge(bad, open=range(bad - 1, -1, DOWN)), middle, costs)
 
 
 def _next_after_the_forks(finding: LineFinding, costs: Costs) -> list[Trial]:
@@ -141,7 +156,60 @@ def _with_the_middle(trials: list[Trial], candidates: Candidates, slots: int) ->
     return [*fresh, of_the_middle, *forks]
 
 
+class _Choice(NamedTuple):
+    """The trials that narrow an open edge."""
+
+    trials: list[Trial]
+    chance_first_good: Floats
+    """For each open position, the chance that it is the first good one. The last is the chance that none is."""
+
+
 def _narrow(candidates: Candidates, edge: Edge, goal: str, costs: Costs) -> Work:
+    """Return the work that narrows an open edge, with the trial that will probably follow it."""
+    choice = _choose(candidates, edge, costs)
+    # Each new environment gives about one bit.
+    possible = choice.chance_first_good[choice.chance_first_good > 0]
+    bits_left = -float(np.sum(possible * np.log2(possible)))
+    outlook = f"narrowing the {goal}: about {max(1, math.ceil(bits_left))} more environments"
+    return Work(choice.trials, outlook, likely_next=_after_the_likelier_verdict(candidates, edge, choice, costs))
+
+
+def _after_the_likelier_verdict(candidates: Candidates, edge: Edge, choice: _Choice, costs: Costs) -> Trial | None:
+    """Return the trial that the search chooses next, if the one that it has chosen gets its likelier verdict.
+
+    Return None if that verdict leaves nothing to narrow, or if the bug comes and goes, so that a pass settles nothing.
+    """
+    if costs.slots > 1 or candidates.evidence.intermittent:
+        return None
+    position = candidates.line.positions.get(choice.trials[0].combination)
+    if position is None or position not in edge.open or position in candidates.tallies:
+        return None
+    beyond = edge.open.index(position) + 1
+    if choice.chance_first_good[beyond:].sum() < 0.5:
+        return _after_a_pass(candidates, edge, position, costs)
+    still_open = edge.open[beyond:]
+    limited_to = tuple(other for other in edge.limited_to if other in still_open)
+    if edge.limited_to and not limited_to:
+        return None
+    narrower = Edge(position, open=still_open, limited_to=limited_to)
+    return _first_choice(candidates.supposing(position, Verdict.BAD), narrower, costs)
+
+
+def _after_a_pass(candidates: Candidates, edge: Edge, position: int, costs: Costs) -> Trial | None:
+    """Return the trial that the search chooses next, if an open position passes."""
+    return _first_choice(candidates.supposing(position, Verdict.GOOD), Edge(edge.bad, open=edge.open), costs)
+
+
+def _first_choice(candidates: Candidates, edge: Edge, costs: Costs) -> Trial | None:
+    """Return the trial that narrows an edge, or None if every position up to its nearest pass has been run."""
+    passing = candidates.having(Verdict.GOOD)
+    before_a_pass = itertools.takewhile(lambda position: position not in passing, edge.open)
+    if all(position in candidates.tallies for position in before_a_pass):
+        return None
+    return _choose(candidates, edge, costs).trials[0]
+
+
+def _choose(candidates: Candidates, edge: Edge, costs: Costs) -> _Choice:
     """Choose trials inside an edge's open range. An index, here and below, counts along that range."""
     line = candidates.line
     rates = candidates.evidence.expected_rates()
@@ -166,11 +234,7 @@ def _narrow(candidates: Candidates, edge: Edge, goal: str, costs: Costs) -> Work
     else:
         positions = [edge.open[index] for index in indexes]
         trials = _most_informative(candidates, positions, chance_bad[indexes], rates, costs)
-
-    # Each new environment gives about one bit.
-    possible = chance_first_good[chance_first_good > 0]
-    bits_left = -float(np.sum(possible * np.log2(possible)))
-    return Work(trials, f"narrowing the {goal}: about {max(1, math.ceil(bits_left))} more environments")
+    return _Choice(trials, chance_first_good)
 
 
 def _too_old_to_try_yet(candidates: Candidates, edge: Edge) -> set[int]:

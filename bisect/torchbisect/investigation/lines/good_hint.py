@@ -10,6 +10,7 @@ whether each `opens` a minor release, and by how likely a patch release is to br
 
 import numpy as np
 
+from torchbisect.evidence.statistics.rates import Floats
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.lines.candidates import Candidates
 from torchbisect.investigation.lines.first_trial import lacks_something_to_install
@@ -37,14 +38,26 @@ def in_place_of_the_good_hint(candidates: Candidates) -> int | None:
 
 def likeliest_middle(line: Line, good: int, bad: int) -> int | None:
     """Return the position between two that is as likely to pass as to fail. None if they are neighbours."""
-    inside = range(bad - 1, good - 1, -1)
-    if len(inside) < 2:
+    if bad - good < 2:
         return None
+    return bad - 1 - int(np.abs(_chances_of_failing(line, good, bad) - 0.5).argmin())
+
+
+def chance_that_the_middle_fails(candidates: Candidates, middle: int) -> float:
+    """Return the prior chance that the position which `in_place_of_the_good_hint` has given is bad."""
+    between = _tried_first(candidates)
+    lowest_failure = min((position for position in between if position in candidates.tallies), default=between.stop)
+    return float(_chances_of_failing(candidates.line, between.start - 1, lowest_failure)[lowest_failure - 1 - middle])
+
+
+def _chances_of_failing(line: Line, good: int, bad: int) -> Floats:
+    """Return the prior chance that each position between two is bad, going down from the one below `bad`."""
+    inside = range(bad - 1, good - 1, -1)
     # Each position's weight as the first good one, going down. The last, for "none is good", is dropped.
     weights = prior(line.opens, inside, line.good, line.patches)[:-1]
     # A position is bad if the first good one lies beyond it. `good` itself is dropped.
-    chance_bad = 1 - np.cumsum(weights)[:-1] / weights.sum()
-    return inside[int(np.abs(chance_bad - 0.5).argmin())]
+    chance_bad: Floats = 1 - np.cumsum(weights)[:-1] / weights.sum()
+    return chance_bad
 
 
 def _tried_first(candidates: Candidates) -> range:
