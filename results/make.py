@@ -222,7 +222,9 @@ def photograph(page: Path, picture: Path) -> None:
         tab = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 1440, "height": 1400})
         tab.goto(page.as_uri())
         tab.locator(".toolbar, .foot").evaluate_all("controls => controls.forEach(control => control.hidden = true)")
-        tab.locator("main > .card").screenshot(path=picture)
+        card = tab.locator("main > .card")
+        card.evaluate("card => card.style.width = 'fit-content'")
+        card.screenshot(path=picture)
 
 
 def main(arguments: list[str]) -> None:

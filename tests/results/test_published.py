@@ -85,3 +85,12 @@ def test_each_library_of_the_ecosystem_is_alone_and_on_the_same_releases():
     assert {(matrix.packages, matrix.axes) for matrix in matrices} == {((), (Axis("torch", "2.0..", minors=True),))}
     # An edit to any file in a scenario's folder sets its trials aside.
     assert len({Path(matrix.scenarios[0].target).parent for matrix in matrices}) == len(matrices)
+
+
+def test_the_ecosystem_table_has_a_result_for_every_library_on_every_release():
+    folder = RESULTS / "ecosystem"
+    cells = table(*sorted(folder.glob("*.jsonl"))).cells
+    libraries = {path.stem for path in folder.glob("*.toml")}
+    assert set(cells["scenario"]) == libraries
+    assert len(cells) == len(libraries) * cells["torch"].nunique()
+    assert set(cells["status"]) == {"pass", "fail", "excluded"}
