@@ -95,6 +95,11 @@ class Conclusion:
             self.sides = (Variant(self.boundary.good), Variant(self.boundary.bad))
         self.shift = self.evidence.shift(self.sides)
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether a later release passed often enough to be called a fix."""
+        return self.fix is not None and self.fix.confidence >= self.question.confidence
+
     @cached_property
     def packages(self) -> tuple[str, ...]:
         """The packages that were searched, are guilty, or must move with a guilty torch, as torchvision does."""
@@ -125,7 +130,7 @@ class Conclusion:
 
     def _role_of_the_fix(self, fix: Step) -> str:
         """Label the passing side of a fix. Like the headline, it claims no more than the trials have shown."""
-        if fix.confidence < self.question.confidence:
+        if not self.is_fixed:
             return "bug not seen"
         if fix.gap or fix.omitted or self.may_hide_a_release(fix):
             return "fixed here at the latest"

@@ -82,7 +82,7 @@ def _where_it_was_fixed(conclusion: Conclusion, step: Step) -> str:
     assert step.good is not None
     release = conclusion.findings.named(step.good, step.axis)
     left_open = _without_a_verdict(conclusion, step)
-    if step.confidence < conclusion.question.confidence:
+    if not conclusion.is_fixed:
         clause = f"not seen in {release}"
     elif left_open:
         clause = f"fixed by {release} at the latest"

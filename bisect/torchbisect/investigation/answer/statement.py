@@ -122,7 +122,7 @@ def statement_of(conclusion: Conclusion, error: str | None = None) -> Statement:
         locks=_locks_of_sides(conclusion),
         reproduce=_reproducing_command(conclusion),
         good_commit=conclusion.question.good_commit if conclusion.findings[Boundary].failing_good_commit else "",
-        is_fixed=conclusion.fix is not None and conclusion.fix.confidence >= conclusion.question.confidence,
+        is_fixed=conclusion.is_fixed,
     )
 
 
