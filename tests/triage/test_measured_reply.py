@@ -43,3 +43,10 @@ def test_a_release_in_which_the_bug_was_only_not_seen_is_not_labelled_a_fix(is_f
     answer = unanswered(None) | {"status": "found", "fixed_in": {"lib": "3.0"}}
     measurement = Measurement(ATTEMPT, {}, Reproduction(), SearchResult(answer, is_fixed=is_fixed))
     assert suggest_labels(read_report(""), (), (), measurement) == labels
+
+
+@pytest.mark.parametrize(("is_regression", "labels"), [(True, ("reproduced", "regression")), (False, ("reproduced",))])
+def test_a_bug_that_was_not_ruled_out_on_the_good_side_is_not_labelled_a_regression(is_regression, labels):
+    answer = unanswered(None) | {"status": "found", "last_good": {"lib": "1.0"}, "first_bad": {"lib": "2.0"}}
+    measurement = Measurement(ATTEMPT, {}, Reproduction(), SearchResult(answer, is_regression=is_regression))
+    assert suggest_labels(read_report(""), (), (), measurement) == labels

@@ -33,6 +33,8 @@ class Answer:
     """The answer in one sentence."""
     is_fixed: bool = False
     """Whether a later release passed often enough to be called a fix."""
+    is_regression: bool = False
+    """Whether the good side passed often enough to rule out the bug there."""
 
     def __str__(self) -> str:
         return self._render()
@@ -59,4 +61,5 @@ def answer_of(statement: Statement, report: Path | None = None) -> Answer:
         statement.trials,
         statement.headline,
         statement.is_fixed,
+        statement.is_regression,
     )

@@ -123,6 +123,7 @@ class ReportSearches:
             matching_line=_matching_line(set(failures.index), options),
             caveats=_caveats(answer),
             is_fixed=answer.is_fixed,
+            is_regression=answer.is_regression,
         )
 
     def _options(self, script: Path, suggested: Reproduction) -> RunOptions:

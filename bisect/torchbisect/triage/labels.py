@@ -37,7 +37,7 @@ def _measured_labels(measurement: Measurement, report: BugReport) -> list[str]:
     if answer["status"] not in ("found", "always-fails") or shows_another_error(measurement, report):
         return []
     labels = ["reproduced"]
-    if answer["last_good"]:
+    if measurement.result.is_regression:
         labels.append("regression")
     if measurement.result.is_fixed:
         labels.append("fixed-in-newer-release")

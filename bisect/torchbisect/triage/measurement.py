@@ -48,6 +48,8 @@ class SearchResult(Struct, frozen=True):
     """The answer's notes that a reader of the headline and the table needs too."""
     is_fixed: bool = False
     """Whether a later release passed often enough to be called a fix."""
+    is_regression: bool = False
+    """Whether the good side passed often enough to rule out the bug there."""
 
 
 class Sighting(NamedTuple):

@@ -70,6 +70,7 @@ def test_a_quick_command_that_cannot_be_forked_is_repeated_fresh():
     assert statement.headline == FULL_CLAIM
     assert statement.json["confidence"] >= 0.95
     assert statement.json["rate_ruled_out"] < 0.1
+    assert statement.is_regression
 
 
 def test_a_slow_script_gets_few_repeats_and_claims_less():
@@ -79,6 +80,7 @@ def test_a_slow_script_gets_few_repeats_and_claims_less():
     assert statement.headline == "Fails in torch 2.2.0, and perhaps rarely before it (torch 2.1.0 passed 8 runs)."
     assert statement.json["status"] == "found"
     assert statement.json["confidence"] < 0.5
+    assert not statement.is_regression
     assert any("--confidence 0.95 runs them anyway" in note for note in statement.json["notes"])
 
 

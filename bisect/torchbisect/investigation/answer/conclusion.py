@@ -96,6 +96,13 @@ class Conclusion:
         self.shift = self.evidence.shift(self.sides)
 
     @property
+    def is_regression(self) -> bool:
+        """Whether the boundary has a good side that passed often enough to rule out the bug there."""
+        if self.boundary is None or self.boundary.good is None:
+            return False
+        return self.boundary.confidence >= self.question.confidence
+
+    @property
     def is_fixed(self) -> bool:
         """Whether a later release passed often enough to be called a fix."""
         return self.fix is not None and self.fix.confidence >= self.question.confidence

@@ -136,7 +136,7 @@ def _where_it_broke(conclusion: Conclusion, step: Step) -> str:
         return f"Passes up to {good}, is untestable from {named(step.gap[0], step.axis)}, and fails this way from {bad}"
     if left_open := _without_a_verdict(conclusion, step):
         return f"Passes in {good} and fails in {bad} ({left_open})"
-    if step.confidence < conclusion.question.confidence:
+    if not conclusion.is_regression:
         passes = counted(conclusion.counts(step.good).good, "run")
         return f"Fails in {bad}, and perhaps rarely before it ({good} passed {passes})"
     line = conclusion.main.line

@@ -89,6 +89,8 @@ class Statement:
     """The commit after which the project's own code is suspected to have changed, if it is."""
     is_fixed: bool = False
     """Whether a later release passed often enough to be called a fix. The JSON's `fixed_in` asks for less."""
+    is_regression: bool = False
+    """Whether the good side passed often enough to rule out the bug there. The JSON's `last_good` asks for less."""
 
     @property
     def git_bisect(self) -> list[list[str]]:
@@ -123,6 +125,7 @@ def statement_of(conclusion: Conclusion, error: str | None = None) -> Statement:
         reproduce=_reproducing_command(conclusion),
         good_commit=conclusion.question.good_commit if conclusion.findings[Boundary].failing_good_commit else "",
         is_fixed=conclusion.is_fixed,
+        is_regression=conclusion.is_regression,
     )
 
 
