@@ -24,7 +24,7 @@ def machines(combinations, fails):
 
 
 def along_torch(pattern):
-    log = Simulated()
+    log = Simulated(gpu=V100)
     for minor, mark in enumerate(pattern):
         log.lock(f"2.{minor}.0", cudnn=f"9.{minor // 2}.0").run(f"2.{minor}.0", raised() if mark == "x" else PASSED)
     (finding,) = summarize(log.records).findings
@@ -85,6 +85,16 @@ def test_an_axis_that_moves_with_the_rule_is_named_as_a_rival():
         ("torch >= 2.4.0", "cudnn >= 9.2.0")
     ]
     assert not along_torch("...xxxxx").rule.confounded
+
+
+@pytest.mark.parametrize(("gpu", "rivals"), [(None, ["python"]), (V100, ["cuda", "cudnn", "python"])])
+def test_cuda_and_cudnn_are_rivals_only_on_a_gpu(gpu, rivals):
+    log = Simulated(gpu=gpu)
+    old, new = Combination("2.0.0", python="3.10"), Combination("2.4.0", python="3.11")
+    log.lock(old, cuda="11.7", cudnn="8.5.0").run(old, PASSED)
+    log.lock(new, cuda="12.1", cudnn="9.1.0").run(new, raised())
+    (finding,) = summarize(log.records).findings
+    assert [rival.axis for _, rival in finding.rule.confounded] == rivals
 
 
 def test_cells_without_a_result_are_neither_for_nor_against_a_rule():

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from torchbisect.analysis.questions import questions_of
 from torchbisect.evidence.failures.wording import masked
@@ -23,6 +24,8 @@ from torchbisect.model.library import Library
 from torchbisect.model.plans import Grid
 from torchbisect.model.records import Record
 from torchbisect.model.versions import numbers, order
+
+_GPU_LIBRARY_AXES = ("cuda", "cudnn")
 
 
 class SignatureCount(Struct, frozen=True):
@@ -175,8 +178,16 @@ def _failing_rows(cells: Cells, naming: Sequence[str]) -> Iterator[FailingRow]:
         if pattern not in rules:
             rules[pattern] = shortest_rule(rows[list(cells.axes)], failing)
         rule, exception_positions = rules[pattern]
+        if not any("gpu" in dict(cell.place) for cell in measured):
+            rule = _without_gpu_rivals(rule)
         exceptions = tuple(measured[position] for position in exception_positions)
         yield FailingRow(_count_signatures(measured), len(measured), rule, exceptions, tuple(ranges[measured[0].row]))
+
+
+def _without_gpu_rivals(rule: Rule) -> Rule:
+    """Drop CUDA and cuDNN as rivals of a rule's conditions, for cells in which no GPU code ran."""
+    kept = [(condition, rival) for condition, rival in rule.confounded if rival.axis not in _GPU_LIBRARY_AXES]
+    return replace(rule, confounded=tuple(kept))
 
 
 def _count_signatures(cells: Sequence[Cell]) -> tuple[SignatureCount, ...]:
