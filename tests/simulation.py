@@ -161,6 +161,7 @@ def prepare(line, machine, question, versions=None, published=(), files=None):
 
     planner = SimpleNamespace(
         further=lambda *_, **__: [],
+        in_its_day=lambda *_: None,
         from_ends=lambda *_: replace(line, candidates=()),
         scope=Scope(),
         catalog=SimpleNamespace(

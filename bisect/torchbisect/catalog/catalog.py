@@ -3,11 +3,14 @@
 An axis is one thing that a search can vary: torch, Python, CUDA, cuDNN or a package. Its values are its versions.
 """
 
+import datetime
+
 from torchbisect.catalog.builds.builds import TorchBuilds
 from torchbisect.catalog.values import AxisValues, PublishedRelease
 from torchbisect.catalog.wheels.metadata import WheelMetadata, metadata_of
 from torchbisect.catalog.wheels.python_files import PythonFiles
 from torchbisect.model.combination import Combination, Source
+from torchbisect.model.versions import parsed
 
 
 class Catalog(TorchBuilds):
@@ -40,6 +43,11 @@ class Catalog(TorchBuilds):
             if wheel.version == version and wheel.requires_python:
                 return wheel.requires_python
         return ""
+
+    def release_day(self, name: str, version: str) -> datetime.date | None:
+        """Return the day on which a project's release came out, or None if the index does not say."""
+        files = [file for file in self.index.files(name) if parsed(file.version) == parsed(version)]
+        return min((file.uploaded.date() for file in files if file.uploaded), default=None)
 
     def metadata(self, name: str, version: str) -> WheelMetadata | None:
         """Return the dependencies and links that a release's wheel declares, or None if they cannot be read."""

@@ -94,8 +94,10 @@ class Boundary(Stage):
             if through_an_end:
                 finding = self._read(through_an_end)
         # `findings.lines` are the logged lines. One that is not among them has yet to be searched.
-        if finding.status not in _WITHOUT_A_BOUNDARY or finding.line not in self.findings.lines:
+        if finding.line not in self.findings.lines:
             return finding.line
+        if finding.status not in _WITHOUT_A_BOUNDARY:
+            return self._line_in_its_day(finding, planner) or finding.line
 
         # Each further line varies one other axis of this environment.
         origin = finding.bad_end or finding.line.candidates[finding.line.bad_end]
@@ -106,6 +108,22 @@ class Boundary(Stage):
             if has_boundary or not other.finished or line not in self.findings.lines:
                 return line
         return finding.line
+
+    def _line_in_its_day(self, finding: LineFinding, planner: Planner) -> Line | None:
+        """Return the line with the dependencies of its releases' time, if only later releases than both hints pass.
+
+        Today's dependencies may then hide the user's bug. None once that line is known to have no older pass either.
+        """
+        line = finding.line
+        if line.good is None or line.seeks_fix or finding.bad_end is None or finding.status is not Status.FOUND:
+            return None
+        if _passes_before_the_bug(finding) or finding.candidates.tally(line.good).verdict is not Verdict.BAD:
+            return None
+        dated = planner.in_its_day(line, finding.bad_end)
+        if dated is None or dated not in self.findings.lines:
+            return dated
+        then = self._read(dated)
+        return dated if _passes_before_the_bug(then) or not then.finished else None
 
     def _with_yanked_at_boundary(self, line: Line) -> Line:
         """Return the line with every yanked release inside its boundary or its fix added as a candidate.
@@ -144,7 +162,7 @@ class Boundary(Stage):
 
     def part(self) -> Part:
         """Return the table's rows for every line that was searched, and notes on what the search did not cover."""
-        rows = [row for finding in (self.main, *self.others) for row in rows_along(finding, "search")]
+        rows = [row for finding in (self.main, *self.others) for row in self._rows(finding)]
         if self.failing_good_commit:
             own_change = (
                 f"The lock of commit {self.findings.question.good_commit} fails the same way with today's code, so the "
@@ -156,10 +174,47 @@ class Boundary(Stage):
             # The bad end cannot run on this machine, and a candidate near it can. The objection says why it cannot.
             cause = self.main.claim.objection
         notes = [*self._oldest_supported(), *self._what_was_not_run(), *self._progress_so_far(), *self._wrong_hints()]
+        notes += self._what_other_dependencies_did()
         if self.main.lower:
             notes += notes_on_the_floor(self.main.candidates, self.main.lower.floor)
         notes += self._tests_left_out()
         return Part(rows=rows, cause=cause, notes=notes)
+
+    def _is_moved_back(self, line: Line) -> bool:
+        """Whether a line has `dated` candidates that the search chose, after every release had failed without that."""
+        first = self.findings.lines[0]
+        return line.candidates[0].dated and not any(candidate.dated for candidate in first.candidates)
+
+    def _rows(self, finding: LineFinding) -> Iterator[Row]:
+        """Yield a line's rows. They are set apart if their dependencies are of another time than the main line's."""
+        is_moved_back = self._is_moved_back(finding.line)
+        change = ""
+        if is_moved_back != self._is_moved_back(self.main.line):
+            change = "with the dependencies of its time" if is_moved_back else "with today's dependencies"
+        for row in rows_along(finding, "search"):
+            yield row._replace(change=change)
+
+    def _what_other_dependencies_did(self) -> Iterator[str]:
+        """Say how the releases fared with the dependencies that the answer is not about: today's, or their time's."""
+        line = self.main.line
+        if line.two_ends:
+            return
+        if self._is_moved_back(line):
+            today = self._read(self.findings.lines[0])
+            yield (
+                "This is with the dependencies of the releases' own time (dated=yes). With today's, "
+                f"{self._failure_of(today)}"
+            )
+            return
+        for then in self.others:
+            if self._is_moved_back(then.line) and not then.line.two_ends and then.bad_end:
+                yield f"With the dependencies of its own time (dated=yes), {self._failure_of(then)}"
+
+    def _failure_of(self, finding: LineFinding) -> str:
+        """Say that a line's bad end fails, and with which error."""
+        name = self._name(finding, finding.line.bad_end if finding.anchor is None else finding.anchor)
+        signature = finding.candidates.evidence.bug.signature
+        return f"{name} fails with {signature}" if signature else f"{name} shows the bug too."
 
     def _tests_left_out(self) -> Iterator[str]:
         """Say so if most trials ran only some tests of the suite."""
@@ -211,7 +266,7 @@ class Boundary(Stage):
             yield f"Not run: {', '.join(unrun)}."
         if untestable := candidates.having(Verdict.UNTESTABLE):
             yield f"{len(untestable)} of the candidates are untestable, so this says nothing about them."
-        if self.others:
+        if any(not self._is_moved_back(finding.line) for finding in self.others):
             yield "The open axes were searched one at a time. `bisect matrix` runs every combination."
         elif len(line.candidates) == 1:
             yield "There is one combination, so there was nothing to bisect. --good names another."
@@ -235,6 +290,8 @@ class Boundary(Stage):
             return
         for finding in (self.main, *self.others):
             line = finding.line
+            if self._is_moved_back(line) or self._is_moved_back(self.main.line):
+                continue  # Its ends are not the user's, or the answer is not about its dependencies.
             for position, expected in ((line.good, Verdict.GOOD), (line.bad, Verdict.BAD)):
                 if position is None or len(line.candidates) == 1:
                     continue
@@ -245,6 +302,11 @@ class Boundary(Stage):
     def _name(self, finding: LineFinding, position: int) -> str:
         """Name a candidate by its value on the line's axis, such as `torch 2.5.1`."""
         return self.findings.named(finding.candidates.at(position), finding.line.axis)
+
+
+def _passes_before_the_bug(finding: LineFinding) -> bool:
+    """Whether a line has a boundary with a last good release, and not only a fix."""
+    return bool(finding.boundary and finding.boundary.good)
 
 
 def rows_along(finding: LineFinding, stage: str) -> Iterator[Row]:

@@ -55,7 +55,7 @@ class Combination(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     packages: tuple[tuple[str, str], ...] = ()
     """Pinned packages, as sorted (name, version) pairs. They overrule what torch or any other package asks for."""
     dated: bool = False
-    """Whether the user's unpinned packages are also those of this torch's release date.
+    """Whether the user's unpinned packages are also those of this torch's release date, or else of the newest pin's.
 
     Otherwise they are held at the same versions for every torch.
     """

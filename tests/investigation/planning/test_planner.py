@@ -67,6 +67,29 @@ def test_other_open_axes_are_kept_for_a_line_without_a_boundary(plan):
     assert [line.axis for line in planner.further(first, first.candidates[-1], fails=True)] == ["numpy"]
 
 
+@pytest.fixture
+def aged(own_index):
+    own_index.add(wheel("aged", "1.0", date="2024-02-01"), wheel("aged", "1.1", date="2024-05-01"))
+    own_index.add(wheel("aged", "0.1", date="2021-05-01"), wheel("aged", "0.2", date="2021-06-01"))
+
+
+@pytest.mark.parametrize(
+    ("options", "torch", "python"),
+    [
+        ({"aged": "1.0,1.1"}, "2.3.0", "3.11"),
+        ({"aged": "1.0,1.1", "torch": "2.5.0"}, "2.5.0", "3.11"),
+        ({"aged": "0.1,0.2", "torch": "none"}, "", "3.9"),
+        ({"aged": "0.1,0.2", "torch": "none", "python": "3.11"}, "", "3.11"),
+    ],
+)
+def test_a_package_that_always_fails_is_tried_as_in_its_day_but_for_what_was_named(aged, plan, options, torch, python):
+    planner = plan(**options)
+    first = planner.first()
+    dated = planner.further(first, first.candidates[-1], fails=True)[0]
+    assert values(dated) == values(first)
+    assert {(one.torch, one.python, one.dated) for one in dated.candidates} == {(torch, python, True)}
+
+
 def test_equal_hints_are_refused(plan):
     with pytest.raises(InputError, match="the same combination"):
         plan("2.5.0", "2.5.0").first()

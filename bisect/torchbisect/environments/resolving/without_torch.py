@@ -1,16 +1,20 @@
 """Resolves an environment that has no torch: Python, the user's packages, and the versions that a combination pins.
 
-The result is a lock, the exact packages. They are not limited by release date, as they are beside a release of torch.
-A held version is one that a search keeps the same in all of its environments.
+The result is a lock, the exact packages. They are today's, but a `dated` combination takes its wheels as of its newest
+pin's release. A held version is one that a search keeps the same in all of its environments.
 """
 
+import contextlib
 from collections.abc import Collection, Mapping, Sequence
 
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 
+from torchbisect.catalog.builds.release import cutoffs
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.catalog.conda.jobs import CondaProblem
 from torchbisect.catalog.wheels import uv
+from torchbisect.catalog.wheels.wheel import Wheel
 from torchbisect.environments.resolving.conda_names import CondaNames
 from torchbisect.environments.resolving.misfits import refuse_without_wheel
 from torchbisect.environments.resolving.pip_lock import interpreter
@@ -51,7 +55,9 @@ def lock_without_torch(
                 packages, versions_to_hold = _solve_conda(catalog, combination, wanted, python, nvidia=nvidia)
             else:
                 pins = dict(combination.packages)
-                wheels, versions_to_hold = resolve_wheels(catalog, pins, wanted.under(python), wanted, python)
+                wheels, versions_to_hold = resolve_wheels(
+                    catalog, pins, wanted.under(python), wanted, python, dated=combination.dated
+                )
                 packages = (*interpreter(catalog, wanted.python_patch or python), *wheels)
         except UnbuildableError as error:
             failures.append(UnbuildableError(f"The packages do not resolve on Python {python}: {error}", error.rule))
@@ -70,6 +76,8 @@ def resolve_wheels(
     wanted: UserRequirements,
     python: str,
     installed: Collection[str] = (),
+    *,
+    dated: bool = False,
 ) -> _Solution:
     """Resolve pins and requirements as wheels. A pin overrules any dependency, and what is `installed` is left out."""
     present = {name: exact_pin(catalog, name, pin, python) for name, pin in present_pins(pins).items()}
@@ -83,8 +91,21 @@ def resolve_wheels(
         excluded=(*absent_names(pins), *sorted(installed)),
         preferred=tuple((name, version) for name, version in wanted.held if name not in pins),
     )
-    wheels = tuple(catalog.index.package(wheel) for wheel in uv.resolve(catalog.index, request))
+    resolved = _resolve_as_of(present, catalog, request) if dated else uv.resolve(catalog.index, request)
+    wheels = tuple(catalog.index.package(wheel) for wheel in resolved)
     return wheels, tuple((wheel.name, wheel.version) for wheel in wheels if wheel.name not in pins)
+
+
+def _resolve_as_of(pins: Mapping[str, str], catalog: Catalog, request: uv.WheelRequest) -> tuple[Wheel, ...]:
+    """Resolve as soon after the newest pin's release as there is a solution, and at the latest as of today."""
+    days = [catalog.release_day(name, version) for name, version in pins.items()]
+    # The last cutoff is None, for today.
+    for cutoff in cutoffs(max(filter(None, days), default=None))[:-1]:
+        with contextlib.suppress(UnbuildableError):
+            # A pin's wheel for a later Python may have been added after its release.
+            as_of_then = replace(request, cutoff=cutoff, own_cutoffs=tuple((name, None) for name in pins))
+            return uv.resolve(catalog.index, as_of_then)
+    return uv.resolve(catalog.index, request)
 
 
 def _solve_conda(

@@ -21,6 +21,7 @@ from torchbisect.catalog.catalog import Catalog
 from torchbisect.environments.resolving.resolver import Resolver
 from torchbisect.evidence.evidence import OBSTACLES
 from torchbisect.investigation.planning import pythons
+from torchbisect.investigation.planning.its_day import moved_back
 from torchbisect.investigation.planning.omissions import omitted_releases, yanked_among
 from torchbisect.investigation.planning.scope import Scope, exact, pythons_of, without_pins
 from torchbisect.model.combination import AXES, MODIFIERS, NVIDIA_AXES, UNORDERED, Combination
@@ -196,7 +197,7 @@ class Planner:
         )
 
     def further(self, searched: Line, origin: Combination, *, fails: bool) -> list[Line]:
-        """Return lines along the other open axes, for when a line had no boundary.
+        """Return the lines to try when a line had no boundary, chiefly those along the other open axes.
 
         `origin` is that line's bad end, and `fails` tells whether the line always failed or never did.
         """
@@ -210,7 +211,14 @@ class Planner:
         # If the line always failed, make its bad end the bad hint of each new line. Otherwise a different failure of a
         # newer value could be taken for the bug.
         lines = [self.along(axis, origin, bad=origin if fails else None) for axis in axes]
-        if fails or not searched.ordered or len(searched.candidates) == 1:
+        if fails:
+            dated = self.in_its_day(searched, origin)
+            if dated is None:
+                return lines
+            # If the bad end passes as it was in its day, comparing the two finds the dependency that broke it.
+            then_and_now = Line(Purpose.BOUNDARY, "", (dated.candidates[dated.bad_end], origin), good=0, bad=1)
+            return [dated, *lines, then_and_now]
+        if not searched.ordered or len(searched.candidates) == 1:
             return lines
 
         # The bug may be in older releases of the other source or GPU, so the same axis is searched there too.
@@ -222,6 +230,20 @@ class Planner:
                     # The Python is chosen anew, for the builds that are there.
                     lines.append(self.along(searched.axis, origin.at(axis, value).at("python", None)))
         return lines
+
+    def in_its_day(self, searched: Line, origin: Combination) -> Line | None:
+        """Return a package's line again, with the dependencies of its releases' time. `origin` is its bad end.
+
+        None if the line is not along a package, or its environments cannot be moved back.
+        """
+        axis = searched.axis
+        dated = moved_back(origin, axis, self.scope, self.catalog, self._pythons)
+        if dated is None:
+            return None
+        good = None
+        if searched.good is not None and searched.candidates[searched.good] != origin:
+            good = dated.at(axis, searched.candidates[searched.good].value(axis))
+        return self.along(axis, dated, good, dated)
 
     def _across_a_switch(self) -> Line:
         """Return the line of one environment with and without a run-time switch, such as `cudnn-off`, or with two.
