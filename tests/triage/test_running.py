@@ -221,3 +221,27 @@ def test_a_yanked_torch_in_the_text_is_the_suggested_one(bisect, tmp_path):
     result = bisect("triage", "report.txt", "--json").json
     assert re.search(r"--bad (torch=)?2\.2\.1", result["command"])
     assert "cannot be installed" not in result["reply"]
+
+
+def with_planted_regression(script):
+    opening = "It works with torch 2.4.1 and fails with torch 2.5.0."
+    return f"{opening}\n\n```python\n{script}\ntorch.regressed()\n```\n\nRuntimeError: planted regression\n"
+
+
+def test_a_package_that_a_child_process_lacks_is_installed(triaged):
+    child = "subprocess.run([sys.executable, '-c', '__import__(\"xis\"[::-1])'], check=True)"
+    result = triaged(with_planted_regression(f"import subprocess, sys, torch\n{child}"), "--no-explain")
+    assert boundary(result) == ("2.4.1", "2.5.0")
+    assert "An import failed at first, so I installed `six`." in result["reply"]
+
+
+def test_a_module_that_nothing_vouches_for_is_named_and_not_installed(triaged):
+    child = "subprocess.run([sys.executable, '-c', '__import__(\"stranger\")'], check=True)"
+    result = triaged(with_planted_regression(f"import subprocess, sys, torch\n{child}"))
+    assert result["answer"] is None
+    assert "it gave `ModuleNotFoundError: No module named 'stranger'`, so it may need a package" in result["reply"]
+
+
+def test_a_package_that_the_script_imports_by_a_computed_name_is_installed(triaged):
+    result = triaged(with_planted_regression("import torch\n__import__('xis'[::-1])"), "--no-explain")
+    assert "An import failed at first, so I installed `six`." in result["reply"]

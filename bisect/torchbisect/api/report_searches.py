@@ -4,9 +4,12 @@ import dataclasses
 import re
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
 from torchbisect.api.answer import Answer
 from torchbisect.api.run import run, steer
@@ -18,9 +21,12 @@ from torchbisect.investigation.lines.too_old import STOPPED_GOING_BACK
 from torchbisect.investigation.planning.asking import budget_of, question_of
 from torchbisect.model.combination import AXES
 from torchbisect.model.errors import InputError
+from torchbisect.model.lock import Lock
 from torchbisect.model.options import RunOptions
 from torchbisect.model.progress import Progress
+from torchbisect.model.records import Locked, Record
 from torchbisect.model.trial import Observation
+from torchbisect.triage.import_errors import FailedImport, failed_imports
 from torchbisect.triage.measurement import SearchResult, TriedRelease
 from torchbisect.triage.reproduction import Reproduction
 
@@ -30,6 +36,9 @@ _CONFIDENCE_OF_A_GLANCE = 0.5
 It chooses the good and the bad release, and the search that follows runs them again.
 """
 _SHOWN_AXES = ("torch", "python")
+_SCRIPT = "repro.py"
+_AFTER_A_TRIAL = re.compile(r"repro(?:\.py)? (?:imports (?P<module>\w+), which nobody asked for)?")
+"""How a refusal begins that rests on the first trial: with the script's name."""
 
 
 class _SharedProgress(Progress):
@@ -95,7 +104,7 @@ class ReportSearches:
             self._progress.say(f"The report's script:\n\n{script}")
         self._progress.say(_purpose(suggested))
         with tempfile.TemporaryDirectory(prefix="bisect-report-") as folder:
-            path = Path(folder, "repro.py")
+            path = Path(folder, _SCRIPT)
             path.write_text(script, encoding="utf-8", errors="replace")
             try:
                 options = self._options(path, suggested)
@@ -107,13 +116,13 @@ class ReportSearches:
                 if not self._progress.has_own_trials:
                     self.refusal = self.refusal or error
                 self._progress.say(f"It cannot be run: {error}")
-                return SearchResult(unanswered(str(error)), f"Inconclusive. {error}", exit_code=3)
+                return self._refused(error)
         self._progress.has_own_trials = True
         self.refusal = None
         # `--fresh` clears the log only for the first search, since the later ones reuse its trials.
         self._typed = dataclasses.replace(self._typed, fresh=False)
         failures = answer.trials[answer.trials["verdict"] == Verdict.BAD]
-        return SearchResult(
+        result = SearchResult(
             answer.json,
             answer.headline,
             answer.exit_code,
@@ -125,6 +134,35 @@ class ReportSearches:
             is_fixed=answer.is_fixed,
             is_regression=answer.is_regression,
         )
+        return self._with_last_trial(result, answer) if suggested.is_a_glance else result
+
+    def _refused(self, error: InputError) -> SearchResult:
+        """Return the result of a search that was refused, before its first trial or because of it."""
+        result = SearchResult(unanswered(str(error)), f"Inconclusive. {error}", exit_code=3)
+        after_a_trial = _AFTER_A_TRIAL.match(str(error))
+        if not after_a_trial:
+            return replace(result, is_uninstallable=True)
+        if not after_a_trial["module"]:
+            return result
+        failed = FailedImport(f"ModuleNotFoundError: No module named '{after_a_trial['module']}'")
+        locks = [record.lock for record in self._log() if isinstance(record, Locked)]
+        return replace(result, failed_imports=(failed,), installed=_versions_in(locks[-1:]))
+
+    def _with_last_trial(self, result: SearchResult, answer: Answer) -> SearchResult:
+        """Add what the search's last trial could not import, or else that it had no environment for any trial."""
+        own = answer.trials[answer.trials["spec"].isin(answer.table["spec"])]
+        if own.empty:
+            return replace(result, is_uninstallable=any(row.reason for row in result.rows))
+        if own["verdict"].iloc[-1] == Verdict.GOOD:
+            return result
+        records = self._log()
+        last = next(record for record in records if isinstance(record, Observation) and record.id == own.index[-1])
+        locks = [record.lock for record in records if isinstance(record, Locked) and record.lock.id == last.lock]
+        return replace(result, failed_imports=failed_imports(last.outcome), installed=_versions_in(locks))
+
+    def _log(self) -> list[Record]:
+        assert self._typed.results is not None
+        return list(read_log(Path(self._typed.results)))
 
     def _options(self, script: Path, suggested: Reproduction) -> RunOptions:
         """Put the command line's options over the suggested ones, with what is left of the budget."""
@@ -135,6 +173,12 @@ class ReportSearches:
         if suggested.is_a_glance:
             values |= {"explain": False, "confidence": _CONFIDENCE_OF_A_GLANCE}
         return dataclasses.replace(typed, scenario=script, **values)
+
+
+def _versions_in(locks: Sequence[Lock]) -> dict[str, str]:
+    """Return the versions of the locks' packages by project, without those that only serve the interpreter."""
+    packages = [package for lock in locks for package in lock.packages if package.axis != "python"]
+    return {canonicalize_name(package.name): package.version for package in packages}
 
 
 def _purpose(suggested: Reproduction) -> str:

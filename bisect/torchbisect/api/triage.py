@@ -37,6 +37,7 @@ from torchbisect.triage.fingerprint import fingerprint
 from torchbisect.triage.measurement import Measurement
 from torchbisect.triage.measuring import Measurer
 from torchbisect.triage.missing import find_missing
+from torchbisect.triage.optional_packages import Metadata, OptionalPackages
 from torchbisect.triage.published import Published, releases_in
 from torchbisect.triage.reproduction import Reproduction, nearest_reproduction
 
@@ -79,7 +80,7 @@ def triage(options: TriageOptions) -> Triage:
     if not report.scripts:
         progress.say("The report has no script to run.")
         return diagnose(case, reproduction)
-    return diagnose(case, reproduction, _measure(options, case, reproduction, torches, published))
+    return diagnose(case, reproduction, _measure(options, case, reproduction, torches, published, catalog.metadata))
 
 
 def _refuse_idle_options(options: TriageOptions) -> None:
@@ -96,6 +97,7 @@ def _measure(
     reproduction: Reproduction,
     torches: Sequence[TorchRelease],
     published: Published,
+    metadata: Metadata,
 ) -> Measurement:
     """Run the report's script in the releases that it names, and bisect what that shows."""
     from torchbisect.api.report_searches import ReportSearches  # Imported late: it is slow to load.
@@ -117,7 +119,10 @@ def _measure(
         # The empty dict stands for the results in the report's own releases, which were not tried.
         measurement = Measurement(attempt, {}, reproduction, searches.search(attempt.script, reproduction))
     else:
-        measurement = Measurer(case.report, searches.search, searches.has_time).measure(attempts)
+        optional = OptionalPackages(case.report, published, metadata)
+        newest_torch = next((torch.version for torch in reversed(torches) if torch.pythons and not torch.yanked), "")
+        measurer = Measurer(case.report, searches.search, searches.has_time, optional, newest_torch)
+        measurement = measurer.measure(attempts)
     if searches.refusal:
         raise searches.refusal
     return measurement

@@ -12,15 +12,24 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torchbisect.evidence.statistics.tally import Verdict
+from torchbisect.model.combination import ABSENT
 from torchbisect.model.counting import listed
 from torchbisect.readers.report.statements import BugReport
 from torchbisect.reports.scrub import scrubber
 from torchbisect.reports.text import escaped, fenced
 from torchbisect.triage.findings import quoted
-from torchbisect.triage.measurement import OUTPUT_MATCHES, Measurement, SearchResult, Sighting, TriedRelease
+from torchbisect.triage.measurement import (
+    OUTPUT_MATCHES,
+    Measurement,
+    NewestApart,
+    SearchResult,
+    Sighting,
+    TriedRelease,
+)
 from torchbisect.triage.recognising import is_reported
 
 _MOST_DEFINITIONS = 5
+_MOST_IMPORT_ERRORS = 2
 _LONGEST_REASON = 200
 _LONGEST_SCRIPT = 8000
 _WARNING = re.compile(r"\w*Warning: .*?(?:\.(?=\s)|$)")
@@ -59,7 +68,7 @@ def _bisected(measurement: Measurement, result: SearchResult, report: BugReport)
     if shows_another_error(measurement, report):
         yield "That may not be the reported error."
 
-    facts = [*_on_the_good_release(measurement), _on_the_newest(measurement, result), *_on_the_code(answer)]
+    facts = [*_on_the_good_release(measurement), _on_the_newest(measurement, result, report), *_on_the_code(answer)]
     facts += [escaped(scrubber()(caveat)) for caveat in result.caveats]
     yield "\n".join(f"- {fact}" for fact in facts)
     if result.snippet:
@@ -103,7 +112,7 @@ def _on_the_good_release(measurement: Measurement) -> Iterator[str]:
         yield f"{name} is said to work, but here it {_ending(measurement, reason)}."
 
 
-def _on_the_newest(measurement: Measurement, result: SearchResult) -> str:
+def _on_the_newest(measurement: Measurement, result: SearchResult, report: BugReport) -> str:
     """Say how the newest release does: by the search's verdict, or else by the survey."""
     attempt = measurement.attempt
     options = measurement.options
@@ -116,6 +125,9 @@ def _on_the_newest(measurement: Measurement, result: SearchResult) -> str:
         return f"{name} fails."
     if verdicts == {Verdict.GOOD}:
         return f"{name} passes."
+    if apart := measurement.newest_apart:
+        outcome = _outcome_apart(measurement, apart.sighting, result, report)
+        return f"{name} {outcome}. It could not be installed as the others were, so {_how_apart(measurement, apart)}."
     verdict, reason = measurement.survey.get(attempt.newest, Sighting(Verdict.UNTESTABLE))
     if verdict is Verdict.BAD:
         return f"{name} {_ending(measurement, reason)}."
@@ -128,6 +140,38 @@ def _on_the_newest(measurement: Measurement, result: SearchResult) -> str:
     if verdict is Verdict.GOOD:
         return f"{name} runs to its end, but was not compared with the good one."
     return f"{name} was not tested for it: the search ended without it."
+
+
+def _outcome_apart(measurement: Measurement, sighting: Sighting, result: SearchResult, report: BugReport) -> str:
+    """Say how the newest release did outside the search. Its failure is the bug only if the error is the same."""
+    options = measurement.options
+    if sighting.verdict is Verdict.UNTESTABLE:
+        return f"could not be tested: {_obstacle(sighting.reason)}"
+    if sighting.verdict is Verdict.GOOD:
+        if options and (options.compare or options.metric):
+            return "runs to its end, but was not compared with the good one"
+        return "passes"
+    signature = result.answer["signature"]
+    if sighting.reason == signature:
+        return "fails in the same way"
+    if signature and is_reported(signature, report) and is_reported(sighting.reason, report):
+        return _ending(measurement, sighting.reason)
+    return f"{_ending(measurement, sighting.reason)}, which does not tell whether it has the bug"
+
+
+def _how_apart(measurement: Measurement, apart: NewestApart) -> str:
+    """Say what the newest release ran with, as in "I ran it with torch 2.7.1 and Python 3.12"."""
+    around = []
+    for axis, name in (("torch", "torch"), ("python", "Python")):
+        if axis != apart.attempt.package and apart.versions.get(axis, ABSENT) not in ("", ABSENT):
+            around.append(escaped(f"{name} {apart.versions[axis]}"))
+    held = measurement.attempt
+    unpinned = [package for package in apart.attempt.packages if package not in held.packages]
+    unpinned += [package for package, _ in held.rest.packages if not apart.attempt.rest.value(package)]
+    around += [f"an unpinned {quoted(package)}" for package in unpinned]
+    if held.rest.dated:
+        around.append("today's dependencies")
+    return f"I ran it with {listed(around or ['other versions'])}"
 
 
 def _obstacle(reason: str) -> str:
@@ -173,7 +217,10 @@ def _table(rows: Sequence[TriedRelease], failure: str, *, lean_stands: bool) -> 
 def _nothing_shown(measurement: Measurement, report: BugReport) -> Iterator[str]:
     """Yield what each release did with a script that showed no bug to search for."""
     attempt = measurement.attempt
-    verdicts = {sighting.verdict for sighting in measurement.survey.values()}
+    survey = dict(measurement.survey)
+    if measurement.newest_apart:
+        survey[attempt.newest] = measurement.newest_apart.sighting
+    verdicts = {sighting.verdict for sighting in survey.values()}
     if measurement.is_cut_short:
         outcome = "The time ran out before it showed the bug."
     elif Verdict.GOOD not in verdicts:
@@ -185,14 +232,17 @@ def _nothing_shown(measurement: Measurement, report: BugReport) -> Iterator[str]
     yield f"Thanks for the report. I tried to run its script. **{outcome}**"
 
     table = [[attempt.package, "result"]]
-    for release, (verdict, reason) in measurement.survey.items():
+    for release, (verdict, reason) in survey.items():
         if verdict is Verdict.GOOD:
             table.append([escaped(release), "runs to its end"])
         else:
-            text = _ending(measurement, reason) if verdict is Verdict.BAD else f"cannot be tested: {_short(reason)}"
+            text = _ending(measurement, reason) if verdict is Verdict.BAD else f"cannot be tested: {_obstacle(reason)}"
             table.append([escaped(release), text.replace("|", "\N{BROKEN BAR}")])
     if measurement.survey:
         yield _markdown_table(table)
+    if apart := measurement.newest_apart:
+        name = escaped(f"{attempt.package} {attempt.newest}")
+        yield f"{name} could not be installed as the others were, so {_how_apart(measurement, apart)}."
     if measurement.compared:
         yield f"Apart from noise and rounding, it prints the same in {escaped(listed(measurement.compared))}."
     yield _how_it_ran(measurement)
@@ -208,11 +258,18 @@ def _how_it_ran(measurement: Measurement) -> str:
     if attempt.added:
         sentences.append(f"I added {listed([quoted(line) for line in attempt.added])}.")
     # What was installed beside the varied package: the script's other imports, and a fixed torch for a library.
-    beside = list(attempt.packages)
+    beside = [package for package in attempt.packages if package not in measurement.supplied]
     if attempt.rest.torch:
         beside.insert(0, f"torch=={attempt.rest.torch}")
     if beside:
         sentences.append(f"It ran with {listed([quoted(package) for package in beside])}.")
+    if measurement.supplied:
+        supplied = listed([quoted(package) for package in measurement.supplied])
+        sentences.append(f"An import failed at first, so I installed {supplied}.")
+    for error in list(dict.fromkeys(measurement.lacking.values()))[:_MOST_IMPORT_ERRORS]:
+        releases = listed([release for release, other in measurement.lacking.items() if other == error])
+        where = escaped(f"{attempt.package} {releases}")
+        sentences.append(f"In {where} it gave {_short(error)}, so it may need a package that was not installed.")
     return " ".join([*sentences, *map(escaped, attempt.remarks)])
 
 

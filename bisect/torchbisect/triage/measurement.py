@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.triage.attempts import Attempt
+from torchbisect.triage.import_errors import FailedImport
 from torchbisect.triage.reproduction import Reproduction
 
 OUTPUT_MATCHES = "the output matches "
@@ -50,6 +51,12 @@ class SearchResult(Struct, frozen=True):
     """Whether a later release passed often enough to be called a fix."""
     is_regression: bool = False
     """Whether the good side passed often enough to rule out the bug there."""
+    is_uninstallable: bool = False
+    """Whether the script never ran, since its environment was refused."""
+    failed_imports: tuple[FailedImport, ...] = ()
+    """The import errors of the last trial, if that did not pass."""
+    installed: dict[str, str] = {}
+    """That trial's versions, by project."""
 
 
 class Sighting(NamedTuple):
@@ -63,6 +70,16 @@ class Sighting(NamedTuple):
     def is_printed(self) -> bool:
         """Whether the release failed by what it printed."""
         return self.verdict is Verdict.BAD and self.reason.startswith(OUTPUT_MATCHES)
+
+
+class NewestApart(NamedTuple):
+    """How a script ended in the newest release, which needed other versions around it than the rest."""
+
+    attempt: Attempt
+    """The attempt that holds fewer of them."""
+    sighting: Sighting
+    versions: dict[str, str]
+    """What it ran with, by axis."""
 
 
 Search = Callable[[str, Reproduction], SearchResult]
@@ -82,6 +99,11 @@ class Measurement(Struct, frozen=True):
     """Two releases in which the script was seen to print the same."""
     is_cut_short: bool = False
     """Whether the budget was spent before every attempt was made."""
+    supplied: tuple[str, ...] = ()
+    """Those of the attempt's packages that were added since an import failed without them."""
+    lacking: dict[str, str] = {}
+    """By release, an import error that is not the reported one, and that no added package has ended."""
+    newest_apart: NewestApart | None = None
 
     @property
     def passing(self) -> list[str]:

@@ -20,8 +20,11 @@ from torchbisect.triage.adapting import comparable, draws_at_random
 from torchbisect.triage.attempts import Attempt
 from torchbisect.triage.caught import can_swallow_errors
 from torchbisect.triage.measurement import Measurement, Search, Sighting
+from torchbisect.triage.newest import newest_apart
+from torchbisect.triage.optional_packages import OptionalPackages
 from torchbisect.triage.recognising import is_reported, may_be_the_bug
 from torchbisect.triage.reproduction import Reproduction
+from torchbisect.triage.supplying import Supplier
 from torchbisect.triage.surveying import Surveyor
 
 _SLOWER = re.compile(r"\bslow(?:er|down|s down)\b|perf(?:ormance)? (?:regression|degrad|drop|diff)", re.IGNORECASE)
@@ -37,11 +40,20 @@ _RANDOM_ATOL = 2e-4
 class Measurer:
     """Makes attempts until one shows a bug, and bisects that one."""
 
-    def __init__(self, report: BugReport, search: Search, has_time: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        report: BugReport,
+        search: Search,
+        has_time: Callable[[], bool],
+        optional: OptionalPackages | None = None,
+        newest_torch: str = "",
+    ) -> None:
         self._report = report
         self._search = search
         self._has_time = has_time
         self._surveyor = Surveyor(report, search, has_time)
+        self._supplier = Supplier(report, self._surveyor, optional or OptionalPackages(report))
+        self._newest_torch = newest_torch
         self._quotes_an_error = bool(report.failing.error or report.probable.error)
         self._tells_of_a_change = any(_A_CHANGE.search(line.text) for line in report.lines if not line.fenced)
         self._printed_alike: dict[Attempt, tuple[str, ...]] = {}
@@ -56,13 +68,30 @@ class Measurer:
         # The survey is confirmed first, since the last search in a log is the one that its report tells of.
         while True:
             planned = self._plan(attempts)
-            confirmed = self._surveyor.confirm(planned, self._surveyed_as.get(planned.attempt, planned.attempt))
+            surveyed = self._surveyed_as.get(planned.attempt, planned.attempt)
+            confirmed = self._surveyor.confirm(planned, surveyed)
             news = [seen for release, seen in confirmed.survey.items() if seen != planned.survey[release]]
             if all(seen.verdict is Verdict.UNTESTABLE for seen in news):
                 break
-        if confirmed.options is None:
-            return replace(confirmed, is_cut_short=not self._has_time())
-        return replace(confirmed, result=self._search(confirmed.attempt.script, confirmed.options))
+        is_cut_short = not self._has_time()
+        apart = newest_apart(confirmed, surveyed, self._surveyor, self._newest_torch)
+        confirmed = replace(confirmed, newest_apart=apart)
+        if confirmed.options is not None:
+            return replace(confirmed, result=self._search(confirmed.attempt.script, confirmed.options))
+        if apart and apart.sighting.verdict is Verdict.BAD and is_reported(apart.sighting.reason, self._report):
+            # Only the newest release shows the bug, so the search takes the versions that it ran with.
+            return replace(self.measure([apart.attempt]), supplied=_among(confirmed.supplied, apart.attempt))
+        return replace(confirmed, is_cut_short=is_cut_short)
+
+    def _survey(self, attempt: Attempt) -> Measurement:
+        """Survey an attempt, with any packages that its script turns out to need."""
+        completed = self._supplier.complete(attempt)
+        survey = self._surveyor.survey(completed)
+        lacking = {}
+        for release in survey:
+            if imports := self._supplier.lacking(completed, release):
+                lacking[release] = imports[0].error
+        return Measurement(completed, survey, supplied=completed.packages[len(attempt.packages) :], lacking=lacking)
 
     def _plan(self, attempts: Sequence[Attempt]) -> Measurement:
         """Survey attempts until one shows a bug, and return it with the options of its search, if there is any."""
@@ -72,7 +101,7 @@ class Measurer:
             # A package that has failed without a passing release gets no further attempt. Only another can do better.
             if any(earlier.attempt.package == attempt.package for earlier in without_good_end):
                 continue
-            measurement = Measurement(attempt, self._surveyor.survey(attempt))
+            measurement = self._survey(attempt)
             surveyed.append(measurement)
             found = self._with_reported_error(measurement)
             # If the report quotes an error, every attempt gets its chance to show that before any other change counts.
@@ -160,6 +189,11 @@ class Measurer:
             options = replace(options, rtol=_RANDOM_RTOL, atol=_RANDOM_ATOL)
         if "print" in script:
             yield script, replace(options, compare=True)
+
+
+def _among(packages: Sequence[str], attempt: Attempt) -> tuple[str, ...]:
+    """Keep those packages that an attempt installs."""
+    return tuple(package for package in packages if package in attempt.packages)
 
 
 def _may_print_its_error(attempt: Attempt) -> bool:

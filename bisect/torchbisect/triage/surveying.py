@@ -29,6 +29,8 @@ _COMES_AND_GOES = re.compile(
     r"|% of (?:the )?(?:time|runs)|random (?:crash|fail|error)|偶尔|偶现|有时",
     re.IGNORECASE,
 )
+_PREFACE = re.compile(r"^(?:Inconclusive[.:] )?(?:\S+ cannot be built with these packages: )?")
+"""What stands before the reason for which a release has no verdict."""
 
 
 class Surveyor:
@@ -42,6 +44,8 @@ class Surveyor:
         """Whether the failure is intermittent: the report says so, or a release has both passed and failed."""
         self._sightings: dict[tuple[Attempt, str], Sighting] = {}
         """How each attempt's script ended in each release that it ran in."""
+        self._results: dict[tuple[str, str | None, tuple[str, ...]], SearchResult] = {}
+        """The last result for each script, SPEC and list of packages."""
         self._confirmed: set[tuple[Attempt, str]] = set()
 
     def survey(self, attempt: Attempt) -> dict[str, Sighting]:
@@ -51,13 +55,13 @@ class Surveyor:
         """
         survey = {}
         for release in dict.fromkeys([attempt.bad, attempt.good, *attempt.named, attempt.newest]):
-            if release and (sighting := self._glance(attempt, release)):
+            if release and (sighting := self.glance(attempt, release)):
                 survey[release] = sighting
         oldest = min(survey, key=order, default=None)
         if oldest and oldest == attempt.bad and survey[oldest].verdict is Verdict.BAD:
             earlier = attempt.series_before(oldest)
             is_worth_a_look = may_be_the_bug(survey[oldest].reason, self._report)
-            if earlier and is_worth_a_look and (sighting := self._glance(attempt, earlier)):
+            if earlier and is_worth_a_look and (sighting := self.glance(attempt, earlier)):
                 survey[earlier] = sighting
         return {release: survey[release] for release in sorted(survey, key=order)}
 
@@ -86,7 +90,7 @@ class Surveyor:
             self._sightings[attempt, release] = survey[release]
         return replace(measurement, survey=survey)
 
-    def _glance(self, attempt: Attempt, release: str) -> Sighting | None:
+    def glance(self, attempt: Attempt, release: str) -> Sighting | None:
         """Run the script in one release, unless it has run there. None if there is no time for that."""
         if (attempt, release) not in self._sightings and self._has_time():
             is_repeated = self.comes_and_goes and release == attempt.bad
@@ -96,6 +100,10 @@ class Surveyor:
             else:
                 self._sightings[attempt, release] = _sighting(self._run_in(attempt, options))
         return self._sightings.get((attempt, release))
+
+    def result_of(self, attempt: Attempt, release: str) -> SearchResult:
+        """Return the last result of a release that has been looked at."""
+        return self._results[attempt.script, attempt.spec(release), attempt.packages]
 
     def _glance_at_output(self, attempt: Attempt, options: Reproduction) -> Sighting:
         """Run a script that catches errors, and if it passes, look for the reported error in that same run's output.
@@ -110,6 +118,7 @@ class Surveyor:
     def _run_in(self, attempt: Attempt, options: Reproduction) -> SearchResult:
         """Run the script in the one release of `options`, and take note if it fails there only in some runs."""
         result = self._search(attempt.script, options)
+        self._results[attempt.script, options.torch, options.packages] = result
         if 0 < (result.answer["failure_rate"] or 0) < 1:
             self.comes_and_goes = True
         return result
@@ -141,4 +150,5 @@ def _sighting(result: SearchResult) -> Sighting:
     if answer["signature"] and (answer["status"] == "always-fails" or answer["failure_rate"]):
         return Sighting(Verdict.BAD, answer["signature"])
     reasons = [row.reason for row in result.rows if row.reason]
-    return Sighting(Verdict.UNTESTABLE, answer["signature"] or next(iter(reasons), result.headline))
+    reason = answer["signature"] or next(iter(reasons), answer["error"] or result.headline)
+    return Sighting(Verdict.UNTESTABLE, _PREFACE.sub("", reason))
