@@ -186,3 +186,9 @@ def test_a_named_python_is_obeyed_though_dynamo_refuses_it(plan, bad, ranges):
 
 def test_a_search_along_python_keeps_those_that_dynamo_refuses(plan):
     assert values(plan(torch="2.0.1", python="3.10,3.11", uses_dynamo=True).first()) == ["3.10", "3.11"]
+
+
+def test_then_and_now_are_compared_before_every_torch_is_tried(aged, plan):
+    planner = plan(aged="1.0,1.1")
+    first = planner.first()
+    assert [line.axis for line in planner.further(first, first.candidates[-1], fails=True)] == ["aged", "", "torch"]

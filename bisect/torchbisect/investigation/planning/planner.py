@@ -217,7 +217,9 @@ class Planner:
                 return lines
             # If the bad end passes as it was in its day, comparing the two finds the dependency that broke it.
             then_and_now = Line(Purpose.BOUNDARY, "", (dated.candidates[dated.bad_end], origin), good=0, bad=1)
-            return [dated, *lines, then_and_now]
+            # A line along torch that the user did not ask for may run every minor release, so it comes last.
+            asked = [line for line in lines if line.axis != "torch"]
+            return [dated, *asked, then_and_now, *(line for line in lines if line not in asked)]
         if not searched.ordered or len(searched.candidates) == 1:
             return lines
 
