@@ -55,6 +55,7 @@ def test_a_window_is_found_explained_reported_and_replayed(bisect, scenario, cha
         slow("torch.fixed()", "--bad 2.3.0 --good 2.5.0", (None, None, "2.4.0")),
         slow("torch.flaky()", "--good 2.4.0 --bad 2.6.0 --confidence 0.9999", ("2.4.1", "2.5.0", None)),
         slow("torch.warns()", "--torch 2.4..2.5 --match planted.warning", ("2.4.1", "2.5.0", None)),
+        ("print(torch.__version__, torch.drifts())", "--torch 2.3..2.5 --compare", ("2.4.1", "2.5.0", None)),
         ("print(torch.drifts(), torch.rand())", "--torch 2.4..2.5 --compare", ("2.4.1", "2.5.0", None)),
         ("print('value=%s' % torch.drifts())", "--torch 2.4..2.5 --metric value", ("2.4.1", "2.5.0", None)),
     ],

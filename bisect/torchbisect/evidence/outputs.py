@@ -1,6 +1,7 @@
 """Compares a trial's output with that of the good end, the versions that are known to work, for `--compare`.
 
-Noise is whatever differs between the good end's own runs, such as timings, and is ignored.
+Noise is whatever differs between the good end's own runs, such as timings, and is ignored. So are the printed versions
+of installed packages.
 
 A long output is logged as its two ends, and perhaps also whole and compressed. If even that is too large, only its
 forms are kept. A line's form is its text without the numbers, such as `step # loss #`. A column is the nth number of
@@ -17,6 +18,8 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from torchbisect.evidence.long_outputs import NUMBER, TIMESTAMP, form_of, forms_of, unpack
+from torchbisect.evidence.printed_versions import Versions, versions_in, with_expected_versions
+from torchbisect.model.lock import Lock
 from torchbisect.model.outcome import Column, LineForm, Outcome, WholeOutput
 
 GAP = re.compile(r"^\[\d+ bytes left out\]$", re.MULTILINE)
@@ -44,11 +47,13 @@ class Stdout(NamedTuple):
     """All of it, or its two ends around a `GAP`."""
     whole: WholeOutput | None = None
     """All of a long output, if it was saved: its compressed text (`packed`), or else only its forms."""
+    versions: Versions = ()
+    """The installed packages whose version `text` shows."""
 
     @classmethod
-    def of(cls, outcome: Outcome) -> "Stdout":
-        """Return the standard output that an outcome holds."""
-        return cls(outcome.stdout, outcome.whole_stdout)
+    def of(cls, outcome: Outcome, lock: Lock) -> "Stdout":
+        """Return the standard output that an outcome holds. `lock` is the environment that it was printed in."""
+        return cls(outcome.stdout, outcome.whole_stdout, versions_in(outcome.stdout, lock))
 
     @property
     def is_complete(self) -> bool:
@@ -242,32 +247,33 @@ class _EndsReference:
         self._runs = [_Ends.read(output.text) for output in outputs]
         self._tolerance = tolerance
         self._cut = any(run.cut for run in self._runs)
-        self._head = _Lines([run.head for run in self._runs], tolerance)
+        self._versions = outputs[0].versions
+        self._head = _Lines([run.head for run in self._runs], tolerance, self._versions)
         self.noisy_lines = self._head.noisy_lines()
         self.empty = self._head.is_empty()
         self.usable = self._cut or len({len(run.head) for run in self._runs}) == 1
 
     def drifts(self, output: Stdout) -> list[Drift]:
         """Return each number that differs in the start of an output."""
-        return list(self._head.drifts(_Ends.read(output.text).head))
+        return list(self._head.drifts(_Ends.read(output.text).head, output.versions))
 
     def compare(self, output: Stdout) -> _Comparison:
         """Compare all the lines of a short output, or else the start and then the end of a cut one."""
         printed = _Ends.read(output.text)
         all_short = not self._cut and not printed.cut
         if all_short or _lengths_surely_differ(printed, self._runs[0]):
-            return _Comparison(self._head.difference(printed.head, whole=True))
-        difference = self._head.difference(printed.head, whole=False)
+            return _Comparison(self._head.difference(printed.head, output.versions, whole=True))
+        difference = self._head.difference(printed.head, output.versions, whole=False)
         if difference:
             return _Comparison(difference)
-        difference = self._tail.difference(printed.tail, whole=False)
+        difference = self._tail.difference(printed.tail, output.versions, whole=False)
         if difference:
             return _Comparison(replace(difference, line=-difference.line))
         return _Comparison()
 
     @functools.cached_property
     def _tail(self) -> "_Lines":
-        return _Lines([run.tail for run in self._runs], self._tolerance)
+        return _Lines([run.tail for run in self._runs], self._tolerance, self._versions)
 
 
 class _LongReference:
@@ -279,7 +285,7 @@ class _LongReference:
         self._comparisons: dict[Stdout, _Comparison] = {}
         self._has_text = all(map(_has_text, outputs))
         runs = [_known_lines(output) for output in outputs]
-        self._lines = _Lines(runs, tolerance)
+        self._lines = _Lines(runs, tolerance, outputs[0].versions)
         self._lines.spread_noise()
         self.noisy_lines = self._lines.noisy_lines()
         self.empty = self._has_text and self._lines.is_empty()
@@ -288,13 +294,13 @@ class _LongReference:
 
     def drifts(self, output: Stdout) -> list[Drift]:
         """Return each number that differs in the lines whose text was kept."""
-        return list(self._lines.drifts(_known_lines(output)))
+        return list(self._lines.drifts(_known_lines(output), output.versions))
 
     def compare(self, output: Stdout) -> _Comparison:
         """Compare the lines whose text was kept, and then the forms if any text is missing. The result is cached."""
         if output not in self._comparisons:
             line_by_line = self._has_text and _has_text(output)
-            difference = self._lines.difference(_known_lines(output), whole=line_by_line)
+            difference = self._lines.difference(_known_lines(output), output.versions, whole=line_by_line)
             if difference or line_by_line:
                 self._comparisons[output] = _Comparison(difference)
             else:
@@ -372,8 +378,9 @@ def _compare_forms(runs: Sequence[WholeOutput], printed: WholeOutput, tolerance:
 class _Lines:
     """The lines that the good end's runs printed, and which of their tokens are noise."""
 
-    def __init__(self, runs: Sequence[Sequence[str]], tolerance: _Tolerance) -> None:
+    def __init__(self, runs: Sequence[Sequence[str]], tolerance: _Tolerance, package_versions: Versions) -> None:
         self._tolerance = tolerance
+        self._versions = package_versions
         self._lines = runs[0]
         self._common = min(map(len, runs))
         """How many lines all the runs have. Any further one is noise."""
@@ -435,24 +442,25 @@ class _Lines:
                 return False
         return True
 
-    def difference(self, lines: Sequence[str], *, whole: bool) -> LineDifference | None:
+    def difference(self, lines: Sequence[str], versions: Versions, *, whole: bool) -> LineDifference | None:
         """Return the first line that differs. Unless `whole`, compare only as far as the shorter output goes.
 
-        None if the lines agree.
+        None if the lines agree. `versions` are those that they show.
         """
         pairs = zip_longest(self._lines, lines) if whole else zip(self._lines, lines, strict=False)
         for index, (expected, printed) in enumerate(pairs):
             if expected == printed:
                 continue
-            if expected is None or printed is None or not self._fits(index, printed):
+            if expected is None or printed is None or not self._fits(index, self._as_ours(index, printed, versions)):
                 return LineDifference(index + 1, expected or "", printed or "")
         return None
 
-    def drifts(self, lines: Sequence[str]) -> Iterator[Drift]:
+    def drifts(self, lines: Sequence[str], versions: Versions) -> Iterator[Drift]:
         """Yield each number that differs, on the lines that have as many tokens as expected."""
-        for index, line in enumerate(lines[: self._common]):
-            if line == self._lines[index]:
+        for index, as_printed in enumerate(lines[: self._common]):
+            if as_printed == self._lines[index]:
                 continue
+            line = self._as_ours(index, as_printed, versions)
             expected = self._steady_tokens(index)
             printed = list(_TOKEN.finditer(line))
             if expected is None or len(expected) != len(printed):
@@ -463,6 +471,10 @@ class _Lines:
                 if not self._tolerance.equal(ours, theirs[0]):
                     label = line[: theirs.start()].strip(" =:,([")[-_SHOWN_LABEL:]
                     yield Drift(index + 1, label, ours, theirs[0])
+
+    def _as_ours(self, index: int, line: str, versions: Versions) -> str:
+        """Return a printed line with the reference's versions of packages in place of its own."""
+        return with_expected_versions(line, versions, self._lines[index], self._versions)
 
     def _steady_tokens(self, index: int) -> list[str | None] | None:
         """Return a line's tokens, with None for each noisy one. Return None if the whole line is noise."""

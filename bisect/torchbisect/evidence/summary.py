@@ -72,7 +72,7 @@ def summarize(observation: Observation, lock: Lock, question: Question) -> Summa
         signature=signature,
         import_failed=observation.attestation.import_failed,
         matched=matched,
-        stdout=Stdout.of(outcome) if criterion.compare else Stdout(),
+        stdout=Stdout.of(outcome, lock) if criterion.compare else Stdout(),
         parent=observation.parent,
         lean=observation.trial.lean,
         same_in_full=observation.trial.lean and same_in_full(outcome, observation.attestation),

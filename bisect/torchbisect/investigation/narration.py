@@ -73,7 +73,7 @@ def _ending(observation: Observation, findings: Findings) -> str:
             return "ran"
         return ending
     if criterion.compare and outcome.ending is Ending.PASSED:
-        ending = _comparison(Stdout.of(outcome), findings.evidence.bug.reference)
+        ending = _comparison(summary.stdout, findings.evidence.bug.reference)
     elif criterion.metric and outcome.ending is Ending.PASSED:
         ending = "ran"  # The verdict is that of several trials' median.
     metrics = dict(observation.metrics)
