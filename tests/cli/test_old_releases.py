@@ -53,3 +53,9 @@ def test_a_script_that_fails_with_those_too_always_fails_and_gets_both_errors(ru
     answer = run("import plotter\nraise KeyError('planted')\n", *RANGE)
     assert (answer["status"], answer["signature"]) == ("always-fails", "ImportError: planted: built for arrays 1")
     assert any("(dated=yes), plotter 1.1 fails with KeyError" in note for note in answer["notes"])
+
+
+def test_a_dependency_that_moves_along_dated_releases_is_the_culprit(run):
+    ends = ("--good", "torch=none,plotter=1.0,dated=yes", "--bad", "torch=none,plotter=1.2,dated=yes")
+    answer = run("import arrays\nimport plotter\nassert arrays.__version__ < '2'\n", *ends)
+    assert answer["culprits"] == ["arrays"]

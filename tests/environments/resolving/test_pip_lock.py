@@ -236,3 +236,24 @@ def test_combinations_that_differ_only_in_a_swap_are_resolved_once(open_resolver
     own_index.requests.clear()
     assert versions(resolver.lock(BASE.at("cudnn", "9.4"), needs), "six", "nvidia-cudnn-cu12") == ("1.17.0", "9.4.0.58")
     assert own_index.requests == []
+
+
+@pytest.mark.parametrize(("pinned", "asked"), [("agent", "tables"), ("tables", "agent")])
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_a_dated_package_goes_with_the_pin_that_it_is_tied_to(open_resolver, own_index, pinned, asked, version):
+    for release, day in (("1.0", "2023-01-01"), ("2.0", "2024-06-01"), ("3.0", "2025-06-01")):
+        own_index.add(wheel("tables", release, date=day), wheel("other", release, date=day))
+        own_index.add(wheel("agent", release, requires=[f"tables>={release}"], date=day))
+    combination = Combination("2.5.1", dated=True).at(pinned, version)
+    lock = open_resolver(own_index).lock(combination, EnvironmentNeeds((asked, "other")))
+    assert versions(lock, asked, "other") == (version, "2.0")
+
+
+@pytest.mark.parametrize("torch", ["2.1.0", ""])
+def test_an_exact_requirement_does_not_move_the_date_of_the_rest(open_resolver, own_index, torch):
+    own_index.add(wheel("old", "1.0", date="2023-10-01"), wheel("under", "1.0", date="2023-01-01"))
+    own_index.add(wheel("top", "1.0", date="2023-01-01"), wheel("under", "2.0", date="2025-05-01"))
+    own_index.add(wheel("top", "2.0", requires=["under"], date="2025-06-01"))
+    combination = Combination(torch, dated=True).at("old", "1.0")
+    lock = open_resolver(own_index).lock(combination, EnvironmentNeeds(("top==2.0",)))
+    assert versions(lock, "top", "under") == ("2.0", "1.0")

@@ -192,3 +192,12 @@ def test_then_and_now_are_compared_before_every_torch_is_tried(aged, plan):
     planner = plan(aged="1.0,1.1")
     first = planner.first()
     assert [line.axis for line in planner.further(first, first.candidates[-1], fails=True)] == ["aged", "", "torch"]
+
+
+def test_dated_ends_without_torch_get_the_python_of_their_time(aged, plan):
+    line = plan("torch=none,aged=0.1,dated=yes", "torch=none,aged=0.2,dated=yes").first()
+    assert {candidate.python for candidate in line.candidates} == {"3.9"}
+
+
+def test_a_single_release_without_torch_gets_a_python_that_it_installs_on(plan):
+    assert [candidate.python for candidate in plan(torch="none", late="0.9.1").first().candidates] == ["3.12"]

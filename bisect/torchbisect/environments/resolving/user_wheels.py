@@ -3,10 +3,11 @@
 A pin is the version that a combination sets for a package; it may overrule what other packages require. A held version
 is one that a search keeps the same in all of its environments. torch's own dependencies are dated: resolved as of its
 release date. Followers, such as torchvision, must match torch. In a `dated` combination the user's packages are
-resolved as of that date too.
+resolved as of that date too, apart from a pin's partners: those that it requires, or that require it.
 """
 
 import contextlib
+import datetime
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -24,6 +25,7 @@ from torchbisect.environments.resolving.wanted import UserRequirements
 from torchbisect.model.combination import ABSENT, Combination
 from torchbisect.model.errors import UnbuildableError
 from torchbisect.model.lock import Package
+from torchbisect.model.versions import order
 from torchbisect.pytorch.packages import FOLLOWERS, follower_ceilings, follower_floors, is_nvidia
 
 
@@ -81,6 +83,10 @@ class UserWheels:
         # changes the version.
         changing = tuple(override for name, override in overrides.items() if preferred.get(name) != pins[name])
         undated = [(name, None) for name in ("torch", *present)]
+        partners = {}
+        if self.combination.dated:
+            undated += [(name, None) for name in exactly_asked(asked) if name not in present]
+            partners = {name: cutoffs(day) for name, day in self._partners(asked, present).items()}
         followers = [name for name in FOLLOWERS if name not in present]
         dates = cutoffs(self.release.date)
         follower_limits = {
@@ -89,17 +95,44 @@ class UserWheels:
         }
         attempts = []
         for numpy_limit in self._numpy_limits(asked, pins):
-            for cutoff in dates:
+            for step, cutoff in enumerate(dates):
+                own_cutoffs = dict.fromkeys(followers, cutoff) | dict(undated)
+                # A partner's cutoff moves later along with torch's, and is likewise None at the last step.
+                own_cutoffs |= {name: moments[step - len(dates)] for name, moments in partners.items()}
                 for overruling in dict.fromkeys((changing, tuple(overrides.values()))):
                     attempt = replace(
                         request,
                         constraints=(*request.constraints, *numpy_limit, *follower_limits[cutoff]),
                         overrides=overruling,
                         cutoff=cutoff if self.combination.dated else None,
-                        own_cutoffs=(*undated, *((name, cutoff) for name in followers)),
+                        own_cutoffs=tuple(own_cutoffs.items()),
                     )
                     attempts.append(attempt)
         return attempts
+
+    def _partners(self, asked: list[Requirement], pins: Mapping[str, str]) -> dict[str, datetime.date]:
+        """Return the user's unbounded packages that a pin requires, or that require one, each with that pin's day.
+
+        Of several such pins, the newest counts.
+        """
+        decided_elsewhere = {*pins, *FOLLOWERS, *(package.name for package in self.own)}
+        free = {requirement.name for requirement in asked if not requirement.specifier} - decided_elsewhere
+        partners: dict[str, datetime.date] = {}
+        for name in sorted(free):
+            versions = [wheel.version for wheel in self.catalog.index.wheels(name) if not wheel.yanked]
+            required = self._required_by(name, max(versions, key=order)) if versions else set()
+            for pinned, version in pins.items():
+                # A pin of one of torch's own dependencies, such as NumPy, is required by nearly everything.
+                if any(package.name == pinned for package in self.own):
+                    continue
+                is_partner = pinned in required or name in self._required_by(pinned, version)
+                if is_partner and (day := self.catalog.release_day(pinned, version)):
+                    partners[name] = max(day, partners.get(name, day))
+        return partners
+
+    def _required_by(self, name: str, version: str) -> set[str]:
+        metadata = self.catalog.metadata(name, version)
+        return {requirement.name for requirement in metadata.requirements(self.python)} if metadata else set()
 
     def _plain_request(
         self, asked: list[Requirement], pins: Mapping[str, str], fixed: Mapping[str, str], preferred: Mapping[str, str]
@@ -144,8 +177,9 @@ class UserWheels:
         # A package with no release by torch's date fails every dated attempt. Exempt such packages from the date, and
         # try the stricter attempts again.
         too_young = pip_builds.names_without_wheel_by(self.catalog, loosest, self.python, attempts[0].cutoff)
-        # A follower keeps its date, which is what matches it to this torch.
-        freed = [(name, None) for name in too_young if name not in FOLLOWERS]
+        # A follower keeps its date, which is what matches it to this torch. So does a partner.
+        has_own_date = {*FOLLOWERS, *dict(attempts[0].own_cutoffs)}
+        freed = [(name, None) for name in too_young if name not in has_own_date]
         untried = attempts[1:-1]
         if too_young:
             untried = attempts[:-1]  # With those exempt, even the strictest attempt is a new one.
@@ -155,6 +189,15 @@ class UserWheels:
                     self.catalog, replace(attempt, own_cutoffs=(*attempt.own_cutoffs, *freed))
                 )
         return loosest
+
+
+def exactly_asked(asked: Iterable[Requirement]) -> list[str]:
+    """Name the packages of which one version is asked. No cutoff applies to them, since it could only refuse that."""
+    exact = []
+    for requirement in asked:
+        if any(bound.operator == "==" and "*" not in bound.version for bound in requirement.specifier):
+            exact.append(requirement.name)
+    return exact
 
 
 def extras_of(name: str, asked: Iterable[Requirement]) -> str:

@@ -27,7 +27,7 @@ from torchbisect.environments.resolving.resolution import (
     present_pins,
 )
 from torchbisect.environments.resolving.swaps import exact_pin
-from torchbisect.environments.resolving.user_wheels import extras_of
+from torchbisect.environments.resolving.user_wheels import exactly_asked, extras_of
 from torchbisect.environments.resolving.wanted import UserRequirements
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.errors import UnbuildableError
@@ -91,19 +91,25 @@ def resolve_wheels(
         excluded=(*absent_names(pins), *sorted(installed)),
         preferred=tuple((name, version) for name, version in wanted.held if name not in pins),
     )
-    resolved = _resolve_as_of(present, catalog, request) if dated else uv.resolve(catalog.index, request)
+    if dated:
+        # A pin's wheel for a later Python may have been added after its release.
+        undated = dict.fromkeys((*present, *exactly_asked(asked)))
+        resolved = _resolve_as_of(present, catalog, request, tuple(undated))
+    else:
+        resolved = uv.resolve(catalog.index, request)
     wheels = tuple(catalog.index.package(wheel) for wheel in resolved)
     return wheels, tuple((wheel.name, wheel.version) for wheel in wheels if wheel.name not in pins)
 
 
-def _resolve_as_of(pins: Mapping[str, str], catalog: Catalog, request: uv.WheelRequest) -> tuple[Wheel, ...]:
+def _resolve_as_of(
+    pins: Mapping[str, str], catalog: Catalog, request: uv.WheelRequest, undated: Sequence[str]
+) -> tuple[Wheel, ...]:
     """Resolve as soon after the newest pin's release as there is a solution, and at the latest as of today."""
     days = [catalog.release_day(name, version) for name, version in pins.items()]
     # The last cutoff is None, for today.
     for cutoff in cutoffs(max(filter(None, days), default=None))[:-1]:
         with contextlib.suppress(UnbuildableError):
-            # A pin's wheel for a later Python may have been added after its release.
-            as_of_then = replace(request, cutoff=cutoff, own_cutoffs=tuple((name, None) for name in pins))
+            as_of_then = replace(request, cutoff=cutoff, own_cutoffs=tuple((name, None) for name in undated))
             return uv.resolve(catalog.index, as_of_then)
     return uv.resolve(catalog.index, request)
 

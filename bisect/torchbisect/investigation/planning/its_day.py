@@ -41,9 +41,24 @@ def moved_back(
     if origin.torch and not any(scope.typed(axis) for axis in ("torch", "cuda", "cudnn")):
         dated = dated.at("torch", _torch_on(day, catalog) or origin.torch)
     if origin.python and not scope.typed("python"):
-        python = min(origin.python, f"3.{day.year - _YEAR_BEFORE_PYTHON_MINORS}", key=numbers)
-        dated = dated.at("python", pythons.nearest(python, pythons_of(dated)))
+        dated = dated.at("python", pythons.nearest(_no_newer_than(day, origin.python), pythons_of(dated)))
     return dated
+
+
+def python_of_its_time(combination: Combination, python: str, catalog: Catalog) -> str:
+    """Return `python`, or the older one of its newest pin's day for a dated combination without torch.
+
+    An old release may install on a later Python, where the dependencies of its time have no wheels.
+    """
+    if combination.torch or not combination.dated:
+        return python
+    days = [catalog.release_day(name, version) for name, version in combination.packages]
+    day = max(filter(None, days), default=None)
+    return _no_newer_than(day, python) if day else python
+
+
+def _no_newer_than(day: date, python: str) -> str:
+    return min(python, f"3.{day.year - _YEAR_BEFORE_PYTHON_MINORS}", key=numbers)
 
 
 def _torch_on(day: date, catalog: Catalog) -> str | None:

@@ -21,7 +21,7 @@ from torchbisect.catalog.catalog import Catalog
 from torchbisect.environments.resolving.resolver import Resolver
 from torchbisect.evidence.evidence import OBSTACLES
 from torchbisect.investigation.planning import pythons
-from torchbisect.investigation.planning.its_day import moved_back
+from torchbisect.investigation.planning.its_day import moved_back, python_of_its_time
 from torchbisect.investigation.planning.omissions import omitted_releases, yanked_among
 from torchbisect.investigation.planning.scope import Scope, exact, pythons_of, without_pins
 from torchbisect.model.combination import AXES, MODIFIERS, NVIDIA_AXES, UNORDERED, Combination
@@ -142,7 +142,9 @@ class Planner:
             origin, hint = self._starting_combination(), None
         axis = self._axis_to_search(origin, hint)
         if axis is None:
-            only_candidate = self._with_python(origin, None)
+            # Without torch, only the packages can say which Python will do.
+            python = None if origin.torch else self._python_for([origin], pythons.widest([self._pythons(origin)]))
+            only_candidate = self._with_python(origin, python)
             return Line(Purpose.BOUNDARY, "torch", (only_candidate,), good=0 if good else None, bad=0)
         return self.along(axis, origin, good, bad)
 
@@ -422,12 +424,17 @@ class Planner:
     def _python_for(self, hints: Sequence[Combination], preferred: str | None) -> str | None:
         """Return the Python nearest to `preferred` on which the hints' packages install. The first hint counts most.
 
-        It is `preferred` itself, even None, if no other Python does better.
+        It is `preferred` itself, even None, if no other Python does better. A dated hint without torch
+        prefers the Python of their time.
         """
         hints = [hint for hint in hints if not hint.existing and not hint.python]
         has_packages = self._needs.requirements or self._needs.checkout or any(hint.packages for hint in hints)
         if not hints or not has_packages:
             return preferred
+        if preferred:
+            in_its_time = python_of_its_time(hints[0], preferred, self.catalog)
+            if in_its_time != preferred:
+                preferred = pythons.nearest(in_its_time, self._pythons(hints[0]))
         best = preferred
         best_resolving = [False] * len(hints)
         others = pythons.by_distance(preferred, self._pythons(hints[0]))
