@@ -20,7 +20,7 @@ from torchbisect.api.signatures import taking
 from torchbisect.catalog.builds.release import TorchRelease
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.environments.store.store import store_root
-from torchbisect.model.combination import Source
+from torchbisect.model.combination import Combination, Source
 from torchbisect.model.errors import InputError, MachineryError
 from torchbisect.model.options import IndexOptions, RunOptions, TriageOptions
 from torchbisect.model.progress import Progress
@@ -70,11 +70,11 @@ def triage(options: TriageOptions) -> Triage:
     if probable.torches or report.releases or options.run:
         torches = _releases(catalog)
     # A function that lists the releases of a package.
-    published = functools.partial(releases_in, catalog)
+    published = functools.cache(functools.partial(releases_in, catalog))
     # A report's words may suggest PyTorch's own indexes, but only the user opens them.
     # `variants` allows the builds that only those indexes have, such as `2.5.1+cu118`.
     variants = not options.run or "pytorch" in options.index
-    reproduction = nearest_reproduction(probable, torches, published, variants=variants)
+    reproduction = nearest_reproduction(probable, torches, published, catalog.metadata, variants=variants)
     if not options.run:
         return diagnose(case, reproduction)
     if not report.scripts:
@@ -102,7 +102,7 @@ def _measure(
     """Run the report's script in the releases that it names, and bisect what that shows."""
     from torchbisect.api.report_searches import ReportSearches  # Imported late: it is slow to load.
 
-    attempts = plan_attempts(case, torches, published, has_gpu=bool(choose_gpus(options.device)))
+    attempts = plan_attempts(case, torches, published, metadata, has_gpu=bool(choose_gpus(options.device)))
     if not attempts:
         raise MachineryError("The script cannot be run, since no index lists the releases to run it in.")
     searches = ReportSearches(_run_options(options))
@@ -110,7 +110,8 @@ def _measure(
     if typed & (_ENDS | _CRITERIA):
         # The user has said what to search for, so run that one search, with their options replacing the suggested ones
         # of the same set. The remarks are dropped: they tell which of the report's versions cannot be installed.
-        attempt = replace(attempts[0], remarks=())
+        # So are the attempt's torch and packages, which this search does not take.
+        attempt = replace(attempts[0], remarks=(), rest=Combination(""), packages=reproduction.packages)
         if typed & _ENDS:
             reproduction = replace(reproduction, good=None, bad=None, torch=None, compare=False)
         if typed & _CRITERIA:

@@ -9,17 +9,27 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from torchbisect.catalog.builds.release import TorchRelease
-from torchbisect.model.combination import Combination
-from torchbisect.model.versions import minor, numbers, order
+from torchbisect.facts.packaging import WELL_KNOWN
+from torchbisect.model.combination import ABSENT, Combination
+from torchbisect.model.target import PYTHONS
+from torchbisect.model.versions import numbers, order
 from torchbisect.readers.report.statements import Field, ReportScript
 from torchbisect.readers.report.values import agree
 from torchbisect.triage.adapting import on_the_cpu
 from torchbisect.triage.case import Case
 from torchbisect.triage.caught import caught_error_to_match
 from torchbisect.triage.compiling import python_hides_the_bug
-from torchbisect.triage.published import Published, nearest_release, nearest_torch
-from torchbisect.triage.reproduction import held_torch, imported_packages, warning_to_match
-from torchbisect.triage.subjects import Subject, imported_projects, subjects_of
+from torchbisect.triage.dependencies import Declared, none_declared
+from torchbisect.triage.published import Published, nearest_release, nearest_torch, series_before
+from torchbisect.triage.reproduction import (
+    Surroundings,
+    by_name,
+    dependencies_in_its_day,
+    imported_packages,
+    surroundings,
+    warning_to_match,
+)
+from torchbisect.triage.subjects import BROUGHT_BY_BISECT, Subject, imported_projects, other_mentioned, subjects_of
 
 _MOST_SCRIPTS = 3
 _MOST_SUBJECTS = 2
@@ -41,7 +51,7 @@ class Attempt(Struct, frozen=True):
     bad: str | None = None
     """The release that is said to fail."""
     rest: Combination = Combination("")
-    """What stays the same, such as the torch beside a library."""
+    """What stays the same, such as the torch beside a library. A library that has no use for torch gets none."""
     packages: tuple[str, ...] = ()
     """What else to install for the script's imports."""
     match: str | None = None
@@ -59,18 +69,27 @@ class Attempt(Struct, frozen=True):
         """The package's newest release."""
         return self.published[-1]
 
+    @property
+    def held_torch(self) -> str:
+        """The torch beside a library, as `--torch` takes it."""
+        return self.rest.torch or ABSENT
+
     def spec(self, release: str) -> str:
         """Name the environment of one release, as `--good` and `--bad` take it."""
         return self.rest.at(self.package, release).spec()
 
     def series_before(self, release: str) -> str | None:
         """Return the last release of the series before this one's: 2.4.1 for 2.5.1."""
-        earlier = [other for other in self.published if numbers(minor(other)) < numbers(minor(release))]
-        return earlier[-1] if earlier else None
+        return series_before(release, self.published)
 
 
 def plan_attempts(
-    certain: Case, torches: Sequence[TorchRelease], published: Published, *, has_gpu: bool
+    certain: Case,
+    torches: Sequence[TorchRelease],
+    published: Published,
+    declared: Declared = none_declared,
+    *,
+    has_gpu: bool,
 ) -> list[Attempt]:
     """List the attempts, the likeliest first. `torches` are PyPI's releases of torch, yanked ones too.
 
@@ -78,24 +97,57 @@ def plan_attempts(
     versions that the report gives for it, and `published` lists a package's releases.
     """
     case = certain.probable
-    likeliest, *others = subjects_of(case)
-    subjects = [likeliest, *(subject for subject in others if subject.named)]
     attempts = []
-    for subject in subjects[:_MOST_SUBJECTS]:
+    for subject in _subjects_to_vary(case, published, declared)[:_MOST_SUBJECTS]:
         for script in case.report.scripts[:_MOST_SCRIPTS]:
-            attempt = _attempt(case, subject, script, torches, published)
+            if subject.package == "torch":
+                packages = imported_packages(case.report, imported_projects(script), "torch", published)
+                beside = Surroundings(Combination(""), packages)
+            else:
+                beside = surroundings(case, subject, script, torches, published, declared)
+            attempt = _attempt(case, subject, script, beside, torches, published)
             if not has_gpu:
                 moved = on_the_cpu(script.text)
                 attempt = replace(attempt, script=moved, is_moved_to_cpu=moved != script.text)
             if attempt.published:  # Otherwise no release of the package is known.
                 attempts.append(attempt)
     if attempts:
-        attempts += _as_in_its_day(attempts[0], case, torches)
-    return attempts
+        attempts += _as_reported(attempts[0], case, torches, published)
+    return [_with_remark_on_dates(attempt) for attempt in attempts]
+
+
+def _subjects_to_vary(case: Case, published: Published, declared: Declared) -> list[Subject]:
+    """List the subjects, the likeliest first, with the mentioned packages that the script uses by way of others."""
+    likeliest, *others = subjects_of(case)
+    subjects = [likeliest, *(subject for subject in others if subject.named)]
+    names = {subject.package for subject in subjects}
+    imported = {project for script in case.report.scripts[:1] for project in imported_projects(script)}
+    users = sorted(imported & (names | WELL_KNOWN) - {"torch"})
+    indirect = []
+    for subject in other_mentioned(case):
+        dependencies = dependencies_in_its_day(subject, (), published, declared)
+        is_installed = subject.package in BROUGHT_BY_BISECT
+        if is_installed or any(subject.package in dependencies.installed_with(user) for user in users):
+            indirect.append(subject)
+
+    def rank(subject: Subject) -> int:
+        if subject in indirect:
+            return 1 if subject.is_blamed else 3
+        if subject.good or subject.is_blamed or len(subject.in_prose) > 1:
+            return 0
+        return 2 if subject.named else 4
+
+    # The sort keeps the order of equals. Without a dependency to place, that of `subjects_of` stands.
+    return sorted([*subjects, *indirect], key=rank) if indirect else subjects
 
 
 def _attempt(
-    case: Case, subject: Subject, script: ReportScript, torches: Sequence[TorchRelease], published: Published
+    case: Case,
+    subject: Subject,
+    script: ReportScript,
+    beside: Surroundings,
+    torches: Sequence[TorchRelease],
+    published: Published,
 ) -> Attempt:
     """Put the nearest published release in place of each version that the report gives a subject.
 
@@ -106,10 +158,8 @@ def _attempt(
     installable = [release for release in torches if release.pythons]
     if subject.package == "torch":
         releases = [release.version for release in installable if not release.yanked]
-        rest = Combination("")
     else:
         releases = list(published(subject.package))
-        rest = Combination(held_torch(case, subject, torches, published))
     nearest = {}
     remarks = []
     for version in subject.named:
@@ -134,8 +184,8 @@ def _attempt(
         published=tuple(releases),
         good=nearest.get(subject.good or ""),
         bad=nearest.get(subject.bad or ""),
-        rest=rest,
-        packages=imported_packages(case.report, imported_projects(script), subject.package, published),
+        rest=beside.rest,
+        packages=beside.packages,
         match=warning,
         caught=None if warning else caught_error_to_match(case.report, script.text),
         added=script.added,
@@ -151,22 +201,42 @@ def _stands_for(package: str, version: str, release: str) -> str:
     return f"{package} {version} cannot be installed from PyPI, so {release} stands for it."
 
 
-def _as_in_its_day(attempt: Attempt, case: Case, torches: Sequence[TorchRelease]) -> Iterator[Attempt]:
-    """Yield the attempt with the reporter's Python, and other packages as old as torch, if that changes anything.
+def _as_reported(
+    attempt: Attempt, case: Case, torches: Sequence[TorchRelease], published: Published
+) -> Iterator[Attempt]:
+    """Yield the attempt with the reporter's Python and versions, and packages of another time, if any of that differs.
 
     It comes last, since later releases may have no build for that Python, and so cannot show a fix.
     """
     python = case.setup.value(Field.PYTHON)
-    torch = attempt.rest.torch or attempt.bad
+    imported = imported_projects(ReportScript(attempt.script, 0))
     rest = attempt.rest
-    has_wheel = any(release.version == torch and python in release.pythons for release in torches)
-    # A refusal to compile in any named release would be taken for that release's bug.
-    named = [attempt.rest.torch] if attempt.rest.torch else attempt.named
-    if python and has_wheel and not any(python_hides_the_bug(case.report, release, python) for release in named):
-        rest = rest.at("python", python)
-    # Only a script that uses more than torch has other packages to take from its day.
-    if attempt.package != "torch" or len(imported_projects(ReportScript(attempt.script, 0))) > 1:
-        # `dated` takes the unpinned packages as they were on that torch's release date.
-        rest = replace(rest, dated=True)
-    if rest != attempt.rest:
-        yield replace(attempt, rest=rest)
+    if attempt.package != "torch" and not rest.torch:
+        # The first attempt had the dependencies of each release's time, and the bug may need later ones.
+        rest = replace(rest, dated=False, python=python if python in PYTHONS else None)
+    else:
+        torch = rest.torch or attempt.bad
+        has_wheel = any(release.version == torch and python in release.pythons for release in torches)
+        # A refusal to compile in any named release would be taken for that release's bug.
+        named = [rest.torch] if rest.torch else attempt.named
+        if python and has_wheel and not any(python_hides_the_bug(case.report, release, python) for release in named):
+            rest = rest.at("python", python)
+        # Only a script that uses more than torch has other packages to take from its day.
+        if attempt.package != "torch" or len(imported) > 1:
+            # `dated` takes the unpinned packages as they were on that torch's release date.
+            rest = replace(rest, dated=True)
+    reported = imported_packages(case.report, imported, attempt.package, published)
+    packages = tuple((by_name(attempt.packages) | by_name(reported)).values())
+    if (rest, packages) != (attempt.rest, attempt.packages):
+        yield replace(attempt, rest=rest, packages=packages)
+
+
+def _with_remark_on_dates(attempt: Attempt) -> Attempt:
+    """Add a sentence that says so, if the packages beside a library are not today's."""
+    if attempt.package == "torch" or not attempt.rest.dated:
+        return attempt
+    if attempt.rest.torch:
+        remark = "Its dependencies were those of the time, not today's."
+    else:
+        remark = f"Each release of {attempt.package} ran with the dependencies of its own time."
+    return replace(attempt, remarks=(*attempt.remarks, remark))

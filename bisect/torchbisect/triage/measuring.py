@@ -215,7 +215,7 @@ def _with_ends(measurement: Measurement, failing: Sequence[str]) -> Measurement 
         options = replace(options, match=attempt.caught)
     if attempt.package != "torch" and not good:
         # With one end, a search would go along torch's releases.
-        options = replace(options, torch=attempt.rest.torch)
+        options = replace(options, torch=attempt.held_torch)
     return replace(measurement, options=options)
 
 
@@ -245,4 +245,4 @@ def _between_only(options: Reproduction, attempt: Attempt, good: str, bad: str) 
     options = replace(options, is_a_glance=True, only_steers=True)
     if attempt.package == "torch":
         return replace(options, torch=f"{good},{bad}")
-    return replace(options, torch=attempt.rest.torch, packages=(*options.packages, f"{attempt.package}=={good},{bad}"))
+    return replace(options, torch=attempt.held_torch, packages=(*options.packages, f"{attempt.package}=={good},{bad}"))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from torchbisect.catalog.builds.release import TorchRelease
 from torchbisect.catalog.catalog import Catalog
 from torchbisect.model.errors import BisectError
-from torchbisect.model.versions import numbers, order, parsed
+from torchbisect.model.versions import minor, numbers, order, parsed
 from torchbisect.readers.report.values import agree
 
 ReleaseDays = Mapping[str, datetime.date | None]
@@ -61,6 +61,17 @@ def nearest_torch(reported: str, torches: Sequence[TorchRelease]) -> str:
     if yanked and not agree(nearest, version):
         return yanked[0]
     return nearest
+
+
+def series_before(release: str, releases: Sequence[str]) -> str | None:
+    """Return the last release of the series before this one's: 2.4.1 for 2.5.1."""
+    earlier = [other for other in releases if numbers(minor(other)) < numbers(minor(release))]
+    return earlier[-1] if earlier else None
+
+
+def day_of(reported: str, days: ReleaseDays) -> datetime.date | None:
+    """Return the day of the release that stands for a reported version, if the index gives it."""
+    return days.get(nearest_release(reported, list(days)))
 
 
 def numbers_only(version: str) -> str:

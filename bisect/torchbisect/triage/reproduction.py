@@ -16,6 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from torchbisect.catalog.builds.release import TorchRelease
+from torchbisect.facts.packaging import WELL_KNOWN
 from torchbisect.model.combination import Combination, Source
 from torchbisect.model.options import RunOptions
 from torchbisect.model.versions import minor, numbers
@@ -23,12 +24,13 @@ from torchbisect.pytorch.builds import pypi_build
 from torchbisect.pytorch.packages import FOLLOWERS
 from torchbisect.readers.report import cues
 from torchbisect.readers.report.scanning import INSTALL
-from torchbisect.readers.report.statements import BugReport, Field, ReportSide, Setup
+from torchbisect.readers.report.statements import BugReport, Field, ReportScript, ReportSide, Setup
 from torchbisect.readers.report.values import agree
 from torchbisect.triage.case import Case
 from torchbisect.triage.caught import caught_error_to_match
 from torchbisect.triage.compiling import python_hides_the_bug
-from torchbisect.triage.published import Published, nearest_release, nearest_torch, none_known, numbers_only
+from torchbisect.triage.dependencies import Declared, Dependencies, none_declared
+from torchbisect.triage.published import Published, day_of, nearest_release, nearest_torch, none_known, numbers_only
 from torchbisect.triage.subjects import BROUGHT_BY_BISECT, Subject, imported_projects, subjects_of
 
 _BadAndGood = tuple[Combination, Combination]
@@ -80,8 +82,22 @@ class Reproduction(Struct, frozen=True):
         return shlex.join([*words, *RunOptions(None, **keywords).to_argv()])
 
 
+class Surroundings(Struct, frozen=True):
+    """What a library's releases are run with."""
+
+    rest: Combination
+    """The torch, if there is a use for one, and whether the other packages are those of their time."""
+    packages: tuple[str, ...]
+    """What else to install for the script's imports."""
+
+
 def nearest_reproduction(
-    case: Case, releases: Sequence[TorchRelease], published: Published = none_known, *, variants: bool
+    case: Case,
+    releases: Sequence[TorchRelease],
+    published: Published = none_known,
+    declared: Declared = none_declared,
+    *,
+    variants: bool,
 ) -> Reproduction:
     """Choose the installable ends that are nearest to the report's failing and working environments.
 
@@ -89,20 +105,14 @@ def nearest_reproduction(
     """
     report = case.report
     subject = subjects_of(case)[0]
+    script = report.scripts[0] if report.scripts else ReportScript("", 0)
     if subject.package != "torch" and subject.is_compared:
-        ends = _ends_of_library(case, subject, releases, published)
-        varied = subject.package
+        ends = _ends_of_library(subject, surroundings(case, subject, script, releases, published, declared), published)
     else:
-        ends = _ends_of_torch(case, releases, variants=variants)
-        varied = "torch"
-    imported = [project for script in report.scripts[:1] for project in imported_projects(script)]
+        packages = imported_packages(report, imported_projects(script), "torch", published)
+        ends = replace(_ends_of_torch(case, releases, variants=variants), packages=packages)
     match = warning_to_match(report) or caught_error_to_match(report, report.code or "")
-    return replace(
-        ends,
-        packages=imported_packages(report, imported, varied, published),
-        match=match,
-        compare=bool(ends.good) and not match and _only_prints(case),
-    )
+    return replace(ends, match=match, compare=bool(ends.good) and not match and _only_prints(case))
 
 
 def _only_prints(case: Case) -> bool:
@@ -112,30 +122,80 @@ def _only_prints(case: Case) -> bool:
     return "print(" in script and not re.search(r"\bassert|\braise\b", script) and not case.setup.error and not crashes
 
 
-def _ends_of_library(
-    case: Case, subject: Subject, torches: Sequence[TorchRelease], published: Published
-) -> Reproduction:
-    """Choose ends that differ in a library's release, and share their torch."""
+def _ends_of_library(subject: Subject, beside: Surroundings, published: Published) -> Reproduction:
+    """Choose ends that differ in a library's release, and share the rest."""
     assert subject.good is not None
     assert subject.bad is not None
-    torch = held_torch(case, subject, torches, published)
     releases = list(published(subject.package))
     specs = []
     for version in (subject.good, subject.bad):
-        pin = f"{subject.package}={nearest_release(version, releases)}"
-        specs.append(f"torch={torch},{pin}" if torch else pin)
-    return Reproduction(good=specs[0], bad=specs[1])
+        release = nearest_release(version, releases)
+        if beside.rest == Combination(""):  # Nothing is known of torch, so `run` decides.
+            specs.append(f"{subject.package}={release}")
+        else:
+            specs.append(beside.rest.at(subject.package, release).spec())
+    return Reproduction(good=specs[0], bad=specs[1], packages=beside.packages)
+
+
+def surroundings(
+    case: Case,
+    library: Subject,
+    script: ReportScript,
+    torches: Sequence[TorchRelease],
+    published: Published,
+    declared: Declared,
+) -> Surroundings:
+    """Choose the torch and the other packages to run a library's releases with."""
+    imported = imported_projects(script)
+    packages = by_name(imported_packages(case.report, imported, library.package, published))
+    dependencies = dependencies_in_its_day(library, tuple(packages.values()), published, declared)
+    # An import whose name is neither listed nor well known may be anybody's package, and is not looked up.
+    others = [name for name in dict.fromkeys(imported) if name in packages or name in WELL_KNOWN]
+    others = [name for name in others if name not in (library.package, "torch", *FOLLOWERS, *BROUGHT_BY_BISECT)]
+
+    dated = False
+    for name in others:
+        release = dependencies.release(name)
+        if dependencies.move_in_step(name, library.package):
+            # `dated` takes it as of each release of the library.
+            packages[name] = name
+            dated = True
+        elif release and library.package in dependencies.installed_with(name):
+            # Today's release of a package that uses the library may have been adapted to the change.
+            packages[name] = f"{name}=={release}"
+            dated = True
+
+    may_need_torch = not script.text or "torch" in script.text or case.torches or case.report.frames
+    if may_need_torch or any(map(dependencies.may_use_torch, (library.package, *others))):
+        rest = Combination(held_torch(case, library, torches, published), dated=dated)
+        return Surroundings(rest, tuple(packages.values()))
+    # An old release seldom limits its dependencies, and may not even import with today's.
+    return Surroundings(Combination("", dated=True), tuple(packages.values()))
+
+
+def dependencies_in_its_day(
+    library: Subject, packages: Sequence[str], published: Published, declared: Declared
+) -> Dependencies:
+    """Return the dependencies on the day of a library's failing release. `packages` may pin other projects."""
+    versions = dict(package.split("==") for package in packages if "==" in package)
+    if not library.named:
+        return Dependencies(published, declared, None, versions)
+    days = published(library.package)
+    # The first of the named versions is the failing one, if any is said to fail.
+    versions[library.package] = nearest_release(library.named[0], list(days))
+    return Dependencies(published, declared, day_of(library.named[0], days), versions)
+
+
+def by_name(packages: Sequence[str]) -> dict[str, str]:
+    """Key requirements such as `timm==1.0.1` by their projects."""
+    return {package.partition("==")[0]: package for package in packages}
 
 
 def held_torch(case: Case, library: Subject, torches: Sequence[TorchRelease], published: Published) -> str:
     """Return the torch to try a library's releases with: the reported one, or the newest in the failing one's day."""
     if case.torches:
         return nearest_torch(case.torches[-1], torches)
-    days = published(library.package)
-    day = None
-    if library.named:
-        # The first of the named versions is the failing one, if any is said to fail.
-        day = days.get(nearest_release(library.named[0], list(days)))
+    day = day_of(library.named[0], published(library.package)) if library.named else None
     usual = [release for release in torches if not release.yanked]
     older = [release for release in usual if day and release.date and release.date <= day]
     candidates = older or usual

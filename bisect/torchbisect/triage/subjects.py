@@ -34,6 +34,8 @@ class Subject(NamedTuple):
     """All its versions, with `bad` and `good` first."""
     lines: tuple[ReportLine, ...]
     """The lines that give `good` and `bad`."""
+    is_blamed: bool = False
+    """Whether one of its releases is said to fail, as in "since pandas 2.1"."""
 
     @property
     def is_compared(self) -> bool:
@@ -56,6 +58,24 @@ def subjects_of(case: Case) -> list[Subject]:
     subjects.append(_subject("torch", releases, report.working.value(Field.TORCH), failing_torch))
     # The sort keeps the order of equals, so a library comes before torch: its users report its bugs.
     return sorted(subjects, key=_evidence_of_a_change, reverse=True)
+
+
+def other_mentioned(case: Case) -> list[Subject]:
+    """Return the packages that are none of `subjects_of`, but that a person blames or gives a version of.
+
+    Such a package can be at fault only if it is installed with one that the script imports.
+    """
+    releases = case.report.releases
+    taken = {*FOLLOWERS, *(subject.package for subject in subjects_of(case))}
+    mentioned = []
+    for release in releases:
+        # No tool lists an environment with a bound, as in `pandas >= 2.1`.
+        is_typed = release.in_prose or (">=" in release.line.text and not release.line.fenced)
+        if release.package not in taken and (is_typed or release.side):
+            mentioned.append(release.package)
+    subjects = [_subject(package, releases, None, None) for package in dict.fromkeys(mentioned)]
+    # Every environment has numpy and its kin, so to give their version says little.
+    return [subject for subject in subjects if subject.is_blamed or subject.package not in BROUGHT_BY_BISECT]
 
 
 def _evidence_of_a_change(subject: Subject) -> tuple[bool, ...]:
@@ -86,7 +106,7 @@ def _subject(package: str, releases: Sequence[NamedRelease], good: str | None, b
     named = [version for version in (bad, good, *in_prose, *(release.version for release in own)) if version]
     line_of = {release.version: release.line for release in reversed(own)}
     lines = tuple(line_of[version] for version in (good, bad) if version in line_of)
-    return Subject(package, good, bad, tuple(in_prose), tuple(dict.fromkeys(named)), lines)
+    return Subject(package, good, bad, tuple(in_prose), tuple(dict.fromkeys(named)), lines, bool(said_to_fail))
 
 
 def _as_torch(release: NamedRelease) -> NamedRelease:
