@@ -59,3 +59,7 @@ def test_a_dependency_that_moves_along_dated_releases_is_the_culprit(run):
     ends = ("--good", "torch=none,plotter=1.0,dated=yes", "--bad", "torch=none,plotter=1.2,dated=yes")
     answer = run("import arrays\nimport plotter\nassert arrays.__version__ < '2'\n", *ends)
     assert answer["culprits"] == ["arrays"]
+
+
+def test_a_single_environment_can_be_dated(run):
+    assert run("import plotter\n", "--torch", "torch=none,plotter=1.0,dated=yes")["status"] == "never-fails"

@@ -151,9 +151,10 @@ def scope_of(
     gpu_in_spec = ranges.pop("gpu", None)
     if gpu_in_spec and not gpus:
         gpus = (gpu_in_spec,)
+    dated = "dated" in ranges
     ranges = {axis: text for axis, text in ranges.items() if axis not in MODIFIERS}
     sources = tuple(map(str, read_sources(options.source or source_in_spec)))
-    return Scope(ranges, sources, gpus, specs.good, specs.bad, requires_python)
+    return Scope(ranges, sources, gpus, specs.good, specs.bad, requires_python, dated=dated)
 
 
 def scouts_lean(options: RunOptions, *, nvidia: bool) -> bool:

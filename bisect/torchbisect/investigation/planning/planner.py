@@ -489,6 +489,8 @@ def _default_values(scope: Scope) -> dict[str, str]:
             defaults[axis] = choices[0]
     if scope.is_open("python"):
         defaults.pop("python", None)
+    if scope.dated:
+        defaults["dated"] = "yes"
     return defaults
 
 

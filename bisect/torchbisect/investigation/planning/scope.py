@@ -41,6 +41,8 @@ class Scope:
     """The Pythons that the user's script or project allows, such as `>=3.10`."""
     uses_dynamo: bool = False
     """Whether the scenario uses torch.compile or its kin, which some releases refuse on their newest Pythons."""
+    dated: bool = False
+    """Whether the SPEC of `--torch` says `dated=yes`, which then holds for every candidate."""
 
     @property
     def hints(self) -> list[Spec]:
