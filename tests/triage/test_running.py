@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from standins.packages import wheel
 from torchbisect.execution.log import read_log
 from torchbisect.model.trial import Observation
 
@@ -245,3 +246,21 @@ def test_a_module_that_nothing_vouches_for_is_named_and_not_installed(triaged):
 def test_a_package_that_the_script_imports_by_a_computed_name_is_installed(triaged):
     result = triaged(with_planted_regression("import torch\n__import__('xis'[::-1])"), "--no-explain")
     assert "An import failed at first, so I installed `six`." in result["reply"]
+
+
+def test_an_old_library_runs_without_torch_and_with_the_dependencies_of_its_time(triaged, own_index):
+    own_index.add(wheel("arrays", "1.0", date="2023-01-01"), wheel("arrays", "2.0", date="2024-06-01"))
+    for version, day in (("1.0.0", "2023-02-01"), ("1.1.0", "2023-03-01"), ("1.2.0", "2024-07-01")):
+        source = (
+            f"import arrays\nassert {version == '1.2.0'} or arrays.__version__ < '2'\n"
+            f"def draw():\n    if {version == '1.1.0'}:\n        raise ValueError('planted: cannot draw')\n"
+        )
+        own_index.add(wheel("plotter", version, {"plotter/__init__.py": source}, requires=["arrays"], date=day))
+    result = triaged(
+        "It fails with plotter 1.1.0.\n\n```python\nimport plotter\nplotter.draw()\n```\n"
+        "ValueError: planted: cannot draw\n",
+        env=own_index.variables(),
+    )
+    assert boundary(result, "plotter") == ("1.0.0", "1.1.0")
+    assert "The newest release, plotter 1.2.0, passes." in result["reply"]
+    assert "torch" not in result["reply"]

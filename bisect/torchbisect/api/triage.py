@@ -32,12 +32,13 @@ from torchbisect.readers.text import decode, read_text
 from torchbisect.runtimes.gpus import choose_gpus
 from torchbisect.triage.attempts import plan_attempts
 from torchbisect.triage.case import Case
+from torchbisect.triage.dependencies import Metadata
 from torchbisect.triage.diagnosis import Triage, diagnose
 from torchbisect.triage.fingerprint import fingerprint
 from torchbisect.triage.measurement import Measurement
 from torchbisect.triage.measuring import Measurer
 from torchbisect.triage.missing import find_missing
-from torchbisect.triage.optional_packages import Metadata, OptionalPackages
+from torchbisect.triage.optional_packages import OptionalPackages
 from torchbisect.triage.published import Published, releases_in
 from torchbisect.triage.reproduction import Reproduction, nearest_reproduction
 

@@ -19,7 +19,7 @@ from torchbisect.triage.adapting import on_the_cpu
 from torchbisect.triage.case import Case
 from torchbisect.triage.caught import caught_error_to_match
 from torchbisect.triage.compiling import python_hides_the_bug
-from torchbisect.triage.dependencies import Declared, none_declared
+from torchbisect.triage.dependencies import Metadata, none_declared
 from torchbisect.triage.published import Published, nearest_release, nearest_torch, series_before
 from torchbisect.triage.reproduction import (
     Surroundings,
@@ -87,7 +87,7 @@ def plan_attempts(
     certain: Case,
     torches: Sequence[TorchRelease],
     published: Published,
-    declared: Declared = none_declared,
+    declared: Metadata = none_declared,
     *,
     has_gpu: bool,
 ) -> list[Attempt]:
@@ -116,7 +116,7 @@ def plan_attempts(
     return [_with_remark_on_dates(attempt) for attempt in attempts]
 
 
-def _subjects_to_vary(case: Case, published: Published, declared: Declared) -> list[Subject]:
+def _subjects_to_vary(case: Case, published: Published, declared: Metadata) -> list[Subject]:
     """List the subjects, the likeliest first, with the mentioned packages that the script uses by way of others."""
     likeliest, *others = subjects_of(case)
     subjects = [likeliest, *(subject for subject in others if subject.named)]

@@ -11,7 +11,7 @@ from torchbisect.catalog.wheels.metadata import WheelMetadata
 from torchbisect.model.target import PYTHONS
 from torchbisect.triage.published import Published, series_before
 
-Declared = Callable[[str, str], WheelMetadata | None]
+Metadata = Callable[[str, str], WheelMetadata | None]
 """Gives the metadata of a project's release, or None if it cannot be read."""
 
 _EXTRA_FOR_DEVELOPERS = re.compile(r'extra == "[\w-]*(?:test|dev|doc|bench|example|lint|typing)')
@@ -27,7 +27,7 @@ class Dependencies:
     """What packages required on one day."""
 
     published: Published
-    declared: Declared
+    declared: Metadata
     day: datetime.date | None
     """None stands for today."""
     versions: Mapping[str, str]

@@ -5,7 +5,7 @@ report gives its version or a command that installs it, or if an installed packa
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from packaging.requirements import Requirement
 
@@ -13,12 +13,10 @@ from torchbisect.catalog.wheels.metadata import WheelMetadata
 from torchbisect.facts.packaging import WELL_KNOWN, project_of
 from torchbisect.model.combination import AXES
 from torchbisect.readers.report.statements import BugReport
+from torchbisect.triage.dependencies import Metadata
 from torchbisect.triage.import_errors import FailedImport
 from torchbisect.triage.published import Published, none_known
 from torchbisect.triage.reproduction import imported_packages
-
-Metadata = Callable[[str, str], WheelMetadata | None]
-"""Gives what a project's release declares, or None if that is not known."""
 
 _NO_MODULE = re.compile(r"No module named '(\w+)'")
 _WORD = re.compile(r"[A-Za-z][\w-]*")

@@ -29,7 +29,7 @@ from torchbisect.readers.report.values import agree
 from torchbisect.triage.case import Case
 from torchbisect.triage.caught import caught_error_to_match
 from torchbisect.triage.compiling import python_hides_the_bug
-from torchbisect.triage.dependencies import Declared, Dependencies, none_declared
+from torchbisect.triage.dependencies import Dependencies, Metadata, none_declared
 from torchbisect.triage.published import Published, day_of, nearest_release, nearest_torch, none_known, numbers_only
 from torchbisect.triage.subjects import BROUGHT_BY_BISECT, Subject, imported_projects, subjects_of
 
@@ -95,7 +95,7 @@ def nearest_reproduction(
     case: Case,
     releases: Sequence[TorchRelease],
     published: Published = none_known,
-    declared: Declared = none_declared,
+    declared: Metadata = none_declared,
     *,
     variants: bool,
 ) -> Reproduction:
@@ -143,7 +143,7 @@ def surroundings(
     script: ReportScript,
     torches: Sequence[TorchRelease],
     published: Published,
-    declared: Declared,
+    declared: Metadata,
 ) -> Surroundings:
     """Choose the torch and the other packages to run a library's releases with."""
     imported = imported_projects(script)
@@ -174,7 +174,7 @@ def surroundings(
 
 
 def dependencies_in_its_day(
-    library: Subject, packages: Sequence[str], published: Published, declared: Declared
+    library: Subject, packages: Sequence[str], published: Published, declared: Metadata
 ) -> Dependencies:
     """Return the dependencies on the day of a library's failing release. `packages` may pin other projects."""
     versions = dict(package.split("==") for package in packages if "==" in package)
