@@ -195,7 +195,15 @@ def _purpose(suggested: Reproduction) -> str:
 
 def _named(spec: str) -> str:
     """Put a SPEC in words: `2.5.1` is "torch 2.5.1", and `numpy=2.0.0` is "numpy 2.0.0"."""
-    return ", ".join(part.replace("=", " ", 1) if "=" in part else f"torch {part}" for part in spec.split(","))
+    words = []
+    for part in spec.split(","):
+        if part == "dated=yes":
+            words.append("with the packages of its time")
+        elif "=" not in part:
+            words.append(f"torch {part}")
+        elif part != "torch=none":
+            words.append(part.replace("=", " ", 1))
+    return ", ".join(words)
 
 
 def _matching_line(trial_ids: set[str], options: RunOptions) -> str:

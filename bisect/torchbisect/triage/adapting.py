@@ -35,10 +35,10 @@ def draws_at_random(script: str) -> bool:
     return bool(_DRAWS_AT_RANDOM.search(script))
 
 
-def comparable(script: str) -> str:
+def comparable(script: str, *, has_torch: bool = True) -> str:
     """Make a script print the same in two releases that behave alike, and print its result if it does not yet.
 
-    It prints no version any more, and its random numbers get a seed.
+    It prints no version any more, and its random numbers get a seed. `has_torch` says whether torch is installed.
     """
     rows = [_without_version(row) for row in script.split("\n")]
     if syntax_error_line("\n".join(rows)):
@@ -52,7 +52,7 @@ def comparable(script: str) -> str:
         if changed is not None and not shares_a_row:
             rows[node.lineno - 1 : node.end_lineno] = changed
     if draws_at_random(script):
-        rows = [*_lacking_seeds(script), *rows]
+        rows = [*_lacking_seeds(script, has_torch), *rows]
     adapted = "\n".join(rows)
     if syntax_error_line(adapted):
         return script
@@ -85,10 +85,10 @@ def _comparable_statement(node: ast.stmt, *, shows_value: bool, is_last: bool) -
     return None
 
 
-def _lacking_seeds(script: str) -> list[str]:
+def _lacking_seeds(script: str, has_torch: bool) -> list[str]:
     """Return the rows that seed the generators of torch and numpy, as far as the script uses them and sets none."""
     rows = []
-    if "manual_seed" not in script:
+    if has_torch and "manual_seed" not in script:
         rows += ["import torch", "torch.manual_seed(0)"]
     if re.search(r"(?:np|numpy)\.random\.", script) and "random.seed" not in script:
         rows += ["import numpy", "numpy.random.seed(0)"]

@@ -184,7 +184,7 @@ class Measurer:
         if any(_SLOWER.search(line.text) for line in self._report.lines if not line.fenced):
             yield attempt.script, replace(options, metric="wall")
             return
-        script = comparable(attempt.script)
+        script = comparable(attempt.script, has_torch=attempt.package == "torch" or bool(attempt.rest.torch))
         if draws_at_random(script):
             options = replace(options, rtol=_RANDOM_RTOL, atol=_RANDOM_ATOL)
         if "print" in script:

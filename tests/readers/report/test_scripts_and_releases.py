@@ -110,3 +110,8 @@ def test_only_a_script_that_insists_on_a_gpu_is_moved():
 def test_two_sessions_stay_apart():
     scripts = read_report(fence(">>> import torch\n>>> torch.f(1)\n>>> import torch\n>>> torch.f(2)")).scripts
     assert [script.text for script in scripts] == ["import torch\ntorch.f(1)\n", "import torch\ntorch.f(2)\n"]
+
+
+def test_without_torch_only_numpy_gets_a_seed():
+    script = "import numpy as np\nprint(np.random.rand())"
+    assert comparable(script, has_torch=False) == f"import numpy\nnumpy.random.seed(0)\n{script}"
