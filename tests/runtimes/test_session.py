@@ -57,6 +57,10 @@ class TestAScript:
         assert done.outcome.stdout == "False\n"
         assert (done.attestation.torch, done.attestation.import_failed) == (None, False)
 
+    def test_attests_its_packages_though_it_never_imports_torch(self, run):
+        attested = run("import numpy").attestation
+        assert (attested.torch, "numpy" in dict(attested.packages)) == (None, True)
+
     def test_finds_nothing_of_the_trial_before(self, run, forked):
         code = """
             import os, tempfile

@@ -49,12 +49,15 @@ def read_attestation(
     placeholder = None
     if lock.lean:
         placeholder = _placeholder(report, naming)
+    packages = _attest_packages(processes, python, lock, naming).packages
     loaded = [process for process in processes if process.torch]
     # `importing` is set as `import torch` begins, and `torch`, the version, once that has succeeded.
     import_failed = worker is not None and worker.importing and not worker.torch
     if import_failed or not loaded:
         began = any(process.importing for process in processes)
-        return Attestation(python=naming.text(python, 40), import_failed=began, placeholder=placeholder)
+        return Attestation(
+            python=naming.text(python, 40), import_failed=began, placeholder=placeholder, packages=packages
+        )
     if worker and worker in loaded:
         main_process = worker
     else:
@@ -83,7 +86,7 @@ def read_attestation(
         used_gpu=any(map(_used_gpu, processes)) or main_process.used_gpu,
         placeholder=placeholder,
         touched=_touched(processes, naming),
-        packages=_attest_packages(processes, python, lock, naming).packages,
+        packages=packages,
     )
 
 
