@@ -1,6 +1,11 @@
 """Old releases of a package, which do not import with today's release of their dependency. Every fault is planted."""
 
+import os
+import subprocess
+import sys
+
 import pytest
+from uv import find_uv_bin
 
 from standins.packages import wheel
 
@@ -63,3 +68,20 @@ def test_a_dependency_that_moves_along_dated_releases_is_the_culprit(run):
 
 def test_a_single_environment_can_be_dated(run):
     assert run("import plotter\n", "--torch", "torch=none,plotter=1.0,dated=yes")["status"] == "never-fails"
+
+
+def test_the_snippet_shows_the_bug_under_uv_and_repeats_the_search(run, bisect, own_index, tmp_path):
+    (tmp_path / "repro.py").write_text("import plotter\nprint('drawing')\nplotter.draw()\n")
+    python = "{}.{}".format(*sys.version_info)
+    variables = own_index.variables()
+    first = bisect("run", "repro.py", *HINTS, "--python", python, "--shrink", "10m", "--json", env=variables).json
+    snippet = tmp_path / "snippet.py"
+    snippet.write_text((tmp_path / first["code"]["reproducer"]).read_text())
+
+    command = [find_uv_bin(), "run", "--python", sys.executable, "--cache-dir", tmp_path / "uv", snippet]
+    shown = subprocess.run(command, env={**os.environ, **variables}, capture_output=True, text=True, check=False)
+    assert "ValueError: planted: cannot draw" in shown.stderr
+
+    again = bisect("run", snippet.name, "--shrink", "0", "--json", env=variables).json
+    assert (again["first_bad"]["plotter"], again["signature"]) == ("1.1", first["signature"])
+    assert not any("today's" in note for note in again["notes"])

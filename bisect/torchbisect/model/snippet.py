@@ -1,5 +1,6 @@
 """The record of a snippet: the scenario, shrunk to a few lines that show its bug by themselves."""
 
+from datetime import date
 from enum import StrEnum
 
 from msgspec import Struct
@@ -31,3 +32,5 @@ class Snippet(Struct, frozen=True, omit_defaults=True, tag="snippet", tag_field=
     """Why there is no script, as the rest of a sentence."""
     user_packages: tuple[str, ...] = ()
     """The names of the packages that the user asked for. The snippet lists those of them that it loads."""
+    uploads: tuple[tuple[str, date], ...] = ()
+    """The day on which each of the bad side's packages was uploaded, if that side is dated."""

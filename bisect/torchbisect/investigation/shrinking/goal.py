@@ -12,6 +12,7 @@ from torchbisect.investigation.code.stage import Code
 from torchbisect.investigation.culprit.stage import Culprit
 from torchbisect.investigation.fix import Fix
 from torchbisect.investigation.instruments.stage import Instruments
+from torchbisect.investigation.lines.edges import Step
 from torchbisect.investigation.lines.finding import Status
 from torchbisect.investigation.shrinking.sameness import SameFailure
 from torchbisect.investigation.stage import Findings
@@ -74,12 +75,27 @@ def goal_of(findings: Findings) -> Goal | None:
     return goal
 
 
+def searched_axes(findings: Findings) -> set[str]:
+    """Name the package or other axis along which the search began, and that along which the two sides lie."""
+    # A search begins along torch unless it is told otherwise, even for a bug that has nothing to do with torch.
+    axes = {findings[Boundary].main.candidates.evidence.line.axis} - {"torch"}
+    step = _step(findings)
+    if step:
+        axes.add(step.axis)
+    return axes - {""}
+
+
+def _step(findings: Findings) -> Step | None:
+    """Return the break, or else the fix."""
+    return findings[Culprit].blame.boundary or findings[Fix].step
+
+
 def _sides(findings: Findings) -> tuple[Variant | None, Variant | None]:
     """Return the bad and the good side: those of the break, or of the fix, or the bad end and what cures it.
 
     The good side is None if nothing cures it. Both are None if there is no boundary, and not everything fails.
     """
-    step = findings[Culprit].blame.boundary or findings[Fix].step
+    step = _step(findings)
     if step and step.good:
         return Variant(step.bad), Variant(step.good)
     main = findings[Boundary].main

@@ -1,20 +1,25 @@
 """Writes the PEP 723 block (`# /// script`) of a shrunk script, with which `uv run` and `bisect run` install for it.
 
-A lock is the exact packages of an environment. The script fails with the bad one, and passes with the good one.
+A lock is the exact packages of an environment. The script fails with the bad one, and passes with the good one. A dated
+side has the dependencies of its release's time, and not today's.
 """
 
 import ast
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from datetime import date, timedelta
+from typing import NamedTuple
 
 import msgspec
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from torchbisect.facts.packaging import CONDA_NAMES, projects_of
-from torchbisect.model.lock import Lock
+from torchbisect.model.combination import ABSENT, Combination
+from torchbisect.model.lock import Kind, Lock
+from torchbisect.model.versions import parsed
 from torchbisect.pytorch.packages import FOLLOWERS
 
 _NAMES_ON_PYPI = {conda_name: name for name, conda_name in reversed(CONDA_NAMES.items())}
@@ -25,6 +30,13 @@ _LAST_LINE = "# ///\n"
 
 Requirements = dict[str, list[str]]
 """The `Requires-Dist` lines of each installed package, by its canonical name."""
+
+
+class BlockSide(NamedTuple):
+    """The environment in which a script fails, or that in which it passes: what was asked for, and what that gave."""
+
+    combination: Combination
+    lock: Lock
 
 
 def read_requirements(written: bytes) -> Requirements:
@@ -38,48 +50,71 @@ def read_requirements(written: bytes) -> Requirements:
 
 def with_script_block(
     text: str,
-    bad: Lock,
-    good: Lock | None,
+    bad: BlockSide,
+    good: BlockSide | None,
     loaded: set[str],
     requirements: Requirements,
     wanted: Iterable[str] = (),
     *,
     culprits: Iterable[str] = (),
+    searched: Iterable[str] = (),
+    uploads: Iterable[tuple[str, date]] = (),
+    match: str | None = None,
 ) -> str:
     """Put a block above a script that names the packages which it needs, at the versions with which it fails.
 
-    They are those that it imports, and of those that its trial `loaded`: the `culprits`; the user's, which are
-    `wanted`; and any that a library uses without requiring it, as torch does numpy. Once culprits are known, only
-    they get a comment with the version that passes.
-    """
-    guilty = {canonicalize_name(name) for name in culprits}
-    bad_versions = _versions(bad)
-    good_versions = _versions(good) if good else {}
-    loaded = loaded & bad_versions.keys()
-    names = _imported_packages(text, bad_versions, loaded)
-    names |= {canonicalize_name(name) for name in (*guilty, *wanted)} & loaded
-    names |= _unrequired(loaded, names, requirements, bad.python)
+    They are those that it imports, the `culprits` and the `searched` ones, and of those that its trial `loaded`: the
+    user's, which are `wanted`; and any that a library uses without requiring it, as torch does numpy. Once culprits are
+    known, only they get a comment with the version that passes.
 
-    lines = [f'requires-python = "=={bad.python}.*"', "dependencies = ["]
-    changed = {}
-    for name in sorted(names):
-        line = f"    {json.dumps(f'{name}=={bad_versions[name]}')},"
-        if good_versions.get(name, bad_versions[name]) != bad_versions[name]:
-            changed[name] = good_versions[name]
-            if not guilty or name in guilty:
-                line += f"  # passes with {good_versions[name]}"
+    `uploads` has the day of each package of a dated bad side. `match` is the pattern that tells the bug, if one does.
+    """
+    python = bad.lock.python
+    guilty = {canonicalize_name(name) for name in culprits}
+    bad_versions = _versions(bad.lock)
+    good_versions = _versions(good.lock) if good else {}
+    loaded = loaded & bad_versions.keys()
+    on_pypi = loaded | _surely_on_pypi(bad.lock)
+    if good:
+        on_pypi |= _surely_on_pypi(good.lock)
+    suspects = {*guilty, *map(canonicalize_name, searched)} & on_pypi
+    names = _imported_packages(text, bad_versions, loaded)
+    names |= suspects & bad_versions.keys()
+    names |= {canonicalize_name(name) for name in wanted} & loaded
+    if bad.combination.dated:  # A pin need not be of the time that the other packages are.
+        names |= dict(bad.combination.packages).keys() & loaded
+    names |= _unrequired(loaded, names, requirements, python)
+    pins = {name: bad_versions[name] for name in sorted(names)}
+
+    lines = [f'requires-python = "=={python}.*"', "dependencies = ["]
+    changed = [name for name in pins if good_versions.get(name, pins[name]) != pins[name]]
+    for name, version in pins.items():
+        line = f"    {json.dumps(f'{name}=={version}')},"
+        if name in changed and (not guilty or name in guilty):
+            line += f"  # passes with {good_versions[name]}"
         lines.append(line)
     lines.append("]")
-    if good and good.python != bad.python and (not guilty or "python" in guilty):
-        lines[0] += f"  # passes with {good.python}"
-    lines += _ends_of_search(changed, {name: bad_versions[name] for name in names})
+    if good and good.lock.python != python and (not guilty or "python" in guilty):
+        lines[0] += f"  # passes with {good.lock.python}"
+
+    for_uv = [*_cutoffs(dict(uploads), names), *_overrides(pins, requirements, python)]
+    if for_uv:
+        lines += ["[tool.uv]", *for_uv]
+    for_bisect = []
+    if good:
+        on_one_side = suspects & (bad_versions.keys() ^ good_versions.keys())
+        for_bisect += _ends_of_search(good, bad, [*changed, *sorted(on_one_side)], names_torch="torch" in names)
+    if match:
+        for_bisect.append(f"match = {json.dumps(match, ensure_ascii=False)}")
+    if for_bisect:
+        lines += ["[tool.bisect]", *for_bisect]
     return "".join(f"# {line}\n" for line in ["/// script", *lines]) + _LAST_LINE + text
 
 
 def without_script_block(text: str) -> str:
     """Return the script that `with_script_block` was given."""
     block, _, script = text.partition(f"\n{_LAST_LINE}")
-    return script if all(line.startswith("#") for line in block.splitlines()) else text
+    return script if all(line.startswith("#") for line in block.split("\n")) else text
 
 
 def _unrequired(loaded: set[str], named: set[str], requirements: Requirements, python: str) -> set[str]:
@@ -93,8 +128,14 @@ def _unrequired(loaded: set[str], named: set[str], requirements: Requirements, p
 
 def _installed_with(names: set[str], requirements: Requirements, python: str) -> set[str]:
     """Return some packages, and all that they require on this release of Python, directly or not."""
+    return names | {canonicalize_name(required.name) for required in _required_by(names, requirements, python)}
+
+
+def _required_by(names: Iterable[str], requirements: Requirements, python: str) -> list[Requirement]:
+    """Return the requirements of some packages on this release of Python, and those of all that they bring in."""
     waiting = [(name, "") for name in names]
     reached = set()
+    found = []
     while waiting:
         name, extra = wanted = waiting.pop()
         if wanted in reached:
@@ -105,12 +146,49 @@ def _installed_with(names: set[str], requirements: Requirements, python: str) ->
             with suppress(ValueError, KeyError):  # A line that cannot be read installs nothing.
                 required = Requirement(line)
                 if required.marker is None or required.marker.evaluate(conditions):
+                    found.append(required)
                     waiting += [(canonicalize_name(required.name), each) for each in ("", *required.extras)]
-    return {name for name, _ in reached}
+    return found
 
 
-def _ends_of_search(changed: dict[str, str], bad_versions: dict[str, str]) -> list[str]:
-    """Return the table that tells `bisect run` the two sides. `changed` has the good side's versions that differ.
+def _cutoffs(uploads: Mapping[str, date], names: set[str]) -> list[str]:
+    """Return the settings with which uv takes the packages that are not among `names` as of the newest of them.
+
+    A named package that came out later gets a cutoff of its own, so that it does not move the others to its time.
+    """
+    newest = max((day for name, day in uploads.items() if name not in names), default=None)
+    if newest is None:
+        return []
+    lines = [f"exclude-newer = {_end_of(newest)}"]
+    later = [f"{name} = {_end_of(day)}" for name, day in sorted(uploads.items()) if day > newest]
+    if later:
+        lines.append(f"exclude-newer-package = {{ {', '.join(later)} }}")
+    return lines
+
+
+def _end_of(day: date) -> str:
+    """Spell the end of a day in UTC as a TOML string. uv would read a bare date in its user's time zone."""
+    return f'"{day + timedelta(days=1)}T00:00:00Z"'
+
+
+def _overrides(pins: Mapping[str, str], requirements: Requirements, python: str) -> list[str]:
+    """Return the setting with which uv takes the pins that another package's bounds exclude, as the search did."""
+    overruling = set()
+    for required in _required_by(pins, requirements, python):
+        name = canonicalize_name(required.name)
+        # A follower asks for its own build of torch, such as `2.5.1+cpu`, where PyPI's asks for PyPI's.
+        if name not in pins or "+" in str(required.specifier):
+            continue
+        version = parsed(pins[name])
+        if version and not required.specifier.contains(version, prereleases=True):
+            overruling.add(f"{name}=={pins[name]}")
+    if not overruling:
+        return []
+    return [f"override-dependencies = {json.dumps(sorted(overruling))}"]
+
+
+def _ends_of_search(good: BlockSide, bad: BlockSide, changed: list[str], *, names_torch: bool) -> list[str]:
+    """Return the settings that tell `bisect run` the two sides, between which the `changed` packages differ.
 
     Return [] if no version differs, or if one is a nightly.
     """
@@ -118,13 +196,34 @@ def _ends_of_search(changed: dict[str, str], bad_versions: dict[str, str]) -> li
     varied = [name for name in changed if name not in FOLLOWERS]
     if not varied:
         return []
-    if "torch" in bad_versions and "torch" not in varied:  # Both ends name it, so that it stays at this release.
+    # Both ends name torch, so that it stays at this release. It also sets a dated side's time, even by its absence.
+    if "torch" not in varied and (names_torch or good.combination.dated or bad.combination.dated):
         varied.insert(0, "torch")
-    good = ",".join(f"{name}={changed.get(name, bad_versions[name])}" for name in varied)
-    bad = ",".join(f"{name}={bad_versions[name]}" for name in varied)
-    if ".dev" in good + bad:
+    good_end = _end(good, varied)
+    bad_end = _end(bad, varied)
+    if ".dev" in good_end + bad_end:
         return []  # A script may not choose a nightly, which is on another index.
-    return ["[tool.bisect]", f"good = {json.dumps(good)}", f"bad = {json.dumps(bad)}"]
+    return [f"good = {json.dumps(good_end)}", f"bad = {json.dumps(bad_end)}"]
+
+
+def _end(side: BlockSide, names: list[str]) -> str:
+    """Spell a side with these packages as a value of `good` or `bad`, such as `torch=2.0.1,pandas=2.1.0,dated=yes`."""
+    versions = _versions(side.lock)
+    values = {name: versions.get(name, ABSENT) for name in names}
+    if side.combination.dated:
+        # Without torch, the newest pin sets the time, whether or not it varies.
+        if not side.lock.torch:
+            values |= {name: versions[name] for name, _ in side.combination.packages if name in versions}
+        values["dated"] = "yes"
+    return ",".join(f"{name}={value}" for name, value in values.items())
+
+
+def _surely_on_pypi(lock: Lock) -> set[str]:
+    """Name torch and a lock's wheels. One of conda's packages may be a C library, which uv cannot install."""
+    names: set[str] = {canonicalize_name(package.name) for package in lock.packages if package.kind is not Kind.CONDA}
+    if lock.torch:
+        names.add("torch")
+    return names
 
 
 def _versions(lock: Lock) -> dict[str, str]:

@@ -22,14 +22,14 @@ from torchbisect.execution.search import Work
 from torchbisect.investigation.culprit.stage import Culprit
 from torchbisect.investigation.reducing import UnsettledError, ask_beside
 from torchbisect.investigation.shrinking import finishing
-from torchbisect.investigation.shrinking.goal import Goal
+from torchbisect.investigation.shrinking.goal import Goal, searched_axes
 from torchbisect.investigation.shrinking.lone_name import lone_name
 from torchbisect.investigation.shrinking.one_file import NotOneFileError, OneFile, guarded, one_files
 from torchbisect.investigation.shrinking.passes.unwrapping import run_loops_once
 from torchbisect.investigation.shrinking.preamble import preloaded_imports
 from torchbisect.investigation.shrinking.reduction import Candidate, Reduction, WatchingNeededError, edited
 from torchbisect.investigation.shrinking.script import Script
-from torchbisect.investigation.shrinking.script_block import Requirements, with_script_block
+from torchbisect.investigation.shrinking.script_block import BlockSide, Requirements, with_script_block
 from torchbisect.investigation.shrinking.syntax import parse
 from torchbisect.investigation.shrinking.trials import ScriptTrials
 from torchbisect.investigation.shrinking.watching import WatchedCopy
@@ -252,10 +252,19 @@ class ShrinkSearch:
         """Return a confirmed text with a block of inline metadata that lists its packages. Its trials `loaded` some."""
         goal = self._goal
         locks = self._findings.samples.locks
-        good = locks[goal.good.combination] if goal.good else None
-        culprits = self._findings[Culprit].blame.culprits or ()
-        bad = locks[goal.bad.combination]
-        return with_script_block(text, bad, good, loaded, requirements, self.result.user_packages, culprits=culprits)
+        good = BlockSide(goal.good.combination, locks[goal.good.combination]) if goal.good else None
+        return with_script_block(
+            text,
+            BlockSide(goal.bad.combination, locks[goal.bad.combination]),
+            good,
+            loaded,
+            requirements,
+            self.result.user_packages,
+            culprits=self._findings[Culprit].blame.culprits or (),
+            searched=searched_axes(self._findings),
+            uploads=self.result.uploads,
+            match=self._findings.question.criterion.match,
+        )
 
     def _ask(self, question: Callable[[], _Value], activity: str) -> Waiting[_Value]:
         """Return the answer to a question about trials, once the log has those.

@@ -16,6 +16,7 @@ from torchbisect.investigation.shrinking.finishing import code_lines
 from torchbisect.investigation.shrinking.goal import Goal, goal_of
 from torchbisect.investigation.shrinking.script_block import without_script_block
 from torchbisect.investigation.shrinking.search import ShrinkSearch
+from torchbisect.investigation.shrinking.uploads import upload_days
 from torchbisect.investigation.stage import AnswerFile, Findings, Part, Stage, Tools
 from torchbisect.model.counting import counted
 from torchbisect.model.digest import digest
@@ -55,11 +56,11 @@ class Shrink(Stage):
     def plan(self, tools: Tools) -> Snippet | None:
         """Return the record that opens the search, or its result. None if there is no search under way."""
         if self.goal and self._record is None:
-            return self._begin(tools)
+            return self._begin(self.goal, tools)
         search = self._search()
         return search.result if search else None
 
-    def _begin(self, tools: Tools) -> Snippet:
+    def _begin(self, goal: Goal, tools: Tools) -> Snippet:
         """Return an earlier command's result if that is final. Else return a record that goes on from it."""
         earlier = [record for record in tools.earlier if isinstance(record, Snippet) and record.sought == self._sought]
         if earlier and earlier[-1].state is SnippetState.FINISHED:
@@ -67,6 +68,10 @@ class Shrink(Stage):
         seconds = self.findings.question.shrink_seconds
         tools.progress.say(f"Shrinking the script for up to {seconds:g} s. --shrink 0 leaves that out.")
         record = earlier[-1] if earlier else Snippet(self._sought)
+        if goal.bad.combination.dated:
+            lock = self.findings.samples.locks[goal.bad.combination]
+            uploads = upload_days(lock, goal.example.attestation.packages, tools.planner.catalog)
+            record = replace(record, uploads=uploads)
         return replace(record, state=SnippetState.BEGUN, user_packages=tools.user_packages)
 
     def _search(self) -> ShrinkSearch | None:
