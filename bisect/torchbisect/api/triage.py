@@ -103,7 +103,9 @@ def _measure(
     """Run the report's script in the releases that it names, and bisect what that shows."""
     from torchbisect.api.report_searches import ReportSearches  # Imported late: it is slow to load.
 
-    attempts = plan_attempts(case, torches, published, metadata, has_gpu=bool(choose_gpus(options.device)))
+    has_gpu = bool(choose_gpus(options.device))
+    may_invert = not options.given().keys() & _CRITERIA  # With one of those, the user has said what a failure is.
+    attempts = plan_attempts(case, torches, published, metadata, has_gpu=has_gpu, may_invert=may_invert)
     if not attempts:
         raise MachineryError("The script cannot be run, since no index lists the releases to run it in.")
     searches = ReportSearches(_run_options(options))

@@ -13,13 +13,14 @@ from torchbisect.facts.packaging import WELL_KNOWN
 from torchbisect.model.combination import ABSENT, Combination
 from torchbisect.model.target import PYTHONS
 from torchbisect.model.versions import numbers, order
-from torchbisect.readers.report.statements import Field, ReportScript
+from torchbisect.readers.report.statements import BugReport, Field, ReportScript, Wish
 from torchbisect.readers.report.values import agree
 from torchbisect.triage.adapting import on_the_cpu
 from torchbisect.triage.case import Case
 from torchbisect.triage.caught import caught_error_to_match
 from torchbisect.triage.compiling import python_hides_the_bug
 from torchbisect.triage.dependencies import Metadata, none_declared
+from torchbisect.triage.inverting import failing_without_an_error, without_expecting_the_bug
 from torchbisect.triage.published import Published, nearest_release, nearest_torch, series_before
 from torchbisect.triage.reproduction import (
     Surroundings,
@@ -61,6 +62,10 @@ class Attempt(Struct, frozen=True):
     added: tuple[str, ...] = ()
     """The script's lines that the report lacks."""
     is_moved_to_cpu: bool = False
+    is_inverted: bool = False
+    """Whether the script was made to fail if it raises no error, and to pass if it does."""
+    unwrapped: tuple[str, ...] = ()
+    """The calls such as `pytest.raises(KeyError)` that were taken away, since they expect the bug."""
     remarks: tuple[str, ...] = ()
     """Sentences on the reported versions that cannot be installed."""
 
@@ -90,16 +95,20 @@ def plan_attempts(
     declared: Metadata = none_declared,
     *,
     has_gpu: bool,
+    may_invert: bool = True,
 ) -> list[Attempt]:
     """List the attempts, the likeliest first. `torches` are PyPI's releases of torch, yanked ones too.
 
     `certain.probable` is the case with the values that were read from loose wording too. A subject's `named` are the
-    versions that the report gives for it, and `published` lists a package's releases.
+    versions that the report gives for it, and `published` lists a package's releases. Without `may_invert`, a
+    script that passes where the bug is stays so.
     """
     case = certain.probable
+    # Any correct script ends without an error, so only the likeliest can stand for a complaint of that.
+    most_scripts = 1 if case.report.expectation.wish is Wish.AN_ERROR else _MOST_SCRIPTS
     attempts = []
     for subject in _subjects_to_vary(case, published, declared)[:_MOST_SUBJECTS]:
-        for script in case.report.scripts[:_MOST_SCRIPTS]:
+        for script in case.report.scripts[:most_scripts]:
             if subject.package == "torch":
                 packages = imported_packages(case.report, imported_projects(script), "torch", published)
                 beside = Surroundings(Combination(""), packages)
@@ -109,11 +118,22 @@ def plan_attempts(
             if not has_gpu:
                 moved = on_the_cpu(script.text)
                 attempt = replace(attempt, script=moved, is_moved_to_cpu=moved != script.text)
+            if may_invert:
+                attempt = _failing_where_the_bug_is(attempt, case.report)
             if attempt.published:  # Otherwise no release of the package is known.
                 attempts.append(attempt)
     if attempts:
         attempts += _as_reported(attempts[0], case, torches, published)
     return [_with_remark_on_dates(attempt) for attempt in attempts]
+
+
+def _failing_where_the_bug_is(attempt: Attempt, report: BugReport) -> Attempt:
+    """Turn the script round if the report asks for an error, or if its test expects the one that is the bug."""
+    inverted = failing_without_an_error(attempt.script, report)
+    if inverted != attempt.script:
+        return replace(attempt, script=inverted, is_inverted=True, match=None)
+    script, unwrapped = without_expecting_the_bug(attempt.script, report)
+    return replace(attempt, script=script, unwrapped=unwrapped)
 
 
 def _subjects_to_vary(case: Case, published: Published, declared: Metadata) -> list[Subject]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.readers.report.statements import BugReport
 from torchbisect.triage.findings import TriageFinding
-from torchbisect.triage.measured_reply import shows_another_error
+from torchbisect.triage.measured_reply import may_be_backwards, shows_another_error
 from torchbisect.triage.measurement import Measurement
 from torchbisect.triage.questions import FOR_A_SCRIPT
 
@@ -35,6 +35,8 @@ def _measured_labels(measurement: Measurement, report: BugReport) -> list[str]:
         return ["not-reproduced"] if has_run and not measurement.is_cut_short else []
     answer = measurement.result.answer
     if answer["status"] not in ("found", "always-fails") or shows_another_error(measurement, report):
+        return []
+    if may_be_backwards(measurement, report):
         return []
     labels = ["reproduced"]
     if measurement.result.is_regression:

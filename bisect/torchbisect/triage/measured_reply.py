@@ -26,7 +26,7 @@ from torchbisect.triage.measurement import (
     Sighting,
     TriedRelease,
 )
-from torchbisect.triage.recognising import is_reported
+from torchbisect.triage.recognising import is_reported, may_be_the_right_behaviour
 
 _MOST_DEFINITIONS = 5
 _MOST_IMPORT_ERRORS = 2
@@ -44,6 +44,8 @@ def measured_blocks(measurement: Measurement, report: BugReport) -> list[str]:
     """Return the paragraphs with which the reply begins."""
     if measurement.result is None:
         return list(_nothing_shown(measurement, report))
+    if may_be_backwards(measurement, report):
+        return list(_without_taking_sides(measurement, measurement.result))
     return list(_bisected(measurement, measurement.result, report))
 
 
@@ -55,6 +57,23 @@ def shows_another_error(measurement: Measurement, report: BugReport) -> bool:
     return bool(signature) and not is_reported(signature, report)
 
 
+def may_be_backwards(measurement: Measurement, report: BugReport) -> bool:
+    """Tell whether the failure that was bisected may be what the report asks for."""
+    signature = measurement.result.answer["signature"] if measurement.result else None
+    return bool(signature and may_be_the_right_behaviour(signature, report))
+
+
+def _without_taking_sides(measurement: Measurement, result: SearchResult) -> Iterator[str]:
+    """Yield what each release did, and call none of them broken or fixed."""
+    yield "Thanks for the report. I ran its script. **I could not tell whether its failure is the bug.**"
+    yield _the_failure(measurement, result)
+    yield "That may be just what the report asks for. Is it right that the script fails in this way?"
+    if result.rows:
+        yield _table(result.rows, failure="fails", lean_stands=False)
+    yield _how_it_ran(measurement)
+    yield from _folded_script(measurement)
+
+
 def _bisected(measurement: Measurement, result: SearchResult, report: BugReport) -> Iterator[str]:
     """Yield the boundary, the error, the guilty code, the shrunk script and the table."""
     answer = result.answer
@@ -63,7 +82,9 @@ def _bisected(measurement: Measurement, result: SearchResult, report: BugReport)
     compares = bool(options and options.compare)
     if compares:
         yield "Here a release counts as failing if the script prints something other than it does in the good one."
-    if answer["signature"]:
+    if measurement.attempt.is_inverted:
+        yield "The report asks for an error, so a release counts as failing if the script ends without one."
+    elif answer["signature"]:
         yield _the_failure(measurement, result)
     if shows_another_error(measurement, report):
         yield "That may not be the reported error."
@@ -71,15 +92,17 @@ def _bisected(measurement: Measurement, result: SearchResult, report: BugReport)
     facts = [*_on_the_good_release(measurement), _on_the_newest(measurement, result, report), *_on_the_code(answer)]
     facts += [escaped(scrubber()(caveat)) for caveat in result.caveats]
     yield "\n".join(f"- {fact}" for fact in facts)
-    if result.snippet:
+    # Shrinking may drop the very call that ought to raise, since an inverted script fails without it too.
+    snippet = "" if measurement.attempt.is_inverted else result.snippet
+    if snippet:
         yield "This much shows it:"
-        yield _script(result.snippet)
+        yield _script(snippet)
     if result.rows:
         # A search that ends without any failure in a full environment has found that the GPU's code does not matter.
         lean_stands = result.fails_only_lean and answer["status"] != "inconclusive"
         yield _table(result.rows, failure="differs" if compares else "**fails**", lean_stands=lean_stands)
     yield _how_it_ran(measurement)
-    if not result.snippet:
+    if not snippet:
         yield from _folded_script(measurement)
 
 
@@ -223,6 +246,8 @@ def _nothing_shown(measurement: Measurement, report: BugReport) -> Iterator[str]
     verdicts = {sighting.verdict for sighting in survey.values()}
     if measurement.is_cut_short:
         outcome = "The time ran out before it showed the bug."
+    elif attempt.is_inverted:
+        outcome = "I did not see it end without an error here."
     elif Verdict.GOOD not in verdicts:
         outcome = "It ran to its end in no release here, and I did not recognise the bug."
     elif report.failing.error or report.probable.error:
@@ -234,7 +259,7 @@ def _nothing_shown(measurement: Measurement, report: BugReport) -> Iterator[str]
     table = [[attempt.package, "result"]]
     for release, (verdict, reason) in survey.items():
         if verdict is Verdict.GOOD:
-            table.append([escaped(release), "runs to its end"])
+            table.append([escaped(release), "raises an error" if attempt.is_inverted else "runs to its end"])
         else:
             text = _ending(measurement, reason) if verdict is Verdict.BAD else f"cannot be tested: {_obstacle(reason)}"
             table.append([escaped(release), text.replace("|", "\N{BROKEN BAR}")])
@@ -255,6 +280,11 @@ def _how_it_ran(measurement: Measurement) -> str:
     sentences = ["These are Linux builds."]
     if attempt.is_moved_to_cpu:
         sentences.append("The script asks for a GPU, and there is none here, so I ran it on the CPU.")
+    if attempt.is_inverted:
+        sentences.append("I changed the script to pass if its calls raise an error, and to fail if they do not.")
+    if attempt.unwrapped:
+        calls = listed([_short(call) for call in attempt.unwrapped])
+        sentences.append(f"The script expects the error that I took for the bug, so I took {calls} away.")
     if attempt.added:
         sentences.append(f"I added {listed([quoted(line) for line in attempt.added])}.")
     # What was installed beside the varied package: the script's other imports, and a fixed torch for a library.

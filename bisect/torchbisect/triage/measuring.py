@@ -137,6 +137,8 @@ class Measurer:
     def _with_any_change(self, measurement: Measurement) -> Measurement | None:
         """Plan the search, if a named release fails with an error that is not quoted, or two behave differently."""
         attempt = measurement.attempt
+        if attempt.is_inverted:  # Its one failure is known, and any other means that a release cannot run it.
+            return None
         passing = measurement.passing
         failing = []
         for release in attempt.named:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from torchbisect.pytorch.gpus import capability_of
 from torchbisect.readers.report import cues
-from torchbisect.readers.report.statements import BugReport, Field, ReportStatement, Setup
+from torchbisect.readers.report.statements import BugReport, Field, ReportStatement, Setup, Wish
 from torchbisect.reports.text import code
 from torchbisect.triage.case import Case
 from torchbisect.triage.checks import FIELD_NAMES
@@ -221,7 +221,9 @@ def _likely_causes(causes: Sequence[TriageFinding], error_line: int | None) -> s
 
 def _suggested_search(reproduction: Reproduction, case: Case) -> str:
     """Write the section that tells the reporter which `bisect run` command to try."""
-    if case.report.code:
+    if case.report.expectation.wish is Wish.AN_ERROR:
+        script = "a script that fails only if the error is not raised"
+    elif case.report.code:
         script = "your script"
     elif case.probable.fails_to_load:
         script = "the failing import"

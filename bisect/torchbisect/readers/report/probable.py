@@ -24,6 +24,7 @@ from torchbisect.readers.report.statements import (
     ReportSide,
     ReportStatement,
     Setup,
+    Wish,
 )
 from torchbisect.readers.report.values import agree
 
@@ -53,9 +54,11 @@ def read_probable(
     probably_working = _fill_gaps(
         [statement for statement in statements if statement.side is ReportSide.WORKS], working
     )
-    if not failing.fact(Field.ERROR):
+    if not failing.fact(Field.ERROR) and scan.expectation.wish is not Wish.AN_ERROR:
         # `failing.error` can now only be an uncertain one, which may hold the reporter's own words.
-        error = failing.error or read_logged_error(own_lines)
+        error = failing.error or read_logged_error(
+            [line for line in own_lines if line.number not in scan.expectation.lines]
+        )
         if error:
             probably_failing.append(replace(error, field=Field.ERROR))
     return Setup(tuple(probably_failing)), Setup(tuple(probably_working))

@@ -68,6 +68,7 @@ def read_report(text: str) -> BugReport:
         probably_working=probably_working,
         errors=tuple(error for error in errors if error.side is ReportSide.FAILS),
         bystanders=frozenset(scan.bystanders),
+        expectation=scan.expectation,
     )
 
 

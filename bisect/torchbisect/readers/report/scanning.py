@@ -12,6 +12,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from torchbisect.readers.report import cues, prose
+from torchbisect.readers.report.expectations import read_expectation
 from torchbisect.readers.report.labelled import read_row
 from torchbisect.readers.report.listings import read_entry
 from torchbisect.readers.report.printed import read_answers, read_output
@@ -86,8 +87,9 @@ class Scan:
                 self.bystanders.add(line.number)
             self.statements += map(self._with_side, statements)
         self.statements += map(self._with_side, read_answers(lines))
+        self.expectation = read_expectation(lines, self.bystanders)
         for error in read_errors(lines):
-            if error.value:
+            if error.value and error.line.number not in self.expectation.lines:
                 # An error belongs to the failing environment, even under a heading that says "works".
                 self.statements.append(self._with_side(replace(error, side=ReportSide.FAILS)))
 

@@ -169,6 +169,26 @@ class ReportScript(Struct, frozen=True):
     """The names that it reads and nothing defines."""
 
 
+class Wish(Enum):
+    """Whether a report asks for an error."""
+
+    NONE = auto()
+    AN_ERROR = auto()
+    """It clearly complains that none is raised."""
+    ANOTHER_ERROR = auto()
+    """It shows one, and asks for a different one."""
+    UNCLEAR = auto()
+    """An error may be what it complains of, or what it asks for."""
+
+
+class Expectation(Struct, frozen=True):
+    """What a report says of errors that ought to be raised."""
+
+    wish: Wish = Wish.NONE
+    lines: frozenset[int] = frozenset()
+    """The numbers of the lines that quote such an error, which is then not the report's own."""
+
+
 class BugReport(Struct, frozen=True):
     """All that was read from a bug report."""
 
@@ -190,6 +210,7 @@ class BugReport(Struct, frozen=True):
     """Every error that the reporter shows, and not only the believed one."""
     bystanders: frozenset[int]
     """The numbers of the lines that somebody else wrote."""
+    expectation: Expectation = Expectation()
 
     @property
     def code(self) -> str | None:
