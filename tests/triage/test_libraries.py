@@ -106,3 +106,8 @@ def test_a_blamed_dependency_comes_before_the_library_which_stays_as_reported():
 
 def test_a_package_that_the_script_has_no_use_for_is_not_varied():
     assert {attempt.package for attempt in attempts_for("It fails since pandas 1.1.0.", "scipy")} == {"torch"}
+
+
+def test_a_development_build_is_run_as_the_releases_on_both_sides_of_it():
+    attempt = attempts_for("It fails with scipy 1.2.dev0.", "scipy")[0]
+    assert (attempt.bad, attempt.named) == ("1.2.0", ("1.1.0", "1.2.0"))

@@ -12,7 +12,7 @@ from torchbisect.catalog.builds.release import TorchRelease
 from torchbisect.facts.packaging import WELL_KNOWN
 from torchbisect.model.combination import ABSENT, Combination
 from torchbisect.model.target import PYTHONS
-from torchbisect.model.versions import numbers, order
+from torchbisect.model.versions import minor, numbers, order
 from torchbisect.readers.report.statements import BugReport, Field, ReportScript, Wish
 from torchbisect.readers.report.values import agree
 from torchbisect.triage.adapting import on_the_cpu
@@ -195,7 +195,7 @@ def _attempt(
         # A build such as `2.1.0a0` agrees with 2.1.0 in its numbers, and is still not that release.
         if is_claimed and (not is_published or not version.replace(".", "").isdecimal()) and release != version:
             remarks.append(_stands_for(subject.package, version, release))
-    named = list(dict.fromkeys(nearest.values()))[:_MOST_VERSIONS]
+    named = list(dict.fromkeys([*nearest.values(), *_branched_from(subject, releases)]))[:_MOST_VERSIONS]
     warning = warning_to_match(case.report)
     return Attempt(
         script=script.text,
@@ -211,6 +211,17 @@ def _attempt(
         added=script.added,
         remarks=tuple(remarks),
     )
+
+
+def _branched_from(subject: Subject, releases: Sequence[str]) -> list[str]:
+    """Return the release after which a library's failing development build began, if the report names such a build.
+
+    The release that followed the build may already have the fix, while this one has the bug.
+    """
+    if subject.package == "torch" or "dev" not in (subject.bad or ""):
+        return []
+    earlier = series_before(subject.bad or "", releases)
+    return [release for release in releases if earlier and minor(release) == minor(earlier)][:1]
 
 
 def _stands_for(package: str, version: str, release: str) -> str:
