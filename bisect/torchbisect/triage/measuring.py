@@ -157,6 +157,12 @@ class Measurer:
                 is_the_complaint = False
             if verdict is Verdict.BAD and (follows_a_pass or is_the_complaint):
                 failing.append(release)
+        # A later series may also fail since the script has grown old, so it counts only if no other error is quoted.
+        if not self._quotes_an_error and attempt.good in passing:
+            for release in _after_the_good_one(measurement):
+                verdict, reason = measurement.survey[release]
+                if verdict is Verdict.BAD and may_be_the_bug(reason, self._report):
+                    failing.append(release)
         return _with_ends(measurement, failing) or self._with_difference(measurement)
 
     def _with_difference(self, measurement: Measurement) -> Measurement | None:
@@ -238,7 +244,19 @@ def _pairs_to_compare(measurement: Measurement, tells_of_a_change: bool) -> list
         pairs.append((attempt.good, attempt.newest))
     elif named and tells_of_a_change:
         pairs.append((attempt.series_before(named[0]), named[0]))
+    if later := [release for release in _after_the_good_one(measurement) if release in passing]:
+        # The first of them stands for a good release that cannot be tested.
+        first = attempt.good if attempt.good in passing else later[0]
+        pairs += [(first, release) for release in later]
     return list(dict.fromkeys((good, bad) for good, bad in pairs if good and bad and good != bad))
+
+
+def _after_the_good_one(measurement: Measurement) -> list[str]:
+    """List the surveyed releases between the good one and the newest, if the report names none that fails."""
+    attempt = measurement.attempt
+    if attempt.bad or not attempt.good:
+        return []
+    return [release for release in measurement.survey if order(attempt.good) < order(release) < order(attempt.newest)]
 
 
 def _between_only(options: Reproduction, attempt: Attempt, good: str, bad: str) -> Reproduction:

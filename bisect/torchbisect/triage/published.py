@@ -69,6 +69,15 @@ def series_before(release: str, releases: Sequence[str]) -> str | None:
     return earlier[-1] if earlier else None
 
 
+def series_after(release: str, releases: Sequence[str]) -> list[str]:
+    """List the first release of each series after this one's: 2.5.0 and 2.6.0 for 2.4.1."""
+    firsts: dict[str, str] = {}
+    for other in releases:
+        if numbers(minor(other)) > numbers(minor(release)):
+            firsts.setdefault(minor(other), other)
+    return list(firsts.values())
+
+
 def day_of(reported: str, days: ReleaseDays) -> datetime.date | None:
     """Return the day of the release that stands for a reported version, if the index gives it."""
     return days.get(nearest_release(reported, list(days)))

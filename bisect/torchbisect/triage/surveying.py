@@ -16,10 +16,12 @@ from msgspec.structs import replace
 
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.model.versions import order
-from torchbisect.readers.report.statements import BugReport
+from torchbisect.readers.report import cues
+from torchbisect.readers.report.statements import BugReport, ReportSide
 from torchbisect.triage.attempts import Attempt
 from torchbisect.triage.measurement import Measurement, Search, SearchResult, Sighting
-from torchbisect.triage.recognising import may_be_the_bug
+from torchbisect.triage.published import series_after
+from torchbisect.triage.recognising import is_reported, may_be_the_bug
 from torchbisect.triage.reproduction import Reproduction
 
 _COMES_AND_GOES = re.compile(
@@ -31,6 +33,9 @@ _COMES_AND_GOES = re.compile(
 )
 _PREFACE = re.compile(r"^(?:Inconclusive[.:] )?(?:\S+ cannot be built with these packages: )?")
 """What stands before the reason for which a release has no verdict."""
+_LATER_SERIES_RUN = 3
+_LATER_SERIES_TRIED = 6
+"""How many series after the good release the script runs in, and how many are tried if some cannot be tested."""
 
 
 class Surveyor:
@@ -51,7 +56,8 @@ class Surveyor:
     def survey(self, attempt: Attempt) -> dict[str, Sighting]:
         """Run the script in each release that the report names, and in the newest.
 
-        If the oldest of them is said to fail and does, the series before it is tried too.
+        If the oldest of them is said to fail and does, the series before it is tried too. If the report names only
+        what works, so are the series after that: its bug may have come and gone before the newest release.
         """
         survey = {}
         for release in dict.fromkeys([attempt.bad, attempt.good, *attempt.named, attempt.newest]):
@@ -63,7 +69,37 @@ class Surveyor:
             is_worth_a_look = may_be_the_bug(survey[oldest].reason, self._report)
             if earlier and is_worth_a_look and (sighting := self.glance(attempt, earlier)):
                 survey[earlier] = sighting
+        if not any(map(self._is_reported, survey.values())) and (good := self._only_good(attempt, survey)):
+            survey |= self._survey_after(attempt, good)
         return {release: survey[release] for release in sorted(survey, key=order)}
+
+    def _only_good(self, attempt: Attempt, survey: dict[str, Sighting]) -> str | None:
+        """Return the release from before the bug, if the report names none that has it."""
+        if not attempt.bad:
+            return attempt.good
+        if attempt.named != (attempt.bad,) or attempt.bad not in survey or survey[attempt.bad].verdict is Verdict.BAD:
+            return None
+        # A lone version is taken to fail even if nobody says so. In a sentence on a regression, it may be the good one.
+        mentions = [release for release in self._report.releases if release.package == attempt.package]
+        is_open = bool(mentions) and all(named.in_prose and named.side is not ReportSide.FAILS for named in mentions)
+        used_to_work = any(cues.USED_TO_WORK.search(line.text) for line in self._report.lines if not line.fenced)
+        return attempt.bad if is_open and used_to_work else None
+
+    def _survey_after(self, attempt: Attempt, good: str) -> dict[str, Sighting]:
+        """Run the script in the first release of a few series after `good`, until one gives the reported error."""
+        survey = {}
+        for release in series_after(good, attempt.published)[:_LATER_SERIES_TRIED]:
+            sighting = self.glance(attempt, release)
+            if sighting is None:
+                break
+            survey[release] = sighting
+            judged = [seen for seen in survey.values() if seen.verdict is not Verdict.UNTESTABLE]
+            if self._is_reported(sighting) or len(judged) == _LATER_SERIES_RUN:
+                break
+        return survey
+
+    def _is_reported(self, sighting: Sighting) -> bool:
+        return sighting.verdict is Verdict.BAD and is_reported(sighting.reason, self._report)
 
     def confirm(self, measurement: Measurement, attempt: Attempt) -> Measurement:
         """Confirm the results of `attempt`'s survey that the reply will state, and return the measurement with them."""

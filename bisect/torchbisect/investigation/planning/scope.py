@@ -16,7 +16,7 @@ from torchbisect.catalog.catalog import Catalog
 from torchbisect.model.combination import AXES, ENV_PREFIX, MODIFIERS, NVIDIA_AXES, UNORDERED, Combination, Source
 from torchbisect.model.errors import InputError, UnbuildableError
 from torchbisect.model.lock import EnvironmentNeeds
-from torchbisect.model.target import PYTHONS
+from torchbisect.model.target import OLDEST_PYTHON, PYTHONS
 from torchbisect.model.versions import numbers
 from torchbisect.pytorch.builds import COMPANIONS
 from torchbisect.readers.environment_spec import Spec
@@ -131,7 +131,9 @@ def pythons_of(catalog: Catalog, combination: Combination, nvidia: bool) -> tupl
     if combination.existing:
         return ()
     if not combination.torch:
-        return tuple(sorted(PYTHONS, key=numbers))
+        # A release from before Python 3.8, or a dependency of its time, has wheels for no later one.
+        oldest = (f"3.{OLDEST_PYTHON}",) if combination.dated else ()
+        return (*oldest, *sorted(PYTHONS, key=numbers))
     try:
         # `libraries` are the versions of CUDA and cuDNN that the combination asks for.
         return catalog.release(combination.torch, combination.source, nvidia or bool(combination.libraries())).pythons
