@@ -108,3 +108,33 @@ def test_only_a_few_packages_are_tried():
 def test_a_missing_module_that_may_be_the_bug_is_not_added(text):
     measurement, _ = measure(["scipy"], text, needed_in=("2.0",))
     assert (measurement.attempt.packages, measurement.lacking) == ((), {})
+
+
+@pytest.mark.parametrize(
+    ("text", "offers", "is_looked_up"),
+    [
+        ("See https://github.com/ann/Stranger/pull/3.", ["stranger"], True),
+        ("It is [this one](https://github.com/ann/stranger.git).", ["stranger"], True),
+        ("See https://github.com/bob/stranger.", [], True),
+        ("See https://github.com/ann/stranger-tools.", [], True),
+        ("See https://github.com/ann/other.", [], False),
+        ("See https://notgithub.com/ann/stranger.", [], False),
+        ("It works with stranger 1.2.0.\n\n```python\nimport stranger\nstranger.f()\n```", ["stranger"], False),
+    ],
+)
+def test_a_linked_repository_vouches_for_the_package_that_links_to_it(text, offers, is_looked_up):
+    asked = []
+
+    def published(project):
+        asked.append(project)
+        return {"1.0": None}
+
+    metadata = WheelMetadata(links=(("Source", "https://github.com/ann/stranger"),))
+    optional = OptionalPackages(read_report(text), published, lambda *_: metadata)
+    assert optional.for_import(FailedImport(no_module("stranger")), {}) == offers
+    assert bool(asked) == is_looked_up
+
+
+@pytest.mark.parametrize(("module", "project"), [("flax", "flax"), ("torchrl", "torchrl"), ("pywt", "pywavelets")])
+def test_widely_used_scientific_libraries_need_nobody_to_vouch_for_them(module, project):
+    assert OptionalPackages(read_report("")).for_import(FailedImport(no_module(module)), {}) == [project]

@@ -1,13 +1,15 @@
 """Chooses the packages that may mend a failed import, among those that are safe to install.
 
 A module's name is no proof of what an index holds under it. So a package is offered only if it is well known, if the
-report gives its version or a command that installs it, or if an installed package declares it, be it for an extra.
+report gives its version, its repository or a command that installs it, or if an installed package declares it, be it
+for an extra.
 """
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from torchbisect.catalog.wheels.metadata import WheelMetadata
 from torchbisect.facts.packaging import WELL_KNOWN, project_of
@@ -22,6 +24,7 @@ _NO_MODULE = re.compile(r"No module named '(\w+)'")
 _WORD = re.compile(r"[A-Za-z][\w-]*")
 _QUOTED = re.compile(r"""(?<!\w)(['"`])(?P<text>[^'"`]+)\1""")
 _TO_INSTALL = re.compile(r"\b(?:install|requires?|needs?) (?:-\S+ |the )*([A-Za-z][\w-]*)", re.IGNORECASE)
+_REPOSITORY = re.compile(r"(?<![\w.-])(?:www\.)?(?P<address>github\.com/[\w-]+/(?P<name>[\w.-]*\w))", re.IGNORECASE)
 _EXTRA = re.compile(r'extra == "([\w.-]+)"')
 
 
@@ -64,9 +67,24 @@ class OptionalPackages:
         if reported and reported[0] != project:
             return reported[0]
         ranges = [str(requirement.specifier) for requirement in declared if requirement.name == project]
-        if ranges or reported or project in WELL_KNOWN:
+        # `reported` leaves out a version that is said to work.
+        has_a_version = any(release.package == project for release in self._report.releases)
+        if ranges or reported or has_a_version or project in WELL_KNOWN or self._is_linked(project):
             return project + next(filter(None, ranges), "")
         return None
+
+    def _is_linked(self, project: str) -> bool:
+        """Tell whether the reporter links to a repository that the newest release of this name calls its own."""
+        linked = set()
+        for line in self._report.lines:
+            if line.number not in self._report.bystanders:
+                for link in _REPOSITORY.finditer(line.raw):
+                    # Any other import may be a private name, of which the index is not told.
+                    if project in canonicalize_name(link["name"]):
+                        linked.add(f"https://{link['address']}".lower().removesuffix(".git"))
+        releases = list(self._published(project)) if linked else []
+        metadata = self._metadata(project, releases[-1]) if releases else None
+        return metadata is not None and (metadata.repository or "").lower() in linked
 
 
 def _hinted_at(error: str, declared: list[Requirement], installed: Mapping[str, str]) -> list[str]:
