@@ -50,3 +50,56 @@ def test_a_bug_that_was_not_ruled_out_on_the_good_side_is_not_labelled_a_regress
     answer = unanswered(None) | {"status": "found", "last_good": {"lib": "1.0"}, "first_bad": {"lib": "2.0"}}
     measurement = Measurement(ATTEMPT, {}, Reproduction(), SearchResult(answer, is_regression=is_regression))
     assert suggest_labels(read_report(""), (), (), measurement) == labels
+
+
+ERROR = "ValueError: the size must be even."
+
+
+def found(headline, newest=None, **answer):
+    """Return a measurement whose search ended before the newest release, which gives the error `newest`."""
+    answer = unanswered(None) | {"status": "found", "signature": ERROR} | answer
+    survey = {"3.0": Sighting(Verdict.BAD, newest)} if newest else {}
+    return Measurement(
+        ATTEMPT, survey, Reproduction(), SearchResult(answer, headline, is_fixed=bool(answer["fixed_in"]))
+    )
+
+
+def reply_to(measurement):
+    return "\n".join(measured_blocks(measurement, read_report(ERROR)))
+
+
+@pytest.mark.parametrize("headline", ["Broke in lib 2.0.", "Broke in lib 2.0, still fails in lib 2.9."])
+def test_the_headline_names_a_newest_release_that_gives_the_same_error(headline):
+    reply = reply_to(found(headline, ERROR))
+    assert "**Broke in lib 2.0, still fails in lib 3.0.**" in reply
+    assert "- The newest release, lib 3.0, fails in the same way." in reply
+
+
+def test_a_bug_that_is_back_in_the_newest_release_is_not_labelled_fixed():
+    measurement = found("Broke in lib 2.0, fixed in lib 2.1.", ERROR, fixed_in={"lib": "2.1"})
+    assert "fixed in lib 2.1, but fails again in lib 3.0.**" in reply_to(measurement)
+    assert suggest_labels(read_report(ERROR), (), (), measurement) == ("reproduced",)
+
+
+def test_another_error_there_stays_out_of_the_headline_and_has_one_full_stop():
+    reply = reply_to(found("Broke in lib 2.0, still fails in lib 2.9.", "TypeError: no such keyword."))
+    assert "still fails in lib 2.9.**" in reply
+    assert "stops with `TypeError: no such keyword.`\n" in reply
+
+
+@pytest.mark.parametrize(
+    ("answer", "said"),
+    [
+        ({"culprits": ["numpy"]}, "The cause is the change in numpy."),
+        ({"culprits": ["lib", "numpy"]}, "The cause is the change in lib and numpy together."),
+        ({"suspects": ["lib", "numpy"]}, "The cause is undecided. It lies among the changes in lib and numpy."),
+        ({"culprits": ["lib"], "inseparable": ["numpy"]}, "The cause may also be numpy, which changed"),
+        ({"inseparable": ["numpy", "scipy"]}, "The cause may also be numpy or scipy, which changed"),
+    ],
+)
+def test_the_reply_says_what_else_than_the_varied_package_is_or_may_be_the_cause(answer, said):
+    assert f"- {said}" in reply_to(found("Broke in lib 2.0.", **answer))
+
+
+def test_the_varied_package_as_the_only_culprit_needs_no_more_words():
+    assert "cause" not in reply_to(found("Broke in lib 2.0.", culprits=["lib"], inseparable=[]))

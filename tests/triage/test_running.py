@@ -243,6 +243,22 @@ def test_a_module_that_nothing_vouches_for_is_named_and_not_installed(triaged):
     assert "it gave `ModuleNotFoundError: No module named 'stranger'`, so it may need a package" in result["reply"]
 
 
+@pytest.mark.parametrize(
+    ("options", "code", "said"),
+    [
+        ((), 1, "**It needs the module `stranger`, which I did not install.**"),
+        (("--torch", "2.5.0"), 3, "The script imports stranger, which was not installed."),
+    ],
+)
+def test_an_unknown_import_gets_a_reply_and_the_hint_stays_out_of_it(bisect, tmp_path, options, code, said):
+    (tmp_path / "report.txt").write_text(with_planted_regression("import stranger, torch"))
+    result = bisect("triage", "report.txt", "--run", *options)
+    assert result.returncode == code
+    assert said in result.stdout
+    assert "--with" not in result.stdout
+    assert "Add --with stranger" in result.stderr
+
+
 def test_a_package_that_the_script_imports_by_a_computed_name_is_installed(triaged):
     result = triaged(with_planted_regression("import torch\n__import__('xis'[::-1])"), "--no-explain")
     assert "An import failed at first, so I installed `six`." in result["reply"]

@@ -113,14 +113,14 @@ class ReportSearches:
                 else:
                     answer = run(**vars(options))
             except InputError as error:  # Such as a release that cannot be installed with the report's packages.
-                if not self._progress.has_own_trials:
-                    self.refusal = self.refusal or error
                 self._progress.say(f"It cannot be run: {error}")
-                return self._refused(error)
-        self._progress.has_own_trials = True
-        self.refusal = None
-        # `--fresh` clears the log only for the first search, since the later ones reuse its trials.
-        self._typed = dataclasses.replace(self._typed, fresh=False)
+                refused = self._refused(error)
+                if refused.failed_imports:  # The script did run, and the reply can say what it lacks.
+                    self._note_own_trials()
+                elif not self._progress.has_own_trials:
+                    self.refusal = self.refusal or error
+                return refused
+        self._note_own_trials()
         failures = answer.trials[answer.trials["verdict"] == Verdict.BAD]
         result = SearchResult(
             answer.json,
@@ -136,6 +136,13 @@ class ReportSearches:
         )
         return self._with_last_trial(result, answer) if suggested.is_a_glance else result
 
+    def _note_own_trials(self) -> None:
+        """Take note that a search has run the script."""
+        self._progress.has_own_trials = True
+        self.refusal = None
+        # `--fresh` clears the log only for the first search, since the later ones reuse its trials.
+        self._typed = dataclasses.replace(self._typed, fresh=False)
+
     def _refused(self, error: InputError) -> SearchResult:
         """Return the result of a search that was refused, before its first trial or because of it."""
         result = SearchResult(unanswered(str(error)), f"Inconclusive. {error}", exit_code=3)
@@ -146,7 +153,15 @@ class ReportSearches:
             return result
         failed = FailedImport(f"ModuleNotFoundError: No module named '{after_a_trial['module']}'")
         locks = [record.lock for record in self._log() if isinstance(record, Locked)]
-        return replace(result, failed_imports=(failed,), installed=_versions_in(locks[-1:]))
+        # The refusal's advice is for whoever typed the command, and not for the reporter.
+        reason = f"The script imports {after_a_trial['module']}, which was not installed."
+        return SearchResult(
+            unanswered(reason),
+            f"Inconclusive. {reason}",
+            exit_code=3,
+            failed_imports=(failed,),
+            installed=_versions_in(locks[-1:]),
+        )
 
     def _with_last_trial(self, result: SearchResult, answer: Answer) -> SearchResult:
         """Add what the search's last trial could not import, or else that it had no environment for any trial."""

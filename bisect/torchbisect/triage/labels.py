@@ -41,6 +41,6 @@ def _measured_labels(measurement: Measurement, report: BugReport) -> list[str]:
     labels = ["reproduced"]
     if measurement.result.is_regression:
         labels.append("regression")
-    if measurement.result.is_fixed:
+    if measurement.result.is_fixed and not measurement.newest_fails_alike:
         labels.append("fixed-in-newer-release")
     return labels

@@ -34,6 +34,8 @@ _LONGEST_REASON = 200
 _LONGEST_SCRIPT = 8000
 _WARNING = re.compile(r"\w*Warning: .*?(?:\.(?=\s)|$)")
 """A warning's class and its first sentence."""
+_NO_MODULE = re.compile(r"No module named '(\w+)'")
+_MOST_PACKAGES = 6
 _CONFLICT = re.compile(
     r"depends on (?P<needed>(?P<name>[\w.-]+)[<>=!~]\S+) and you require (?P<held>(?P=name)==[\w.+]*\w)"
 )
@@ -78,7 +80,7 @@ def _bisected(measurement: Measurement, result: SearchResult, report: BugReport)
     """Yield the boundary, the error, the guilty code, the shrunk script and the table."""
     answer = result.answer
     options = measurement.options
-    yield f"Thanks for the report. I ran its script. **{escaped(scrubber()(result.headline))}**"
+    yield f"Thanks for the report. I ran its script. **{escaped(scrubber()(_headline(measurement, result)))}**"
     compares = bool(options and options.compare)
     if compares:
         yield "Here a release counts as failing if the script prints something other than it does in the good one."
@@ -89,9 +91,10 @@ def _bisected(measurement: Measurement, result: SearchResult, report: BugReport)
     if shows_another_error(measurement, report):
         yield "That may not be the reported error."
 
-    facts = [*_on_the_good_release(measurement), _on_the_newest(measurement, result, report), *_on_the_code(answer)]
+    facts = [*_on_the_cause(measurement, answer), *_on_the_good_release(measurement)]
+    facts += [_on_the_newest(measurement, result, report), *_on_the_code(answer)]
     facts += [escaped(scrubber()(caveat)) for caveat in result.caveats]
-    yield "\n".join(f"- {fact}" for fact in facts)
+    yield "\n".join(f"- {_with_one_stop(fact)}" for fact in facts)
     # Shrinking may drop the very call that ought to raise, since an inverted script fails without it too.
     snippet = "" if measurement.attempt.is_inverted else result.snippet
     if snippet:
@@ -106,6 +109,48 @@ def _bisected(measurement: Measurement, result: SearchResult, report: BugReport)
         yield from _folded_script(measurement)
 
 
+def _headline(measurement: Measurement, result: SearchResult) -> str:
+    """Return the search's headline, with the newest release in it if that has the bug and lay beyond the search."""
+    if result.answer["status"] != "found" or not measurement.newest_fails_alike:
+        return result.headline
+    package = measurement.attempt.package
+    newest = f"{package} {measurement.attempt.newest}"
+    sentence = result.headline.removesuffix(".")
+    if result.answer["fixed_in"]:
+        return f"{sentence}, but fails again in {newest}."
+    return f"{sentence.partition(f', still fails in {package} ')[0]}, still fails in {newest}."
+
+
+def _on_the_cause(measurement: Measurement, answer: dict[str, Any]) -> Iterator[str]:
+    """Say what the cause is or may be, unless it is the varied package alone. Its dependencies may move with it."""
+    package = measurement.attempt.package
+    culprits = answer["culprits"] or []
+    suspects = answer["suspects"] or []
+    inseparable = answer["inseparable"] or []
+    if suspects and suspects != [package]:
+        yield f"The cause is undecided. It lies among the changes in {_some(suspects, 'and')}."
+        return
+    # With further bugs, `culprits` has theirs too.
+    if culprits and culprits != [package] and not answer["others"]:
+        together = " together" if len(culprits) > 1 else ""
+        yield f"The cause is the change in {_some(culprits, 'and')}{together}."
+    if inseparable:
+        yield f"The cause may also be {_some(inseparable, 'or')}, which changed at that point and was not tried apart."
+
+
+def _some(packages: Sequence[str], conjunction: str) -> str:
+    """Name the first few packages, and count the rest."""
+    names = [escaped(package) for package in packages]
+    if len(names) > _MOST_PACKAGES + 1:
+        names[_MOST_PACKAGES:] = [f"{len(names) - _MOST_PACKAGES} other packages"]
+    return listed(names, conjunction)
+
+
+def _with_one_stop(sentence: str) -> str:
+    """Drop a sentence's full stop if it ends in a quotation that has its own."""
+    return re.sub(r"([.!?] ?`+)\.$", r"\1", sentence)
+
+
 def _the_failure(measurement: Measurement, result: SearchResult) -> str:
     """Quote the error, or say what a failing release prints."""
     signature = result.answer["signature"]
@@ -113,7 +158,7 @@ def _the_failure(measurement: Measurement, result: SearchResult) -> str:
         return _short(signature)
     if warning := _WARNING.search(result.matching_line):
         return f"A release counts as failing if it prints this warning: {_short(warning[0])}"
-    return f"A release counts as failing if it {_ending(measurement, signature)}."
+    return _with_one_stop(f"A release counts as failing if it {_ending(measurement, signature)}.")
 
 
 def _ending(measurement: Measurement, signature: str) -> str:
@@ -152,6 +197,8 @@ def _on_the_newest(measurement: Measurement, result: SearchResult, report: BugRe
         outcome = _outcome_apart(measurement, apart.sighting, result, report)
         return f"{name} {outcome}. It could not be installed as the others were, so {_how_apart(measurement, apart)}."
     verdict, reason = measurement.survey.get(attempt.newest, Sighting(Verdict.UNTESTABLE))
+    if measurement.newest_fails_alike:
+        return f"{name} fails in the same way."
     if verdict is Verdict.BAD:
         return f"{name} {_ending(measurement, reason)}."
     # The survey only saw it run to its end, which says nothing of its output or its time.
@@ -246,6 +293,8 @@ def _nothing_shown(measurement: Measurement, report: BugReport) -> Iterator[str]
     verdicts = {sighting.verdict for sighting in survey.values()}
     if measurement.is_cut_short:
         outcome = "The time ran out before it showed the bug."
+    elif module := _missing_everywhere(measurement):
+        outcome = f"It needs the module {quoted(module)}, which I did not install."
     elif attempt.is_inverted:
         outcome = "I did not see it end without an error here."
     elif Verdict.GOOD not in verdicts:
@@ -272,6 +321,13 @@ def _nothing_shown(measurement: Measurement, report: BugReport) -> Iterator[str]
         yield f"Apart from noise and rounding, it prints the same in {escaped(listed(measurement.compared))}."
     yield _how_it_ran(measurement)
     yield from _folded_script(measurement)
+
+
+def _missing_everywhere(measurement: Measurement) -> str | None:
+    """Return the module for want of which the script stopped in every release, if there is one."""
+    errors = {measurement.lacking.get(release, "") for release in measurement.survey}
+    missing = _NO_MODULE.search(errors.pop()) if len(errors) == 1 else None
+    return missing[1] if missing else None
 
 
 def _how_it_ran(measurement: Measurement) -> str:

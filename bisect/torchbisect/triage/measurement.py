@@ -116,6 +116,18 @@ class Measurement(Struct, frozen=True):
         return self.result is not None and any(row.verdict is Verdict.BAD for row in self.result.rows)
 
     @property
+    def newest_fails_alike(self) -> bool:
+        """Whether the newest release, which the search has not judged, gave the very error that was bisected."""
+        if self.result is None:
+            return False
+        attempt = self.attempt
+        rows = [row for row in self.result.rows if row.versions.get(attempt.package) == attempt.newest]
+        if any(row.verdict is not Verdict.UNTESTABLE for row in rows):
+            return False
+        sighting = self.newest_apart.sighting if self.newest_apart else self.survey.get(attempt.newest)
+        return sighting == Sighting(Verdict.BAD, self.result.answer["signature"])
+
+    @property
     def counts_a_caught_error(self) -> bool:
         """Whether the search counts a release as failing if the script catches the reported error and prints it."""
         return bool(self.options and self.attempt.caught and self.options.match == self.attempt.caught)
