@@ -280,3 +280,14 @@ def test_an_old_library_runs_without_torch_and_with_the_dependencies_of_its_time
     assert boundary(result, "plotter") == ("1.0.0", "1.1.0")
     assert "The newest release, plotter 1.2.0, passes." in result["reply"]
     assert "torch" not in result["reply"]
+
+
+def test_a_change_of_output_in_the_blamed_release_is_followed_to_the_newest(triaged):
+    result = triaged("The value is wrong since torch 2.5.0.\n\n```python\nimport torch\nprint(torch.drifts())\n```\n")
+    assert "**Broke in torch 2.5.0, still fails in torch 2.7.1.**" in result["reply"]
+    assert "torch 2.7.1, shows the same difference." in result["reply"]
+
+
+def test_an_import_that_fails_is_not_taken_for_a_bug_that_quotes_no_error(triaged):
+    result = triaged("It is wrong in torch 2.5.0.\n\n```python\nimport torch\nfrom torch import absent\n```\n")
+    assert (result["answer"], "reproduced" in result["labels"]) == (None, False)

@@ -4,7 +4,7 @@ import dataclasses
 import re
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,7 +26,7 @@ from torchbisect.model.options import RunOptions
 from torchbisect.model.progress import Progress
 from torchbisect.model.records import Locked, Record
 from torchbisect.model.trial import Observation
-from torchbisect.triage.import_errors import FailedImport, failed_imports
+from torchbisect.triage.import_errors import FailedImport, failed_imports, stopped_in_an_import
 from torchbisect.triage.measurement import SearchResult, TriedRelease
 from torchbisect.triage.reproduction import Reproduction
 
@@ -126,7 +126,7 @@ class ReportSearches:
             answer.json,
             answer.headline,
             answer.exit_code,
-            _rows(answer),
+            _rows(answer, self._outputs() if options.compare else {}),
             _snippet(answer),
             fails_only_lean=not failures.empty and bool(failures["lean"].all()),
             matching_line=_matching_line(set(failures.index), options),
@@ -173,7 +173,16 @@ class ReportSearches:
         records = self._log()
         last = next(record for record in records if isinstance(record, Observation) and record.id == own.index[-1])
         locks = [record.lock for record in records if isinstance(record, Locked) and record.lock.id == last.lock]
-        return replace(result, failed_imports=failed_imports(last.outcome), installed=_versions_in(locks))
+        return replace(
+            result,
+            failed_imports=failed_imports(last.outcome),
+            fails_on_import=stopped_in_an_import(last.outcome),
+            installed=_versions_in(locks),
+        )
+
+    def _outputs(self) -> dict[str, str]:
+        """Return what each trial of the log printed, by its id."""
+        return {record.id: record.outcome.stdout for record in self._log() if isinstance(record, Observation)}
 
     def _log(self) -> list[Record]:
         assert self._typed.results is not None
@@ -232,8 +241,11 @@ def _matching_line(trial_ids: set[str], options: RunOptions) -> str:
     return next((line for text in printed for line in text.splitlines() if re.search(pattern, line)), "")
 
 
-def _rows(answer: Answer) -> tuple[TriedRelease, ...]:
-    """Return the combinations that the search itself tried, without its experiments."""
+def _rows(answer: Answer, outputs: Mapping[str, str]) -> tuple[TriedRelease, ...]:
+    """Return the combinations that the search itself tried, without its experiments.
+
+    `outputs` has what each trial printed, if the search is a comparison.
+    """
     rows = []
     full = answer.trials[~answer.trials["lean"].astype(bool)]
     seen_in_full = set(zip(full["spec"], full["verdict"], strict=True))
@@ -247,7 +259,12 @@ def _rows(answer: Answer) -> tuple[TriedRelease, ...]:
         versions = {axis: row[axis] for axis in axes if isinstance(row[axis], str)}  # pandas has NaN for none.
         is_lean = (row["spec"], row["verdict"]) not in seen_in_full
         # A row has a column for each verdict, which counts the trials that had it.
-        rows.append(TriedRelease(versions, Verdict(row["verdict"]), row[row["verdict"]], row["reason"], is_lean))
+        tried = TriedRelease(versions, Verdict(row["verdict"]), row[row["verdict"]], row["reason"], is_lean)
+        failures = answer.trials[(answer.trials["spec"] == row["spec"]) & (answer.trials["verdict"] == Verdict.BAD)]
+        if outputs and not failures.empty:
+            # The first one, since later trials of that SPEC may have run with a patch.
+            tried = tried._replace(difference=failures["reason"].iloc[0], output=outputs[failures.index[0]])
+        rows.append(tried)
     return tuple(rows)
 
 

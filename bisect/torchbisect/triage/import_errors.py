@@ -15,6 +15,7 @@ _PRINTED = re.compile(
 _PACKAGE_OF_A_FRAME = re.compile(r'File "[^"\n]*/(?:site|dist)-packages/(\w+)')
 _OF_ANOTHER_RELEASE = re.compile(r"cannot import name|No module named '\w+\.|undefined symbol|shared object")
 """The words of an import that found its package, so that installing one more would not mend it."""
+_IMPORT_STATEMENT = re.compile(r"\s*(?:import|from)\s[^;]*")
 
 
 class FailedImport(NamedTuple):
@@ -24,6 +25,12 @@ class FailedImport(NamedTuple):
     """As `Kind: message`, on one line."""
     raisers: tuple[str, ...] = ()
     """The installed top-level modules in the trial's tracebacks."""
+
+
+def stopped_in_an_import(outcome: Outcome) -> bool:
+    """Tell whether the last of the script's own lines that a failed trial reached is an import statement."""
+    own = [frame for frame in outcome.frames if frame.own]
+    return bool(own and _IMPORT_STATEMENT.fullmatch(own[-1].source))
 
 
 def failed_imports(outcome: Outcome) -> tuple[FailedImport, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.readers.report.statements import BugReport
+from torchbisect.triage.changed_output import may_be_another_change
 from torchbisect.triage.findings import TriageFinding
 from torchbisect.triage.measured_reply import may_be_backwards, shows_another_error
 from torchbisect.triage.measurement import Measurement
@@ -36,7 +37,7 @@ def _measured_labels(measurement: Measurement, report: BugReport) -> list[str]:
     answer = measurement.result.answer
     if answer["status"] not in ("found", "always-fails") or shows_another_error(measurement, report):
         return []
-    if may_be_backwards(measurement, report):
+    if may_be_backwards(measurement, report) or may_be_another_change(measurement, report):
         return []
     labels = ["reproduced"]
     if measurement.result.is_regression:

@@ -17,6 +17,12 @@ from torchbisect.model.counting import listed
 from torchbisect.readers.report.statements import BugReport
 from torchbisect.reports.scrub import scrubber
 from torchbisect.reports.text import escaped, fenced
+from torchbisect.triage.changed_output import (
+    differs_alike,
+    headline_of_a_change,
+    is_at_a_good_release,
+    may_be_another_change,
+)
 from torchbisect.triage.findings import quoted
 from torchbisect.triage.measurement import (
     OUTPUT_MATCHES,
@@ -79,16 +85,21 @@ def _without_taking_sides(measurement: Measurement, result: SearchResult) -> Ite
 def _bisected(measurement: Measurement, result: SearchResult, report: BugReport) -> Iterator[str]:
     """Yield the boundary, the error, the guilty code, the shrunk script and the table."""
     answer = result.answer
-    options = measurement.options
-    yield f"Thanks for the report. I ran its script. **{escaped(scrubber()(_headline(measurement, result)))}**"
-    compares = bool(options and options.compare)
+    headline = _headline(measurement, result, report)
+    yield f"Thanks for the report. I ran its script. **{escaped(scrubber()(headline))}**"
+    compares = measurement.compares
     if compares:
         yield "Here a release counts as failing if the script prints something other than it does in the good one."
     if measurement.attempt.is_inverted:
         yield "The report asks for an error, so a release counts as failing if the script ends without one."
     elif answer["signature"]:
         yield _the_failure(measurement, result)
-    if shows_another_error(measurement, report):
+    if may_be_another_change(measurement, report):
+        if is_at_a_good_release(measurement, report):
+            yield "That change is already in a release that the report calls good, so it is probably not the bug."
+        else:
+            yield "I could not tell whether that change is the reported one. Is it?"
+    elif shows_another_error(measurement, report):
         yield "That may not be the reported error."
 
     facts = [*_on_the_cause(measurement, answer), *_on_the_good_release(measurement)]
@@ -109,8 +120,10 @@ def _bisected(measurement: Measurement, result: SearchResult, report: BugReport)
         yield from _folded_script(measurement)
 
 
-def _headline(measurement: Measurement, result: SearchResult) -> str:
+def _headline(measurement: Measurement, result: SearchResult, report: BugReport) -> str:
     """Return the search's headline, with the newest release in it if that has the bug and lay beyond the search."""
+    if result.answer["status"] == "found" and measurement.compares:
+        return headline_of_a_change(measurement, result, report)
     if result.answer["status"] != "found" or not measurement.newest_fails_alike:
         return result.headline
     package = measurement.attempt.package
@@ -188,9 +201,11 @@ def _on_the_newest(measurement: Measurement, result: SearchResult, report: BugRe
     rows = [row for row in result.rows if row.versions.get(attempt.package) == attempt.newest]
     verdicts = {row.verdict for row in rows}
     if verdicts == {Verdict.BAD}:
-        if options and options.compare:
-            return f"{name} prints something other than the good one."
-        return f"{name} fails."
+        if not measurement.compares:
+            return f"{name} fails."
+        if differs_alike(attempt, result, attempt.newest):
+            return f"{name} shows the same difference."
+        return f"{name} prints something else again, which does not tell whether it has the bug."
     if verdicts == {Verdict.GOOD}:
         return f"{name} passes."
     if apart := measurement.newest_apart:

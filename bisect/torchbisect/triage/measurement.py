@@ -29,6 +29,10 @@ class TriedRelease(NamedTuple):
     reason: str = ""
     is_lean: bool = False
     """Whether all of those trials were lean."""
+    difference: str = ""
+    """In a comparison, how a failing release's output first differs from the good one's, as a signature says it."""
+    output: str = ""
+    """And what that release printed."""
 
 
 class SearchResult(Struct, frozen=True):
@@ -55,6 +59,8 @@ class SearchResult(Struct, frozen=True):
     """Whether the script never ran, since its environment was refused."""
     failed_imports: tuple[FailedImport, ...] = ()
     """The import errors of the last trial, if that did not pass."""
+    fails_on_import: bool = False
+    """Whether that trial stopped in one of the script's import statements, with whatever error."""
     installed: dict[str, str] = {}
     """That trial's versions, by project."""
 
@@ -104,6 +110,13 @@ class Measurement(Struct, frozen=True):
     lacking: dict[str, str] = {}
     """By release, an import error that is not the reported one, and that no added package has ended."""
     newest_apart: NewestApart | None = None
+    is_tightest_pair: bool = False
+    """Whether a comparison's ends are the release that is said to fail and the nearest one that it is compared with."""
+
+    @property
+    def compares(self) -> bool:
+        """Whether the search counts a release as failing if it prints something other than the good one."""
+        return bool(self.options and self.options.compare)
 
     @property
     def passing(self) -> list[str]:

@@ -19,6 +19,7 @@ from torchbisect.readers.report.statements import BugReport
 from torchbisect.triage.adapting import comparable, draws_at_random
 from torchbisect.triage.attempts import Attempt
 from torchbisect.triage.caught import can_swallow_errors
+from torchbisect.triage.changed_output import is_blamed
 from torchbisect.triage.measurement import Measurement, Search, Sighting
 from torchbisect.triage.newest import newest_apart
 from torchbisect.triage.optional_packages import OptionalPackages
@@ -29,7 +30,10 @@ from torchbisect.triage.surveying import Surveyor
 
 _SLOWER = re.compile(r"\bslow(?:er|down|s down)\b|perf(?:ormance)? (?:regression|degrad|drop|diff)", re.IGNORECASE)
 _A_CHANGE = re.compile(
-    r"regress|\bsince\b|used to|no longer|any ?more|upgrad|previous|\b(?:older|earlier) (?:version|release)",
+    r"regress|\bsince\b|used to|no longer|any ?more|upgrad|previous|\b(?:older|earlier) (?:version|release)"
+    r"|\bdiffer|\bchang(?:e[ds]?|ing)\b|\b(?:worked|was|now)\b"
+    # Two versions in contrast: "True on 1 but False on lib 2".
+    r"|\d\b.{0,80}\b(?:but|while|whereas|vs)\b.{0,80}\b(?:on|in|with) (?:[\w-]+ )?v?\d",
     re.IGNORECASE,
 )
 _RANDOM_RTOL = 1e-3
@@ -56,6 +60,8 @@ class Measurer:
         self._newest_torch = newest_torch
         self._quotes_an_error = bool(report.failing.error or report.probable.error)
         self._tells_of_a_change = any(_A_CHANGE.search(line.text) for line in report.lines if not line.fenced)
+        self._passed: set[tuple[str, str, str]] = set()
+        """Each script, package and release that has passed in some attempt."""
         self._printed_alike: dict[Attempt, tuple[str, ...]] = {}
         """For each attempt, two releases in which its script was seen to print the same."""
         self._comparisons_made: dict[tuple[str, Reproduction], str] = {}
@@ -88,7 +94,9 @@ class Measurer:
         completed = self._supplier.complete(attempt)
         survey = self._surveyor.survey(completed)
         lacking = {}
-        for release in survey:
+        for release, sighting in survey.items():
+            if sighting.verdict is Verdict.GOOD:
+                self._passed.add((attempt.script, attempt.package, release))
             if imports := self._supplier.lacking(completed, release):
                 lacking[release] = imports[0].error
         return Measurement(completed, survey, supplied=completed.packages[len(attempt.packages) :], lacking=lacking)
@@ -97,9 +105,9 @@ class Measurer:
         """Survey attempts until one shows a bug, and return it with the options of its search, if there is any."""
         surveyed: list[Measurement] = []
         without_good_end: list[Measurement] = []
+        self._passed.clear()  # A confirmation may have overturned a pass.
         for attempt in attempts:
-            # A package that has failed without a passing release gets no further attempt. Only another can do better.
-            if any(earlier.attempt.package == attempt.package for earlier in without_good_end):
+            if any(self._settles(earlier, attempt) for earlier in without_good_end):
                 continue
             measurement = self._survey(attempt)
             surveyed.append(measurement)
@@ -114,8 +122,10 @@ class Measurer:
                 return found
             if found:  # No earlier release passed, so it may be another package that changed.
                 without_good_end.append(found)
-        if without_good_end:
-            return without_good_end[0]
+        for measurement in without_good_end:
+            # A later attempt may have shown that the failure comes from what the release ran with.
+            if found := self._with_reported_error(measurement) or self._with_any_change(measurement):
+                return found
         if self._quotes_an_error:
             for measurement in surveyed:
                 if found := self._with_any_change(measurement):
@@ -124,6 +134,16 @@ class Measurer:
         telling = next((measurement for measurement in surveyed if measurement.passing), surveyed[0])
         compared = self._printed_alike.get(telling.attempt, ())
         return replace(telling, compared=compared)
+
+    def _settles(self, failed: Measurement, attempt: Attempt) -> bool:
+        """Tell whether an attempt is needless after one that failed with no passing release before it.
+
+        Only another package can do better. But if the error is not quoted, the same script may pass in other
+        surroundings, and so show that it is not the bug.
+        """
+        if failed.attempt.package != attempt.package:
+            return False
+        return failed.attempt.script != attempt.script or self._with_reported_error(failed) is not None
 
     def _with_reported_error(self, measurement: Measurement) -> Measurement | None:
         """Plan the search, if some release failed with the report's own error or warning."""
@@ -163,12 +183,20 @@ class Measurer:
                 verdict, reason = measurement.survey[release]
                 if verdict is Verdict.BAD and may_be_the_bug(reason, self._report):
                     failing.append(release)
+        failing = [release for release in failing if not self._may_be_the_surroundings(attempt, release)]
         return _with_ends(measurement, failing) or self._with_difference(measurement)
+
+    def _may_be_the_surroundings(self, attempt: Attempt, release: str) -> bool:
+        """Tell whether a failure may come from what a release ran with: it is an import's, or it passes elsewhere."""
+        if (attempt.script, attempt.package, release) in self._passed:
+            return True
+        return self._surveyor.result_of(attempt, release).fails_on_import
 
     def _with_difference(self, measurement: Measurement) -> Measurement | None:
         """Plan the search, if two releases that both pass print something else, or one is slower as is reported."""
         attempt = measurement.attempt
-        for good, bad in _pairs_to_compare(measurement, self._tells_of_a_change):
+        tightest = self._tightest_pair(measurement)
+        for good, bad in _pairs_to_compare(measurement, tightest, self._tells_of_a_change):
             for script, options in self._comparisons(attempt):
                 if not self._has_time():
                     return None
@@ -181,10 +209,29 @@ class Measurer:
                 if status == "found":
                     changed = replace(attempt, script=script)
                     self._surveyed_as[changed] = attempt
-                    return replace(measurement, attempt=changed, options=options)
+                    is_tightest = (good, bad) == tightest
+                    return replace(measurement, attempt=changed, options=options, is_tightest_pair=is_tightest)
                 if status == "never-fails" and options.compare:
                     self._printed_alike[attempt] = (good, bad)
         return None
+
+    def _tightest_pair(self, measurement: Measurement) -> tuple[str, str] | None:
+        """Pair the release that is said to fail with the nearest before it that should lack the bug, if there is one.
+
+        That is the newest named release before it. The series before it counts too if the bug is said to have begun in
+        that release, or if no earlier one is named and the report tells of a change.
+        """
+        attempt = measurement.attempt
+        bad = attempt.bad
+        if bad is None or bad not in measurement.passing:
+            return None
+        earlier = [
+            release for release in attempt.named if release in measurement.passing and order(release) < order(bad)
+        ]
+        series = attempt.series_before(bad)
+        if series and (is_blamed(bad, attempt.package, self._report) or (not earlier and self._tells_of_a_change)):
+            earlier.append(series)
+        return (max(earlier, key=order), bad) if earlier else None
 
     def _comparisons(self, attempt: Attempt) -> Iterator[tuple[str, Reproduction]]:
         """Yield the script and the options for what may differ: its time, if that is the complaint, else its output."""
@@ -222,20 +269,27 @@ def _with_ends(measurement: Measurement, failing: Sequence[str]) -> Measurement 
     if attempt.caught and any(measurement.survey[release].is_printed for release in failing):
         options = replace(options, match=attempt.caught)
     if attempt.package != "torch" and not good:
-        # With one end, a search would go along torch's releases.
-        options = replace(options, torch=attempt.held_torch)
+        # With one end, a search goes along torch unless that is held, and then along the first axis of its SPEC.
+        varied = f"{attempt.package}={bad}"
+        others = [part for part in attempt.spec(bad).split(",") if part != varied]
+        options = replace(options, bad=",".join([varied, *others]), torch=attempt.held_torch)
     return replace(measurement, options=options)
 
 
-def _pairs_to_compare(measurement: Measurement, tells_of_a_change: bool) -> list[tuple[str, str]]:
+def _pairs_to_compare(
+    measurement: Measurement, tightest: tuple[str, str] | None, tells_of_a_change: bool
+) -> list[tuple[str, str]]:
     """Return the pairs of an older and a newer release whose outputs may differ, the likeliest first.
 
+    The `tightest` leads, since the wider a pair is, the likelier its first change is not the reported one.
     A lone release is compared with the one before only if the report tells of a change: any two may differ somehow.
     """
     attempt = measurement.attempt
     passing = measurement.passing
     named = [release for release in attempt.named if release in passing]
     pairs: list[tuple[str | None, str | None]] = []
+    if tightest:
+        pairs.append(tightest)
     if attempt.good in named and attempt.bad in named:
         pairs.append((attempt.good, attempt.bad))
     if len(named) > 1:
