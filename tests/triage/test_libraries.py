@@ -111,3 +111,12 @@ def test_a_package_that_the_script_has_no_use_for_is_not_varied():
 def test_a_development_build_is_run_as_the_releases_on_both_sides_of_it():
     attempt = attempts_for("It fails with scipy 1.2.dev0.", "scipy")[0]
     assert (attempt.bad, attempt.named) == ("1.2.0", ("1.1.0", "1.2.0"))
+
+
+@pytest.mark.parametrize(
+    "prose", ["It works on scipy 1 but fails on scipy 2.", "BUG: sum is 3 on scipy 1 but 4 on scipy 2."]
+)
+def test_the_older_of_two_major_versions_is_its_last_release(prose):
+    days = DAYS | {"2.0.0": date(2025, 1, 1), "2.1.0": date(2026, 1, 1)}
+    attempt = plan_attempts(case_of(prose, "scipy"), TORCHES, lambda _: days, declared, has_gpu=False)[0]
+    assert (attempt.named, attempt.bad, attempt.remarks[:-1]) == (("1.2.0", "2.0.0"), "2.0.0", ())

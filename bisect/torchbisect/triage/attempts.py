@@ -21,7 +21,7 @@ from torchbisect.triage.caught import caught_error_to_match
 from torchbisect.triage.compiling import python_hides_the_bug
 from torchbisect.triage.dependencies import Metadata, none_declared
 from torchbisect.triage.inverting import failing_without_an_error, without_expecting_the_bug
-from torchbisect.triage.published import Published, nearest_release, nearest_torch, series_before
+from torchbisect.triage.published import Published, nearest_torch, series_before
 from torchbisect.triage.reproduction import (
     Surroundings,
     by_name,
@@ -186,7 +186,7 @@ def _attempt(
         if subject.package == "torch":
             release = nearest_torch(version, installable)
         else:
-            release = nearest_release(version, releases)
+            release = subject.release_for(version, releases)
         is_claimed = version in (subject.good, subject.bad)
         is_published = agree(release, version)
         # A number that is no release, and that nothing is said of, was probably no version.

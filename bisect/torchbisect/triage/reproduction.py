@@ -23,6 +23,7 @@ from torchbisect.model.versions import minor, numbers
 from torchbisect.pytorch.builds import pypi_build
 from torchbisect.pytorch.packages import FOLLOWERS
 from torchbisect.readers.report import cues
+from torchbisect.readers.report.releases import is_major
 from torchbisect.readers.report.scanning import INSTALL
 from torchbisect.readers.report.statements import BugReport, Field, ReportScript, ReportSide, Setup
 from torchbisect.readers.report.values import agree
@@ -129,7 +130,7 @@ def _ends_of_library(subject: Subject, beside: Surroundings, published: Publishe
     releases = list(published(subject.package))
     specs = []
     for version in (subject.good, subject.bad):
-        release = nearest_release(version, releases)
+        release = subject.release_for(version, releases)
         if beside.rest == Combination(""):  # Nothing is known of torch, so `run` decides.
             specs.append(f"{subject.package}={release}")
         else:
@@ -305,7 +306,7 @@ def imported_packages(report: BugReport, imported: Sequence[str], varied: str, p
     versions = {
         release.package: release.version
         for release in reversed(report.releases)
-        if release.side is not ReportSide.WORKS
+        if release.side is not ReportSide.WORKS and not is_major(release.version)
     }
     versions |= _listed_versions(report.failing)
     commands = [INSTALL.search(line.text) for line in report.lines if line.number not in report.bystanders]

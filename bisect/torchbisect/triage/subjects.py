@@ -10,13 +10,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from torchbisect.facts.packaging import project_of
+from torchbisect.model.versions import major
 from torchbisect.pytorch.builds import torch_for
 from torchbisect.pytorch.packages import FOLLOWERS
-from torchbisect.readers.report.releases import claimed_pair
+from torchbisect.readers.report.releases import claimed_pair, is_major
 from torchbisect.readers.report.statements import Field, NamedRelease, ReportLine, ReportScript
 from torchbisect.readers.report.syntax import imported_modules
 from torchbisect.readers.report.values import agree
 from torchbisect.triage.case import Case
+from torchbisect.triage.published import nearest_release
 
 BROUGHT_BY_BISECT = ("numpy", "triton", "setuptools")
 """Packages that every environment gets anyway."""
@@ -41,6 +43,15 @@ class Subject(NamedTuple):
     def is_compared(self) -> bool:
         """Whether one release is said to work and another to fail."""
         return bool(self.good and self.bad)
+
+    def release_for(self, version: str, releases: Sequence[str]) -> str:
+        """Return the release that stands for one of its versions. "pandas 1" as the older side is the last 1.x."""
+        if is_major(version):
+            is_older = any(major(other) > major(version) for other in self.named)
+            of_major = [release for release in releases if agree(release, version)]
+            if of_major and (is_older or (version == self.good and not self.bad)):
+                return of_major[-1]
+        return nearest_release(version, releases)
 
 
 def subjects_of(case: Case) -> list[Subject]:
@@ -96,7 +107,11 @@ def _subject(package: str, releases: Sequence[NamedRelease], good: str | None, b
         good = said_to_work.version
     # Without a verdict, a version is that of the reporter's environment, in which it fails.
     candidates = [bad, said_to_fail.version if said_to_fail else None]
-    candidates += [release.version for release in own if release.side is None]
+    newest_major = max((major(release.version) for release in own), default=0)
+    for release in own:
+        is_older_major = is_major(release.version) and major(release.version) < newest_major
+        if release.side is None and not is_older_major:
+            candidates.append(release.version)
     bad = next((version for version in candidates if version and not (good and agree(version, good))), None)
 
     in_prose: list[str] = []

@@ -115,3 +115,48 @@ def test_two_sessions_stay_apart():
 def test_without_torch_only_numpy_gets_a_seed():
     script = "import numpy as np\nprint(np.random.rand())"
     assert comparable(script, has_torch=False) == f"import numpy\nnumpy.random.seed(0)\n{script}"
+
+
+def pair_for_scipy(text):
+    releases = read_report(f"{text}\n\n{fence('import scipy; scipy.f()')}").releases
+    return tuple(release and release.version for release in claimed_pair(releases, "scipy"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "- scipy 1.2.0: PASS\n- scipy 1.3.2: PASS\n- scipy 1.4.0: INCORRECT\n- scipy 1.5.0 (newest): INCORRECT",
+        "scipy 1.2.0: good / scipy 1.3.2: good / scipy 1.4.0: bad",
+        "1.3.2 \u2705\n1.4.0 \u274c",
+        "Good: 1.3.2, bad: 1.4.0",
+        fence("1.2.0 ok\n1.3.2 ok\n1.4.0 FAIL"),
+        "| 1.3.2 | pass |\n| 1.4.0 | broken |\n| 1.6.0 | pass |\n| 1.7.0 | broken |",
+    ],
+)
+def test_a_list_of_results_gives_the_newest_that_works_below_the_oldest_that_fails(text):
+    assert pair_for_scipy(text) == ("1.3.2", "1.4.0")
+
+
+@pytest.mark.parametrize(
+    ("text", "pair"),
+    [
+        ("That call worked in 1.3.2 without a warning.", ("1.3.2", None)),
+        ("In 1.3.2 it returns without raising an exception.", ("1.3.2", None)),
+        ("It ran on 1.3.2 without the DeprecationWarning.", ("1.3.2", None)),
+        ("It hangs in 1.4.0 without an error.", (None, "1.4.0")),
+    ],
+)
+def test_trouble_that_is_denied_is_no_failure(text, pair):
+    assert pair_for_scipy(text) == pair
+
+
+@pytest.mark.parametrize(
+    ("text", "pair"),
+    [
+        ("It works on scipy 1 but fails on scipy 2.", ("1", "2")),
+        ("It works with scipy 1.x but fails with scipy 2.\n\nscipy==2.3.1", ("1", "2.3.1")),
+        ("It fails with scipy 2-D input, and is wrong in scipy 3 times out of 4.", (None, None)),
+    ],
+)
+def test_a_major_version_alone_is_read(text, pair):
+    assert pair_for_scipy(text) == pair

@@ -49,6 +49,11 @@ FAILS = _words(
     r"_STATUS_|报错|错误|失败|出错|エラー|ошибк|오류",
 )
 """Something fails."""
+WITHOUT_TROUBLE = _words(
+    r"without (?:(?:rais|throw|giv|show|print|emitt|gett)ing )?(?:(?:an?|any|the|this|that|such an?) )?(?:single )?"
+    r"\w*(?:error|exception|problem|issue|crash|warning|failure|failing)(?:e?s|ing)?"
+)
+"""Trouble that is named only to deny it: "without a warning". Weaker than `WORKS`: "it hangs without an error"."""
 TICKED = re.compile(r"\((?:works|worked|working|ok|good|fine|passes)\)|[\u2705\u2713\u2714]", FLAGS)
 """A row's value is marked as one that works."""
 SWITCHED = _words(

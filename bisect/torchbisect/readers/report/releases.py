@@ -25,6 +25,13 @@ _VERSION = re.compile(
     FLAGS,
 )
 """A version, and not a measurement such as `2.5x` or `1.2 GB`."""
+_MAJOR = re.compile(
+    r"(?:^|\b(?:in|on|with|under|from|to|since|before|using|between|and|vs\.?|than|but|not|while) )"
+    r"(?P<name>[a-z][\w-]{0,40}) (?:version )?v?(?P<version>[1-9]\d?)(?:\.[x*])?"
+    r"(?![\w%-]|[.,]\d| (?:[kmg]i?b|m?s|x|d|sec\w*|times|dim\w*|gpus?)\b)",
+    FLAGS,
+)
+"""A name with a major version only, as in "on pandas 2" or "with numpy 1.x". Not "with numpy 2-D arrays"."""
 _NAME_BEFORE = re.compile(
     r"(?P<name>(?:pytorch[ -]lightning|[a-z][\w-]{0,40}?))(?:\.__version__|'s)?"
     r"(?:[ _-]?(?:versions?|releases?|ver\.?|nightly|stable)\b)*(?: ?\([^()]{0,100}\))?"
@@ -79,6 +86,15 @@ _DENIED = re.compile(
 """The "not in" of "it fails in 2.5 but not in 2.4", or the like."""
 _ALSO_WORKS = re.compile(r"\b(?:went through|used to|as expected|(?<!in)correct(?:ly)?|succeed)\b", FLAGS)
 _ALSO_FAILS = re.compile(r"\b(?:stops?|no longer|any ?more|now|incorrect\w*|slower|exception|\w+Error)\b", FLAGS)
+_MARK = (
+    r"(?:(?P<works>pass(?:e[sd])?|ok(?:ay)?|work(?:s|ed|ing)|good|fine|correct|success|[\u2705\u2713\u2714])"
+    r"|fail(?:s|ed|ing|ure)?|incorrect|wrong|broken|bad|buggy|error|crash(?:es)?|ko|[\u274c\u2717\u2718])\ufe0f?"
+)
+_MARK_AFTER = re.compile(rf"(?: \([^()]{{0,40}}\))?[ :=>|(\[\u2192-]+{_MARK}(?=[)\]]| ?(?:$|[,;/|(.!]))", FLAGS)
+"""The verdict that follows a version in a list of results: `: PASS`, ` (latest) -> broken`."""
+_MARK_BEFORE = re.compile(rf"(?:^|[,;/] ){_MARK}(?: versions?| releases?)?:? (?:[\w-]+[ =]{{1,2}})?v?$", FLAGS)
+"""The verdict that leads up to one: `Good: `, `FAIL pandas `."""
+_TITLE_TAG = re.compile(r"^(?:(?:bug|regression|issue):|\[(?:bug|regression|issue)\])(?=.*\b(?:but|vs)\b)", FLAGS)
 _SUPPOSED = re.compile(r"\b(?:should|might|if|whether|hope)\b", FLAGS)
 _PHRASE_END = re.compile(r",(?! ?v?\d)| and (?=(?!v?\d)\S+ \S)|[()]")
 """A comma or "and" that does not merely join two versions, or a bracket."""
@@ -102,7 +118,9 @@ def read_releases(lines: Sequence[ReportLine], imported: Sequence[str]) -> tuple
     """Return the releases that these lines name. `imported` are the projects that the report's scripts import."""
     known = {*WELL_KNOWN, *imported}
     with_versions = (
-        line for index, line in enumerate(lines) if _VERSION.search(line.text) and not is_traceback(lines, index)
+        line
+        for index, line in enumerate(lines)
+        if (_VERSION.search(line.text) or _find_majors(line.text, known)) and not is_traceback(lines, index)
     )
     releases: list[NamedRelease] = []
     for line in islice(with_versions, _MOST_LINES):
@@ -110,14 +128,32 @@ def read_releases(lines: Sequence[ReportLine], imported: Sequence[str]) -> tuple
     for index, release in enumerate(releases):
         if release.package not in imported and _SAME_LIBRARY.get(release.package) in imported:
             releases[index] = release._replace(package=_SAME_LIBRARY[release.package])
-    named = [release for release in releases if release.package]
+    named = [release for release in releases if release.package and not is_major(release.version)]
     settled = []
     for release in releases:
         package = release.package or _owner(release, named, imported)
         # The 3.9 of "Python & PyTorch version: 3.9 & 1.11" is no torch.
         if package and (package != "torch" or values.torch(release.version)):
             settled.append(release._replace(package=package))
-    return tuple(settled)
+    return tuple(_in_full(release, settled) for release in settled)
+
+
+def is_major(version: str) -> bool:
+    """Tell whether a version is a major one only, as in "pandas 2"."""
+    return version.isdecimal()
+
+
+def _in_full(release: NamedRelease, releases: Sequence[NamedRelease]) -> NamedRelease:
+    """Turn "pandas 2" into the 2.1.4 that the report gives elsewhere, unless the opposite is said of that."""
+    if not is_major(release.version):
+        return release
+    # A version without a verdict is that of the failing environment.
+    works = release.side is ReportSide.WORKS
+    for other in releases:
+        is_of_major = other.package == release.package and other.version.startswith(f"{release.version}.")
+        if is_of_major and (release.side is None or works == (other.side is ReportSide.WORKS)):
+            return release._replace(version=other.version)
+    return release
 
 
 def _read_line(line: ReportLine, known: set[str]) -> Iterator[NamedRelease]:
@@ -129,12 +165,14 @@ def _read_line(line: ReportLine, known: set[str]) -> Iterator[NamedRelease]:
     if line.fenced:
         code, _, words = line.text.partition("#")
         for found in _find_versions(code, known):
-            if found.package:
-                yield NamedRelease(found.package, found.version, line, None, in_prose=False)
+            side = _marked_side(found, code.rstrip())
+            if found.package or side:
+                yield NamedRelease(found.package, found.version, line, side, in_prose=False)
     for sentence in prose.sentences(words):
         versions = _find_versions(sentence, known)
         if line.fenced:  # A comment more often gives a result, such as `# 1.0`.
             versions = [found for found in versions if found.package or _is_surely_version(found, sentence)]
+        versions = sorted([*versions, *_find_majors(sentence, known)], key=lambda found: found.start)
         in_prose = not _ROW_OF_A_LIST.match(sentence)
         for found in versions:
             side = _side_of(found, versions, sentence)
@@ -173,9 +211,21 @@ def _find_versions(sentence: str, known: set[str]) -> list[_Found]:
     return versions
 
 
+def _find_majors(sentence: str, known: set[str]) -> list[_Found]:
+    """Return the libraries' versions that are one number. "PyTorch 2" is more often a name than a version."""
+    majors = []
+    for match in islice(_MAJOR.finditer(sentence), _MOST_IN_A_SENTENCE):
+        package = project_of(canonicalize_name(match["name"]))
+        if package in known and package != "torch":
+            majors.append(_Found(package, match["version"], match.start("version"), match.end()))
+    return majors
+
+
 def _is_bare_version(number: str, before: str, *, follows_another: bool) -> bool:
     """Tell whether a number that follows no package's name is a version, by the words before it."""
     if _LEADS_TO_A_SERIES.search(before):
+        return True
+    if number.count(".") > 1 and _MARK_BEFORE.search(before):
         return True
     return (follows_another or number.count(".") > 1) and bool(_LEADS_TO_A_RELEASE.search(before))
 
@@ -194,6 +244,10 @@ def _side_of(found: _Found, versions: Sequence[_Found], sentence: str) -> Report
     """Say whether a sentence calls one of its versions working or failing."""
     if cues.QUESTION.search(sentence) or cues.ADVISES.search(sentence):
         return None
+    if marked := _marked_side(found, sentence):
+        return marked
+    if len(versions) > 1:  # A title's "BUG:" is said of neither of the releases that it compares.
+        sentence = _TITLE_TAG.sub(lambda tag: " " * len(tag[0]), sentence)
     before = sentence[: found.start]
     clause = _stretch_around(found, sentence, cues.CONTRAST)
     verdict = _verdict(_stretch_around(found, sentence, cues.CONTRAST, _PHRASE_END)) or _verdict(clause)
@@ -220,6 +274,17 @@ def _side_of(found: _Found, versions: Sequence[_Found], sentence: str) -> Report
     return verdict
 
 
+def _marked_side(found: _Found, row: str) -> ReportSide | None:
+    """Read the one-word verdict beside a version in a list of results."""
+    mark = _MARK_AFTER.match(row, found.end)
+    if not mark and re.match(r" ?(?:$|[,;/|(.])", row[found.end :]):
+        mark = _MARK_BEFORE.search(row[: found.start])
+    # In "before 2.1: fine", the verdict is on other releases.
+    if not mark or _FIRST_TO_FAIL.search(row[: found.start]):
+        return None
+    return ReportSide.WORKS if mark["works"] else ReportSide.FAILS
+
+
 def _stretch_around(found: _Found, sentence: str, *borders: re.Pattern[str]) -> str:
     """Return the part of a sentence that holds a version, between the nearest matches of any of the `borders`."""
     cuts = [match.span() for border in borders for match in border.finditer(sentence)]
@@ -234,8 +299,8 @@ def _verdict(words: str) -> ReportSide | None:
         return None
     if prose.works(words) and "differ" in words:  # "It works differently in 2.4 and 2.5."
         return None
-    works = bool(prose.works(words) or _ALSO_WORKS.search(words))
-    rest = cues.WORKS.sub("", words)
+    works = bool(prose.works(words) or _ALSO_WORKS.search(words) or cues.WITHOUT_TROUBLE.search(words))
+    rest = cues.WORKS.sub("", cues.WITHOUT_TROUBLE.sub("", words))
     fails = bool(cues.FAILS.search(rest) or _ALSO_FAILS.search(rest))
     # Only a plain "works" stands against a failure. "It used to …, and now raises" tells of what fails.
     if fails and not prose.works(words):
@@ -276,7 +341,8 @@ def _owner(bare: NamedRelease, named: Sequence[NamedRelease], imported: Sequence
 def claimed_pair(releases: Sequence[NamedRelease], package: str) -> tuple[NamedRelease | None, NamedRelease | None]:
     """Return the package's release that is said to work, and the one that is said to fail. Either may be None.
 
-    Of several, they are the two that lie nearest together. One that is said to do both counts as neither.
+    Of several, they are the oldest that fails and the newest that works below it. If none works below it, they are the
+    newest that works and the next that fails. One that is said to do both counts as neither.
     """
     by_side = {
         side: [release for release in releases if release.package == package and release.side is side]
@@ -286,7 +352,9 @@ def claimed_pair(releases: Sequence[NamedRelease], package: str) -> tuple[NamedR
     disputed &= {release.version for release in by_side[ReportSide.FAILS]}
     working = [release for release in by_side[ReportSide.WORKS] if release.version not in disputed]
     failing = [release for release in by_side[ReportSide.FAILS] if release.version not in disputed]
-    good = max(working, key=lambda release: numbers(release.version), default=None)
+    oldest_failing = min((numbers(release.version) for release in failing), default=())
+    earlier = [release for release in working if numbers(release.version) < oldest_failing]
+    good = max(earlier or working, key=lambda release: numbers(release.version), default=None)
     later = [release for release in failing if good and numbers(release.version) > numbers(good.version)]
     bad = min(later or failing[:1], key=lambda release: numbers(release.version), default=None)
     return good, bad
