@@ -105,7 +105,7 @@ def test_a_blamed_dependency_comes_before_the_library_which_stays_as_reported():
 
 
 def test_a_package_that_the_script_has_no_use_for_is_not_varied():
-    assert {attempt.package for attempt in attempts_for("It fails since pandas 1.1.0.", "scipy")} == {"torch"}
+    assert {attempt.package for attempt in attempts_for("It fails since pandas 1.1.0.", "scipy")} == {"scipy"}
 
 
 def test_a_development_build_is_run_as_the_releases_on_both_sides_of_it():
@@ -120,3 +120,57 @@ def test_the_older_of_two_major_versions_is_its_last_release(prose):
     days = DAYS | {"2.0.0": date(2025, 1, 1), "2.1.0": date(2026, 1, 1)}
     attempt = plan_attempts(case_of(prose, "scipy"), TORCHES, lambda _: days, declared, has_gpu=False)[0]
     assert (attempt.named, attempt.bad, attempt.remarks[:-1]) == (("1.2.0", "2.0.0"), "2.0.0", ())
+
+
+@pytest.mark.parametrize(
+    ("prose", "modules", "varied"),
+    [
+        ("It stops.", ("numpy", "pandas", "seaborn"), ["seaborn"]),
+        ("Pandas gives the wrong sum.", ("pandas", "seaborn"), ["pandas"]),
+        ("It stops.", ("timm",), ["timm", "torch"]),
+        ("It stops.", ("scipy", "torch"), ["torch"]),
+        ("It stops.", ("somebodys",), ["torch"]),
+    ],
+)
+def test_without_any_version_the_library_that_the_report_is_about_is_varied(prose, modules, varied):
+    assert list(dict.fromkeys(attempt.package for attempt in attempts_for(prose, *modules))) == varied
+
+
+def test_without_any_version_a_linked_library_runs_in_its_last_few_series():
+    days = dict.fromkeys(["0.1.0", "0.2.0", "0.3.0", "0.3.1", "0.4.0", "0.5.0", "0.5.1"], date(2024, 1, 1))
+    case = case_of("With scipy it stops, see https://github.com/ann/widgets/pull/3.", "scipy", "widgets")
+
+    def metadata(project, _version):
+        return WheelMetadata((), (("Source", f"https://github.com/ann/{project}"),))
+
+    attempt = plan_attempts(case, TORCHES, lambda _: days, metadata, has_gpu=False)[0]
+    assert (attempt.package, attempt.held_torch) == ("widgets", "none")
+    assert attempt.named == ("0.2.0", "0.3.0", "0.4.0", "0.5.0", "0.5.1")
+    assert attempt.remarks[0] == "The report gives no version of widgets, so its last few series were tried."
+
+
+def attempt_with_block(prose, *rows):
+    block = "".join(f"# {row}\n" for row in ("/// script", *rows, "///"))
+    report = read_report(f"{prose}\n\n```python\n{block}import pandas, seaborn\nseaborn.go()\n```\n")
+    return plan_attempts(Case(report, Fingerprint()), TORCHES, published, declared, has_gpu=False)[0]
+
+
+@pytest.mark.parametrize("requirement", ["pandas==1.1.0", "pandas >= 1.1", "pandas @ git+https://example.org/p@v1.1.0"])
+def test_a_scripts_block_gives_versions_and_packages_and_no_options(requirement):
+    dependencies = f'dependencies = ["{requirement}", "widgets>=0.1", "gadgets==1.0.0"]'
+    attempt = attempt_with_block("It stops.", dependencies, "[tool.bisect]", 'good = "pandas=1.0.0"')
+    assert (attempt.package, attempt.named) == ("pandas", ("1.1.0",))
+    assert set(attempt.packages) == {"seaborn==1.1.0", "widgets", "gadgets==1.0.0"}
+    assert attempt.script == "import pandas, seaborn\nseaborn.go()\n"
+
+
+@pytest.mark.parametrize(("stated", "pin"), [("", "seaborn==1.1.0"), ("seaborn: 1.0.1.dev3", "seaborn==1.0.0")])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ['dependencies = ["seaborn[all]@git+https://example.org/s@main", "private @ https://example.org/p.zip"]'],
+        ['dependencies = ["seaborn", "private"]', "[tool.uv.sources]", 'seaborn.git = "s"', 'private.path = "."'],
+    ],
+)
+def test_the_release_of_its_time_stands_for_a_build_from_an_address(rows, stated, pin):
+    assert attempt_with_block(f"It fails since pandas 1.1.0.\n\n{stated}", *rows).packages == (pin,)

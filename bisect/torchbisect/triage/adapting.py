@@ -15,7 +15,13 @@ _ONTO_THE_CPU = (
 """Each way to name a GPU, and what takes its place."""
 _DRAWS_AT_RANDOM = re.compile(r"rand|normal|uniform|nn\.[A-Z]|Model|shuffle")
 """A sign of random numbers. A layer's weights are random too."""
-_SHOWS_A_VERSION = re.compile(r"__version__|\.version\b|__file__|__config__|collect_env")
+_LISTS_VERSIONS = (
+    r"(?:(?:show|print)_(?:versions?|config|runtime|env(?:ironment)?(?:_info)?)|sys_info|session_info\.show)"
+)
+"""The functions with which libraries print what is installed, such as `pd.show_versions`."""
+_SHOWS_A_VERSION = re.compile(rf"__version__|\.version\b|__file__|__config__|collect_env|\b{_LISTS_VERSIONS}\(")
+_NESTED_LISTING = re.compile(rf"(?P<margin>\s+)(?:print\()?[\w.]*\b{_LISTS_VERSIONS}\([^()]*\)\)?\s*(?:#.*)?")
+"""A call of one of those as a row of its own, in a function or under an `if`."""
 _ONLY_PRINTS_A_VERSION = re.compile(r"print\((?:f?[\"'][\w :]*(?:[\"'], |\{))?\w+\.__version__(?:\}[\"'])?\)")
 """`print(torch.__version__)`, perhaps with a label."""
 _PRINTS = re.compile(r"\bp?print\w*\(|stdout")
@@ -61,6 +67,8 @@ def comparable(script: str, *, has_torch: bool = True) -> str:
 
 def _without_version(row: str) -> str:
     """Put None in place of a version that a row prints beside a result. A row that prints nothing else goes later."""
+    if listing := _NESTED_LISTING.fullmatch(row):
+        return f"{listing['margin']}pass"
     if _ONLY_PRINTS_A_VERSION.fullmatch(row.rstrip()) or "print(" not in row:
         return row
     return re.sub(r"\b\w+\.__version__\b(?![.\[])", "None", row)

@@ -27,10 +27,12 @@ from torchbisect.triage.reproduction import (
     by_name,
     dependencies_in_its_day,
     imported_packages,
+    needed_projects,
     surroundings,
     warning_to_match,
 )
 from torchbisect.triage.subjects import BROUGHT_BY_BISECT, Subject, imported_projects, other_mentioned, subjects_of
+from torchbisect.triage.unversioned import unversioned_subject
 
 _MOST_SCRIPTS = 3
 _MOST_SUBJECTS = 2
@@ -110,7 +112,7 @@ def plan_attempts(
     for subject in _subjects_to_vary(case, published, declared)[:_MOST_SUBJECTS]:
         for script in case.report.scripts[:most_scripts]:
             if subject.package == "torch":
-                packages = imported_packages(case.report, imported_projects(script), "torch", published)
+                packages = imported_packages(case.report, needed_projects(case.report, script), "torch", published)
                 beside = Surroundings(Combination(""), packages)
             else:
                 beside = surroundings(case, subject, script, torches, published, declared)
@@ -149,6 +151,12 @@ def _subjects_to_vary(case: Case, published: Published, declared: Metadata) -> l
         is_installed = subject.package in BROUGHT_BY_BISECT
         if is_installed or any(subject.package in dependencies.installed_with(user) for user in users):
             indirect.append(subject)
+
+    if not indirect and not any(subject.named for subject in subjects):
+        library = unversioned_subject(case.report, published, declared)
+        if library:
+            uses_torch = dependencies_in_its_day(library, (), published, declared).may_use_torch(library.package)
+            return [library, *subjects] if uses_torch else [library]
 
     def rank(subject: Subject) -> int:
         if subject in indirect:
@@ -195,6 +203,8 @@ def _attempt(
         # A build such as `2.1.0a0` agrees with 2.1.0 in its numbers, and is still not that release.
         if is_claimed and (not is_published or not version.replace(".", "").isdecimal()) and release != version:
             remarks.append(_stands_for(subject.package, version, release))
+    if subject.is_guessed:
+        remarks.append(f"The report gives no version of {subject.package}, so its last few series were tried.")
     named = list(dict.fromkeys([*nearest.values(), *_branched_from(subject, releases)]))[:_MOST_VERSIONS]
     warning = warning_to_match(case.report)
     return Attempt(

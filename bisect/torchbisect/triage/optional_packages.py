@@ -69,11 +69,11 @@ class OptionalPackages:
         ranges = [str(requirement.specifier) for requirement in declared if requirement.name == project]
         # `reported` leaves out a version that is said to work.
         has_a_version = any(release.package == project for release in self._report.releases)
-        if ranges or reported or has_a_version or project in WELL_KNOWN or self._is_linked(project):
+        if ranges or reported or has_a_version or project in WELL_KNOWN or self.is_linked(project):
             return project + next(filter(None, ranges), "")
         return None
 
-    def _is_linked(self, project: str) -> bool:
+    def is_linked(self, project: str) -> bool:
         """Tell whether the reporter links to a repository that the newest release of this name calls its own."""
         linked = set()
         for line in self._report.lines:

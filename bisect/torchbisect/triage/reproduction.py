@@ -17,12 +17,13 @@ from msgspec.structs import replace
 
 from torchbisect.catalog.builds.release import TorchRelease
 from torchbisect.facts.packaging import WELL_KNOWN
-from torchbisect.model.combination import Combination, Source
+from torchbisect.model.combination import AXES, Combination, Source
 from torchbisect.model.options import RunOptions
-from torchbisect.model.versions import minor, numbers
+from torchbisect.model.versions import minor, numbers, order
 from torchbisect.pytorch.builds import pypi_build
 from torchbisect.pytorch.packages import FOLLOWERS
 from torchbisect.readers.report import cues
+from torchbisect.readers.report.reading import PART_OF_AN_AXIS
 from torchbisect.readers.report.releases import is_major
 from torchbisect.readers.report.scanning import INSTALL
 from torchbisect.readers.report.statements import BugReport, Field, ReportScript, ReportSide, Setup
@@ -110,7 +111,7 @@ def nearest_reproduction(
     if subject.package != "torch" and subject.is_compared:
         ends = _ends_of_library(subject, surroundings(case, subject, script, releases, published, declared), published)
     else:
-        packages = imported_packages(report, imported_projects(script), "torch", published)
+        packages = imported_packages(report, needed_projects(report, script), "torch", published)
         ends = replace(_ends_of_torch(case, releases, variants=variants), packages=packages)
     match = warning_to_match(report) or caught_error_to_match(report, report.code or "")
     return replace(ends, match=match, compare=bool(ends.good) and not match and _only_prints(case))
@@ -147,7 +148,7 @@ def surroundings(
     declared: Metadata,
 ) -> Surroundings:
     """Choose the torch and the other packages to run a library's releases with."""
-    imported = imported_projects(script)
+    imported = needed_projects(case.report, script)
     packages = by_name(imported_packages(case.report, imported, library.package, published))
     dependencies = dependencies_in_its_day(library, tuple(packages.values()), published, declared)
     # An import whose name is neither listed nor well known may be anybody's package, and is not looked up.
@@ -165,6 +166,8 @@ def surroundings(
             # Today's release of a package that uses the library may have been adapted to the change.
             packages[name] = f"{name}=={release}"
             dated = True
+        elif release and name in case.report.development_builds:
+            packages[name] = f"{name}=={release}"
 
     may_need_torch = not script.text or "torch" in script.text or case.torches or case.report.frames
     if may_need_torch or any(map(dependencies.may_use_torch, (library.package, *others))):
@@ -296,11 +299,19 @@ def _listed_versions(setup: Setup) -> dict[str, str]:
     return {package.name: numbers_only(package.value) for package in setup.all(Field.PACKAGE)}
 
 
+def needed_projects(report: BugReport, script: ReportScript) -> list[str]:
+    """Name the projects that a script imports, and the others that the report's PEP 723 block lists."""
+    listed = [dependency.project for dependency in report.listed]
+    packages = [project for project in listed if project not in AXES and not PART_OF_AN_AXIS.fullmatch(project)]
+    return list(dict.fromkeys([*imported_projects(script), *packages]))
+
+
 def imported_packages(report: BugReport, imported: Sequence[str], varied: str, published: Published) -> tuple[str, ...]:
     """List what to install for a script that imports these projects, apart from the one that is varied.
 
     The name of an import is no proof of what an index holds under it. So a project is listed only if it is released
-    with torch, or the report gives its version or a command that installs it. `run` adds the well-known ones itself.
+    with torch, or the report gives its version, a command that installs it or a block that lists it. `run` adds the
+    well-known ones itself.
     """
     # Backwards, so that a package's first mention wins. A list of the failing environment overrules any mention.
     versions = {
@@ -311,13 +322,18 @@ def imported_packages(report: BugReport, imported: Sequence[str], varied: str, p
     versions |= _listed_versions(report.failing)
     commands = [INSTALL.search(line.text) for line in report.lines if line.number not in report.bystanders]
     installed = {word for command in commands if command for word in command[0].lower().replace("_", "-").split()}
+    for dependency in report.listed:
+        # An address says nothing of what an index holds under that name.
+        if not dependency.is_development_build or dependency.project in WELL_KNOWN:
+            installed.add(dependency.project)
     packages = []
     for name in dict.fromkeys(imported):
         if name in (varied, "torch", *BROUGHT_BY_BISECT):
             continue
         # A follower, such as torchvision, gets no version: it must move with torch.
         if name in versions and name not in FOLLOWERS:
-            packages.append(f"{name}=={_installable(versions[name], list(published(name)))}")
+            choose = _release_before_build if name in report.development_builds else _installable
+            packages.append(f"{name}=={choose(versions[name], list(published(name)))}")
         elif name in FOLLOWERS or name in installed:
             packages.append(name)
     return tuple(packages)
@@ -332,6 +348,12 @@ def _installable(version: str, releases: Sequence[str]) -> str:
     if agree(nearest, version) or _PRERELEASE.search(version):
         return nearest
     return version
+
+
+def _release_before_build(version: str, releases: Sequence[str]) -> str:
+    """Return the release that was the newest when a development build was made. The next may have been adapted."""
+    earlier = [release for release in releases if order(release) <= order(version)]
+    return earlier[-1] if earlier else _installable(version, releases)
 
 
 def warning_to_match(report: BugReport) -> str | None:

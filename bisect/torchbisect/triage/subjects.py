@@ -14,7 +14,7 @@ from torchbisect.model.versions import major
 from torchbisect.pytorch.builds import torch_for
 from torchbisect.pytorch.packages import FOLLOWERS
 from torchbisect.readers.report.releases import claimed_pair, is_major
-from torchbisect.readers.report.statements import Field, NamedRelease, ReportLine, ReportScript
+from torchbisect.readers.report.statements import BugReport, Field, NamedRelease, ReportLine, ReportScript
 from torchbisect.readers.report.syntax import imported_modules
 from torchbisect.readers.report.values import agree
 from torchbisect.triage.case import Case
@@ -38,6 +38,8 @@ class Subject(NamedTuple):
     """The lines that give `good` and `bad`."""
     is_blamed: bool = False
     """Whether one of its releases is said to fail, as in "since pandas 2.1"."""
+    is_guessed: bool = False
+    """Whether the report gives no version of it, so that its last few series stand in."""
 
     @property
     def is_compared(self) -> bool:
@@ -57,7 +59,7 @@ class Subject(NamedTuple):
 def subjects_of(case: Case) -> list[Subject]:
     """Return the packages that may have changed, the likeliest first. torch is always among them."""
     report = case.report
-    releases = [_as_torch(release) for release in report.releases]
+    releases = [_as_torch(release) for release in report.releases] + _lower_bounds(report)
     imported = [project for script in report.scripts[:1] for project in imported_projects(script)]
     subjects = []
     for package in dict.fromkeys(release.package for release in releases if release.package != "torch"):
@@ -69,6 +71,16 @@ def subjects_of(case: Case) -> list[Subject]:
     subjects.append(_subject("torch", releases, report.working.value(Field.TORCH), failing_torch))
     # The sort keeps the order of equals, so a library comes before torch: its users report its bugs.
     return sorted(subjects, key=_evidence_of_a_change, reverse=True)
+
+
+def _lower_bounds(report: BugReport) -> list[NamedRelease]:
+    """Return the `pandas>=3` of a script's block as a release, for each library of which no other version is given."""
+    versioned = {"torch", *(release.package for release in report.releases)}
+    return [
+        NamedRelease(dependency.project, dependency.at_least, dependency.line, None, in_prose=False)
+        for dependency in report.listed
+        if dependency.at_least and dependency.project not in versioned
+    ]
 
 
 def other_mentioned(case: Case) -> list[Subject]:

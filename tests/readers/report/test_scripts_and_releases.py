@@ -160,3 +160,22 @@ def test_trouble_that_is_denied_is_no_failure(text, pair):
 )
 def test_a_major_version_alone_is_read(text, pair):
     assert pair_for_scipy(text) == pair
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "# /// script\n# dependencies = [\n# ///",
+        "# /// script\n# dependencies = [3, '>>']\n# tool = 1",
+        "# /// script\n# dependencies = 'six'\n# ///\n# /// script\n# [tool.bisect]",
+    ],
+    ids=["no-toml", "no-end", "twice"],
+)
+def test_a_malformed_script_block_is_taken_out_too(block):
+    assert read_report(fence(f"{block}\nimport torch\ntorch.f()")).code == "import torch\ntorch.f()\n"
+
+
+@pytest.mark.parametrize("call", ["xr.show_versions()", "print(pd.show_versions())", "jax.print_environment_info()"])
+def test_a_call_that_lists_versions_goes_when_output_is_compared(call):
+    assert comparable(f"{call}\nf()\n") == "print(f())\n"
+    assert comparable(f"if x:\n    {call}\nprint(1)\n") == "if x:\n    pass\nprint(1)\n"

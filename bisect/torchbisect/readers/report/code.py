@@ -13,6 +13,7 @@ from typing import NamedTuple
 from torchbisect.readers.report import cues, prose
 from torchbisect.readers.report.blocks import CodeBlock, find_blocks
 from torchbisect.readers.report.imports import lacking_imports
+from torchbisect.readers.report.script_blocks import without_script_blocks
 from torchbisect.readers.report.statements import ReportLine, ReportScript
 from torchbisect.readers.report.syntax import (
     defined_names,
@@ -103,7 +104,7 @@ def _imports_of(code: str) -> str:
 
 def _completed(parts: Sequence[CodeBlock], line: int) -> ReportScript | None:
     """Join blocks, and add the usual imports and the call of a lone test. Return None if that gives no script."""
-    code = "".join(part.code for part in parts)
+    code = "".join(without_script_blocks(part.code) for part in parts)
     if syntax_error_line(code):
         return None
     imports = lacking_imports(code)

@@ -22,6 +22,7 @@ from torchbisect.readers.report.lines import read_lines
 from torchbisect.readers.report.probable import read_probable
 from torchbisect.readers.report.releases import read_releases
 from torchbisect.readers.report.scanning import Scan
+from torchbisect.readers.report.script_blocks import read_listed, script_block_lines
 from torchbisect.readers.report.settling import Settlement
 from torchbisect.readers.report.statements import (
     BugReport,
@@ -51,7 +52,13 @@ def read_report(text: str) -> BugReport:
     certain = Setup(failing.setup.facts + _facts_of_same_machine(failing, working.setup, lines))
     scripts = find_scripts(lines, scan.bystanders)
     imported = [project_of(module) for script in scripts for module in imported_modules(script.text)]
-    releases = read_releases([line for line in lines if line.number not in scan.bystanders], imported)
+    own_lines = [line for line in lines if line.number not in scan.bystanders]
+    listed = read_listed(own_lines)
+    in_blocks = script_block_lines(own_lines)
+    releases = read_releases([line for line in own_lines if line.number not in in_blocks], imported)
+    for dependency in listed:
+        if dependency.pinned:
+            releases += (NamedRelease(dependency.project, dependency.pinned, dependency.line, None, in_prose=False),)
     certain = _with_exact_torch(certain, releases)
     probable, probably_working = read_probable(lines, scan, certain, working.setup, releases)
     errors = [statement for statement in scan.statements if statement.field in (Field.ERROR, Field.SOME_ERROR)]
@@ -69,6 +76,7 @@ def read_report(text: str) -> BugReport:
         errors=tuple(error for error in errors if error.side is ReportSide.FAILS),
         bystanders=frozenset(scan.bystanders),
         expectation=scan.expectation,
+        listed=listed,
     )
 
 

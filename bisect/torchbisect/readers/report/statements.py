@@ -157,6 +157,17 @@ class NamedRelease(NamedTuple):
     """Whether a person wrote it, rather than a tool."""
 
 
+class ListedDependency(NamedTuple):
+    """A project that a report's PEP 723 block lists."""
+
+    project: str
+    line: ReportLine
+    pinned: str | None = None
+    at_least: str | None = None
+    is_development_build: bool = False
+    """Whether it comes from a repository, an address or a folder, and not from an index."""
+
+
 class ReportScript(Struct, frozen=True):
     """A script that was made of a report's code."""
 
@@ -211,6 +222,13 @@ class BugReport(Struct, frozen=True):
     bystanders: frozenset[int]
     """The numbers of the lines that somebody else wrote."""
     expectation: Expectation = Expectation()
+    listed: tuple[ListedDependency, ...] = ()
+    """The dependencies in the reporter's PEP 723 blocks. `releases` has the pinned ones too."""
+
+    @property
+    def development_builds(self) -> set[str]:
+        """The projects that the reporter's blocks take from elsewhere than an index."""
+        return {dependency.project for dependency in self.listed if dependency.is_development_build}
 
     @property
     def code(self) -> str | None:
