@@ -1,13 +1,14 @@
 """What the reply of `bisect triage --run` says of a later release whose verdict is missing or weak."""
 
 import pytest
+from msgspec.structs import replace
 
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.answer.statement import unanswered
 from torchbisect.readers.report.reading import read_report
 from torchbisect.triage.attempts import Attempt
 from torchbisect.triage.labels import suggest_labels
-from torchbisect.triage.measured_reply import measured_blocks
+from torchbisect.triage.measured_reply import may_be_backwards, measured_blocks
 from torchbisect.triage.measurement import Measurement, SearchResult, Sighting, TriedRelease
 from torchbisect.triage.reproduction import Reproduction
 
@@ -103,3 +104,25 @@ def test_the_reply_says_what_else_than_the_varied_package_is_or_may_be_the_cause
 
 def test_the_varied_package_as_the_only_culprit_needs_no_more_words():
     assert "cause" not in reply_to(found("Broke in lib 2.0.", culprits=["lib"], inseparable=[]))
+
+
+def test_a_guilty_definition_leaves_no_doubt_about_packages_that_came_with_it():
+    measurement = found("Broke in lib 2.0.", inseparable=["tzdata"], code={"definitions": ["lib.f"]})
+    assert "tzdata" not in reply_to(measurement)
+
+
+def test_an_error_that_ends_at_the_release_complained_of_is_not_called_fixed():
+    measurement = found("Fails from lib 1.0, fixed in lib 2.0.", first_bad={"lib": "1.0"}, fixed_in={"lib": "2.0"})
+    survey = {"1.0": Sighting(Verdict.BAD, ERROR), "2.0": Sighting(Verdict.GOOD)}
+    measurement = replace(measurement, survey=survey)
+    reply = reply_to(measurement)
+    assert "**I could not tell whether its failure is the bug.**" in reply
+    assert "fixed" not in reply
+    assert suggest_labels(read_report(ERROR), (), (), measurement) == ()
+
+
+def test_a_change_of_output_is_not_taken_for_an_error_that_the_report_may_ask_for():
+    report = read_report(f"It should raise a KeyError.\n\n{ERROR}")
+    measurement = found("Broke in lib 2.0.", signature="line 1 of the output is 'b', not 'a'")
+    assert may_be_backwards(measurement, report)
+    assert not may_be_backwards(replace(measurement, options=Reproduction(compare=True)), report)

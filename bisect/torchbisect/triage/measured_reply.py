@@ -14,6 +14,7 @@ from typing import Any
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.model.combination import ABSENT
 from torchbisect.model.counting import listed
+from torchbisect.model.versions import order
 from torchbisect.readers.report.statements import BugReport
 from torchbisect.reports.scrub import scrubber
 from torchbisect.reports.text import escaped, fenced
@@ -67,8 +68,23 @@ def shows_another_error(measurement: Measurement, report: BugReport) -> bool:
 
 def may_be_backwards(measurement: Measurement, report: BugReport) -> bool:
     """Tell whether the failure that was bisected may be what the report asks for."""
-    signature = measurement.result.answer["signature"] if measurement.result else None
-    return bool(signature and may_be_the_right_behaviour(signature, report))
+    if measurement.result is None or measurement.compares:  # A change of output has doubts of its own.
+        return False
+    answer = measurement.result.answer
+    if not answer["signature"]:
+        return False
+    # If only older releases than the one complained of fail, the complaint may be that the error is gone.
+    ends_where_it_is_reported = measurement.attempt.bad in measurement.passing and _fails_only_before(measurement)
+    return ends_where_it_is_reported or may_be_the_right_behaviour(answer["signature"], report)
+
+
+def _fails_only_before(measurement: Measurement) -> bool:
+    """Tell whether the bisected failure has no pass before it, and began before the release that is said to fail."""
+    attempt = measurement.attempt
+    if measurement.result is None or attempt.bad is None or measurement.result.answer["last_good"]:
+        return False
+    first_bad = (measurement.result.answer["first_bad"] or {}).get(attempt.package)
+    return bool(first_bad) and order(first_bad) < order(attempt.bad)
 
 
 def _without_taking_sides(measurement: Measurement, result: SearchResult) -> Iterator[str]:
@@ -147,7 +163,8 @@ def _on_the_cause(measurement: Measurement, answer: dict[str, Any]) -> Iterator[
     if culprits and culprits != [package] and not answer["others"]:
         together = " together" if len(culprits) > 1 else ""
         yield f"The cause is the change in {_some(culprits, 'and')}{together}."
-    if inseparable:
+    # A definition that was put back and made the script pass has shown where the cause lies.
+    if inseparable and not (answer["code"] or {}).get("definitions"):
         yield f"The cause may also be {_some(inseparable, 'or')}, which changed at that point and was not tried apart."
 
 
