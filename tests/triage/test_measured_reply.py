@@ -7,8 +7,9 @@ from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.investigation.answer.statement import unanswered
 from torchbisect.readers.report.reading import read_report
 from torchbisect.triage.attempts import Attempt
+from torchbisect.triage.doubts import may_be_backwards
 from torchbisect.triage.labels import suggest_labels
-from torchbisect.triage.measured_reply import may_be_backwards, measured_blocks
+from torchbisect.triage.measured_reply import measured_blocks
 from torchbisect.triage.measurement import Measurement, SearchResult, Sighting, TriedRelease
 from torchbisect.triage.reproduction import Reproduction
 

@@ -12,10 +12,10 @@ from msgspec import Struct
 from torchbisect.triage.case import Case
 from torchbisect.triage.causes import explain_a_measurement, rank_causes, suspects_system
 from torchbisect.triage.checks import check
+from torchbisect.triage.doubts import shows_another_error
 from torchbisect.triage.environment import environment_of, probable_of
 from torchbisect.triage.findings import FindingKind, TriageFinding, cite, quoted
 from torchbisect.triage.labels import suggest_labels
-from torchbisect.triage.measured_reply import shows_another_error
 from torchbisect.triage.measurement import Measurement
 from torchbisect.triage.questions import open_questions
 from torchbisect.triage.reply import draft_reply, reply_with_measurement

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.readers.report.statements import BugReport
 from torchbisect.triage.changed_output import may_be_another_change
+from torchbisect.triage.doubts import may_be_backwards, shows_another_error
 from torchbisect.triage.findings import TriageFinding
-from torchbisect.triage.measured_reply import may_be_backwards, shows_another_error
 from torchbisect.triage.measurement import Measurement
 from torchbisect.triage.questions import FOR_A_SCRIPT
 

@@ -14,7 +14,6 @@ from typing import Any
 from torchbisect.evidence.statistics.tally import Verdict
 from torchbisect.model.combination import ABSENT
 from torchbisect.model.counting import listed
-from torchbisect.model.versions import order
 from torchbisect.readers.report.statements import BugReport
 from torchbisect.reports.scrub import scrubber
 from torchbisect.reports.text import escaped, fenced
@@ -24,6 +23,7 @@ from torchbisect.triage.changed_output import (
     is_at_a_good_release,
     may_be_another_change,
 )
+from torchbisect.triage.doubts import may_be_backwards, shows_another_error
 from torchbisect.triage.findings import quoted
 from torchbisect.triage.measurement import (
     OUTPUT_MATCHES,
@@ -33,7 +33,7 @@ from torchbisect.triage.measurement import (
     Sighting,
     TriedRelease,
 )
-from torchbisect.triage.recognising import is_reported, may_be_the_right_behaviour
+from torchbisect.triage.recognising import is_reported
 
 _MOST_DEFINITIONS = 5
 _MOST_IMPORT_ERRORS = 2
@@ -56,35 +56,6 @@ def measured_blocks(measurement: Measurement, report: BugReport) -> list[str]:
     if may_be_backwards(measurement, report):
         return list(_without_taking_sides(measurement, measurement.result))
     return list(_bisected(measurement, measurement.result, report))
-
-
-def shows_another_error(measurement: Measurement, report: BugReport) -> bool:
-    """Tell whether the report quotes an error, and what was bisected is something else."""
-    if measurement.result is None or not (report.failing.error or report.probable.error):
-        return False
-    signature = measurement.result.answer["signature"]
-    return bool(signature) and not is_reported(signature, report)
-
-
-def may_be_backwards(measurement: Measurement, report: BugReport) -> bool:
-    """Tell whether the failure that was bisected may be what the report asks for."""
-    if measurement.result is None or measurement.compares:  # A change of output has doubts of its own.
-        return False
-    answer = measurement.result.answer
-    if not answer["signature"]:
-        return False
-    # If only older releases than the one complained of fail, the complaint may be that the error is gone.
-    ends_where_it_is_reported = measurement.attempt.bad in measurement.passing and _fails_only_before(measurement)
-    return ends_where_it_is_reported or may_be_the_right_behaviour(answer["signature"], report)
-
-
-def _fails_only_before(measurement: Measurement) -> bool:
-    """Tell whether the bisected failure has no pass before it, and began before the release that is said to fail."""
-    attempt = measurement.attempt
-    if measurement.result is None or attempt.bad is None or measurement.result.answer["last_good"]:
-        return False
-    first_bad = (measurement.result.answer["first_bad"] or {}).get(attempt.package)
-    return bool(first_bad) and order(first_bad) < order(attempt.bad)
 
 
 def _without_taking_sides(measurement: Measurement, result: SearchResult) -> Iterator[str]:
