@@ -32,4 +32,4 @@ def _fails_only_before(measurement: Measurement) -> bool:
     if measurement.result is None or attempt.bad is None or measurement.result.answer["last_good"]:
         return False
     first_bad = (measurement.result.answer["first_bad"] or {}).get(attempt.package)
-    return bool(first_bad) and order(first_bad) < order(attempt.bad)
+    return first_bad is not None and order(first_bad) < order(attempt.bad)
