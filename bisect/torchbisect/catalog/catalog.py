@@ -4,6 +4,7 @@ An axis is one thing that a search can vary: torch, Python, CUDA, cuDNN or a pac
 """
 
 import datetime
+from collections.abc import Iterable
 
 from torchbisect.catalog.builds.builds import TorchBuilds
 from torchbisect.catalog.values import AxisValues, PublishedRelease
@@ -48,6 +49,11 @@ class Catalog(TorchBuilds):
         """Return the day on which a project's release came out, or None if the index does not say."""
         files = [file for file in self.index.files(name) if parsed(file.version) == parsed(version)]
         return min((file.uploaded.date() for file in files if file.uploaded), default=None)
+
+    def newest_release_day(self, pins: Iterable[tuple[str, str]]) -> datetime.date | None:
+        """Return the day on which the last of these (name, version) pairs came out, or None if none has a day."""
+        days = [self.release_day(name, version) for name, version in pins]
+        return max(filter(None, days), default=None)
 
     def metadata(self, name: str, version: str) -> WheelMetadata | None:
         """Return the dependencies and links that a release's wheel declares, or None if they cannot be read."""

@@ -11,11 +11,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from torchbisect.catalog.wheels.metadata import WheelMetadata
 from torchbisect.facts.packaging import WELL_KNOWN, project_of
 from torchbisect.model.combination import AXES
 from torchbisect.readers.report.statements import BugReport
-from torchbisect.triage.dependencies import Metadata
+from torchbisect.triage.dependencies import Metadata, none_declared
 from torchbisect.triage.import_errors import FailedImport
 from torchbisect.triage.published import Published, none_known
 from torchbisect.triage.reproduction import imported_packages
@@ -28,15 +27,12 @@ _REPOSITORY = re.compile(r"(?<![\w.-])(?:www\.)?(?P<address>github\.com/[\w-]+/(
 _EXTRA = re.compile(r'extra == "([\w.-]+)"')
 
 
-def no_metadata(_project: str, _version: str) -> WheelMetadata | None:
-    """Stand for an index that is not asked."""
-    return None
-
-
 class OptionalPackages:
     """Turns a failed import into requirements for `--with`."""
 
-    def __init__(self, report: BugReport, published: Published = none_known, metadata: Metadata = no_metadata) -> None:
+    def __init__(
+        self, report: BugReport, published: Published = none_known, metadata: Metadata = none_declared
+    ) -> None:
         self._report = report
         self._published = published
         self._metadata = metadata

@@ -105,9 +105,8 @@ def _resolve_as_of(
     pins: Mapping[str, str], catalog: Catalog, request: uv.WheelRequest, undated: Sequence[str]
 ) -> tuple[Wheel, ...]:
     """Resolve as soon after the newest pin's release as there is a solution, and at the latest as of today."""
-    days = [catalog.release_day(name, version) for name, version in pins.items()]
     # The last cutoff is None, for today.
-    for cutoff in cutoffs(max(filter(None, days), default=None))[:-1]:
+    for cutoff in cutoffs(catalog.newest_release_day(pins.items()))[:-1]:
         with contextlib.suppress(UnbuildableError):
             as_of_then = replace(request, cutoff=cutoff, own_cutoffs=tuple((name, None) for name in undated))
             return uv.resolve(catalog.index, as_of_then)

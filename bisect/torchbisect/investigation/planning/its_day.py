@@ -52,8 +52,7 @@ def python_of_its_time(combination: Combination, python: str, catalog: Catalog) 
     """
     if combination.torch or not combination.dated:
         return python
-    days = [catalog.release_day(name, version) for name, version in combination.packages]
-    day = max(filter(None, days), default=None)
+    day = catalog.newest_release_day(combination.packages)
     return _no_newer_than(day, python) if day else python
 
 

@@ -20,12 +20,11 @@ from torchbisect.matrices.declared.lower_bounds import LowestRelease, lowest_rel
 from torchbisect.matrices.declared.torch_range import DeclaredTorch, compare_with_declared
 from torchbisect.matrices.rules.boundaries import FailingRange, find_failing_ranges
 from torchbisect.matrices.rules.shortest import Rule, shortest_rule
+from torchbisect.model.combination import NVIDIA_AXES
 from torchbisect.model.library import Library
 from torchbisect.model.plans import Grid
 from torchbisect.model.records import Record
 from torchbisect.model.versions import numbers, order
-
-_GPU_LIBRARY_AXES = ("cuda", "cudnn")
 
 
 class SignatureCount(Struct, frozen=True):
@@ -186,7 +185,7 @@ def _failing_rows(cells: Cells, naming: Sequence[str]) -> Iterator[FailingRow]:
 
 def _without_gpu_rivals(rule: Rule) -> Rule:
     """Drop CUDA and cuDNN as rivals of a rule's conditions, for cells in which no GPU code ran."""
-    kept = [(condition, rival) for condition, rival in rule.confounded if rival.axis not in _GPU_LIBRARY_AXES]
+    kept = [(condition, rival) for condition, rival in rule.confounded if rival.axis not in NVIDIA_AXES]
     return replace(rule, confounded=tuple(kept))
 
 
